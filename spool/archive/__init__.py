@@ -1,0 +1,1 @@
+"""Sealed hours: their parts, manifests and journal."""

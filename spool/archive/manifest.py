@@ -1,0 +1,108 @@
+"""The archive's bookkeeping files. Readers ignore fields that they do not know."""
+
+import re
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from spool.errors import DamageError, JobspoolError, explain
+from spool.records.base import Uint
+from spool.records.names import KIND
+
+FORMAT = 1
+MANIFEST_NAME = re.compile(r"manifest\.([0-9]{6,18})\.json")
+STAGED_SUFFIX = ".tmp"
+_COMMIT_IN_NAME = re.compile(r"\.([0-9]{6,18})\.json(?:l\.zst)?(?:\.tmp)?\Z")
+
+HourText = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{4}(/[0-9]{2}){3}\Z")]
+
+
+class Frame(msgspec.Struct, gc=False):
+    """One zstd frame. `nodes` counts each node's records, in the order in which they lie."""
+
+    offset: Uint
+    size: Uint
+    raw_size: Uint
+    #: Whole seconds since the epoch that enclose the records' times.
+    first: int
+    last: int
+    nodes: dict[str, Uint]
+
+
+class Part(msgspec.Struct):
+    type: Annotated[str, msgspec.Meta(pattern=rf"^{KIND.pattern}\Z")]
+    size: Uint
+    sha256: str
+    records: Uint
+    frames: list[Frame]
+
+
+class Versioned(msgspec.Struct):
+    format: int
+
+
+class Manifest(Versioned):
+    cluster: str
+    hour: HourText
+    commit: Uint
+    time: str
+    parts: list[Part]
+
+
+class JournalEntry(Versioned):
+    commit: Uint
+    hour: HourText
+    time: str
+    manifest_sha256: str
+
+
+class Intent(Versioned):
+    """A commit in progress, announced before any of its files is made."""
+
+    commit: Uint
+    hour: HourText
+
+
+class Origin(Versioned):
+    id: str
+
+
+V = TypeVar("V", bound=Versioned)
+
+
+def part_name(kind: str, commit: int) -> str:
+    return f"{kind}.{commit:06d}.jsonl.zst"
+
+
+def manifest_name(commit: int) -> str:
+    return f"manifest.{commit:06d}.json"
+
+
+def staged_name(commit: int, name: str) -> str:
+    """What a file is called until its commit is in the journal. No pattern for sealed files matches it."""
+    return f".commit-{commit}.{name}{name and STAGED_SUFFIX}"
+
+
+def commit_of(name: str) -> int | None:
+    """The commit that a part or a manifest, sealed or staged, has in its name."""
+    match = _COMMIT_IN_NAME.search(name)
+    return int(match[1]) if match else None
+
+
+def encode(value: Versioned) -> bytes:
+    return msgspec.json.encode(value) + b"\n"
+
+
+def load(path: Path, model: type[V]) -> V:
+    """Raises DamageError, or JobspoolError for the file of a later release."""
+    try:
+        data = path.read_bytes()
+        version = msgspec.json.decode(data, type=Versioned).format
+        if version > FORMAT:
+            raise JobspoolError(f"{path} has format {version}, and this release reads {FORMAT}: upgrade jobspool")
+        return msgspec.json.decode(data, type=model)
+    except OSError as error:
+        raise DamageError(explain(error)) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamageError(f"{path} is damaged: {error}") from None

@@ -1,0 +1,93 @@
+"""The one durable write: under a dot name, sync, rename, sync the folder."""
+
+import errno
+import os
+import stat
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+DRAFT_PREFIX = ".draft-"
+FILE_MODE = 0o640
+FOLDER_MODE = 0o2750
+
+
+def sync_folder(folder: Path) -> None:
+    """Some network file systems refuse to sync a folder; there a rename is durable when it returns."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path, mode: int = FOLDER_MODE) -> None:
+    """Create a folder and its parents durably, with `mode` whatever the umask. An existing one is left."""
+    if folder.is_dir():
+        return
+    make_folder(folder.parent)
+    try:
+        folder.mkdir(mode)
+    except FileExistsError:
+        if not folder.is_dir():
+            raise
+        return
+    if stat.S_IMODE(folder.stat().st_mode) != mode:  # a needless chmod can clear an inherited setgid bit
+        folder.chmod(mode)
+    sync_folder(folder.parent)
+
+
+class Draft:
+    """A file that nobody sees until it is whole and durable. Leaving the block removes an unfinished one."""
+
+    def __init__(self, folder: Path, mode: int = FILE_MODE, name: str | None = None) -> None:
+        self.path = folder / (name or DRAFT_PREFIX + os.urandom(12).hex())
+        self.size = 0
+        self._kept = False
+        self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
+        os.fchmod(self._file.fileno(), mode)
+
+    def write(self, data: bytes) -> None:
+        self._file.write(data)
+        self.size += len(data)
+
+    def keep(self) -> None:
+        """Make the bytes durable, and leave them under the dot name for the caller to rename."""
+        self._sync()
+        self._kept = True
+
+    def publish(self, name: str) -> Path:
+        self._sync()
+        path = self.path.rename(self.path.with_name(name))
+        self._kept = True
+        sync_folder(path.parent)
+        return path
+
+    def discard(self) -> None:
+        if not self._kept:
+            try:
+                self._file.close()
+            finally:
+                self.path.unlink(missing_ok=True)
+
+    def _sync(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.discard()
+
+
+def write_file(path: Path, data: bytes, mode: int = FILE_MODE) -> None:
+    with Draft(path.parent, mode) as draft:
+        draft.write(data)
+        draft.publish(path.name)

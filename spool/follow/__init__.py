@@ -1,0 +1,1 @@
+"""Following files that other programs append to."""

@@ -1,0 +1,41 @@
+"""Following files of records, such as the directory tree of a running Sonar."""
+
+import glob
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from spool.follow.finding import expand
+from spool.follow.format import Log, Stretch
+from spool.intake.read import Intake, Refusals, Unkept
+from spool.records.record import Record
+
+_DAYS = "[0-9][0-9][0-9][0-9]/[0-9][0-9]/[0-9][0-9]"
+
+
+class SonarFiles:
+    reader = "records"
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+
+    def files(self, pattern: str, changed_since: float) -> Iterator[str]:
+        for path in expand(pattern):
+            if not os.path.isdir(path):
+                yield path
+                continue
+            for day in expand(f"{glob.escape(path)}/{_DAYS}"):
+                with suppress(FileNotFoundError):
+                    if os.stat(day).st_mtime >= changed_since:
+                        yield from expand(f"{glob.escape(day)}/*.json")
+
+    def read(
+        self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals
+    ) -> tuple[int, bytes]:
+        lines = stretch.data.split(b"\n")
+        for index, line in enumerate(lines):
+            if text := line.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\0"):
+                keeper = refusals if index < len(lines) - 1 or stretch.final else Unkept()
+                for record in self._intake.line_records(stretch.line + index, text, keeper):
+                    emit(record)
+        return len(stretch.data) - len(lines[-1]), b""

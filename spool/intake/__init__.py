@@ -1,0 +1,1 @@
+"""From a file of any accepted shape to checked records."""

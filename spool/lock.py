@@ -1,0 +1,41 @@
+"""Locks that the kernel drops when their holder dies. The files stay, and mean nothing by themselves."""
+
+import fcntl
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from spool.errors import BusyError, JobspoolError
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def locked(path: Path, work: str, wait_seconds: float = 0) -> Iterator[None]:
+    """Hold the lock, or raise BusyError. It spans hosts on NFS, and on Lustre mounted with `flock`."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        deadline = time.monotonic() + wait_seconds
+        if not _take(descriptor, path):
+            if wait_seconds:
+                log.info("waiting for another %s to end", work)
+            while not _take(descriptor, path):
+                if time.monotonic() >= deadline:
+                    raise BusyError(f"another {work} is running (it holds {path})")
+                time.sleep(0.05)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _take(descriptor: int, path: Path) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        raise JobspoolError(f"{path} cannot be locked ({error.strerror}): is it mounted with locks?") from None
+    return True

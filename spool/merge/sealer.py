@@ -1,0 +1,113 @@
+"""Taking in records and making them durable: in the archive if they are due, else back in the spool."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from spool.archive.commit import Commit
+from spool.archive.frames import Codec
+from spool.archive.sealed import SealedHour
+from spool.batch import deliver
+from spool.errors import DamageError, JobspoolError, explain
+from spool.merge.due import Due
+from spool.producers import HELD
+from spool.records.record import Record
+from spool.records.times import HOUR, hour_text
+from spool.report import Merged
+from spool.sorter import Group, Sorter, in_order
+from spool.store import Store
+
+_HELD_BYTES = 16 << 20
+
+
+class SealError(JobspoolError):
+    """Records could be made durable nowhere. Not an OSError, so that it is never blamed on one input file."""
+
+
+class Sealer(AbstractContextManager["Sealer"]):
+    """`on_durable` is called whenever everything taken so far is durable. Needs the archive's lock."""
+
+    def __init__(
+        self, store: Store, archive: Path, due: Due, report: Merged, on_durable: Callable[[], None] = lambda: None
+    ) -> None:
+        self._store = store
+        self._archive = archive
+        self._due = due
+        self._report = report
+        self._on_durable = on_durable
+        self._codec = Codec()
+        self._sorter = Sorter(self._codec, archive)
+        self._held: dict[tuple[int, str], list[Record]] = defaultdict(list)
+        self._held_bytes = 0
+
+    def take(self, records: Iterable[Record]) -> None:
+        sorter, is_due = self._sorter, self._due.hour
+        for record in records:
+            hour = int(record.seconds // HOUR)
+            try:
+                if is_due(hour):
+                    sorter.add(record, hour)
+                    if sorter.full:
+                        self.seal()
+                else:
+                    self._hold(record, hour)
+            except OSError as error:
+                raise SealError(explain(error)) from error
+
+    def _hold(self, record: Record, hour: int) -> None:
+        self._held[hour, record.kind].append(record)
+        self._held_bytes += len(record.line) + 200
+        self._report.held += 1
+        self._report.ahead += hour >= self._due.ahead_hour
+        if self._held_bytes > _HELD_BYTES:
+            self._put_back()
+
+    def _put_back(self) -> None:
+        for records in self._held.values():
+            deliver(self._store.spool, HELD, records)
+        self._held.clear()
+        self._held_bytes = 0
+
+    def seal(self) -> None:
+        unsealed = self._sorter.records
+        for (cluster, hour), kinds in self._sorter.groups().items():
+            try:
+                sealed = self._commit(cluster, hour, kinds)
+            except (OSError, DamageError) as error:
+                self._report.complain(f"{cluster}/{hour_text(hour, '/')} could not be sealed: {explain(error)}")
+                for record in self._records(cluster, kinds):
+                    self._hold(record, hour)
+                    unsealed -= 1
+                continue
+            unsealed -= sealed
+            self._report.records += sealed
+            if sealed:
+                self._report.hours.add(hour)
+        self._report.duplicates += unsealed
+        self._sorter.clear()
+        self._put_back()
+        self._on_durable()
+
+    def _records(self, cluster: str, kinds: dict[str, list[Group]]) -> Iterator[Record]:
+        for kind, groups in kinds.items():
+            for group in groups:
+                yield from (Record(cluster, kind, group.node, *entry) for entry in self._sorter.load(group))
+
+    def _commit(self, cluster: str, hour: int, kinds: dict[str, list[Group]]) -> int:
+        with Commit(self._archive, cluster, hour, self._codec) as commit:
+            # A record whose sealed copy cannot be read is sealed again: that may be the only good copy.
+            sealed = SealedHour(self._archive, cluster, hour, self._codec, self._report.complain)
+            for kind, groups in kinds.items():
+                part = commit.part(kind)
+                for group in groups:
+                    rivals = sealed.rivals(kind, group.node, *group.span()) if sealed.manifests else []
+                    if not rivals and (frame := self._sorter.finished_frame(group)):
+                        part.add_frame(*frame)
+                    else:
+                        known = sealed.identities(kind, rivals) if rivals else None
+                        part.add(group.node, in_order(kind, self._sorter.load(group), known))
+            return commit.finish()
+
+    def __exit__(self, *details: object) -> None:
+        self._sorter.clear()

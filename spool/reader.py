@@ -1,0 +1,92 @@
+"""Reading the archive and the spool as one, each record once. It takes no lock and needs no write access."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterator
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from spool.archive import tree
+from spool.archive.frames import Codec, Entry
+from spool.archive.sealed import SealedHour, Slice
+from spool.errors import JobspoolError
+from spool.query import Query
+from spool.records.decode import seconds_of
+from spool.records.times import hour_of
+from spool.sorter import Group, Sorter, distinct, in_order
+from spool.store import Store
+from spool.unsealed import unsealed_records
+
+
+class Stored(NamedTuple):
+    cluster: str
+    kind: str
+    node: str
+    line: bytes
+
+
+def _fail(error: JobspoolError) -> NoReturn:
+    raise error
+
+
+def read(
+    store: Store,
+    query: Query,
+    cluster: str = "unknown",
+    *,
+    on_problem: Callable[[JobspoolError], None] = _fail,
+    newest_hour_first: bool = False,
+) -> Iterator[Stored]:
+    """Records by hour, cluster, type, node and time. `cluster` is for spooled records that name none.
+
+    What is damaged or unreadable raises, unless `on_problem` takes it: then the rest is still read.
+    """
+    codec = Codec()
+    with Sorter(codec) as sorter:
+        for record in unsealed_records(store, cluster, lambda _, h: h is None or query.wants_file(h), on_problem):
+            if query.wants(record):
+                sorter.add(record, hour_of(record.seconds))
+                sorter.full = False
+        unsealed = sorter.groups()
+        archive = store.archive.readable()
+        for hour, name in _hours(archive, query, sorted((h, c) for c, h in unsealed), newest_hour_first):
+            sealed = SealedHour(archive, name, hour, codec, on_problem)
+            waiting = unsealed.get((name, hour), {})
+            for kind in sorted(filter(query.wants_kind, sealed.kinds() | set(waiting))):
+                groups = {group.node: group for group in waiting.get(kind, [])}
+                for node in sorted(filter(query.wants_node, sealed.slices(kind).keys() | groups.keys())):
+                    for line in _node_lines(query, sealed, kind, node, sorter, groups.get(node)):
+                        yield Stored(name, kind, node, line)
+
+
+def _hours(archive: Path, query: Query, unsealed: list[tuple[int, str]], reverse: bool) -> Iterator[tuple[int, str]]:
+    streams = [
+        zip(tree.hours(archive, cluster, query.first_hour, query.last_hour, reverse), itertools.repeat(cluster))
+        for cluster in filter(query.wants_cluster, tree.clusters(archive))
+    ]
+    merged = heapq.merge(unsealed[:: -1 if reverse else 1], *streams, reverse=reverse)
+    return (key for key, _ in itertools.groupby(merged))
+
+
+def _node_lines(
+    query: Query, sealed: SealedHour, kind: str, node: str, sorter: Sorter, group: Group | None
+) -> Iterator[bytes]:
+    def lines(piece: Slice) -> Iterator[bytes]:
+        inside = query.start <= piece.frame.first and piece.frame.last < query.end
+        for line in sealed.lines(piece):
+            if (inside or query.start <= seconds_of(line) < query.end) and query.wants_job(kind, line):
+                yield line
+
+    def entries(pieces: list[Slice]) -> Iterator[Entry]:
+        return ((seconds_of(line), line) for piece in pieces for line in lines(piece))
+
+    slices = [s for s in sealed.slices(kind).get(node, []) if query.start <= s.frame.last and s.frame.first < query.end]
+    parts = [list(pieces) for _, pieces in itertools.groupby(slices, key=lambda piece: piece.path)]
+    if group is None and len(parts) <= 1:
+        return (line for piece in slices for line in lines(piece))
+    streams = [entries(pieces) for pieces in parts]
+    if group is not None:
+        rivals = sealed.rivals(kind, node, *group.span())
+        streams.append(iter(in_order(kind, sorter.load(group), sealed.identities(kind, rivals) if rivals else None)))
+    return (line for _, line in distinct(kind, heapq.merge(*streams, key=itemgetter(0))))

@@ -1,0 +1,1 @@
+"""What a record is: its types, its checks and its identity."""

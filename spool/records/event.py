@@ -1,0 +1,77 @@
+"""The `event` record: one entry of a job log, or one change in a Slurm job. An absent field is unknown."""
+
+from spool.records.base import Attributes, Instant, Uint, Wire
+
+
+class PolledJob(Wire):
+    """All that Slurm said of one run of a job, or of one step. Times are seconds since the epoch."""
+
+    job_id: Uint
+    submit: Uint
+    state: str
+    step: str = ""
+    #: Whether accounting, and not the controller alone, has confirmed this state.
+    accounted: bool = False
+    name: str | None = None
+    user: str | None = None
+    uid: Uint | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    reservation: str | None = None
+    array_job_id: Uint | None = None
+    array_task_id: Uint | None = None
+    array_tasks: str | None = None
+    het_job_id: Uint | None = None
+    het_job_offset: Uint | None = None
+    eligible: Uint | None = None
+    start: Uint | None = None
+    end: Uint | None = None
+    reason: str | None = None
+    restarts: Uint | None = None
+    exit_code: Uint | None = None
+    signal: Uint | None = None
+    cancelled_by: Uint | None = None
+    priority: Uint | None = None
+    #: -1 is unlimited.
+    time_limit_minutes: int | None = None
+    nodes: str | None = None
+    distribution: str | None = None
+    constraints: str | None = None
+    requested_cpus: Uint | None = None
+    requested_nodes: Uint | None = None
+    requested_memory_kb: Uint | None = None
+    requested_resources: str | None = None
+    allocated_resources: str | None = None
+    elapsed_seconds: Uint | None = None
+    suspended_seconds: Uint | None = None
+    user_cpu_seconds: Uint | None = None
+    system_cpu_seconds: Uint | None = None
+    ave_cpu_seconds: Uint | None = None
+    min_cpu_seconds: Uint | None = None
+    ave_rss_kb: Uint | None = None
+    max_rss_kb: Uint | None = None
+    ave_vm_kb: Uint | None = None
+    max_vm_kb: Uint | None = None
+    ave_read_kb: Uint | None = None
+    ave_write_kb: Uint | None = None
+    tasks: Uint | None = None
+
+
+class Event(Attributes):
+    source: str | None = None
+    event: str | None = None
+    job_id: str | None = None
+    name: str | None = None
+    user: str | None = None
+    workflow: str | None = None
+    # `raw`, `log` and `rank` are the event's identity.
+    raw: str | None = None
+    log: str | None = None
+    rank: Uint = 0
+    # Log entries are in the order of `log_start`, then `position`. Their times can go backwards.
+    log_start: Instant | None = None
+    position: Uint | None = None
+    # Slurm's changes are in the order of `seen`.
+    seen: Instant | None = None
+    job: PolledJob | None = None

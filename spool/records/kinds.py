@@ -1,0 +1,27 @@
+"""The record types by name."""
+
+from spool.records.base import Attributes
+from spool.records.event import Event
+from spool.records.heartbeat import Heartbeat
+from spool.records.lifecycle import Lifecycle
+from spool.records.sonar import ClusterAttributes, JobsAttributes, SampleAttributes, SysinfoAttributes
+
+#: The type of envelopes that carry `errors` and no `data`.
+ERROR = "error"
+
+MODELS: dict[str, type[Attributes]] = {
+    "sample": SampleAttributes,
+    "sysinfo": SysinfoAttributes,
+    "jobs": JobsAttributes,
+    "cluster": ClusterAttributes,
+    "heartbeat": Heartbeat,
+    "event": Event,
+    "lifecycle": Lifecycle,
+}
+KIND_OF_MODEL = {model: kind for kind, model in MODELS.items()}
+
+#: Sonar's other spellings of a type.
+ALIASES = {"job": "jobs", "slurm_jobs": "jobs"}
+
+#: Types that mean nothing without a node.
+NEED_NODE = frozenset({"sample", "sysinfo"})

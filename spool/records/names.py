@@ -1,0 +1,19 @@
+"""Names that become paths, and text that comes from outside."""
+
+import re
+
+CLUSTER = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
+NODE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}")
+KIND = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+NAME_RULE = "letters, digits, '.', '_' and '-', starting with a letter or digit"
+
+
+def text_of(raw: bytes) -> str:
+    r"""Bytes as text that JSON can hold. A byte that is not UTF-8 is spelt out, as in `\xff`."""
+    return raw.decode("utf-8", "backslashreplace")
+
+
+def path_text(path: object) -> str:
+    """A path as text that JSON can hold, whatever bytes its name has."""
+    return text_of(str(path).encode("utf-8", "surrogateescape"))

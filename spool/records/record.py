@@ -1,0 +1,33 @@
+"""A record in transit: its one line, and where that belongs in the archive."""
+
+import msgspec
+
+from spool.records.base import Attributes, Data, Envelope, ErrorObject, MetadataObject
+from spool.records.kinds import ERROR, KIND_OF_MODEL
+from spool.records.times import rfc3339
+from spool.version import VERSION
+
+PRODUCER = "jobspool"
+_META = MetadataObject(PRODUCER, VERSION)
+
+
+class Record(msgspec.Struct, gc=False):
+    cluster: str
+    kind: str
+    #: Empty for a record of the whole cluster.
+    node: str
+    seconds: float
+    #: With no line end.
+    line: bytes
+
+
+def make_record(attributes: Attributes) -> Record:
+    kind = KIND_OF_MODEL[type(attributes)]
+    line = msgspec.json.encode(Envelope(_META, Data(kind, attributes)))
+    node = getattr(attributes, "node", "")
+    return Record(attributes.cluster, kind, node, attributes.time.timestamp(), line)
+
+
+def make_error(cluster: str, node: str, seconds: float, detail: str) -> Record:
+    error = ErrorObject(rfc3339(seconds), detail, cluster, node)
+    return Record(cluster, ERROR, node, int(seconds), msgspec.json.encode(Envelope(_META, errors=[error])))

@@ -1,0 +1,21 @@
+"""Users' names, as records have them."""
+
+import functools
+import pwd
+import time
+
+from spool.records.names import path_text
+from spool.records.times import HOUR
+
+
+def user_name(uid: int) -> str:
+    """Asked again each hour, in case the directory was down."""
+    return _look_up(uid, int(time.monotonic() // HOUR))
+
+
+@functools.lru_cache(maxsize=4096)
+def _look_up(uid: int, hour: int) -> str:
+    try:
+        return path_text(pwd.getpwuid(uid).pw_name)
+    except KeyError:
+        return f"_user_{uid}"

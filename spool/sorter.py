@@ -1,0 +1,156 @@
+"""Grouping records by cluster, hour, type and node, in bounded memory.
+
+What outgrows the buffer goes to a nameless scratch file as finished frames. A group that arrived in one
+stretch, as a node's file does, can then be copied into its part without being touched again.
+"""
+
+import os
+import tempfile
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from operator import itemgetter
+from pathlib import Path
+from typing import IO
+
+from spool.archive.frames import SHARED_BYTES, Codec, Entry, frame_sized
+from spool.archive.manifest import Frame
+from spool.records.identity import identity, time_is_identity
+from spool.records.record import Record
+
+BUFFER_BYTES = 24 << 20
+MOST_GROUP_BYTES = 32 << 20
+MOST_RUNS = 100_000
+_ENTRY_BYTES = 130
+_GROUP_BYTES = 400
+
+
+def distinct(kind: str, entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Drop the copies from entries in time order. Only records of equal time need to be hashed."""
+    before: Entry | None = None
+    seen: set[bytes] = set()
+    for entry in entries:
+        if before is None or entry[0] != before[0]:
+            before, seen = entry, set()
+            yield entry
+            continue
+        if not seen:
+            seen.add(identity(kind, before[1]))
+        if (key := identity(kind, entry[1])) not in seen:
+            seen.add(key)
+            yield entry
+
+
+def in_order(kind: str, entries: list[Entry], known: Iterable[bytes] | None = None) -> list[Entry]:
+    """Sort by time, keeping the first copy of each record, and none whose identity is `known`."""
+    if known is None and time_is_identity(kind):
+        return list(distinct(kind, sorted(entries, key=itemgetter(0))))
+    fresh: dict[bytes, Entry] = {}
+    for entry in entries:
+        fresh.setdefault(identity(kind, entry[1]), entry)
+    for key in known or ():
+        fresh.pop(key, None)
+    return sorted(fresh.values(), key=itemgetter(0))
+
+
+class Group:
+    """One node's records of one type and hour: `runs` in the scratch file, then `entries` in memory."""
+
+    __slots__ = ("entries", "kind", "node", "runs", "size")
+
+    def __init__(self, kind: str, node: str) -> None:
+        self.kind = kind
+        self.node = node
+        self.size = 0
+        self.runs: list[Frame] = []
+        self.entries: list[Entry] = []
+
+    def span(self) -> tuple[float, float]:
+        times = [time for time, _ in self.entries] + [t for run in self.runs for t in (run.first, run.last)]
+        return min(times), max(times)
+
+
+Groups = dict[tuple[str, int], dict[str, list[Group]]]
+
+
+class Sorter(AbstractContextManager["Sorter"]):
+    def __init__(self, codec: Codec, scratch_folder: Path | None = None) -> None:
+        self._codec = codec
+        self._scratch_folder = scratch_folder
+        self._scratch: IO[bytes] | None = None
+        self._groups: dict[tuple[str, int, str, str], Group] = {}
+        self._buffered = 0
+        self._runs = 0
+        self.records = 0
+        #: Set when more input would take memory beyond its bound.
+        self.full = False
+
+    def add(self, record: Record, hour: int) -> None:
+        key = (record.cluster, hour, record.kind, record.node)
+        group = self._groups.get(key)
+        if group is None:
+            group = self._groups[key] = Group(record.kind, record.node)
+            self._buffered += _GROUP_BYTES
+        group.entries.append((record.seconds, record.line))
+        size = len(record.line) + _ENTRY_BYTES
+        group.size += size
+        self._buffered += size
+        self.records += 1
+        if group.size > MOST_GROUP_BYTES:
+            self.full = True
+        elif self._buffered > BUFFER_BYTES:
+            self._spill()
+
+    def _spill(self) -> None:
+        if self._scratch is None:
+            self._scratch = tempfile.TemporaryFile(prefix=".scratch-", dir=self._scratch_folder)  # noqa: SIM115
+        for group in self._groups.values():
+            if not group.entries:
+                continue
+            for entries in frame_sized(in_order(group.kind, group.entries)):
+                data, frame = self._codec.pack(entries, {group.node: len(entries)})
+                frame.offset = self._scratch.tell()
+                self._scratch.write(data)
+                self._scratch.write(array("d", [time for time, _ in entries]))
+                group.runs.append(frame)
+                self._runs += 1
+            group.entries = []
+        self._scratch.flush()
+        self._buffered = 0
+        self.full = self.full or self._runs > MOST_RUNS
+
+    def groups(self) -> Groups:
+        """By cluster and hour, then by type, then in the order of the nodes' names."""
+        found: Groups = defaultdict(lambda: defaultdict(list))
+        for (cluster, hour, kind, _), group in sorted(self._groups.items(), key=itemgetter(0)):
+            found[cluster, hour][kind].append(group)
+        return dict(found)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        assert self._scratch is not None
+        return os.pread(self._scratch.fileno(), size, offset)
+
+    def finished_frame(self, group: Group) -> tuple[bytes, Frame] | None:
+        """The group as it can go into a part, if it is one frame that is worth its own."""
+        if group.entries or len(group.runs) != 1 or (run := group.runs[0]).raw_size < SHARED_BYTES:
+            return None
+        return self._read(run.offset, run.size), Frame(0, run.size, run.raw_size, run.first, run.last, run.nodes)
+
+    def load(self, group: Group) -> list[Entry]:
+        entries: list[Entry] = []
+        for run in group.runs:
+            data = self._read(run.offset, run.size + 8 * run.nodes[group.node])
+            lines = self._codec.unpack(data[: run.size], run)
+            entries += zip(array("d", data[run.size :]), lines, strict=True)
+        return entries + group.entries
+
+    def clear(self) -> None:
+        if self._scratch is not None:
+            self._scratch.close()
+        self._scratch, self._groups = None, {}
+        self._buffered = self._runs = self.records = 0
+        self.full = False
+
+    def __exit__(self, *details: object) -> None:
+        self.clear()

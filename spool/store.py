@@ -1,0 +1,64 @@
+"""Where an installation keeps its files, and the limits on what goes into them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from spool.durable import make_folder
+from spool.errors import JobspoolError
+
+_MODES = {"outbox": 0o2770, "spool": 0o2770, "archive": 0o2750, "rejected": 0o700, "state": 0o700}
+
+
+@dataclass(frozen=True)
+class Folder:
+    """One of the five top folders. A moved one must carry a marker, so that a lost mount is noticed."""
+
+    role: str
+    path: Path
+    moved: bool = False
+
+    @property
+    def mode(self) -> int:
+        return _MODES[self.role]
+
+    @property
+    def marker(self) -> Path:
+        return self.path / f".jobspool-{self.role}"
+
+    def readable(self) -> Path:
+        """The folder, which may not exist yet."""
+        if self.moved and not self.marker.exists():
+            raise JobspoolError(
+                f"{self.path} has no {self.marker.name}: is its file system mounted? "
+                f"If this is the right {self.role} folder, run: touch {self.marker}"
+            )
+        return self.path
+
+    def writable(self) -> Path:
+        make_folder(self.readable(), self.mode)
+        return self.path
+
+
+@dataclass(frozen=True)
+class Limits:
+    record_bytes: int = 64 << 20
+    nesting: int = 64
+    #: What one producer or one followed file may put into one pass.
+    pass_bytes: int = 1 << 30
+
+
+@dataclass(frozen=True)
+class Store:
+    outbox: Folder
+    spool: Folder
+    archive: Folder
+    rejected: Folder
+    state: Folder
+    limits: Limits = field(default_factory=Limits)
+
+    @classmethod
+    def at(cls, root: Path, moved: dict[str, Path] | None = None, limits: Limits | None = None) -> Self:
+        paths = {role: root / role for role in _MODES} | (moved or {})
+        folders = {role: Folder(role, path, path != root / role) for role, path in paths.items()}
+        return cls(**folders, limits=limits or Limits())

@@ -1,0 +1,52 @@
+"""Reading the spool without a lock, while a merge may be emptying it.
+
+Records only move one way: from a producer's file, perhaps renamed by a claim, to `_held`, to the archive.
+Looking in that same order cannot miss one.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from spool.errors import JobspoolError
+from spool.hints import SUFFIXES, Hint, hint_of, unclaimed_name
+from spool.intake.read import Intake, Unkept
+from spool.producers import HELD, Producer, open_regular, producers
+from spool.records.record import Record
+from spool.store import Store
+
+_MOST_LISTINGS = 20
+
+
+def unsealed_records(
+    store: Store, cluster: str, wanted: Callable[[str, Hint | None], bool], on_problem: Callable[[JobspoolError], None]
+) -> Iterator[Record]:
+    """The records of the files whose names are `wanted`, copies included."""
+    intake = Intake(cluster, store.limits)
+    for producer in producers(store.spool.readable(), lambda problem: on_problem(JobspoolError(problem))):
+        seen: set[str] = set()
+        for listing in range(_MOST_LISTINGS):
+            # A listing can miss a file under both names while it is claimed, so there is always a second.
+            names = [n for n in _names(producer) - seen if not listing or producer.name == HELD or unclaimed_name(n)]
+            seen.update(names)
+            vanished = False
+            for name in sorted(names):
+                if not wanted(name, hint_of(name)):
+                    continue
+                try:
+                    with open_regular(name, producer.fd) as file:
+                        yield from intake.records(file, Unkept())
+                except FileNotFoundError:
+                    vanished = True
+                except OSError as error:
+                    on_problem(JobspoolError(f"{producer.label(name)}: {error.strerror}"))
+            if listing and not vanished:
+                break
+
+
+def _names(producer: Producer) -> set[str]:
+    names = set()
+    for entry in producer.entries():
+        with suppress(FileNotFoundError):
+            if entry.name[0] != "." and entry.name.endswith(SUFFIXES) and entry.is_file(follow_symlinks=False):
+                names.add(entry.name)
+    return names

@@ -1,0 +1,3 @@
+"""The release, as records and the package carry it."""
+
+VERSION = "0.1.0"
