@@ -47,7 +47,6 @@ def read(
         for record in unsealed_records(store, cluster, lambda _, h: h is None or query.wants_file(h), on_problem):
             if query.wants(record):
                 sorter.add(record, hour_of(record.seconds))
-                sorter.full = False
         unsealed = sorter.groups()
         archive = store.archive.readable()
         for hour, name in _hours(archive, query, sorted((h, c) for c, h in unsealed), newest_hour_first):

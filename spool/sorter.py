@@ -57,12 +57,12 @@ def in_order(kind: str, entries: list[Entry], known: Iterable[bytes] | None = No
 class Group:
     """One node's records of one type and hour: `runs` in the scratch file, then `entries` in memory."""
 
-    __slots__ = ("entries", "kind", "node", "runs", "size")
+    __slots__ = ("buffered", "entries", "kind", "node", "runs", "spilled")
 
     def __init__(self, kind: str, node: str) -> None:
         self.kind = kind
         self.node = node
-        self.size = 0
+        self.buffered = self.spilled = 0
         self.runs: list[Frame] = []
         self.entries: list[Entry] = []
 
@@ -80,8 +80,8 @@ class Sorter(AbstractContextManager["Sorter"]):
         self._scratch_folder = scratch_folder
         self._scratch: IO[bytes] | None = None
         self._groups: dict[tuple[str, int, str, str], Group] = {}
-        self._buffered = 0
-        self._runs = 0
+        self._large: dict[Group, None] = {}
+        self._buffered = self._runs = self._scratch_size = 0
         self.records = 0
         #: Set when more input would take memory beyond its bound.
         self.full = False
@@ -94,31 +94,39 @@ class Sorter(AbstractContextManager["Sorter"]):
             self._buffered += _GROUP_BYTES
         group.entries.append((record.seconds, record.line))
         size = len(record.line) + _ENTRY_BYTES
-        group.size += size
+        group.buffered += size
         self._buffered += size
         self.records += 1
-        if group.size > MOST_GROUP_BYTES:
+        if group.buffered > 2 * SHARED_BYTES:
+            self._large[group] = None
+        if group.spilled + group.buffered > MOST_GROUP_BYTES:
             self.full = True
-        elif self._buffered > BUFFER_BYTES:
-            self._spill()
+        if self._buffered > BUFFER_BYTES:
+            self._spill(self._groups.values())
+            self._buffered = 0
 
-    def _spill(self) -> None:
+    def lull(self) -> None:
+        """A producer has ended, so its groups are probably whole: pack them while they are in the CPU's cache."""
+        self._spill(self._large)
+
+    def _spill(self, groups: Iterable[Group]) -> None:
+        for group in groups:
+            if group.entries:
+                for entries in frame_sized(in_order(group.kind, group.entries)):
+                    group.runs.append(self._write(group.node, entries))
+                self._buffered -= group.buffered
+                group.entries, group.spilled, group.buffered = [], group.spilled + group.buffered, 0
+        self._large = {}
+        self.full = self.full or self._runs > MOST_RUNS
+
+    def _write(self, node: str, entries: list[Entry]) -> Frame:
         if self._scratch is None:
             self._scratch = tempfile.TemporaryFile(prefix=".scratch-", dir=self._scratch_folder)  # noqa: SIM115
-        for group in self._groups.values():
-            if not group.entries:
-                continue
-            for entries in frame_sized(in_order(group.kind, group.entries)):
-                data, frame = self._codec.pack(entries, {group.node: len(entries)})
-                frame.offset = self._scratch.tell()
-                self._scratch.write(data)
-                self._scratch.write(array("d", [time for time, _ in entries]))
-                group.runs.append(frame)
-                self._runs += 1
-            group.entries = []
-        self._scratch.flush()
-        self._buffered = 0
-        self.full = self.full or self._runs > MOST_RUNS
+        data, frame = self._codec.pack(entries, {node: len(entries)})
+        frame.offset = self._scratch_size
+        self._scratch_size += self._scratch.write(data + array("d", [time for time, _ in entries]).tobytes())
+        self._runs += 1
+        return frame
 
     def groups(self) -> Groups:
         """By cluster and hour, then by type, then in the order of the nodes' names."""
@@ -129,6 +137,7 @@ class Sorter(AbstractContextManager["Sorter"]):
 
     def _read(self, offset: int, size: int) -> bytes:
         assert self._scratch is not None
+        self._scratch.flush()
         return os.pread(self._scratch.fileno(), size, offset)
 
     def finished_frame(self, group: Group) -> tuple[bytes, Frame] | None:
@@ -148,8 +157,8 @@ class Sorter(AbstractContextManager["Sorter"]):
     def clear(self) -> None:
         if self._scratch is not None:
             self._scratch.close()
-        self._scratch, self._groups = None, {}
-        self._buffered = self._runs = self.records = 0
+        self._scratch, self._groups, self._large = None, {}, {}
+        self._buffered = self._runs = self._scratch_size = self.records = 0
         self.full = False
 
     def __exit__(self, *details: object) -> None:

@@ -48,6 +48,7 @@ def merge(
             feeder = _Feeder(store, Intake(cluster, store.limits), due, now, report, sealer, consumed)
             for producer in producers(spool, report.complain):
                 feeder.feed(producer, None if flush else store.limits.pass_bytes, stopping)
+                sealer.lull()
             sealer.seal()
         if not flush and not report.behind:
             remember_sealed(store, due, report.hours, now)

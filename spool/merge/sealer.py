@@ -55,6 +55,9 @@ class Sealer(AbstractContextManager["Sealer"]):
             except OSError as error:
                 raise SealError(explain(error)) from error
 
+    def lull(self) -> None:
+        self._sorter.lull()
+
     def _hold(self, record: Record, hour: int) -> None:
         self._held[hour, record.kind].append(record)
         self._held_bytes += len(record.line) + 200

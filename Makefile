@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core \
+	iproute2 procps zstd git
+
+.PHONY: run test lint bench
+
+# Exit code 3 means that the pass was done, and `status` below says what it had to complain of.
+run: .venv/installed
+	$(BIN)/jobspool sample --root var
+	$(BIN)/jobspool collect --root var --flush || [ $$? = 3 ]
+	@echo
+	@$(BIN)/jobspool status --root var
+	@echo
+	@find var/archive -name '*.zst' | sort | tail
+	@echo
+	@echo "Try next:"
+	@echo "  $(BIN)/jobspool cat --root var --type sample"
+	@echo "  $(BIN)/jobspool verify --root var"
+	@echo "  $(BIN)/jobspool lifecycle tests/data/condor/02-scripts/jobstate.log"
+	@echo "  $(BIN)/jobspool --help"
+
+test: lint
+	tests/testbed/install.sh $(TEST_PACKAGES)
+	$(BIN)/pytest -m 'not slow'
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed-dev
+	$(BIN)/python -m bench
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@ .venv/installed

@@ -1,0 +1,54 @@
+"""Measuring a whole process, and printing a figure beside its target."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+JOBSPOOL = (sys.executable, "-m", "collector")
+
+# A forked child starts with its parent's peak memory, so the measured command is the child of a small one.
+_WRAPPER = """
+import os, sys
+pid = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ)
+_, status, usage = os.wait4(pid, 0)
+os.write(int(sys.argv[1]), f"{usage.ru_utime + usage.ru_stime} {usage.ru_maxrss}".encode())
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu_seconds: float
+    wall_seconds: float
+    peak_mib: float
+
+
+def measure(command: Sequence[str | Path]) -> Cost:
+    reading, writing = os.pipe()
+    started = time.perf_counter()
+    wrapped = [sys.executable, "-S", "-c", _WRAPPER, str(writing), *map(str, command)]
+    done = subprocess.run(wrapped, pass_fds=[writing], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=False)
+    wall = time.perf_counter() - started
+    os.close(writing)
+    with open(reading) as pipe:
+        cpu, peak_kb = pipe.read().split()
+    if done.returncode:
+        raise SystemExit(f"{command} failed: {done.stderr.decode()}")
+    return Cost(float(cpu), wall, int(peak_kb) / 1024)
+
+
+def jobspool(folder: Path, command: str, *arguments: str | Path, config: str = "") -> list[str | Path]:
+    """The command line for a root at `folder`, with no Slurm."""
+    path = folder / "bench.toml"
+    path.write_text(f'cluster = "bench"\n[slurm]\nenabled = false\n{config}')
+    return [*JOBSPOOL, command, "--root", folder, "--config", path, *arguments]
+
+
+def show(what: str, value: float, unit: str, least: float | None = None, most: float | None = None) -> None:
+    target = f"at least {least:g}" if least is not None else f"at most {most:g}" if most is not None else ""
+    missed = (least is not None and value < least) or (most is not None and value > most)
+    print(f"  {what:<58}{value:>10.2f} {unit:<12}{target}{'  MISSED' if missed else ''}".rstrip(), flush=True)

@@ -1,0 +1,1 @@
+"""The jobspool application, one sub-package a capability."""

@@ -1,0 +1,78 @@
+"""The `jobspool` command. A command's module is imported only when it runs."""
+
+import importlib
+import logging
+import os
+import signal
+import sys
+
+import click
+
+from collector.cli.terminal import printable
+from spool.errors import JobspoolError, explain
+from spool.version import VERSION
+
+COMMANDS = {
+    "collect": "Run one pass of the head node: poll, follow, merge.",
+    "serve": "Run the same passes on schedules.",
+    "sample": "Sample this machine once.",
+    "import": "Take in files, Sonar trees or the standard input.",
+    "cat": "Print records as JSON Lines.",
+    "lifecycle": "Show the attempts of jobs, from log files or the archive.",
+    "status": "Show whether it is running, and what waits or was refused.",
+    "verify": "Check that the archive is intact.",
+    "rejected": "List what was refused; try it again, or let it go.",
+}
+
+
+class _Lazy(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"collector.cli.{cmd_name}_cmd").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+class _Log(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"jobspool: {printable(record.message)}"
+
+
+@click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(VERSION, prog_name="jobspool")
+def cli() -> None:
+    """A complete, checkable history of a cluster's jobs and nodes, in plain files.
+
+    Exit codes: 0 done; 1 failed, or damage found; 2 wrong usage or config; 3 done, but some input was
+    rejected or a source did not answer.
+    """
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Log())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    try:
+        try:
+            code = cli.main(prog_name="jobspool", standalone_mode=False)
+        finally:
+            sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        code = error.exit_code
+    except click.Abort:
+        code = 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 128 + signal.SIGPIPE
+    except (JobspoolError, OSError) as error:
+        logging.error("%s", explain(error))
+        code = error.exit_code if isinstance(error, JobspoolError) else 1
+    sys.exit(code)

@@ -1,0 +1,103 @@
+"""Options that several commands share."""
+
+import functools
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from collector.config.site import Site
+from collector.config.units import Seconds
+from spool.errors import JobspoolError
+from spool.query import Query
+from spool.reader import Stored, read
+from spool.report import Report
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DONE, FAILED, PARTLY = 0, 1, 3
+
+
+def exit_code(*reports: Report) -> int:
+    return PARTLY if any(report.problems or report.rejected for report in reports) else DONE
+
+
+def site_options(*, writes: bool = False) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Gives the command a `Site` as its first argument. One that `writes` records can name the cluster."""
+
+    def decorate(function: Callable[..., int]) -> Callable[..., int]:
+        @click.option("--root", type=click.Path(path_type=Path, file_okay=False), help="The folder of all files.")
+        @click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The config file.")
+        @functools.wraps(function)
+        def command(root: Path | None, config: Path | None, own_cluster: str | None = None, **options: Any) -> int:
+            return function(Site.find(root, config, own_cluster), **options)
+
+        named = click.option("--cluster", "own_cluster", metavar="NAME", help="The cluster of records that name none.")
+        return named(command) if writes else command
+
+    return decorate
+
+
+class Time(click.ParamType[float]):
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip().removesuffix(" ago")
+        try:
+            if text == "now":
+                return time.time()
+            if text[-1:].islower() and "-" not in text:
+                return time.time() - Seconds.parse(text)
+            parsed = datetime.fromisoformat(text.upper())
+            return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+        except ValueError:
+            self.fail(f"{value!r} is no time. Give 2026-03-01T12:00:00Z, 2026-03-01 (UTC), or 90m, 2h or 7d for ago.")
+
+
+def format_option(*extra: str, default: str | None = "table") -> Callable[[F], F]:
+    choice = click.Choice(["table", "json", "csv", *extra])
+    return click.option("--format", "form", type=choice, default=default, help="json is JSON Lines, an object a row.")
+
+
+def range_options(function: F) -> F:
+    for option in (
+        click.option("--to", "end", type=Time(), help="Up to, not including, this time."),
+        click.option("--from", "start", type=Time(), help="From this time: RFC 3339, a UTC date, or 90m, 2h, 7d ago."),
+        click.option("--cluster", "clusters", multiple=True, metavar="NAME", help="Only this cluster. Repeatable."),
+    ):
+        function = option(function)
+    return function
+
+
+def make_query(site: Site, clusters: Iterable[str], start: float | None, end: float | None, **more: Any) -> Query:
+    if start is not None and end is not None and start > end:
+        raise click.UsageError("--from is after --to")
+    names = frozenset(name for cluster in clusters for name in site.spellings(cluster))
+    return Query(clusters=names, start=start or 0, end=math.inf if end is None else end, **more)
+
+
+class Reading:
+    """Reads on past damage, says so, and fails the command at the end."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._problems: set[str] = set()
+        if not site.store.archive.readable().exists() and not site.store.spool.readable().exists():
+            logging.warning("%s has no records yet; --root or --config names another place", site.root)
+
+    def records(self, query: Query) -> Iterator[Stored]:
+        return read(self._site.store, query, self._site.reading_cluster, on_problem=self._complain)
+
+    def _complain(self, error: JobspoolError) -> None:
+        if str(error) not in self._problems:
+            self._problems.add(str(error))
+            logging.error("%s", error)
+
+    @property
+    def exit_code(self) -> int:
+        return FAILED if self._problems else DONE

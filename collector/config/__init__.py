@@ -1,0 +1,1 @@
+"""The TOML config: its schema, and what it comes to on this machine."""

@@ -1,0 +1,85 @@
+"""Reading the config file, with errors that name the key and the cure."""
+
+import codecs
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from collector.config.schema import Config, Section
+from collector.config.units import Quantity, decode_quantity
+from spool.errors import UsageError, explain
+
+_MAY_BE_ZERO = frozenset({"merge.grace", "slurm.overlap"})
+_WORDS = {
+    "int": "a whole number",
+    "str": "text in quotes",
+    "array": "a list",
+    "object": "a table",
+    "bool": "true or false",
+}
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`."""
+    by_end = {choice.rpartition(".")[2]: choice for choice in sorted(choices, reverse=True)}
+    close = difflib.get_close_matches(word, list(choices), 1, 0.8) or [
+        by_end[end] for end in difflib.get_close_matches(word.rpartition(".")[2], by_end, 1, 0)
+    ]
+    return f"; the nearest is {close[0]}" if close else ""
+
+
+def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each key's dotted name and type, tables included."""
+    for field in msgspec.structs.fields(section):
+        yield prefix + field.name, field.type
+        if isinstance(field.type, type) and issubclass(field.type, Section):
+            yield from keys(field.type, f"{prefix}{field.name}.")
+
+
+def load(path: Path) -> Config:
+    """Raises UsageError."""
+    try:
+        document = tomllib.loads(_text(path.read_bytes()))
+        _check_keys(document, "", dict(keys()))
+        return msgspec.convert(document, Config, dec_hook=decode_quantity)
+    except OSError as error:
+        raise UsageError(explain(error)) from None
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        problem = re.sub(r"`(\w+)( \| null)?`", lambda match: _WORDS.get(match[1], match[1]), problem)
+        raise UsageError(f"{path}: {place.rstrip('`')}: {problem[0].lower()}{problem[1:]}") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _text(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("latin-1")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> None:
+    for name, value in table.items():
+        key = prefix + name
+        if key not in known:
+            raise ValueError(f"unknown key {key}{nearest(key, known)}")
+        kind = known[key]
+        if isinstance(kind, type) and issubclass(kind, Section) and isinstance(value, dict):
+            _check_keys(value, f"{key}.", known)
+        elif isinstance(kind, type) and issubclass(kind, Quantity):
+            try:
+                amount = kind.parse(value)
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+            if amount < 0 or (not amount and key not in _MAY_BE_ZERO):
+                raise ValueError(f"{key} is {value!r}, and must be above zero")

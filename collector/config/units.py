@@ -1,0 +1,39 @@
+"""Durations and sizes, as people write them in the config and on the command line."""
+
+import math
+import re
+from typing import Any, ClassVar, Self
+
+
+class Quantity(float):
+    """A number with an optional unit."""
+
+    units: ClassVar[dict[str, float]] = {}
+    expected: ClassVar[str] = ""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        """Raises ValueError."""
+        match = re.fullmatch(r"(-?[0-9]+(?:\.[0-9]+)?) ?([A-Za-z]*)", str(value).strip())
+        if match and match[2].lower() in cls.units and math.isfinite(float(match[1])):
+            return cls(float(match[1]) * cls.units[match[2].lower()])
+        raise ValueError(f"{value!r} is not {cls.expected}")
+
+
+class Seconds(Quantity):
+    units = {"": 1, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+    expected = 'a duration, such as "30s", "10m", "2h" or "7d"'
+
+
+class Bytes(Quantity):
+    units = {"": 1, "b": 1} | {
+        prefix + end: 1024**power for power, prefix in enumerate("kmgt", 1) for end in ("", "b", "ib")
+    }
+    expected = 'a size, such as "512K", "64M" or "2G"'
+
+
+def decode_quantity(kind: Any, value: object) -> Quantity:
+    """msgspec's `dec_hook`."""
+    assert issubclass(kind, Quantity)
+    quantity: Quantity = kind.parse(value)
+    return quantity

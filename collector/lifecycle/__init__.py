@@ -1,0 +1,1 @@
+"""From job logs and Slurm's changes to one record for each attempt."""

@@ -1,0 +1,82 @@
+"""The current attempts: of the log files given, or of the archive."""
+
+import logging
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from collector.lifecycle.logs import JobLogs
+from collector.lifecycle.subjects import fold, subject_of
+from spool.errors import explain
+from spool.follow.finding import unrotated
+from spool.follow.format import Log
+from spool.intake.unpack import CorruptError, whole_content
+from spool.records.event import Event
+from spool.records.lifecycle import Lifecycle
+from spool.records.names import path_text
+from spool.report import Report
+
+log = logging.getLogger(__name__)
+
+
+class _Complaints:
+    def __init__(self, source: str, report: Report) -> None:
+        self._source = source
+        self._report = report
+
+    def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
+        self._report.complain(f"{self._source} line {line}: {reason}")
+
+    def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
+        self._report.complain(f"{self._source}: {reason}")
+
+
+def events_of_file(path: Path, logs: JobLogs, report: Report) -> list[Event]:
+    """In the file's order. `-` is the standard input."""
+    name = path_text(path)
+    try:
+        piped = str(path) == "-"
+        data, cut = whole_content(sys.stdin.buffer.read() if piped else path.read_bytes())
+        owner, modified = (os.getuid(), time.time()) if piped else (path.stat().st_uid, path.stat().st_mtime)
+    except (OSError, CorruptError) as error:
+        report.complain(path_text(explain(error)) if isinstance(error, OSError) else f"{name}: {error}")
+        return []
+    if cut:
+        report.complain(f"{name}: {cut}")
+    whole = Log(unrotated(path_text(os.path.abspath(path))), owner, modified, lambda size, at: data[at : at + size])
+    events, unfinished = logs.whole_file(whole, data, _Complaints(name, report))
+    if unfinished:
+        log.warning("%s ends inside an entry, which is left out; is it still being written?", name)
+    return events
+
+
+def attempts_of_events(events: Iterable[Event]) -> list[Lifecycle]:
+    subjects = defaultdict(list)
+    for event in events:
+        if key := subject_of(event):
+            subjects[key].append(event)
+    return current(attempt for key in subjects for attempt in fold(key, lambda other: subjects.get(other, [])))
+
+
+def current(records: Iterable[Lifecycle]) -> list[Lifecycle]:
+    """The highest revision of each attempt that nothing supersedes, in the order in which they began."""
+    latest: dict[tuple[str, str], Lifecycle] = {}
+    superseded: set[tuple[str, str]] = set()
+    for record in records:
+        superseded.update((record.cluster, old) for old in record.supersedes)
+        before = latest.get((record.cluster, record.id))
+        if before is None or (record.generation, record.revision) >= (before.generation, before.revision):
+            latest[record.cluster, record.id] = record
+    return sorted(
+        (record for key, record in latest.items() if key not in superseded),
+        key=lambda a: (
+            a.events[0].time if a.events else a.time,
+            len(a.job_id or ""),
+            a.job_id or "",
+            a.name or "",
+            a.attempt or 0,
+        ),
+    )

@@ -1,0 +1,150 @@
+"""Job logs as `event` records, each with an identity that no path, offset or cursor takes part in."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from collector.lifecycle.jobstate import Jobstate
+from collector.lifecycle.syntax import Entry, Syntax, entry_text
+from spool.follow.finding import expand
+from spool.follow.format import Log, Stretch
+from spool.intake.read import Refusals
+from spool.records.event import Event
+from spool.records.identity import digest
+from spool.records.record import Record, make_record
+from spool.records.times import moment
+from spool.records.users import user_name
+
+#: Equal entries have equal times, so only the latest need to be remembered in order to rank the next.
+_RECENT_SECONDS = 60
+_LOOK_BACK_BYTES = 16 << 10
+
+Parsed = list[tuple[str, Entry]]
+
+
+class _Place(msgspec.Struct, array_like=True):
+    """What is remembered between two stretches of one log."""
+
+    log: str = ""
+    start: float = 0
+    position: int = 0
+    last: float = 0
+    #: Entries from before `floor` are no longer in `recent`, which maps a text's digest to its time and count.
+    floor: float = 0
+    recent: dict[bytes, tuple[float, int]] = {}
+
+
+def _key(text: str) -> bytes:
+    return digest(text.encode())[:8]
+
+
+class JobLogs:
+    reader = "log"
+
+    def __init__(self, cluster: str) -> None:
+        self._cluster = cluster
+
+    def files(self, pattern: str, changed_since: float) -> Iterator[str]:
+        return (path for path in expand(pattern) if not os.path.isdir(path))
+
+    def read(
+        self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals
+    ) -> tuple[int, bytes]:
+        place = msgspec.msgpack.decode(context, type=_Place) if context else _Place()
+        events, used, unfinished = self._events(log, stretch, place, refusals)
+        for event in events:
+            emit(make_record(event))
+        if unfinished and stretch.final:
+            line = stretch.line + stretch.data.count(b"\n", 0, used)
+            refusals.refuse(line, "the log ends inside an entry", [stretch.data[used:]])
+        return used, msgspec.msgpack.encode(place)
+
+    def whole_file(self, log: Log, data: bytes, refusals: Refusals) -> tuple[list[Event], bool]:
+        """The events, and whether the file ends inside another."""
+        events, _, unfinished = self._events(log, Stretch(data, 0, 1, True), _Place(), refusals)
+        return events, unfinished
+
+    def _events(self, log: Log, stretch: Stretch, place: _Place, refusals: Refusals) -> tuple[list[Event], int, bool]:
+        syntax: Syntax = Jobstate()
+        pieces, used = syntax.split(stretch.data)
+        parsed: Parsed = []
+        refused = []
+        for lines, piece in pieces:
+            if text := entry_text(piece):
+                try:
+                    parsed.append((text, syntax.parse(text)))
+                except ValueError as error:
+                    refused.append((stretch.line + lines, str(error), [piece]))
+        tail_text = entry_text(stretch.data[used:])
+        tail = _whole_tail(log, syntax, tail_text, stretch.offset + used, stretch.final)
+        unfinished = bool(tail_text) and not tail
+        if not place.log and parsed + tail and not _identify(log, place, parsed + tail):
+            if not stretch.final:
+                return [], 0, False
+            parsed, tail, used, unfinished = [], [], 0, False
+        for refusal in refused:
+            refusals.refuse(*refusal)
+        events = self._ranked(log, syntax, place, parsed, stretch.offset)
+        if tail:
+            ahead = msgspec.structs.replace(place, recent=dict(place.recent))
+            events += self._ranked(log, syntax, ahead, tail, stretch.offset + used)
+        return events, used, unfinished
+
+    def _ranked(self, log: Log, syntax: Syntax, place: _Place, parsed: Parsed, offset: int) -> list[Event]:
+        stragglers = {text for text, entry in parsed if (entry.seconds or 0) < place.floor}
+        earlier = _count_before(log, syntax, offset, stragglers) if stragglers else Counter()
+        folder, name = os.path.split(log.path)
+        workflow = folder if name == "jobstate.log" else log.path
+        start, user = moment(place.start), user_name(log.owner)
+        events = []
+        for text, entry in parsed:
+            key = _key(text)
+            rank = place.recent.get(key, (0, earlier[text]))[1]
+            place.recent[key] = entry.seconds or 0, rank + 1
+            place.last = entry.seconds or place.last
+            place.position += not entry.incidental
+            event = Event(moment(place.last), self._cluster, syntax.source, entry.event, entry.job_id, entry.name)
+            event.user, event.workflow = user, workflow
+            event.raw, event.log, event.rank = text, place.log, rank
+            event.log_start, event.position = start, place.position
+            events.append(event)
+        place.floor = max(place.floor, place.last - _RECENT_SECONDS)
+        place.recent = {key: seen for key, seen in place.recent.items() if seen[0] >= place.floor}
+        return events
+
+
+def _identify(log: Log, place: _Place, parsed: Parsed) -> bool:
+    """A log is known by its owner and its first entry, passing over those that a replay would change."""
+    for text, entry in parsed:
+        if not entry.incidental:
+            place.log = digest(f"{log.owner} {text}".encode()).hex()[:24]
+            place.start = place.last = entry.seconds or 0
+            return True
+    return False
+
+
+def _whole_tail(log: Log, syntax: Syntax, text: str, offset: int, final: bool) -> Parsed:
+    def before() -> str:
+        size = min(offset, _LOOK_BACK_BYTES)
+        return entry_text(log.read(size, offset - size))
+
+    try:
+        return [(text, syntax.parse(text))] if text and syntax.is_whole(text, final, before) else []
+    except ValueError:
+        return []
+
+
+def _count_before(log: Log, syntax: Syntax, end: int, texts: set[str]) -> Counter[str]:
+    """How often each text stands in the log before the offset `end`."""
+    counts: Counter[str] = Counter()
+    offset, size = 0, 1 << 20
+    while offset < end:
+        data = log.read(min(size, end - offset), offset)
+        pieces, used = syntax.split(data)
+        counts.update(text for _, piece in pieces if (text := entry_text(piece)) in texts)
+        if not used and len(data) < size:
+            break
+        offset, size = offset + used, size if used else size * 2
+    return counts

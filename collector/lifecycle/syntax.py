@@ -1,0 +1,40 @@
+"""What the reader of job logs needs to know of one syntax."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import msgspec
+
+
+class Entry(msgspec.Struct, gc=False):
+    """What an entry says of itself, without its neighbours."""
+
+    #: None where the log gives none.
+    seconds: float | None
+    event: str
+    name: str | None
+    job_id: str | None
+    #: A note by the program that wrote the log, which differs when it writes the same history again.
+    incidental: bool = False
+
+
+class Syntax(Protocol):
+    source: str
+
+    def split(self, data: bytes) -> tuple[list[tuple[int, bytes]], int]:
+        """The entries that have their end mark, each with the number of lines before it; and their size."""
+
+    def parse(self, text: str) -> Entry:
+        """Raises ValueError, with a message for the user."""
+
+    def is_whole(self, text: str, final: bool, before: Callable[[], str]) -> bool:
+        """Whether the last entry of a file is complete, though it lacks its end mark."""
+
+
+def entry_text(raw: bytes) -> str:
+    """The same text whether the log has a BOM, CRLF or Latin-1."""
+    raw = raw.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n\0").replace(b"\r\n", b"\n")
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("latin-1")

@@ -1,0 +1,1 @@
+"""Sampling the machine that we run on."""

@@ -1,0 +1,37 @@
+"""The operating system, behind one seam: samplers can be pointed at a tree of recorded files."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Machine:
+    root: Path = Path("/")
+    #: A clock for measuring, in seconds.
+    monotonic: Callable[[], float] = time.monotonic
+    ticks_per_second: int = os.sysconf("SC_CLK_TCK")
+    page_kb: int = os.sysconf("SC_PAGE_SIZE") // 1024
+
+    def path(self, name: str) -> Path:
+        return self.root / name.lstrip("/")
+
+    def read(self, name: str) -> str:
+        """A file such as `/proc/meminfo`. Raises OSError."""
+        return self.path(name).read_text("utf-8", "backslashreplace")
+
+    def read_or_empty(self, name: str) -> str:
+        try:
+            return self.read(name)
+        except OSError:
+            return ""
+
+    def glob(self, pattern: str) -> list[str]:
+        """Names for `read`, sorted."""
+        return sorted(f"/{path.relative_to(self.root)}" for path in self.root.glob(pattern.lstrip("/")))
+
+    def meminfo_kb(self) -> dict[str, int]:
+        rows = (line.split() for line in self.read("/proc/meminfo").splitlines())
+        return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1}

@@ -1,0 +1,1 @@
+"""Turning Slurm's answers into records of what changed."""

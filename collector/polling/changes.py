@@ -1,0 +1,68 @@
+"""What is true of a job, given what we knew and what the controller and accounting say now. Pure."""
+
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from slurm.states import PHASE_ENDED, PHASE_RUNNING, PHASE_WAITING, phase
+from spool.records.event import PolledJob
+
+#: A run of a job, or a step: ids are reused by requeues, and they wrap.
+Key = tuple[int, int, str]
+key_of = attrgetter("job_id", "submit", "step")
+
+_FIELDS = PolledJob.__struct_fields__
+#: These drift without anything happening to the job.
+_DRIFTING = frozenset({"priority", "elapsed_seconds", "suspended_seconds"})
+#: These describe the moment, so an older answer cannot fill them in.
+_MOMENTARY = frozenset({"reason", "array_tasks", "end", "exit_code", "signal", "elapsed_seconds", "start", "nodes"})
+#: Once a job runs, the controller shows its allocation in place of these.
+_REQUESTS = ("requested_cpus", "requested_nodes", "requested_memory_kb", "requested_resources")
+_LASTING = [name for name in _FIELDS if name not in _MOMENTARY]
+_steady = attrgetter(*(name for name in _FIELDS if name not in _DRIFTING and name != "accounted"))
+
+
+def combine(known: PolledJob | None, queued: PolledJob | None, accounted: PolledJob | None) -> PolledJob:
+    """The answer that has come furthest wins, and the others fill its gaps.
+
+    Accounting lags, so the controller wins a tie while the job lives. Accounting has the last word on its end.
+    """
+    settled = known if known and known.accounted else None
+    ended = [job for job in (accounted, settled, queued, known) if job and phase(job.state) == PHASE_ENDED]
+    answers = [job for job in (queued, known, accounted) if job]
+    best = ended[0] if ended else queued or max(answers, key=lambda job: phase(job.state))
+    if len(answers) == 1:
+        return best
+    result = replace(best)
+    for other in answers:
+        if other is not best:
+            for name in _LASTING:
+                if getattr(result, name) is None:
+                    setattr(result, name, getattr(other, name))
+    if best is queued and best.start is not None and (asked := known or accounted):
+        for name in _REQUESTS:
+            setattr(result, name, getattr(asked, name) or getattr(result, name))
+    return result
+
+
+def is_change(known: PolledJob | None, job: PolledJob) -> bool:
+    if known is None:
+        return True
+    if phase(job.state) == PHASE_ENDED:
+        return job != known
+    return bool(_steady(job) != _steady(known))
+
+
+def slurm_time(job: PolledJob) -> int | None:
+    """Slurm's own timestamp for the job's coming this far."""
+    reached = phase(job.state)
+    return {PHASE_WAITING: job.submit, PHASE_RUNNING: job.start, PHASE_ENDED: job.end}.get(reached) or None
+
+
+def change_time(known: PolledJob | None, job: PolledJob) -> int | None:
+    """When the change happened, or None if Slurm does not say and the poll's time must do."""
+    reached = phase(job.state)
+    if reached == PHASE_ENDED:
+        return job.end
+    first_of_phase = known is None or phase(known.state) != reached
+    return slurm_time(job) if first_of_phase and job.state in ("PENDING", "RUNNING") else None

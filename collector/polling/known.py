@@ -1,0 +1,117 @@
+"""What the archive already says of each job: a cache of its Slurm events, refilled from them on demand."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from collector.polling.changes import Key, key_of, slurm_time
+from slurm.states import LOST, PHASE_ENDED, phase
+from spool.errors import JobspoolError
+from spool.query import Query
+from spool.reader import read
+from spool.records.decode import decode
+from spool.records.event import Event, PolledJob
+from spool.records.times import HOUR
+from spool.state import State
+from spool.store import Store
+
+SCHEMA = """
+CREATE TABLE job (
+    id INTEGER, submit INTEGER, step TEXT, seen REAL, end REAL, open INTEGER, body BLOB,
+    PRIMARY KEY (id, submit, step)
+) WITHOUT ROWID;
+CREATE INDEX job_open ON job (open) WHERE open;
+CREATE INDEX job_end ON job (end);
+CREATE TABLE missing (id INTEGER, submit INTEGER, since REAL, PRIMARY KEY (id, submit));
+"""
+_decode = msgspec.msgpack.Decoder(PolledJob).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Known:
+    """The cache holds every event from `since` on. Older ones are recalled when a row needs them."""
+
+    def __init__(self, store: Store, cluster: str, state: State, now: float) -> None:
+        self._store = store
+        self._cluster = cluster
+        self._state = state
+        self._now = now
+        self._recalled: set[int] = set()
+        self.problems: list[JobspoolError] = []
+        if state.get("writing") or state.get("cluster") != cluster:  # the spool may be ahead of the cache
+            state.execute("DELETE FROM job")
+            state.put("since", None)
+            state.put("writing", False)
+            state.put("cluster", cluster)
+        self._since: float = state.get("since", None) or math.inf
+
+    def get(self, key: Key) -> PolledJob | None:
+        row = self._state.execute("SELECT body FROM job WHERE id = ? AND submit = ? AND step = ?", key).fetchone()
+        return _decode(row[0]) if row else None
+
+    def seen(self, key: Key) -> float:
+        """When the job's last change was seen, or 0."""
+        row = self._state.execute("SELECT seen FROM job WHERE id = ? AND submit = ? AND step = ?", key).fetchone()
+        return row[0] if row else 0
+
+    def put(self, job: PolledJob, seen: float) -> None:
+        ended = phase(job.state) == PHASE_ENDED
+        is_open = not job.step and not (ended and job.accounted) and job.state != LOST
+        end = (job.end or seen) if ended or job.state == LOST else None
+        self._state.execute(
+            "INSERT INTO job VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+            "seen = excluded.seen, end = excluded.end, open = excluded.open, body = excluded.body "
+            "WHERE excluded.seen >= seen",
+            (*key_of(job), seen, end, is_open, _encode(job)),
+        )
+
+    def unconfirmed(self) -> Iterator[PolledJob]:
+        """The jobs whose end accounting has not told us."""
+        return (_decode(body) for (body,) in self._state.execute("SELECT body FROM job WHERE open"))
+
+    def missing_since(self, job: PolledJob) -> float:
+        """When it was first noticed that Slurm knows nothing of the job."""
+        key = (job.job_id, job.submit)
+        self._state.execute("INSERT OR IGNORE INTO missing VALUES (?, ?, ?)", (*key, self._now))
+        return float(self._state.execute("SELECT since FROM missing WHERE id = ? AND submit = ?", key).fetchone()[0])
+
+    def recall_for(self, jobs: Iterable[PolledJob]) -> None:
+        """Load the events that could already say what these rows say."""
+        hours, earliest = set(), self._since
+        for job in jobs:
+            stamp = slurm_time(job) or job.submit
+            if stamp >= self._since:
+                continue
+            known = self.get(key_of(job))
+            if phase(job.state) != PHASE_ENDED:
+                earliest = earliest if known else min(earliest, job.submit)
+            elif not (known and known.accounted and phase(known.state) == PHASE_ENDED):
+                hours.add(stamp // HOUR)
+        self.recall_from(earliest)
+        missing = sorted(hour for hour in hours - self._recalled if hour * HOUR < self._since)
+        if missing:
+            self._recall(missing[0] * HOUR, (missing[-1] + 1) * HOUR)
+            self._recalled.update(range(missing[0], missing[-1] + 1))
+
+    @property
+    def is_new(self) -> bool:
+        return math.isinf(self._since)
+
+    def recall_from(self, start: float) -> None:
+        if start < self._since:
+            self._recall(start, math.inf)
+            self._since = start
+            self._state.put("since", start)
+
+    def _recall(self, start: float, end: float) -> None:
+        query = Query(frozenset({"event"}), frozenset({self._cluster}), start=start, end=end)
+        for stored in read(self._store, query, self._cluster, on_problem=self.problems.append):
+            event = decode(stored.line, Event)
+            if event.job is not None and event.seen is not None:
+                self.put(event.job, event.seen.timestamp())
+
+    def forget_before(self, time: float) -> None:
+        self._state.execute("DELETE FROM job WHERE end < ?", (time,))
+        self._state.execute("DELETE FROM missing WHERE since < ?", (time,))
+        self._state.put("since", max(self._since, time))

@@ -1,0 +1,1 @@
+"""The head node's passes, run once or on schedules."""

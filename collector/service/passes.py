@@ -1,0 +1,168 @@
+"""The pieces of the head node's work. Each fails alone, and all that they did goes into a heartbeat."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from collector.config.site import Site
+from spool.batch import deliver
+from spool.errors import BusyError, JobspoolError, explain
+from spool.follow.follower import follow
+from spool.follow.format import Format
+from spool.merge.merge import merge
+from spool.records.heartbeat import Heartbeat, SourceResult
+from spool.records.names import path_text
+from spool.records.record import make_record
+from spool.records.times import moment
+from spool.report import Report
+from spool.ship import ship
+
+log = logging.getLogger(__name__)
+
+PRODUCER = "_collector"
+_WAIT_SECONDS = 600
+
+Reports = dict[str, Report]
+
+
+def result_of(name: str, report: Report, seconds: float) -> SourceResult:
+    notes = [note for note in (report.note, report.behind and "more input waits for the next pass") if note]
+    return SourceResult(
+        name,
+        ok=not report.problems,
+        seconds=round(seconds, 3),
+        records=report.records,
+        duplicates=report.duplicates or None,
+        rejected=report.rejected or None,
+        problems=[path_text(problem) for problem in report.problems],
+        note="; ".join(notes) or None,
+        complete_until=None if report.complete_until is None else moment(int(report.complete_until)),
+    )
+
+
+def attempt(name: str, work: Callable[[], Reports]) -> list[SourceResult]:
+    """Run one piece of work, whatever becomes of it. One that fails as a whole has no count of records."""
+    started = time.monotonic()
+    try:
+        reports = work()
+    except BusyError as error:
+        log.info("%s", error)
+        return []
+    except (JobspoolError, OSError, sqlite3.OperationalError) as error:
+        problem = f"{name} failed: {explain(error)}"
+        log.error("%s", problem)
+    except Exception as error:
+        problem = f"{name} failed on a fault in jobspool: {explain(error)}"
+        log.exception("%s", problem)
+    else:
+        return [result_of(source, report, time.monotonic() - started) for source, report in reports.items()]
+    return [SourceResult(name, ok=False, problems=[path_text(problem)])]
+
+
+@dataclass
+class Passes:
+    site: Site
+    #: Seal everything, wait for other collectors, and keep to no budget.
+    flush: bool = False
+    stopping: Callable[[], bool] = lambda: False
+    live_folders: dict[str, set[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """A cluster with no name or a spool that is not there stops everything, before anything starts."""
+        self.cluster = self.site.cluster
+        self.site.store.spool.writable()
+
+    @property
+    def _wait_seconds(self) -> float:
+        return _WAIT_SECONDS if self.flush else 0
+
+    def ship(self) -> list[SourceResult]:
+        return attempt("outbox", lambda: {"outbox": ship(self.site.store, self.site.node)})
+
+    def poll(self, since: float | None = None) -> list[SourceResult]:
+        site, config = self.site, self.site.config.slurm
+
+        def work() -> Reports:
+            from collector.polling.poll import Poll
+            from slurm.commands import Commands
+            from slurm.run import runner
+
+            backend = Commands(runner(site.environ, config.timeout, self.stopping))
+            poll = Poll(site.store, self.cluster, site.node, backend, config.overlap, config.window)
+            return poll.run(since, _WAIT_SECONDS if since is not None else self._wait_seconds)
+
+        return attempt("squeue", work) if site.has_slurm else []
+
+    def follow(self) -> list[SourceResult]:
+        from collector.lifecycle.logs import JobLogs
+        from spool.follow.sonar_tree import SonarFiles
+        from spool.intake.read import Intake
+
+        site, config = self.site, self.site.config.follow
+        return [
+            *self._follow("logs", JobLogs(self.cluster), config.logs),
+            *self._follow("sonar", SonarFiles(Intake(self.cluster, site.store.limits)), config.sonar),
+        ]
+
+    def _follow(self, name: str, form: Format, patterns: list[str]) -> list[SourceResult]:
+        def work() -> Reports:
+            store = self.site.store
+            report = follow(
+                store,
+                name,
+                form,
+                [str(self.site.path(pattern)) for pattern in patterns],
+                time.time(),
+                budget=None if self.flush else store.limits.pass_bytes,
+                wait_seconds=self._wait_seconds,
+                stopping=self.stopping,
+            )
+            self.live_folders[name] = report.live_folders
+            report.note = None if report.files else f"follow.{name} matches no current file"
+            return {name: report}
+
+        return attempt(name, work) if patterns else []
+
+    def merge(self) -> list[SourceResult]:
+        def work() -> Reports:
+            report = merge(
+                self.site.store,
+                self.cluster,
+                time.time(),
+                flush=self.flush,
+                grace_seconds=self.site.config.merge.grace,
+                wait_seconds=self._wait_seconds,
+                stopping=self.stopping,
+            )
+            if report.ahead:
+                report.note = f"{report.ahead} records are over a day ahead of this clock, and wait in the spool"
+                log.warning("%s", report.note)
+            return {"merge": report}
+
+        return attempt("merge", work)
+
+    def derive(self) -> list[SourceResult]:
+        from collector.lifecycle.derive import derive
+
+        site = self.site
+        return attempt(
+            "lifecycle", lambda: {"lifecycle": derive(site.store, self.cluster, time.time(), self._wait_seconds)}
+        )
+
+    def leave_heartbeat(self, results: Iterable[SourceResult]) -> None:
+        beat = Heartbeat(moment(time.time()), self.cluster, self.site.node, "collector", list(results))
+        deliver(self.site.store.spool, PRODUCER, [make_record(beat)])
+
+
+def collect(site: Site, flush: bool, since: float | None) -> list[SourceResult]:
+    """One whole pass."""
+    passes = Passes(site, flush)
+    results = [*passes.ship(), *passes.poll(since), *passes.follow(), *passes.merge(), *passes.derive()]
+    passes.leave_heartbeat(results)
+    if flush:  # for the lifecycles and the heartbeat
+        results += [
+            result for result in passes.merge() if not result.ok and all(r.problems != result.problems for r in results)
+        ]
+    return results

@@ -1,0 +1,1 @@
+"""Everything that knows Slurm. Returns typed values and writes no file."""

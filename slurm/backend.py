@@ -1,0 +1,38 @@
+"""What a way of asking Slurm must offer. Each method is one call, has a deadline, and raises SlurmError."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+from spool.records.event import PolledJob
+
+T = TypeVar("T")
+
+
+@dataclass
+class Answer(Generic[T]):
+    rows: list[T] = field(default_factory=list)
+    #: What could not be understood. Each costs only its own value or row.
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class NodeRow:
+    name: str
+    partition: str | None
+    #: In upper case, the base state first.
+    states: tuple[str, ...]
+
+
+class Backend(Protocol):
+    def queue(self) -> Answer[PolledJob]:
+        """Every job that the controller knows, the recently ended too."""
+
+    def accounted(self, start: int, end: int, *, live: bool) -> Answer[PolledJob]:
+        """The runs that ended in the window, with their steps; with `live`, the unfinished ones too."""
+
+    def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
+        """Every run of these jobs, with their steps."""
+
+    def nodes(self) -> Answer[NodeRow]:
+        """A row for each node in each of its partitions."""

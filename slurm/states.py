@@ -1,0 +1,32 @@
+"""Slurm's job states."""
+
+#: States in which a run of a job is over, with sacct's codes for them.
+ENDED = {
+    "BOOT_FAIL": "BF",
+    "CANCELLED": "CA",
+    "COMPLETED": "CD",
+    "DEADLINE": "DL",
+    "FAILED": "F",
+    "NODE_FAIL": "NF",
+    "OUT_OF_MEMORY": "OOM",
+    "PREEMPTED": "PR",
+    "REQUEUED": "RQ",
+    "RESIZING": "RS",
+    "REVOKED": "RV",
+    "TIMEOUT": "TO",
+}
+LIVE_CODES = ("PD", "R", "S")
+WAITING = frozenset({"PENDING", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
+#: Ours, for a job that left the queue unseen and that accounting does not know.
+LOST = "UNKNOWN"
+
+PHASE_WAITING, PHASE_RUNNING, PHASE_LOST, PHASE_ENDED = range(4)
+
+
+def phase(state: str) -> int:
+    """How far a run has come. It never goes back: a requeue is a new run, with a new submit time."""
+    if state in ENDED:
+        return PHASE_ENDED
+    if state == LOST:
+        return PHASE_LOST
+    return PHASE_WAITING if state in WAITING else PHASE_RUNNING

@@ -1,0 +1,84 @@
+import re
+import tomllib
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from collector.config.load import keys, load
+from collector.config.schema import Config, Section
+from collector.config.site import Site
+from collector.config.units import Quantity
+from spool.errors import UsageError
+from tests.support import REPO
+
+
+def loaded(tmp_path, data):
+    (tmp_path / "c.toml").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return load(tmp_path / "c.toml")
+
+
+def test_the_example_shows_every_key_with_its_default(tmp_path):
+    example = (REPO / "conf/jobspool.toml").read_text()
+    assert loaded(tmp_path, example) == Config(root="/var/lib/jobspool")
+    uncommented = re.sub(r"^#(?=[a-z\[])", "", example, flags=re.MULTILINE)
+    config, document = loaded(tmp_path, uncommented), tomllib.loads(uncommented)
+    for key, kind in keys():
+        written, value, default = document, config, Config()
+        for name in key.split("."):
+            written, value, default = written[name], getattr(value, name), getattr(default, name)
+        is_section = isinstance(kind, type) and issubclass(kind, Section)
+        if not is_section and isinstance(default, bool | int | Quantity):
+            assert value == default, key
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[slurm]\nintervall = 5", "unknown key slurm.intervall; the nearest is slurm.interval"),
+        ("[folow]\nlogs = []", "the nearest is follow"),
+        ("grace = 5", "the nearest is merge.grace"),
+        ('[merge]\ngrace = "soon"', "merge.grace: 'soon' is not a duration"),
+        ("[merge]\ninterval = 0", "must be above zero"),
+        ('[follow]\nlogs = "a.log"', "follow.logs: expected a list"),
+        ("root = ", "column"),
+    ],
+)
+def test_an_error_names_the_file_the_key_and_the_cure(tmp_path, text, message):
+    with pytest.raises(UsageError, match="c.toml: .*" + re.escape(message)):
+        loaded(tmp_path, text.replace("root = ", "root = ?"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_a_config_saved_on_windows_means_the_same(tmp_path, encoding):
+    config = loaded(tmp_path, 'root = "/søk"\r\n[merge]\r\ngrace = "2m"'.encode(encoding))
+    assert (config.root, config.merge.grace) == ("/søk", 120)
+
+
+def test_options_come_before_the_environment_and_that_before_the_config(tmp_path):
+    loaded(tmp_path, 'root = "from-config"')
+    environ = {"JOBSPOOL_CONFIG": str(tmp_path / "c.toml")}
+    assert Site.find(None, None, None, environ).root == tmp_path / "from-config"
+    environ["JOBSPOOL_ROOT"] = "/from-environment"
+    assert Site.find(None, None, None, environ).root == Path("/from-environment")
+    assert Site.find(Path("/from-option"), None, None, environ).root == Path("/from-option")
+
+
+def test_the_clusters_name_is_slurms_and_never_a_fallback_where_there_is_slurm(tmp_path):
+    (tmp_path / "squeue").touch(0o755)
+    environ = {"PATH": str(tmp_path), "SLURM_CONF": str(tmp_path / "slurm.conf")}
+
+    def site(config=None, option=None, **changes):
+        return Site(config or Config(), None, tmp_path, environ | changes, option)
+
+    with pytest.raises(UsageError, match="set `cluster`"):
+        assert site().cluster
+    (tmp_path / "slurm.conf").write_text("# ClusterName=old\nInclude name.conf\n")
+    (tmp_path / "name.conf").write_text("clustername = Fox # ours\r\n")
+    assert (site().cluster, site(Config(cluster="mine")).cluster, site(option="given").cluster) == (
+        "fox",
+        "mine",
+        "given",
+    )
+    assert site(PATH="/nowhere").cluster == site().node
+    assert not site(msgspec.convert({"slurm": {"enabled": False}}, Config)).has_slurm

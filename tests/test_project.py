@@ -1,0 +1,49 @@
+"""The project as it is installed, and the rules between its packages."""
+
+import ast
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import REPO, need
+
+MAY_IMPORT = {"spool": ("spool",), "slurm": ("slurm", "spool.records")}
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_a_package_imports_only_what_it_may(package):
+    for path in (REPO / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            names = [a.name for a in node.names] if isinstance(node, ast.Import) else [getattr(node, "module", None)]
+            for name in filter(None, names):
+                if name.partition(".")[0] in ("spool", "slurm", "collector"):
+                    assert name.startswith(MAY_IMPORT[package]), f"{path} imports {name}"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installation_outside_the_checkout_works(tmp_path, source):
+    def run(*command):
+        environment = os.environ | {"JOBSPOOL_ROOT": str(tmp_path / "root"), "JOBSPOOL_CONFIG": "jobspool.toml"}
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    if source == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", REPO)
+        (target,) = tmp_path.glob("*.whl")
+    else:
+        need("git")
+        if not (REPO / ".git").exists():
+            pytest.skip("this is no git checkout")
+        target = f"git+file://{REPO}"
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    run(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--no-compile", target)
+    (tmp_path / "jobspool.toml").write_text("[slurm]\nenabled = false\n")
+    run("venv/bin/jobspool", "sample")
+    run("venv/bin/jobspool", "collect", "--flush")
+    kinds = {json.loads(line)["data"]["type"] for line in run("venv/bin/jobspool", "cat").splitlines()}
+    assert kinds >= {"sample", "sysinfo", "heartbeat"}
+    assert list(tmp_path.glob("venv/lib/*/site-packages/collector/conf/jobspool.toml"))
