@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core \
-	iproute2 procps zstd git
+	iproute2 procps zstd git shellcheck hwloc-nox
 
 .PHONY: run test lint bench
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("merge",)
+NAMES = ("merge", "agent", "hook")
 
 # As after an installation, whatever PYTHONDONTWRITEBYTECODE says.
 for package in ("spool", "slurm", "collector"):

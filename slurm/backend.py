@@ -28,8 +28,8 @@ class Backend(Protocol):
     def queue(self) -> Answer[PolledJob]:
         """Every job that the controller knows, the recently ended too."""
 
-    def accounted(self, start: int, end: int, *, live: bool) -> Answer[PolledJob]:
-        """The runs that ended in the window, with their steps; with `live`, the unfinished ones too."""
+    def accounted(self, start: int, end: int) -> Answer[PolledJob]:
+        """The runs that ran or ended in the window. Of their steps, at least those that touch it."""
 
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
         """Every run of these jobs, with their steps."""

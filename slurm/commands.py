@@ -10,7 +10,7 @@ from slurm.backend import Answer, NodeRow
 from slurm.errors import NoAccountingError, SlurmError
 from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS, Complain, Row, from_sacct, from_squeue
 from slurm.run import Run
-from slurm.states import ENDED, LIVE_CODES
+from slurm.states import ENDED, RUNNING_CODES
 from spool.records.event import PolledJob
 
 _SINFO_COLUMNS = ("NodeList", "PartitionName", "StateComplete")
@@ -57,8 +57,8 @@ class Commands:
         rows = self._formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], SQUEUE_COLUMNS)
         return _jobs("squeue", rows, from_squeue)
 
-    def accounted(self, start: int, end: int, *, live: bool) -> Answer[PolledJob]:
-        states = ",".join([*ENDED.values(), *(LIVE_CODES if live else ())])
+    def accounted(self, start: int, end: int) -> Answer[PolledJob]:
+        states = ",".join([*ENDED.values(), *RUNNING_CODES])
         return self._sacct("-s", states, "-S", f"uts{max(start, 1)}", "-E", f"uts{end}")
 
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:

@@ -141,6 +141,8 @@ def from_sacct(row: Row, complain: Complain) -> PolledJob:
     if not job.requested_cpus:  # a short job's end can reach accounting before its request does
         job.requested_cpus = job.requested_nodes = job.requested_memory_kb = job.priority = None
     _drop_forecasts(job, row["ExitCode"])
+    if job.state == "FAILED" and job.exit_code == 0 and job.signal is None:
+        job.exit_code = None  # sacct shows exit code 128 as 0
     if phase(job.state) == PHASE_ENDED:
         _fill(job, row, _SACCT_USAGE, complain)
         # sacct rounds disk figures to 0.01M, but has them to the byte among the TRES.

@@ -15,7 +15,7 @@ ENDED = {
     "REVOKED": "RV",
     "TIMEOUT": "TO",
 }
-LIVE_CODES = ("PD", "R", "S")
+RUNNING_CODES = ("R", "S")
 WAITING = frozenset({"PENDING", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 #: Ours, for a job that left the queue unseen and that accounting does not know.
 LOST = "UNKNOWN"

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -24,6 +25,23 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def hand_over(descriptor: int, folder: Path) -> None:
+    """What root makes belongs to the folder's owner, or one `sudo` would lock the service account out."""
+    if os.geteuid() == 0 and (owner := folder.stat()).st_uid:
+        with suppress(PermissionError):  # a file system that squashes root
+            os.fchown(descriptor, owner.st_uid, owner.st_gid)
+
+
+def open_own(path: Path) -> int:
+    """Open or create a private file that is changed in place: a lock, or a database."""
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        return os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+    hand_over(descriptor, path.parent)
+    return descriptor
+
+
 def make_folder(folder: Path, mode: int = FOLDER_MODE) -> None:
     """Create a folder and its parents durably, with `mode` whatever the umask. An existing one is left."""
     if folder.is_dir():
@@ -35,8 +53,13 @@ def make_folder(folder: Path, mode: int = FOLDER_MODE) -> None:
         if not folder.is_dir():
             raise
         return
-    if stat.S_IMODE(folder.stat().st_mode) != mode:  # a needless chmod can clear an inherited setgid bit
-        folder.chmod(mode)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        hand_over(descriptor, folder.parent)
+        if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:  # a needless chmod can clear an inherited setgid bit
+            os.fchmod(descriptor, mode)
+    finally:
+        os.close(descriptor)
     sync_folder(folder.parent)
 
 
@@ -49,6 +72,7 @@ class Draft:
         self._kept = False
         self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
         os.fchmod(self._file.fileno(), mode)
+        hand_over(self._file.fileno(), folder)
 
     def write(self, data: bytes) -> None:
         self._file.write(data)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from spool.durable import open_own
 from spool.errors import BusyError, JobspoolError
 
 log = logging.getLogger(__name__)
@@ -15,8 +16,11 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def locked(path: Path, work: str, wait_seconds: float = 0) -> Iterator[None]:
-    """Hold the lock, or raise BusyError. It spans hosts on NFS, and on Lustre mounted with `flock`."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    """Hold the lock. It spans hosts on NFS, and on Lustre mounted with `flock`.
+
+    Raises BusyError if it is taken and was not to be waited for, and JobspoolError if waiting was in vain.
+    """
+    descriptor = open_own(path)
     try:
         deadline = time.monotonic() + wait_seconds
         if not _take(descriptor, path):
@@ -24,7 +28,7 @@ def locked(path: Path, work: str, wait_seconds: float = 0) -> Iterator[None]:
                 log.info("waiting for another %s to end", work)
             while not _take(descriptor, path):
                 if time.monotonic() >= deadline:
-                    raise BusyError(f"another {work} is running (it holds {path})")
+                    raise (JobspoolError if wait_seconds else BusyError)(f"another {work} is running (it holds {path})")
                 time.sleep(0.05)
         yield
     finally:

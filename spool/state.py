@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
+from spool.durable import open_own
 from spool.lock import locked
 from spool.store import Store
 
@@ -49,7 +50,7 @@ def _remove(path: Path) -> None:
 
 
 def _connect(path: Path) -> State:
-    os.close(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600))
+    os.close(open_own(path))
     return sqlite3.connect(path, factory=State)
 
 

@@ -5,18 +5,29 @@ from typing import Any
 import click
 import msgspec
 
-from collector.cli.options import Reading, format_option, make_query, range_options, site_options
+from collector.cli.options import format_option, range_options, site_options
 from collector.cli.output import print_rows, print_uneven_rows
+from collector.cli.reading import Reading, make_query
 from collector.config.site import Site
 from slurm import hostlist
 from spool.query import Query
 from spool.records.kinds import ALIASES
+from spool.records.metrics import Metrics
 
 
 def _rows(reading: Reading, query: Query) -> Iterator[dict[str, Any]]:
     for stored in reading.records(query):
         envelope = msgspec.json.decode(stored.line)
         yield from [envelope["data"]["attributes"]] if envelope.get("data") else envelope["errors"]
+
+
+def _spread(row: dict[str, Any]) -> dict[str, Any]:
+    """A metric set gets a column for each metric. One that is called like a field gets its sampler's name too."""
+    if "sampler" not in row or not isinstance(row.get("values"), dict):
+        return row
+    fields = {name: value for name, value in row.items() if name not in ("values", "units", "counters")}
+    taken = Metrics.__struct_fields__
+    return fields | {f"{row['sampler']}.{name}" if name in taken else name: v for name, v in row["values"].items()}
 
 
 @click.command("cat")
@@ -54,5 +65,5 @@ def command(
     elif form == "json":
         print_rows(_rows(reading, query), form, ())
     else:
-        print_uneven_rows(_rows(reading, query), form)
+        print_uneven_rows(map(_spread, _rows(reading, query)), form)
     return reading.exit_code

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import click
 
-from collector.cli.options import Reading, exit_code, format_option, site_options
+from collector.cli.options import exit_code, format_option, site_options
 from collector.cli.output import print_rows
+from collector.cli.reading import Reading
 from collector.config.site import Site
 from collector.lifecycle.attempts import attempts_of_events, current, events_of_file
 from collector.lifecycle.logs import JobLogs

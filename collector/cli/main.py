@@ -1,6 +1,7 @@
 """The `jobspool` command. A command's module is imported only when it runs."""
 
 import importlib
+import io
 import logging
 import os
 import signal
@@ -16,6 +17,8 @@ COMMANDS = {
     "collect": "Run one pass of the head node: poll, follow, merge.",
     "serve": "Run the same passes on schedules.",
     "sample": "Sample this machine once.",
+    "agent": "Sample this machine on a schedule, and ship the samples.",
+    "ship": "Move this machine's outbox to the spool.",
     "import": "Take in files, Sonar trees or the standard input.",
     "cat": "Print records as JSON Lines.",
     "lifecycle": "Show the attempts of jobs, from log files or the archive.",
@@ -56,6 +59,8 @@ def cli() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack a user's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(_Log())
     logging.basicConfig(level=logging.INFO, handlers=[handler])

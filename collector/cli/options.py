@@ -1,10 +1,8 @@
 """Options that several commands share."""
 
 import functools
-import logging
-import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,9 +11,6 @@ import click
 
 from collector.config.site import Site
 from collector.config.units import Seconds
-from spool.errors import JobspoolError
-from spool.query import Query
-from spool.reader import Stored, read
 from spool.report import Report
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -72,32 +67,3 @@ def range_options(function: F) -> F:
     ):
         function = option(function)
     return function
-
-
-def make_query(site: Site, clusters: Iterable[str], start: float | None, end: float | None, **more: Any) -> Query:
-    if start is not None and end is not None and start > end:
-        raise click.UsageError("--from is after --to")
-    names = frozenset(name for cluster in clusters for name in site.spellings(cluster))
-    return Query(clusters=names, start=start or 0, end=math.inf if end is None else end, **more)
-
-
-class Reading:
-    """Reads on past damage, says so, and fails the command at the end."""
-
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._problems: set[str] = set()
-        if not site.store.archive.readable().exists() and not site.store.spool.readable().exists():
-            logging.warning("%s has no records yet; --root or --config names another place", site.root)
-
-    def records(self, query: Query) -> Iterator[Stored]:
-        return read(self._site.store, query, self._site.reading_cluster, on_problem=self._complain)
-
-    def _complain(self, error: JobspoolError) -> None:
-        if str(error) not in self._problems:
-            self._problems.add(str(error))
-            logging.error("%s", error)
-
-    @property
-    def exit_code(self) -> int:
-        return FAILED if self._problems else DONE

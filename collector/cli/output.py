@@ -30,13 +30,18 @@ def print_rows(rows: Iterable[object], form: str, columns: Sequence[str], table:
 def print_uneven_rows(rows: Iterable[Row], form: str) -> None:
     """Every field of any row is a column. The rows wait on disk until all columns are known."""
     columns: dict[str, None] = {}
+    first = ("time", "cluster", "node")
     with tempfile.SpooledTemporaryFile(16 << 20) as waiting:
         for row in rows:
             columns.update(dict.fromkeys(row))
             waiting.write(msgspec.json.encode(row) + b"\n")
         waiting.seek(0)
         if columns:
-            print_rows(map(msgspec.json.decode, waiting), form, list(columns))
+            print_rows(
+                map(msgspec.json.decode, waiting),
+                form,
+                [*(name for name in first if name in columns), *(name for name in columns if name not in first)],
+            )
 
 
 def _json(rows: Iterable[Row]) -> None:

@@ -1,29 +1,25 @@
 import sys
-import time
+from dataclasses import replace
 
 import click
 
-from collector.cli.options import DONE, exit_code, site_options
+from collector.cli.node_options import node_option, sampler_option
+from collector.cli.options import exit_code, site_options
 from collector.config.site import Site
-from collector.node.machine import Machine
-from collector.node.sample import ProcessSampler
-from collector.node.sysinfo import read_sysinfo
-from spool.batch import deliver
-from spool.records.record import make_record
-from spool.records.times import moment
-from spool.ship import ship
+from collector.node.once import sample_once, ship_once
+from collector.node.plan import make_plans
 
 
 @click.command("sample")
 @site_options(writes=True)
+@node_option
+@sampler_option
 @click.option("--stdout", is_flag=True, help="Print the records, and write no file.")
-def command(site: Site, stdout: bool) -> int:
-    """Take one sample of this machine, and ship it to the spool."""
-    machine, now = Machine(), moment(int(time.time()))
-    sample = ProcessSampler(machine, site.config.processes).sample(now, site.cluster, site.node)
-    records = [make_record(sample), make_record(read_sysinfo(machine, now, site.cluster, site.node))]
+def command(site: Site, node: str | None, samplers: tuple[str, ...], stdout: bool) -> int:
+    """Run each sampler once, and ship the records to the spool."""
+    site = replace(site, node_option=node)
+    records, report = sample_once(site, make_plans(site.config, samplers))
     if stdout:
         sys.stdout.buffer.writelines(record.line + b"\n" for record in records)
-        return DONE
-    deliver(site.store.outbox, "", records)
-    return exit_code(ship(site.store, site.node))
+        return exit_code(report)
+    return exit_code(report, ship_once(site, records))

@@ -2,8 +2,9 @@ import logging
 
 import click
 
-from collector.cli.options import DONE, FAILED, format_option, make_query, range_options, site_options
+from collector.cli.options import DONE, FAILED, format_option, range_options, site_options
 from collector.cli.output import print_rows
+from collector.cli.reading import make_query
 from collector.config.site import Site
 from spool.archive.verify import Verifier
 

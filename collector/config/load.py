@@ -14,7 +14,7 @@ from collector.config.schema import Config, Section
 from collector.config.units import Quantity, decode_quantity
 from spool.errors import UsageError, explain
 
-_MAY_BE_ZERO = frozenset({"merge.grace", "slurm.overlap"})
+_MAY_BE_ZERO = frozenset({"merge.grace", "slurm.overlap", "agent.ship_interval", "agent.ship_spread"})
 _WORDS = {
     "int": "a whole number",
     "str": "text in quotes",
@@ -81,5 +81,5 @@ def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> No
                 amount = kind.parse(value)
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
-            if amount < 0 or (not amount and key not in _MAY_BE_ZERO):
+            if key != "agent.offset" and (amount < 0 or (not amount and key not in _MAY_BE_ZERO)):
                 raise ValueError(f"{key} is {value!r}, and must be above zero")

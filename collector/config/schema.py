@@ -38,6 +38,17 @@ class Follow(Section, frozen=True):
     sonar: list[str] = []
 
 
+class Agent(Section, frozen=True):
+    interval: Seconds = Seconds(60)
+    offset: Seconds = Seconds(0)
+    timeout: Seconds = Seconds(30)
+    heartbeat: Seconds = Seconds(300)
+    ship_interval: Seconds = Seconds(0)
+    ship_spread: Seconds = Seconds(20)
+    outbox_cap: Bytes = Bytes(256 << 20)
+    job_file: str | None = None
+
+
 class Processes(Section, frozen=True):
     exclude_system_users: bool = False
     exclude_idle: bool = False
@@ -54,10 +65,13 @@ class Limits(Section, frozen=True):
 class Config(Section, frozen=True):
     root: str | None = None
     cluster: str | None = None
+    node: str | None = None
     aliases: dict[str, str] = {}
     folders: Folders = field(default_factory=Folders)
     merge: Merge = field(default_factory=Merge)
     slurm: Slurm = field(default_factory=Slurm)
     follow: Follow = field(default_factory=Follow)
+    agent: Agent = field(default_factory=Agent)
+    samplers: dict[str, dict[str, str | int | float | bool]] = {}
     processes: Processes = field(default_factory=Processes)
     limits: Limits = field(default_factory=Limits)

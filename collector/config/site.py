@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -27,6 +27,7 @@ class Site:
     root: Path
     environ: Mapping[str, str]
     cluster_option: str | None = None
+    node_option: str | None = None
 
     @classmethod
     def find(
@@ -46,6 +47,14 @@ class Site:
             root = Path(environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "jobspool")
         return cls(config, config_path, Path(os.path.abspath(root)), environ, cluster)
 
+    def reloaded(self) -> Self:
+        """With the config file as it is now. Raises UsageError if it is bad, or changes what cannot change."""
+        new = replace(self, config=load(self.config_path)) if self.config_path else self
+        for key in ("root", "cluster", "node", "folders"):
+            if getattr(new.config, key) != getattr(self.config, key):
+                raise UsageError(f"{self.config_path}: a change of `{key}` needs a restart")
+        return new
+
     def path(self, text: str) -> Path:
         """A path of the config's. A relative one starts at the config file's folder."""
         return _from_config(text, self.config_path)
@@ -58,6 +67,13 @@ class Site:
 
     @cached_property
     def node(self) -> str:
+        name = self.node_option or self.config.node or self._host
+        if not CLUSTER.fullmatch(name):
+            raise UsageError(f"the node's name is {name!r}, expected {NAME_RULE}")
+        return name
+
+    @property
+    def _host(self) -> str:
         return re.sub(r"^[^A-Za-z0-9]+|[^A-Za-z0-9._-]", "", os.uname().nodename) or "localhost"
 
     @cached_property
@@ -71,7 +87,7 @@ class Site:
     @cached_property
     def cluster(self) -> str:
         """The name that new records get. It must never waver, so doubt is an error and not a fallback."""
-        name = self.cluster_option or self.config.cluster or (self._slurm_name() if self.has_slurm else self.node)
+        name = self.cluster_option or self.config.cluster or (self._slurm_name() if self.has_slurm else self._host)
         if not CLUSTER.fullmatch(name):
             raise UsageError(f"the cluster's name is {name!r}, expected {NAME_RULE}")
         return name

@@ -44,6 +44,8 @@ def events_of_file(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     except (OSError, CorruptError) as error:
         report.complain(path_text(explain(error)) if isinstance(error, OSError) else f"{name}: {error}")
         return []
+    if b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
     if cut:
         report.complain(f"{name}: {cut}")
     whole = Log(unrotated(path_text(os.path.abspath(path))), owner, modified, lambda size, at: data[at : at + size])

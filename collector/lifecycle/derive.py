@@ -12,7 +12,7 @@ from spool.archive.frames import Codec
 from spool.archive.journal import Journal
 from spool.archive.sealed import SealedHour
 from spool.batch import Batch
-from spool.errors import DamageError
+from spool.errors import DamageError, explain
 from spool.hints import Hint
 from spool.query import Query
 from spool.reader import read
@@ -114,7 +114,11 @@ class _Pass:
             )
 
     def _refold(self, key: str, batch: Batch) -> None:
-        attempts = fold(key, self.ledger.events)
+        try:
+            attempts = fold(key, self.ledger.events)
+        except (ArithmeticError, LookupError, ValueError) as error:  # anyone can spool an event
+            self.report.complain(f"the events of {key} make no lifecycle: {explain(error)}")
+            attempts = []
         if attempts:
             for attempt in _revised(attempts, self.ledger.written(key)):
                 batch.add(make_record(attempt))

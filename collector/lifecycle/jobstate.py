@@ -85,7 +85,9 @@ class Jobstate:
     def parse(self, text: str) -> Entry:
         line = parse_line(text)
         incidental = line.node is None and (line.seconds is None or line.event.startswith(_MONITORS))
-        return Entry(line.seconds, line.event, line.node, line.job_id, incidental)
+        opening = line.event in ("DAGMAN_STARTED", "UN_READY") or line.event.startswith("PRE_SCRIPT_")
+        distinctive = not incidental and (not opening or bool(line.job_id or line.number))
+        return Entry(line.seconds, line.event, line.node, line.job_id, incidental, distinctive)
 
     def is_whole(self, text: str, final: bool, before: Callable[[], str]) -> bool:
         line = parse_line(text)

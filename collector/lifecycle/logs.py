@@ -19,6 +19,7 @@ from spool.records.users import user_name
 
 #: Equal entries have equal times, so only the latest need to be remembered in order to rank the next.
 _RECENT_SECONDS = 60
+_MOST_OPENING_ENTRIES = 100_000
 _LOOK_BACK_BYTES = 16 << 10
 
 Parsed = list[tuple[str, Entry]]
@@ -63,10 +64,12 @@ class JobLogs:
 
     def whole_file(self, log: Log, data: bytes, refusals: Refusals) -> tuple[list[Event], bool]:
         """The events, and whether the file ends inside another."""
-        events, _, unfinished = self._events(log, Stretch(data, 0, 1, True), _Place(), refusals)
+        events, _, unfinished = self._events(log, Stretch(data, 0, 1, True), _Place(), refusals, whole=True)
         return events, unfinished
 
-    def _events(self, log: Log, stretch: Stretch, place: _Place, refusals: Refusals) -> tuple[list[Event], int, bool]:
+    def _events(
+        self, log: Log, stretch: Stretch, place: _Place, refusals: Refusals, whole: bool = False
+    ) -> tuple[list[Event], int, bool]:
         syntax: Syntax = Jobstate()
         pieces, used = syntax.split(stretch.data)
         parsed: Parsed = []
@@ -80,10 +83,8 @@ class JobLogs:
         tail_text = entry_text(stretch.data[used:])
         tail = _whole_tail(log, syntax, tail_text, stretch.offset + used, stretch.final)
         unfinished = bool(tail_text) and not tail
-        if not place.log and parsed + tail and not _identify(log, place, parsed + tail):
-            if not stretch.final:
-                return [], 0, False
-            parsed, tail, used, unfinished = [], [], 0, False
+        if not place.log and parsed + tail and not _identify(log, place, parsed + tail, whole):
+            return [], 0, False
         for refusal in refused:
             refusals.refuse(*refusal)
         events = self._ranked(log, syntax, place, parsed, stretch.offset)
@@ -115,14 +116,16 @@ class JobLogs:
         return events
 
 
-def _identify(log: Log, place: _Place, parsed: Parsed) -> bool:
-    """A log is known by its owner and its first entry, passing over those that a replay would change."""
-    for text, entry in parsed:
-        if not entry.incidental:
-            place.log = digest(f"{log.owner} {text}".encode()).hex()[:24]
-            place.start = place.last = entry.seconds or 0
-            return True
-    return False
+def _identify(log: Log, place: _Place, parsed: Parsed, whole: bool) -> bool:
+    """A log is known by its owner and its entries up to a distinctive one, less those that a replay changes."""
+    opening = parsed[:_MOST_OPENING_ENTRIES]
+    count = next((index + 1 for index, (_, entry) in enumerate(opening) if entry.distinctive), None)
+    if count is None and not whole and len(opening) < _MOST_OPENING_ENTRIES:
+        return False
+    texts = [text for text, entry in opening[:count] if not entry.incidental]
+    place.log = digest("\n".join([str(log.owner), *texts]).encode()).hex()[:24]
+    place.start = place.last = next((e.seconds or 0 for _, e in opening[:count] if not e.incidental), 0)
+    return True
 
 
 def _whole_tail(log: Log, syntax: Syntax, text: str, offset: int, final: bool) -> Parsed:

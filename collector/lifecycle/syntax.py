@@ -16,6 +16,8 @@ class Entry(msgspec.Struct, gc=False):
     job_id: str | None
     #: A note by the program that wrote the log, which differs when it writes the same history again.
     incidental: bool = False
+    #: Whether another log of the same owner, begun in the same second, would not have it too.
+    distinctive: bool = True
 
 
 class Syntax(Protocol):

@@ -15,6 +15,8 @@ class NodeJob(NamedTuple):
     job_id: int
     uid: int | None = None
     sluid: str | None = None
+    #: Whether it is the node's only job, so that all of its user's processes are in it.
+    whole_node: bool = False
 
 
 def ancestors(process: Process, processes: dict[int, Process]) -> Iterator[Process]:
@@ -34,6 +36,7 @@ def attribute(processes: dict[int, Process], announced: Iterable[NodeJob], trust
     daemons = [process for process in processes.values() if process.daemon_of]
     by_sluid.update((p.cgroup_job, p.daemon_of) for p in daemons if p.daemon_of and isinstance(p.cgroup_job, str))
     owners = {(job.job_id, job.uid) for job in announced}
+    sole = {job.uid: job.job_id for job in announced if job.whole_node and job.uid}
     unplaced = []
     for process in processes.values():
         if process.kernel or (process.uid == 0 and process.cmd == STEP_DAEMON):
@@ -42,7 +45,7 @@ def attribute(processes: dict[int, Process], announced: Iterable[NodeJob], trust
         job = process.cgroup_job if isinstance(process.cgroup_job, int) else by_sluid.get(process.cgroup_job)
         if not job and not process.job and daemons:
             job = next((parent.daemon_of for parent in ancestors(process, processes) if parent.daemon_of), None)
-        process.job = job or process.job
+        process.job = job or process.job or sole.get(process.uid, 0)
         if process.job:
             owners.add((process.job, process.uid))
         elif process.claimed_jobs:

@@ -18,6 +18,7 @@ _DRIFTING = frozenset({"priority", "elapsed_seconds", "suspended_seconds"})
 _MOMENTARY = frozenset({"reason", "array_tasks", "end", "exit_code", "signal", "elapsed_seconds", "start", "nodes"})
 #: Once a job runs, the controller shows its allocation in place of these.
 _REQUESTS = ("requested_cpus", "requested_nodes", "requested_memory_kb", "requested_resources")
+_TOP_BIT = 128
 _LASTING = [name for name in _FIELDS if name not in _MOMENTARY]
 _steady = attrgetter(*(name for name in _FIELDS if name not in _DRIFTING and name != "accounted"))
 
@@ -39,9 +40,12 @@ def combine(known: PolledJob | None, queued: PolledJob | None, accounted: Polled
             for name in _LASTING:
                 if getattr(result, name) is None:
                     setattr(result, name, getattr(other, name))
-    if best is queued and best.start is not None and (asked := known or accounted):
+    if best is queued and best.start is not None:
         for name in _REQUESTS:
-            setattr(result, name, getattr(asked, name) or getattr(result, name))
+            setattr(result, name, getattr(accounted, name, None) or getattr(known, name, None) or getattr(best, name))
+    for other in ended:  # sacct loses an exit code's top bit, and the controller does not
+        if other.exit_code == (result.exit_code or 0) + _TOP_BIT:
+            result.exit_code = other.exit_code
     return result
 
 

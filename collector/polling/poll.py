@@ -98,7 +98,7 @@ class _JobPoll:
         self.now = poll.clock()
         rows = poll.ask("squeue", poll.backend.queue)
         queued = None if rows is None else _by_key(rows)
-        accounted = None if last is None else self._window(last, math.ceil(poll.clock()), live=True)
+        accounted = None if last is None else self._window(last, math.ceil(poll.clock()))
         self.known.recall_for([*(queued or {}).values(), *(accounted or {}).values()])
         no_accounting = poll.reports[SOURCE].note is not None
         unseen = [
@@ -126,14 +126,14 @@ class _JobPoll:
         for problem in self.known.problems:
             poll.reports[SOURCE].complain(problem)
 
-    def _window(self, start: int, end: int, *, live: bool) -> Jobs | None:
-        rows = self.poll.ask(SOURCE, lambda: self.poll.backend.accounted(start, end, live=live))
+    def _window(self, start: int, end: int) -> Jobs | None:
+        rows = self.poll.ask(SOURCE, lambda: self.poll.backend.accounted(start, end))
         return None if rows is None else _by_key(rows)
 
     def _backfill(self, start: int) -> int | None:
         """Archive all windows but the last, and return where that starts. None if accounting failed."""
         while (end := start + int(self.poll.window_seconds)) < self.now:
-            rows = self._window(start, end, live=False)
+            rows = self._window(start, end)
             if rows is None:
                 return None
             ended = {key: job for key, job in rows.items() if phase(job.state) == PHASE_ENDED}

@@ -55,7 +55,7 @@ class Service:
 
     def _every(self, seconds: float, work: Callable[[], list[SourceResult]]) -> None:
         self._scheduler.add_job(
-            lambda: self._beat(work(), seconds),
+            lambda: self._beat(work(), float(seconds)),
             "interval",
             seconds=seconds,
             next_run_time=datetime.now(UTC),

@@ -48,11 +48,11 @@ def status(site: Site, now: float) -> Iterator[Row]:
             yield Row(item, "failed", None, None, explain(error))
 
 
-def _latest_results(site: Site) -> dict[str, tuple[datetime, SourceResult]]:
+def _latest_results(site: Site, clusters: frozenset[str]) -> dict[str, tuple[datetime, SourceResult]]:
     """Each source's last result, from the last two hours in which a collector ran."""
     latest: dict[str, tuple[datetime, SourceResult]] = {}
     newest_hour = None
-    query = Query(frozenset({"heartbeat"}))
+    query = Query(frozenset({"heartbeat"}), clusters)
     for stored in read(site.store, query, site.reading_cluster, on_problem=lambda _: None, newest_hour_first=True):
         beat = decode(stored.line, Heartbeat)
         hour = hour_of(beat.time.timestamp())
@@ -67,7 +67,7 @@ def _latest_results(site: Site) -> dict[str, tuple[datetime, SourceResult]]:
 
 
 def _sources(site: Site, now: float) -> Iterator[Row]:
-    latest = _latest_results(site)
+    latest = _latest_results(site, frozenset({site.reading_cluster})) or _latest_results(site, frozenset())
     if not latest:
         yield Row("collector", "warning", None, None, "no pass has run yet; run `jobspool collect`")
     for name, (time, source) in latest.items():

@@ -150,7 +150,9 @@ class _Pass:
                     at_end = len(data) < size
                     used = self._read(log, cursor, data, at_end and still, rejects)
                     size = STRETCH_BYTES if used else size * 2
-                    if at_end:
+                    if self.stopping():
+                        break
+                    if at_end and (len(data) <= self.store.limits.record_bytes or used in (0, len(data))):
                         cursor.stamp, cursor.settled = stamp_of(status), still or used == len(data)
             self.report.rejected += rejects.count
             # If the file shrank under us, what was read says nothing of what is there now.
@@ -169,7 +171,7 @@ class _Pass:
         used, cursor.context = self.form.read(log, stretch, cursor.context, self._emit, rejects)
         limit = self.store.limits.record_bytes
         if not used and len(data) > limit:
-            used = data.find(b"\n") + 1 or len(data)
+            used = data.rfind(b"\n", 0, limit) + 1 or data.find(b"\n") + 1 or len(data)
             rejects.refuse(cursor.line, f"an entry of over {limit} bytes (limits.record_size)", [data[:used]])
         cursor.offset += used
         cursor.line += data.count(b"\n", 0, used)

@@ -15,6 +15,7 @@ _FILLER = re.compile(rb"(?:[\s\x00,\x1e]++|\xef\xbb\xbf)*+")
 _ARRAY = re.compile(rb"\[\s*+[{\]]")
 _PLAIN = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\\n]++|\\[^\n])*+")*+')
 _RECORD_START = re.compile(rb'\{\s*+"(?:meta|data|errors)"\s*+:')
+_RESUME = re.compile(rb'\n\{|\{\s*+"meta"\s*+:')
 _LINE_END = re.compile(rb"\n|\Z")
 _ELEMENT_END = re.compile(rb"[\n,\]]|\Z")
 _CONTINUES = (b" ", b"\t", b",", b"}", b"]", b'"')
@@ -153,16 +154,15 @@ class Splitter:
         return size
 
     def _skip_oversize(self, size: int) -> Oversize:
-        """Pass over everything up to the next line that starts with a brace."""
+        """Pass over everything up to the next line that starts with a brace, or the next record."""
         start = self._offset + self._at
         self._advance(self._at + min(size, self._limit))
-        while (end := self._data.find(b"\n{", self._at)) < 0:
-            self._advance(max(self._at, len(self._data) - 1))
+        while not (match := _RESUME.search(self._data, self._at)):
+            self._advance(max(self._at, len(self._data) - _LOOKAHEAD))
             if not self._more():
-                end = len(self._data)
                 break
+        end = match.start() if match else len(self._data)
         self._advance(end)
-        self._in_array = False
         return Oversize(start, self._offset + end - start)
 
 

@@ -6,6 +6,8 @@ from typing import Annotated, Generic, TypeVar
 from msgspec import Meta, Struct
 
 Uint = Annotated[int, Meta(ge=0)]
+#: For numbers that are stored in SQLite, or counted on from.
+Serial = Annotated[int, Meta(ge=0, le=2**53)]
 Ufloat = Annotated[float, Meta(ge=0)]
 Instant = Annotated[datetime, Meta(tz=True)]
 #: Sonar's timestamps below the record's own: RFC 3339 with a zone, or empty for unknown.

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from spool.records.base import A, Envelope, Instant, MetadataObject, NodeAttributes
+from spool.records.base import A, Attributes, Envelope, Instant, MetadataObject
 from spool.records.sonar import EXTENDED_BASE, INFINITE, JobsAttributes, SampleAttributes, SlurmJob
 
 _OLD_PROCESS_NAMES = {"resident": "resident_memory", "virtual": "virtual_memory"}
@@ -50,7 +50,7 @@ def decode(line: bytes, model: type[A]) -> A:
 
 def seconds_of(line: bytes) -> float:
     """The time by which a stored record was filed."""
-    envelope = _decoder(NodeAttributes).decode(line)
+    envelope = _decoder(Attributes).decode(line)
     if envelope.data is not None:
         return float(envelope.data.attributes.time.timestamp())
     text = next(error.time for error in envelope.errors or [] if error.time)

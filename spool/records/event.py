@@ -1,13 +1,20 @@
 """The `event` record: one entry of a job log, or one change in a Slurm job. An absent field is unknown."""
 
-from spool.records.base import Attributes, Instant, Uint, Wire
+from typing import Annotated
+
+from msgspec import Meta
+
+from spool.records.base import Attributes, Instant, Serial, Uint, Wire
+from spool.records.times import LAST_SECOND
+
+Epoch = Annotated[int, Meta(ge=0, lt=LAST_SECOND)]
 
 
 class PolledJob(Wire):
     """All that Slurm said of one run of a job, or of one step. Times are seconds since the epoch."""
 
-    job_id: Uint
-    submit: Uint
+    job_id: Serial
+    submit: Epoch
     state: str
     step: str = ""
     #: Whether accounting, and not the controller alone, has confirmed this state.
@@ -19,14 +26,14 @@ class PolledJob(Wire):
     partition: str | None = None
     qos: str | None = None
     reservation: str | None = None
-    array_job_id: Uint | None = None
+    array_job_id: Serial | None = None
     array_task_id: Uint | None = None
     array_tasks: str | None = None
-    het_job_id: Uint | None = None
+    het_job_id: Serial | None = None
     het_job_offset: Uint | None = None
-    eligible: Uint | None = None
-    start: Uint | None = None
-    end: Uint | None = None
+    eligible: Epoch | None = None
+    start: Epoch | None = None
+    end: Epoch | None = None
     reason: str | None = None
     restarts: Uint | None = None
     exit_code: Uint | None = None

@@ -11,6 +11,7 @@ _TIME = "an RFC 3339 time with a zone"
 _EXPECTED = (
     ("Expected `int` >= 0", "a whole number, not negative"),
     ("Expected `float` >= 0", "a number, not negative"),
+    ("Expected `int` <", "a smaller number"),
     ("Expected `int", "a whole number"),
     ("Expected `float", "a number"),
     ("Expected `str` matching", _TIME),

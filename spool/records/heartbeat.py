@@ -11,12 +11,24 @@ class SourceResult(Wire):
     records: Uint | None = None
     duplicates: Uint | None = None
     rejected: Uint | None = None
+    #: Marks at which a sampler gave nothing.
+    missed: Uint | None = None
     problems: list[str] = []
     note: str | None = None
     #: Where this source must resume for nothing to be missed.
     complete_until: Instant | None = None
 
 
+class Dropped(Wire):
+    """Records of one type that a full outbox lost."""
+
+    type: str
+    records: Uint
+    first: Instant
+    last: Instant
+
+
 class Heartbeat(NodeAttributes):
     role: str | None = None
     sources: list[SourceResult] = []
+    dropped: list[Dropped] = []

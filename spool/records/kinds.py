@@ -3,7 +3,9 @@
 from spool.records.base import Attributes
 from spool.records.event import Event
 from spool.records.heartbeat import Heartbeat
+from spool.records.hook import Hook
 from spool.records.lifecycle import Lifecycle
+from spool.records.metrics import Metrics
 from spool.records.sonar import ClusterAttributes, JobsAttributes, SampleAttributes, SysinfoAttributes
 
 #: The type of envelopes that carry `errors` and no `data`.
@@ -15,6 +17,8 @@ MODELS: dict[str, type[Attributes]] = {
     "jobs": JobsAttributes,
     "cluster": ClusterAttributes,
     "heartbeat": Heartbeat,
+    "metrics": Metrics,
+    "hook": Hook,
     "event": Event,
     "lifecycle": Lifecycle,
 }

@@ -1,6 +1,6 @@
 """The `lifecycle` record: one attempt of one job. Unknown values are written as null."""
 
-from spool.records.base import Attributes, Instant, Ufloat, Uint, Wire
+from spool.records.base import Attributes, Instant, Serial, Ufloat, Uint, Wire
 
 
 class Happening(Wire):
@@ -12,8 +12,8 @@ class Happening(Wire):
 
 class Lifecycle(Attributes, omit_defaults=False):
     id: str = ""
-    generation: Uint = 0
-    revision: Uint = 0
+    generation: Serial = 0
+    revision: Serial = 0
     supersedes: list[str] = []
     source: str | None = None
     name: str | None = None

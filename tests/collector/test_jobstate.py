@@ -2,6 +2,7 @@ import csv
 import random
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
@@ -244,11 +245,17 @@ def test_serve_is_woken_by_a_change(jobspool, tmp_path):
     path = tmp_path / "dag/jobstate.log"
     path.parent.mkdir()
     path.write_text(RUNS[0] + "\n")
-    jobspool.start("serve")
+    service = jobspool.start("serve", stderr=subprocess.PIPE)
     wait_for(lambda: jobspool.rows("lifecycle"), "the first scan")
     with path.open("a") as file:
         file.write(RUNS[1] + "\n")
     wait_for(lambda: jobspool.rows("lifecycle")[0]["outcome"] == "running", "the change to be noticed")
+    service.terminate()
+    assert b"Traceback" not in service.communicate()[1]
+    sources = {
+        (s["name"], s.get("interval_seconds")) for beat in jobspool.records("heartbeat") for s in beat["sources"]
+    }
+    assert sources >= {("logs", 3600), ("merge", 60)}
 
 
 def test_an_attempt_spans_a_rotation_and_a_retry_long_after_finds_its_past(jobspool, tmp_path, store):

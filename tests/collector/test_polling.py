@@ -49,9 +49,9 @@ class Scripted:
             raise self.failure
         return Answer([replace(row, accounted=True) for row in self.database if wanted(row)])
 
-    def accounted(self, start, end, *, live):
+    def accounted(self, start, end):
         self.windows.append(end - start)
-        return self._rows(lambda row: start <= row.end <= end if row.end else live)
+        return self._rows(lambda row: start <= row.end <= end if row.end else True)
 
     def accounted_by_id(self, job_ids):
         return self._rows(lambda row: row.job_id in job_ids)

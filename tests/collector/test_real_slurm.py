@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import time
 
 import pytest
 
-from tests.support import epoch, sealed, wait_for
+from tests.support import drop, envelope, epoch, iso, line_of, sealed, wait_for
 from tests.testbed.cluster import running_cluster
 
 NAMES = ["a|b", "\nline\nends", "x\n999|999|1|COMPLETED|0:0|", os.fsdecode(b"bad\xff\xfebytes")]
@@ -139,6 +140,25 @@ def test_polling_again_a_backfill_and_lost_state_add_nothing(cluster, scene):
     shutil.rmtree(jobspool.root / "state")
     jobspool("collect", "--flush", "--since", "1d")
     assert (sealed(jobspool.root, "jobs"), sealed(jobspool.root, "event")) == before
+
+
+def test_a_catch_up_in_windows_keeps_early_steps_true_requests_and_high_exit_codes(cluster):
+    jobspool = cluster.jobspool("windows", '[slurm]\nwindow = "3s"')
+    started = time.time()
+    long = cluster.submit("srun true; srun true; sleep 7; srun true; exit 255", "-w", "c2", "--exclusive")
+    cluster.wait(long, "RUNNING")
+    wait_for(lambda: cluster.run("sacct", "-nXP", "-j", str(long), "-o", "ReqCPUS") == "1", "the request")
+    early = cluster.jobspool("early")
+    early("collect")
+    assert runs(latest(early), long)[0]["requested_cpus"] == 1
+    cluster.wait_accounted(long, "FAILED")
+    # As if the collector had been down since just before the job.
+    beat = envelope("heartbeat", started, sources=[{"name": "sacct", "ok": True, "complete_until": iso(started - 9)}])
+    drop(jobspool.root, "p", "a.jsonl", line_of(beat))
+    jobspool("collect")
+    rows = latest(jobspool)
+    assert {step for job, _, step in rows if job == long} == {"", "batch", "0", "1", "2"}
+    assert runs(rows, long)[0]["exit_code"] == 255
 
 
 def test_a_frozen_slurmdbd_costs_only_its_own_source(cluster):

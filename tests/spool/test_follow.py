@@ -14,6 +14,7 @@ from spool.query import Query
 from spool.reader import read
 from spool.records.decode import decode
 from spool.records.event import Event
+from spool.store import Limits, Store
 from tests.support import T0, need_root, sample, sealed
 
 LINES = [f"{T0 + n} node{n} SUBMIT {n}.0 - - {n}\n" for n in range(1, 10)]
@@ -193,3 +194,19 @@ def test_a_running_sonars_tree_is_followed_and_left_unchanged(jobspool, tmp_path
     jobspool("collect", "--flush", code=3)
     assert sealed(jobspool.root, "sample") == [lines[0], lines[1], lines[3]]
     assert len(jobspool.rows("rejected")) == 1 and path.read_bytes() == written
+
+
+def test_two_logs_that_open_alike_stay_two(store, tmp_path):
+    for number in (1, 2):
+        (tmp_path / str(number)).mkdir()
+        log = Followed(store, tmp_path / str(number))
+        for line in ("9 INTERNAL *** DAGMAN_STARTED ***", "9 A UN_READY - - -", f"9 A SUBMIT {number}.0 s -"):
+            log.append(line + "\n")
+            log.scan()
+    assert len(log.lines()) == 6
+
+
+def test_a_log_that_never_says_who_it_is_is_refused_in_stretches(root, tmp_path):
+    log = Followed(Store.at(root, limits=Limits(record_bytes=1 << 20)), tmp_path)
+    log.append(f"{T0} INTERNAL *** MONITORD_STARTED ***\n" * 80_000)
+    assert 1 <= log.scan().rejected <= 3

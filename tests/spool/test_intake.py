@@ -114,3 +114,10 @@ def test_a_decompression_bomb_is_refused_unread():
     bomb = zstd(b"a\n" * (8 << 20)) * 40
     lines, ((_, reason, piece),) = take(bomb)
     assert (lines, piece) == ([], bomb) and "times its size" in reason
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_oversize_element_costs_no_other_of_its_array(indent):
+    values = [VALUES[0], json.loads(sample(cmd="x" * 5000)), *VALUES[1:]]
+    lines, kept = take(pretty(values, indent), record_bytes=2000)
+    assert (list(map(json.loads, lines)), len(kept)) == (VALUES, 1)

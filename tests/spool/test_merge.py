@@ -15,7 +15,7 @@ from spool.merge.merge import merge
 from spool.query import Query
 from spool.reader import read
 from spool.store import Limits, Store
-from tests.support import T0, drop, envelope, line_of, parts, sample, sealed, spooled
+from tests.support import T0, drop, envelope, line_of, need_root, parts, sample, sealed, spooled
 
 LATER = T0 + 10 * 3600
 
@@ -176,3 +176,21 @@ def test_a_query_for_one_node_reads_one_frame(root, store):
     assert len(everything(store, nodes=frozenset({"c3"}))) == 1
     with pytest.raises(JobspoolError, match="damaged"):
         everything(store)
+
+
+def test_what_root_makes_in_a_service_accounts_folder_is_that_accounts(root, store):
+    need_root()
+    root.mkdir()
+    os.chown(root, 1234, 1234)
+    drop(root, "c1", "a.jsonl", sample(), b"junk")
+    merge(store, "lab", LATER)
+    assert {path.stat().st_uid for name in ("archive", "rejected", "state") for path in root.glob(f"{name}/**/*")} == {
+        1234
+    }
+
+
+def test_a_field_that_one_type_knows_may_be_anything_in_another(root, store):
+    for seconds in (T0, T0 + 1):
+        drop(root, "p", "a.jsonl", line_of(envelope("jobs", seconds, node=5)))
+        merge(store, "lab", LATER, flush=True)
+    assert len(everything(store)) == 2

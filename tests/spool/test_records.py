@@ -42,6 +42,7 @@ def test_every_type_and_field_of_the_specification_is_there():
         (sample(cmd="X").replace(b'"X"', b'"\\ud800"'), "not valid JSON"),
         (sample(extra="X").replace(b'"X"', b"[" * 62 + b"]" * 62), "nested deeper than 64"),
         (sample(extra="X").replace(b'"X"', b"[" * 200_000 + b"]" * 200_000), "nested deeper than 64"),
+        (line_of(envelope("lifecycle", revision=2**64 - 1)), "expected a smaller number"),
         (sample()[:70], "cut short"),
         (b'{"meta":{}}', "neither data nor errors"),
         (b'{"meta":{},"errors":[{"detail":"x"}]}', "has no time"),

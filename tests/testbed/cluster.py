@@ -1,13 +1,14 @@
 """A real, private Slurm cluster: nodes c1 to c3 and g1, partitions `normal` and `gpu`."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support import Jobspool, missing, need, need_root, wait_for
+from tests.support import REPO, Jobspool, missing, need, need_root, wait_for
 
 SCRIPTS = Path(__file__).parent / "slurm"
 
@@ -45,6 +46,16 @@ class Cluster:
 
     def start_daemon(self, *command):
         subprocess.run([*self.prefix, *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+
+    def install_hook(self, root):
+        """As all four hooks, with an outbox for each node below `root`, and `ctld` for the controller."""
+        for node in ("c1", "c2", "c3", "g1", "ctld"):
+            (root / node / "outbox").mkdir(parents=True)
+        shutil.chown(root / "ctld/outbox", "slurm")
+        hook = (REPO / "conf/jobspool-hook").read_text()
+        hook = re.sub(r"(?m)^outbox=.*", f"outbox={root}/${{SLURMD_NODENAME:-ctld}}/outbox", hook)
+        for name in ("prolog", "epilog", "prologctld", "epilogctld"):
+            (self.folder / "hooks" / name).write_text(hook)
 
     def jobspool(self, name, config=""):
         (self.folder / name).mkdir()

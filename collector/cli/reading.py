@@ -1,0 +1,43 @@
+"""What the commands that read records share."""
+
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from collector.cli.options import DONE, FAILED
+from collector.config.site import Site
+from spool.errors import JobspoolError
+from spool.query import Query
+from spool.reader import Stored, read
+
+
+def make_query(site: Site, clusters: Iterable[str], start: float | None, end: float | None, **more: Any) -> Query:
+    if start is not None and end is not None and start > end:
+        raise click.UsageError("--from is after --to")
+    names = frozenset(name for cluster in clusters for name in site.spellings(cluster))
+    return Query(clusters=names, start=start or 0, end=math.inf if end is None else end, **more)
+
+
+class Reading:
+    """Reads on past damage, says so, and fails the command at the end."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._problems: set[str] = set()
+        if not site.store.archive.readable().exists() and not site.store.spool.readable().exists():
+            logging.warning("%s has no records yet; --root or --config names another place", site.root)
+
+    def records(self, query: Query) -> Iterator[Stored]:
+        return read(self._site.store, query, self._site.reading_cluster, on_problem=self._complain)
+
+    def _complain(self, error: JobspoolError) -> None:
+        if str(error) not in self._problems:
+            self._problems.add(str(error))
+            logging.error("%s", error)
+
+    @property
+    def exit_code(self) -> int:
+        return FAILED if self._problems else DONE

@@ -1,0 +1,35 @@
+"""Calls that may never return: into a sick GPU's driver, or onto a hung mount."""
+
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Errand(Generic[T]):
+    """Starts at once, on a thread that does not keep the process alive."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._done = threading.Event()
+        self._error: Exception | None = None
+        threading.Thread(target=self._run, args=(work,), daemon=True).start()
+
+    def _run(self, work: Callable[[], T]) -> None:
+        try:
+            self._value = work()
+        except Exception as error:
+            self._error = error
+        self._done.set()
+
+    @property
+    def done(self) -> bool:
+        return self._done.is_set()
+
+    def result(self, timeout_seconds: float) -> T:
+        """Raises what the work did, or TimeoutError."""
+        if not self._done.wait(max(timeout_seconds, 0)):
+            raise TimeoutError("it does not answer")
+        if self._error is not None:
+            raise self._error
+        return self._value

@@ -1,0 +1,1 @@
+"""The built-in metric samplers. Sizes are in bytes and times in seconds."""

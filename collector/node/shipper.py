@@ -1,0 +1,51 @@
+"""Shipping the outbox so that a spool that hangs holds up nothing else."""
+
+import time
+import zlib
+from collections.abc import Callable
+
+from collector.node.errand import Errand
+from spool.report import Report
+from spool.ship import ship
+from spool.store import Store
+
+
+def share_of(node: str) -> float:
+    """A node's own place, from 0 to 1, in any stretch of time over which the nodes spread out."""
+    return zlib.crc32(node.encode()) / 2**32
+
+
+class Shipper:
+    def __init__(self, store: Store, node: str, hold_back: Callable[[str], bool] | None = None) -> None:
+        self._ship = lambda: ship(store, node, hold_back)
+        self._errand: Errand[Report] | None = None
+        self._started = 0.0
+        self._shipped = 0
+        self._problems: list[str] = []
+
+    def start(self) -> bool:
+        """False if the last shipment is still under way."""
+        self._collect(0)
+        if self._errand is not None:
+            return False
+        self._errand, self._started = Errand(self._ship), time.monotonic()
+        return True
+
+    def _collect(self, wait_seconds: float) -> None:
+        try:
+            report = self._errand.result(wait_seconds) if self._errand else None
+        except TimeoutError:
+            return
+        if report is not None:
+            self._errand, self._problems = None, report.problems
+            self._shipped += report.records
+
+    def report(self, patience_seconds: float, wait: bool = False) -> Report:
+        """What was shipped since the last report, and what is wrong now."""
+        self._collect(patience_seconds if wait else 0)
+        report = Report(records=self._shipped, problems=list(self._problems))
+        self._shipped = 0
+        waited = time.monotonic() - self._started
+        if self._errand is not None and waited >= patience_seconds:
+            report.complain(f"the spool has not answered for {waited:.0f} s; the outbox keeps its files")
+        return report
