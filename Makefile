@@ -3,7 +3,7 @@ BIN := .venv/bin
 TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core \
 	iproute2 procps zstd git shellcheck hwloc-nox
 
-.PHONY: run test lint bench
+.PHONY: run test test-all lint bench
 
 # Exit code 3 means that the pass was done, and `status` below says what it had to complain of.
 run: .venv/installed
@@ -23,6 +23,10 @@ run: .venv/installed
 test: lint
 	tests/testbed/install.sh $(TEST_PACKAGES)
 	$(BIN)/pytest -m 'not slow'
+
+test-all: lint
+	tests/testbed/install.sh $(TEST_PACKAGES) debootstrap
+	$(BIN)/pytest
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

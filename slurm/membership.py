@@ -32,7 +32,7 @@ def job_of_title(cmdline: bytes) -> int | None:
 
 def jobs_of_environment(environ: bytes) -> list[int]:
     """What the environment claims. A het component carries its leader's id, so the other parts follow."""
-    if b"SLURM_" not in environ:
+    if b"SLURM_" not in environ or b"SLURM_SCRIPT_CONTEXT=" in environ:  # a prolog or epilog is the site's work
         return []
     found = _JOB_VARIABLE.findall(environ) + _HET_VARIABLE.findall(environ)
     return list(dict.fromkeys(job for job in map(int, found) if job))

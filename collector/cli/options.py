@@ -54,6 +54,11 @@ class Time(click.ParamType[float]):
             self.fail(f"{value!r} is no time. Give 2026-03-01T12:00:00Z, 2026-03-01 (UTC), or 90m, 2h or 7d for ago.")
 
 
+timezone_option = click.option(
+    "--timezone", metavar="ZONE", help="The zone of event logs' times that have none. By default this machine's."
+)
+
+
 def format_option(*extra: str, default: str | None = "table") -> Callable[[F], F]:
     choice = click.Choice(["table", "json", "csv", *extra])
     return click.option("--format", "form", type=choice, default=default, help="json is JSON Lines, an object a row.")

@@ -13,6 +13,7 @@ from collector.cli.terminal import printable
 
 Row = Mapping[str, Any]
 
+_FRACTION = re.compile(r"(?<=\A.{10}T\d\d:\d\d:\d\d)\.\d+(?=Z\Z)")  # of a time, which a table does without
 _FORMULA = re.compile(r"[=+@\t\r]|-(?![0-9.]*\Z)")
 
 
@@ -82,6 +83,6 @@ def _table(rows: Iterable[Row], columns: Sequence[str]) -> None:
         "right" if {type(value) for value in column} <= {int, float, type(None)} else "left"
         for column in zip(*values, strict=True)
     ]
-    cells = [["-" if value is None else printable(_text(value)) for value in row] for row in values]
+    cells = [["-" if value is None else printable(_FRACTION.sub("", _text(value))) for value in row] for row in values]
     headers = [printable(column.upper()) for column in columns]
     print(tabulate(cells, headers, "plain", disable_numparse=True, colalign=aligns))

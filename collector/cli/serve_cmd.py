@@ -1,13 +1,14 @@
 import click
 
-from collector.cli.options import DONE, site_options
+from collector.cli.options import DONE, site_options, timezone_option
 from collector.config.site import Site
 from collector.service.serve import serve
 
 
 @click.command("serve")
 @site_options(writes=True)
-def command(site: Site) -> int:
+@timezone_option
+def command(site: Site, timezone: str | None) -> int:
     """Poll, follow and merge on the config's schedules, until SIGTERM."""
-    serve(site)
+    serve(site, timezone)
     return DONE

@@ -36,6 +36,7 @@ class Follow(Section, frozen=True):
     interval: Seconds = Seconds(30)
     logs: list[str] = []
     sonar: list[str] = []
+    timezone: str | None = None
 
 
 class Agent(Section, frozen=True):

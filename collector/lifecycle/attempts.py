@@ -4,12 +4,12 @@ import logging
 import os
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from collector.lifecycle.clock import Clock
 from collector.lifecycle.logs import JobLogs
-from collector.lifecycle.subjects import fold, subject_of
+from collector.lifecycle.subjects import Fact, InMemory, fold
 from spool.errors import explain
 from spool.follow.finding import unrotated
 from spool.follow.format import Log
@@ -55,30 +55,22 @@ def events_of_file(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     return events
 
 
-def attempts_of_events(events: Iterable[Event]) -> list[Lifecycle]:
-    subjects = defaultdict(list)
-    for event in events:
-        if key := subject_of(event):
-            subjects[key].append(event)
-    return current(attempt for key in subjects for attempt in fold(key, lambda other: subjects.get(other, [])))
+def attempts_of_events(events: Iterable[Fact], clock: Clock) -> list[Lifecycle]:
+    facts = InMemory(events)
+    return current(attempt for subject in facts.subjects for attempt in fold(subject, facts, clock))
 
 
 def current(records: Iterable[Lifecycle]) -> list[Lifecycle]:
     """The highest revision of each attempt that nothing supersedes, in the order in which they began."""
     latest: dict[tuple[str, str], Lifecycle] = {}
-    superseded: set[tuple[str, str]] = set()
     for record in records:
-        superseded.update((record.cluster, old) for old in record.supersedes)
         before = latest.get((record.cluster, record.id))
         if before is None or (record.generation, record.revision) >= (before.generation, before.revision):
             latest[record.cluster, record.id] = record
-    return sorted(
-        (record for key, record in latest.items() if key not in superseded),
-        key=lambda a: (
-            a.events[0].time if a.events else a.time,
-            len(a.job_id or ""),
-            a.job_id or "",
-            a.name or "",
-            a.attempt or 0,
-        ),
-    )
+    superseded = {(record.cluster, old) for record in latest.values() for old in record.supersedes}
+    return sorted((record for key, record in latest.items() if key not in superseded), key=_order)
+
+
+def _order(attempt: Lifecycle) -> tuple[object, ...]:
+    job = [part.zfill(12) for part in (attempt.job_id or "").split(".")]
+    return int(attempt.begin.timestamp()), job, attempt.name or "", attempt.attempt or 0, attempt.id

@@ -5,8 +5,10 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from collector.lifecycle.clock import Clock
 from collector.lifecycle.fold_jobstate import OPEN
 from collector.lifecycle.ledger import SCHEMA, Ledger, Written, content_of
+from collector.lifecycle.rebuild import Rebuild
 from collector.lifecycle.subjects import fold
 from spool.archive.frames import Codec
 from spool.archive.journal import Journal
@@ -15,7 +17,7 @@ from spool.batch import Batch
 from spool.errors import DamageError, explain
 from spool.hints import Hint
 from spool.query import Query
-from spool.reader import read
+from spool.reader import Stored, read
 from spool.records.decode import decode
 from spool.records.lifecycle import Lifecycle
 from spool.records.record import make_record
@@ -26,13 +28,18 @@ from spool.store import Store
 from spool.unsealed import unsealed_records
 
 PRODUCER = "_lifecycle"
-FACTS = frozenset({"event"})
+FACTS = frozenset({"event", "hook"})
 
 
-def derive(store: Store, cluster: str, now: float, wait_seconds: float = 0) -> Report:
-    """Spool a record for each attempt of this cluster that new events have changed. Raises BusyError."""
-    name = f"lifecycle-{cluster}"
-    return with_state(store, name, SCHEMA, lambda state: _Pass(store, cluster, now, state).run(), wait_seconds)
+def derive(
+    store: Store, cluster: str, now: float, clock: Clock, wait_seconds: float = 0, rebuild: Rebuild | None = None
+) -> Report:
+    """Spool a record for each attempt of this cluster that new facts have changed. Raises BusyError."""
+
+    def work(state: State) -> Report:
+        return _Pass(store, cluster, now, clock, rebuild, state).run()
+
+    return with_state(store, f"lifecycle-{cluster}", SCHEMA, work, wait_seconds)
 
 
 @dataclass
@@ -40,6 +47,8 @@ class _Pass:
     store: Store
     cluster: str
     now: float
+    clock: Clock
+    rebuild: Rebuild | None
     state: State
     report: Report = field(default_factory=Report)
 
@@ -55,7 +64,13 @@ class _Pass:
                 if kind == "lifecycle":
                     self.ledger.note_written(decode(line, Lifecycle))
                 else:
-                    self.ledger.add(line)
+                    self.ledger.add(kind, line)
+        if self.rebuild:
+            for stored in self._read(FACTS | {"lifecycle"}, self.rebuild.start, self.rebuild.end):
+                if stored.kind == "lifecycle":
+                    self.rebuild.note_old(decode(stored.line, Lifecycle))
+                else:
+                    self.ledger.add(stored.kind, stored.line, refold=True)
         for keys in self.ledger.dirty(self._recall):
             self.state.put("in step", False)
             self.state.commit()
@@ -105,37 +120,40 @@ class _Pass:
         self.state.executemany("DELETE FROM seen WHERE name = ?", ((os.fsencode(n),) for n in seen - present))
         self.state.executemany("INSERT INTO seen VALUES (?)", ((os.fsencode(n),) for n in present - seen))
 
-    def _recall(self, hours: set[int]) -> Iterator[bytes]:
+    def _read(self, kinds: frozenset[str], start: float, end: float) -> Iterator[Stored]:
+        query = Query(kinds, frozenset({self.cluster}), start=start, end=end)
+        return read(self.store, query, self.cluster, on_problem=self.report.complain)
+
+    def _recall(self, hours: set[int]) -> Iterator[tuple[str, bytes]]:
         for _, run in itertools.groupby(enumerate(sorted(hours)), key=lambda pair: pair[1] - pair[0]):
             span = [hour for _, hour in run]
-            query = Query(FACTS, frozenset({self.cluster}), start=span[0] * HOUR, end=(span[-1] + 1) * HOUR)
-            yield from (
-                stored.line for stored in read(self.store, query, self.cluster, on_problem=self.report.complain)
-            )
+            yield from ((s.kind, s.line) for s in self._read(FACTS, span[0] * HOUR, (span[-1] + 1) * HOUR))
 
     def _refold(self, key: str, batch: Batch) -> None:
         try:
-            attempts = fold(key, self.ledger.events)
+            attempts = fold(key, self.ledger, self.clock)
         except (ArithmeticError, LookupError, ValueError) as error:  # anyone can spool an event
             self.report.complain(f"the events of {key} make no lifecycle: {explain(error)}")
             attempts = []
-        if attempts:
-            for attempt in _revised(attempts, self.ledger.written(key)):
+        if self.rebuild:
+            self.rebuild.retire_into(attempts)
+        for attempt in attempts:
+            rebuilt = self.rebuild is not None and self.rebuild.covers(attempt)
+            if _revise(attempt, self.ledger.written(attempt.id), rebuilt):
                 batch.add(make_record(attempt))
                 self.ledger.note_written(attempt)
         self.ledger.folded(key, any(attempt.outcome in OPEN for attempt in attempts))
 
 
-def _revised(attempts: list[Lifecycle], written: dict[str, Written]) -> Iterator[Lifecycle]:
-    """Those that differ from their last record. Ids that the fold no longer gives go to the last attempt."""
-    covered = {old for a in attempts for old in a.supersedes} | {old for w in written.values() for old in w.supersedes}
-    attempts[-1].supersedes = [*attempts[-1].supersedes, *(written.keys() - covered - {a.id for a in attempts})]
-    for attempt in attempts:
-        before = written.get(attempt.id)
-        attempt.supersedes = sorted({*attempt.supersedes, *(before.supersedes if before else ())})
-        if before is None:
-            yield attempt
-        elif (before.content, before.supersedes) != (content_of(attempt), attempt.supersedes):
-            attempt.generation = before.generation
-            attempt.revision = max(attempt.revision, before.revision + 1)
-            yield attempt
+def _revise(attempt: Lifecycle, before: Written | None, rebuilt: bool) -> bool:
+    """Number it after its last record. Whether it needs a new one."""
+    if before is None:
+        attempt.generation = int(rebuilt)
+        return True
+    attempt.generation = before.generation + rebuilt
+    if rebuilt:
+        return True
+    if before.generation:  # what a rebuild has retired stays so
+        attempt.supersedes = sorted({*attempt.supersedes, *before.supersedes})
+    attempt.revision = max(attempt.revision, before.revision + 1)
+    return (before.content, before.supersedes) != (content_of(attempt), attempt.supersedes)

@@ -39,7 +39,8 @@ def cluster_of(job_id: str | None) -> str | None:
 
 @dataclass
 class _Attempt:
-    first: Event
+    #: Its first event in each file, since a rotated log can be found after its successor.
+    firsts: dict[str | None, Event]
     #: The DAGMan job under which it last had a line.
     run: str | None
     number: str | None = None
@@ -124,9 +125,10 @@ class _Attempt:
         return next((self.times[event] for event in events if event in self.times), None)
 
     def record(self, name: str, attempt: int) -> Lifecycle:
-        first = self.first
+        first = next(iter(self.firsts.values()))
         result = Lifecycle(self.events[-1].time, first.cluster, source="jobstate", name=name, attempt=attempt)
-        result.id = entry_identity(first.raw or "", first.log or "", first.rank).hex()
+        result.id, *later = (entry_identity(e.raw or "", e.log or "", e.rank).hex() for e in self.firsts.values())
+        result.supersedes = sorted(later)
         result.revision = len(self.events) + self.extra_revisions
         result.job_id, result.user, result.workflow, result.site = (self.job_id, first.user, first.workflow, self.site)
         result.outcome, result.state, result.events = self.outcome, self.word, self.events
@@ -171,6 +173,7 @@ def fold_node(events: Iterable[Event]) -> list[Lifecycle]:
             if not attempts or not attempts[-1].takes(line, run):
                 if attempts:
                     attempts[-1].overtaken()
-                attempts.append(_Attempt(event, run))
+                attempts.append(_Attempt({}, run))
+            attempts[-1].firsts.setdefault(event.log, event)
             attempts[-1].add(event.time, line, run)
     return [attempt.record(name, number) for number, attempt in enumerate(attempts, 1)]

@@ -1,17 +1,18 @@
 """What deriving lifecycles remembers. All of it can be rebuilt from the archive.
 
-It holds the events of open and recent subjects. Of the others it keeps only the hours in which their events
-lie, so that a late event can call them back.
+It holds the facts of open and recent subjects. Of the others it keeps only the hours in which their facts
+lie, so that a late one can call them back.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
-from collector.lifecycle.subjects import parent_of, subject_of
+from collector.lifecycle.subjects import Fact, link_of, parent_of, subject_of
 from spool.records.decode import decode
 from spool.records.event import Event
-from spool.records.identity import digest, entry_identity
+from spool.records.hook import Hook
+from spool.records.identity import digest, entry_identity, identity
 from spool.records.lifecycle import Lifecycle
 from spool.records.times import hour_of
 from spool.state import State
@@ -24,15 +25,20 @@ CREATE TABLE subject (
 CREATE INDEX subject_dirty ON subject (dirty) WHERE dirty;
 CREATE INDEX subject_open ON subject (parent) WHERE open;
 CREATE INDEX subject_closed ON subject (touched) WHERE NOT open AND NOT evicted;
-CREATE TABLE fact (subject INTEGER, identity BLOB, hour INTEGER, line BLOB, PRIMARY KEY (subject, identity));
+CREATE TABLE fact (subject INTEGER, identity BLOB, hour INTEGER, kind TEXT, line BLOB, PRIMARY KEY (subject, identity));
+CREATE TABLE link (node INTEGER, job TEXT, PRIMARY KEY (node, job)) WITHOUT ROWID;
+CREATE INDEX link_job ON link (job);
 CREATE TABLE attempt (
-    subject INTEGER, id TEXT, generation INTEGER, revision INTEGER, content BLOB, supersedes TEXT,
-    PRIMARY KEY (subject, id)
+    id TEXT PRIMARY KEY, generation INTEGER, revision INTEGER, content BLOB, supersedes TEXT
 ) WITHOUT ROWID;
 CREATE TABLE log (id TEXT PRIMARY KEY, workflow TEXT) WITHOUT ROWID;
 CREATE TABLE seen (name BLOB PRIMARY KEY) WITHOUT ROWID;
 """
-_CACHED = 20_000
+_AT_ONCE = 10_000
+_ID = "(SELECT id FROM subject WHERE key = ?)"
+
+#: The types and lines of the records of some hours.
+Recall = Callable[[set[int]], Iterable[tuple[str, bytes]]]
 
 
 class Written(msgspec.Struct):
@@ -54,12 +60,14 @@ class Ledger:
         self._db = state
         self._now = now
         self._ids: dict[str, int] = {}
+        self._marked: set[int] = set()
         self._workflows: dict[str, str | None] = {}
+        self._parents: dict[str, list[Fact]] = {}
 
     def _id(self, key: str) -> int:
         if key not in self._ids:
-            if len(self._ids) > _CACHED:
-                self._ids.clear()
+            if len(self._ids) > _AT_ONCE:
+                self._ids, self._marked, self._workflows = {}, set(), {}
             row = self._db.execute("SELECT id FROM subject WHERE key = ?", (key,)).fetchone()
             insert = "INSERT INTO subject VALUES (NULL, ?, ?, ?, 0, 0, 0, '')"
             self._ids[key] = (
@@ -67,8 +75,10 @@ class Ledger:
             )
         return self._ids[key]
 
-    def _event(self, line: bytes) -> Event:
+    def _fact(self, kind: str, line: bytes) -> Fact:
         """A log stays with the workflow in which it was first seen, though it be moved or copied."""
+        if kind == "hook":
+            return decode(line, Hook)
         event = decode(line, Event)
         if event.log and event.workflow:
             if event.log not in self._workflows:
@@ -78,73 +88,93 @@ class Ledger:
             event.workflow = self._workflows[event.log]
         return event
 
-    def add(self, line: bytes, only: set[str] | None = None) -> None:
-        event = self._event(line)
-        key = subject_of(event)
-        if key is None or (only is not None and key not in only):
+    def _store(self, key: str, fact: Fact, kind: str, line: bytes) -> bool:
+        """Whether it is new."""
+        known_by = (
+            entry_identity(fact.raw, fact.log, fact.rank)
+            if isinstance(fact, Event) and fact.raw and fact.log
+            else identity(kind, line)
+        )
+        values = (self._id(key), known_by, hour_of(fact.time.timestamp()), kind, line)
+        return bool(self._db.execute("INSERT OR IGNORE INTO fact VALUES (?, ?, ?, ?, ?)", values).rowcount)
+
+    def add(self, kind: str, line: bytes, refold: bool = False) -> None:
+        """Its subject is to be folded again if the fact is new, or with `refold`."""
+        fact = self._fact(kind, line)
+        key = subject_of(fact)
+        if key is None or not (self._store(key, fact, kind, line) or refold):
             return
-        subject = self._id(key)
-        identity = entry_identity(event.raw or "", event.log or "", event.rank)
-        values = (subject, identity, hour_of(event.time.timestamp()), line)
-        if self._db.execute("INSERT OR IGNORE INTO fact VALUES (?, ?, ?, ?)", values).rowcount and only is None:
-            self._db.execute(
-                "UPDATE subject SET dirty = 1, touched = ? WHERE id = ? AND NOT dirty", (self._now, subject)
-            )
+        if link := link_of(fact, key):
+            self._db.execute("INSERT OR IGNORE INTO link VALUES (?, ?)", (self._id(link[0]), link[1]))
+        if (subject := self._id(key)) not in self._marked:
+            self._marked.add(subject)
+            self._db.execute("UPDATE subject SET dirty = 1, touched = ? WHERE id = ?", (self._now, subject))
 
-    def events(self, key: str) -> list[Event]:
-        query = "SELECT line FROM fact WHERE subject = (SELECT id FROM subject WHERE key = ?)"
-        return [self._event(line) for (line,) in self._db.execute(query, (key,)).fetchall()]
+    def of(self, subject: str) -> list[Fact]:
+        if subject in self._parents:
+            return self._parents[subject]
+        rows = self._db.execute(f"SELECT kind, line FROM fact WHERE subject = {_ID}", (subject,)).fetchall()
+        facts = [self._fact(kind, line) for kind, line in rows]
+        if subject.startswith("node  "):  # asked for again by each of the workflow's nodes
+            self._parents = {subject: facts}
+        return facts
 
-    def dirty(self, recall: Callable[[set[int]], Iterable[bytes]]) -> Iterator[list[str]]:
-        """The subjects to fold again, some at a time, with all of their events at hand."""
-        self._db.execute("UPDATE subject SET dirty = 1 WHERE open AND parent IN (SELECT key FROM subject WHERE dirty)")
-        while keys := [key for (key,) in self._db.execute("SELECT key FROM subject WHERE dirty LIMIT ?", (_CACHED,))]:
-            self._call_back({*keys, *filter(None, map(parent_of, keys))}, recall)
+    def jobs_of(self, node: str) -> list[str]:
+        return [job for (job,) in self._db.execute(f"SELECT job FROM link WHERE node = {_ID}", (node,))]
+
+    def nodes_of(self, job: str) -> list[str]:
+        return [
+            key for (key,) in self._db.execute("SELECT key FROM link JOIN subject ON id = node WHERE job = ?", (job,))
+        ]
+
+    def dirty(self, recall: Recall) -> Iterator[list[str]]:
+        """The subjects to fold again, some at a time, with all the facts that they need at hand."""
+        changed = "(SELECT key FROM subject WHERE dirty)"
+        self._db.execute(f"UPDATE subject SET dirty = 1 WHERE open AND parent IN {changed}")
+        self._db.execute(f"UPDATE subject SET dirty = 1 WHERE id IN (SELECT node FROM link WHERE job IN {changed})")
+        while keys := [key for (key,) in self._db.execute("SELECT key FROM subject WHERE dirty LIMIT ?", (_AT_ONCE,))]:
+            if self._db.get("has evicted"):
+                needed = {*keys, *(job for key in keys for job in self.jobs_of(key))}
+                needed.update([node for key in needed for node in self.nodes_of(key)])
+                self._call_back({*needed, *filter(None, map(parent_of, needed))}, recall)
+            self._parents = {}
             yield keys
 
-    def _call_back(self, keys: set[str], recall: Callable[[set[int]], Iterable[bytes]]) -> None:
+    def _call_back(self, keys: set[str], recall: Recall) -> None:
         evicted = set()
         hours: set[int] = set()
         for key in keys:
-            row = self._db.execute("SELECT hours FROM subject WHERE key = ? AND evicted", (key,)).fetchone()
-            if row:
+            if row := self._db.execute("SELECT hours FROM subject WHERE key = ? AND evicted", (key,)).fetchone():
                 evicted.add(key)
                 hours.update(int(hour) for hour in row[0].split(",") if hour)
-        for line in recall(hours):
-            self.add(line, evicted)
+        for kind, line in recall(hours):
+            fact = self._fact(kind, line)
+            if (subject := subject_of(fact)) and subject in evicted:
+                self._store(subject, fact, kind, line)
         update = "UPDATE subject SET evicted = 0, touched = ? WHERE key = ?"
         self._db.executemany(update, ((self._now, key) for key in evicted))
 
     def folded(self, key: str, is_open: bool) -> None:
-        self._db.execute("UPDATE subject SET dirty = 0, open = ? WHERE id = ?", (is_open, self._id(key)))
+        self._db.execute("UPDATE subject SET dirty = 0, open = ? WHERE key = ?", (is_open, key))
 
-    def written(self, key: str) -> dict[str, Written]:
-        query = "SELECT id, generation, revision, content, supersedes FROM attempt WHERE subject = ?"
-        return {
-            row[0]: Written(row[1], row[2], row[3], row[4].split()) for row in self._db.execute(query, (self._id(key),))
-        }
+    def written(self, attempt_id: str) -> Written | None:
+        query = "SELECT generation, revision, content, supersedes FROM attempt WHERE id = ?"
+        row = self._db.execute(query, (attempt_id,)).fetchone()
+        return Written(row[0], row[1], row[2], row[3].split()) if row else None
 
     def note_written(self, attempt: Lifecycle) -> None:
-        if (key := subject_of(attempt)) is None:
-            return
-        values = (attempt.generation, attempt.revision, content_of(attempt), " ".join(attempt.supersedes))
         self._db.execute(
-            "INSERT INTO attempt VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+            "INSERT INTO attempt VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
             "(generation, revision, content, supersedes) = "
             "(excluded.generation, excluded.revision, excluded.content, excluded.supersedes) "
             "WHERE (excluded.generation, excluded.revision) >= (generation, revision)",
-            (self._id(key), attempt.id, *values),
+            (attempt.id, attempt.generation, attempt.revision, content_of(attempt), " ".join(attempt.supersedes)),
         )
 
     def evict(self, touched_before: float) -> None:
-        closed = "NOT open AND NOT evicted AND touched < ?"
-        self._db.execute(
-            "UPDATE subject SET hours = "
-            "coalesce((SELECT group_concat(DISTINCT hour) FROM fact WHERE fact.subject = subject.id), '') "
-            f"WHERE {closed}",
-            (touched_before,),
-        )
-        self._db.execute(
-            f"DELETE FROM fact WHERE subject IN (SELECT id FROM subject WHERE {closed})", (touched_before,)
-        )
-        self._db.execute(f"UPDATE subject SET evicted = 1 WHERE {closed}", (touched_before,))
+        closed, values = "NOT open AND NOT evicted AND touched < ?", (touched_before,)
+        hours = "SELECT group_concat(DISTINCT hour) FROM fact WHERE fact.subject = subject.id"
+        self._db.execute(f"UPDATE subject SET hours = coalesce(({hours}), '') WHERE {closed}", values)
+        self._db.execute(f"DELETE FROM fact WHERE subject IN (SELECT id FROM subject WHERE {closed})", values)
+        if self._db.execute(f"UPDATE subject SET evicted = 1 WHERE {closed}", values).rowcount:
+            self._db.put("has evicted", True)

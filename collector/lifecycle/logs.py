@@ -1,11 +1,15 @@
 """Job logs as `event` records, each with an identity that no path, offset or cursor takes part in."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import msgspec
 
+from collector.lifecycle.clock import Clock
+from collector.lifecycle.condor.eventlog import EventLog
 from collector.lifecycle.jobstate import Jobstate
 from collector.lifecycle.syntax import Entry, Syntax, entry_text
 from spool.follow.finding import expand
@@ -22,12 +26,21 @@ _RECENT_SECONDS = 60
 _MOST_OPENING_ENTRIES = 100_000
 _LOOK_BACK_BYTES = 16 << 10
 
+_SYNTAXES: dict[str, Syntax] = {"jobstate": Jobstate(), "condor": EventLog()}
+_FIRST_ENTRY = re.compile(
+    rb"^(?:\xef\xbb\xbf)?[ \t\0]*(?:(\d{3} \(|<c>|<\?xml|<classads|\[?\s*\{)|[0-9.]+[ \t]+\S+[ \t]|INTERNAL )",
+    re.MULTILINE,
+)
+
 Parsed = list[tuple[str, Entry]]
 
 
 class _Place(msgspec.Struct, array_like=True):
     """What is remembered between two stretches of one log."""
 
+    source: str = ""
+    #: Whether it holds every user's jobs, so that its owner and its path say nothing of them.
+    is_global: bool = False
     log: str = ""
     start: float = 0
     position: int = 0
@@ -44,8 +57,9 @@ def _key(text: str) -> bytes:
 class JobLogs:
     reader = "log"
 
-    def __init__(self, cluster: str) -> None:
+    def __init__(self, cluster: str, clock: Clock) -> None:
         self._cluster = cluster
+        self._clock = clock
 
     def files(self, pattern: str, changed_since: float) -> Iterator[str]:
         return (path for path in expand(pattern) if not os.path.isdir(path))
@@ -70,21 +84,35 @@ class JobLogs:
     def _events(
         self, log: Log, stretch: Stretch, place: _Place, refusals: Refusals, whole: bool = False
     ) -> tuple[list[Event], int, bool]:
-        syntax: Syntax = Jobstate()
+        syntax = _SYNTAXES[place.source or _source_of(stretch.data)]
         pieces, used = syntax.split(stretch.data)
         parsed: Parsed = []
         refused = []
+
+        def read(text: str) -> Parsed:
+            entry = syntax.parse(text)
+            place.is_global |= entry.is_header
+            if entry.stamp is not None:
+                last = parsed[-1][1].seconds if parsed else place.last or None
+                entry.seconds, entry.zone_assumed = self._clock.read(entry.stamp, last, log.modified)
+            return [] if entry.is_header else [(text, entry)]
+
         for lines, piece in pieces:
             if text := entry_text(piece):
                 try:
-                    parsed.append((text, syntax.parse(text)))
+                    parsed += read(text)
                 except ValueError as error:
                     refused.append((stretch.line + lines, str(error), [piece]))
         tail_text = entry_text(stretch.data[used:])
-        tail = _whole_tail(log, syntax, tail_text, stretch.offset + used, stretch.final)
+        tail: Parsed = []
+        with suppress(ValueError):
+            if tail_text and syntax.is_whole(tail_text, stretch.final, lambda: _before(log, stretch.offset + used)):
+                tail = read(tail_text)
         unfinished = bool(tail_text) and not tail
         if not place.log and parsed + tail and not _identify(log, place, parsed + tail, whole):
             return [], 0, False
+        if place.log:
+            place.source = syntax.source
         for refusal in refused:
             refusals.refuse(*refusal)
         events = self._ranked(log, syntax, place, parsed, stretch.offset)
@@ -97,7 +125,7 @@ class JobLogs:
         stragglers = {text for text, entry in parsed if (entry.seconds or 0) < place.floor}
         earlier = _count_before(log, syntax, offset, stragglers) if stragglers else Counter()
         folder, name = os.path.split(log.path)
-        workflow = folder if name == "jobstate.log" else log.path
+        workflow = folder if syntax.source == "jobstate" and name == "jobstate.log" else log.path
         start, user = moment(place.start), user_name(log.owner)
         events = []
         for text, entry in parsed:
@@ -107,7 +135,10 @@ class JobLogs:
             place.last = entry.seconds or place.last
             place.position += not entry.incidental
             event = Event(moment(place.last), self._cluster, syntax.source, entry.event, entry.job_id, entry.name)
-            event.user, event.workflow = user, workflow
+            if not place.is_global:
+                event.user, event.workflow = user, workflow
+            if entry.zone_assumed:
+                event.zone = self._clock.name
             event.raw, event.log, event.rank = text, place.log, rank
             event.log_start, event.position = start, place.position
             events.append(event)
@@ -128,15 +159,15 @@ def _identify(log: Log, place: _Place, parsed: Parsed, whole: bool) -> bool:
     return True
 
 
-def _whole_tail(log: Log, syntax: Syntax, text: str, offset: int, final: bool) -> Parsed:
-    def before() -> str:
-        size = min(offset, _LOOK_BACK_BYTES)
-        return entry_text(log.read(size, offset - size))
+def _before(log: Log, offset: int) -> str:
+    size = min(offset, _LOOK_BACK_BYTES)
+    return entry_text(log.read(size, offset - size))
 
-    try:
-        return [(text, syntax.parse(text))] if text and syntax.is_whole(text, final, before) else []
-    except ValueError:
-        return []
+
+def _source_of(data: bytes) -> str:
+    """By the first line that starts like an entry."""
+    match = _FIRST_ENTRY.search(data)
+    return "condor" if match and match[1] else "jobstate"
 
 
 def _count_before(log: Log, syntax: Syntax, end: int, texts: set[str]) -> Counter[str]:

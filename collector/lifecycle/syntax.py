@@ -18,6 +18,12 @@ class Entry(msgspec.Struct, gc=False):
     incidental: bool = False
     #: Whether another log of the same owner, begun in the same second, would not have it too.
     distinctive: bool = True
+    #: The time as written, where it takes the entries before to understand it.
+    stamp: str | None = None
+    #: The header of HTCondor's global log, which is no event and is rewritten in place.
+    is_header: bool = False
+    #: Whether the time's zone is not the log's own word.
+    zone_assumed: bool = False
 
 
 class Syntax(Protocol):

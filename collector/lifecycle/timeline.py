@@ -86,3 +86,4 @@ class Timeline:
         attempt.queue_seconds = seconds_between(self.submit, self.start)
         attempt.run_seconds = self._total(RUNNING) if self.start else None
         attempt.held_seconds = self._total(HELD)
+        attempt.suspended_seconds = self._total(SUSPENDED) if self.start else None

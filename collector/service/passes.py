@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from collector.config.site import Site
+from collector.lifecycle.clock import clock_of
 from spool.batch import deliver
 from spool.errors import BusyError, JobspoolError, explain
 from spool.follow.follower import follow
@@ -67,11 +68,14 @@ class Passes:
     #: Seal everything, wait for other collectors, and keep to no budget.
     flush: bool = False
     stopping: Callable[[], bool] = lambda: False
+    #: In place of the config's.
+    timezone: str | None = None
     live_folders: dict[str, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """A cluster with no name or a spool that is not there stops everything, before anything starts."""
         self.cluster = self.site.cluster
+        self.clock = clock_of(self.site, self.timezone)
         self.site.store.spool.writable()
 
     @property
@@ -102,7 +106,7 @@ class Passes:
 
         site, config = self.site, self.site.config.follow
         return [
-            *self._follow("logs", JobLogs(self.cluster), config.logs),
+            *self._follow("logs", JobLogs(self.cluster, self.clock), config.logs),
             *self._follow("sonar", SonarFiles(Intake(self.cluster, site.store.limits)), config.sonar),
         ]
 
@@ -148,7 +152,8 @@ class Passes:
 
         site = self.site
         return attempt(
-            "lifecycle", lambda: {"lifecycle": derive(site.store, self.cluster, time.time(), self._wait_seconds)}
+            "lifecycle",
+            lambda: {"lifecycle": derive(site.store, self.cluster, time.time(), self.clock, self._wait_seconds)},
         )
 
     def leave_heartbeat(self, results: Iterable[SourceResult]) -> None:
@@ -156,9 +161,9 @@ class Passes:
         deliver(self.site.store.spool, PRODUCER, [make_record(beat)])
 
 
-def collect(site: Site, flush: bool, since: float | None) -> list[SourceResult]:
+def collect(site: Site, flush: bool, since: float | None, timezone: str | None) -> list[SourceResult]:
     """One whole pass."""
-    passes = Passes(site, flush)
+    passes = Passes(site, flush, timezone=timezone)
     results = [*passes.ship(), *passes.poll(since), *passes.follow(), *passes.merge(), *passes.derive()]
     passes.leave_heartbeat(results)
     if flush:  # for the lifecycles and the heartbeat

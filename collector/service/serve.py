@@ -21,10 +21,10 @@ _LEAST_PAUSE_SECONDS = 0.2
 
 
 class Service:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, timezone: str | None) -> None:
         self._site = site
         self._stop = threading.Event()
-        self._passes = Passes(site, stopping=self._stop.is_set)
+        self._passes = Passes(site, stopping=self._stop.is_set, timezone=timezone)
         self._scheduler = BackgroundScheduler(timezone=UTC)
         self._watcher = Watcher()
         self._following = threading.Lock()
@@ -104,14 +104,14 @@ class Service:
                 return
 
 
-def serve(site: Site) -> None:
+def serve(site: Site, timezone: str | None) -> None:
     """Run until SIGTERM or SIGINT."""
     logging.getLogger("apscheduler").setLevel(logging.ERROR)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     log.info("collecting for %s into %s", site.cluster, site.store.archive.path)
-    service = Service(site)
+    service = Service(site, timezone)
     service.start()
     while not stop.wait(1):
         pass

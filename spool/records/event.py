@@ -72,6 +72,8 @@ class Event(Attributes):
     name: str | None = None
     user: str | None = None
     workflow: str | None = None
+    #: The zone in which a time that had none was read: a name, or `local` for the collector's.
+    zone: str | None = None
     # `raw`, `log` and `rank` are the event's identity.
     raw: str | None = None
     log: str | None = None

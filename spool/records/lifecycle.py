@@ -1,5 +1,7 @@
 """The `lifecycle` record: one attempt of one job. Unknown values are written as null."""
 
+from datetime import datetime
+
 from spool.records.base import Attributes, Instant, Serial, Ufloat, Uint, Wire
 
 
@@ -8,6 +10,29 @@ class Happening(Wire):
     event: str
     job_id: str | None = None
     detail: str | None = None
+
+
+class Step(Wire):
+    step: str
+    name: str | None = None
+    state: str | None = None
+    start_time: Instant | None = None
+    end_time: Instant | None = None
+    exit_code: Uint | None = None
+    signal: Uint | None = None
+    hosts: list[str] = []
+    user_cpu_seconds: Uint | None = None
+    system_cpu_seconds: Uint | None = None
+    max_rss_kb: Uint | None = None
+
+
+class NodeHooks(Wire):
+    node: str
+    #: Whether these are the hooks of Slurm's controller.
+    controller: bool = False
+    prolog_time: Instant | None = None
+    epilog_time: Instant | None = None
+    gpus: list[Uint] | None = None
 
 
 class Lifecycle(Attributes, omit_defaults=False):
@@ -35,4 +60,32 @@ class Lifecycle(Attributes, omit_defaults=False):
     held_seconds: Ufloat | None = None
     pre_seconds: Ufloat | None = None
     post_seconds: Ufloat | None = None
+    suspended_seconds: Ufloat | None = None
+    hosts: list[str] = []
+    hold_reasons: list[str] = []
+    user_cpu_seconds: Uint | None = None
+    system_cpu_seconds: Uint | None = None
+    # Only Condor's event logs have these.
+    sent_bytes: Uint | None = None
+    received_bytes: Uint | None = None
+    # Only Slurm has these.
+    eligible_time: Instant | None = None
+    pending_reasons: list[str] = []
+    cancelled_by: Uint | None = None
+    account: str | None = None
+    qos: str | None = None
+    time_limit_minutes: int | None = None
+    requested_resources: str | None = None
+    allocated_resources: str | None = None
+    array_job_id: Uint | None = None
+    array_task_id: Uint | None = None
+    het_job_id: Uint | None = None
+    het_job_offset: Uint | None = None
+    steps: list[Step] = []
+    hooks: list[NodeHooks] = []
     events: list[Happening] = []
+
+    @property
+    def begin(self) -> datetime:
+        """The time of the first event."""
+        return self.events[0].time if self.events else self.time

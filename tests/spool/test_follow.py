@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from collector.lifecycle.clock import Clock
 from collector.lifecycle.logs import JobLogs
 from spool.follow import follower
 from spool.follow.guard import open_guarded
@@ -30,7 +31,9 @@ class Followed:
             file.write("".join(texts))
 
     def scan(self, budget=None, later=0):
-        return follower.follow(self.store, "logs", JobLogs("lab"), [str(self.path)], time.time() + later, budget=budget)
+        return follower.follow(
+            self.store, "logs", JobLogs("lab", Clock()), [str(self.path)], time.time() + later, budget=budget
+        )
 
     def lines(self):
         return sorted(decode(s.line, Event).raw + "\n" for s in read(self.store, Query(frozenset({"event"}))))

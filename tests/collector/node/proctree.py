@@ -35,7 +35,8 @@ class Tree:
         defaults = {
             "statm": "900 50 20 1 0 700 0\n",
             "status": f"Name:\tx\nUid:\t{uid}\t0\t0\t0\n",
-            "io": "rchar: 1025\nwchar: 2048\nsyscr: 1\nsyscw: 1\nread_bytes: 0\nwrite_bytes: 0\ncancelled_write_bytes: 1\n",
+            "io": "rchar: 1025\nwchar: 2048\nsyscr: 1\nsyscw: 1\n"
+            "read_bytes: 0\nwrite_bytes: 0\ncancelled_write_bytes: 1\n",
         }
         for name, text in (defaults | files).items():
             self.write(f"proc/{pid}/{name}", text)

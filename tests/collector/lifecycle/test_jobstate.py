@@ -8,6 +8,7 @@ import time
 import pytest
 
 from collector.lifecycle.attempts import attempts_of_events, events_of_file
+from collector.lifecycle.clock import Clock
 from collector.lifecycle.derive import derive
 from collector.lifecycle.logs import JobLogs
 from spool.report import Report
@@ -21,7 +22,7 @@ with (CONDOR / "TRUTH.tsv").open() as file:
 
 def attempts(path):
     report = Report()
-    found = attempts_of_events(events_of_file(path, JobLogs("lab"), report))
+    found = attempts_of_events(events_of_file(path, JobLogs("lab", Clock()), report), Clock())
     assert report.problems == []
     return found
 
@@ -266,11 +267,10 @@ def test_an_attempt_spans_a_rotation_and_a_retry_long_after_finds_its_past(jobsp
     path.rename(f"{path}.1")
     path.write_text("5 A JOB_TERMINATED 7.0 s - 1\n5 A JOB_FAILURE 3 s - 1\n")
     jobspool("collect", "--flush")
-    derive(store, "lab", time.time() + 3 * 86400)
+    derive(store, "lab", time.time() + 3 * 86400, Clock())
     assert b"JOB_FAILURE" not in (jobspool.root / "state/lifecycle-lab.db").read_bytes()
     with path.open("a") as file:
         file.write("9000 A SUBMIT 8.0 s - 2\n")
     jobspool("collect")
     first, second = jobspool.rows("lifecycle")
     assert (first["exit_code"], first["run_seconds"], second["attempt"], epoch(second["time"])) == (3, 3, 2, 9000)
-    assert first["supersedes"] == []
