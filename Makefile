@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core \
-	iproute2 procps zstd git shellcheck hwloc-nox
+	iproute2 procps zstd git shellcheck hwloc-nox systemd prometheus rsync
 
-.PHONY: run test test-all lint bench
+.PHONY: run test test-all lint docs bench
 
 # Exit code 3 means that the pass was done, and `status` below says what it had to complain of.
 run: .venv/installed
@@ -32,6 +32,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/python -m collector.config.reference
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench

@@ -14,6 +14,8 @@ class Answer(Generic[T]):
     rows: list[T] = field(default_factory=list)
     #: What could not be understood. Each costs only its own value or row.
     problems: list[str] = field(default_factory=list)
+    #: Worth knowing, such as that another backend had to answer.
+    note: str | None = None
 
 
 @dataclass(frozen=True)

@@ -57,9 +57,10 @@ class Commands:
         rows = self._formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], SQUEUE_COLUMNS)
         return _jobs("squeue", rows, from_squeue)
 
-    def accounted(self, start: int, end: int) -> Answer[PolledJob]:
-        states = ",".join([*ENDED.values(), *RUNNING_CODES])
-        return self._sacct("-s", states, "-S", f"uts{max(start, 1)}", "-E", f"uts{end}")
+    def accounted(
+        self, start: int, end: int, codes: Sequence[str] = (*ENDED.values(), *RUNNING_CODES)
+    ) -> Answer[PolledJob]:
+        return self._sacct("-s", ",".join(codes), "-S", f"uts{max(start, 1)}", "-E", f"uts{end}")
 
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
         return self._sacct("-j", ",".join(map(str, sorted(job_ids))))

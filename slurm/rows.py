@@ -117,7 +117,7 @@ def _new_job(raw_id: str, shown_id: str, submit: str, state: str) -> PolledJob:
     return job
 
 
-def _drop_forecasts(job: PolledJob, status: str) -> None:
+def drop_forecasts(job: PolledJob, status: str) -> None:
     """Slurm fills in times and codes for what has not happened."""
     reached = phase(job.state)
     if reached < PHASE_ENDED:
@@ -126,6 +126,13 @@ def _drop_forecasts(job: PolledJob, status: str) -> None:
         job.start = job.nodes = job.allocated_resources = None
     elif reached == PHASE_ENDED:
         job.exit_code, job.signal = values.exit_status(status)
+
+
+def show_next_run(job: PolledJob) -> None:
+    """While a requeued run is cleaned up, the controller's record is already the next run's."""
+    if job.state == "REQUEUED" or (job.state == "COMPLETING" and (job.start or 0) < job.submit):
+        job.state = "PENDING"
+        drop_forecasts(job, "")
 
 
 def from_sacct(row: Row, complain: Complain) -> PolledJob:
@@ -140,7 +147,8 @@ def from_sacct(row: Row, complain: Complain) -> PolledJob:
     _fill(job, row, (("ReqMem", "requested_memory_kb", memory),), complain)
     if not job.requested_cpus:  # a short job's end can reach accounting before its request does
         job.requested_cpus = job.requested_nodes = job.requested_memory_kb = job.priority = None
-    _drop_forecasts(job, row["ExitCode"])
+        job.accounted, job.name = bool(job.step), job.name if job.step else None
+    drop_forecasts(job, row["ExitCode"])
     if job.state == "FAILED" and job.exit_code == 0 and job.signal is None:
         job.exit_code = None  # sacct shows exit code 128 as 0
     if phase(job.state) == PHASE_ENDED:
@@ -156,13 +164,16 @@ def from_squeue(row: Row, complain: Complain) -> PolledJob:
     """Raises ValueError."""
     job = _new_job(row["JobID"], row["JobArrayID"], row["SubmitTime"], row["State"])
     _fill(job, row, _SQUEUE, complain)
-    if job.state == "REQUEUED" or (job.state == "COMPLETING" and (job.start or 0) < job.submit):
-        job.state = "PENDING"  # the controller shows the next run, while the last one is cleaned up
+    show_next_run(job)
     # The same columns show the request while a job waits, and the allocation after.
     job.allocated_resources = values.word(row["tres-alloc"])
-    _drop_forecasts(job, row["exit_code"])
+    drop_forecasts(job, row["exit_code"])
     if job.start is None:
         job.requested_resources = values.word(row["tres-alloc"])
+    job.requested_resources, job.allocated_resources = (
+        text and ",".join(sorted(text.split(","), key=lambda item: item.partition("=")[0]))
+        for text in (job.requested_resources, job.allocated_resources)
+    )
     sizes: Columns = (
         ("NumCPUs", "requested_cpus", values.count),
         ("NumNodes", "requested_nodes", values.count),

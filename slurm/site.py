@@ -4,6 +4,7 @@ import glob
 import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 _USUAL_PLACES = (
@@ -14,7 +15,7 @@ _USUAL_PLACES = (
     "/var/spool/slurmd/conf-cache/slurm.conf",
     "/var/spool/slurm/d/conf-cache/slurm.conf",
 )
-_NAME = re.compile(r'(?:^|\s)ClusterName\s*=\s*"?([^\s"]+)', re.IGNORECASE)
+_SETTING = re.compile(r'(\w+)\s*=\s*"?([^\s"]+)')
 _INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
 
 
@@ -29,14 +30,20 @@ def find_config(environ: Mapping[str, str]) -> Path | None:
     return next((path for path in (*map(Path, _USUAL_PLACES), beside) if path.exists()), None)
 
 
-def cluster_name(config: Path, depth: int = 0) -> str | None:
-    """In lower case, as Slurm has it. Raises OSError."""
-    name = None
+def settings(config: Path, depth: int = 0) -> dict[str, str]:
+    """By their keys in lower case, with those of included files. Raises OSError."""
+    found: dict[str, str] = {}
     for line in config.read_text("utf-8-sig", "replace").splitlines():
         line = line.partition("#")[0]
-        if match := _NAME.search(line):
-            name = match[1].lower()
-        elif name is None and depth < 8 and (match := _INCLUDE.match(line)):
-            for path in sorted(glob.glob(str(config.parent / match[1]))):
-                name = cluster_name(Path(path), depth + 1) or name
-    return name
+        if match := _INCLUDE.match(line):
+            for path in sorted(glob.glob(str(config.parent / match[1]))) if depth < 8 else ():
+                with suppress(PermissionError):  # what it would have told is then missed, and said to be
+                    found |= settings(Path(path), depth + 1)
+        else:
+            found.update((key.lower(), value) for key, value in _SETTING.findall(line))
+    return found
+
+
+def cluster_name(config: Path) -> str | None:
+    """In lower case, as Slurm has it. Raises OSError."""
+    return settings(config).get("clustername", "").lower() or None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from spool.durable import Draft, make_folder
+from spool.durable import Draft
 from spool.hints import Hint, hinted_name
 from spool.records.record import Record
 from spool.records.times import hour_of
@@ -28,9 +28,7 @@ class Batch(AbstractContextManager["Batch"]):
 
     def add(self, record: Record) -> None:
         if self._draft is None:
-            path = self._folder.writable() / self._producer
-            make_folder(path, self._folder.mode)
-            self._draft = Draft(path)
+            self._draft = Draft(self._folder.subfolder(self._producer))
         self._draft.write(record.line + b"\n")
         self._hours.add(hour_of(record.seconds))
         self._kinds.add(record.kind)

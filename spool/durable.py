@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import time
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -66,17 +67,22 @@ def make_folder(folder: Path, mode: int = FOLDER_MODE) -> None:
 class Draft:
     """A file that nobody sees until it is whole and durable. Leaving the block removes an unfinished one."""
 
-    def __init__(self, folder: Path, mode: int = FILE_MODE, name: str | None = None) -> None:
+    def __init__(self, folder: Path, mode: int = FILE_MODE, name: str | None = None, give_away: bool = True) -> None:
         self.path = folder / (name or DRAFT_PREFIX + os.urandom(12).hex())
         self.size = 0
         self._kept = False
         self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
         os.fchmod(self._file.fileno(), mode)
-        hand_over(self._file.fileno(), folder)
+        if give_away:
+            hand_over(self._file.fileno(), folder)
 
     def write(self, data: bytes) -> None:
         self._file.write(data)
         self.size += len(data)
+
+    def clock_offset(self) -> float:
+        """Called at once, how far this machine's clock is ahead of the file server's."""
+        return time.time() - os.fstat(self._file.fileno()).st_mtime
 
     def keep(self) -> None:
         """Make the bytes durable, and leave them under the dot name for the caller to rename."""
@@ -111,7 +117,7 @@ class Draft:
         self.discard()
 
 
-def write_file(path: Path, data: bytes, mode: int = FILE_MODE) -> None:
-    with Draft(path.parent, mode) as draft:
+def write_file(path: Path, data: bytes, mode: int = FILE_MODE, give_away: bool = True) -> None:
+    with Draft(path.parent, mode, give_away=give_away) as draft:
         draft.write(data)
         draft.publish(path.name)

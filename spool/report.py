@@ -18,6 +18,7 @@ class Report:
     #: Worth knowing, and no failure.
     note: str | None = None
     complete_until: float | None = None
+    clock_offset: float | None = None
 
     def complain(self, problem: object) -> None:
         if len(self.problems) < _MOST_PROBLEMS:
@@ -32,4 +33,6 @@ class Merged(Report):
     #: Records that went back into the spool, and those of them that are over a day ahead.
     held: int = 0
     ahead: int = 0
+    #: Records that were skipped because their type and hour are pruned.
+    pruned: int = 0
     hours: set[int] = field(default_factory=set)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from spool.durable import Draft, make_folder
+from spool.durable import Draft
 from spool.errors import JobspoolError, explain
 from spool.hints import SUFFIXES, Hint, claimed_name, hint_of, hinted_name
 from spool.producers import open_regular
@@ -43,11 +43,11 @@ def ship(store: Store, producer: str, hold_back: Callable[[str], bool] | None = 
 
 def _ship_some(store: Store, producer: str, names: list[str], report: Report) -> int:
     """Returns how many of the names it has dealt with."""
-    outbox, folder = store.outbox.path, store.spool.writable() / producer
-    make_folder(folder, store.spool.mode)
+    outbox, folder = store.outbox.path, store.spool.subfolder(producer)
     hint = hint_of(names[0]) if names[0].endswith(".jsonl") else None
     taken, count, lines = [], 0, 0
     with Draft(folder) as draft:
+        report.clock_offset = draft.clock_offset()
         while count < len(names) and draft.size < _BUNDLE_BYTES:
             name, count = names[count], count + 1
             try:

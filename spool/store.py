@@ -39,6 +39,13 @@ class Folder:
         make_folder(self.readable(), self.mode)
         return self.path
 
+    def subfolder(self, name: str) -> Path:
+        """It lets the group write only if the site has let it write here."""
+        folder = self.writable()
+        if not (folder / name).is_dir():
+            make_folder(folder / name, self.mode & (folder.stat().st_mode | 0o2750))
+        return folder / name
+
 
 @dataclass(frozen=True)
 class Limits:

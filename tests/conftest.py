@@ -2,7 +2,7 @@ import pytest
 
 from spool.store import Store
 from tests.support import Jobspool
-from tests.testbed.cluster import running_cluster
+from tests.testbed.cluster import VERSIONS, running_cluster
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def store(root):
     return Store.at(root)
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with running_cluster() as running:
+@pytest.fixture(scope="module", params=VERSIONS)
+def cluster(request):
+    with running_cluster(request.param) as running:
         yield running

@@ -7,9 +7,8 @@ import msgspec
 
 from collector.cli.options import format_option, range_options, site_options
 from collector.cli.output import print_rows, print_uneven_rows
-from collector.cli.reading import Reading, make_query
+from collector.cli.reading import Reading, make_query, node_names
 from collector.config.site import Site
-from slurm import hostlist
 from spool.query import Query
 from spool.records.kinds import ALIASES
 from spool.records.metrics import Metrics
@@ -51,14 +50,8 @@ def command(
 
     Each is printed as it is stored. With --format, only its attributes are.
     """
-    try:
-        names = frozenset(
-            name for text in nodes for name in (hostlist.expand(text) if "[" in text else text.split(","))
-        )
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--node") from None
     types = frozenset(ALIASES.get(kind, kind) for text in kinds for kind in text.split(","))
-    query = make_query(site, clusters, start, end, kinds=types, nodes=names, job=job)
+    query = make_query(site, clusters, start, end, kinds=types, nodes=node_names(site, nodes), job=job)
     reading = Reading(site)
     if form is None:
         sys.stdout.buffer.writelines(stored.line + b"\n" for stored in reading.records(query))

@@ -4,7 +4,7 @@ import click
 
 from collector.cli.options import DONE, FAILED, PARTLY, Time, site_options, timezone_option
 from collector.config.site import Site
-from collector.service.passes import collect
+from collector.service.collect import collect
 
 
 @click.command("collect")

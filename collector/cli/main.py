@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import click
 
@@ -23,8 +24,12 @@ COMMANDS = {
     "cat": "Print records as JSON Lines.",
     "lifecycle": "Show the attempts of jobs, from log files or the archive.",
     "status": "Show whether it is running, and what waits or was refused.",
+    "coverage": "Show what is missing, hour by hour and node by node, and why.",
+    "doctor": "Check the set-up, and say what to do about it.",
     "verify": "Check that the archive is intact.",
     "rejected": "List what was refused; try it again, or let it go.",
+    "prune": "Remove old records.",
+    "setup": "Write a site's config, hook and systemd units, and make its folders.",
 }
 
 
@@ -44,8 +49,18 @@ class _Lazy(click.Group):
 
 
 class _Log(logging.Formatter):
+    """One line a message. journald adds the time and the name, and reads a priority at the start."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._to_journal = False
+        with suppress(OSError):
+            status = os.fstat(2)
+            self._to_journal = os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
+
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return f"jobspool: {printable(record.message)}"
+        priority = {logging.INFO: 6, logging.WARNING: 4}.get(record.levelno, 3)
+        return (f"<{priority}>" if self._to_journal else "jobspool: ") + printable(record.message)
 
 
 @click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

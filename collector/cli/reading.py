@@ -9,6 +9,7 @@ import click
 
 from collector.cli.options import DONE, FAILED
 from collector.config.site import Site
+from slurm import hostlist
 from spool.errors import JobspoolError
 from spool.query import Query
 from spool.reader import Stored, read
@@ -19,6 +20,16 @@ def make_query(site: Site, clusters: Iterable[str], start: float | None, end: fl
         raise click.UsageError("--from is after --to")
     names = frozenset(name for cluster in clusters for name in site.spellings(cluster))
     return Query(clusters=names, start=start or 0, end=math.inf if end is None else end, **more)
+
+
+def node_names(site: Site, lists: Iterable[str]) -> frozenset[str]:
+    most = site.config.limits.host_names
+    try:
+        return frozenset(
+            name for text in lists for name in (hostlist.expand(text, most) if "[" in text else text.split(","))
+        )
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--node") from None
 
 
 class Reading:

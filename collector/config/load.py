@@ -4,6 +4,7 @@ import codecs
 import difflib
 import re
 import tomllib
+import typing
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ from typing import Any
 import msgspec
 
 from collector.config.schema import Config, Section
-from collector.config.units import Quantity, decode_quantity
+from collector.config.units import Quantity, Seconds, decode_quantity
 from spool.errors import UsageError, explain
+from spool.records.kinds import ERROR, MODELS
 
 _MAY_BE_ZERO = frozenset({"merge.grace", "slurm.overlap", "agent.ship_interval", "agent.ship_spread"})
 _WORDS = {
@@ -34,18 +36,24 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each key's dotted name and type, tables included."""
-    for field in msgspec.structs.fields(section):
-        yield prefix + field.name, field.type
-        if isinstance(field.type, type) and issubclass(field.type, Section):
-            yield from keys(field.type, f"{prefix}{field.name}.")
+    """Each key's dotted name and plain type, tables included."""
+    for name, kind in typing.get_type_hints(section).items():
+        kind = typing.get_args(kind)[0] if type(None) in typing.get_args(kind) else kind
+        yield prefix + name, kind
+        if isinstance(kind, type) and issubclass(kind, Section):
+            yield from keys(kind, f"{prefix}{name}.")
+
+
+def _known_keys() -> dict[str, Any]:
+    kept = {f"prune.keep.{name}": Seconds for name in (*MODELS, ERROR, "rejected", "default")}
+    return dict(keys()) | {"prune.keep": Section} | kept
 
 
 def load(path: Path) -> Config:
     """Raises UsageError."""
     try:
         document = tomllib.loads(_text(path.read_bytes()))
-        _check_keys(document, "", dict(keys()))
+        _check_keys(document, "", _known_keys())
         return msgspec.convert(document, Config, dec_hook=decode_quantity)
     except OSError as error:
         raise UsageError(explain(error)) from None

@@ -1,4 +1,4 @@
-"""The config's keys and defaults. `conf/jobspool.toml` explains each, and a test keeps the two alike."""
+"""The config's keys. `conf/jobspool.toml` and `docs/config.md` are generated from this by `make docs`."""
 
 from typing import Annotated, Literal
 
@@ -7,72 +7,200 @@ from msgspec import Meta, Struct, field
 from collector.config.units import Bytes, Seconds
 
 
+def about(text: str, *example: str) -> Meta:
+    """An example is TOML: a value, or for a table of free keys, whole lines."""
+    return Meta(description=text, examples=list(example) or None)
+
+
 class Section(Struct, forbid_unknown_fields=True, frozen=True):
     """A table of the config."""
 
 
 class Folders(Section, frozen=True):
-    outbox: str | None = None
-    spool: str | None = None
-    archive: str | None = None
-    rejected: str | None = None
-    state: str | None = None
+    """Folders moved out of the root. Each must hold an empty file called .jobspool-spool (or .jobspool-archive,
+    and so on), so that a file system that is not mounted is never taken for an empty one."""
+
+    outbox: Annotated[str | None, about("Keep it on a local disk.", '"/var/spool/jobspool"')] = None
+    spool: Annotated[str | None, about("Usually on a shared file system.", '"/shared/jobspool/spool"')] = None
+    archive: Annotated[str | None, about("Its file system must have locks.", '"/data/jobspool/archive"')] = None
+    rejected: Annotated[str | None, about("Private to the collector.", '"/data/jobspool/rejected"')] = None
+    state: Annotated[str | None, about("Keep it on a local disk.", '"/var/cache/jobspool"')] = None
 
 
 class Merge(Section, frozen=True):
-    interval: Seconds = Seconds(60)
-    grace: Seconds = Seconds(600)
+    """Sealing the spool into the archive."""
+
+    interval: Annotated[Seconds, about("How often `serve` merges.")] = Seconds(60)
+    grace: Annotated[Seconds, about("How long after its end an hour is sealed.")] = Seconds(600)
 
 
 class Slurm(Section, frozen=True):
-    enabled: Literal["auto"] | bool = "auto"
-    interval: Seconds = Seconds(60)
-    timeout: Seconds = Seconds(120)
-    overlap: Seconds = Seconds(600)
-    window: Seconds = Seconds(6 * 3600)
+    """Polling Slurm."""
+
+    enabled: Annotated[
+        Literal["auto"] | bool,
+        about(
+            '"auto" polls if Slurm\'s commands are on the path and it has a config. true and false force the answer.'
+        ),
+    ] = "auto"
+    backend: Annotated[
+        Literal["commands", "pyslurm"], about('"commands", or "pyslurm", which falls back to the commands.')
+    ] = "commands"
+    interval: Annotated[
+        Seconds, about("How often `serve` polls. Without accounting, keep it well below Slurm's MinJobAge.")
+    ] = Seconds(60)
+    timeout: Annotated[Seconds, about("The deadline of each call.")] = Seconds(120)
+    overlap: Annotated[
+        Seconds, about("How late slurmdbd may get a record. Each window reaches back at least this far.")
+    ] = Seconds(600)
+    window: Annotated[Seconds, about("The most that one call covers when catching up or backfilling.")] = Seconds(21600)
 
 
 class Follow(Section, frozen=True):
-    interval: Seconds = Seconds(30)
-    logs: list[str] = []
-    sonar: list[str] = []
-    timezone: str | None = None
+    """Following files that other programs write."""
+
+    interval: Annotated[
+        Seconds, about("How often `serve` scans. On a local file system it also notices a change at once.")
+    ] = Seconds(30)
+    timeout: Annotated[Seconds, about("How long `collect` waits for a scan, which a hung mount can hold.")] = Seconds(
+        1800
+    )
+    logs: Annotated[
+        list[str],
+        about(
+            "Globs of jobstate logs and Condor event logs. ** matches any depth of folders.",
+            '["/home/*/workflows/**/jobstate.log"]',
+        ),
+    ] = []
+    sonar: Annotated[
+        list[str],
+        about("Trees that a running Sonar writes, or globs of growing files of records.", '["/var/lib/sonar/data"]'),
+    ] = []
+    timezone: Annotated[
+        str | None,
+        about("The zone of event logs' times that have none. Without it: the machine's.", '"America/Chicago"'),
+    ] = None
 
 
 class Agent(Section, frozen=True):
-    interval: Seconds = Seconds(60)
-    offset: Seconds = Seconds(0)
-    timeout: Seconds = Seconds(30)
-    heartbeat: Seconds = Seconds(300)
-    ship_interval: Seconds = Seconds(0)
-    ship_spread: Seconds = Seconds(20)
-    outbox_cap: Bytes = Bytes(256 << 20)
-    job_file: str | None = None
+    """The agent on each node."""
+
+    interval: Annotated[Seconds, about("Samples fall on its multiples since the epoch.")] = Seconds(60)
+    offset: Annotated[Seconds, about("Added to those times. It may be negative.")] = Seconds(0)
+    timeout: Annotated[Seconds, about("A sampler that takes longer is reported, and started anew.")] = Seconds(30)
+    heartbeat: Annotated[Seconds, about("How often the agent leaves a heartbeat.")] = Seconds(300)
+    ship_interval: Annotated[
+        Seconds,
+        about('0 ships after every sample. A large site can ship a batch every "10m", and so make fewer files.'),
+    ] = Seconds(0)
+    ship_spread: Annotated[
+        Seconds, about("Each node waits its own share of this, or of half the interval if that is less, to ship.")
+    ] = Seconds(20)
+    outbox_cap: Annotated[
+        Bytes, about("While the spool is out of reach the outbox grows to this. Then its oldest records go.")
+    ] = Bytes(256 << 20)
+    job_file: Annotated[
+        str | None,
+        about(
+            "For other schedulers: the local file that names the node's job, as for LDMS.", '"/var/run/ldms.jobinfo"'
+        ),
+    ] = None
 
 
 class Processes(Section, frozen=True):
-    exclude_system_users: bool = False
-    exclude_idle: bool = False
-    exclude_commands: list[str] = []
-    rollup: bool = False
+    """What a sample leaves out. Idle kernel threads always are. A process is busy with 1% of a core, or any use
+    of a GPU."""
+
+    exclude_system_users: Annotated[bool, about("Users below id 1000, but no batch job and nothing busy.")] = False
+    exclude_idle: Annotated[bool, about("Whatever is neither busy nor in a batch job.")] = False
+    exclude_commands: Annotated[
+        list[str], about("Commands that start with one of these, whoever runs them.", '["sshd", "tmux"]')
+    ] = []
+    rollup: Annotated[bool, about("Sum a batch job's childless processes that have one parent and command.")] = False
+
+
+class Health(Section, frozen=True):
+    """The collector's own health."""
+
+    textfile: Annotated[
+        str | None,
+        about(
+            "A file for node_exporter's textfile collector, written after each merge.",
+            '"/var/lib/prometheus/node-exporter/jobspool.prom"',
+        ),
+    ] = None
+
+
+class Prune(Section, frozen=True):
+    """Retention. Without it nothing is ever removed. With it, `collect` and `serve` prune once a day."""
+
+    keep: Annotated[
+        dict[str, Seconds],
+        about(
+            "How long to keep each record type, and `rejected`. `default` is for all that are not named.",
+            '{ sample = "180d", metrics = "90d", rejected = "30d" }',
+        ),
+    ] = {}
+    max_size: Annotated[
+        Bytes | None, about("The archive and rejected/ together. The oldest hours go first.", '"2T"')
+    ] = None
 
 
 class Limits(Section, frozen=True):
-    record_size: Bytes = Bytes(64 << 20)
-    nesting: Annotated[int, Meta(ge=12, le=256)] = 64
-    pass_size: Bytes = Bytes(1 << 30)
+    """Bounds on input."""
+
+    record_size: Annotated[Bytes, about("A larger record is refused.")] = Bytes(64 << 20)
+    nesting: Annotated[int, Meta(ge=12, le=256), about("A record nested deeper is refused.")] = 64
+    host_names: Annotated[int, Meta(ge=1), about("A host list of more names is refused.")] = 1_000_000
+    pass_size: Annotated[
+        Bytes, about("What one producer or followed file may put into one pass. The rest waits for the next.")
+    ] = Bytes(1 << 30)
 
 
 class Config(Section, frozen=True):
-    root: str | None = None
-    cluster: str | None = None
-    node: str | None = None
-    aliases: dict[str, str] = {}
+    """jobspool reads the file given by --config, else $JOBSPOOL_CONFIG, else /etc/jobspool/jobspool.toml. No key is
+    needed. Durations are like "30s", "10m", "2h" or "7d", and sizes like "64M" or "2G" (powers of 1024). A relative
+    path starts at the file's folder."""
+
+    root: Annotated[
+        str | None,
+        about(
+            "Holds outbox/, spool/, archive/, rejected/ and state/. Without it: $XDG_STATE_HOME/jobspool.",
+            '"/var/lib/jobspool"',
+        ),
+    ] = None
+    cluster: Annotated[
+        str | None,
+        about(
+            "The name in every record, which must never change. Without it: Slurm's ClusterName, or the host's name "
+            "where there is no Slurm.",
+            '"fox.example"',
+        ),
+    ] = None
+    node: Annotated[str | None, about("This machine's name in its records. Without it: the host's name.", '"c1-4"')] = (
+        None
+    )
+    aliases: Annotated[
+        dict[str, str],
+        about(
+            "Other names of a cluster. A reader that is asked for one finds the records of all.", 'fox = "fox.example"'
+        ),
+    ] = {}
     folders: Folders = field(default_factory=Folders)
     merge: Merge = field(default_factory=Merge)
     slurm: Slurm = field(default_factory=Slurm)
     follow: Follow = field(default_factory=Follow)
     agent: Agent = field(default_factory=Agent)
-    samplers: dict[str, dict[str, str | int | float | bool]] = {}
+    samplers: Annotated[
+        dict[str, dict[str, str | int | float | bool]],
+        about(
+            "`sample` and `sysinfo` run unless they get enabled = false. Any other sampler runs if it has a table. "
+            "Each takes interval, offset, timeout and on_hook, and then its own keys.",
+            "meminfo = {}",
+            'netdev = { interval = "10s", exclude = "lo" }',
+        ),
+    ] = {}
     processes: Processes = field(default_factory=Processes)
+    health: Health = field(default_factory=Health)
+    prune: Prune = field(default_factory=Prune)
     limits: Limits = field(default_factory=Limits)

@@ -9,6 +9,7 @@ class Quantity(float):
     """A number with an optional unit."""
 
     units: ClassVar[dict[str, float]] = {}
+    usual: ClassVar[str] = ""
     expected: ClassVar[str] = ""
 
     @classmethod
@@ -19,9 +20,26 @@ class Quantity(float):
             return cls(float(match[1]) * cls.units[match[2].lower()])
         raise ValueError(f"{value!r} is not {cls.expected}")
 
+    def spelt(self) -> str:
+        """In the largest of the usual units that it is a whole number of."""
+        unit = next((u for u in self.usual if self and self % self.units[u.lower()] == 0), self.usual[-1])
+        return f"{self / self.units[unit.lower()]:g}{unit}"
+
 
 class Seconds(Quantity):
-    units = {"": 1, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+    units = {
+        "": 1,
+        "us": 1e-6,
+        "ms": 1e-3,
+        "s": 1,
+        "m": 60,
+        "min": 60,
+        "h": 3600,
+        "d": 86400,
+        "w": 604800,
+        "y": 365 * 86400,
+    }
+    usual = "dhms"
     expected = 'a duration, such as "30s", "10m", "2h" or "7d"'
 
 
@@ -29,6 +47,7 @@ class Bytes(Quantity):
     units = {"": 1, "b": 1} | {
         prefix + end: 1024**power for power, prefix in enumerate("kmgt", 1) for end in ("", "b", "ib")
     }
+    usual = "TGMKB"
     expected = 'a size, such as "512K", "64M" or "2G"'
 
 

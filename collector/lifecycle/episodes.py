@@ -41,7 +41,9 @@ class Episode:
 
     @property
     def end(self) -> datetime | None:
-        return next(iter(self.epilogs.values())).time if self.epilogs else None
+        """The controller's epilog, or else the last node's: a job that shrinks leaves some nodes early."""
+        last = max(self.epilogs.values(), key=lambda hook: (_role(hook)[0], hook.time), default=None)
+        return last.time if last else None
 
     @property
     def restarts(self) -> int | None:
@@ -50,15 +52,16 @@ class Episode:
     @property
     def ids(self) -> list[str]:
         """Every id that an attempt known from some of these hooks can have had. The first is the one to use."""
-        keys = {(h.hook not in _PROLOGS, int(h.time.timestamp()) // 60, h.restart_count or 0) for h in self.hooks}
+        # A wide job has thousands of hooks, which share ids by their second.
+        keys = {(h.hook not in _PROLOGS, int(h.time.timestamp()), h.restart_count or 0) for h in self.hooks}
         return [digest(f"hooks {self.first.job_id} {key}".encode()).hex() for key in sorted(keys)]
 
     def value(self, name: str) -> object:
         return next((value for hook in self.hooks if (value := getattr(hook, name)) is not None), None)
 
     def status(self) -> tuple[int | None, int | None]:
-        """The exit code and the signal. A node's epilog also shows 0 for a job that has not exited yet."""
-        told = [hook for hook in self.epilogs.values() if hook.exit_code or hook.signal or _role(hook)[0]]
+        """The exit code and the signal. Epilogs show 0 for a job that was cancelled too, so that says nothing."""
+        told = [hook for hook in self.epilogs.values() if hook.exit_code or hook.signal]
         hook = max(told, key=lambda hook: _role(hook)[0], default=None)
         return (None, None) if hook is None else (None, hook.signal) if hook.signal else (hook.exit_code, None)
 
@@ -87,7 +90,7 @@ def episodes_of(hooks: Iterable[Hook]) -> list[Episode]:
         same = [
             e for e in episodes if e.restarts == hook.restart_count and e.first.sluid == hook.sluid and e.fits(hook)
         ]
-        if not same or _role(hook) in same[-1].prologs or (_role(hook)[0] and _seconds(hook, same[-1].first) > DAY):
+        if not same or _role(hook) in same[-1].prologs or _is_later_job(hook, same[-1], ordered):
             episodes.append(Episode())
             same = episodes
         same[-1].prologs[_role(hook)] = hook
@@ -97,6 +100,14 @@ def episodes_of(hooks: Iterable[Hook]) -> list[Episode]:
             episodes.append(episode := Episode())
         episode.epilogs[_role(hook)] = hook
     return sorted(episodes, key=lambda episode: episode.first.time)
+
+
+def _is_later_job(prolog: Hook, episode: Episode, hooks: list[Hook]) -> bool:
+    """Whether the id has been used again. A node may run its prolog days into a job, but not after the job's end."""
+    if _seconds(prolog, episode.first) <= DAY:
+        return False
+    ended = any(hook.hook not in _PROLOGS and episode.first.time < hook.time < prolog.time for hook in hooks)
+    return ended or _role(prolog)[0]
 
 
 def _episode_of_epilog(hook: Hook, episodes: list[Episode]) -> Episode | None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from collector.lifecycle.episodes import Episode, episodes_of
 from collector.lifecycle.timeline import seconds_between
 from slurm import hostlist
@@ -25,7 +27,7 @@ _OUTCOMES = {
     "TIMEOUT": "timeout",
     "DEADLINE": "timeout",
     "REQUEUED": "requeued",
-    "RESIZING": "requeued",
+    "RESIZING": "running",
     LOST: "unknown",
 }
 _BY_PHASE = {PHASE_WAITING: "pending", PHASE_RUNNING: "running", PHASE_ENDED: "failed"}
@@ -55,7 +57,19 @@ class _Run:
 
     @property
     def job(self) -> PolledJob:
-        return self.changes[-1][1]
+        """The last that is known, but with the first row's beginning, and the first end that was seen."""
+        jobs = [job for _, job in self.changes]
+        first = [job for job in jobs if job.submit == jobs[0].submit][-1]
+        # Requeuing a job that has ended moves its end in accounting.
+        ends = [job.end for job in jobs if job.end and job.submit == jobs[-1].submit]
+        end = (
+            None
+            if jobs[-1].state == "RESIZING"
+            else min(ends)
+            if ends and jobs[-1].state == "REQUEUED"
+            else jobs[-1].end
+        )
+        return replace(jobs[-1], submit=first.submit, eligible=first.eligible, start=first.start, end=end)
 
     @property
     def restarts(self) -> int | None:
@@ -73,7 +87,12 @@ def _runs(events: Iterable[Event]) -> list[_Run]:
             steps.append(job)
         else:
             changes[job.submit].append((event.time, job))
-    runs = [_Run(found) for _, found in sorted(changes.items())]
+    runs: list[_Run] = []
+    for _, found in sorted(changes.items()):
+        if runs and runs[-1].job.state == "RESIZING":  # accounting starts a new row, but the job goes on
+            runs[-1].changes += found
+        else:
+            runs.append(_Run(found))
     for step in steps:  # a step's submit time is its start
         if begun := [run for run in runs if (run.job.start or float("inf")) <= (step.start or step.submit)]:
             begun[-1].steps[step.step] = step
@@ -90,7 +109,7 @@ def _runs(events: Iterable[Event]) -> list[_Run]:
 def _distance(run: _Run, episode: Episode) -> float | None:
     """How badly the episode's time fits the run, if it can be the run's at all."""
     job, time = run.job, episode.first.time.timestamp()
-    ended = phase(job.state) == PHASE_ENDED
+    ended = job.end is not None
     if (ended and not job.start) or (None not in (job.uid, episode.first.uid) and job.uid != episode.first.uid):
         return None
     if None not in (run.restarts, episode.restarts) and run.restarts != episode.restarts:
@@ -123,13 +142,20 @@ def fold_job(events: Iterable[Event], hooks: Iterable[Hook], cluster: str) -> li
         _add_hooks(attempt, episode, any((later.restarts or 0) >= attempt.attempt for later in episodes[index + 1 :]))
         attempt.id, attempt.supersedes = episode.ids[0], sorted(episode.ids[1:])
         attempts.append(attempt)
+    own = {attempt.id for attempt in attempts}
+    for attempt in attempts:
+        attempt.supersedes = [old for old in attempt.supersedes if old not in own]
     return attempts
+
+
+def _id(job_id: int, submit: int) -> str:
+    return digest(f"slurm {job_id} {submit}".encode()).hex()
 
 
 def _polled(run: _Run, cluster: str) -> Lifecycle:
     job = run.job
     attempt = Lifecycle(run.changes[-1][0], cluster, source="slurm", job_id=str(job.job_id), attempt=run.number)
-    attempt.id = digest(f"slurm {job.job_id} {job.submit}".encode()).hex()
+    attempt.id = _id(job.job_id, job.submit)
     attempt.revision = len(run.changes) + len(run.steps)
     for name in _POLLED + _PARTS:
         setattr(attempt, name, getattr(job, name))
@@ -153,7 +179,9 @@ def _polled(run: _Run, cluster: str) -> Lifecycle:
     _fill_waits(attempt, run)
     if run.episode:
         _add_hooks(attempt, run.episode, run.followed)
-        attempt.supersedes = sorted(run.episode.ids)
+        attempt.supersedes = run.episode.ids
+    later_rows = {polled.submit for _, polled in run.changes} - {job.submit}
+    attempt.supersedes = sorted([*attempt.supersedes, *(_id(job.job_id, submit) for submit in later_rows)])
     _fill_durations(attempt)
     return attempt
 
@@ -224,7 +252,8 @@ def _add_hooks(attempt: Lifecycle, episode: Episode, followed: bool) -> None:
     nodes: Any = episode.value("nodes")
     attempt.hosts = attempt.hosts or hostlist.ranges(nodes or "") or [h.node for h in attempt.hooks if not h.controller]
     code, signal = episode.status()
-    if attempt.state is None or (attempt.outcome in ("pending", "running") and not followed):
+    lost = attempt.state == LOST and episode.end is not None
+    if attempt.state is None or lost or (attempt.outcome in ("pending", "running") and not followed):
         attempt.start_time, attempt.end_time = attempt.start_time or episode.start, episode.end
         last_count = max(hook.restart_count or 0 for hook in hooks)
         if followed or (episode.restarts is not None and last_count > episode.restarts):
@@ -233,7 +262,7 @@ def _add_hooks(attempt: Lifecycle, episode: Episode, followed: bool) -> None:
             attempt.outcome = "running"
         else:
             attempt.exit_code, attempt.signal = code, signal
-            attempt.outcome = "failed" if code or signal else "unknown" if code is None else "succeeded"
+            attempt.outcome = "failed" if code or signal else "unknown"
     elif attempt.state == "FAILED" and code == (attempt.exit_code or 0) + _TOP_BIT:  # which sacct loses
         attempt.exit_code = code
     # One of each kind: a wide job has thousands, and `hooks` has their times.

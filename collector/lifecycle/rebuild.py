@@ -8,7 +8,12 @@ from spool.records.times import DAY
 
 
 def _family(attempt: Lifecycle) -> tuple[str | None, ...]:
-    return attempt.source, attempt.workflow, attempt.name if attempt.source == "jobstate" else attempt.job_id
+    return (
+        attempt.source,
+        attempt.workflow,
+        None if attempt.source == "slurm" else attempt.name,
+        None if attempt.source == "jobstate" else attempt.job_id,
+    )
 
 
 @dataclass

@@ -14,7 +14,7 @@ from typing import Protocol
 
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.condor.ad import NO_PROCESS
-from collector.lifecycle.condor.fold import fold_run, workflow_of
+from collector.lifecycle.condor.fold import dag_of, fold_run, workflow_of
 from collector.lifecycle.condor.runs import Run, runs_of
 from collector.lifecycle.fold_jobstate import cluster_of, fold_node
 from collector.lifecycle.fold_slurm import fold_job
@@ -110,11 +110,14 @@ def _fold_node(node: str, facts: Facts, clock: Clock) -> list[Lifecycle]:
         if attempt.id in joined:
             join(attempt, joined[attempt.id])
     # With no jobstate.log, each process is a record, and each submission of the node an attempt.
-    numbers: dict[object, int] = {}
+    dags = {dag for run in alone if (dag := dag_of(run))}
+    numbers: dict[str | None, dict[object, int]] = defaultdict(dict)
     earlier = len(attempts)
     for run in sorted(alone, key=lambda run: run.told[0].time):
         submission = run.ids[0] if NO_PROCESS in run.job_id else cluster_of(run.job_id)
-        attempts.append(fold_run(run, numbers.setdefault(submission, earlier + len(numbers) + 1)))
+        dag = dag_of(run) if len(dags) > 1 else None  # two DAGs in one folder may each have a node of this name
+        attempts.append(fold_run(run, numbers[dag].setdefault(submission, earlier + len(numbers[dag]) + 1)))
+        attempts[-1].workflow = dag or attempts[-1].workflow
     return attempts
 
 

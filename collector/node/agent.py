@@ -168,6 +168,7 @@ class Agent:
         problems = [*shipped.problems, *filter(None, [self._outbox.problem])]
         sources = self._tally.close_period(slot.plan for slot in self._slots.values())
         sources.append(SourceResult("ship", not problems, records=shipped.records, problems=problems))
+        sources[-1].clock_offset_seconds = round(shipped.clock_offset or 0) or None
         beat = Heartbeat(moment(time.time()), self._node.cluster, self._node.name, "agent", sources)
         self._outbox.write([make_record(beat)])
         self._timers[self._beat] = time.monotonic() + config.heartbeat

@@ -43,14 +43,16 @@ def attribute(processes: dict[int, Process], announced: Iterable[NodeJob], trust
             process.job = 0
             continue
         job = process.cgroup_job if isinstance(process.cgroup_job, int) else by_sluid.get(process.cgroup_job)
-        if not job and not process.job and daemons:
+        if not job and not process.proven_job and daemons:
             job = next((parent.daemon_of for parent in ancestors(process, processes) if parent.daemon_of), None)
-        process.job = job or process.job or sole.get(process.uid, 0)
+        process.job = process.proven_job = job or process.proven_job
         if process.job:
             owners.add((process.job, process.uid))
+        elif process.uid in sole:  # only for as long as the job file says so
+            process.job = sole[process.uid]
         elif process.claimed_jobs:
             unplaced.append(process)
     # An environment can say anything, so it counts only for a job that this user is known to have here.
     for process in unplaced:
         own = (job for job in process.claimed_jobs if (job, process.uid) in owners)
-        process.job = next(own, process.claimed_jobs[0] if process.uid in trusted_uids else 0)
+        process.job = process.proven_job = next(own, process.claimed_jobs[0] if process.uid in trusted_uids else 0)

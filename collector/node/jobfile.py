@@ -1,5 +1,6 @@
 """The files in which other schedulers tell LDMS of a node's one job."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +35,6 @@ def parse_job_file(text: str) -> NodeJob:
 
 def read_job_file(path: Path) -> NodeJob:
     data = b""
-    with suppress(OSError), open_regular(path.resolve()) as file:
+    with suppress(OSError), open_regular(os.path.realpath(path)) as file:
         data = file.read(1 << 16)
     return parse_job_file(data.decode("utf-8-sig", "replace"))

@@ -10,6 +10,7 @@ from typing import cast
 from collector.config.load import nearest
 from collector.config.schema import Config, Processes
 from collector.config.units import Seconds
+from collector.errand import Errand
 from collector.node.plugin import Sampler
 from spool.errors import UsageError
 from spool.records.times import DAY
@@ -31,6 +32,7 @@ _BUILT_IN = {
 }
 _SHARED_KEYS = ("enabled", "interval", "offset", "timeout", "on_hook")
 _LEAST_INTERVAL = 0.1
+_LOAD_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -112,10 +114,16 @@ def _plan(name: str, table: dict[str, str], config: Config, usual: float | None)
         raise UsageError(f"sampler {name}: the interval must be at least {least} s, and the timeout above zero")
     options = {key: value for key, value in table.items() if key not in _SHARED_KEYS}
     try:
-        full_options(name, options, {} if name in (SAMPLE, SYSINFO) else sampler_class(name).options)
+        full_options(
+            name,
+            options,
+            {}
+            if name in (SAMPLE, SYSINFO)
+            else Errand(lambda: sampler_class(name).options).result(min(timeout, _LOAD_SECONDS)),
+        )
     except UsageError:
         raise
-    except (Exception, SystemExit):
+    except Exception:
         pass  # a plugin that cannot be loaded stops no other: it fails again, and is reported, when it is to run
     on_hook = _flag(name, table, "on_hook", name != SYSINFO)
     return Plan(name, interval, offset, timeout, on_hook, options, config.processes if name == SAMPLE else None)

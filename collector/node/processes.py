@@ -44,8 +44,9 @@ class Process:
     #: The job whose step daemon this is.
     daemon_of: int | None = None
     claimed_jobs: list[int] = field(default_factory=list)
-    #: Set by attribution, and kept once the evidence has gone.
+    #: Set by attribution. A proven job is kept once the evidence has gone.
     job: int = 0
+    proven_job: int = 0
     settled: bool = False
     io_readable: bool = True
     base_ticks: int = 0

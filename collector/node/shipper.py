@@ -4,7 +4,7 @@ import time
 import zlib
 from collections.abc import Callable
 
-from collector.node.errand import Errand
+from collector.errand import Errand
 from spool.report import Report
 from spool.ship import ship
 from spool.store import Store
@@ -21,6 +21,7 @@ class Shipper:
         self._errand: Errand[Report] | None = None
         self._started = 0.0
         self._shipped = 0
+        self._clock_offset: float | None = None
         self._problems: list[str] = []
 
     def start(self) -> bool:
@@ -39,11 +40,12 @@ class Shipper:
         if report is not None:
             self._errand, self._problems = None, report.problems
             self._shipped += report.records
+            self._clock_offset = report.clock_offset or self._clock_offset
 
     def report(self, patience_seconds: float, wait: bool = False) -> Report:
         """What was shipped since the last report, and what is wrong now."""
         self._collect(patience_seconds if wait else 0)
-        report = Report(records=self._shipped, problems=list(self._problems))
+        report = Report(records=self._shipped, problems=list(self._problems), clock_offset=self._clock_offset)
         self._shipped = 0
         waited = time.monotonic() - self._started
         if self._errand is not None and waited >= patience_seconds:

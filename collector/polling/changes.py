@@ -28,8 +28,8 @@ def combine(known: PolledJob | None, queued: PolledJob | None, accounted: Polled
 
     Accounting lags, so the controller wins a tie while the job lives. Accounting has the last word on its end.
     """
-    settled = known if known and known.accounted else None
-    ended = [job for job in (accounted, settled, queued, known) if job and phase(job.state) == PHASE_ENDED]
+    settled = [job for job in (accounted, known) if job and job.accounted]
+    ended = [job for job in (*settled, queued, known, accounted) if job and phase(job.state) == PHASE_ENDED]
     answers = [job for job in (queued, known, accounted) if job]
     best = ended[0] if ended else queued or max(answers, key=lambda job: phase(job.state))
     if len(answers) == 1:

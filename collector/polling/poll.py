@@ -1,5 +1,6 @@
 """One poll of Slurm: squeue, sacct for a window, sacct for jobs that left unseen, and sinfo."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ from spool.report import Report
 from spool.state import State, with_state
 from spool.store import Store
 
+log = logging.getLogger(__name__)
+
 PRODUCER = "_slurm"
 _MOST_IDS = 5000
 
@@ -42,16 +45,21 @@ class Poll:
     window_seconds: float = 6 * 3600
     clock: Callable[[], float] = time.time
     reports: dict[str, Report] = field(default_factory=dict)
+    no_accounting: bool = False
 
     def run(self, since: float | None = None, wait_seconds: float = 0) -> dict[str, Report]:
         """What came of each command. Raises BusyError."""
         self.reports = {name: Report() for name in ("squeue", SOURCE, "sinfo")}
-        with_state(self.store, "slurm", SCHEMA, lambda state: _JobPoll(self, state).run(since), wait_seconds)
         now = self.clock()
-        if (nodes := self.ask("sinfo", self.backend.nodes)) is not None:
-            record = make_record(ClusterAttributes(moment(int(now)), self.cluster, True, *sonar_cluster(nodes)))
-            deliver(self.store.spool, PRODUCER, [record])
-            self.reports["sinfo"].records = 1
+
+        def work(state: State) -> None:
+            if (nodes := self.ask("sinfo", self.backend.nodes)) is not None:
+                record = make_record(ClusterAttributes(moment(int(now)), self.cluster, True, *sonar_cluster(nodes)))
+                deliver(self.store.spool, PRODUCER, [record])
+                self.reports["sinfo"].records = 1
+            _JobPoll(self, state).run(since)
+
+        with_state(self.store, "slurm", SCHEMA, work, wait_seconds)
         problems = (problem for report in self.reports.values() for problem in report.problems)
         deliver(self.store.spool, PRODUCER, (make_error(self.cluster, self.node, now, text) for text in problems))
         return self.reports
@@ -62,12 +70,15 @@ class Poll:
         try:
             answer = question()
         except NoAccountingError as error:
-            report.note = str(error)
+            report.note, self.no_accounting = str(error), True
         except SlurmError as error:
             report.complain(error)
         else:
             for problem in answer.problems:
                 report.complain(problem)
+            if answer.note and answer.note != report.note:
+                log.warning("%s", answer.note)
+                report.note = answer.note
             return answer.rows
         return None
 
@@ -100,7 +111,7 @@ class _JobPoll:
         queued = None if rows is None else _by_key(rows)
         accounted = None if last is None else self._window(last, math.ceil(poll.clock()))
         self.known.recall_for([*(queued or {}).values(), *(accounted or {}).values()])
-        no_accounting = poll.reports[SOURCE].note is not None
+        no_accounting = poll.no_accounting
         unseen = [
             job
             for job in self.known.unconfirmed()

@@ -8,15 +8,19 @@ from dataclasses import dataclass, field
 
 from collector.config.site import Site
 from collector.lifecycle.clock import clock_of
+from spool.archive.prune import Retention, prune
 from spool.batch import deliver
+from spool.durable import write_file
 from spool.errors import BusyError, JobspoolError, explain
 from spool.follow.follower import follow
 from spool.follow.format import Format
+from spool.follow.sonar_tree import SonarFiles
+from spool.intake.read import Intake
 from spool.merge.merge import merge
 from spool.records.heartbeat import Heartbeat, SourceResult
 from spool.records.names import path_text
 from spool.records.record import make_record
-from spool.records.times import moment
+from spool.records.times import DAY, moment
 from spool.report import Report
 from spool.ship import ship
 
@@ -89,26 +93,23 @@ class Passes:
         site, config = self.site, self.site.config.slurm
 
         def work() -> Reports:
+            from collector.polling.backends import backend_of
             from collector.polling.poll import Poll
-            from slurm.commands import Commands
-            from slurm.run import runner
 
-            backend = Commands(runner(site.environ, config.timeout, self.stopping))
+            backend = backend_of(site, config.timeout, self.stopping)
             poll = Poll(site.store, self.cluster, site.node, backend, config.overlap, config.window)
             return poll.run(since, _WAIT_SECONDS if since is not None else self._wait_seconds)
 
         return attempt("squeue", work) if site.has_slurm else []
 
-    def follow(self) -> list[SourceResult]:
+    def follow_logs(self) -> list[SourceResult]:
         from collector.lifecycle.logs import JobLogs
-        from spool.follow.sonar_tree import SonarFiles
-        from spool.intake.read import Intake
 
-        site, config = self.site, self.site.config.follow
-        return [
-            *self._follow("logs", JobLogs(self.cluster, self.clock), config.logs),
-            *self._follow("sonar", SonarFiles(Intake(self.cluster, site.store.limits)), config.sonar),
-        ]
+        return self._follow("logs", JobLogs(self.cluster, self.clock), self.site.config.follow.logs)
+
+    def follow_sonar(self) -> list[SourceResult]:
+        files = SonarFiles(Intake(self.cluster, self.site.store.limits))
+        return self._follow("sonar", files, self.site.config.follow.sonar)
 
     def _follow(self, name: str, form: Format, patterns: list[str]) -> list[SourceResult]:
         def work() -> Reports:
@@ -143,6 +144,8 @@ class Passes:
             if report.ahead:
                 report.note = f"{report.ahead} records are over a day ahead of this clock, and wait in the spool"
                 log.warning("%s", report.note)
+            elif report.pruned:
+                report.note = f"{report.pruned} records were skipped, as their hour and type are pruned"
             return {"merge": report}
 
         return attempt("merge", work)
@@ -156,18 +159,37 @@ class Passes:
             lambda: {"lifecycle": derive(site.store, self.cluster, time.time(), self.clock, self._wait_seconds)},
         )
 
+    def prune(self) -> list[SourceResult]:
+        """Once a day, if the config asks for it."""
+        store, config = self.site.store, self.site.config.prune
+        retention, stamp = Retention(config.keep, config.max_size), store.state.path / "pruned"
+
+        def work() -> Reports:
+            today = f"{int(time.time() // DAY)} {retention}".encode()
+            if stamp.exists() and stamp.read_bytes() == today:
+                return {}
+            report = Report()
+            removed = prune(store, retention, time.time(), report, dry_run=False)
+            report.note = f"removed {sum(item.size for item in removed)} bytes"
+            write_file(store.state.writable() / stamp.name, today, 0o600)
+            return {"prune": report}
+
+        return attempt("prune", work) if retention != Retention() else []
+
+    def write_textfile(self) -> list[SourceResult]:
+        def work() -> Reports:
+            from collector.health.prometheus import write_textfile
+
+            write_textfile(self.site, self.site.path(self.site.config.health.textfile or ""))
+            return {}
+
+        return attempt("textfile", work) if self.site.config.health.textfile else []
+
+    @staticmethod
+    def failed(name: str, why: str) -> SourceResult:
+        log.error("%s failed: %s", name, why)
+        return SourceResult(name, ok=False, problems=[f"{name} failed: {why}"])
+
     def leave_heartbeat(self, results: Iterable[SourceResult]) -> None:
         beat = Heartbeat(moment(time.time()), self.cluster, self.site.node, "collector", list(results))
         deliver(self.site.store.spool, PRODUCER, [make_record(beat)])
-
-
-def collect(site: Site, flush: bool, since: float | None, timezone: str | None) -> list[SourceResult]:
-    """One whole pass."""
-    passes = Passes(site, flush, timezone=timezone)
-    results = [*passes.ship(), *passes.poll(since), *passes.follow(), *passes.merge(), *passes.derive()]
-    passes.leave_heartbeat(results)
-    if flush:  # for the lifecycles and the heartbeat
-        results += [
-            result for result in passes.merge() if not result.ok and all(r.problems != result.problems for r in results)
-        ]
-    return results

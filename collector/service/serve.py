@@ -1,119 +1,143 @@
-"""The passes on their schedules, each in a thread of its own so that a slow source delays no other."""
+"""The passes on their schedules, each in a thread of its own so that a hung source delays no other."""
 
 import logging
+import os
+import queue
 import signal
 import threading
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from collector.config.site import Site
+from collector.errand import Errand
+from collector.service.following import Following
 from collector.service.passes import Passes
-from collector.service.watch import Watcher
+from collector.service.systemd import notify, watchdog_seconds
 from spool.errors import JobspoolError, explain
 from spool.records.heartbeat import SourceResult
 
 log = logging.getLogger(__name__)
 
-_LEAST_PAUSE_SECONDS = 0.2
+_GOODBYE_SECONDS = 20
+
+Work = Callable[[], list[SourceResult]]
 
 
 class Service:
     def __init__(self, site: Site, timezone: str | None) -> None:
-        self._site = site
         self._stop = threading.Event()
         self._passes = Passes(site, stopping=self._stop.is_set, timezone=timezone)
         self._scheduler = BackgroundScheduler(timezone=UTC)
-        self._watcher = Watcher()
-        self._following = threading.Lock()
         self._deriving = threading.Lock()
-        #: What early passes did, for the next scheduled pass's heartbeat.
-        self._early: list[SourceResult] = []
-        self._waker = threading.Thread(target=self._follow_changes, name="waker")
+        self._followings: dict[str, Following] = {}
 
     def start(self) -> None:
-        config = self._site.config
-        self._every(config.merge.interval, lambda: [*self._passes.ship(), *self._passes.merge(), *self._derive()])
-        if self._site.has_slurm:
-            self._every(config.slurm.interval, self._passes.poll)
-        if config.follow.logs or config.follow.sonar:
-            self._every(config.follow.interval, self._scheduled_follow)
         self._scheduler.start()
-        self._waker.start()
+        self._schedule()
+        if seconds := watchdog_seconds():  # a hung source is for `status` to report, and no reason to be killed
+            self._scheduler.add_job(notify, "interval", ["WATCHDOG=1"], seconds=seconds, misfire_grace_time=None)
+
+    def reload(self) -> None:
+        """Passes under way end with the old config."""
+        try:
+            self._passes = Passes(
+                self._passes.site.reloaded(), stopping=self._stop.is_set, timezone=self._passes.timezone
+            )
+        except (JobspoolError, OSError) as error:
+            log.error("the old config is kept: %s", explain(error))
+            return
+        self._schedule()
+        log.info("reconfigured")
 
     def stop(self) -> None:
         """Passes end at their next safe point."""
         self._stop.set()
-        self._watcher.changed.set()
         self._scheduler.shutdown()
-        self._waker.join()
-        self._watcher.stop()
-        if self._early:
-            self._beat(self._early, None)
+        self._beat([result for following in self._followings.values() for result in following.close()], None)
 
-    def _every(self, seconds: float, work: Callable[[], list[SourceResult]]) -> None:
-        self._scheduler.add_job(
-            lambda: self._beat(work(), float(seconds)),
-            "interval",
-            seconds=seconds,
-            next_run_time=datetime.now(UTC),
-            misfire_grace_time=None,
-            coalesce=True,
-        )
+    def _schedule(self) -> None:
+        site = self._passes.site
+        config = site.config
+        self._every("merge", config.merge.interval, self._merge)
+        self._every("slurm", config.slurm.interval, self._passes.poll if site.has_slurm else None)
+        for name, patterns in {"logs": config.follow.logs, "sonar": config.follow.sonar}.items():
+            self._every(name, config.follow.interval, self._following(name).scheduled if patterns else None)
+
+    def _following(self, name: str) -> Following:
+        if name not in self._followings:
+            scan: Work = self._follow_logs if name == "logs" else lambda: self._passes.follow_sonar()
+            self._followings[name] = Following(scan, lambda: self._passes.live_folders.get(name, set()), self._stop)
+        return self._followings[name]
+
+    def _every(self, name: str, seconds: float, work: Work | None) -> None:
+        if work is not None:
+            self._scheduler.add_job(
+                lambda: self._beat(work(), float(seconds)),
+                "interval",
+                seconds=seconds,
+                id=name,
+                replace_existing=True,
+                next_run_time=datetime.now(UTC),
+                misfire_grace_time=None,
+                coalesce=True,
+            )
+        elif self._scheduler.get_job(name):
+            self._scheduler.remove_job(name)
 
     def _beat(self, results: list[SourceResult], interval_seconds: float | None) -> None:
         for result in results:
-            result.interval_seconds = interval_seconds
+            result.interval_seconds = None if result.name == "prune" else interval_seconds
         try:
-            self._passes.leave_heartbeat(results)
+            if results:
+                self._passes.leave_heartbeat(results)
         except (JobspoolError, OSError) as error:
             log.error("no heartbeat could be left: %s", explain(error))
+
+    def _merge(self) -> list[SourceResult]:
+        passes = self._passes
+        results = [*passes.ship(), *passes.merge(), *self._derive(), *passes.prune(), *passes.write_textfile()]
+        for result in results:
+            if result.name == "merge" and result.records:
+                log.info("sealed %d records, dropped %d duplicates", result.records, result.duplicates or 0)
+        return results
 
     def _derive(self) -> list[SourceResult]:
         with self._deriving:
             return self._passes.derive()
 
-    def _follow(self) -> None:
-        results = self._passes.follow()
-        self._watcher.watch(set().union(*self._passes.live_folders.values()))
-        if any(result.name == "logs" and result.records for result in results):
-            results += self._derive()
-        earlier = {result.name: result for result in self._early}
-        for result in results:
-            if before := earlier.get(result.name):
-                result.records = (result.records or 0) + (before.records or 0)
-                result.rejected = (result.rejected or 0) + (before.rejected or 0) or None
-        self._early = list((earlier | {result.name: result for result in results}).values())
-
-    def _scheduled_follow(self) -> list[SourceResult]:
-        with self._following:
-            self._follow()
-            results, self._early = self._early, []
-        return results
-
-    def _follow_changes(self) -> None:
-        while self._watcher.changed.wait() and not self._stop.is_set():
-            self._watcher.changed.clear()
-            started = time.monotonic()
-            with self._following:
-                self._follow()
-            # However busy the files are, early passes take at most a fifth of the time.
-            if self._stop.wait(max(_LEAST_PAUSE_SECONDS, 4 * (time.monotonic() - started))):
-                return
+    def _follow_logs(self) -> list[SourceResult]:
+        results = self._passes.follow_logs()
+        return results + self._derive() if any(result.records for result in results) else results
 
 
 def serve(site: Site, timezone: str | None) -> None:
-    """Run until SIGTERM or SIGINT."""
+    """Run until SIGTERM or SIGINT. SIGHUP reads the config again."""
     logging.getLogger("apscheduler").setLevel(logging.ERROR)
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    log.info("collecting for %s into %s", site.cluster, site.store.archive.path)
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: signals.put(number))
     service = Service(site, timezone)
+    log.info("collecting for %s into %s", site.cluster, site.store.archive.path)
     service.start()
-    while not stop.wait(1):
-        pass
-    service.stop()
+    notify("READY=1", f"STATUS=collecting for {site.cluster}")
+    while _next_signal(signals) == signal.SIGHUP:
+        notify("RELOADING=1")
+        service.reload()
+        notify("READY=1")
+    notify("STOPPING=1")
+    try:
+        Errand(service.stop).result(_GOODBYE_SECONDS)
+    except TimeoutError:
+        log.warning("stopped, leaving a pass that hangs; the next start takes it up")
+        os._exit(0)  # Python would wait for its thread
     log.info("stopped")
+
+
+def _next_signal(signals: queue.SimpleQueue[int]) -> int:
+    while True:
+        try:
+            return signals.get(timeout=1)  # a signal that another thread caught is handled only when this one wakes
+        except queue.Empty:
+            continue

@@ -26,6 +26,7 @@ from spool.archive.manifest import (
     JournalEntry,
     Manifest,
     Origin,
+    Tombstone,
     encode,
     load,
     manifest_name,
@@ -130,13 +131,14 @@ class Commit(AbstractContextManager["Commit"]):
         (self._folder / staged).unlink(missing_ok=True)
         return self._stack.enter_context(Draft(self._folder, name=staged))
 
-    def finish(self) -> int:
+    def finish(self, pruned: Tombstone | None = None) -> int:
         """Make the commit durable, and return how many records it has."""
         parts = [part for writer in self._writers.values() if (part := writer.finish()).records]
-        if not parts:
+        if not parts and pruned is None:
             return 0
+        self._begin()
         now = rfc3339(time.time())
-        manifest = encode(Manifest(FORMAT, self._cluster, self._hour, self._number, now, parts))
+        manifest = encode(Manifest(FORMAT, self._cluster, self._hour, self._number, now, parts, pruned))
         draft = self._stage(manifest_name(self._number))
         draft.write(manifest)
         for staged in (*self._drafts.values(), draft):

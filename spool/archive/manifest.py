@@ -38,16 +38,26 @@ class Part(msgspec.Struct):
     frames: list[Frame]
 
 
+class Tombstone(msgspec.Struct):
+    """What `prune` removed from the hour."""
+
+    types: list[str]
+    #: The parts, and the manifests that then had none left.
+    files: list[str]
+    records: Uint
+
+
 class Versioned(msgspec.Struct):
     format: int
 
 
-class Manifest(Versioned):
+class Manifest(Versioned, omit_defaults=True):
     cluster: str
     hour: HourText
     commit: Uint
     time: str
     parts: list[Part]
+    pruned: Tombstone | None = None
 
 
 class JournalEntry(Versioned):

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,16 @@ class Slice(NamedTuple):
     stop: int
 
 
+def pruned_files(folder: Path) -> set[str]:
+    """The names that an hour's tombstones list."""
+    names: set[str] = set()
+    for name in filter(MANIFEST_NAME.fullmatch, listing(folder)):
+        with suppress(DamageError):
+            if tombstone := load(folder / name, Manifest).pruned:
+                names.update(tombstone.files)
+    return names
+
+
 class SealedHour:
     """Damage goes to `on_damage`, and whatever it spared is still read."""
 
@@ -50,7 +61,13 @@ class SealedHour:
             try:
                 self.manifests.append(load(self._folder / manifest_name(number), Manifest))
             except DamageError as error:
-                on_damage(error)
+                if manifest_name(number) not in pruned_files(self._folder):
+                    on_damage(error)
+        tombstones = [manifest.pruned for manifest in self.manifests if manifest.pruned]
+        self.pruned_kinds = {kind for tombstone in tombstones for kind in tombstone.types}
+        self.pruned_files = {name for tombstone in tombstones for name in tombstone.files}
+        for manifest in self.manifests:
+            manifest.parts = [p for p in manifest.parts if part_name(p.type, manifest.commit) not in self.pruned_files]
 
     def _commits(self) -> list[int]:
         names = listing(self._folder)
@@ -89,6 +106,8 @@ class SealedHour:
                 size = min(frame.size, os.fstat(file.fileno()).st_size)
                 return self._codec.unpack(os.pread(file.fileno(), size, frame.offset), frame)
         except OSError as error:
+            if path.name in pruned_files(self._folder):  # since we began
+                return []
             problem = explain(error)
         except DamageError as error:
             problem = f"{path}: {error}"

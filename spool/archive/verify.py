@@ -20,6 +20,7 @@ from spool.archive.manifest import (
     part_name,
     staged_name,
 )
+from spool.archive.sealed import pruned_files
 from spool.errors import DamageError, explain
 from spool.query import Query
 from spool.records.names import path_text
@@ -33,6 +34,9 @@ class Finding:
     #: Below the archive's folder.
     path: str
     detail: str
+    #: The file that would mend it, and the hash that that must have if one is known.
+    file: Path | None = None
+    sha256: str | None = None
 
 
 @dataclass
@@ -44,7 +48,7 @@ class Verifier:
     commits: int = 0
     parts: int = 0
     records: int = 0
-    size: int = 0
+    pruned_records: int = 0
     _codec: Codec = field(default_factory=Codec)
 
     def findings(self) -> Iterator[Finding]:
@@ -55,8 +59,14 @@ class Verifier:
             if name[0] != "." and not (self.archive / name).is_dir():
                 yield self._finding("stray", self.archive / name, "no commit made this file")
 
-    def _finding(self, problem: str, path: Path, detail: str) -> Finding:
-        return Finding(problem, path_text(path.relative_to(self.archive)), detail.removeprefix(f"{path}").lstrip(": "))
+    def _finding(
+        self, problem: str, path: Path, detail: str, sha256: str | None = None, file: Path | None = None
+    ) -> Finding:
+        mendable = sha256 is not None or tree.JOURNAL in path.parts[-4:-3]
+        detail = detail.removeprefix(f"{path}").lstrip(": ")
+        return Finding(
+            problem, path_text(path.relative_to(self.archive)), detail, (file or path) if mendable else None, sha256
+        )
 
     def _wanted(self, hour: str) -> bool:
         try:
@@ -94,25 +104,35 @@ class Verifier:
     def _commit(self, folder: Path, commit: int, entry: JournalEntry | None) -> Iterator[Finding]:
         self.commits += 1
         path = folder / manifest_name(commit)
+        sha256 = entry.manifest_sha256 if entry else None
         if not path.exists():
+            if path.name in pruned_files(folder):
+                return
             gone, what = (path, "manifest") if folder.exists() else (folder, "hour")
-            yield self._finding("missing", gone, f"the journal has commit {commit}, but its {what} is gone")
+            yield self._finding(
+                "missing", gone, f"the journal has commit {commit}, but its {what} is gone", sha256, path
+            )
             return
         try:
             manifest = load(path, Manifest)
             if entry and hashlib.sha256(path.read_bytes()).hexdigest() != entry.manifest_sha256:
                 raise DamageError("its SHA-256 is not the one in the journal")
         except DamageError as error:
-            yield self._finding("damaged", path, str(error))
+            if path.name not in pruned_files(folder):
+                yield self._finding("damaged", path, str(error), sha256)
             return
+        self.pruned_records += manifest.pruned.records if manifest.pruned else 0
         for part in manifest.parts:
             path = folder / part_name(part.type, commit)
             try:
                 self._check_part(path, part)
             except FileNotFoundError:
-                yield self._finding("missing", path, f"the part is gone, with its {part.records} records")
+                if path.name not in pruned_files(folder):
+                    yield self._finding(
+                        "missing", path, f"the part is gone, with its {part.records} records", part.sha256
+                    )
             except (OSError, DamageError) as error:
-                yield self._finding("damaged", path, explain(error))
+                yield self._finding("damaged", path, explain(error), part.sha256)
 
     def _check_part(self, path: Path, part: Part) -> None:
         digest = hashlib.sha256()
@@ -128,7 +148,6 @@ class Verifier:
             raise DamageError("its SHA-256 is not the one in the manifest")
         self.parts += 1
         self.records += part.records
-        self.size += size
 
     def _strays(self, cluster: str, journal: Journal, journalled: set[tuple[str, int]], head: int) -> Iterator[Finding]:
         for top, folders, names in os.walk(self.archive / cluster):

@@ -21,6 +21,8 @@ class Due:
     ahead_hour: int
     #: When hours were sealed, for those whose late records must wait.
     resting: dict[int, float] = field(default_factory=dict)
+    #: Whether records of a type and hour that were pruned are taken again.
+    even_pruned: bool = False
 
     def hour(self, hour: int) -> bool:
         return hour < self.open_hour and hour not in self.resting
@@ -29,9 +31,9 @@ class Due:
         return self.hour(hint.first_hour) if hint.first_hour == hint.last_hour else hint.first_hour < self.open_hour
 
 
-def everything_due(now: float) -> Due:
+def everything_due(now: float, even_pruned: bool = False) -> Due:
     ahead = hour_of(now + DAY) + 1
-    return Due(ahead, ahead)
+    return Due(ahead, ahead, even_pruned=even_pruned)
 
 
 def due_now(store: Store, now: float, grace_seconds: float) -> Due:

@@ -28,7 +28,10 @@ _WAIT_SECONDS = 3600
 
 @contextmanager
 def _sealing(store: Store, now: float, report: Merged) -> Iterator[Sealer]:
-    with writing(store, _WAIT_SECONDS) as archive, Sealer(store, archive, everything_due(now), report) as sealer:
+    with (
+        writing(store, _WAIT_SECONDS) as archive,
+        Sealer(store, archive, everything_due(now, even_pruned=True), report) as sealer,
+    ):
         recover(archive, report)
         yield sealer
         sealer.seal()
@@ -58,7 +61,7 @@ def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path
         for path in (file for top in paths for file in _files(top, report)):
             try:
                 take(
-                    open_regular(path.resolve()) if path in named else open_guarded(str(path)),
+                    open_regular(os.path.realpath(path)) if path in named else open_guarded(str(path)),
                     path_text(os.path.abspath(path)),
                 )
             except OSError as error:

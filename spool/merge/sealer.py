@@ -102,6 +102,11 @@ class Sealer(AbstractContextManager["Sealer"]):
             # A record whose sealed copy cannot be read is sealed again: that may be the only good copy.
             sealed = SealedHour(self._archive, cluster, hour, self._codec, self._report.complain)
             for kind, groups in kinds.items():
+                if kind in sealed.pruned_kinds and not self._due.even_pruned:
+                    skipped = sum(len(self._sorter.load(group)) for group in groups)
+                    self._report.pruned += skipped
+                    self._report.duplicates -= skipped
+                    continue
                 part = commit.part(kind)
                 for group in groups:
                     rivals = sealed.rivals(kind, group.node, *group.span()) if sealed.manifests else []

@@ -17,6 +17,8 @@ class SourceResult(Wire):
     note: str | None = None
     #: Where this source must resume for nothing to be missed.
     complete_until: Instant | None = None
+    #: How far the clock of an agent that ships is ahead of the spool's file server's.
+    clock_offset_seconds: int | None = None
 
 
 class Dropped(Wire):

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from collector.config.load import keys, load
+from collector.config.reference import generated
 from collector.config.schema import Config, Section
 from collector.config.site import Site
 from collector.config.units import Quantity
@@ -19,6 +20,7 @@ def loaded(tmp_path, data):
 
 
 def test_the_example_shows_every_key_with_its_default(tmp_path):
+    assert {path: (REPO / path).read_text() for path in generated()} == generated(), "run `make docs`"
     example = (REPO / "conf/jobspool.toml").read_text()
     assert loaded(tmp_path, example) == Config(root="/var/lib/jobspool")
     uncommented = re.sub(r"^#(?=[a-z\[])", "", example, flags=re.MULTILINE)
@@ -41,6 +43,8 @@ def test_the_example_shows_every_key_with_its_default(tmp_path):
         ('[merge]\ngrace = "soon"', "merge.grace: 'soon' is not a duration"),
         ("[merge]\ninterval = 0", "must be above zero"),
         ('[follow]\nlogs = "a.log"', "follow.logs: expected a list"),
+        ('[prune.keep]\nsamples = "9d"', "the nearest is prune.keep.sample"),
+        ("[prune]\nmax_size = 0", "must be above zero"),
         ("root = ", "column"),
     ],
 )

@@ -1,21 +1,34 @@
 """A real, private Slurm cluster: nodes c1 to c3 and g1, partitions `normal` and `gpu`."""
 
 import os
+import pwd
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from tests.support import REPO, Jobspool, missing, need, need_root, wait_for
+from tests.testbed.roots import debian_root
 
 SCRIPTS = Path(__file__).parent / "slurm"
+#: The Debian releases that have these versions. `host` is the host's own, and `own` is any other installation.
+SUITES = {"24.11": "trixie", "26.05": "forky"}
+VERSIONS = ["host", *(pytest.param(version, marks=pytest.mark.slow) for version in (*SUITES, "own"))]
+PACKAGES = "slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core procps iproute2 tzdata"
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, version):
         self.folder = folder
+        self.version = version
+        self.beside = [SCRIPTS / "in.sh", folder, "--beside"]
+        if version == "own":  # where its pyslurm is
+            self.beside.append(f"PYTHONPATH={os.environ.get('PYTHONPATH', '')}")
         self.prefix = [SCRIPTS / "in.sh", folder]
 
     def run(self, *command, check=True):
@@ -31,7 +44,11 @@ class Cluster:
         return set(self.run("squeue", "-h", "-t", "all", "-j", str(job), "-o", "%T").split())
 
     def wait(self, job, *states):
-        wait_for(lambda: self.states(job) == set(states), f"job {job} to be {states}")
+        try:
+            wait_for(lambda: self.states(job) == set(states), f"job {job} to be {states}", 30)
+        except AssertionError as error:
+            error.add_note(self.run("sh", "-c", "squeue -t all; sinfo -R; tail log/slurmctld.log"))
+            raise
 
     def wait_accounted(self, job, state):
         command = ("sacct", "-nXDP", "-j", str(job), "-o", "State")
@@ -57,25 +74,63 @@ class Cluster:
         for name in ("prolog", "epilog", "prologctld", "epilogctld"):
             (self.folder / "hooks" / name).write_text(hook)
 
+    def as_user(self, user):
+        """A prefix for the host's Slurm. Inside the cluster, Python and this clone are opened to every user."""
+        for number, path in enumerate(sorted({Path(sys.base_prefix), Path(sys.prefix), REPO})):
+            closed = [
+                p
+                for p in (*reversed(path.parents), path)
+                if self.run("stat", "-c", "%A", p, check=False)[-1:] in ("-", "")
+            ]
+            if closed:
+                held = self.folder / f"held{number}"
+                cover = f"mount -t tmpfs -o mode=755 none {closed[0]}"
+                self.run(
+                    "sh",
+                    "-ec",
+                    f"mkdir {held}; mount --bind {path} {held}; {cover}; mkdir -p {path}; mount --move {held} {path}",
+                )
+        return [*self.beside, "setpriv", "--reuid", user, "--regid", str(pwd.getpwnam(user).pw_gid), "--clear-groups"]
+
     def jobspool(self, name, config=""):
         (self.folder / name).mkdir()
-        return Jobspool(self.folder / name, config, self.prefix)
+        return Jobspool(self.folder / name, config, self.beside)
+
+
+def _place(version, folder):
+    """The root in which that Slurm is installed."""
+    if version == "own":
+        if not (prefix := os.environ.get("JOBSPOOL_TEST_SLURM")):
+            pytest.skip("JOBSPOOL_TEST_SLURM names no other installation of Slurm")
+        (folder / "path").write_text(f"{prefix}/bin:{prefix}/sbin:")
+    if version not in SUITES:
+        need("slurmctld", "slurmd", "slurmdbd", "sbatch", "munged", "mariadbd", "mariadb")
+        return Path("/")
+    root = debian_root(f"slurm-{version}", SUITES[version], *PACKAGES.split())
+    (folder / "bin").mkdir()
+    for name in ("sacct", "squeue", "sinfo", "scontrol", "sacctmgr"):
+        (folder / "bin" / name).write_text(f'#!/bin/sh\nexec chroot {root} /usr/bin/{name} "$@"\n')
+        (folder / "bin" / name).chmod(0o755)
+    return root
 
 
 @contextmanager
-def running_cluster(accounting=True):
+def running_cluster(version="host", accounting=True):
     need_root()
-    need("slurmctld", "slurmd", "slurmdbd", "sbatch", "munged", "mariadbd", "mariadb", "ip", "unshare")
+    need("ip", "unshare", "nsenter")
     if subprocess.run(["unshare", "--net", "--mount", "--pid", "--fork", "true"], capture_output=True).returncode:
         missing("namespaces cannot be made here")
     folder = Path(tempfile.mkdtemp(prefix="jobspool-", dir="/var/tmp"))
     folder.chmod(0o755)
     try:
+        command = [SCRIPTS / "up.sh", folder, _place(version, folder)]
         with (folder / "up.log").open("w+") as log:
             environment = os.environ | {"ACCT": "dbd" if accounting else "none"}
-            failed = subprocess.run([SCRIPTS / "up.sh", folder], env=environment, stdout=log, stderr=log).returncode
+            failed = subprocess.run(command, env=environment, stdout=log, stderr=log).returncode
         assert not failed, (folder / "up.log").read_text()
-        yield Cluster(folder)
+        cluster = Cluster(folder, version)
+        assert version not in SUITES or version in cluster.run("sinfo", "-V"), f"Debian's Slurm is no longer {version}"
+        yield cluster
     finally:
-        subprocess.run([SCRIPTS / "down.sh", folder], check=False)
+        subprocess.run([SCRIPTS / "down.sh", folder], check=False, stderr=subprocess.DEVNULL)
         shutil.rmtree(folder, ignore_errors=True)

@@ -89,6 +89,12 @@ def workflow_of(run: Run) -> str | None:
     return os.path.dirname(path) if path and run.node else path
 
 
+def dag_of(run: Run) -> str | None:
+    """The DAG file, if DAGMan's own log tells of the run."""
+    paths = sorted(account[0].event.workflow or "" for account in run.accounts)
+    return next((path.removesuffix(".nodes.log") for path in paths if path.endswith(".nodes.log")), None)
+
+
 def fold_run(run: Run, number: int = 1) -> Lifecycle:
     events = happenings([run])
     attempt = Lifecycle((events or run.told)[-1].time, run.told[0].event.cluster, source="condor", events=events)

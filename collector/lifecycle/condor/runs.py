@@ -65,11 +65,11 @@ class Run:
         )
 
 
-def _read(event: Event, clock: Clock) -> Told:
+def _read(event: Event, clock: Clock, before: Told | None) -> Told:
     """A configured zone overrules the one that was assumed when the event was archived."""
     ad, time = parse_event(event.raw or "?"), event.time
     if event.zone and clock.name not in (MACHINE, event.zone):
-        time = moment(clock.read(ad["EventTime"], None, time.timestamp())[0])
+        time = moment(clock.read(ad["EventTime"], before.time.timestamp() if before else None, time.timestamp())[0])
     return Told(event, ads.event_name(ad), time, ad)
 
 
@@ -77,7 +77,8 @@ def _accounts(events: Iterable[Event], clock: Clock) -> Iterator[list[Told]]:
     by_log: dict[str | None, list[list[Told]]] = defaultdict(list)
     distinct = {(event.log, event.raw, event.rank): event for event in events}
     for event in sorted(distinct.values(), key=lambda event: (event.position or 0, event.time)):
-        told, accounts = _read(event, clock), by_log[event.log]
+        accounts = by_log[event.log]
+        told = _read(event, clock, accounts[-1][-1] if accounts else None)
         if told.name in ("SUBMIT", "PRESKIP") or not accounts:
             accounts.append([])
         accounts[-1].append(told)

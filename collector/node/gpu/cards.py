@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from collector.node.errand import Errand
+from collector.errand import Errand
 from collector.node.gpu.card import Card
 from collector.node.machine import Machine
 from spool.records.sonar import SampleGpu, SampleProcessGpu, SysinfoGpuCard

@@ -308,6 +308,27 @@ def test_a_rebuild_repairs_a_wrong_zone(jobspool, tmp_path):
     assert "no time zone" in jobspool("lifecycle", "--timezone", "Mars", code=2).stderr
 
 
+def test_a_rebuild_hides_no_attempt_and_reads_the_repeated_hour_as_the_file_does(jobspool, recorded, tmp_path):
+    steps = [(0, "02:40"), (1, "02:50"), (9, "02:20")]
+    logs = (
+        written(tmp_path, "".join(classic(n, 1, f"2026-10-25 {at}:00") for n, at in steps)),
+        recorded / "02-scripts/nodes.log",
+    )
+    jobspool.configure(f'[follow]\nlogs = ["{logs[0]}", "{logs[1]}"]\ntimezone = "UTC"')
+    jobspool("collect", "--flush")
+    jobspool.config.write_text(jobspool.config.read_text().replace("UTC", "Europe/Oslo"))
+    jobspool("lifecycle", "--rebuild")
+    rebuilt = jobspool.rows("lifecycle")
+    assert [row | {"generation": 0} for row in rebuilt] == jobspool.rows("lifecycle", *logs)
+    assert (len(rebuilt), rebuilt[0]["run_seconds"]) == (6, 1800)
+
+
+def test_two_dags_in_one_folder_stay_apart(tmp_path):
+    submit = "Job submitted from host: <h>\n    DAG Node: A"
+    logs = [written(tmp_path, classic(0, n, "2025-01-01 00:00:00", submit), name=f"{n}.dag.nodes.log") for n in (1, 2)]
+    assert [(a.workflow, a.attempt) for a in attempts(*logs)] == [(f"{tmp_path}/{n}.dag", 1) for n in (1, 2)]
+
+
 def test_all_ten_netlogger_lines_of_the_specification(jobspool, tmp_path):
     page = shared("specs/condor-log-formats.txt").read_text()
     expected = re.findall(r"(?m)^ts=.*", page.replace("terminatedNormally=0", "terminatedNormally=1"))

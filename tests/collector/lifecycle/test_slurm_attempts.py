@@ -141,7 +141,7 @@ def test_a_node_failure_that_is_run_again_is_a_requeue():
         ([hook(1, "prolog")], [("running", None, None)]),
         ([hook(9, "epilog", exit_code=7)], [("failed", 7, None)]),
         ([hook(1, "prolog"), hook(9, "epilog", exit_code=0)], [("unknown", None, 8)]),
-        ([hook(1, "prolog"), hook(9, "epilog_slurmctld", "head", exit_code=0)], [("succeeded", 0, 8)]),
+        ([hook(1, "prolog"), hook(9, "epilog_slurmctld", "head", exit_code=0)], [("unknown", None, 8)]),
         ([hook(1, "prolog"), hook(200, "prolog", restarts=1)], [("requeued", None, None), ("running", None, None)]),
     ],
 )
@@ -149,6 +149,42 @@ def test_a_job_seen_only_by_its_hooks(hooks, expected):
     found = fold(*hooks)
     assert [(a.outcome, a.exit_code, a.run_seconds) for a in found] == expected
     assert {(a.source, a.job_id, a.submit_time, *a.hosts) for a in found} == {("slurm", "42", None, "c1")}
+
+
+def test_a_lost_job_keeps_what_its_hooks_know():
+    ran = {"start": 1, "nodes": "c1"}
+    (a,) = fold(
+        change(1, "RUNNING", **ran), change(900, "UNKNOWN", **ran), hook(1, "prolog"), hook(50, "epilog", exit_code=3)
+    )
+    assert (a.outcome, a.exit_code, a.run_seconds) == ("failed", 3, 49)
+
+
+def test_a_resized_job_is_one_attempt():
+    (a,) = fold(
+        change(5, "RESIZING", start=1, end=5, nodes="c[1-2]"),
+        change(20, "COMPLETED", submit=5, start=5, end=20, exit_code=0, nodes="c1"),
+        *(hook(1, "prolog"), hook(5, "epilog", "c2"), hook(20, "epilog")),
+    )
+    assert (a.outcome, a.attempt, a.run_seconds, hook_times(a)) == (
+        "succeeded",
+        1,
+        19,
+        {"c1": (1, 20), "c2": (None, 5)},
+    )
+
+
+def test_requeuing_a_job_that_has_ended_adds_no_run_time():
+    ran = {"start": 1, "nodes": "c1", "exit_code": 3}
+    assert [a.run_seconds for a in fold(change(5, "FAILED", end=5, **ran), change(99, "REQUEUED", end=99, **ran))] == [
+        4
+    ]
+
+
+def test_hooks_alone_keep_runs_and_reused_ids_apart():
+    quick = fold(hook(1, "prolog"), hook(5, "epilog", restarts=1), hook(9, "epilog", restarts=1, exit_code=3))
+    assert [a.outcome for a in quick] == ["requeued", "failed"]
+    reused = fold(hook(1, "prolog"), hook(5, "epilog"), hook(50 * DAY, "prolog", "c2"))
+    assert [a.hosts for a in reused] == [["c1"], ["c2"]]
 
 
 def test_on_a_real_cluster_a_job_requeued_once_shows_two_attempts_each_with_its_own_hook_times(cluster):

@@ -86,11 +86,19 @@ def test_a_sampler_that_fails_or_hangs_is_reported_and_retried_and_delays_no_oth
     (tmp_path / "moods.py").write_text(PLUGINS)
     (tmp_path / "moods-1.dist-info").mkdir()
     (tmp_path / "moods-1.dist-info/METADATA").write_text("Name: moods\nVersion: 1\n")
-    entries = "[jobspool.samplers]\nmoody = moods:Moody\nunloadable = absent:Nothing\n"
+    entries = "[jobspool.samplers]\nmoody = moods:Moody\nunloadable = absent:Nothing\nstuck = stuck:Never\n"
+    (tmp_path / "stuck.py").write_text("import time; time.sleep(1000)")
     (tmp_path / "moods-1.dist-info/entry_points.txt").write_text(entries)
     mood = tmp_path / "mood"
     mood.write_text("wrong")
-    samplers = ["--sampler", f"moody file={mood} timeout=2", "--sampler", "unloadable"]
+    samplers = [
+        "--sampler",
+        f"moody file={mood} timeout=2",
+        "--sampler",
+        "unloadable",
+        "--sampler",
+        "stuck timeout=0.5",
+    ]
     agent = jobspool.start("agent", "--interval", "1", *samplers, env=os.environ | {"PYTHONPATH": str(tmp_path)})
 
     def reported(text):

@@ -159,6 +159,10 @@ def test_a_job_file_claims_its_users_processes(tree):
     tree.jobs.job_file = DATA / "ldms/jobfile_kv"
     tree.jobs.refresh()
     assert (tree.batch_jobs(), tree.jobs.ids()) == ({10: 4242}, [4242])
+    tree.jobs.job_file = tree.root / "loop"
+    tree.jobs.job_file.symlink_to("loop")
+    tree.jobs.refresh()
+    assert (tree.batch_jobs(), tree.jobs.ids()) == ({}, [0])
 
 
 @pytest.mark.parametrize("architecture", ["x86_64", "aarch64"])

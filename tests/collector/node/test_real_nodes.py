@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support import wait_for
+from tests.testbed.cluster import SUITES
 from tests.testbed.filesystems import broken
 
 
@@ -99,6 +100,8 @@ def test_jobs_run_and_no_node_drains_whatever_is_wrong_with_the_folders(cluster,
         run_job()
         nodes.mkdir(exist_ok=True)
     else:
+        if cluster.version in SUITES:
+            pytest.skip("this Slurm has a root of its own, which the mounts would not reach")
         with broken(nodes, how, cluster.prefix), broken(head.root / "spool", how, cluster.prefix):
             run_job()
     assert cluster.run("sinfo", "-hR") == ""

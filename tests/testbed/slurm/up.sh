@@ -10,7 +10,7 @@ setsid unshare --net --mount --pid --uts --fork --kill-child bash -ec "
   hostname localhost
   if [ $R != / ]; then
     mount --bind $R $R; mkdir -p $R$D; mount --bind $D $R$D
-    mount --rbind /dev $R/dev; mount -t sysfs -o ro sysfs $R/sys
+    mount --rbind /dev $R/dev; mount -t sysfs -o ro sysfs $R/sys; mount -t proc proc /proc
   fi
   mount -t proc proc $R/proc
   mount -t tmpfs -o ro none $R/sys/fs/cgroup   # hidden in this namespace only: no cgroup can be touched

@@ -20,15 +20,17 @@ class Errand(Generic[T]):
             self._value = work()
         except Exception as error:
             self._error = error
+        except SystemExit as error:
+            self._error = RuntimeError(f"it exited with {error.code}")
         self._done.set()
 
     @property
     def done(self) -> bool:
         return self._done.is_set()
 
-    def result(self, timeout_seconds: float) -> T:
+    def result(self, timeout_seconds: float | None) -> T:
         """Raises what the work did, or TimeoutError."""
-        if not self._done.wait(max(timeout_seconds, 0)):
+        if not self._done.wait(timeout_seconds and max(timeout_seconds, 0)):
             raise TimeoutError("it does not answer")
         if self._error is not None:
             raise self._error

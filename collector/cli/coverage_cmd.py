@@ -1,0 +1,58 @@
+import math
+import time
+from dataclasses import fields
+
+import click
+
+from collector.cli.options import format_option, range_options, site_options
+from collector.cli.output import print_rows
+from collector.cli.reading import Reading, make_query, node_names
+from collector.config.site import Site
+from collector.health.coverage import Row, coverage, folded
+from collector.health.spans import newest_hours
+from spool.query import Query
+from spool.records.times import DAY, HOUR
+
+
+@click.command("coverage")
+@site_options()
+@click.option("--node", "nodes", multiple=True, metavar="NODES", help="Only these nodes, as in c[1-4]. Repeatable.")
+@click.option("--gaps", is_flag=True, help="Only rows in which something is missing, late or rejected.")
+@range_options
+@format_option()
+def command(
+    site: Site,
+    nodes: tuple[str, ...],
+    gaps: bool,
+    clusters: tuple[str, ...],
+    start: float | None,
+    end: float | None,
+    form: str,
+) -> int:
+    """For each hour and node, the samples expected, received, late and rejected, and why some are missing.
+
+    Likewise for the polls of Slurm. By default it covers each cluster's last day. The table folds nodes
+    that fared alike into one row.
+    """
+    query, reading, now = (
+        make_query(site, clusters, start, end, nodes=node_names(site, nodes)),
+        Reading(site),
+        time.time(),
+    )
+    rows = []
+    for cluster, hour in sorted(newest_hours(site, now).items()):
+        if query.wants_cluster(cluster):
+            # Of a cluster that has long been quiet, such as an imported one, the hours since are left out.
+            last = query.end if query.end < math.inf else now if (hour + 1) * HOUR > now - DAY else (hour + 1) * HOUR
+            first = (min(last, now) - 1) // HOUR * HOUR - DAY + HOUR if start is None else start
+            rows += coverage(site, cluster, reading.records, first, last, now)
+    wanted = Query(nodes=query.nodes)
+    rows = [
+        row
+        for row in rows
+        if wanted.wants_node(row.node or "") and (not gaps or row.missing or row.late or row.rejected)
+    ]
+    columns = [field.name for field in fields(Row)]
+    table = columns if len({row.cluster for row in rows}) > 1 else columns[1:]
+    print_rows(folded(rows) if form == "table" else rows, form, columns, table)
+    return reading.exit_code

@@ -1,0 +1,44 @@
+import logging
+import time
+
+import click
+
+from collector.cli.options import DONE, exit_code, format_option, site_options
+from collector.cli.output import print_rows
+from collector.config.site import Site
+from collector.config.units import Bytes, Seconds
+from spool.archive.prune import DEFAULT, Retention, prune
+from spool.records.kinds import ALIASES
+from spool.report import Report
+
+_WAIT_SECONDS = 600
+
+
+@click.command("prune")
+@site_options()
+@click.option("--older-than", type=Seconds.parse, metavar="DURATION", help="Remove hours that ended this long ago.")
+@click.option("--type", "kinds", multiple=True, metavar="TYPE", help="Only of this type, or `rejected`. Repeatable.")
+@click.option("--max-size", type=Bytes.parse, metavar="SIZE", help="Remove the oldest hours until the rest fits.")
+@click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
+@format_option()
+def command(
+    site: Site, older_than: float | None, kinds: tuple[str, ...], max_size: float | None, dry_run: bool, form: str
+) -> int:
+    """Remove old records and rejected input: as the options say, or with none, as the config's [prune] does."""
+    if kinds and (older_than is None or max_size is not None):
+        raise click.UsageError("--type goes with --older-than alone")
+    if any(amount is not None and amount <= 0 for amount in (older_than, max_size)):
+        raise click.UsageError("--older-than and --max-size must be above zero")
+    if older_than is None and max_size is None:
+        retention = Retention(site.config.prune.keep, site.config.prune.max_size)
+    else:
+        ages = {ALIASES.get(kind, kind): older_than for kind in kinds or [DEFAULT] if older_than}
+        retention = Retention(ages, max_size)
+    if retention == Retention():
+        logging.info("nothing is pruned: give --older-than or --max-size, or fill in the config's [prune]")
+        return DONE
+    report = Report()
+    removed = prune(site.store, retention, time.time(), report, dry_run=dry_run, wait_seconds=_WAIT_SECONDS)
+    print_rows(removed, form, ("cluster", "hour", "type", "size", "why"))
+    logging.info("%s %d bytes", "would remove" if dry_run else "removed", sum(item.size for item in removed))
+    return exit_code(report)

@@ -1,0 +1,103 @@
+"""For each hour and node: what was expected, what came, and why the rest did not."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import astuple, dataclass, replace
+from datetime import datetime
+
+from collector.config.site import Site
+from collector.health.evidence import Evidence, Series
+from collector.health.gaps import Schedule, gaps
+from slurm import hostlist
+from spool.query import Query
+from spool.reader import Stored
+from spool.records.times import HOUR, hour_of, moment
+
+SILENT, NEVER, NOT_RUN = "its agent was silent", "no agent has reported", "the collector did not run"
+#: How far before the range we look for the nodes that should have reported in it.
+_LOOK_BACK_SECONDS = 2 * HOUR
+
+
+@dataclass(frozen=True)
+class Row:
+    cluster: str
+    hour: datetime
+    #: `sample`, or the command that polls Slurm.
+    source: str
+    node: str | None
+    expected: int
+    received: int
+    missing: int
+    late: int
+    rejected: int
+    reason: str | None
+
+
+def transit_seconds(site: Site, interval: float) -> float:
+    """How long a sample may be on its way before it is missed."""
+    agent = site.config.agent
+    return (agent.ship_interval or min(agent.ship_spread, interval / 2)) + min(interval, agent.timeout) + 2
+
+
+def coverage(
+    site: Site, cluster: str, read: Callable[[Query], Iterator[Stored]], start: float, end: float, now: float
+) -> list[Row]:
+    evidence = Evidence(site, cluster, now)
+    evidence.gather(read, max(start - _LOOK_BACK_SECONDS, 0), end)
+    rows: list[Row] = []
+    began = min((series.first_known for series in evidence.nodes.values()), default=0)
+    for node, series in evidence.nodes.items():
+        if series.first_known < math.inf:
+            schedule = Schedule(series.intervals, sorted(series.times), site.config.agent.interval)
+            since = max(began, min(hour_of(series.first_known), hour_of(now)) * HOUR)
+            until = min(end, now - transit_seconds(site, schedule.at(now)))
+            blank = Row(
+                cluster, moment(0), "sample", node, 0, 0, 0, 0, 0, SILENT if series.times or series.intervals else NEVER
+            )
+            rows += _rows(blank, series, schedule, since, start, until)
+    for name, series in evidence.polls.items():
+        schedule = Schedule(series.intervals, sorted(series.times), site.config.slurm.interval)
+        blank = Row(cluster, moment(0), name, None, 0, 0, 0, 0, 0, NOT_RUN)
+        rows += _rows(blank, series, schedule, series.first_known, start, min(end, now - schedule.at(now)))
+    return sorted(rows, key=lambda row: (row.hour, row.source, len(row.node or ""), row.node or ""))
+
+
+def _rows(blank: Row, series: Series, schedule: Schedule, since: float, start: float, end: float) -> Iterator[Row]:
+    """`blank` has the reason for a gap that nothing else explains."""
+    start = max(start, since)
+    if start >= end:
+        return
+    missing: Counter[int] = Counter()
+    reasons: dict[int, dict[str, None]] = defaultdict(dict)
+    for gap in gaps(sorted(series.times), schedule, since, end):
+        troubles = [trouble for trouble in series.troubles if trouble[0] <= gap.end and gap.start <= trouble[1]]
+        for hour, count in Counter(hour_of(mark) for mark in gap.marks if start <= mark < end).items():
+            missing[hour] += count
+            # What lasts explains its own hours, if it is there in this one. An instant explains the whole gap.
+            near = [what for a, b, what in troubles if a < (hour + 1) * HOUR and b >= hour * HOUR]
+            reasons[hour] |= dict.fromkeys(near or [what for _, _, what in troubles] or [blank.reason or ""])
+    for hour in range(hour_of(start), math.ceil(end / HOUR)):
+        first, last = max(start, hour * HOUR), min(end, (hour + 1) * HOUR)
+        expected = max(math.ceil((last - first) / schedule.at((first + last) / 2) - 1e-6), missing[hour])
+        yield replace(
+            blank,
+            hour=moment(hour * HOUR),
+            expected=expected,
+            received=expected - missing[hour],
+            missing=missing[hour],
+            late=series.late[hour],
+            rejected=series.rejected[hour],
+            reason="; ".join(list(reasons[hour])[:3]) or None,
+        )
+
+
+def folded(rows: Iterable[Row]) -> list[Row]:
+    """Nodes that fared alike in an hour share a row. Its counts stay those of each node."""
+    alike = defaultdict(list)
+    for row in rows:
+        alike[astuple(replace(row, node=None))].append(row)
+    return [
+        replace(same[0], node=",".join(hostlist.fold(r.node for r in same if r.node)) or None)
+        for same in alike.values()
+    ]

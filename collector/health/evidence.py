@@ -1,0 +1,227 @@
+"""What the records of one cluster say of each node's samples and each Slurm poll, and of why some are not there."""
+
+import math
+import re
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import msgspec
+
+from collector.config.site import Site
+from collector.health.names import unify
+from slurm import hostlist
+from spool.archive import tree
+from spool.archive.frames import Codec
+from spool.archive.sealed import SealedHour
+from spool.query import Query
+from spool.reader import Stored
+from spool.records.base import Instant
+from spool.records.decode import decode
+from spool.records.heartbeat import Heartbeat
+from spool.records.sonar import ClusterAttributes
+from spool.records.times import HOUR, hour_of
+from spool.rejected import list_rejected
+
+POLLS = ("squeue", "sacct", "sinfo")
+DOWN, REBOOTED, OVERFLOWED = "Slurm had the node down", "it rebooted", "its outbox overflowed"
+CLOCK_OFF, REJECTED, PRUNED = "its clock is off", "samples were rejected", "its samples were pruned"
+#: A clock that is further from another's than this is off.
+CLOCK_SECONDS = 30
+
+_DOWN_STATES = frozenset({"DOWN", "NOT_RESPONDING", "POWERED_DOWN", "POWERING_UP", "REBOOT_ISSUED", "FUTURE"})
+_FIELD = re.compile(rb'"(type|time|cluster|node)"\s*:\s*"([^"\\]{1,253})"')
+
+
+class _System(msgspec.Struct):
+    boot: str = ""
+
+
+class _Attributes(msgspec.Struct):
+    time: Instant
+    system: _System | None = None
+
+
+class _Data(msgspec.Struct):
+    attributes: _Attributes
+
+
+class _Sample(msgspec.Struct):
+    data: _Data
+
+
+_decode_sample = msgspec.json.Decoder(_Sample).decode
+
+
+def is_down(states: list[str]) -> bool:
+    return not _DOWN_STATES.isdisjoint(states)
+
+
+def node_states(record: ClusterAttributes, most_names: int) -> Iterator[tuple[str, list[str]]]:
+    for group in record.nodes:
+        with suppress(ValueError):
+            yield from ((name, group.states) for name in hostlist.expand(",".join(group.names), most_names))
+
+
+@dataclass
+class Series:
+    """One node's samples, or one command's polls."""
+
+    times: "array[float]" = field(default_factory=lambda: array("d"))
+    intervals: list[tuple[float, float]] = field(default_factory=list)
+    #: Stretches of time, with what was wrong in them.
+    troubles: list[tuple[float, float, str]] = field(default_factory=list)
+    first_known: float = math.inf
+    last_beat: float | None = None
+    boot: str = ""
+    late: Counter[int] = field(default_factory=Counter)
+    rejected: Counter[int] = field(default_factory=Counter)
+
+    def trouble(self, start: float, end: float, what: str) -> None:
+        if self.troubles and self.troubles[-1][2] == what and self.troubles[-1][0] <= start <= self.troubles[-1][1]:
+            start = self.troubles.pop()[0]
+        self.troubles.append((start, end, what))
+
+    def absorb(self, other: "Series") -> None:
+        self.times.extend(other.times)
+        self.intervals += other.intervals
+        self.troubles += other.troubles
+        self.first_known = min(self.first_known, other.first_known)
+        self.late += other.late
+        self.rejected += other.rejected
+
+
+class Evidence:
+    def __init__(self, site: Site, cluster: str, now: float) -> None:
+        self._site = site
+        self._cluster = cluster
+        self._now = now
+        self.nodes: dict[str, Series] = defaultdict(Series)
+        self.polls: dict[str, Series] = defaultdict(Series)
+        self._down_since: dict[str, float] = {}
+        self._last_states: object = None
+        self._counts: Counter[tuple[str, int]] = Counter()
+
+    def gather(self, read: Callable[[Query], Iterator[Stored]], start: float, end: float) -> None:
+        """Samples that are ahead, and heartbeats that tell of a loss, can come long after `end`."""
+        clusters = frozenset({self._cluster})
+        ahead = math.inf if end >= self._now else end + HOUR
+        for stored in read(Query(frozenset({"sample", "cluster"}), clusters, start=start, end=ahead)):
+            if stored.kind == "sample":
+                self._sample(stored)
+            else:
+                self._states(decode(stored.line, ClusterAttributes))
+        for name, since in self._down_since.items():
+            self.nodes[name].trouble(since, math.inf, DOWN)
+        for stored in read(Query(frozenset({"heartbeat"}), clusters, start=start)):
+            self._heartbeat(decode(stored.line, Heartbeat))
+        self._commits(start, end)
+        with suppress(PermissionError):  # only the collector may read them
+            self._rejects(start, end)
+        for name, short in unify(self.nodes).items():
+            if name != short:
+                self.nodes[short].absorb(self.nodes.pop(name))
+
+    def _sample(self, stored: Stored) -> None:
+        sample, series = _decode_sample(stored.line).data.attributes, self.nodes[stored.node]
+        time = sample.time.timestamp()
+        series.first_known = min(series.first_known, time)
+        if time > self._now + CLOCK_SECONDS:
+            series.trouble(0, math.inf, CLOCK_OFF)
+            return
+        series.times.append(time)
+        self._counts[stored.node, hour_of(time)] += 1
+        if sample.system and sample.system.boot not in ("", series.boot):
+            series.boot = sample.system.boot
+            with suppress(ValueError):
+                boot = datetime.fromisoformat(series.boot).timestamp()
+                series.trouble(boot, boot, REBOOTED)
+
+    def _states(self, record: ClusterAttributes) -> None:
+        time = record.time.timestamp()
+        if record.nodes == self._last_states:
+            return
+        down = set()
+        for name, states in node_states(record, self._site.config.limits.host_names):
+            self.nodes[name].first_known = min(self.nodes[name].first_known, time)
+            if is_down(states):
+                down.add(name)
+                self._down_since.setdefault(name, time)
+        for name in self._down_since.keys() - down:
+            self.nodes[name].trouble(self._down_since.pop(name), time, DOWN)
+        self._last_states = record.nodes
+
+    def _heartbeat(self, beat: Heartbeat) -> None:
+        time = beat.time.timestamp()
+        if beat.role == "collector":
+            for source in (source for source in beat.sources if source.name in POLLS):
+                series = self.polls[source.name]
+                series.first_known = min(series.first_known, time)
+                series.intervals += [(time, source.interval_seconds)] if source.interval_seconds else []
+                if source.ok:
+                    series.times.append(time)
+                else:
+                    series.trouble(
+                        time - (source.seconds or 0), time, source.problems[0] if source.problems else "it failed"
+                    )
+            return
+        series = self.nodes[beat.node]
+        since, series.last_beat = series.last_beat or time, time
+        for loss in (loss for loss in beat.dropped if loss.type == "sample"):
+            series.trouble(loss.first.timestamp(), loss.last.timestamp(), OVERFLOWED)
+            series.first_known = min(series.first_known, loss.first.timestamp())
+        for source in beat.sources:
+            if abs(source.clock_offset_seconds or 0) > CLOCK_SECONDS:
+                series.trouble(
+                    since - abs(source.clock_offset_seconds or 0),
+                    math.inf if time > self._now - HOUR else time,
+                    CLOCK_OFF,
+                )
+            if source.name == "sample" and source.interval_seconds:
+                series.first_known = min(series.first_known, time)
+                series.intervals.append((time, max(source.interval_seconds, 1)))
+                if source.missed:
+                    series.trouble(since, time, source.problems[0] if source.problems else "its sampler was too slow")
+
+    def _commits(self, start: float, end: float) -> None:
+        """A sample is late if it came after its hour had ended and been sealed."""
+        archive, codec = self._site.store.archive.readable(), Codec()
+        for hour in tree.hours(archive, self._cluster, hour_of(start), hour_of(end)):
+            sealed = SealedHour(archive, self._cluster, hour, codec, lambda _: None)
+            if "sample" in sealed.pruned_kinds:
+                for series in self.nodes.values():
+                    series.trouble(hour * HOUR, (hour + 1) * HOUR - 1, PRUNED)
+            on_time: Counter[str] = Counter()
+            for manifest in sealed.manifests:
+                frames = [frame for part in manifest.parts if part.type == "sample" for frame in part.frames]
+                for frame in frames:
+                    on_time.update(frame.nodes)
+                if frames and datetime.fromisoformat(manifest.time).timestamp() >= (hour + 1) * HOUR:
+                    for name, series in self.nodes.items():
+                        series.late[hour] = max(self._counts[name, hour] - on_time[name], 0)
+                    break
+
+    def _rejects(self, start: float, end: float) -> None:
+        """By what can be made out in the refused bytes, or else by where and when they came."""
+        for batch in list_rejected(self._site.store.rejected):
+            with suppress(FileNotFoundError), batch.data.open("rb") as data:
+                for refusal in (refusal for refusal in batch.refusals() if refusal.reader == "records"):
+                    data.seek(refusal.offset)
+                    found = {
+                        key.decode(): value.decode("ascii", "replace")
+                        for key, value in _FIELD.findall(data.read(min(refusal.size, 1024)))[::-1]
+                    }
+                    node = found.get("node") or [*refusal.source.split("/"), ""][1]
+                    try:
+                        time = msgspec.convert(found.get("time"), Instant).timestamp()
+                    except msgspec.ValidationError:
+                        time = datetime.fromisoformat(refusal.time).timestamp()
+                    ours = (
+                        found.get("type", "sample") == "sample" and found.get("cluster", self._cluster) == self._cluster
+                    )
+                    if ours and node in self.nodes and start <= time < end:
+                        self.nodes[node].rejected[hour_of(time)] += 1
+                        self.nodes[node].trouble(time, time, REJECTED)

@@ -1,0 +1,69 @@
+"""Which nodes are in trouble now."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from collector.config.site import Site
+from collector.health.coverage import NEVER, transit_seconds
+from collector.health.evidence import CLOCK_OFF, CLOCK_SECONDS, is_down, node_states
+from collector.health.latest import latest_by_node
+from collector.health.names import unify
+from slurm import hostlist
+from spool.records.decode import decode
+from spool.records.heartbeat import Heartbeat
+from spool.records.sonar import ClusterAttributes
+from spool.records.times import DAY
+
+DOWN, SILENT = "Slurm has the node down", "its agent is silent"
+_MISSED_SAMPLES = 2
+#: For a node with no heartbeat, whose interval is not known: Sonar's usual one.
+_FOREIGN_INTERVAL_SECONDS = 300
+
+
+@dataclass
+class Nodes:
+    reporting: set[str] = field(default_factory=set)
+    #: Nodes by what is wrong with them.
+    troubled: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    @property
+    def silent(self) -> set[str]:
+        """But for those that Slurm has down."""
+        return self.troubled.get(SILENT, set()) | self.troubled.get(NEVER, set())
+
+
+def ranges(names: set[str]) -> str:
+    return ",".join(hostlist.fold(names))
+
+
+def survey(site: Site, cluster: str, now: float) -> Nodes:
+    """Of the nodes that Slurm lists or that have reported in the last day. None, if no node has."""
+    samples, beats = (latest_by_node(site, cluster, kind, now - DAY) for kind in ("sample", "heartbeat"))
+    _, line = latest_by_node(site, cluster, "cluster", now - DAY).get("", (0, None))
+    states = dict(node_states(decode(line, ClusterAttributes), site.config.limits.host_names)) if line else {}
+    names = unify([*samples, *beats, *states])
+    nodes = Nodes()
+    intervals: dict[str, float] = {}
+    for name, (_, line) in beats.items():
+        beat = decode(line, Heartbeat) if line else None
+        if beat and beat.dropped:
+            nodes.troubled["its outbox overflows"].add(names[name])
+        for source in beat.sources if beat and beat.role == "agent" else ():
+            if source.name == "sample" and source.interval_seconds:
+                intervals[names[name]] = source.interval_seconds
+            if abs(source.clock_offset_seconds or 0) > CLOCK_SECONDS:
+                nodes.troubled[CLOCK_OFF].add(names[name])
+            if source.problems:
+                nodes.troubled[source.problems[0]].add(names[name])
+    for name, (time, line) in samples.items():
+        foreign = line is not None and b'"producer":"jobspool"' not in line[:40]
+        interval = intervals.get(names[name], max(site.config.agent.interval, _FOREIGN_INTERVAL_SECONDS * foreign))
+        if time > now + CLOCK_SECONDS:
+            nodes.troubled[CLOCK_OFF].add(names[name])
+        if now - time <= _MISSED_SAMPLES * interval + transit_seconds(site, interval):
+            nodes.reporting.add(names[name])
+    down = {names[name] for name, node in states.items() if is_down(node)}
+    sampled = {names[name] for name in samples}
+    for name in (sampled | {names[name] for name in states}) - nodes.reporting if sampled else ():
+        nodes.troubled[DOWN if name in down else SILENT if name in sampled else NEVER].add(name)
+    return nodes

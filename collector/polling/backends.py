@@ -1,0 +1,14 @@
+"""The backend that the config asks for."""
+
+from collections.abc import Callable
+
+from collector.config.site import Site
+from slurm.backend import Backend
+from slurm.commands import Commands
+from slurm.pyslurm_backend import Pyslurm
+from slurm.run import runner
+
+
+def backend_of(site: Site, timeout_seconds: float, stopping: Callable[[], bool] = lambda: False) -> Backend:
+    run = runner(site.environ, timeout_seconds, stopping)
+    return Pyslurm(run, Commands(run)) if site.config.slurm.backend == "pyslurm" else Commands(run)

@@ -1,0 +1,35 @@
+"""One whole pass of the head node."""
+
+import time
+from contextlib import suppress
+
+from collector.config.site import Site
+from collector.errand import Errand
+from collector.service.passes import Passes
+from spool.records.heartbeat import SourceResult
+
+#: How long the merge waits for the sources, so as to take their records too, before it goes ahead without.
+_PATIENCE_SECONDS = 5
+
+
+def collect(site: Site, flush: bool, since: float | None, timezone: str | None) -> list[SourceResult]:
+    """The sources run side by side, so that one that hangs delays neither the others nor the merge."""
+    passes, started = Passes(site, flush, timezone=timezone), time.monotonic()
+    poll = Errand(lambda: passes.poll(since))
+    scans = {"logs": Errand(passes.follow_logs), "sonar": Errand(passes.follow_sonar)}
+    results = passes.ship()
+    for errand in (poll, *scans.values()):
+        with suppress(TimeoutError):
+            errand.result(started + _PATIENCE_SECONDS - time.monotonic())
+    merged = passes.merge()
+    results += poll.result(None)  # each of its calls has a deadline
+    for name, scan in scans.items():
+        try:
+            results += scan.result(started + site.config.follow.timeout - time.monotonic())
+        except TimeoutError:
+            results.append(passes.failed(name, "its scan has not ended (follow.timeout): does a mount hang?"))
+    results += [*merged, *passes.derive(), *passes.prune()]
+    passes.leave_heartbeat(results)
+    if flush:  # for the lifecycles, the heartbeat, and what a slow source brought
+        results += [late for late in passes.merge() if not late.ok and all(late.problems != r.problems for r in merged)]
+    return results + passes.write_textfile()

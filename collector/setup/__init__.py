@@ -1,0 +1,1 @@
+"""Setting a site up: its config, hook, units and folders."""

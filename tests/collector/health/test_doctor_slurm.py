@@ -1,0 +1,29 @@
+"""The doctor's checks that need jobs older than a test can wait for."""
+
+import time
+
+from collector.config.site import Site
+from collector.health.doctor_slurm import check_attribution, check_hooks
+from collector.health.status import Status
+from slurm.controller import HOOK_KEYS
+from spool.records.event import PolledJob
+from tests.support import drop, envelope, line_of, sample
+
+
+def test_jobs_with_no_hook_records_or_no_processes_are_named(jobspool):
+    now = int(time.time())
+    jobs = [PolledJob(number, now - 900, "RUNNING", start=now - 600, nodes="c[1-2]") for number in (7, 8)]
+    hooks = [("prolog", "7"), ("prolog_slurmctld", "7"), ("prolog_slurmctld", "8")]
+    lines = [line_of(envelope("hook", now - 600, node="c1", hook=hook, job_id=job)) for hook, job in hooks]
+    drop(jobspool.root, "c1", "a.jsonl", *lines, sample("c1.lab", now - 5, job=7))
+    site = Site.find(jobspool.root, jobspool.config, None)
+    status = Status(site, now)
+    findings = [
+        *check_hooks(site, status, dict.fromkeys(HOOK_KEYS, "/hook"), jobs),
+        check_attribution(site, status, jobs),
+    ]
+    assert [(finding.state, finding.detail) for finding in findings] == [
+        ("warning", "the nodes' hooks left nothing for 1 of 2 jobs, such as 8"),
+        ("ok", "the controller's hooks reported for all 2 recent jobs"),
+        ("warning", "no process is attributed to 1 of 2 jobs, such as 8"),
+    ]
