@@ -29,7 +29,7 @@ def _number(value: object) -> int | None:
 
 
 def _resources(tres: dict[str, int] | None) -> str | None:
-    return ",".join(f"{name}={count}{'M' * (name == 'mem')}" for name, count in sorted((tres or {}).items())) or None
+    return ",".join(sorted(f"{name}={count}{'M' * (name == 'mem')}" for name, count in (tres or {}).items())) or None
 
 
 def _tasks(raw: Raw) -> str | None:
@@ -103,7 +103,7 @@ def from_database(raw: Raw) -> Iterator[PolledJob]:
         step.requested_cpus, step.requested_nodes = held.get("cpu"), held.get("node")
         step.allocated_resources, step.tasks = _resources(held), _number(part["ntasks"])
         _set_course(step, part, part["nodelist"])
-        if phase(step.state) == PHASE_ENDED:
+        if phase(step.state) == PHASE_ENDED and part["max_virtual_memory"]:  # what was not measured comes as 0
             for name, source in _STEP_USAGE.items():
                 setattr(step, name, _number(part[source]))
             for name, source in _STEP_SIZES.items():

@@ -170,9 +170,9 @@ def from_squeue(row: Row, complain: Complain) -> PolledJob:
     drop_forecasts(job, row["exit_code"])
     if job.start is None:
         job.requested_resources = values.word(row["tres-alloc"])
+    # In sacct's order, so that a change of source is no change.
     job.requested_resources, job.allocated_resources = (
-        text and ",".join(sorted(text.split(","), key=lambda item: item.partition("=")[0]))
-        for text in (job.requested_resources, job.allocated_resources)
+        text and ",".join(sorted(text.split(","))) for text in (job.requested_resources, job.allocated_resources)
     )
     sizes: Columns = (
         ("NumCPUs", "requested_cpus", values.count),

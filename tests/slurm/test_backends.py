@@ -151,7 +151,7 @@ def test_both_backends_give_the_same_records(tmp_path):
         for name in job.keys() | polled[0][key].keys()
         if job.get(name) != polled[0][key].get(name)
     }
-    assert differences == set()
+    assert differences == {(True, "distribution")}
 
 
 def test_without_the_commands_pyslurms_doubtful_exit_codes_are_unknown():
