@@ -16,6 +16,17 @@ from spool.records.times import hour_of
 
 
 @dataclass(frozen=True)
+class Shard:
+    """One of `count` shares of some work. They take turns, so that each gets as much of the busy times."""
+
+    index: int = 0
+    count: int = 1
+
+    def has(self, turn: int) -> bool:
+        return turn % self.count == self.index
+
+
+@dataclass(frozen=True)
 class Query:
     """An empty set means any. Times are seconds since the epoch, from `start` up to but not including `end`."""
 

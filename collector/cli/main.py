@@ -20,7 +20,7 @@ COMMANDS = {
     "sample": "Sample this machine once.",
     "agent": "Sample this machine on a schedule, and ship the samples.",
     "ship": "Move this machine's outbox to the spool.",
-    "import": "Take in files, Sonar trees or the standard input.",
+    "import": "Take in files, Sonar trees, or another site's export.",
     "cat": "Print records as JSON Lines.",
     "lifecycle": "Show the attempts of jobs, from log files or the archive.",
     "status": "Show whether it is running, and what waits or was refused.",
@@ -28,6 +28,7 @@ COMMANDS = {
     "doctor": "Check the set-up, and say what to do about it.",
     "verify": "Check that the archive is intact.",
     "rejected": "List what was refused; try it again, or let it go.",
+    "export": "Send sealed hours to a folder or another site.",
     "prune": "Remove old records.",
     "setup": "Write a site's config, hook and systemd units, and make its folders.",
 }

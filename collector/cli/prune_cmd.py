@@ -7,6 +7,7 @@ from collector.cli.options import DONE, exit_code, format_option, site_options
 from collector.cli.output import print_rows
 from collector.config.site import Site
 from collector.config.units import Bytes, Seconds
+from collector.export.targets import unsent
 from spool.archive.prune import DEFAULT, Retention, prune
 from spool.records.kinds import ALIASES
 from spool.report import Report
@@ -38,7 +39,15 @@ def command(
         logging.info("nothing is pruned: give --older-than or --max-size, or fill in the config's [prune]")
         return DONE
     report = Report()
-    removed = prune(site.store, retention, time.time(), report, dry_run=dry_run, wait_seconds=_WAIT_SECONDS)
+    removed = prune(
+        site.store,
+        retention,
+        time.time(),
+        report,
+        dry_run=dry_run,
+        wait_seconds=_WAIT_SECONDS,
+        needed=lambda: unsent(site),
+    )
     print_rows(removed, form, ("cluster", "hour", "type", "size", "why"))
     logging.info("%s %d bytes", "would remove" if dry_run else "removed", sum(item.size for item in removed))
     return exit_code(report)

@@ -6,9 +6,11 @@ import click
 from collector.cli.options import DONE, FAILED, format_option, range_options, site_options
 from collector.cli.output import print_rows
 from collector.cli.reading import make_query
+from collector.cli.remote_options import shard_option
 from collector.config.site import Site
 from spool.archive.repair import repair
 from spool.archive.verify import Verifier
+from spool.query import Shard
 
 
 @click.command("verify")
@@ -20,10 +22,17 @@ from spool.archive.verify import Verifier
     metavar="FROM",
     help="First restore what this copy of the archive has with the right hash.",
 )
+@shard_option
 @range_options
 @format_option()
 def command(
-    site: Site, copy: Path | None, clusters: tuple[str, ...], start: float | None, end: float | None, form: str
+    site: Site,
+    copy: Path | None,
+    shard: Shard,
+    clusters: tuple[str, ...],
+    start: float | None,
+    end: float | None,
+    form: str,
 ) -> int:
     """Check every part against its manifest, and every manifest against the journal.
 
@@ -33,7 +42,7 @@ def command(
     query = make_query(site, clusters, start, end)
     for path in repair(site.store, query, copy) if copy else ():
         logging.info("restored %s", path)
-    verifier = Verifier(archive, query)
+    verifier = Verifier(archive, query, shard)
     findings = list(verifier.findings())
     columns = ("problem", "path", "detail")
     print_rows(({name: getattr(finding, name) for name in columns} for finding in findings), form, columns)

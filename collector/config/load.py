@@ -11,11 +11,12 @@ from typing import Any
 
 import msgspec
 
-from collector.config.schema import Config, Section
+from collector.config.schema import Config, Inbox, Section, Target
 from collector.config.units import Quantity, Seconds, decode_quantity
 from spool.errors import UsageError, explain
 from spool.records.kinds import ERROR, MODELS
 
+_NAMED: dict[str, type[Section]] = {"targets": Target, "inboxes": Inbox}
 _MAY_BE_ZERO = frozenset({"merge.grace", "slurm.overlap", "agent.ship_interval", "agent.ship_spread"})
 _WORDS = {
     "int": "a whole number",
@@ -82,6 +83,10 @@ def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> No
         if key not in known:
             raise ValueError(f"unknown key {key}{nearest(key, known)}")
         kind = known[key]
+        if key in _NAMED and isinstance(value, dict):
+            for label, entry in value.items():
+                if isinstance(entry, dict):
+                    _check_keys(entry, f"{key}.{label}.", dict(keys(_NAMED[key], f"{key}.{label}.")))
         if isinstance(kind, type) and issubclass(kind, Section) and isinstance(value, dict):
             _check_keys(value, f"{key}.", known)
         elif isinstance(kind, type) and issubclass(kind, Quantity):

@@ -9,8 +9,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from collector.config.schema import Config, Section
+from collector.config.schema import Config, Inbox, Section, Target
 from collector.config.units import Quantity
+
+#: Stand-ins for the entries of the tables whose keys are names.
+_ENTRIES = {"targets": Target(to=""), "inboxes": Inbox(path="")}
 
 
 class _Key(NamedTuple):
@@ -75,7 +78,9 @@ def page() -> str:
         lines += ["", f"## [{table}]"] * bool(table) + ["", *textwrap.wrap(about.replace("**", "`**`"), 116), ""]
         if not keys[0].name:
             lines += ["```toml", *keys[0].examples, "```"]
-            continue
+            if table not in _ENTRIES:
+                continue
+            lines, keys = [*lines, ""], list(_keys(_ENTRIES[table]))
         lines += ["| Key | Default | Meaning |", "|---|---|---|"]
         for key in keys:
             shown = "".join(f" Example: `{text}`" for text in key.examples)

@@ -5,6 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from collector.config.units import Bytes, Seconds
+from spool.records.base import Instant
+
+Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")]
 
 
 def about(text: str, *example: str) -> Meta:
@@ -146,6 +149,47 @@ class Prune(Section, frozen=True):
     ] = None
 
 
+class Remote(Section, frozen=True, kw_only=True):
+    """How a place that is not a folder is reached."""
+
+    ssh_key: Annotated[str | None, about("For SFTP. Without it: ssh-agent's.", '"/etc/jobspool/id_ed25519"')] = None
+    known_hosts: Annotated[
+        str | None,
+        about("For SFTP, whose host key is always checked. Without it: ~/.ssh/known_hosts.", '"known_hosts"'),
+    ] = None
+    endpoint: Annotated[str | None, about("The S3 server, if it is not Amazon's.", '"https://s3.example"')] = None
+    rclone_config: Annotated[str | None, about("The file of rclone's remotes.", '"rclone.conf"')] = None
+    timeout: Annotated[Seconds, about("The deadline of each run of rclone.")] = Seconds(3600)
+
+
+class Target(Remote, frozen=True, kw_only=True):
+    """A destination that `collect` and `serve` send sealed hours to."""
+
+    to: Annotated[str, about("A folder, sftp://USER@HOST/PATH, s3://BUCKET/PATH or REMOTE:PATH.", '"/shared/out"')]
+    layout: Annotated[Literal["archive", "sonar", "parquet"], about('"archive", "sonar" or "parquet".')] = "archive"
+    clusters: Annotated[list[str], about("Only these.", '["fox"]')] = []
+    types: Annotated[list[str], about("Only these record types.", '["jobs", "lifecycle"]')] = []
+    partitions: Annotated[list[str], about("Only the jobs of these.", '["gpu"]')] = []
+    accounts: Annotated[list[str], about("Only the jobs of these.", '["physics"]')] = []
+    start: Annotated[Instant | None, about("Only whole hours from this time.", "2026-01-01T00:00:00Z")] = None
+    end: Annotated[Instant | None, about("Only whole hours before this time.", "2027-01-01T00:00:00Z")] = None
+    pseudonymize: Annotated[str | None, about("A key of 32 or more random bytes.", '"pseudonyms.key"')] = None
+    sign: Annotated[str | None, about("An Ed25519 private key.", '"export_key"')] = None
+
+
+class Inbox(Remote, frozen=True, kw_only=True):
+    """A place that `collect` and `serve` take other sites' exports from."""
+
+    path: Annotated[str, about("Of the same kinds as a target's `to`.", '"/srv/inbox"')]
+    keys: Annotated[
+        dict[str, list[str]],
+        about(
+            "Public keys, each with the clusters that it may speak for. With any, the rest is refused.",
+            '{ "fox.pub" = ["fox"] }',
+        ),
+    ] = {}
+
+
 class Limits(Section, frozen=True):
     """Bounds on input."""
 
@@ -203,4 +247,11 @@ class Config(Section, frozen=True):
     processes: Processes = field(default_factory=Processes)
     health: Health = field(default_factory=Health)
     prune: Prune = field(default_factory=Prune)
+    targets: Annotated[
+        dict[Label, Target],
+        about("Destinations for exports, by name. See docs/export.md.", 'centre = { to = "/shared/out" }'),
+    ] = {}
+    inboxes: Annotated[
+        dict[Label, Inbox], about("Where other sites' exports arrive, by name.", 'partners = { path = "/srv/inbox" }')
+    ] = {}
     limits: Limits = field(default_factory=Limits)

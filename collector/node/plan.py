@@ -18,7 +18,7 @@ from spool.records.times import DAY
 ENTRY_POINTS = "jobspool.samplers"
 SAMPLE, SYSINFO = "sample", "sysinfo"
 
-_BUILT_IN = {
+BUILT_IN = {
     "meminfo": "kernel",
     "vmstat": "kernel",
     "procstat": "kernel",
@@ -53,15 +53,15 @@ class Plan:
 
 def sampler_class(name: str) -> type[Sampler]:
     """Raises UsageError for an unknown name, and whatever a plugin raises when it is imported."""
-    if name in _BUILT_IN:
-        module = importlib.import_module(f"collector.node.samplers.{_BUILT_IN[name]}")
+    if name in BUILT_IN:
+        module = importlib.import_module(f"collector.node.samplers.{BUILT_IN[name]}")
         return cast(type[Sampler], getattr(module, name.title()))
     from importlib.metadata import entry_points
 
     importlib.invalidate_caches()
     plugins = entry_points(group=ENTRY_POINTS)
     if name not in plugins.names:
-        known = [SAMPLE, SYSINFO, *_BUILT_IN, *sorted(plugins.names)]
+        known = [SAMPLE, SYSINFO, *BUILT_IN, *sorted(plugins.names)]
         raise UsageError(f"there is no sampler {name}{nearest(name, known)} (installed: {', '.join(known)})")
     return cast(type[Sampler], plugins[name].load())
 

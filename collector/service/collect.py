@@ -1,5 +1,6 @@
 """One whole pass of the head node."""
 
+import math
 import time
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from spool.records.heartbeat import SourceResult
 
 #: How long the merge waits for the sources, so as to take their records too, before it goes ahead without.
 _PATIENCE_SECONDS = 5
+_EXCHANGE_SECONDS = 30
 
 
 def collect(site: Site, flush: bool, since: float | None, timezone: str | None) -> list[SourceResult]:
@@ -32,4 +34,14 @@ def collect(site: Site, flush: bool, since: float | None, timezone: str | None) 
     passes.leave_heartbeat(results)
     if flush:  # for the lifecycles, the heartbeat, and what a slow source brought
         results += [late for late in passes.merge() if not late.ok and all(late.problems != r.problems for r in merged)]
-    return results + passes.write_textfile()
+    return results + _exchange(passes) + passes.write_textfile()
+
+
+def _exchange(passes: Passes) -> list[SourceResult]:
+    """Last, side by side, and for a short while only: the next pass goes on from there."""
+    until = math.inf if passes.flush else time.monotonic() + _EXCHANGE_SECONDS
+    errands = [Errand(work) for work in passes.exchanges(lambda: time.monotonic() > until).values()]
+    results = [result for errand in errands for result in errand.result(None)]
+    if results:
+        passes.leave_heartbeat(results)
+    return results

@@ -1,5 +1,6 @@
 """The pieces of the head node's work. Each fails alone, and all that they did goes into a heartbeat."""
 
+import functools
 import logging
 import sqlite3
 import time
@@ -168,13 +169,33 @@ class Passes:
             today = f"{int(time.time() // DAY)} {retention}".encode()
             if stamp.exists() and stamp.read_bytes() == today:
                 return {}
+            from collector.export.targets import unsent
+
             report = Report()
-            removed = prune(store, retention, time.time(), report, dry_run=False)
+            removed = prune(store, retention, time.time(), report, dry_run=False, needed=lambda: unsent(self.site))
             report.note = f"removed {sum(item.size for item in removed)} bytes"
             write_file(store.state.writable() / stamp.name, today, 0o600)
             return {"prune": report}
 
         return attempt("prune", work) if retention != Retention() else []
+
+    def exchanges(self, stopping: Callable[[], bool]) -> dict[str, Callable[[], list[SourceResult]]]:
+        """The work for each target and each inbox, by its source's name."""
+        site = self.site
+
+        def export(name: str) -> Reports:
+            from collector.export.targets import send_to
+
+            return {f"export:{name}": send_to(site, name, scheduled=True, stopping=stopping)}
+
+        def take(name: str) -> Reports:
+            from collector.export.inboxes import take_inbox
+
+            return {f"inbox:{name}": take_inbox(site, name, stopping)}
+
+        works = {f"export:{name}": functools.partial(export, name) for name in site.config.targets}
+        works |= {f"inbox:{name}": functools.partial(take, name) for name in site.config.inboxes}
+        return {source: functools.partial(attempt, source, work) for source, work in works.items()}
 
     def write_textfile(self) -> list[SourceResult]:
         def work() -> Reports:

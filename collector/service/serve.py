@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from collector.config.site import Site
@@ -21,6 +22,8 @@ from spool.records.heartbeat import SourceResult
 log = logging.getLogger(__name__)
 
 _GOODBYE_SECONDS = 20
+#: They are made as needed. There must be one for each source that could hang.
+_MOST_THREADS = 1000
 
 Work = Callable[[], list[SourceResult]]
 
@@ -29,7 +32,7 @@ class Service:
     def __init__(self, site: Site, timezone: str | None) -> None:
         self._stop = threading.Event()
         self._passes = Passes(site, stopping=self._stop.is_set, timezone=timezone)
-        self._scheduler = BackgroundScheduler(timezone=UTC)
+        self._scheduler = BackgroundScheduler(timezone=UTC, executors={"default": ThreadPoolExecutor(_MOST_THREADS)})
         self._deriving = threading.Lock()
         self._followings: dict[str, Following] = {}
 
@@ -64,6 +67,9 @@ class Service:
         self._every("slurm", config.slurm.interval, self._passes.poll if site.has_slurm else None)
         for name, patterns in {"logs": config.follow.logs, "sonar": config.follow.sonar}.items():
             self._every(name, config.follow.interval, self._following(name).scheduled if patterns else None)
+        exchanges = self._passes.exchanges(self._stop.is_set)
+        for name in {job.id for job in self._scheduler.get_jobs() if ":" in job.id} | exchanges.keys():
+            self._every(name, config.merge.interval, exchanges.get(name))
 
     def _following(self, name: str) -> Following:
         if name not in self._followings:

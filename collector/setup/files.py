@@ -36,7 +36,7 @@ def site_files(site: Site, accounts: Accounts, config: Path) -> dict[str, str]:
     hook = (_CONF / HOOK).read_text()
     lines = f"outbox={shlex.quote(str(site.store.outbox.path))}\ncluster={site.cluster}"
     files = {HOOK: re.sub(r"(?ms)^# Slurm passes.*?^cluster=$", lambda _: lines, hook, count=1)}
-    files["jobspool-rules.yml"] = (_CONF / "jobspool-rules.yml").read_text()
+    files |= {name: (_CONF / name).read_text() for name in ("jobspool-rules.yml", "jobspool-shards.sbatch")}
 
     store, textfile = site.store, site.config.health.textfile
     moved = [f.path for f in (store.outbox, store.spool, store.archive, store.rejected, store.state) if f.moved]

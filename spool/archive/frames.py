@@ -62,7 +62,7 @@ def frame_sized(entries: list[Entry]) -> Iterator[list[Entry]]:
 class PartWriter:
     """Builds one part from the nodes' groups, in the order given."""
 
-    def __init__(self, kind: str, write: Callable[[bytes], None], codec: Codec) -> None:
+    def __init__(self, kind: str, write: Callable[[bytes], object], codec: Codec) -> None:
         self._part = Part(kind, 0, "", 0, [])
         self._write = write
         self._codec = codec

@@ -1,6 +1,6 @@
 """Removing old records. A tombstone is committed first, so that what is pruned is never taken for lost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,9 @@ from spool.report import Report
 from spool.store import Store
 
 REJECTED, DEFAULT = "rejected", "default"
+
+#: Whether a cluster's records of an hour and a type must be kept for now.
+Needed = Callable[[str, int, str], bool]
 
 
 @dataclass(frozen=True)
@@ -81,25 +84,38 @@ def _items(store: Store) -> Iterator[_Item]:
             yield _Item(batch.data.stat().st_mtime, {REJECTED: size}, rejected=batch)
 
 
-def _choose(items: list[_Item], retention: Retention, now: float) -> None:
+def _choose(items: list[_Item], retention: Retention, now: float, is_needed: Needed) -> None:
+    def free(item: _Item) -> list[str]:
+        return [
+            kind for kind in item.sizes if not (item.cluster and is_needed(item.cluster, hour_of(item.end) - 1, kind))
+        ]
+
     for item in items:
-        item.doomed = {kind: "age" for kind in item.sizes if retention.is_too_old(kind, now - item.end)}
+        item.doomed = {kind: "age" for kind in free(item) if retention.is_too_old(kind, now - item.end)}
     excess = sum(item.left for item in items) - (float("inf") if retention.most_bytes is None else retention.most_bytes)
     for item in items:
         if excess <= 0 or item.end > now:
             break
-        excess -= item.left
-        item.doomed = dict.fromkeys(item.sizes, "size") | item.doomed
+        before = item.left
+        item.doomed = dict.fromkeys(free(item), "size") | item.doomed
+        excess -= before - item.left
 
 
 def prune(
-    store: Store, retention: Retention, now: float, report: Report, *, dry_run: bool, wait_seconds: float = 0
+    store: Store,
+    retention: Retention,
+    now: float,
+    report: Report,
+    *,
+    dry_run: bool,
+    wait_seconds: float = 0,
+    needed: Callable[[], Needed] = lambda: lambda *_: False,
 ) -> list[Pruned]:
-    """What was removed, or would be. Raises BusyError."""
+    """What was removed, or would be. `needed` is asked under the lock. Raises BusyError."""
     removed = []
     with nullcontext() if dry_run else writing(store, wait_seconds):
         items = sorted(_items(store), key=lambda item: item.end)
-        _choose(items, retention, now)
+        _choose(items, retention, now, needed())
         for item in (item for item in items if item.doomed):
             hour = hour_of(item.end) - (item.cluster is not None)
             try:

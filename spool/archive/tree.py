@@ -9,6 +9,8 @@ from spool.records.times import LAST_SECOND, hour_of, hour_text, parse_hour
 
 LOCK = ".lock"
 ORIGIN = "_origin.json"
+#: The origin of each cluster that was imported from an export.
+ORIGINS = "_origins"
 JOURNAL = "_journal"
 LAST_HOUR = hour_of(LAST_SECOND)
 

@@ -22,7 +22,7 @@ from spool.archive.manifest import (
 )
 from spool.archive.sealed import pruned_files
 from spool.errors import DamageError, explain
-from spool.query import Query
+from spool.query import Query, Shard
 from spool.records.names import path_text
 from spool.records.times import parse_hour
 
@@ -45,6 +45,7 @@ class Verifier:
 
     archive: Path
     query: Query
+    shard: Shard = field(default_factory=Shard)
     commits: int = 0
     parts: int = 0
     records: int = 0
@@ -70,9 +71,10 @@ class Verifier:
 
     def _wanted(self, hour: str) -> bool:
         try:
-            return self.query.first_hour <= parse_hour(hour.replace("/", "")) <= self.query.last_hour
+            number = parse_hour(hour.replace("/", ""))
         except ValueError:
-            return True
+            return self.shard.has(0)
+        return self.query.first_hour <= number <= self.query.last_hour and self.shard.has(number)
 
     def _cluster(self, cluster: str) -> Iterator[Finding]:
         journal = Journal(self.archive, cluster)

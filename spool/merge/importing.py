@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from spool.archive.commit import writing
+from spool.archive.tree import JOURNAL, ORIGINS
 from spool.errors import explain
 from spool.follow.guard import open_guarded
 from spool.intake.read import Intake
@@ -27,10 +28,11 @@ _WAIT_SECONDS = 3600
 
 
 @contextmanager
-def _sealing(store: Store, now: float, report: Merged) -> Iterator[Sealer]:
+def sealing(store: Store, now: float, report: Merged, even_pruned: bool = True) -> Iterator[Sealer]:
+    """What the sealer takes is durable when the block ends."""
     with (
         writing(store, _WAIT_SECONDS) as archive,
-        Sealer(store, archive, everything_due(now, even_pruned=True), report) as sealer,
+        Sealer(store, archive, everything_due(now, even_pruned), report) as sealer,
     ):
         recover(archive, report)
         yield sealer
@@ -49,7 +51,7 @@ def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path
             streams.append(_copy(given, store))
 
     named = set(paths)
-    with _sealing(store, now, report) as sealer:
+    with sealing(store, now, report) as sealer:
 
         def take(file: BinaryIO, source: str) -> None:
             with file, Rejects(store.rejected, source) as rejects:
@@ -82,7 +84,7 @@ def _files(path: Path, report: Merged) -> Iterator[Path]:
         return
     found = False
     for folder, folders, names in os.walk(path, onerror=lambda error: report.complain(path_text(explain(error)))):
-        folders[:] = sorted(name for name in folders if name[0] != "." and name != "_journal")
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in (JOURNAL, ORIGINS))
         for name in sorted(names):
             if name.endswith(_SUFFIXES) and not name.startswith((".", "manifest.", "_origin.")):
                 found = True
@@ -96,7 +98,7 @@ def retry_rejected(store: Store, cluster: str, now: float, batches: list[Rejecte
     report = Merged()
     intake = Intake(cluster, store.limits)
     tried, kept = [], set()
-    with _sealing(store, now, report) as sealer:
+    with sealing(store, now, report) as sealer:
         for batch in batches:
             refusals = list(batch.refusals())
             if not refusals or refusals[0].reader != "records":

@@ -9,8 +9,11 @@ from typing import Any
 
 import msgspec
 
-from spool.records.base import A, Attributes, Envelope, Instant, MetadataObject
+from spool.records.base import A, Attributes, Envelope, Instant, KVPair, MetadataObject
 from spool.records.sonar import EXTENDED_BASE, INFINITE, JobsAttributes, SampleAttributes, SlurmJob
+
+#: Marks another producer's record that has Sonar's departures on purpose.
+SONARS_CONVENTIONS = KVPair("conventions", "sonar")
 
 _OLD_PROCESS_NAMES = {"resident": "resident_memory", "virtual": "virtual_memory"}
 _OLD_JOB_NAMES = {
@@ -39,7 +42,7 @@ def decode(line: bytes, model: type[A]) -> A:
         envelope = _with_todays_names(line, model) or envelope
     assert envelope.data is not None
     attributes = envelope.data.attributes
-    if envelope.meta.producer == "sonar":
+    if envelope.meta.producer == "sonar" or SONARS_CONVENTIONS in envelope.meta.attrs:
         if isinstance(attributes, SampleAttributes):
             _mend_sample(attributes, envelope.meta)
         elif isinstance(attributes, JobsAttributes):
@@ -86,7 +89,7 @@ def _mend_sample(sample: SampleAttributes, meta: MetadataObject) -> None:
     for gpu in sample.system.gpus if sample.system else []:
         if gpu.performance_state:
             gpu.performance_state += EXTENDED_BASE - 1
-    if re.match(r"0\.1[345]\.", meta.version):  # cpu_util was a fraction
+    if meta.producer == "sonar" and re.match(r"0\.1[345]\.", meta.version):  # cpu_util was a fraction
         for job in sample.jobs:
             for process in job.processes:
                 process.cpu_util = round(process.cpu_util * 100, 3)

@@ -15,7 +15,7 @@ _TYPES = """
     CLUSTER_SUBMIT CLUSTER_REMOVE FACTORY_PAUSED FACTORY_RESUMED NONE FILE_TRANSFER RESERVE_SPACE RELEASE_SPACE
     FILE_COMPLETE FILE_USED FILE_REMOVED DATAFLOW_JOB_SKIPPED COMMON_FILES
 """
-_NAMES = {number: word.partition(":")[0] for number, word in enumerate(_TYPES.split())}
+EVENT_NAMES = {number: word.partition(":")[0] for number, word in enumerate(_TYPES.split())}
 MY_TYPES = {
     number: (word.partition(":")[2] or word.title().replace("_", "")) + "Event"
     for number, word in enumerate(_TYPES.split())
@@ -30,7 +30,7 @@ _NODE = re.compile(r"DAG Node: (.+)")
 
 def event_name(ad: Ad) -> str:
     number = ad["EventTypeNumber"]
-    return _NAMES.get(number) or f"EVENT_{number}"
+    return EVENT_NAMES.get(number) or f"EVENT_{number}"
 
 
 def job_id(ad: Ad) -> str | None:

@@ -1,0 +1,65 @@
+import logging
+import os
+from typing import Any
+
+import click
+
+from collector.cli.options import FAILED, exit_code, range_options, site_options
+from collector.cli.remote_options import absolute, remote_options, shard_option
+from collector.config.schema import Target
+from collector.config.site import Site
+from collector.export.places import is_remote
+from collector.export.send import Export, Sent
+from collector.export.targets import TRIES_BY_HAND, send_to
+from spool.query import Shard
+from spool.records.times import moment
+
+
+def _told(where: str, sent: Sent) -> Sent:
+    logging.info("%s: sent %d commits with %d records, in %d bytes", where, sent.commits, sent.records, sent.size)
+    return sent
+
+
+@click.command("export")
+@site_options()
+@click.argument("dest", required=False)
+@click.option(
+    "--layout", type=click.Choice(["archive", "sonar", "parquet"]), help="archive, the default, can be imported."
+)
+@click.option("--type", "types", multiple=True, metavar="TYPE", help="Only this record type. Repeatable.")
+@click.option("--partition", "partitions", multiple=True, metavar="NAME", help="Only its jobs. Repeatable.")
+@click.option("--account", "accounts", multiple=True, metavar="NAME", help="Only its jobs. Repeatable.")
+@range_options
+@click.option("--pseudonymize", metavar="KEYFILE", callback=absolute, help="Replace names, and drop free text.")
+@click.option("--sign", metavar="KEYFILE", callback=absolute, help="Sign with this Ed25519 private key.")
+@shard_option
+@remote_options
+def command(site: Site, dest: str | None, shard: Shard, **options: Any) -> int:
+    """Send the sealed hours that DEST lacks.
+
+    DEST is a folder, sftp://USER@HOST/PATH, s3://BUCKET/PATH, one of rclone's remotes, or a target of the config's.
+    Without it, every target of the config's is served.
+    """
+    given: dict[str, Any] = {
+        name: list(value) if isinstance(value, tuple) else value for name, value in options.items() if value
+    }
+    given |= {name: moment(given[name]) for name in ("start", "end") if name in given}
+    targets = site.config.targets
+    if dest is not None and dest not in targets:
+        target = Target(to=dest if is_remote(dest) or "," in dest.partition("/")[0] else os.path.abspath(dest), **given)
+        results = [_told("the export", Export(site, target, shard, TRIES_BY_HAND, lambda: False).run())]
+    elif given or not targets:
+        raise click.UsageError(
+            "a target of the config's takes no options" if targets else "give DEST, or [targets] in the config"
+        )
+    else:
+        results = [
+            _told(
+                name,
+                send_to(site, name, scheduled=False)
+                if shard == Shard()
+                else Export(site, targets[name], shard, TRIES_BY_HAND, lambda: False).run(),
+            )
+            for name in ([dest] if dest else targets)
+        ]
+    return FAILED if all(sent.problems and not sent.commits for sent in results) else exit_code(*results)

@@ -1,0 +1,1 @@
+"""Sending archives to other sites, and taking theirs in."""

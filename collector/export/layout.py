@@ -1,0 +1,61 @@
+"""What every layout of an export is given, and must give."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn, Protocol
+
+from collector.export.selection import Selection
+from spool.archive.frames import Codec
+from spool.archive.manifest import JournalEntry
+from spool.archive.sealed import SealedHour
+from spool.errors import DamageError
+from spool.records.times import parse_hour
+
+
+def hour_number(entry: JournalEntry) -> int:
+    return parse_hour(entry.hour.replace("/", ""))
+
+
+def _fail(error: DamageError) -> NoReturn:
+    raise error
+
+
+@dataclass
+class Source:
+    """One cluster's sealed records, as the destination may see them. Damage raises: none is passed on."""
+
+    archive: Path
+    cluster: str
+    selection: Selection
+    hours: range
+    codec: Codec = field(default_factory=Codec)
+
+    def sealed(self, hour: int, commit: int | None) -> SealedHour:
+        return SealedHour(self.archive, self.cluster, hour, self.codec, _fail, commit)
+
+    def groups(self, sealed: SealedHour, hour: int, kind: str) -> Iterator[tuple[str, list[bytes]]]:
+        """Each node's lines."""
+        for node, slices in sealed.slices(kind).items():
+            lines = [line for piece in slices for line in sealed.lines(piece)]
+            if chosen := list(self.selection.lines(self.cluster, hour, kind, lines)):
+                yield node, chosen
+
+    def kinds(self, sealed: SealedHour) -> list[str]:
+        return sorted(filter(self.selection.wants, sealed.kinds()))
+
+
+@dataclass
+class Made:
+    #: By their names at the destination, in the order in which they should appear.
+    files: dict[str, Path] = field(default_factory=dict)
+    records: int = 0
+    manifest_sha256: str | None = None
+
+
+class Layout(Protocol):
+    #: The hours that are written together, and that a shard takes together. With 1, each commit stands alone.
+    span_hours: int
+
+    def make(self, source: Source, entries: list[JournalEntry], scratch: Path) -> Made:
+        """The files for these commits."""

@@ -1,0 +1,99 @@
+"""What makes an export checkable: a receipt for each commit, written last, and perhaps signed."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+
+from spool.archive.manifest import HourText, Versioned
+from spool.archive.tree import JOURNAL
+from spool.errors import UsageError, explain
+from spool.records.base import Serial
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+RECEIPT = re.compile(rf"{JOURNAL}/([^/]+)/[0-9]+/([0-9]{{6,15}})\.json")
+_CONTEXT = b"jobspool export receipt\n"
+
+Hex = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32,128}\Z")]
+
+
+class Header(Versioned):
+    """What a destination holds of one cluster. An export that would differ is refused."""
+
+    origin: Hex
+    layout: str
+    selection: str
+
+
+class Receipt(Versioned, omit_defaults=True):
+    origin: Hex
+    cluster: str
+    commit: Serial
+    hour: HourText
+    time: str
+    #: The commit before this one in the export's range of time, or 0. So a lost receipt is noticed too.
+    previous: Serial
+    manifest_sha256: Hex | None = None
+    key: Hex | None = None
+    signature: Hex | None = None
+
+    def signed_bytes(self) -> bytes:
+        fields = (self.origin, self.cluster, self.commit, self.hour, self.time, self.previous, self.manifest_sha256)
+        return _CONTEXT + msgspec.json.encode((self.format, *fields))
+
+    def sign(self, key: "Ed25519PrivateKey") -> None:
+        self.key, self.signature = key.public_key().public_bytes_raw().hex(), key.sign(self.signed_bytes()).hex()
+
+    def is_signed_by(self, public_key: str) -> bool:
+        from cryptography.exceptions import InvalidSignature
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+        try:
+            key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
+            key.verify(bytes.fromhex(self.signature or ""), self.signed_bytes())
+        except (InvalidSignature, ValueError):
+            return False
+        return True
+
+
+def header_name(cluster: str) -> str:
+    return f"{JOURNAL}/{cluster}/export.json"
+
+
+def receipt_name(cluster: str, commit: int) -> str:
+    return f"{JOURNAL}/{cluster}/{commit // 1000:03d}/{commit:06d}.json"
+
+
+def _load_key(path: Path, private: bool) -> Any:
+    """As OpenSSL or as OpenSSH writes it."""
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import serialization as forms
+    from cryptography.hazmat.primitives.asymmetric import ed25519
+
+    key: object = None
+    try:
+        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf").strip()
+        if private:
+            key = (forms.load_ssh_private_key if b"OPENSSH" in data else forms.load_pem_private_key)(data + b"\n", None)
+        else:
+            key = forms.load_ssh_public_key(data) if data.startswith(b"ssh-") else forms.load_pem_public_key(data)
+    except OSError as error:
+        raise UsageError(explain(error)) from None
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        pass
+    if not isinstance(key, ed25519.Ed25519PrivateKey if private else ed25519.Ed25519PublicKey):
+        what = "private key without a passphrase" if private else "public key"
+        raise UsageError(f"{path} is no Ed25519 {what}; make a pair with: ssh-keygen -t ed25519 -N '' -f FILE")
+    return key
+
+
+def private_key(path: Path) -> "Ed25519PrivateKey":
+    key: Ed25519PrivateKey = _load_key(path, private=True)
+    return key
+
+
+def public_key(path: Path) -> str:
+    return str(_load_key(path, private=False).public_bytes_raw().hex())

@@ -1,0 +1,221 @@
+"""Taking in another site's export. It is untrusted: every name, size, hash and record is checked."""
+
+import hashlib
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from collector.export.places import Place
+from collector.export.receipts import RECEIPT, Header, Receipt, receipt_name
+from spool.archive import tree
+from spool.archive.frames import FRAME_BYTES, Codec
+from spool.archive.journal import Journal
+from spool.archive.manifest import FORMAT, Manifest, Origin, Part, encode, load, manifest_name, part_name
+from spool.durable import make_folder, write_file
+from spool.errors import DamageError, JobspoolError, explain
+from spool.merge.importing import sealing
+from spool.merge.sealer import SealError
+from spool.records.check import Checker, RefusedError
+from spool.records.names import CLUSTER, path_text
+from spool.records.record import Record
+from spool.records.times import hour_of, hour_text
+from spool.rejected import Rejects
+from spool.report import Merged
+from spool.state import State, with_state
+from spool.store import Store
+
+_SCHEMA = "CREATE TABLE taken (cluster TEXT, number INTEGER, PRIMARY KEY (cluster, number)) WITHOUT ROWID;"
+_RECEIPT_BYTES, _MANIFEST_BYTES = 1 << 16, 64 << 20
+_BOMB_RATIO, _BOMB_BYTES = 2000, 256 << 20
+_BATCH_COMMITS, _BATCH_BYTES = 200, 256 << 20
+
+#: The public keys that are trusted, each with the clusters that it may speak for, or none for any.
+Pins = Mapping[str, frozenset[str]]
+
+
+def is_export(place: Place) -> bool:
+    """Of the archive's layout. Anything else is plain files."""
+    headers = [name for name in place.list(tree.JOURNAL) if name.count("/") == 2 and name.endswith("/export.json")]
+    with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
+        place.get(headers, Path(scratch), _RECEIPT_BYTES)
+        try:
+            return any(load(Path(scratch, name), Header).layout == "archive" for name in headers)
+        except DamageError:
+            return True
+
+
+@dataclass
+class Receiver:
+    store: Store
+    place: Place
+    pins: Pins
+    now: float
+    #: With a name, it remembers what it has taken, and skips what has been pruned here since.
+    inbox: str | None = None
+    stopping: Callable[[], bool] = lambda: False
+    report: Merged = field(default_factory=Merged)
+
+    def run(self) -> Merged:
+        if self.inbox is None:
+            self._take_all(None)
+        else:
+            with_state(self.store, f"inbox-{self.inbox}", _SCHEMA, self._take_all)
+        return self.report
+
+    def _take_all(self, state: State | None) -> None:
+        sent: dict[str, set[int]] = defaultdict(set)
+        for name in self.place.list(tree.JOURNAL):
+            if (match := RECEIPT.fullmatch(name)) and name == receipt_name(match[1], int(match[2])):
+                sent[match[1]].add(int(match[2]))
+        for cluster, commits in sorted(sent.items()):
+            if not CLUSTER.fullmatch(cluster):
+                self.report.complain(f"{path_text(cluster)!r} is refused: it is no cluster's name")
+                continue
+            rows = state.execute("SELECT number FROM taken WHERE cluster = ?", (cluster,)) if state else ()
+            known = {number for (number,) in rows}
+            waiting = sorted(commits - known, reverse=True)
+            while waiting and not self.stopping():
+                with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
+                    taken = self._batch(cluster, waiting, commits | known | {0}, Path(scratch))
+                if state:
+                    state.executemany("INSERT INTO taken VALUES (?, ?)", ((cluster, number) for number in taken))
+                    state.commit()
+            self.report.behind |= bool(waiting)
+
+    def _batch(self, cluster: str, waiting: list[int], present: set[int], scratch: Path) -> list[int]:
+        """Fetch and check some commits, and only then take the archive's lock. Returns those that are done with."""
+        numbers = waiting[-_BATCH_COMMITS:][::-1]
+        self._get_quietly([receipt_name(cluster, number) for number in numbers], scratch)
+        good, size = [], 0
+        for number in numbers:
+            if size >= _BATCH_BYTES:
+                break
+            waiting.pop()
+            try:
+                receipt = self._receipt(cluster, number, scratch)
+                whole = receipt.previous in present
+                if not whole:
+                    self.report.complain(f"{cluster}: commit {receipt.previous} was sent, but is not here")
+                manifest = self._fetch(receipt, scratch)
+            except (JobspoolError, OSError) as error:
+                self.report.complain(path_text(explain(error)).replace(f"{scratch}/", ""))
+            else:
+                good.append((receipt, manifest, whole))
+                size += sum(part.size for part in manifest.parts)
+        done = []
+        if good:
+            with sealing(self.store, self.now, self.report, even_pruned=self.inbox is None) as sealer:
+                for receipt, manifest, whole in good:
+                    try:
+                        self._check_origin(receipt)
+                        for part in manifest.parts:
+                            sealer.take(self._records(manifest, part, scratch))
+                    except SealError:
+                        raise
+                    except JobspoolError as error:
+                        self.report.complain(error)
+                    else:
+                        done += [receipt.commit] * whole  # so that a gap before it is told of until it is filled
+        return done
+
+    def _get_quietly(self, names: list[str], scratch: Path) -> None:
+        """All at once, to save calls. What fails is asked for alone, and reported then."""
+        with suppress(JobspoolError, OSError):
+            self.place.get(names, scratch, _RECEIPT_BYTES)
+
+    def _receipt(self, cluster: str, number: int, scratch: Path) -> Receipt:
+        name = receipt_name(cluster, number)
+        if not (scratch / name).exists():
+            self.place.get([name], scratch, _RECEIPT_BYTES)
+        receipt = load(scratch / name, Receipt)
+        if (receipt.cluster, receipt.commit) != (cluster, number):
+            raise DamageError(f"{name} is refused: it is for {receipt.cluster!r}, commit {receipt.commit}")
+        what = f"{cluster}/{receipt.hour} (commit {number}) is refused"
+        if (receipt.key or receipt.signature) and not receipt.is_signed_by(receipt.key or ""):
+            raise DamageError(f"{what}: its signature is wrong")
+        if self.pins and receipt.key not in self.pins:
+            raise DamageError(
+                f"{what}: {'its signature is not by a trusted key' if receipt.key else 'it has no signature'}"
+            )
+        if self.pins and (allowed := self.pins[receipt.key or ""]) and cluster not in allowed:
+            raise DamageError(f"{what}: its key may not speak for {cluster}")
+        return receipt
+
+    def _fetch(self, receipt: Receipt, scratch: Path) -> Manifest:
+        folder = f"{receipt.cluster}/{receipt.hour}"
+        name = f"{folder}/{manifest_name(receipt.commit)}"
+        self.place.get([name], scratch, _MANIFEST_BYTES)
+        _check(scratch, name, receipt.manifest_sha256)
+        manifest = load(scratch / name, Manifest)
+        if (manifest.cluster, manifest.hour, manifest.commit) != (receipt.cluster, receipt.hour, receipt.commit):
+            raise DamageError(
+                f"{name} is refused: it is for {manifest.cluster!r}, {manifest.hour}, commit {manifest.commit}"
+            )
+        parts = {f"{folder}/{part_name(part.type, manifest.commit)}": part for part in manifest.parts}
+        if len(parts) != len(manifest.parts):
+            raise DamageError(f"{name} is refused: it lists a part twice")
+        most_bytes = max((part.size for part in manifest.parts), default=0)
+        if most_bytes > shutil.disk_usage(scratch).free // 2:
+            raise DamageError(f"{name} is refused: a part of {most_bytes} bytes does not fit in TMPDIR")
+        self.place.get(parts, scratch, most_bytes)
+        for name, part in parts.items():
+            _check(scratch, name, part.sha256)
+            unpacked = [frame.raw_size for frame in part.frames]
+            size = (scratch / name).stat().st_size
+            if sum(frame.size for frame in part.frames) != size or any(frame.offset > size for frame in part.frames):
+                raise DamageError(f"{name} is refused: its frames are not as its manifest says")
+            if max(unpacked, default=0) > self.store.limits.record_bytes + FRAME_BYTES or sum(unpacked) > max(
+                _BOMB_BYTES, _BOMB_RATIO * size
+            ):
+                raise DamageError(f"{name} is refused: it unpacks to too much")
+        return manifest
+
+    def _check_origin(self, receipt: Receipt) -> None:
+        """A cluster's first origin is kept for good. Records that were here before count as our own."""
+        archive = self.store.archive.path
+        path = archive / tree.ORIGINS / f"{receipt.cluster}.json"
+        if not path.exists() and not Journal(archive, receipt.cluster).head():
+            make_folder(path.parent)
+            write_file(path, encode(Origin(FORMAT, receipt.origin)))
+        known = load(path if path.exists() else archive / tree.ORIGIN, Origin).id
+        if known != receipt.origin:
+            raise DamageError(
+                f"{receipt.cluster}/{receipt.hour} is refused: it comes from the origin {receipt.origin}, "
+                f"and this archive has {receipt.cluster} from {known}"
+            )
+
+    def _records(self, manifest: Manifest, part: Part, scratch: Path) -> Iterator[Record]:
+        name = f"{manifest.cluster}/{manifest.hour}/{part_name(part.type, manifest.commit)}"
+        check, codec, number = Checker(manifest.cluster, self.store.limits.nesting).check, Codec(), 0
+        # Not for `rejected --retry`, which would take a record of another cluster.
+        with (scratch / name).open("rb") as file, Rejects(self.store.rejected, name, reader="export") as rejects:
+            for frame in part.frames:
+                file.seek(frame.offset)
+                try:
+                    lines = codec.unpack(file.read(frame.size), frame)
+                except DamageError as error:
+                    raise DamageError(f"{name}: {error}") from None
+                for line in lines:
+                    number += 1
+                    try:
+                        record = check(line)
+                        place = (record.cluster, hour_text(hour_of(record.seconds), "/"), record.kind)
+                        if place != (manifest.cluster, manifest.hour, part.type):
+                            raise RefusedError(f"the record belongs to {'/'.join(place)}, and not in this part")
+                    except RefusedError as error:
+                        rejects.refuse(number, str(error), [line])
+                    else:
+                        yield record
+        self.report.rejected += rejects.count
+
+
+def _check(scratch: Path, name: str, sha256: str | None) -> None:
+    if not (scratch / name).exists():
+        raise DamageError(f"{name} was sent, but is not here")
+    with (scratch / name).open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+            raise DamageError(f"{name} is refused: its SHA-256 is not the one that was sent")

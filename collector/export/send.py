@@ -1,0 +1,181 @@
+"""One export. The destination's receipts say what it has, so a run can be killed and simply run again."""
+
+import functools
+import logging
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from collector.config.schema import Target
+from collector.config.site import Site
+from collector.export.layout import Layout, Source, hour_number
+from collector.export.layout_archive import ArchiveLayout
+from collector.export.layout_parquet import ParquetLayout
+from collector.export.layout_sonar import SonarLayout
+from collector.export.places import place_of
+from collector.export.pseudonyms import Pseudonyms
+from collector.export.receipts import RECEIPT, Header, Receipt, header_name, private_key, receipt_name
+from collector.export.selection import Selection
+from spool.archive import tree
+from spool.archive.journal import Journal, journalled_clusters
+from spool.archive.manifest import FORMAT, JournalEntry, Origin, encode, load
+from spool.errors import DamageError, JobspoolError, UsageError, explain
+from spool.query import Shard
+from spool.records.kinds import ALIASES
+from spool.records.times import HOUR
+from spool.report import Report
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_LAYOUTS: dict[str, Callable[[], Layout]] = {"archive": ArchiveLayout, "sonar": SonarLayout, "parquet": ParquetLayout}
+_BATCH_BYTES, _BATCH_COMMITS = 256 << 20, 200
+_SMALL_BYTES = 1 << 16
+
+
+def hours_of(target: Target) -> range:
+    """The hours that lie wholly in the target's range of time."""
+    first = -int(-target.start.timestamp() // HOUR) if target.start else 0
+    return range(first, int(target.end.timestamp() // HOUR) if target.end else tree.LAST_HOUR)
+
+
+def sealed_head(archive: Path, cluster: str) -> int:
+    """The last commit whose files are all in place."""
+    journal = Journal(archive, cluster)
+    head, pending = journal.head(), journal.intent()
+    return min(head, pending.commit - 1) if pending else head
+
+
+@dataclass
+class Sent(Report):
+    commits: int = 0
+    size: int = 0
+    #: For each cluster, the commit up to which the destination is known to have all that it should.
+    through: dict[str, int] = field(default_factory=dict)
+
+
+class Export:
+    """Raises UsageError when it is made, if the target is wrong."""
+
+    def __init__(self, site: Site, target: Target, shard: Shard, tries: int, stopping: Callable[[], bool]) -> None:
+        self._archive = site.store.archive.readable()
+        self._target = target
+        self._shard = shard
+        self._tries = tries
+        self._stopping = stopping
+        self._clusters = {name for cluster in target.clusters for name in site.spellings(cluster)}
+        self._place = place_of(site, target.to, target, str(shard.index))
+        self._layout = _LAYOUTS[target.layout]()
+        self._key = private_key(site.path(target.sign)) if target.sign else None
+        if self._key and target.layout != "archive":
+            raise UsageError("only the archive layout can be signed")
+        names = Pseudonyms.from_file(site.path(target.pseudonymize)) if target.pseudonymize else None
+        kinds = frozenset(ALIASES.get(kind, kind) for kind in target.types)
+        self._selection = Selection(site.store, kinds, frozenset(target.partitions), frozenset(target.accounts), names)
+        self.sent = Sent()
+
+    def run(self) -> Sent:
+        for cluster in journalled_clusters(self._archive):
+            if not self._clusters or cluster in self._clusters:
+                with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
+                    try:
+                        self._cluster(cluster, Path(scratch))
+                    except UsageError:
+                        raise
+                    except (OSError, JobspoolError) as error:
+                        self.sent.complain(f"{cluster} was not sent whole: {explain(error)}")
+        return self.sent
+
+    def _retried(self, call: Callable[[], T]) -> T:
+        for pause in (2**turn for turn in range(self._tries - 1)):
+            try:
+                return call()
+            except UsageError:
+                raise
+            except (OSError, JobspoolError) as error:
+                log.warning("%s; trying again in %d s", explain(error), pause)
+                time.sleep(pause)
+        return call()
+
+    def _claim(self, cluster: str, listed: set[str], scratch: Path) -> str:
+        """Make sure that the destination holds no other export of this cluster. Returns our origin."""
+        name, origin = header_name(cluster), load(self._archive / tree.ORIGIN, Origin).id
+        ours = Header(FORMAT, origin, self._target.layout, self._selection.fingerprint)
+        if name in listed:
+            self._retried(lambda: self._place.get([name], scratch, _SMALL_BYTES))
+            if (theirs := load(scratch / name, Header)) != ours:
+                other = (
+                    "another site's export"
+                    if theirs.origin != origin
+                    else "an export with other options or another key"
+                )
+                raise JobspoolError(f"the destination holds {other} of {cluster}; use a new one")
+        elif listed:
+            raise JobspoolError(f"the destination has a journal of {cluster} that is no export's; is it an archive?")
+        else:
+            (scratch / "header").write_bytes(encode(ours))
+            self._retried(lambda: self._place.put({name: scratch / "header"}))
+        return origin
+
+    def _cluster(self, cluster: str, scratch: Path) -> None:
+        journal, head = Journal(self._archive, cluster), sealed_head(self._archive, cluster)
+        listed = {
+            name for name in self._retried(lambda: self._place.list(f"{tree.JOURNAL}/{cluster}")) if "/." not in name
+        }
+        origin = self._claim(cluster, listed, scratch)
+        there = {int(match[2]) for name in listed if (match := RECEIPT.fullmatch(name))}
+        source, span = Source(self._archive, cluster, self._selection, hours_of(self._target)), self._layout.span_hours
+        units: dict[int, list[Receipt]] = defaultdict(list)
+        entries, previous, problems = {}, 0, len(self.sent.problems)
+        for commit in (commit for commit in journal.commits() if commit <= head):
+            if commit not in there:
+                entry = entries[commit] = journal.entry(commit)
+                if hour_number(entry) not in source.hours:
+                    continue
+                if self._shard.has(hour_number(entry) // span):
+                    receipt = Receipt(FORMAT, origin, cluster, commit, entry.hour, entry.time, previous)
+                    units[commit if span == 1 else hour_number(entry) // span].append(receipt)
+            previous = commit
+        waiting, total = list(units.values())[::-1], sum(map(len, units.values()))
+        while waiting and not self._stopping():
+            self._batch(source, waiting, entries, scratch / "batch")
+            log.info("%s: %d of %d commits done", cluster, total - sum(map(len, waiting)), total)
+        self.sent.behind |= bool(waiting)
+        if not waiting and len(self.sent.problems) == problems:
+            self.sent.through[cluster] = head
+
+    def _batch(
+        self, source: Source, waiting: list[list[Receipt]], entries: dict[int, JournalEntry], scratch: Path
+    ) -> None:
+        """Send some of the waiting commits: all their data, and then their receipts."""
+        files: dict[str, Path] = {}
+        receipts: dict[str, Path] = {}
+        size = records = 0
+        while waiting and size < _BATCH_BYTES and len(receipts) < _BATCH_COMMITS:
+            unit = waiting.pop()
+            folder = scratch / str(unit[0].commit)
+            folder.mkdir(parents=True)
+            try:
+                made = self._layout.make(source, [entries[receipt.commit] for receipt in unit], folder)
+            except DamageError as error:
+                self.sent.complain(f"{source.cluster}/{unit[0].hour} is not sent: {error}")
+                continue
+            files |= made.files
+            size, records = size + sum(path.stat().st_size for path in made.files.values()), records + made.records
+            for receipt in unit:
+                receipt.manifest_sha256 = made.manifest_sha256
+                if self._key:
+                    receipt.sign(self._key)
+                path = receipts[receipt_name(source.cluster, receipt.commit)] = folder / f"receipt.{receipt.commit}"
+                path.write_bytes(encode(receipt))
+        for some in filter(None, (files, receipts)):
+            self._retried(functools.partial(self._place.put, some))
+        shutil.rmtree(scratch)
+        self.sent.commits += len(receipts)
+        self.sent.records += records
+        self.sent.size += size
