@@ -1,3 +1,4 @@
+import logging
 import math
 import time
 from dataclasses import fields
@@ -11,7 +12,9 @@ from collector.config.site import Site
 from collector.health.coverage import Row, coverage, folded
 from collector.health.spans import newest_hours
 from spool.query import Query
-from spool.records.times import DAY, HOUR
+from spool.records.times import DAY, HOUR, moment
+
+_QUIET_SECONDS = 31 * DAY
 
 
 @click.command("coverage")
@@ -43,7 +46,12 @@ def command(
     for cluster, hour in sorted(newest_hours(site, now).items()):
         if query.wants_cluster(cluster):
             # Of a cluster that has long been quiet, such as an imported one, the hours since are left out.
-            last = query.end if query.end < math.inf else now if (hour + 1) * HOUR > now - DAY else (hour + 1) * HOUR
+            live = (hour + 1) * HOUR > now - (DAY if start is None else _QUIET_SECONDS)
+            last = query.end if query.end < math.inf else now if live else (hour + 1) * HOUR
+            if query.end == math.inf and not live:
+                logging.warning(
+                    "%s has no records after %s; add --to now for the time since", cluster, f"{moment(last):%FT%TZ}"
+                )
             first = (min(last, now) - 1) // HOUR * HOUR - DAY + HOUR if start is None else start
             rows += coverage(site, cluster, reading.records, first, last, now)
     wanted = Query(nodes=query.nodes)

@@ -6,7 +6,7 @@ import click
 from collector.cli.options import DONE, exit_code, format_option, site_options
 from collector.cli.output import print_rows
 from collector.config.site import Site
-from collector.config.units import Bytes, Seconds
+from collector.config.units import Age, Room
 from collector.export.targets import unsent
 from spool.archive.prune import DEFAULT, Retention, prune
 from spool.records.kinds import ALIASES
@@ -17,9 +17,9 @@ _WAIT_SECONDS = 600
 
 @click.command("prune")
 @site_options()
-@click.option("--older-than", type=Seconds.parse, metavar="DURATION", help="Remove hours that ended this long ago.")
+@click.option("--older-than", type=Age.parse, metavar="AGE", help="Remove hours that ended this long ago.")
 @click.option("--type", "kinds", multiple=True, metavar="TYPE", help="Only of this type, or `rejected`. Repeatable.")
-@click.option("--max-size", type=Bytes.parse, metavar="SIZE", help="Remove the oldest hours until the rest fits.")
+@click.option("--max-size", type=Room.parse, metavar="SIZE", help="Remove the oldest hours until the rest fits.")
 @click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
 @format_option()
 def command(

@@ -8,7 +8,7 @@ from collector.config.site import Site
 from collector.setup.setup import CONFIG, set_up
 
 _SYSTEM_ROOT = Path("/var/lib/jobspool")
-_FOLDER = click.Path(file_okay=False, path_type=Path)
+_FOLDER = click.Path(file_okay=False, readable=False, path_type=Path)
 
 
 @click.command("setup")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from collector.config.units import Bytes, Seconds
+from collector.config.units import Age, Bytes, Room, Seconds
 from spool.records.base import Instant
 
 Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")]
@@ -138,14 +138,15 @@ class Prune(Section, frozen=True):
     """Retention. Without it nothing is ever removed. With it, `collect` and `serve` prune once a day."""
 
     keep: Annotated[
-        dict[str, Seconds],
+        dict[str, Age],
         about(
             "How long to keep each record type, and `rejected`. `default` is for all that are not named.",
             '{ sample = "180d", metrics = "90d", rejected = "30d" }',
         ),
     ] = {}
     max_size: Annotated[
-        Bytes | None, about("The archive and rejected/ together. The oldest hours go first.", '"2T"')
+        Room | None,
+        about("The archive and rejected/ together. The oldest go first; rejected/ gets a quarter at most.", '"2T"'),
     ] = None
 
 

@@ -51,6 +51,21 @@ class Bytes(Quantity):
     expected = 'a size, such as "512K", "64M" or "2G"'
 
 
+class Age(Seconds):
+    """How long data is kept. `6M` must not pass for six minutes, nor `180` for seconds."""
+
+    units = {unit: Seconds.units[unit] for unit in "hdwy"}
+    usual = "dh"
+    expected = 'an age in hours, days, weeks or years, such as "36h", "180d", "26w" or "2y"'
+
+
+class Room(Bytes):
+    """How much data is kept. `500` must not pass for bytes."""
+
+    units = {unit: size for unit, size in Bytes.units.items() if unit}
+    expected = 'a size with its unit, such as "500G" or "2T"'
+
+
 def decode_quantity(kind: Any, value: object) -> Quantity:
     """msgspec's `dec_hook`."""
     assert issubclass(kind, Quantity)

@@ -10,6 +10,7 @@ from collector.config.site import Site
 from collector.health.evidence import Evidence, Series
 from collector.health.gaps import Schedule, gaps
 from slurm import hostlist
+from spool.archive import tree
 from spool.query import Query
 from spool.reader import Stored
 from spool.records.times import HOUR, hour_of, moment
@@ -17,6 +18,8 @@ from spool.records.times import HOUR, hour_of, moment
 SILENT, NEVER, NOT_RUN = "its agent was silent", "no agent has reported", "the collector did not run"
 #: How far before the range we look for the nodes that should have reported in it.
 _LOOK_BACK_SECONDS = 2 * HOUR
+#: For how long a node that fell silent is still expected, where Slurm lists none.
+_MEMORY_SECONDS = 7 * 24 * HOUR
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,15 @@ def coverage(
     site: Site, cluster: str, read: Callable[[Query], Iterator[Stored]], start: float, end: float, now: float
 ) -> list[Row]:
     evidence = Evidence(site, cluster, now)
-    evidence.gather(read, max(start - _LOOK_BACK_SECONDS, 0), end)
+    before = tree.hours(
+        site.store.archive.readable(), cluster, hour_of(max(start - _MEMORY_SECONDS, 0)), hour_of(start) - 1
+    )
+    earlier = list(before)
+    # If everything had stopped before the range, the last hours in which it ran say what to expect.
+    evidence.gather(
+        read, max(min([start, *(hour * HOUR + HOUR for hour in earlier[-1:])]) - _LOOK_BACK_SECONDS, 0), end
+    )
+    evidence.recall_nodes(earlier)
     rows: list[Row] = []
     began = min((series.first_known for series in evidence.nodes.values()), default=0)
     for node, series in evidence.nodes.items():

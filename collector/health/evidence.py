@@ -125,6 +125,15 @@ class Evidence:
             if name != short:
                 self.nodes[short].absorb(self.nodes.pop(name))
 
+    def recall_nodes(self, hours: list[int]) -> None:
+        """Without Slurm's list, the nodes that sampled in these earlier hours are expected too."""
+        archive, codec = self._site.store.archive.readable(), Codec()
+        for hour in hours[::-1] if self._last_states is None else ():
+            for node in SealedHour(archive, self._cluster, hour, codec, lambda _: None).slices("sample"):
+                if node not in self.nodes and node.partition(".")[0] not in self.nodes:
+                    self.nodes[node].times.append(hour * HOUR)
+                    self.nodes[node].first_known = hour * HOUR
+
     def _sample(self, stored: Stored) -> None:
         sample, series = _decode_sample(stored.line).data.attributes, self.nodes[stored.node]
         time = sample.time.timestamp()

@@ -139,7 +139,7 @@ class _Pass:
             self.rebuild.retire_into(attempts)
         for attempt in attempts:
             rebuilt = self.rebuild is not None and self.rebuild.covers(attempt)
-            if _revise(attempt, self.ledger.written(attempt.id), rebuilt):
+            if not self.ledger.is_remnant(attempt) and _revise(attempt, self.ledger.written(attempt.id), rebuilt):
                 batch.add(make_record(attempt))
                 self.ledger.note_written(attempt)
         self.ledger.folded(key, any(attempt.outcome in OPEN for attempt in attempts))

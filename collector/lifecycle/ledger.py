@@ -31,6 +31,7 @@ CREATE INDEX link_job ON link (job);
 CREATE TABLE attempt (
     id TEXT PRIMARY KEY, generation INTEGER, revision INTEGER, content BLOB, supersedes TEXT
 ) WITHOUT ROWID;
+CREATE TABLE ending (mark BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE log (id TEXT PRIMARY KEY, workflow TEXT) WITHOUT ROWID;
 CREATE TABLE seen (name BLOB PRIMARY KEY) WITHOUT ROWID;
 """
@@ -53,6 +54,10 @@ class Written(msgspec.Struct):
 def content_of(attempt: Lifecycle) -> bytes:
     bare = msgspec.structs.replace(attempt, generation=0, revision=0, supersedes=[])
     return digest(msgspec.json.encode(bare))[:8]
+
+
+def _ending(attempt: Lifecycle) -> bytes:
+    return digest(msgspec.json.encode((attempt.source, attempt.workflow, attempt.job_id, attempt.end_time)))
 
 
 class Ledger:
@@ -162,7 +167,14 @@ class Ledger:
         row = self._db.execute(query, (attempt_id,)).fetchone()
         return Written(row[0], row[1], row[2], row[3].split()) if row else None
 
+    def is_remnant(self, attempt: Lifecycle) -> bool:
+        """Whether it is the end of an attempt that was written whole, and whose first events have been pruned."""
+        query = "SELECT 1 FROM ending WHERE mark = ?"
+        return not attempt.submit_time and bool(self._db.execute(query, (_ending(attempt),)).fetchone())
+
     def note_written(self, attempt: Lifecycle) -> None:
+        if attempt.submit_time and attempt.end_time and attempt.job_id:
+            self._db.execute("INSERT OR IGNORE INTO ending VALUES (?)", (_ending(attempt),))
         self._db.execute(
             "INSERT INTO attempt VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
             "(generation, revision, content, supersedes) = "

@@ -34,14 +34,13 @@ def collect(site: Site, flush: bool, since: float | None, timezone: str | None) 
     passes.leave_heartbeat(results)
     if flush:  # for the lifecycles, the heartbeat, and what a slow source brought
         results += [late for late in passes.merge() if not late.ok and all(late.problems != r.problems for r in merged)]
-    return results + _exchange(passes) + passes.write_textfile()
+    if last := _exchange(passes) + passes.write_textfile():
+        passes.leave_heartbeat(last)
+    return results + last
 
 
 def _exchange(passes: Passes) -> list[SourceResult]:
     """Last, side by side, and for a short while only: the next pass goes on from there."""
     until = math.inf if passes.flush else time.monotonic() + _EXCHANGE_SECONDS
     errands = [Errand(work) for work in passes.exchanges(lambda: time.monotonic() > until).values()]
-    results = [result for errand in errands for result in errand.result(None)]
-    if results:
-        passes.leave_heartbeat(results)
-    return results
+    return [result for errand in errands for result in errand.result(None)]

@@ -202,7 +202,7 @@ class Passes:
             from collector.health.prometheus import write_textfile
 
             write_textfile(self.site, self.site.path(self.site.config.health.textfile or ""))
-            return {}
+            return {"textfile": Report()}
 
         return attempt("textfile", work) if self.site.config.health.textfile else []
 

@@ -50,7 +50,6 @@ def site_files(site: Site, accounts: Accounts, config: Path) -> dict[str, str]:
         "config": _word(config, in_command=True),
         "environment": " ".join(map(_word, environment)),
         "user": accounts.user,
-        "group": str(accounts.gid),
         "capabilities": "" if accounts.uid else _ROOT_CAPABILITIES,
         "writable": " ".join(_word(f"-{path}") for path in writable),
     }

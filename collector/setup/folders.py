@@ -35,8 +35,11 @@ def make_folders(site: Site, accounts: Accounts, also_marked: set[str]) -> Itera
             yield f"left     {folder.path}, which the config has moved"
             continue
         yield _make(folder.path, uid, gid, mode)
-        if folder.moved and not folder.marker.exists():
-            write_file(folder.marker, b"")
+        try:
+            if folder.moved and not folder.marker.exists():
+                write_file(folder.marker, b"")
+        except PermissionError:  # root is squashed there
+            yield f"note     {accounts.user} must have made the empty file {folder.marker}"
     if accounts.slurm_uid not in (None, 0, hooks):
         yield f"note     only root can give {store.outbox.path} to SlurmUser, so the controller's hooks leave nothing"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from spool.archive import tree
 from spool.archive.commit import Commit, writing
 from spool.archive.frames import Codec
-from spool.archive.manifest import Tombstone, manifest_name, part_name
+from spool.archive.manifest import Tombstone, commit_of, manifest_name, part_name
 from spool.archive.sealed import SealedHour
 from spool.errors import DamageError, explain
 from spool.records.times import HOUR, hour_of, hour_text
@@ -17,6 +17,8 @@ from spool.report import Report
 from spool.store import Store
 
 REJECTED, DEFAULT = "rejected", "default"
+#: Of a limit on size, so that a flood of junk cannot push the records out.
+_REJECTED_SHARE = 0.25
 
 #: Whether a cluster's records of an hour and a type must be kept for now.
 Needed = Callable[[str, int, str], bool]
@@ -72,10 +74,12 @@ def _items(store: Store) -> Iterator[_Item]:
     for cluster in tree.clusters(archive):
         for hour in tree.hours(archive, cluster):
             folder, item = tree.hour_folder(archive, cluster, hour), _Item((hour + 1) * HOUR, {}, cluster)
-            for name in tree.listing(folder):
-                if name.endswith(".jsonl.zst") and (kind := name.partition(".")[0]):
-                    item.sizes[kind] = item.sizes.get(kind, 0) + _size(folder / name)
-                elif name.startswith("manifest."):
+            names = set(tree.listing(folder))
+            for name in names:
+                kind, commit = name.partition(".")[0], commit_of(name) or 0
+                if name == part_name(kind, commit):  # without a manifest it is a stray, or a crashed prune's leftover
+                    item.sizes[kind] = item.sizes.get(kind, 0) + _size(folder / name) * (manifest_name(commit) in names)
+                elif name == manifest_name(commit):
                     item.overhead += _size(folder / name)
             yield item
     for batch in list_rejected(store.rejected):
@@ -92,13 +96,16 @@ def _choose(items: list[_Item], retention: Retention, now: float, is_needed: Nee
 
     for item in items:
         item.doomed = {kind: "age" for kind in free(item) if retention.is_too_old(kind, now - item.end)}
-    excess = sum(item.left for item in items) - (float("inf") if retention.most_bytes is None else retention.most_bytes)
-    for item in items:
-        if excess <= 0 or item.end > now:
-            break
-        before = item.left
-        item.doomed = dict.fromkeys(free(item), "size") | item.doomed
-        excess -= before - item.left
+    if retention.most_bytes is None:
+        return
+    for some, share in (([item for item in items if item.rejected], _REJECTED_SHARE), (items, 1)):
+        excess = sum(item.left for item in some) - share * retention.most_bytes
+        for item in some:
+            if excess <= 0 or (item.cluster and item.end > now):
+                break
+            before = item.left
+            item.doomed = dict.fromkeys(free(item), "size") | item.doomed
+            excess -= before - item.left
 
 
 def prune(

@@ -44,7 +44,8 @@ def test_the_example_shows_every_key_with_its_default(tmp_path):
         ("[merge]\ninterval = 0", "must be above zero"),
         ('[follow]\nlogs = "a.log"', "follow.logs: expected a list"),
         ('[prune.keep]\nsamples = "9d"', "the nearest is prune.keep.sample"),
-        ("[prune]\nmax_size = 0", "must be above zero"),
+        ("[prune]\nmax_size = '0G'", "must be above zero"),
+        ("[prune.keep]\nsample = '6M'", "is not an age"),
         ("root = ", "column"),
     ],
 )

@@ -1,4 +1,5 @@
 import itertools
+import json
 import os
 import shutil
 import time
@@ -56,7 +57,7 @@ def test_the_config_keeps_each_type_for_its_own_time(filled):
 
 def test_by_size_the_oldest_go_first(filled):
     files = [*filled.root.glob("archive/lab/*/*/*/*/*"), *filled.root.glob("rejected/*")]
-    removed = filled.rows("prune", "--max-size", sum(path.stat().st_size for path in files) - 1)
+    removed = filled.rows("prune", "--max-size", f"{sum(path.stat().st_size for path in files) - 1}B")
     assert {row["why"] for row in removed} == {"size"} and counts(filled) == (2, 2, 1)
 
 
@@ -110,3 +111,50 @@ def test_repair_restores_from_a_copy_whose_hash_matches(jobspool, archive, tmp_p
     assert "restored" not in jobspool("verify", "--repair", bad, code=1).stderr
     assert "restored" in jobspool("verify", "--repair", good).stderr
     assert sealed(jobspool.root) == before
+
+
+@pytest.mark.parametrize("option", ["--older-than=6M", "--older-than=6m", "--older-than=180", "--max-size=500"])
+def test_an_amount_that_could_be_misread_is_refused(filled, option):
+    filled("prune", option, code=2)
+    assert counts(filled) == (3, 3, 1)
+
+
+def test_neither_junk_nor_strays_push_the_records_out(filled):
+    next(filled.root.glob("rejected/*.data")).write_bytes(b"x" * 400_000)
+    os.utime(next(filled.root.glob("rejected/*.data")))
+    stray = parts(filled.root)[-1].with_name("sample.copy.jsonl.zst")
+    stray.write_bytes(b"x" * 1_000_000)
+    assert [row["type"] for row in filled.rows("prune", "--max-size", "200K")] == ["rejected"]
+    stray.unlink()
+    assert counts(filled) == (3, 3, 0)
+
+
+def _tombstone(top):
+    max(parts(top.parent, "jobs")[0].parent.glob("manifest.*")).unlink()
+
+
+def _entry_and_hour(top):
+    shutil.rmtree(parts(top.parent, "sample")[-1].parent)
+    (top / "_journal/lab/000/000003.json").unlink()
+
+
+def _hash_in_entry(top):
+    path = top / "_journal/lab/000/000003.json"
+    right = json.loads(path.read_text())["manifest_sha256"]
+    path.write_text(path.read_text().replace(right, right[::-1]))
+
+
+def _pruned_entry(top):
+    (top / "_journal/lab/000/000001.json").unlink()
+
+
+@pytest.mark.parametrize("harm", [_tombstone, _entry_and_hour, _hash_in_entry, _pruned_entry])
+def test_a_copy_that_never_deletes_repairs_a_pruned_archive(filled, tmp_path, harm):
+    shutil.copytree(filled.root / "archive", tmp_path / "copy")
+    filled("prune", "--older-than", "30d")
+    filled("prune", "--older-than", "10d", "--type", "sample")
+    shutil.copytree(filled.root / "archive", tmp_path / "copy", dirs_exist_ok=True)
+    harm(filled.root / "archive")
+    filled("verify", code=1)
+    filled("verify", "--repair", tmp_path / "copy", code=None)
+    assert counts(filled)[:2] == (1, 2)

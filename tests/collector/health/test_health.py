@@ -5,7 +5,7 @@ import socket
 import subprocess
 import time
 
-from tests.support import REPO, drop, envelope, line_of, need, sample, sealed, wait_for
+from tests.support import REPO, drop, envelope, iso, line_of, need, sample, sealed, wait_for
 from tests.testbed.filesystems import broken
 
 
@@ -117,3 +117,23 @@ def test_a_timer_and_a_service_at_once_do_no_harm(jobspool, tmp_path):
     jobspool("collect", "--flush")
     assert [len(sealed(jobspool.root, kind)) for kind in ("sample", "event", "lifecycle")] == [6, 6, 6]
     assert jobspool.rows("verify") == []
+
+
+def test_the_textfile_s_failure_and_its_recovery_both_show(jobspool, tmp_path):
+    jobspool.configure('[health]\ntextfile = "away/jobspool.prom"')
+    jobspool("collect", code=3)
+    assert "textfile" in jobspool("status", "--check", code=2).stdout.decode()
+    (tmp_path / "away").mkdir()
+    time.sleep(1)
+    jobspool("collect")
+    assert "textfile" not in jobspool("status", "--check", code=None).stdout.decode()
+
+
+def test_coverage_shows_outages_that_began_before_its_range(jobspool):
+    now = time.time()
+    drop(jobspool.root, "c1", "a.jsonl", sample("c1", now - 40 * 3600), sample("c2", now - 30 * 3600))
+    jobspool("import", jobspool.root / "spool/c1/a.jsonl")
+    for since in ("2h", "3d"):
+        last = jobspool.rows("coverage", "--gaps", "--from", since)[-2:]
+        assert [(row["node"], row["received"]) for row in last] == [("c1", 0), ("c2", 0)]
+        assert last[0]["hour"] > iso(now - 3 * 3600)
