@@ -34,9 +34,13 @@ class Source:
     def sealed(self, hour: int, commit: int | None) -> SealedHour:
         return SealedHour(self.archive, self.cluster, hour, self.codec, _fail, commit)
 
-    def groups(self, sealed: SealedHour, hour: int, kind: str) -> Iterator[tuple[str, list[bytes]]]:
-        """Each node's lines."""
+    def groups(
+        self, sealed: SealedHour, hour: int, kind: str, nodes: set[str] | None = None
+    ) -> Iterator[tuple[str, list[bytes]]]:
+        """Each node's lines, or only those of `nodes`."""
         for node, slices in sealed.slices(kind).items():
+            if nodes is not None and node not in nodes:
+                continue
             lines = [line for piece in slices for line in sealed.lines(piece)]
             if chosen := list(self.selection.lines(self.cluster, hour, kind, lines)):
                 yield node, chosen

@@ -16,17 +16,29 @@ _FILES = {
 }
 
 
+def _changed(source: Source, entries: list[JournalEntry]) -> dict[str, set[str]]:
+    """The nodes of each type that have new records. A tombstone has none, so pruning leaves the tree as it is."""
+    changed: dict[str, set[str]] = {}
+    for entry in entries:
+        sealed = source.sealed(hour_number(entry), entry.commit)
+        for kind in sealed.kinds() & _FILES.keys():
+            changed.setdefault(kind, set()).update(sealed.slices(kind))
+    return changed
+
+
 class SonarLayout:
     span_hours = 24
 
     def make(self, source: Source, entries: list[JournalEntry], scratch: Path) -> Made:
-        """The whole day anew, within the export's range of time."""
+        """The files that these commits add to, each anew for its whole day within the export's range of time."""
+        changed = _changed(source, entries)
         made, midnight = Made(), hour_number(entries[0]) // 24 * 24
         first, last = max(midnight, source.hours.start), min(midnight + 24, source.hours.stop) - 1
         for hour in tree.hours(source.archive, source.cluster, first, last):
             sealed = source.sealed(hour, None)
-            for kind in filter(_FILES.__contains__, source.kinds(sealed)):
-                for node, lines in source.groups(sealed, hour, kind):
+            for kind in filter(changed.__contains__, source.kinds(sealed)):
+                nodes = changed[kind] if "{}" in _FILES[kind] else None
+                for node, lines in source.groups(sealed, hour, kind, nodes):
                     name = _FILES[kind].format(node)
                     with (scratch / name).open("ab") as file:
                         file.writelines(as_sonar_writes(kind, line) + b"\n" for line in sorted(lines, key=seconds_of))
