@@ -20,6 +20,10 @@ _NOT_FOUND = (3, 4)
 _RCLONE_REMOTE = re.compile(r"[\w.-]+:(?!//).*", re.DOTALL)
 
 
+class HostKeyError(JobspoolError):
+    """The server is not known to be the right one. Trying again at once is of no use."""
+
+
 class Place(Protocol):
     """Each method raises OSError or JobspoolError."""
 
@@ -99,11 +103,16 @@ class Rclone:
         except subprocess.TimeoutExpired:
             raise JobspoolError(f"rclone did not end within {self._timeout_seconds:g} s") from None
         if done.returncode and not (absent_is_fine and done.returncode in _NOT_FOUND):
-            said = done.stderr.strip().rpartition("\n")[2].partition(" ")[2].partition(" ")[2][:400]
+            said = done.stderr.strip().rpartition("\n")[2].partition(" ")[2].partition(" ")[2]
             for name, value in self._environ.items():
                 if len(value) >= 4 and re.search("KEY_ID|SECRET|PASS|TOKEN", name):
                     said = said.replace(value, "(secret)")
-            raise JobspoolError(f"rclone failed: {said}")
+            if found := re.search("knownhosts: .*|couldn't parse known_hosts_file.*", said):
+                hosts = self._environ["RCLONE_SFTP_KNOWN_HOSTS_FILE"]
+                raise HostKeyError(
+                    f"the server's host key is refused ({found[0]}); {hosts} must list its keys of every type"
+                )
+            raise JobspoolError(f"rclone failed: {said[:400]}")
         return done.stdout
 
     def list(self, folder: str) -> set[str]:
@@ -149,11 +158,14 @@ def place_of(site: Site, where: str, remote: Remote, lane: str = "0") -> Place:
     }
     try:
         url = urlsplit(where)
-        port = url.port
+        port, endpoint = url.port, urlsplit(remote.endpoint or "")
     except ValueError:
-        raise UsageError("the destination is no valid URL") from None
-    if url.password or where.startswith(":") or (url.scheme == "s3" and url.username):
+        raise UsageError("the destination or its endpoint is no valid URL") from None
+    if url.password or endpoint.password or where.startswith(":") or (url.scheme == "s3" and url.username):
         raise UsageError("a destination must hold no credentials; give them by a file or the environment")
+    if where.startswith(("sftp://", "s3://")) and not url.hostname:
+        raise UsageError("the destination names no host or bucket; give sftp://USER@HOST/PATH or s3://BUCKET/PATH")
+    environ = dict(site.environ)
     if where.startswith("sftp://"):
         settings |= {"SFTP_HOST": url.hostname, "SFTP_USER": url.username, "SFTP_PORT": str(port or 22)}
         settings |= {
@@ -167,9 +179,10 @@ def place_of(site: Site, where: str, remote: Remote, lane: str = "0") -> Place:
             "S3_ENV_AUTH": "true",
             "S3_ENDPOINT": remote.endpoint,
             "S3_PROVIDER": "Other" if remote.endpoint else "AWS",
+            "CA_CERT": environ.pop("AWS_CA_BUNDLE", None),  # with which rclone 1.60 fails at once
         }
         where = f":s3:{url.netloc}{unquote(url.path)}"
     elif "://" in where:
         raise UsageError(f"{url.scheme}:// is not known; give a folder, sftp://, s3:// or one of rclone's remotes")
-    environ = {**site.environ, **{f"RCLONE_{name}": value for name, value in settings.items() if value}}
+    environ |= {f"RCLONE_{name}": value for name, value in settings.items() if value}
     return Rclone(where, environ, remote.timeout, lane)

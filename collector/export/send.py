@@ -17,7 +17,7 @@ from collector.export.layout import Layout, Source, hour_number
 from collector.export.layout_archive import ArchiveLayout
 from collector.export.layout_parquet import ParquetLayout
 from collector.export.layout_sonar import SonarLayout
-from collector.export.places import place_of
+from collector.export.places import HostKeyError, place_of
 from collector.export.pseudonyms import Pseudonyms
 from collector.export.receipts import RECEIPT, Header, Receipt, header_name, private_key, receipt_name
 from collector.export.selection import Selection
@@ -95,7 +95,7 @@ class Export:
         for pause in (2**turn for turn in range(self._tries - 1)):
             try:
                 return call()
-            except UsageError:
+            except (UsageError, HostKeyError):
                 raise
             except (OSError, JobspoolError) as error:
                 log.warning("%s; trying again in %d s", explain(error), pause)
