@@ -9,14 +9,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
 from collector.lifecycle.condor.ad import EVENT_NAMES
 from collector.lifecycle.summary import OUTCOMES
 from collector.node.plan import BUILT_IN
 from slurm.states import ENDED, LOST, WAITING
 from spool.errors import UsageError, explain
+from spool.records.decode import SONARS_CONVENTIONS
 from spool.records.kinds import ALIASES
 
 _LEAST_KEY_BYTES = 32
+_CONVENTIONS = msgspec.to_builtins(SONARS_CONVENTIONS)
 
 Json = dict[str, Any]
 #: Gives a value's replacement, or None to drop it. It also gets the object that holds the value.
@@ -263,6 +267,8 @@ class Pseudonyms:
     def apply(self, envelope: Json) -> Json | None:
         """None for a type that nobody has classed."""
         meta, data = self._object(envelope["meta"], _META), envelope.get("data")
+        if _CONVENTIONS in envelope["meta"].get("attrs", []):  # without it some numbers would be misread
+            meta["attrs"] = [_CONVENTIONS]
         if not data:
             return {"meta": meta, "errors": [self._object(error, _ERROR) for error in envelope["errors"]]}
         rules = _RULES.get(ALIASES.get(data["type"], data["type"]))

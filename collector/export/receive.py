@@ -29,7 +29,7 @@ from spool.state import State, with_state
 from spool.store import Store
 
 _SCHEMA = "CREATE TABLE taken (cluster TEXT, number INTEGER, PRIMARY KEY (cluster, number)) WITHOUT ROWID;"
-_RECEIPT_BYTES, _MANIFEST_BYTES = 1 << 16, 64 << 20
+_RECEIPT_BYTES, _SMALL_BYTES, _MANIFEST_BYTES = 1 << 16, 1 << 18, 64 << 20
 _BOMB_RATIO, _BOMB_BYTES = 2000, 256 << 20
 _BATCH_COMMITS, _BATCH_BYTES = 200, 256 << 20
 
@@ -89,7 +89,7 @@ class Receiver:
     def _batch(self, cluster: str, waiting: list[int], present: set[int], scratch: Path) -> list[int]:
         """Fetch and check some commits, and only then take the archive's lock. Returns those that are done with."""
         numbers = waiting[-_BATCH_COMMITS:][::-1]
-        self._get_quietly([receipt_name(cluster, number) for number in numbers], scratch)
+        self._prefetch(cluster, numbers, scratch)
         good, size = [], 0
         for number in numbers:
             if size >= _BATCH_BYTES:
@@ -122,10 +122,31 @@ class Receiver:
                         done += [receipt.commit] * whole  # so that a gap before it is told of until it is filled
         return done
 
-    def _get_quietly(self, names: list[str], scratch: Path) -> None:
-        """All at once, to save calls. What fails is asked for alone, and reported then."""
+    def _prefetch(self, cluster: str, numbers: list[int], scratch: Path) -> None:
+        """The small files in three calls, as each is a login. What fails is asked for alone, and reported then."""
+        manifests, parts = {}, []
         with suppress(JobspoolError, OSError):
-            self.place.get(names, scratch, _RECEIPT_BYTES)
+            self.place.get([receipt_name(cluster, number) for number in numbers], scratch, _RECEIPT_BYTES)
+            for number in numbers:
+                with suppress(DamageError):
+                    folder = f"{cluster}/{self._receipt(cluster, number, scratch).hour}"
+                    manifests[f"{folder}/{manifest_name(number)}"] = folder, number
+            self.place.get(manifests, scratch, _SMALL_BYTES)
+            for name, (folder, number) in manifests.items():
+                with suppress(DamageError, FileNotFoundError):
+                    small = (part for part in load(scratch / name, Manifest).parts if part.size <= _SMALL_BYTES)
+                    parts += [f"{folder}/{part_name(part.type, number)}" for part in small]
+            self.place.get(parts[: _BATCH_BYTES // _SMALL_BYTES], scratch, _SMALL_BYTES)
+
+    def _get(self, hashes: Mapping[str, str | None], scratch: Path, most_bytes: int) -> None:
+        """Raises DamageError unless each is there, with its hash."""
+        lacking = [name for name in hashes if not (scratch / name).exists() or _sha256(scratch / name) != hashes[name]]
+        self.place.get(lacking, scratch, most_bytes)
+        for name in lacking:
+            if not (scratch / name).exists():
+                raise DamageError(f"{name} was sent, but is not here")
+            if _sha256(scratch / name) != hashes[name]:
+                raise DamageError(f"{name} is refused: its SHA-256 is not the one that was sent")
 
     def _receipt(self, cluster: str, number: int, scratch: Path) -> Receipt:
         name = receipt_name(cluster, number)
@@ -148,8 +169,7 @@ class Receiver:
     def _fetch(self, receipt: Receipt, scratch: Path) -> Manifest:
         folder = f"{receipt.cluster}/{receipt.hour}"
         name = f"{folder}/{manifest_name(receipt.commit)}"
-        self.place.get([name], scratch, _MANIFEST_BYTES)
-        _check(scratch, name, receipt.manifest_sha256)
+        self._get({name: receipt.manifest_sha256}, scratch, _MANIFEST_BYTES)
         manifest = load(scratch / name, Manifest)
         if (manifest.cluster, manifest.hour, manifest.commit) != (receipt.cluster, receipt.hour, receipt.commit):
             raise DamageError(
@@ -161,9 +181,8 @@ class Receiver:
         most_bytes = max((part.size for part in manifest.parts), default=0)
         if most_bytes > shutil.disk_usage(scratch).free // 2:
             raise DamageError(f"{name} is refused: a part of {most_bytes} bytes does not fit in TMPDIR")
-        self.place.get(parts, scratch, most_bytes)
+        self._get({name: part.sha256 for name, part in parts.items()}, scratch, most_bytes)
         for name, part in parts.items():
-            _check(scratch, name, part.sha256)
             unpacked = [frame.raw_size for frame in part.frames]
             size = (scratch / name).stat().st_size
             if sum(frame.size for frame in part.frames) != size or any(frame.offset > size for frame in part.frames):
@@ -213,9 +232,6 @@ class Receiver:
         self.report.rejected += rejects.count
 
 
-def _check(scratch: Path, name: str, sha256: str | None) -> None:
-    if not (scratch / name).exists():
-        raise DamageError(f"{name} was sent, but is not here")
-    with (scratch / name).open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-            raise DamageError(f"{name} is refused: its SHA-256 is not the one that was sent")
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -42,5 +42,13 @@ def collect(site: Site, flush: bool, since: float | None, timezone: str | None) 
 def _exchange(passes: Passes) -> list[SourceResult]:
     """Last, side by side, and for a short while only: the next pass goes on from there."""
     until = math.inf if passes.flush else time.monotonic() + _EXCHANGE_SECONDS
-    errands = [Errand(work) for work in passes.exchanges(lambda: time.monotonic() > until).values()]
-    return [result for errand in errands for result in errand.result(None)]
+    config, results = passes.site.config, []
+    errands = {name: Errand(work) for name, work in passes.exchanges(lambda: time.monotonic() > until).items()}
+    for name, errand in errands.items():
+        kind, _, short = name.partition(":")
+        remote = config.targets[short] if kind == "export" else config.inboxes[short]
+        try:
+            results += errand.result(None if passes.flush else until + remote.timeout - time.monotonic())
+        except TimeoutError:
+            results.append(passes.failed(name, "it has not ended within its timeout: does a mount hang?"))
+    return results

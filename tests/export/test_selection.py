@@ -107,3 +107,12 @@ def test_types_times_partitions_and_accounts_are_chosen(jobspool, tmp_path):
     assert chosen("--account", "art") == ([8], ["c2"])
     assert chosen("--type", "sample") == ([], ["c1", "c2"])
     assert chosen("--from", iso(T0 + 3600)) == ([], ["c2"])
+
+
+def test_pseudonyms_keep_the_mark_of_sonar_s_conventions(jobspool, tmp_path, key):
+    record, mark = envelope("jobs", producer="jobspool"), {"key": "conventions", "value": "sonar"}
+    record["meta"]["attrs"] = [{"key": "who", "value": NAME}, mark]
+    jobspool("import", "-", input=line_of(record))
+    jobspool("export", tmp_path / "out", "--pseudonymize", key)
+    (centre := Jobspool(tmp_path / "out"))("import", tmp_path / "out")
+    assert json.loads(sealed(centre.root)[0])["meta"]["attrs"] == [mark]

@@ -126,3 +126,10 @@ def test_a_target_is_served_past_a_dead_one_for_which_prune_keeps_the_hours(jobs
     (tmp_path / "dead").unlink()
     jobspool("export")
     assert len(jobspool.rows("prune", "--older-than", "1d")) == 3
+
+
+def test_the_shards_of_a_verification_find_damage_once(jobspool):
+    fill(jobspool, *HOURS)
+    flip(jobspool.root / "archive")
+    found = [jobspool.rows("verify", "--shard", f"{index}/3", code=None) for index in (1, 2, 3)]
+    assert sorted(found, key=len) == [[], [], jobspool.rows("verify", code=1)]
