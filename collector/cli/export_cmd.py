@@ -17,7 +17,18 @@ from spool.records.times import moment
 
 def _told(where: str, sent: Sent) -> Sent:
     logging.info("%s: sent %d commits with %d records, in %d bytes", where, sent.commits, sent.records, sent.size)
+    if sent.commits and not sent.records:
+        logging.warning("%s: no record matched the selection", where)
     return sent
+
+
+def _refuse_slips(site: Site, dest: str) -> None:
+    """A target's key and selection must not be lost by misspelling it, or by naming its place."""
+    for name, target in site.config.targets.items():
+        if dest == target.to or os.path.realpath(dest) == os.path.realpath(site.path(target.to)):
+            raise click.UsageError(f"that is where the target {name} goes; run: export {name}")
+    if site.config.targets and "/" not in dest and not is_remote(dest) and not os.path.isdir(dest):
+        raise click.UsageError(f"there is no target {dest}; for a new folder, give ./{dest}")
 
 
 @click.command("export")
@@ -46,6 +57,7 @@ def command(site: Site, dest: str | None, shard: Shard, **options: Any) -> int:
     given |= {name: moment(given[name]) for name in ("start", "end") if name in given}
     targets = site.config.targets
     if dest is not None and dest not in targets:
+        _refuse_slips(site, dest)
         target = Target(to=dest if is_remote(dest) or "," in dest.partition("/")[0] else os.path.abspath(dest), **given)
         results = [_told("the export", Export(site, target, shard, TRIES_BY_HAND, lambda: False).run())]
     elif given or not targets:

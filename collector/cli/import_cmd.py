@@ -11,7 +11,7 @@ from collector.cli.options import exit_code, site_options
 from collector.cli.remote_options import remote_options
 from collector.config.schema import Remote
 from collector.config.site import Site
-from collector.export.inboxes import pins_of
+from collector.export.inboxes import pins_of, refuse_unchecked
 from collector.export.places import is_remote, place_of
 from collector.export.receive import Receiver, is_export
 from spool.merge.importing import import_records
@@ -39,6 +39,8 @@ def _import_export(site: Site, where: str, keys: dict[str, list[str]], remote: R
         return Receiver(site.store, place, pins_of(site, keys), time.time()).run()
     if keys or is_remote(where):
         raise click.ClickException(f"{where} holds no export")
+    if where != "-":
+        refuse_unchecked(site, Path(where))
     return None
 
 

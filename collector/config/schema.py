@@ -150,6 +150,9 @@ class Prune(Section, frozen=True):
     ] = None
 
 
+_Filled = Annotated[str, Meta(min_length=1)]
+
+
 class Remote(Section, frozen=True, kw_only=True):
     """How a place that is not a folder is reached."""
 
@@ -174,8 +177,8 @@ class Target(Remote, frozen=True, kw_only=True):
     accounts: Annotated[list[str], about("Only the jobs of these.", '["physics"]')] = []
     start: Annotated[Instant | None, about("Only whole hours from this time.", "2026-01-01T00:00:00Z")] = None
     end: Annotated[Instant | None, about("Only whole hours before this time.", "2027-01-01T00:00:00Z")] = None
-    pseudonymize: Annotated[str | None, about("A key of 32 or more random bytes.", '"pseudonyms.key"')] = None
-    sign: Annotated[str | None, about("An Ed25519 private key.", '"export_key"')] = None
+    pseudonymize: Annotated[_Filled | None, about("A key of 32 or more random bytes.", '"pseudonyms.key"')] = None
+    sign: Annotated[_Filled | None, about("An Ed25519 private key.", '"export_key"')] = None
 
 
 class Inbox(Remote, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from collector.export.places import Place
-from collector.export.receipts import RECEIPT, Header, Receipt, receipt_name
+from collector.export.receipts import RECEIPT, Header, Receipt, header_name, receipt_name
 from spool.archive import tree
 from spool.archive.frames import FRAME_BYTES, Codec
 from spool.archive.journal import Journal
@@ -28,7 +28,7 @@ from spool.report import Merged
 from spool.state import State, with_state
 from spool.store import Store
 
-_SCHEMA = "CREATE TABLE taken (cluster TEXT, number INTEGER, PRIMARY KEY (cluster, number)) WITHOUT ROWID;"
+_SCHEMA = "CREATE TABLE taken (export TEXT, number INTEGER, PRIMARY KEY (export, number)) WITHOUT ROWID;"
 _RECEIPT_BYTES, _SMALL_BYTES, _MANIFEST_BYTES = 1 << 16, 1 << 18, 64 << 20
 _BOMB_RATIO, _BOMB_BYTES = 2000, 256 << 20
 _BATCH_COMMITS, _BATCH_BYTES = 200, 256 << 20
@@ -75,16 +75,24 @@ class Receiver:
             if not CLUSTER.fullmatch(cluster):
                 self.report.complain(f"{path_text(cluster)!r} is refused: it is no cluster's name")
                 continue
-            rows = state.execute("SELECT number FROM taken WHERE cluster = ?", (cluster,)) if state else ()
+            export = self._identity(cluster) if state else ""
+            rows = state.execute("SELECT number FROM taken WHERE export = ?", (export,)) if state else ()
             known = {number for (number,) in rows}
             waiting = sorted(commits - known, reverse=True)
             while waiting and not self.stopping():
                 with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
                     taken = self._batch(cluster, waiting, commits | known | {0}, Path(scratch))
                 if state:
-                    state.executemany("INSERT INTO taken VALUES (?, ?)", ((cluster, number) for number in taken))
+                    state.executemany("INSERT INTO taken VALUES (?, ?)", ((export, number) for number in taken))
                     state.commit()
             self.report.behind |= bool(waiting)
+
+    def _identity(self, cluster: str) -> str:
+        """It changes when the export is replaced by one of another origin or selection."""
+        with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch, suppress(JobspoolError, FileNotFoundError):
+            self.place.get([header_name(cluster)], Path(scratch), _RECEIPT_BYTES)
+            return f"{cluster} {_sha256(Path(scratch, header_name(cluster)))}"
+        return cluster
 
     def _batch(self, cluster: str, waiting: list[int], present: set[int], scratch: Path) -> list[int]:
         """Fetch and check some commits, and only then take the archive's lock. Returns those that are done with."""

@@ -18,7 +18,7 @@ from spool.store import Store
 #: These say nothing of any job.
 _IMPERSONAL = ("sysinfo", "cluster")
 #: Every unfinished job has a row each day, and one that is first seen late has its row soon after.
-_HOURS_BEFORE, _HOURS_AFTER = 48, 2
+HOURS_BEFORE, HOURS_AFTER = 48, 2
 
 
 class Selection:
@@ -35,7 +35,7 @@ class Selection:
         self._partitions = partitions
         self._accounts = accounts
         self._names = names
-        self._jobs_in = functools.lru_cache(2 * _HOURS_BEFORE)(self._read_jobs)
+        self._jobs_in = functools.lru_cache(2 * HOURS_BEFORE)(self._read_jobs)
         self._jobs_near = functools.lru_cache(2)(self._gather_jobs)
 
     @property
@@ -47,6 +47,10 @@ class Selection:
         """Keyed where there is a key, since an account's name could be guessed from a plain hash."""
         chosen = msgspec.json.encode([sorted(names) for names in (self._kinds, self._partitions, self._accounts)])
         return self._names.digest("selection", chosen.decode())[:32] if self._names else digest(chosen).hex()
+
+    def is_settled(self, hour: int, now: float) -> bool:
+        """Whether the rows that choose this hour's jobs have had their time to come."""
+        return not (self._partitions or self._accounts) or (hour + 1 + HOURS_AFTER) * HOUR <= now
 
     def wants(self, kind: str) -> bool:
         return not self._kinds or kind in self._kinds
@@ -66,19 +70,22 @@ class Selection:
                 yield msgspec.json.encode(envelope)
 
     def _gather_jobs(self, cluster: str, hour: int) -> frozenset[int]:
-        hours = range(hour - _HOURS_BEFORE, hour + _HOURS_AFTER + 1)
-        return frozenset[int]().union(*(self._jobs_in(cluster, near) for near in hours))
+        hours = range(hour - HOURS_BEFORE, hour + HOURS_AFTER + 1)
+        found = [self._jobs_in(cluster, near) for near in hours]
+        return frozenset[int]().union(*(ours for ours, _ in found)).difference(*(others for _, others in found))
 
-    def _read_jobs(self, cluster: str, hour: int) -> frozenset[int]:
+    def _read_jobs(self, cluster: str, hour: int) -> tuple[set[int], set[int]]:
+        """The jobs with a row that matches, and those with a row that puts them elsewhere."""
         query = Query(frozenset({"jobs"}), frozenset({cluster}), start=hour * HOUR, end=(hour + 1) * HOUR)
-        return frozenset(
-            job.job_id
-            for stored in read(self._store, query, cluster)
-            for job in decode(stored.line, JobsAttributes).slurm_jobs
-            if not job.job_step
-            and (not self._partitions or self._partitions.issuperset(job.partition.split(",")))
-            and (not self._accounts or job.account in self._accounts)
-        )
+        ours, others = set(), set()
+        for stored in read(self._store, query, cluster):
+            for job in (job for job in decode(stored.line, JobsAttributes).slurm_jobs if not job.job_step):
+                rules = [(self._partitions, set(job.partition.split(","))), (self._accounts, {job.account})]
+                if all(names <= wanted for wanted, names in rules if wanted):
+                    ours.add(job.job_id)
+                elif any(names != {""} and not names & wanted for wanted, names in rules if wanted):
+                    others.add(job.job_id)
+        return ours, others
 
 
 def _narrow(kind: str, attributes: Json, jobs: frozenset[int]) -> bool:

@@ -71,6 +71,11 @@ class Export:
         self._clusters = {name for cluster in target.clusters for name in site.spellings(cluster)}
         self._place = place_of(site, target.to, target, str(shard.index))
         self._layout = _LAYOUTS[target.layout]()
+        if target.start and target.end and target.start >= target.end:
+            raise UsageError("the range of time ends before it starts")
+        span = self._layout.span_hours * HOUR
+        if span > HOUR and any(edge.timestamp() % span for edge in (target.start, target.end) if edge):
+            raise UsageError("this layout has a file for each day, so its range must start and end at midnight UTC")
         self._key = private_key(site.path(target.sign)) if target.sign else None
         if self._key and target.layout != "archive":
             raise UsageError("only the archive layout can be signed")
@@ -80,6 +85,8 @@ class Export:
         self.sent = Sent()
 
     def run(self) -> Sent:
+        if self._clusters and self._clusters.isdisjoint(journalled_clusters(self._archive)):
+            log.warning("the archive has nothing of %s", ", ".join(self._target.clusters))
         for cluster in journalled_clusters(self._archive):
             if not self._clusters or cluster in self._clusters:
                 with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
@@ -137,6 +144,10 @@ class Export:
                 entry = entries[commit] = journal.entry(commit)
                 if hour_number(entry) not in source.hours:
                     continue
+                if not self._selection.is_settled(hour_number(entry), time.time()):
+                    head = commit - 1  # the later commits wait too, or this one would seem lost
+                    log.info("%s: from commit %d on, the jobs' rows are waited for", cluster, commit)
+                    break
                 if self._shard.has(hour_number(entry) // span):
                     receipt = Receipt(FORMAT, origin, cluster, commit, entry.hour, entry.time, previous)
                     units[commit if span == 1 else hour_number(entry) // span].append(receipt)

@@ -8,13 +8,15 @@ import msgspec
 
 from collector.config.site import Site
 from collector.export.layout import hour_number
+from collector.export.selection import HOURS_AFTER, HOURS_BEFORE
 from collector.export.send import Export, Sent, hours_of, sealed_head
 from spool.archive.journal import Journal, journalled_clusters
 from spool.durable import write_file
-from spool.errors import DamageError
+from spool.errors import DamageError, UsageError
 from spool.lock import locked
 from spool.query import Shard
 from spool.records.identity import digest
+from spool.records.kinds import ALIASES
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 3600
 TRIES_BY_HAND = 4
@@ -61,7 +63,11 @@ def send_to(site: Site, name: str, *, scheduled: bool, stopping: Callable[[], bo
                 progress.through.get(cluster, 0) == sealed_head(archive, cluster) for cluster in _clusters(site, name)
             ):
                 return Sent()
-        sent = Export(site, site.config.targets[name], Shard(), 1 if scheduled else TRIES_BY_HAND, stopping).run()
+        try:
+            sent = Export(site, site.config.targets[name], Shard(), 1 if scheduled else TRIES_BY_HAND, stopping).run()
+        except UsageError as error:  # the other targets are still served
+            sent = Sent()
+            sent.complain(f"the target {name} is not served: {error}")
         progress.through |= sent.through
         progress.failures = progress.failures + 1 if sent.problems else 0
         progress.failed_at, progress.problems = now, sent.problems
@@ -72,12 +78,19 @@ def send_to(site: Site, name: str, *, scheduled: bool, stopping: Callable[[], bo
 def unsent(site: Site) -> Callable[[str, int, str], bool]:
     """Whether some target still waits for records of a cluster, an hour and a type."""
     waiting: dict[tuple[str, int], list[list[str]]] = {}
+    choosing: set[tuple[str, int, str]] = set()  # the rows by which waiting records will be chosen
     for name, target in site.config.targets.items():
         through, hours = _progress(site, name).through, hours_of(target)
+        kinds = [ALIASES.get(kind, kind) for kind in target.types]
+        near = range(-HOURS_BEFORE, HOURS_AFTER + 1) if target.partitions or target.accounts else ()
         for cluster in _clusters(site, name):
             journal = Journal(site.store.archive.path, cluster)
             for commit in journal.commits(after=through.get(cluster, 0)):
                 with suppress(DamageError):
                     if (hour := hour_number(journal.entry(commit))) in hours:
-                        waiting.setdefault((cluster, hour), []).append(target.types)
-    return lambda cluster, hour, kind: any(not types or kind in types for types in waiting.get((cluster, hour), []))
+                        waiting.setdefault((cluster, hour), []).append(kinds)
+                        choosing.update((cluster, hour + offset, "jobs") for offset in near)
+    return lambda cluster, hour, kind: (
+        (cluster, hour, kind) in choosing
+        or any(not types or kind in types for types in waiting.get((cluster, hour), []))
+    )
