@@ -1,5 +1,7 @@
 """Errors that a user sees as one line and an exit code."""
 
+from typing import NoReturn
+
 
 class JobspoolError(Exception):
     """The work could not be done."""
@@ -26,3 +28,8 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) if isinstance(error, JobspoolError) else f"{type(error).__name__}: {error}"
+
+
+def fail(error: JobspoolError) -> NoReturn:
+    """For a reader's `on_problem`, where nothing may be passed over."""
+    raise error

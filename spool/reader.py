@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Callable, Iterator
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from spool.archive import tree
 from spool.archive.frames import Codec, Entry
 from spool.archive.sealed import SealedHour, Slice
-from spool.errors import JobspoolError
+from spool.errors import JobspoolError, fail
 from spool.query import Query
 from spool.records.decode import seconds_of
 from spool.records.times import hour_of
@@ -26,16 +26,12 @@ class Stored(NamedTuple):
     line: bytes
 
 
-def _fail(error: JobspoolError) -> NoReturn:
-    raise error
-
-
 def read(
     store: Store,
     query: Query,
     cluster: str = "unknown",
     *,
-    on_problem: Callable[[JobspoolError], None] = _fail,
+    on_problem: Callable[[JobspoolError], None] = fail,
     newest_hour_first: bool = False,
 ) -> Iterator[Stored]:
     """Records by hour, cluster, type, node and time. `cluster` is for spooled records that name none.

@@ -12,7 +12,7 @@ from collector.config.site import Site
 from collector.health.coverage import Row, coverage, folded
 from collector.health.spans import newest_hours
 from spool.query import Query
-from spool.records.times import DAY, HOUR, moment
+from spool.records.times import DAY, HOUR, rfc3339
 
 _QUIET_SECONDS = 31 * DAY
 
@@ -49,9 +49,7 @@ def command(
             live = (hour + 1) * HOUR > now - (DAY if start is None else _QUIET_SECONDS)
             last = query.end if query.end < math.inf else now if live else (hour + 1) * HOUR
             if query.end == math.inf and not live:
-                logging.warning(
-                    "%s has no records after %s; add --to now for the time since", cluster, f"{moment(last):%FT%TZ}"
-                )
+                logging.warning("%s has no records after %s; add --to now for the time since", cluster, rfc3339(last))
             first = (min(last, now) - 1) // HOUR * HOUR - DAY + HOUR if start is None else start
             rows += coverage(site, cluster, reading.records, first, last, now)
     wanted = Query(nodes=query.nodes)

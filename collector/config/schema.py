@@ -198,6 +198,7 @@ class Limits(Section, frozen=True):
     """Bounds on input."""
 
     record_size: Annotated[Bytes, about("A larger record is refused.")] = Bytes(64 << 20)
+    # No type is deeper than 12, so under any limit from there up the exact decoder needs no depth check.
     nesting: Annotated[int, Meta(ge=12, le=256), about("A record nested deeper is refused.")] = 64
     host_names: Annotated[int, Meta(ge=1), about("A host list of more names is refused.")] = 1_000_000
     pass_size: Annotated[

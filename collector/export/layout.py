@@ -3,22 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn, Protocol
+from typing import Protocol
 
 from collector.export.selection import Selection
 from spool.archive.frames import Codec
 from spool.archive.manifest import JournalEntry
 from spool.archive.sealed import SealedHour
-from spool.errors import DamageError
+from spool.errors import fail
 from spool.records.times import parse_hour
 
 
 def hour_number(entry: JournalEntry) -> int:
-    return parse_hour(entry.hour.replace("/", ""))
-
-
-def _fail(error: DamageError) -> NoReturn:
-    raise error
+    return parse_hour(entry.hour, "/")
 
 
 @dataclass
@@ -28,11 +24,10 @@ class Source:
     archive: Path
     cluster: str
     selection: Selection
-    hours: range
     codec: Codec = field(default_factory=Codec)
 
     def sealed(self, hour: int, commit: int | None) -> SealedHour:
-        return SealedHour(self.archive, self.cluster, hour, self.codec, _fail, commit)
+        return SealedHour(self.archive, self.cluster, hour, self.codec, fail, commit)
 
     def groups(
         self, sealed: SealedHour, hour: int, kind: str, nodes: set[str] | None = None

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 from collector.export.layout import Made, Source, hour_number
+from collector.export.receipts import sha256_of
 from spool.archive.frames import PartWriter
 from spool.archive.manifest import FORMAT, JournalEntry, Manifest, Part, encode, manifest_name, part_name
 from spool.archive.sealed import SealedHour, pruned_files
@@ -44,8 +45,7 @@ class ArchiveLayout:
 
 def _check(path: Path, sha256: str) -> None:
     try:
-        with path.open("rb") as file:
-            sound = hashlib.file_digest(file, "sha256").hexdigest() == sha256
+        sound = sha256_of(path) == sha256
     except FileNotFoundError:
         sound = False
     if not sound:

@@ -30,11 +30,10 @@ class SonarLayout:
     span_hours = 24
 
     def make(self, source: Source, entries: list[JournalEntry], scratch: Path) -> Made:
-        """The files that these commits add to, each anew for its whole day within the export's range of time."""
+        """The files that these commits add to, each anew for its whole day."""
         changed = _changed(source, entries)
         made, midnight = Made(), hour_number(entries[0]) // 24 * 24
-        first, last = max(midnight, source.hours.start), min(midnight + 24, source.hours.stop) - 1
-        for hour in tree.hours(source.archive, source.cluster, first, last):
+        for hour in tree.hours(source.archive, source.cluster, midnight, midnight + 23):
             sealed = source.sealed(hour, None)
             for kind in filter(changed.__contains__, source.kinds(sealed)):
                 nodes = changed[kind] if "{}" in _FILES[kind] else None

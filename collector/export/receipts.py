@@ -1,5 +1,6 @@
 """What makes an export checkable: a receipt for each commit, written last, and perhaps signed."""
 
+import hashlib
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -57,6 +58,11 @@ class Receipt(Versioned, omit_defaults=True):
         except (InvalidSignature, ValueError):
             return False
         return True
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def header_name(cluster: str) -> str:

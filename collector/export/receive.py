@@ -1,6 +1,5 @@
 """Taking in another site's export. It is untrusted: every name, size, hash and record is checked."""
 
-import hashlib
 import shutil
 import tempfile
 from collections import defaultdict
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from collector.export.places import Place
-from collector.export.receipts import RECEIPT, Header, Receipt, header_name, receipt_name
+from collector.export.receipts import RECEIPT, Header, Receipt, header_name, receipt_name, sha256_of
 from spool.archive import tree
 from spool.archive.frames import FRAME_BYTES, Codec
 from spool.archive.journal import Journal
@@ -91,7 +90,7 @@ class Receiver:
         """It changes when the export is replaced by one of another origin or selection."""
         with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch, suppress(JobspoolError, FileNotFoundError):
             self.place.get([header_name(cluster)], Path(scratch), _RECEIPT_BYTES)
-            return f"{cluster} {_sha256(Path(scratch, header_name(cluster)))}"
+            return f"{cluster} {sha256_of(Path(scratch, header_name(cluster)))}"
         return cluster
 
     def _batch(self, cluster: str, waiting: list[int], present: set[int], scratch: Path) -> list[int]:
@@ -148,12 +147,14 @@ class Receiver:
 
     def _get(self, hashes: Mapping[str, str | None], scratch: Path, most_bytes: int) -> None:
         """Raises DamageError unless each is there, with its hash."""
-        lacking = [name for name in hashes if not (scratch / name).exists() or _sha256(scratch / name) != hashes[name]]
+        lacking = [
+            name for name in hashes if not (scratch / name).exists() or sha256_of(scratch / name) != hashes[name]
+        ]
         self.place.get(lacking, scratch, most_bytes)
         for name in lacking:
             if not (scratch / name).exists():
                 raise DamageError(f"{name} was sent, but is not here")
-            if _sha256(scratch / name) != hashes[name]:
+            if sha256_of(scratch / name) != hashes[name]:
                 raise DamageError(f"{name} is refused: its SHA-256 is not the one that was sent")
 
     def _receipt(self, cluster: str, number: int, scratch: Path) -> Receipt:
@@ -238,8 +239,3 @@ class Receiver:
                     else:
                         yield record
         self.report.rejected += rejects.count
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -44,11 +44,10 @@ def hours_of(target: Target) -> range:
     return range(first, int(target.end.timestamp() // HOUR) if target.end else tree.LAST_HOUR)
 
 
-def sealed_head(archive: Path, cluster: str) -> int:
-    """The last commit whose files are all in place."""
-    journal = Journal(archive, cluster)
-    head, pending = journal.head(), journal.intent()
-    return min(head, pending.commit - 1) if pending else head
+def clusters_of(site: Site, target: Target) -> list[str]:
+    """Those in the archive that the target wants."""
+    chosen = {name for cluster in target.clusters for name in site.spellings(cluster)}
+    return [name for name in journalled_clusters(site.store.archive.readable()) if not chosen or name in chosen]
 
 
 @dataclass
@@ -68,7 +67,7 @@ class Export:
         self._shard = shard
         self._tries = tries
         self._stopping = stopping
-        self._clusters = {name for cluster in target.clusters for name in site.spellings(cluster)}
+        self._clusters = clusters_of(site, target)
         self._place = place_of(site, target.to, target, str(shard.index))
         self._layout = _LAYOUTS[target.layout]()
         if target.start and target.end and target.start >= target.end:
@@ -85,17 +84,16 @@ class Export:
         self.sent = Sent()
 
     def run(self) -> Sent:
-        if self._clusters and self._clusters.isdisjoint(journalled_clusters(self._archive)):
+        if self._target.clusters and not self._clusters:
             log.warning("the archive has nothing of %s", ", ".join(self._target.clusters))
-        for cluster in journalled_clusters(self._archive):
-            if not self._clusters or cluster in self._clusters:
-                with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
-                    try:
-                        self._cluster(cluster, Path(scratch))
-                    except UsageError:
-                        raise
-                    except (OSError, JobspoolError) as error:
-                        self.sent.complain(f"{cluster} was not sent whole: {explain(error)}")
+        for cluster in self._clusters:
+            with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
+                try:
+                    self._cluster(cluster, Path(scratch))
+                except UsageError:
+                    raise
+                except (OSError, JobspoolError) as error:
+                    self.sent.complain(f"{cluster} was not sent whole: {explain(error)}")
         return self.sent
 
     def _retried(self, call: Callable[[], T]) -> T:
@@ -130,19 +128,20 @@ class Export:
         return origin
 
     def _cluster(self, cluster: str, scratch: Path) -> None:
-        journal, head = Journal(self._archive, cluster), sealed_head(self._archive, cluster)
+        journal = Journal(self._archive, cluster)
+        head, hours = journal.sealed_head(), hours_of(self._target)
         listed = {
             name for name in self._retried(lambda: self._place.list(f"{tree.JOURNAL}/{cluster}")) if "/." not in name
         }
         origin = self._claim(cluster, listed, scratch)
         there = {int(match[2]) for name in listed if (match := RECEIPT.fullmatch(name))}
-        source, span = Source(self._archive, cluster, self._selection, hours_of(self._target)), self._layout.span_hours
+        source, span = Source(self._archive, cluster, self._selection), self._layout.span_hours
         units: dict[int, list[Receipt]] = defaultdict(list)
         entries, previous, problems = {}, 0, len(self.sent.problems)
         for commit in (commit for commit in journal.commits() if commit <= head):
             if commit not in there:
                 entry = entries[commit] = journal.entry(commit)
-                if hour_number(entry) not in source.hours:
+                if hour_number(entry) not in hours:
                     continue
                 if not self._selection.is_settled(hour_number(entry), time.time()):
                     head = commit - 1  # the later commits wait too, or this one would seem lost

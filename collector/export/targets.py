@@ -9,8 +9,8 @@ import msgspec
 from collector.config.site import Site
 from collector.export.layout import hour_number
 from collector.export.selection import HOURS_AFTER, HOURS_BEFORE
-from collector.export.send import Export, Sent, hours_of, sealed_head
-from spool.archive.journal import Journal, journalled_clusters
+from collector.export.send import Export, Sent, clusters_of, hours_of
+from spool.archive.journal import Journal
 from spool.durable import write_file
 from spool.errors import DamageError, UsageError
 from spool.lock import locked
@@ -40,18 +40,11 @@ def _progress(site: Site, name: str) -> _Progress:
     return fresh
 
 
-def _clusters(site: Site, name: str) -> list[str]:
-    chosen = {spelling for cluster in site.config.targets[name].clusters for spelling in site.spellings(cluster)}
-    return [
-        cluster for cluster in journalled_clusters(site.store.archive.readable()) if not chosen or cluster in chosen
-    ]
-
-
 def send_to(site: Site, name: str, *, scheduled: bool, stopping: Callable[[], bool] = lambda: False) -> Sent:
     """On a schedule, a target with nothing new is left alone, and one that fails is tried ever more seldom."""
     folder = site.store.state.writable()
     with locked(folder / f"export-{name}.lock", f"export to {name}"):
-        progress, now = _progress(site, name), time.time()
+        target, progress, now = site.config.targets[name], _progress(site, name), time.time()
         if scheduled:
             pause = min(_FIRST_PAUSE_SECONDS * 2 ** min(progress.failures - 1, 10), _LONGEST_PAUSE_SECONDS)
             if progress.failures and progress.failed_at <= now < progress.failed_at + pause:
@@ -60,11 +53,12 @@ def send_to(site: Site, name: str, *, scheduled: bool, stopping: Callable[[], bo
                 )
             archive = site.store.archive.path
             if all(
-                progress.through.get(cluster, 0) == sealed_head(archive, cluster) for cluster in _clusters(site, name)
+                progress.through.get(cluster, 0) == Journal(archive, cluster).sealed_head()
+                for cluster in clusters_of(site, target)
             ):
                 return Sent()
         try:
-            sent = Export(site, site.config.targets[name], Shard(), 1 if scheduled else TRIES_BY_HAND, stopping).run()
+            sent = Export(site, target, Shard(), 1 if scheduled else TRIES_BY_HAND, stopping).run()
         except UsageError as error:  # the other targets are still served
             sent = Sent()
             sent.complain(f"the target {name} is not served: {error}")
@@ -83,7 +77,7 @@ def unsent(site: Site) -> Callable[[str, int, str], bool]:
         through, hours = _progress(site, name).through, hours_of(target)
         kinds = [ALIASES.get(kind, kind) for kind in target.types]
         near = range(-HOURS_BEFORE, HOURS_AFTER + 1) if target.partitions or target.accounts else ()
-        for cluster in _clusters(site, name):
+        for cluster in clusters_of(site, target):
             journal = Journal(site.store.archive.path, cluster)
             for commit in journal.commits(after=through.get(cluster, 0)):
                 with suppress(DamageError):

@@ -86,14 +86,13 @@ class _Pass:
     def _sealed(self) -> Iterator[tuple[str, bytes]]:
         archive, codec = self.store.archive.readable(), Codec()
         journal = Journal(archive, self.cluster)
-        head = journal.head()
-        pending = journal.intent()
+        head = journal.sealed_head()
         done = self.state.get("commit", 0)
         for commit in journal.commits(after=done if done <= head else 0):
-            if commit > head or (pending and commit >= pending.commit):
+            if commit > head:
                 break
             try:
-                hour = parse_hour(journal.entry(commit).hour.replace("/", ""))
+                hour = parse_hour(journal.entry(commit).hour, "/")
             except DamageError as error:
                 self.report.complain(error)
             else:

@@ -47,6 +47,11 @@ class Journal:
         make_folder(self.folder)
         write_file(self.intent_path, encode(intent))
 
+    def sealed_head(self) -> int:
+        """The last commit whose files are all in place."""
+        head, pending = self.head(), self.intent()
+        return min(head, pending.commit - 1) if pending else head
+
     def intent(self) -> Intent | None:
         try:
             return load(self.intent_path, Intent) if self.intent_path.exists() else None

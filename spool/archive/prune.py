@@ -10,7 +10,7 @@ from spool.archive.commit import Commit, writing
 from spool.archive.frames import Codec
 from spool.archive.manifest import Tombstone, commit_of, manifest_name, part_name
 from spool.archive.sealed import SealedHour
-from spool.errors import DamageError, explain
+from spool.errors import DamageError, explain, fail
 from spool.records.times import HOUR, hour_of, hour_text
 from spool.rejected import Rejected, list_rejected
 from spool.report import Report
@@ -140,13 +140,9 @@ def prune(
 
 def _prune_hour(archive: Path, cluster: str, hour: int, kinds: set[str], dry_run: bool) -> dict[str, int]:
     """The sizes removed, by type. Files that no manifest lists are left. What a crash left undone is finished."""
-
-    def refuse(error: DamageError) -> None:
-        raise error
-
     codec, folder = Codec(), tree.hour_folder(archive, cluster, hour)
     with nullcontext() if dry_run else Commit(archive, cluster, hour, codec) as commit:
-        sealed = SealedHour(archive, cluster, hour, codec, refuse)
+        sealed = SealedHour(archive, cluster, hour, codec, fail)
         parts = [(manifest.commit, part) for manifest in sealed.manifests for part in manifest.parts]
         names = [part_name(part.type, number) for number, part in parts if part.type in kinds]
         names += [

@@ -71,7 +71,7 @@ class Verifier:
 
     def _wanted(self, hour: str) -> bool:
         try:
-            number = parse_hour(hour.replace("/", ""))
+            number = parse_hour(hour, "/")
         except ValueError:
             return self.shard.has(0)
         return self.query.first_hour <= number <= self.query.last_hour and self.shard.has(number)

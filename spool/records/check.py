@@ -14,9 +14,6 @@ from spool.records.kinds import ALIASES, ERROR, MODELS, NEED_NODE
 from spool.records.record import Record
 from spool.records.times import LAST_SECOND
 
-# No type is deeper than this, so under any limit from here up the exact decoder needs no depth check.
-LEAST_NESTING = 12
-
 _NOT_BRACKETS = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+"?)++', re.DOTALL)
 _LONG_NUMBER = re.compile(rb"\d{19}")
 

@@ -26,6 +26,7 @@ def hour_text(hour: int, separator: str = "") -> str:
     return time.strftime(separator.join(("%Y", "%m", "%d", "%H")), time.gmtime(hour * HOUR))
 
 
-def parse_hour(text: str) -> int:
-    """The inverse of `hour_text` with no separator. Raises ValueError."""
+def parse_hour(text: str, separator: str = "") -> int:
+    """The inverse of `hour_text`. Raises ValueError."""
+    text = text.replace(separator, "")
     return calendar.timegm((int(text[:4]), int(text[4:6]), int(text[6:8]), int(text[8:]), 0, 0)) // HOUR
