@@ -8,22 +8,19 @@ from typing import IO
 import msgspec
 
 from collector.export.layout import Made, Source, hour_number
-from collector.export.tables import Row, Table, table_of
+from collector.export.tables import UNTYPED, Row, Table, table_of
 from spool.archive.manifest import JournalEntry
 from spool.errors import JobspoolError, UsageError
 from spool.records.decode import decode, seconds_of
 from spool.records.kinds import MODELS
 from spool.records.times import moment
 
-#: For errors, and for types that this release does not know.
-_UNTYPED = {"time": "TIMESTAMPTZ", "node": "VARCHAR", "record": "VARCHAR"}
-
 
 def _rows(kind: str, node: str, line: bytes) -> Iterator[tuple[Table, Row]]:
     if kind in MODELS:
         return table_of(kind).rows(decode(line, MODELS[kind]), {})
     row = {"time": moment(seconds_of(line)), "node": node or None, "record": line.decode()}
-    return iter([(Table(kind if kind == "error" else f"other_{kind}", _UNTYPED), row)])
+    return iter([(Table(kind if kind == "error" else f"other_{kind}", UNTYPED), row)])
 
 
 class ParquetLayout:

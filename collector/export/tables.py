@@ -1,6 +1,7 @@
 """Records as rows of flat, typed tables. The tables follow from the record types.
 
 A list of objects becomes a table of its own, whose rows repeat the keys of the objects around them.
+What has no fixed shape, such as a dict, becomes a JSON column.
 """
 
 import functools
@@ -10,14 +11,21 @@ from typing import Any
 
 from msgspec import inspect
 
+from spool.records.base import Timestamp
 from spool.records.kinds import MODELS
 
 Row = dict[str, Any]
+#: The way from an object to a value inside it.
+Fields = tuple[inspect.Field, ...]
 
 _KEYS = ("time", "node", "job", "user", "epoch", "pid", "sampler", "id", "generation", "revision", "role")
 _SCALARS = {inspect.BoolType: "BOOLEAN", inspect.FloatType: "DOUBLE", inspect.DateTimeType: "TIMESTAMPTZ"}
 #: `metrics.values` and `metrics.units` as one table.
+METRIC_VALUES = "metrics_values"
+_NOT_COLUMNS = {("metrics", "values"), ("metrics", "units")}
 _VALUES = {"metric": "VARCHAR", "device": "VARCHAR", "value": "DOUBLE", "text": "VARCHAR", "unit": "VARCHAR"}
+#: For errors, and for types that this release does not know.
+UNTYPED = {"time": "TIMESTAMPTZ", "node": "VARCHAR", "record": "VARCHAR"}
 
 
 @dataclass
@@ -26,8 +34,8 @@ class Table:
     #: SQL types by column.
     columns: dict[str, str] = field(default_factory=dict)
     #: Each own column's path of attributes, and each child's.
-    paths: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    children: list[tuple[tuple[str, ...], "Table"]] = field(default_factory=list)
+    paths: dict[str, Fields] = field(default_factory=dict)
+    children: list[tuple[Fields, "Table"]] = field(default_factory=list)
 
     def rows(self, thing: object, keys: Row) -> Iterator[tuple["Table", Row]]:
         row = dict(keys)
@@ -44,9 +52,9 @@ class Table:
                 yield from (found for item in items for found in child.rows(item, keys))
 
 
-def _at(thing: Any, path: tuple[str, ...]) -> Any:
-    for name in path:
-        thing = None if thing is None else getattr(thing, name)
+def _at(thing: Any, path: Fields) -> Any:
+    for member in path:
+        thing = None if thing is None else getattr(thing, member.name)
     return thing
 
 
@@ -57,46 +65,49 @@ def _value_row(name: str, value: object, record: Any) -> Row:
 
 
 def _required(kind: inspect.Type) -> inspect.Type:
-    return (
-        next(t for t in kind.types if not isinstance(t, inspect.NoneType))
-        if isinstance(kind, inspect.UnionType)
-        else kind
-    )
+    if isinstance(kind, inspect.UnionType):
+        known = [member for member in kind.types if not isinstance(member, inspect.NoneType)]
+        if {type(member) for member in known} == {inspect.IntType, inspect.FloatType}:
+            return inspect.FloatType()
+        return known[0] if len(known) == 1 else kind
+    return kind
 
 
 def _sql_type(kind: inspect.Type) -> str:
-    if isinstance(kind, inspect.ListType):
-        return f"{_sql_type(kind.item_type)}[]"
+    if isinstance(kind, inspect.CollectionType):
+        return f"{_sql_type(_required(kind.item_type))}[]"
     if isinstance(kind, inspect.IntType):
         return "UBIGINT" if kind.ge == 0 else "BIGINT"
     if isinstance(kind, inspect.StrType):
-        return "TIMESTAMPTZ" if kind.pattern else "VARCHAR"
-    return _SCALARS[type(kind)]
+        return "TIMESTAMPTZ" if kind == inspect.type_info(Timestamp) else "VARCHAR"
+    if isinstance(kind, inspect.LiteralType | inspect.EnumType):
+        return "VARCHAR"
+    return _SCALARS.get(type(kind), "JSON")
 
 
-def _leaves(struct: inspect.StructType, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], inspect.Type]]:
+def _leaves(struct: inspect.StructType, path: Fields = ()) -> Iterator[tuple[Fields, inspect.Type]]:
     for member in struct.fields:
         kind = _required(member.type)
         if isinstance(kind, inspect.StructType):
-            yield from _leaves(kind, (*path, member.name))
+            yield from _leaves(kind, (*path, member))
         else:
-            yield (*path, member.name), kind
+            yield (*path, member), kind
 
 
 def _table(name: str, struct: inspect.StructType, keys: dict[str, str]) -> Table:
     table, nested = Table(name, dict(keys)), []
     for path, kind in _leaves(struct):
-        if isinstance(kind, inspect.DictType) or isinstance(getattr(kind, "item_type", None), inspect.StructType):
-            nested.append((path, kind))
-        elif path[-1] != "cluster":  # which the folder's name gives
-            column = path[-1] if path[-1] not in table.columns else "_".join(path if len(path) > 1 else ("own", *path))
+        names = [member.name for member in path]
+        if isinstance(kind, inspect.ListType) and isinstance(kind.item_type, inspect.StructType):
+            nested.append((path, kind.item_type))
+        elif names[-1] != "cluster" and (name, *names) not in _NOT_COLUMNS:  # the folder's name gives the cluster
+            column = names[-1] if names[-1] not in table.columns else "_".join(names if names[1:] else ["own", *names])
             table.columns[column], table.paths[column] = _sql_type(kind), path
     keys = {column: kind for column, kind in table.columns.items() if column in _KEYS}
-    for path, kind in nested:
-        if isinstance(kind, inspect.ListType) and isinstance(kind.item_type, inspect.StructType):
-            table.children.append((path, _table(f"{name}_{path[-1]}", kind.item_type, keys)))
-        elif path == ("values",):
-            table.children.append((path, Table(f"{name}_values", keys | _VALUES)))
+    table.children = [(path, _table(f"{name}_{path[-1].name}", item, keys)) for path, item in nested]
+    if name == "metrics":
+        values = tuple(member for member in struct.fields if member.name == "values")
+        table.children.append((values, Table(METRIC_VALUES, keys | _VALUES)))
     return table
 
 

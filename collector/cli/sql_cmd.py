@@ -1,0 +1,53 @@
+import sys
+from pathlib import Path
+
+import click
+
+from collector.cli.options import DONE, format_option, range_options, site_options
+from collector.cli.output import print_rows
+from collector.cli.reading import Reading, make_query, node_names
+from collector.config.site import Site
+from collector.sql.scratch import exit_on_signals, scratch
+from collector.sql.values import plain
+from collector.sql.views import views_of
+from spool.records.kinds import ERROR, MODELS
+
+
+def _list_views(form: str) -> None:
+    views = (view for kind in (*MODELS, ERROR) for view in views_of(kind))
+    rows = ({"view": v.name, "column": column, "type": kind} for v in views for column, kind in v.columns.items())
+    print_rows(rows, form, ("view", "column", "type"))
+
+
+@click.command("sql")
+@site_options()
+@click.argument("text", metavar="[QUERY]", required=False)
+@click.option("--node", "nodes", multiple=True, metavar="NODES", help="Only these nodes, as in c[1-4]. Repeatable.")
+@range_options
+@format_option()
+def command(
+    site: Site,
+    text: str | None,
+    nodes: tuple[str, ...],
+    clusters: tuple[str, ...],
+    start: float | None,
+    end: float | None,
+    form: str,
+) -> int:
+    """Run a DuckDB query over flat views of the records. `-` reads it from the standard input.
+
+    With no QUERY, list the views and their columns. Only the options limit what is read; a WHERE clause does not.
+    """
+    if text is None:
+        _list_views(form)
+        return DONE
+    query, reading = make_query(site, clusters, start, end, nodes=node_names(site, nodes)), Reading(site)
+    if text == "-":
+        text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
+    with scratch() as folder:
+        exit_on_signals(Path(folder))
+        from collector.sql.database import answer
+
+        with answer(text, None, query, reading.records, Path(folder)) as (columns, rows):
+            print_rows(map(plain, rows), form, columns)
+    return reading.exit_code

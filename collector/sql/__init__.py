@@ -1,0 +1,1 @@
+"""SQL over the records, with DuckDB."""

@@ -1,0 +1,27 @@
+"""DuckDB's values as JSON's, for printing."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+
+def plain(value: object) -> object:
+    match value:
+        case None | str() | int():
+            return value
+        case float():
+            return value if math.isfinite(value) else str(value)
+        case datetime():
+            utc = value.astimezone(UTC) if value.utcoffset() else value  # one with no zone is taken as UTC
+            return utc.replace(tzinfo=None).isoformat() + "Z"
+        case timedelta():
+            return value.total_seconds()
+        case Decimal():
+            return int(value) if value == int(value) else float(value)
+        case bytes():
+            return value.hex()
+        case list() | tuple():
+            return [plain(item) for item in value]
+        case dict():
+            return {str(plain(key)): plain(item) for key, item in value.items()}
+    return str(value)
