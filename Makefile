@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core \
-	iproute2 procps zstd git shellcheck hwloc-nox systemd prometheus rsync rclone openssh-server openssh-client
+	iproute2 procps zstd git shellcheck hwloc-nox systemd prometheus rsync rclone openssh-server openssh-client \
+	chromium
 
 .PHONY: run test test-all lint docs bench
 

@@ -5,7 +5,7 @@
 
 import argparse
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from spool.records.record import make_record
@@ -51,7 +51,7 @@ class Node:
             processes.append(process)
         return SampleJob(rng.randrange(10**6, 2 * 10**6), f"user{rng.randrange(400)}", processes=processes)
 
-    def sample(self, seconds: int) -> bytes:
+    def sample(self, seconds: int, more: Sequence[SampleJob] = ()) -> bytes:
         rng = self._rng
         self._jobs = [self._new_job() if rng.random() < 0.005 else job for job in self._jobs]
         working = [process for job in self._jobs for process in job.processes[1:]]
@@ -75,7 +75,8 @@ class Node:
         system.used_memory = sum(process.resident_memory for process in working) + rng.randrange(4_000_000, 4_100_000)
         system.load1, system.load5, system.load15 = load1, load5, load15
         system.runnable_entities, system.existing_entities = len(working) + 1, 1200 + rng.randrange(9)
-        return make_record(SampleAttributes(moment(seconds), "bench", self.name, system, self._jobs)).line + b"\n"
+        sample = SampleAttributes(moment(seconds), "bench", self.name, system, [*self._jobs, *more])
+        return make_record(sample).line + b"\n"
 
     def hour(self, hour: int = 0) -> Iterator[bytes]:
         return (self.sample(START + hour * HOUR + offset) for offset in range(0, HOUR, INTERVAL))

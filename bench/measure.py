@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 JOBSPOOL = (sys.executable, "-m", "collector")
@@ -39,6 +39,12 @@ def measure(command: Sequence[str | Path]) -> Cost:
     if done.returncode:
         raise SystemExit(f"{command} failed: {done.stderr.decode()}")
     return Cost(float(cpu), wall, int(peak_kb) / 1024)
+
+
+def best(command: Sequence[str | Path], runs: int = 3) -> Cost:
+    """The least times, and the most memory."""
+    cpu, wall, peak = zip(*(astuple(measure(command)) for _ in range(runs)), strict=True)
+    return Cost(min(cpu), min(wall), max(peak))
 
 
 def jobspool(folder: Path, command: str, *arguments: str | Path, config: str = "") -> list[str | Path]:

@@ -1,5 +1,6 @@
 """Reading the records from Python. The names in `__all__` are public, and docs/python.md describes them."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from os import PathLike
@@ -12,6 +13,9 @@ import msgspec
 from collector.cli.options import Time
 from collector.cli.reading import make_query, node_names
 from collector.config.site import Site
+from collector.report.many_jobs import figures_of, scan_jobs
+from collector.report.one_job import find_jobs
+from collector.report.source import Source
 from collector.sql.scratch import scratch
 from spool.errors import DamageError, JobspoolError, UsageError
 from spool.query import Query
@@ -61,6 +65,16 @@ class Archive:
         wanted = self._query(cluster, node, start, end)
         with scratch() as folder, answer(query, parameters, wanted, self._read, Path(folder)) as (_, rows):
             return list(rows)
+
+    def job(self, id: str | int, *, attempt: int | None = None, cluster: _Names = ()) -> list[dict[str, Any]]:
+        """The rows of `jobspool job --format json`: one, or one for each part of an array."""
+        query = self._query(cluster, (), None, None)
+        return [job.row() for job in find_jobs(Source(self._site, time.time()), str(id), query, attempt)]
+
+    def jobs(self, *, cluster: _Names = (), start: _When = None, end: _When = None) -> Iterator[dict[str, Any]]:
+        """The rows of `jobspool jobs --format json`."""
+        source, query = Source(self._site, time.time()), self._query(cluster, (), start, end)
+        return map(msgspec.to_builtins, figures_of(source, query, scan_jobs(source, query)))
 
     def _query(self, cluster: _Names, node: _Names, start: _When, end: _When, **more: Any) -> Query:
         try:

@@ -101,3 +101,9 @@ def exit_status(text: str) -> tuple[int | None, int | None]:
 def resource(text: str, name: str) -> str:
     """One value of a list such as `cpu=2,mem=2000M`, or the empty string."""
     return next((item.partition("=")[2] for item in text.split(",") if item.startswith(f"{name}=")), "")
+
+
+def gpu_count(resources: str) -> int | None:
+    """Slurm lists GPUs in all, by type, or in both ways."""
+    typed = (count(item.partition("=")[2]) or 0 for item in resources.split(",") if item.startswith("gres/gpu:"))
+    return count(resource(resources, "gres/gpu")) or sum(typed) or None

@@ -5,13 +5,10 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-import msgspec
-
 from spool.archive.tree import LAST_HOUR
 from spool.hints import Hint
-from spool.records.decode import decode
+from spool.records.mentions import jobs_in
 from spool.records.record import Record
-from spool.records.sonar import JobsAttributes, SampleAttributes, SlurmJob
 from spool.records.times import hour_of
 
 
@@ -71,27 +68,4 @@ class Query:
     def wants_job(self, kind: str, line: bytes) -> bool:
         if self.job is None:
             return True
-        return re.split(r"[_+.]", self.job)[0].encode() in line and self.job in _jobs_in(kind, line)
-
-
-def _slurm_names(job: SlurmJob) -> list[str]:
-    names = [str(job.job_id)]
-    if job.array_job_id:
-        names += [str(job.array_job_id), f"{job.array_job_id}_{job.array_task_id}"]
-    if job.het_job_id:
-        names += [str(job.het_job_id), f"{job.het_job_id}+{job.het_job_offset}"]
-    return names
-
-
-def _jobs_in(kind: str, line: bytes) -> list[str]:
-    if kind == "sample":  # outside batch jobs the number is a process group, which is no job's id
-        return [str(job.job) for job in decode(line, SampleAttributes).jobs if not job.epoch]
-    if kind == "jobs":
-        return [name for job in decode(line, JobsAttributes).slurm_jobs for name in _slurm_names(job)]
-    attributes = (msgspec.json.decode(line).get("data") or {}).get("attributes", {})
-    names = [str(attributes["job_id"]), str(attributes["job_id"]).partition(".")[0]] if "job_id" in attributes else []
-    details = attributes["job"] if isinstance(attributes.get("job"), dict) else attributes
-    for whole, mark, part in (("array_job_id", "_", "array_task_id"), ("het_job_id", "+", "het_job_offset")):
-        if details.get(whole):
-            names += [str(details[whole]), f"{details[whole]}{mark}{details.get(part)}"]
-    return names + [str(job) for job in attributes["jobs"]] if kind == "metrics" and "jobs" in attributes else names
+        return re.split(r"[_+.]", self.job)[0].encode() in line and self.job in jobs_in(kind, line)

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
-from spool.durable import open_own
+from spool.durable import FILE_MODE, open_own
 from spool.lock import locked
 from spool.store import Store
 
@@ -30,18 +30,23 @@ class State(sqlite3.Connection):
         self.execute("REPLACE INTO value VALUES (?, ?)", (name, value))
 
 
-def with_state(store: Store, name: str, schema: str, work: Callable[[State], T], wait_seconds: float = 0) -> T:
-    """Run `work` as the only user of a state file. A damaged file, or one of another schema, starts anew."""
+def with_state(
+    store: Store, name: str, schema: str, work: Callable[[State], T], wait_seconds: float = 0, shared: bool = False
+) -> T:
+    """Run `work` as the only writer of a state file. A damaged file, or one of another schema, starts anew.
+
+    The archive's readers may read one that is `shared`.
+    """
     path = store.state.writable() / f"{name}.db"
     with locked(path.with_suffix(".lock"), f"{name} pass", wait_seconds):
         try:
-            return _run(path, schema, work)
+            return _run(path, schema, work, shared)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise
             log.warning("%s is damaged (%s); rebuilding it", path, error)
             _remove(path)
-            return _run(path, schema, work)
+            return _run(path, schema, work, shared)
 
 
 def _remove(path: Path) -> None:
@@ -54,7 +59,7 @@ def _connect(path: Path) -> State:
     return sqlite3.connect(path, factory=State)
 
 
-def _run(path: Path, schema: str, work: Callable[[State], T]) -> T:
+def _run(path: Path, schema: str, work: Callable[[State], T], shared: bool) -> T:
     version = zlib.crc32(schema.encode()) >> 1
     with closing(_connect(path)) as state:
         current = state.execute("PRAGMA user_version").fetchone()[0] == version
@@ -62,6 +67,8 @@ def _run(path: Path, schema: str, work: Callable[[State], T]) -> T:
         _remove(path)
     with closing(_connect(path)) as state:
         if not current:
+            if shared:
+                path.chmod(FILE_MODE)
             state.executescript(
                 f"PRAGMA auto_vacuum = FULL; BEGIN; {_VALUES} {schema} PRAGMA user_version = {version}; COMMIT;"
             )

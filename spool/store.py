@@ -7,7 +7,7 @@ from typing import Self
 from spool.durable import make_folder
 from spool.errors import JobspoolError
 
-_MODES = {"outbox": 0o2770, "spool": 0o2770, "archive": 0o2750, "rejected": 0o700, "state": 0o700}
+_MODES = {"outbox": 0o2770, "spool": 0o2770, "archive": 0o2750, "rejected": 0o700, "state": 0o2710}
 
 
 @dataclass(frozen=True)

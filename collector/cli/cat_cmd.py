@@ -5,7 +5,7 @@ from typing import Any
 import click
 import msgspec
 
-from collector.cli.options import format_option, range_options, site_options
+from collector.cli.options import format_option, node_option, range_options, site_options
 from collector.cli.output import print_rows, print_uneven_rows
 from collector.cli.reading import Reading, make_query, node_names
 from collector.config.site import Site
@@ -32,7 +32,7 @@ def _spread(row: dict[str, Any]) -> dict[str, Any]:
 @click.command("cat")
 @site_options()
 @click.option("--type", "kinds", multiple=True, metavar="TYPE", help="Only this record type. Repeatable.")
-@click.option("--node", "nodes", multiple=True, metavar="NODES", help="Only these nodes, as in c[1-4]. Repeatable.")
+@node_option
 @click.option("--job", metavar="ID", help="Only records that mention this job: 42, 42_3, 42+1 or 3758.0.")
 @range_options
 @format_option(default=None)

@@ -5,7 +5,7 @@ from dataclasses import fields
 
 import click
 
-from collector.cli.options import format_option, range_options, site_options
+from collector.cli.options import format_option, node_option, range_options, site_options
 from collector.cli.output import print_rows
 from collector.cli.reading import Reading, make_query, node_names
 from collector.config.site import Site
@@ -19,7 +19,7 @@ _QUIET_SECONDS = 31 * DAY
 
 @click.command("coverage")
 @site_options()
-@click.option("--node", "nodes", multiple=True, metavar="NODES", help="Only these nodes, as in c[1-4]. Repeatable.")
+@node_option
 @click.option("--gaps", is_flag=True, help="Only rows in which something is missing, late or rejected.")
 @range_options
 @format_option()

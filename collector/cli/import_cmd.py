@@ -14,6 +14,8 @@ from collector.config.site import Site
 from collector.export.inboxes import pins_of, refuse_unchecked
 from collector.export.places import is_remote, place_of
 from collector.export.receive import Receiver, is_export
+from collector.service.passes import attempt
+from spool.index import update_index
 from spool.merge.importing import import_records
 from spool.report import Merged
 
@@ -72,4 +74,5 @@ def command(site: Site, paths: tuple[str, ...], keys: tuple[str, ...], **remote:
         reports.append(import_records(site.store, site.cluster, time.time(), inputs))
     for report in reports:
         logging.info("%s", summary(report))
+    attempt("index", lambda: {"index": update_index(site.store)})  # without it, `job` is only slower
     return exit_code(*reports)

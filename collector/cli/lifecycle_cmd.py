@@ -2,17 +2,17 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import fields, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import click
 
 from collector.cli.options import exit_code, format_option, range_options, site_options, timezone_option
 from collector.cli.output import print_rows
-from collector.cli.reading import Reading, make_query
+from collector.cli.reading import Reading, make_query, matches
 from collector.config.site import Site
-from collector.lifecycle.attempts import attempts_of_events, current, events_of_file
+from collector.lifecycle.attempts import attempts_of_events, events_of_file
 from collector.lifecycle.clock import Clock, clock_of
+from collector.lifecycle.current import current
 from collector.lifecycle.derive import derive
 from collector.lifecycle.logs import JobLogs
 from collector.lifecycle.netlogger import translate
@@ -31,11 +31,10 @@ _REBUILD_WAIT_SECONDS = 600
 
 def _selector(query: Query, wanted: dict[str, tuple[str, ...]]) -> Callable[[Lifecycle], bool]:
     def selects(attempt: Lifecycle) -> bool:
-        values = ((getattr(attempt, field) or "", patterns) for field, patterns in wanted.items() if patterns)
         return (
             query.start <= attempt.time.timestamp()
             and attempt.begin.timestamp() < query.end
-            and all(any(value == p or fnmatchcase(value, p) for p in patterns) for value, patterns in values)
+            and matches(attempt, wanted)
         )
 
     return selects

@@ -72,3 +72,13 @@ def range_options(function: F) -> F:
     ):
         function = option(function)
     return function
+
+
+node_option = click.option(
+    "--node", "nodes", multiple=True, metavar="NODES", help="Only these nodes, as in c[1-4]. Repeatable."
+)
+
+
+def html_option(required: bool = False) -> Callable[[F], F]:
+    kind = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+    return click.option("--html", type=kind, required=required, help="Write a page that opens with no network.")

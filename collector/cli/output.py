@@ -9,11 +9,12 @@ from typing import Any
 
 import msgspec
 
-from collector.cli.terminal import printable
+from collector.cli.terminal import aligned, printable
 
 Row = Mapping[str, Any]
 
 _FRACTION = re.compile(r"(?<=\A.{10}T\d\d:\d\d:\d\d)\.\d+(?=Z\Z)")  # of a time, which a table does without
+_NUMBERS = {int, float, type(None)}
 _FORMULA = re.compile(r"[=+@\t\r]|-(?![0-9.]*\Z)")
 
 
@@ -74,15 +75,9 @@ def _csv(rows: Iterable[Row], columns: Sequence[str]) -> None:
 
 
 def _table(rows: Iterable[Row], columns: Sequence[str]) -> None:
-    from tabulate import tabulate
-
     values = [[row.get(column) for column in columns] for row in rows]
     if not values:
         return
-    aligns = [
-        "right" if {type(value) for value in column} <= {int, float, type(None)} else "left"
-        for column in zip(*values, strict=True)
-    ]
-    cells = [["-" if value is None else printable(_FRACTION.sub("", _text(value))) for value in row] for row in values]
-    headers = [printable(column.upper()) for column in columns]
-    print(tabulate(cells, headers, "plain", disable_numparse=True, colalign=aligns))
+    numbers = {n for n, column in enumerate(zip(*values, strict=True)) if set(map(type, column)) <= _NUMBERS}
+    cells = (["-" if value is None else _FRACTION.sub("", _text(value)) for value in row] for row in values)
+    print("\n".join(aligned([[column.upper() for column in columns], *cells], numbers)))

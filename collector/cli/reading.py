@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import click
@@ -32,6 +33,12 @@ def node_names(site: Site, lists: Iterable[str]) -> frozenset[str]:
         raise click.BadParameter(str(error), param_hint="--node") from None
 
 
+def matches(row: object, patterns: Mapping[str, Sequence[str]]) -> bool:
+    """Whether each field that has patterns is one of them, or fits one as a glob."""
+    values = ((getattr(row, field) or "", some) for field, some in patterns.items() if some)
+    return all(any(value == p or fnmatchcase(value, p) for p in some) for value, some in values)
+
+
 class Reading:
     """Reads on past damage, says so, and fails the command at the end."""
 
@@ -42,9 +49,9 @@ class Reading:
             logging.warning("%s has no records yet; --root or --config names another place", site.root)
 
     def records(self, query: Query) -> Iterator[Stored]:
-        return read(self._site.store, query, self._site.reading_cluster, on_problem=self._complain)
+        return read(self._site.store, query, self._site.reading_cluster, on_problem=self.complain)
 
-    def _complain(self, error: JobspoolError) -> None:
+    def complain(self, error: JobspoolError) -> None:
         if str(error) not in self._problems:
             self._problems.add(str(error))
             logging.error("%s", error)

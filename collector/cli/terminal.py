@@ -1,8 +1,24 @@
-"""Keeping users' text from acting on a terminal."""
+"""Text in columns. Users' text is kept from acting on the terminal."""
+
+import unicodedata
+from collections.abc import Container, Iterable, Sequence
+
+from spool.records.names import printable as printable
 
 
-def printable(text: str) -> str:
-    r"""Control characters and the like are spelt out, as in `\x1b`."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
+
+
+def aligned(rows: Iterable[Sequence[str]], right: Container[int] = ()) -> list[str]:
+    """`right` has the numbers of the columns that are set to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def padded(n: int, cell: str) -> str:
+        space = " " * (widths[n] - _width(cell))
+        return space + cell if n in right else cell + space
+
+    return ["  ".join(padded(n, cell) for n, cell in enumerate(row)).rstrip() for row in cells]

@@ -110,10 +110,13 @@ class Site:
             raise UsageError(f"no ClusterName was found in {self.slurm_config or 'a Slurm config'}; {cure}")
         return name
 
+    def full_name(self, cluster: str) -> str:
+        return self.config.aliases.get(cluster, cluster)
+
     def spellings(self, cluster: str) -> set[str]:
         """Every name that the aliases make one with this."""
         aliases = self.config.aliases
-        full = aliases.get(cluster, cluster)
+        full = self.full_name(cluster)
         return {cluster, full, *(alias for alias, name in aliases.items() if name == full)}
 
 

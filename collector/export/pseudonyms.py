@@ -232,6 +232,7 @@ _RULES: dict[str, Rules] = {
         **_ASKED,
         "steps": {
             **_keep("start_time end_time exit_code signal hosts user_cpu_seconds system_cpu_seconds max_rss_kb"),
+            **_keep("ave_rss_kb tasks"),
             "step": _STEP,
             "name": _name("job"),
             "state": _state,

@@ -9,6 +9,7 @@ from datetime import datetime
 from collector.config.site import Site
 from collector.health.evidence import Evidence, Series
 from collector.health.gaps import Schedule, gaps
+from collector.health.spans import transit_seconds
 from slurm import hostlist
 from spool.archive import tree
 from spool.query import Query
@@ -35,12 +36,6 @@ class Row:
     late: int
     rejected: int
     reason: str | None
-
-
-def transit_seconds(site: Site, interval: float) -> float:
-    """How long a sample may be on its way before it is missed."""
-    agent = site.config.agent
-    return (agent.ship_interval or min(agent.ship_spread, interval / 2)) + min(interval, agent.timeout) + 2
 
 
 def coverage(

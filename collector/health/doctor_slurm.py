@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from collector.config.site import Site
-from collector.health.coverage import transit_seconds
 from collector.health.doctor import Finding
 from collector.health.latest import latest_by_node
 from collector.health.names import unify
+from collector.health.spans import transit_seconds
 from collector.health.status import FAILED, OK, WARNING, Status
 from collector.polling.backends import backend_of
 from slurm import hostlist

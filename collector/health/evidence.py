@@ -4,7 +4,7 @@ import math
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -95,11 +95,11 @@ class Series:
 
 
 class Evidence:
-    def __init__(self, site: Site, cluster: str, now: float) -> None:
+    def __init__(self, site: Site, cluster: str, now: float, expected: Iterable[str] = ()) -> None:
         self._site = site
         self._cluster = cluster
         self._now = now
-        self.nodes: dict[str, Series] = defaultdict(Series)
+        self.nodes: dict[str, Series] = defaultdict(Series, {name: Series() for name in expected})
         self.polls: dict[str, Series] = defaultdict(Series)
         self._down_since: dict[str, float] = {}
         self._last_states: object = None

@@ -4,10 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from collector.config.site import Site
-from collector.health.coverage import NEVER, transit_seconds
+from collector.health.coverage import NEVER
 from collector.health.evidence import CLOCK_OFF, CLOCK_SECONDS, is_down, node_states
 from collector.health.latest import latest_by_node
 from collector.health.names import unify
+from collector.health.spans import transit_seconds
 from slurm import hostlist
 from spool.records.decode import decode
 from spool.records.heartbeat import Heartbeat

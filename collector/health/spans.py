@@ -23,3 +23,9 @@ def newest_hours(site: Site, now: float) -> dict[str, int]:
     for record in unsealed_records(site.store, site.reading_cluster, wanted, lambda _: None):
         newest[record.cluster] = max(newest.get(record.cluster, 0), min(hour_of(record.seconds), present))
     return newest
+
+
+def transit_seconds(site: Site, interval: float) -> float:
+    """How long a sample may be on its way before it is missed."""
+    agent = site.config.agent
+    return (agent.ship_interval or min(agent.ship_spread, interval / 2)) + min(interval, agent.timeout) + 2

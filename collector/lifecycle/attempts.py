@@ -1,4 +1,4 @@
-"""The current attempts: of the log files given, or of the archive."""
+"""The attempts of the log files given."""
 
 import logging
 import os
@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from collector.lifecycle.clock import Clock
+from collector.lifecycle.current import current
 from collector.lifecycle.logs import JobLogs
 from collector.lifecycle.subjects import Fact, InMemory, fold
 from spool.errors import explain
@@ -58,19 +59,3 @@ def events_of_file(path: Path, logs: JobLogs, report: Report) -> list[Event]:
 def attempts_of_events(events: Iterable[Fact], clock: Clock) -> list[Lifecycle]:
     facts = InMemory(events)
     return current(attempt for subject in facts.subjects for attempt in fold(subject, facts, clock))
-
-
-def current(records: Iterable[Lifecycle]) -> list[Lifecycle]:
-    """The highest revision of each attempt that nothing supersedes, in the order in which they began."""
-    latest: dict[tuple[str, str], Lifecycle] = {}
-    for record in records:
-        before = latest.get((record.cluster, record.id))
-        if before is None or (record.generation, record.revision) >= (before.generation, before.revision):
-            latest[record.cluster, record.id] = record
-    superseded = {(record.cluster, old) for record in latest.values() for old in record.supersedes}
-    return sorted((record for key, record in latest.items() if key not in superseded), key=_order)
-
-
-def _order(attempt: Lifecycle) -> tuple[object, ...]:
-    job = [part.zfill(12) for part in (attempt.job_id or "").split(".")]
-    return int(attempt.begin.timestamp()), job, attempt.name or "", attempt.attempt or 0, attempt.id

@@ -10,18 +10,16 @@ from collector.lifecycle.fold_jobstate import OPEN
 from collector.lifecycle.ledger import SCHEMA, Ledger, Written, content_of
 from collector.lifecycle.rebuild import Rebuild
 from collector.lifecycle.subjects import fold
-from spool.archive.frames import Codec
-from spool.archive.journal import Journal
-from spool.archive.sealed import SealedHour
+from spool.archive.sealed import commits_after
 from spool.batch import Batch
-from spool.errors import DamageError, explain
+from spool.errors import explain
 from spool.hints import Hint
 from spool.query import Query
 from spool.reader import Stored, read
 from spool.records.decode import decode
 from spool.records.lifecycle import Lifecycle
 from spool.records.record import make_record
-from spool.records.times import DAY, HOUR, parse_hour
+from spool.records.times import DAY, HOUR
 from spool.report import Report
 from spool.state import State, with_state
 from spool.store import Store
@@ -84,23 +82,12 @@ class _Pass:
         return self.report
 
     def _sealed(self) -> Iterator[tuple[str, bytes]]:
-        archive, codec = self.store.archive.readable(), Codec()
-        journal = Journal(archive, self.cluster)
-        head = journal.sealed_head()
-        done = self.state.get("commit", 0)
-        for commit in journal.commits(after=done if done <= head else 0):
-            if commit > head:
-                break
-            try:
-                hour = parse_hour(journal.entry(commit).hour, "/")
-            except DamageError as error:
-                self.report.complain(error)
-            else:
-                sealed = SealedHour(archive, self.cluster, hour, codec, self.report.complain, commit)
-                for kind in sorted(self.kinds):
-                    for piece in itertools.chain.from_iterable(sealed.slices(kind).values()):
-                        yield from zip(itertools.repeat(kind), sealed.lines(piece))
-            self.state.put("commit", commit)
+        archive, done = self.store.archive.readable(), self.state.get("commit", 0)
+        for entry, sealed in commits_after(archive, self.cluster, done, self.report.complain):
+            for kind in sorted(self.kinds):
+                for piece in itertools.chain.from_iterable(sealed.slices(kind).values()):
+                    yield from zip(itertools.repeat(kind), sealed.lines(piece))
+            self.state.put("commit", entry.commit)
 
     def _unsealed(self) -> Iterator[tuple[str, bytes]]:
         """Files with other people's names are left to the merge, which seals or renames what they hold."""

@@ -199,6 +199,8 @@ def _step(job: PolledJob) -> Step:
         job.user_cpu_seconds,
         job.system_cpu_seconds,
         job.max_rss_kb,
+        job.ave_rss_kb,
+        job.tasks,
     )
 
 

@@ -30,7 +30,7 @@ def collect(site: Site, flush: bool, since: float | None, timezone: str | None) 
             results += scan.result(started + site.config.follow.timeout - time.monotonic())
         except TimeoutError:
             results.append(passes.failed(name, "its scan has not ended (follow.timeout): does a mount hang?"))
-    results += [*merged, *passes.derive(), *passes.prune()]
+    results += [*merged, *passes.derive(), *passes.prune(), *passes.index()]
     passes.leave_heartbeat(results)
     if flush:  # for the lifecycles, the heartbeat, and what a slow source brought
         results += [late for late in passes.merge() if not late.ok and all(late.problems != r.problems for r in merged)]

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ from spool.errors import BusyError, JobspoolError, explain
 from spool.follow.follower import follow
 from spool.follow.format import Format
 from spool.follow.sonar_tree import SonarFiles
+from spool.index import update_index
 from spool.intake.read import Intake
 from spool.merge.merge import merge
 from spool.records.heartbeat import Heartbeat, SourceResult
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 
 PRODUCER = "_collector"
 _WAIT_SECONDS = 600
+_INDEX_SECONDS = 20
 
 Reports = dict[str, Report]
 
@@ -159,6 +162,15 @@ class Passes:
             "lifecycle",
             lambda: {"lifecycle": derive(site.store, self.cluster, time.time(), self.clock, self._wait_seconds)},
         )
+
+    def index(self) -> list[SourceResult]:
+        """An index that is built anew is built over several passes."""
+        until = math.inf if self.flush else time.monotonic() + _INDEX_SECONDS
+
+        def stopping() -> bool:
+            return self.stopping() or time.monotonic() > until
+
+        return attempt("index", lambda: {"index": update_index(self.site.store, self._wait_seconds, stopping)})
 
     def prune(self) -> list[SourceResult]:
         """Once a day, if the config asks for it."""

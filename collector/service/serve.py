@@ -103,7 +103,8 @@ class Service:
 
     def _merge(self) -> list[SourceResult]:
         passes = self._passes
-        results = [*passes.ship(), *passes.merge(), *self._derive(), *passes.prune(), *passes.write_textfile()]
+        results = [*passes.ship(), *passes.merge(), *self._derive(), *passes.prune(), *passes.index()]
+        results += passes.write_textfile()
         for result in results:
             if result.name == "merge" and result.records:
                 log.info("sealed %d records, dropped %d duplicates", result.records, result.duplicates or 0)

@@ -29,7 +29,7 @@ def make_folders(site: Site, accounts: Accounts, also_marked: set[str]) -> Itera
         (store.spool, service, accounts.readers_gid, 0o2750),
         (store.archive, service, accounts.readers_gid, 0o2750),
         (store.rejected, service, accounts.gid, 0o700),
-        (store.state, service, accounts.gid, 0o700),
+        (store.state, service, accounts.readers_gid, 0o2710),
     ):
         if folder.moved and folder.role not in also_marked:
             yield f"left     {folder.path}, which the config has moved"

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spool.archive.frames import Codec
+from spool.archive.journal import Journal
 from spool.archive.manifest import (
     MANIFEST_NAME,
     Frame,
+    JournalEntry,
     Manifest,
     commit_of,
     load,
@@ -18,9 +20,10 @@ from spool.archive.manifest import (
     part_name,
     staged_name,
 )
-from spool.archive.tree import hour_folder, listing
+from spool.archive.tree import LAST_HOUR, hour_folder, listing
 from spool.errors import DamageError, explain
 from spool.records.identity import identity, time_is_identity
+from spool.records.times import parse_hour
 
 OnDamage = Callable[[DamageError], None]
 
@@ -50,6 +53,7 @@ class SealedHour:
     def __init__(
         self, archive: Path, cluster: str, hour: int, codec: Codec, on_damage: OnDamage, commit: int | None = None
     ) -> None:
+        self.hour = hour
         self._folder = hour_folder(archive, cluster, hour)
         self._codec = codec
         self._on_damage = on_damage
@@ -123,3 +127,21 @@ class SealedHour:
 
     def identities(self, kind: str, slices: list[Slice]) -> Iterator[bytes]:
         return (identity(kind, line) for piece in slices for line in self.lines(piece))
+
+
+def commits_after(
+    archive: Path, cluster: str, done: int, on_damage: OnDamage, first_hour: int = 0, last_hour: int = LAST_HOUR
+) -> Iterator[tuple[JournalEntry, SealedHour]]:
+    """Each whole commit that follows number `done`, with what it sealed. All, if the journal has not come so far."""
+    journal, codec = Journal(archive, cluster), Codec()
+    head = journal.sealed_head()
+    for commit in journal.commits(after=done if done <= head else 0):
+        if commit > head:
+            break
+        try:
+            entry = journal.entry(commit)
+        except DamageError as error:
+            on_damage(error)
+            continue
+        if first_hour <= (hour := parse_hour(entry.hour, "/")) <= last_hour:
+            yield entry, SealedHour(archive, cluster, hour, codec, on_damage, commit)

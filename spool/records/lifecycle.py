@@ -24,6 +24,8 @@ class Step(Wire):
     user_cpu_seconds: Uint | None = None
     system_cpu_seconds: Uint | None = None
     max_rss_kb: Uint | None = None
+    ave_rss_kb: Uint | None = None
+    tasks: Uint | None = None
 
 
 class NodeHooks(Wire):

@@ -17,3 +17,10 @@ def text_of(raw: bytes) -> str:
 def path_text(path: object) -> str:
     """A path as text that JSON can hold, whatever bytes its name has."""
     return text_of(str(path).encode("utf-8", "surrogateescape"))
+
+
+def printable(text: str) -> str:
+    r"""Control characters and the like are spelt out, as in `\x1b`, so that they act on no terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

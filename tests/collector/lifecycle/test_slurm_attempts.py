@@ -2,8 +2,9 @@ import random
 
 import pytest
 
-from collector.lifecycle.attempts import attempts_of_events, current
+from collector.lifecycle.attempts import attempts_of_events
 from collector.lifecycle.clock import Clock
+from collector.lifecycle.current import current
 from collector.polling.records import event_record
 from spool.records.decode import decode
 from spool.records.event import Event, PolledJob

@@ -1,0 +1,142 @@
+import difflib
+import itertools
+import logging
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from collector.cli.options import format_option, node_option, range_options, site_options
+from collector.cli.output import print_rows
+from collector.cli.reading import Reading, make_query, matches, node_names
+from collector.cli.terminal import aligned
+from collector.config.site import Site
+from collector.lifecycle.summary import OUTCOMES
+from collector.report import summary
+from collector.report.figures import Figures
+from collector.report.many_jobs import Total, figures_of, scan_jobs, totals
+from collector.report.source import Source
+from collector.report.usage import short
+from collector.report.words import amount
+
+T = TypeVar("T")
+_SHORT = {"cpu": "cpu_efficiency", "memory": "memory_efficiency", "gpu": "gpu_efficiency", "start": "start_time"}
+_SHORT |= {"efficiency": "cpu_efficiency", "wasted": "wasted_core_hours", "id": "job_id", "time": "run_seconds"}
+
+
+class Share(click.ParamType[float]):
+    name = "share"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            number = float(str(value).removesuffix("%"))
+        except ValueError:
+            number = -1
+        if not 0 <= number <= (1e6 if str(value).endswith("%") else 1):
+            self.fail(f"{value!r} is no share. Give 30% or 0.3.")
+        return number / 100 if str(value).endswith("%") else number
+
+
+def _column(name: str, columns: Sequence[str]) -> str:
+    name = _SHORT.get(name, name.replace("-", "_"))
+    if name not in columns:
+        near = difflib.get_close_matches(name, columns, 3, 0.4) or columns
+        raise click.BadParameter(f"there is no column {name!r}; try {', '.join(near)}", param_hint="--sort")
+    return name
+
+
+def _sorted(rows: Iterable[T], column: str, descending: bool) -> list[T]:
+    """Unknown values come last either way."""
+
+    def key(row: T) -> tuple[bool, Any]:
+        value = getattr(row, column)
+        if column in ("job_id", "full_id"):
+            value = [part.zfill(20) for part in value.replace("+", "_").replace(".", "_").split("_")]
+        return (value is None) != descending, 0 if value is None else value
+
+    return sorted(rows, key=key, reverse=descending)
+
+
+def _print_table(rows: list[Any], by: str | None) -> None:
+    if not rows:
+        logging.info("no job matches")
+    elif by:
+        print("\n".join(aligned([(by.title(), *summary.TOTAL_HEADS), *map(summary.total_cells, rows)], range(1, 12))))
+    else:
+        skipped = int(len({row.cluster for row in rows}) == 1)
+        heads = ["Cluster", *summary.JOB_HEADS, "Used core-h", "Wasted"]
+        cells = (
+            [r.cluster, *summary.job_cells(r), amount(r.used_core_hours), amount(r.wasted_core_hours)] for r in rows
+        )
+        print("\n".join(aligned([line[skipped:] for line in (heads, *cells)], range(6 - skipped, 14))))
+
+
+@click.command("jobs")
+@site_options()
+@click.option("--user", multiple=True, metavar="GLOB", help="Only this user. Repeatable, like the next five.")
+@click.option("--account", multiple=True, metavar="GLOB", help="Only this account.")
+@click.option("--partition", multiple=True, metavar="GLOB", help="Only this partition.")
+@click.option("--name", multiple=True, metavar="GLOB", help="Only jobs of this name.")
+@click.option("--outcome", multiple=True, type=click.Choice(OUTCOMES), help="Only this outcome.")
+@node_option
+@click.option("--min-efficiency", type=Share(), help="Only jobs that used at least this of their cores: 30% or 0.3.")
+@click.option("--max-efficiency", type=Share(), help="Only jobs that used at most this of their cores.")
+@click.option("--max-memory-efficiency", type=Share(), help="Likewise for memory.")
+@click.option("--max-gpu-efficiency", type=Share(), help="Likewise for GPUs.")
+@click.option("--by", type=click.Choice(["user", "account", "partition"]), help="Sum up used and wasted hours.")
+@click.option("--sort", metavar="[-]COLUMN", help="Any column of the CSV, or cpu, memory, gpu, wasted. - descends.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the first N rows.")
+@range_options
+@format_option()
+def command(
+    site: Site,
+    nodes: tuple[str, ...],
+    min_efficiency: float | None,
+    max_efficiency: float | None,
+    max_memory_efficiency: float | None,
+    max_gpu_efficiency: float | None,
+    by: str | None,
+    sort: str | None,
+    limit: int | None,
+    clusters: tuple[str, ...],
+    start: float | None,
+    end: float | None,
+    form: str,
+    **patterns: tuple[str, ...],
+) -> int:
+    """List the attempts that ran or waited in some time, with their efficiency. By default it reads everything.
+
+    Core-hours and GPU-hours count only the time between --from and --to.
+    """
+    columns = (Total if by else Figures).__struct_fields__
+    column = sort and ("group" if sort.lstrip("-") == by else _column(sort.lstrip("-"), columns))
+    names, query = set(map(short, node_names(site, nodes))), make_query(site, clusters, start, end)
+
+    def wanted(row: Figures) -> bool:
+        at_most = (
+            (min_efficiency, min_efficiency, row.cpu_efficiency),
+            (max_efficiency, row.cpu_efficiency, max_efficiency),
+            (max_memory_efficiency, row.memory_efficiency, max_memory_efficiency),
+            (max_gpu_efficiency, row.gpu_efficiency, max_gpu_efficiency),
+        )
+        return (
+            matches(row, patterns)
+            and not (names and names.isdisjoint(map(short, row.nodes)))
+            and all(given is None or (a is not None and b is not None and a <= b) for given, a, b in at_most)
+        )
+
+    reading = Reading(site)
+    source = Source(site, time.time(), reading.complain)
+    rows: Iterable[Any] = filter(wanted, figures_of(source, query, scan_jobs(source, query)))
+    rows = totals(rows, by) if by else rows
+    rows = itertools.islice(_sorted(rows, column, sort[0] == "-") if sort and column else rows, limit)
+    if form == "table":
+        _print_table(list(rows), by)
+    elif by:
+        named = [by, *columns[1:]]
+        print_rows((dict(zip(named, msgspec.structs.astuple(row), strict=True)) for row in rows), form, named)
+    else:
+        print_rows(rows, form, columns)
+    return reading.exit_code

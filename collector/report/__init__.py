@@ -1,0 +1,1 @@
+"""Answers from the archive: what jobs did, and where the time went."""

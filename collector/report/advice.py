@@ -1,0 +1,106 @@
+"""Plain advice on an attempt, with the numbers behind it. Pure."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from collector.report.figures import ACCOUNTING, Figures, NodeFigures
+from collector.report.runs import Run
+from collector.report.words import amount, counted, duration, percent, size
+from spool.records.times import HOUR
+
+#: Slurm counts in whole seconds, so the figures of a shorter job are mostly rounding.
+_LEAST_SECONDS = 5
+_IDLE, _LOW_CPU, _LOW_GPU = 0.05, 0.5, 0.3
+_MEMORY_TIMES, _MEMORY_SPARE_KB = 3, 512 << 10
+
+
+class Advice(Struct):
+    kind: str
+    text: str
+
+
+def advise(run: Run, job: Figures, nodes: list[NodeFigures]) -> list[Advice]:
+    found = list(_ending(run, job))
+    if job.run_seconds is not None and job.run_seconds < _LEAST_SECONDS and run.start is not None:
+        if run.end is not None:
+            text = f"It ran for {duration(job.run_seconds)}, too briefly to judge. Put many such tasks in one job."
+            found.append(Advice("short", text))
+        return found
+    return [*found, *_gpus(job), *_cores(job), *_balance(nodes), *_memory(run, job, nodes), *_time(job)]
+
+
+def _ending(run: Run, job: Figures) -> Iterator[Advice]:
+    if run.out_of_memory:
+        asked = f" It had {size(job.requested_memory_kb)}" if job.requested_memory_kb else ""
+        seen = f", and was seen to use {size(job.peak_memory_kb)}" if asked and job.peak_memory_kb else ""
+        who = "It" if run.state == "OUT_OF_MEMORY" else "One of its steps"
+        yield Advice("out_of_memory", f"{who} was killed for memory.{asked}{seen}{asked and '.'} Ask for more.")
+    if run.outcome == "timeout" and job.time_limit_seconds:
+        limit = duration(job.time_limit_seconds)
+        yield Advice("timeout", f"It was stopped at its time limit of {limit}. Ask for more, or save checkpoints.")
+
+
+def _gpus(job: Figures) -> Iterator[Advice]:
+    if job.gpus is None or job.gpu_efficiency is None:
+        return
+    busy = f"Its {counted(job.gpus, 'GPU')} {'was' if job.gpus == 1 else 'were'} {percent(job.gpu_efficiency)} busy."
+    if job.unused_gpus and job.unused_gpus < job.gpus:
+        enough = job.gpus - job.unused_gpus
+        yield Advice("idle_gpu", f"{job.unused_gpus} of its {job.gpus} GPUs stayed idle. Ask for {enough}.")
+    elif job.gpu_efficiency < _IDLE:
+        yield Advice("idle_gpu", f"{busy} Check that the program finds the GPU, or ask for none.")
+    elif job.gpu_efficiency < _LOW_GPU:
+        yield Advice("low_gpu", f"{busy} The GPU may be waiting for data or for the CPU.")
+
+
+def _cores(job: Figures) -> Iterator[Advice]:
+    busy, cores = job.busy_cores, job.cores
+    if busy is None:
+        return
+    used = f"It kept {amount(busy)} of {counted(cores, 'core')} busy" if cores else f"It kept {amount(busy)} cores busy"
+    if busy < _IDLE:
+        if (job.gpu_efficiency or 0) < _IDLE:
+            yield Advice("idle", f"{used}: it was idle. It may have been waiting for input, a lock or the network.")
+    elif cores and cores > 1 and 0.7 <= busy <= 1.15:
+        yield Advice("one_core", f"{used}, as a serial program does. Ask for 1 core, or turn on its threads or MPI.")
+    elif cores and busy < _LOW_CPU * cores:
+        enough = int(busy * 1.2) + 1
+        cure = f"{counted(enough, 'core')} may do" if enough < cores else "It may be waiting for files or the network"
+        yield Advice("low_cpu", f"{used} ({percent(job.cpu_efficiency)}). {cure}.")
+
+
+def _balance(nodes: list[NodeFigures]) -> Iterator[Advice]:
+    loads = sorted((node.busy_cores, node.node) for node in nodes if node.busy_cores is not None)
+    if loads and loads[-1][0] >= 0.5 and (slack := sum(load < loads[-1][0] / 2 for load, _ in loads)):
+        (least, idlest), (most, busiest) = loads[0], loads[-1]
+        cure = "Start the program on all of them with srun or mpirun" if least < _IDLE else "Share the work evenly"
+        yield Advice(
+            "unbalanced",
+            f"{slack} of its {len(nodes)} nodes did less than half the work of the busiest: {busiest} kept "
+            f"{amount(most)} cores busy, and {idlest} {amount(least)}. {cure}, or ask for fewer nodes.",
+        )
+
+
+def _memory(run: Run, job: Figures, nodes: list[NodeFigures]) -> Iterator[Advice]:
+    """Only from a peak that is the whole job's. Accounting can have seen one between two samples."""
+    asked, peak = job.requested_memory_kb, max(job.peak_memory_kb or 0, job.accounted_memory_kb or 0)
+    whole = not run.peak_is_partial if job.memory_source == ACCOUNTING else all(node.coverage >= 0.5 for node in nodes)
+    if (
+        asked
+        and peak
+        and whole
+        and not run.out_of_memory
+        and asked >= max(_MEMORY_TIMES * peak, peak + _MEMORY_SPARE_KB)
+    ):
+        times = f"{asked / peak:.0f} times" if asked < 100 * peak else "over 100 times"
+        cure = f"About {size(max(peak * 1.25, 100 << 10))} would do" if run.end else "It may yet need more"
+        yield Advice(
+            "excess_memory", f"It asked for {size(asked)} of memory, {times} its peak of {size(peak)}. {cure}."
+        )
+
+
+def _time(job: Figures) -> Iterator[Advice]:
+    limit, ran = job.time_limit_seconds, job.run_seconds
+    if job.outcome == "succeeded" and limit and ran is not None and limit >= max(4 * ran, ran + HOUR):
+        yield Advice("excess_time", f"It took {duration(ran)} of {duration(limit)}. A shorter limit starts sooner.")

@@ -1,0 +1,249 @@
+"""An attempt's figures, from what its scheduler and its samples say. Pure."""
+
+import math
+from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from collector.report.presence import Presence
+from collector.report.runs import SAMPLES, Run, host_names
+from collector.report.usage import Track, Usage
+from spool.records.times import HOUR, moment
+
+ACCOUNTING = "accounting"
+#: With fewer, a job's peak has more likely been missed than seen.
+_ENOUGH_SAMPLES = 3
+
+
+class Window(NamedTuple):
+    """The time that was asked about, and up to when there can be records and samples."""
+
+    start: float
+    end: float
+    now: float
+    sampled_until: float
+
+
+class NodeFigures(Struct):
+    node: str
+    samples: int = 0
+    coverage: float = 0.0
+    cpu_seconds: int | None = None
+    busy_cores: float | None = None
+    cpu_efficiency: float | None = None
+    peak_memory_kb: int | None = None
+    memory_efficiency: float | None = None
+    busy_gpus: float | None = None
+    gpu_efficiency: float | None = None
+
+
+class Figures(Struct, gc=False):
+    """A row of `jobs`. Efficiencies and coverage go from 0 to 1, and None is unknown."""
+
+    cluster: str
+    job_id: str
+    full_id: str
+    attempt: int | None
+    source: str
+    name: str | None
+    user: str | None
+    account: str | None
+    partition: str | None
+    outcome: str
+    state: str | None
+    exit_code: int | None
+    signal: int | None
+    submit_time: datetime | None = None
+    start_time: datetime | None = None
+    end_time: datetime | None = None
+    queue_seconds: float | None = None
+    run_seconds: float | None = None
+    time_limit_seconds: int | None = None
+    time_efficiency: float | None = None
+    nodes: list[str] = []
+    samples: int = 0
+    coverage: float = 0.0
+    cores: int | None = None
+    cpu_seconds: int | None = None
+    cpu_source: str | None = None
+    sampled_cpu_seconds: int | None = None
+    accounted_cpu_seconds: int | None = None
+    busy_cores: float | None = None
+    cpu_efficiency: float | None = None
+    requested_memory_kb: int | None = None
+    peak_memory_kb: int | None = None
+    memory_source: str | None = None
+    accounted_memory_kb: int | None = None
+    memory_efficiency: float | None = None
+    gpus: int | None = None
+    unused_gpus: int | None = None
+    gpu_seconds: float | None = None
+    busy_gpus: float | None = None
+    gpu_efficiency: float | None = None
+    core_hours: float | None = None
+    used_core_hours: float | None = None
+    wasted_core_hours: float | None = None
+    gpu_hours: float | None = None
+    used_gpu_hours: float | None = None
+    wasted_gpu_hours: float | None = None
+
+
+def ratio(part: float | None, whole: float | None) -> float | None:
+    return None if part is None or not whole else round(part / whole, 4)
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return None if seconds is None else moment(seconds)
+
+
+class Appraisal:
+    """`find` gives a node of the attempt's cluster by name."""
+
+    def __init__(self, usage: Usage, window: Window, find: Callable[[str, str], Presence | None]) -> None:
+        self.usage, self.window = usage, window
+        self.run = run = usage.run
+        tracks = usage.tracks.values()
+        first, last = min((t.first for t in tracks), default=None), max((t.last for t in tracks), default=0)
+        self.start = run.start if run.start is not None else first
+        #: Whether it is the samples that tell when it ran.
+        self.sighted = run.start is None
+        going = run.outcome == "running" or (run.outcome == "pending" and first is not None)
+        self.end = run.end or max(window.now if going else run.latest, last)
+        self.hosts = list(host_names(run.hosts))
+        self.places: dict[str, Presence | None] = {name: find(run.cluster, name) for name in self.hosts}
+        if tracks and not usage.on_hosts:
+            self.places = {node.name: node for node in sorted(usage.tracks, key=lambda n: (len(n.name), n.name))}
+        #: The part of its run of which there should be samples.
+        self.since = max(self.start or 0, window.start)
+        self.until = max(min(self.end, window.end, max(window.sampled_until, last)), self.since)
+        self.per_node = [self._node(name, node) for name, node in self.places.items()] if self.start else []
+
+    def _node(self, name: str, node: Presence | None) -> NodeFigures:
+        run, figures, share = self.run, NodeFigures(name), 1 / len(self.places)
+        track = self.usage.tracks.get(node) if node else None
+        # A node that was sampled and had no process of the job was idle, unless the job fell between two samples.
+        if node is None or not (track or (self.until - self.since > 2 * node.interval and self.usage.tracks)):
+            return figures
+        stretches = node.within(self.since, self.until)
+        if not stretches and track is None:
+            return figures
+        figures.coverage = round(node.coverage(self.since, self.until), 4) if stretches else 1.0
+        figures.cpu_seconds, figures.peak_memory_kb, figures.busy_cores = 0, 0, 0.0
+        figures.busy_gpus = 0.0 if node.has_gpus and run.gpus else None
+        if track:
+            figures.samples, figures.cpu_seconds = track.samples, track.cpu_seconds
+            figures.peak_memory_kb, figures.busy_cores = track.peak_memory_kb, self._busy_cores(track)
+            if track.cards or figures.busy_gpus is not None:
+                watched = figures.coverage * (self.until - self.since) - 1.5 * node.interval
+                figures.busy_gpus = ratio(track.gpu_seconds, max(track.watched_seconds, watched))
+        figures.cpu_efficiency = ratio(figures.busy_cores, run.cores and run.cores * share)
+        figures.memory_efficiency = ratio(figures.peak_memory_kb, run.memory_kb and run.memory_kb * share)
+        cards = run.gpus * share if run.gpus else len(track.cards) if track else 0
+        figures.gpu_efficiency = ratio(figures.busy_gpus, cards)
+        return figures
+
+    def _busy_cores(self, track: Track) -> float | None:
+        """Over the time that the node's counters span. They count across gaps, but not past the last sample."""
+        node, start, used = track.node, self.start or 0, track.cpu_seconds
+        stretches = node.within(self.since, self.until)
+        first = max(stretches[0].first, self.since) if stretches else track.first
+        last = min(stretches[-1].last, self.until) if stretches else track.last
+        if last - track.last < 1.5 * node.interval:
+            last = track.last
+        if self.sighted or first - start > 1.5 * node.interval:
+            start = first
+            used -= track.first_cpu_seconds if track.first < first + node.interval else 0
+        if last - start < 2:
+            return round(track.first_cores, 4) if self.sighted else None
+        return ratio(used, (last - start) * self._running_share())
+
+    @property
+    def sampled_share(self) -> float:
+        """Of its nodes. Sums of samples are to be seen against this much of what it had."""
+        return sum(node.coverage > 0 for node in self.per_node) / max(len(self.per_node), 1) or 1.0
+
+    def _running_share(self) -> float:
+        return max(1 - self.run.suspended_seconds / max(self.end - (self.start or 0), 1), 0)
+
+    def figures(self) -> Figures:
+        run = self.run
+        row = Figures(*(getattr(run, name) for name in Figures.__struct_fields__[:13]))
+        row.submit_time, row.start_time = _time(run.submit), _time(self.start)
+        row.end_time = _time(self.end if run.source == SAMPLES else run.end)
+        row.cores, row.gpus, row.requested_memory_kb = run.cores, run.gpus, run.memory_kb
+        row.time_limit_seconds, row.nodes = run.limit_seconds, self.hosts or list(self.places)
+        if self.start is None:
+            return row
+        row.outcome = "running" if run.outcome == "pending" else run.outcome
+        row.queue_seconds = None if run.submit is None else max(self.start - run.submit, 0)
+        row.run_seconds = round(max(self.end - self.start, 0) * self._running_share(), 3)
+        row.time_efficiency = ratio(row.run_seconds, run.limit_seconds)
+        row.samples = sum(node.samples for node in self.per_node)
+        row.coverage = ratio(sum(node.coverage for node in self.per_node), len(self.per_node)) or 0.0
+        self._add_cpu(row)
+        self._add_memory(row)
+        self._add_gpus(row)
+        self._add_hours(row)
+        return row
+
+    def _whole(self, known: list[float | None]) -> float | None:
+        """Nodes of which nothing is known are taken to be like the others."""
+        values = [value for value in known if value is not None]
+        return ratio(sum(values) * len(known), len(values))
+
+    def _add_cpu(self, row: Figures) -> None:
+        """Both sources can only miss time: accounting that of killed processes, and samples that after the last."""
+        sampled = sum(track.cpu_seconds for track in self.usage.tracks.values()) if row.samples else None
+        row.sampled_cpu_seconds, row.accounted_cpu_seconds = sampled, self.run.cpu_seconds
+        if self.run.cpu_seconds is not None and (sampled or 0) <= 1.05 * self.run.cpu_seconds + 2:
+            row.cpu_source, row.cpu_seconds = ACCOUNTING, self.run.cpu_seconds
+            row.busy_cores = ratio(row.cpu_seconds, row.run_seconds)
+        elif sampled is not None:
+            row.cpu_source, row.cpu_seconds = SAMPLES, sampled
+            row.busy_cores = self._whole([node.busy_cores for node in self.per_node])
+        row.cpu_efficiency = ratio(row.busy_cores, row.cores)
+
+    def _add_memory(self, row: Figures) -> None:
+        row.accounted_memory_kb = accounted = self.run.peak_memory_kb
+        well_sampled = row.coverage >= 0.5 and row.samples >= _ENOUGH_SAMPLES * len(self.usage.tracks)
+        if row.samples and (well_sampled or self.usage.peak_memory_kb >= (accounted or 0)):
+            row.memory_source, row.peak_memory_kb = SAMPLES, self.usage.peak_memory_kb
+        elif accounted:
+            row.memory_source, row.peak_memory_kb = ACCOUNTING, accounted
+        share = self.sampled_share if row.memory_source == SAMPLES else 1
+        row.memory_efficiency = ratio(row.peak_memory_kb, (row.requested_memory_kb or 0) * share)
+
+    def _add_gpus(self, row: Figures) -> None:
+        tracks = self.usage.tracks.values()
+        row.gpus = row.gpus or sum(len(track.cards) for track in tracks) or None
+        known = [node.busy_gpus for node in self.per_node]
+        if row.gpus and any(busy is not None for busy in known):
+            row.busy_gpus = self._whole(known) if self.run.gpus else sum(busy or 0 for busy in known)
+            row.gpu_seconds = round(sum(track.gpu_seconds for track in tracks), 1)
+            row.gpu_efficiency = ratio(row.busy_gpus, row.gpus)
+            if None not in known or not self.run.gpus:
+                row.unused_gpus = max(row.gpus - sum(sum(track.cards.values()) for track in tracks), 0)
+
+    def _add_hours(self, row: Figures) -> None:
+        """Of the time that was asked about."""
+        hours = max(min(self.end, self.window.end) - self.since, 0) * self._running_share() / HOUR
+        row.core_hours, row.used_core_hours, row.wasted_core_hours = _hours(hours, row.cores, row.busy_cores)
+        row.gpu_hours, row.used_gpu_hours, row.wasted_gpu_hours = _hours(hours, row.gpus, row.busy_gpus)
+        if self.run.source == SAMPLES:  # whose start is not known, and its first sample's counters say more
+            tracks = self.usage.tracks.values()
+            before = sum(t.first_cpu_seconds for t in tracks if t.first < self.window.start + t.node.interval)
+            row.used_core_hours = round(((row.cpu_seconds or 0) - before) / HOUR, 4)
+
+
+def _hours(hours: float, held: int | None, busy: float | None) -> tuple[float | None, ...]:
+    """Held, used and wasted."""
+    wasted = None if held is None or busy is None else max(held - busy, 0)
+    return tuple(None if count is None else round(count * hours, 4) for count in (held, busy, wasted))
+
+
+def overlaps(run: Run, start: float, end: float) -> bool:
+    """Whether it ran in that time or, if it never ran, waited."""
+    last = run.end or (math.inf if run.outcome in ("pending", "running") else run.latest)
+    return (run.start or run.begin) < end and start <= last

@@ -1,0 +1,75 @@
+"""The figures of all attempts in some time, and their sums."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from msgspec import Struct
+
+from collector.report import runs, scan
+from collector.report.figures import Appraisal, Figures, overlaps, ratio
+from collector.report.source import Source
+from spool.query import Query
+from spool.records.times import DAY
+
+#: A job that is open is listed in a `jobs` record at least once a day.
+_LOOK_BACK_SECONDS = 2 * DAY
+_SUMMED = ("core_hours", "used_core_hours", "wasted_core_hours", "gpu_hours", "used_gpu_hours", "wasted_gpu_hours")
+
+
+def scan_jobs(source: Source, query: Query, on_sample: scan.OnSample | None = None) -> scan.Scan:
+    """Samples are read for the query's time only. How an attempt ended may be told at any later time."""
+    wider = replace(query, kinds=runs.KINDS, start=max(query.start - _LOOK_BACK_SECONDS, 0), end=math.inf)
+    known = runs.runs_of(source.site, source.read(wider), lambda run: overlaps(run, query.start - DAY, query.end))
+    seen = scan.Scan(source.site, known)
+    seen.feed(source.read(replace(query, kinds=scan.KINDS)), on_sample)
+    return seen
+
+
+def figures_of(source: Source, query: Query, seen: scan.Scan) -> Iterator[Figures]:
+    """It empties `seen.usages` as it goes."""
+    horizons = source.horizons()
+    seen.usages.reverse()
+    while seen.usages:
+        usage = seen.usages.pop()
+        if usage.run.source == runs.SAMPLES or overlaps(usage.run, query.start, query.end):
+            window = source.window(horizons.get(usage.run.cluster, source.now), query.start, query.end)
+            yield Appraisal(usage, window, seen.node).figures()
+        usage.tracks.clear()
+
+
+class Total(Struct):
+    """A row of `jobs --by`. The hours of attempts whose use is unknown are `unmeasured`, and never `wasted`."""
+
+    group: str | None
+    jobs: int = 0
+    core_hours: float = 0
+    used_core_hours: float = 0
+    wasted_core_hours: float = 0
+    unmeasured_core_hours: float = 0
+    cpu_efficiency: float | None = None
+    gpu_hours: float = 0
+    used_gpu_hours: float = 0
+    wasted_gpu_hours: float = 0
+    unmeasured_gpu_hours: float = 0
+    gpu_efficiency: float | None = None
+
+
+def totals(rows: Iterable[Figures], field: str) -> list[Total]:
+    """Those that waste the most come first."""
+    groups: dict[str | None, Total] = {}
+    for row in rows:
+        name = getattr(row, field)
+        total = groups.get(name) or groups.setdefault(name, Total(name))
+        total.jobs += 1
+        for column in _SUMMED:
+            setattr(total, column, round(getattr(total, column) + (getattr(row, column) or 0), 4))
+        if row.used_core_hours is None:
+            total.unmeasured_core_hours = round(total.unmeasured_core_hours + (row.core_hours or 0), 4)
+        if row.used_gpu_hours is None:
+            total.unmeasured_gpu_hours = round(total.unmeasured_gpu_hours + (row.gpu_hours or 0), 4)
+    for total in groups.values():
+        cores, gpus = total.core_hours - total.unmeasured_core_hours, total.gpu_hours - total.unmeasured_gpu_hours
+        total.cpu_efficiency = ratio(cores - total.wasted_core_hours, round(cores, 4))
+        total.gpu_efficiency = ratio(gpus - total.wasted_gpu_hours, round(gpus, 4))
+    return sorted(groups.values(), key=lambda t: (-t.wasted_core_hours, -t.used_core_hours, t.group or ""))

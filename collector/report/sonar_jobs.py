@@ -1,0 +1,54 @@
+"""Attempts from Sonar's job rows, which are partial and repeated. Pure."""
+
+from datetime import datetime
+
+from collector.lifecycle.fold_slurm import fold_job
+from slurm.states import LOST, PHASE_ENDED, PHASE_WAITING, phase
+from slurm.values import UNLIMITED
+from spool.records.event import Event, PolledJob
+from spool.records.lifecycle import Lifecycle
+from spool.records.sonar import EXTENDED_BASE, INFINITE, SlurmJob
+
+
+def attempts_of_rows(rows: list[tuple[datetime, SlurmJob]], cluster: str) -> list[Lifecycle]:
+    """The rows are those of one job id, in time order. A later one overrides the fields that it has."""
+    merged: dict[tuple[str, int | None], tuple[datetime, SlurmJob]] = {}
+    submits: dict[str, int | None] = {}
+    for time, row in rows:
+        submit = submits[row.job_step] = _epoch(row.submit_time) or submits.get(row.job_step)
+        if before := merged.pop((row.job_step, submit), None) or merged.pop((row.job_step, None), None):
+            for name in row.__struct_fields__:
+                setattr(row, name, getattr(row, name) or getattr(before[1], name))
+        merged[row.job_step, submit] = time, row
+    events = [Event(time, cluster, job=_polled(row, time)) for time, row in merged.values()]
+    return fold_job(events, (), cluster)
+
+
+def _epoch(text: str) -> int | None:
+    try:
+        return max(int(datetime.fromisoformat(text).timestamp()), 0) or None
+    except ValueError:
+        return None
+
+
+def _polled(row: SlurmJob, time: datetime) -> PolledJob:
+    state, start = row.job_state or LOST, _epoch(row.start_time)
+    job = PolledJob(row.job_id, _epoch(row.submit_time) or start or int(time.timestamp()), state, row.job_step, True)
+    job.name, job.user, job.account = row.job_name or None, row.user_name or None, row.account or None
+    job.partition, job.nodes, job.suspended_seconds = row.partition or None, ",".join(row.nodes), row.suspend_time
+    job.start = start if phase(state) > PHASE_WAITING else None
+    if row.array_job_id:
+        job.array_job_id, job.array_task_id = row.array_job_id, row.array_task_id
+    if row.het_job_id:
+        job.het_job_id, job.het_job_offset = row.het_job_id, row.het_job_offset
+    if row.time_limit:
+        job.time_limit_minutes = UNLIMITED if row.time_limit == INFINITE else row.time_limit - EXTENDED_BASE
+    memory_kb = row.requested_memory_per_node * (row.requested_node_count or 1)
+    job.requested_resources = f"{row.requested_resources},cpu={row.requested_cpus},mem={memory_kb}K".lstrip(",")
+    job.allocated_resources = row.allocated_resources or (row.sacct.AllocTRES if row.sacct else None)
+    if phase(state) == PHASE_ENDED:
+        job.end, job.exit_code = _epoch(row.end_time), row.exit_code
+        if usage := row.sacct:
+            job.user_cpu_seconds, job.system_cpu_seconds = usage.UserCPU, usage.SystemCPU
+            job.max_rss_kb = usage.MaxRSS or None
+    return job

@@ -1,0 +1,38 @@
+"""A site's records, as the answers read them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from collector.config.site import Site
+from collector.health.spans import newest_hours, transit_seconds
+from collector.report.figures import Window
+from spool.errors import JobspoolError, fail
+from spool.index import Mention, mentions
+from spool.query import Query
+from spool.reader import Stored, read
+from spool.records.times import HOUR
+
+
+@dataclass(frozen=True)
+class Source:
+    site: Site
+    now: float
+    on_problem: Callable[[JobspoolError], None] = fail
+
+    def read(self, query: Query) -> Iterator[Stored]:
+        return read(self.site.store, query, self.site.reading_cluster, on_problem=self.on_problem)
+
+    def mentions(self, query: Query) -> set[Mention]:
+        return mentions(self.site.store, query, self.site.reading_cluster, self.on_problem)
+
+    def horizons(self) -> dict[str, float]:
+        """Up to when each cluster has records: now, unless it has fallen quiet or was imported."""
+        found: dict[str, float] = {}
+        for cluster, hour in newest_hours(self.site, self.now).items():
+            name = self.site.full_name(cluster)
+            found[name] = max(found.get(name, 0), self.now if (hour + 2) * HOUR > self.now else (hour + 1) * HOUR)
+        return found
+
+    def window(self, horizon: float, start: float = 0, end: float = math.inf) -> Window:
+        return Window(start, end, horizon, self.now - transit_seconds(self.site, self.site.config.agent.interval))

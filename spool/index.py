@@ -1,0 +1,132 @@
+"""Where each job is mentioned: an index in `state/` of the commits so far, and a scan of what it lacks."""
+
+import logging
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from spool.archive.journal import Journal, journalled_clusters
+from spool.archive.sealed import SealedHour, commits_after
+from spool.errors import DamageError, JobspoolError
+from spool.query import Query
+from spool.records.mentions import jobs_in
+from spool.records.times import hour_of
+from spool.report import Report
+from spool.state import State, with_state
+from spool.store import Store
+from spool.unsealed import unsealed_records
+
+log = logging.getLogger(__name__)
+
+KINDS = frozenset({"sample", "jobs", "lifecycle"})
+_NAME = "jobs"
+#: `hours` has a bit for each hour of the day. A row can outlast its records, as readers go on to read those.
+_SCHEMA = """
+CREATE TABLE mention (
+    job TEXT, cluster TEXT, kind TEXT, day INTEGER, node TEXT, hours INTEGER,
+    PRIMARY KEY (job, cluster, kind, day, node)
+) WITHOUT ROWID;
+CREATE TABLE reached (cluster TEXT PRIMARY KEY, number INTEGER, sha256 TEXT);
+"""
+_ADD = "INSERT INTO mention VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET hours = hours | excluded.hours"
+_SLOW_COMMITS = 50
+
+
+class Mention(NamedTuple):
+    cluster: str
+    kind: str
+    hour: int
+    node: str
+
+
+def _reached(database: sqlite3.Connection, archive: Path, cluster: str) -> int:
+    """The last commit that is indexed, or 0 if the index is of another archive."""
+    for number, sha256 in database.execute("SELECT number, sha256 FROM reached WHERE cluster = ?", (cluster,)):
+        with suppress(DamageError):
+            if Journal(archive, cluster).entry(number).manifest_sha256 == sha256:
+                return int(number)
+    return 0
+
+
+def _lines(sealed: SealedHour, kinds: frozenset[str]) -> Iterator[tuple[str, str, list[bytes]]]:
+    for kind in kinds:
+        for node, slices in sealed.slices(kind).items():
+            yield from ((kind, node, sealed.lines(piece)) for piece in slices)
+
+
+def update_index(store: Store, wait_seconds: float = 0, stopping: Callable[[], bool] = lambda: False) -> Report:
+    """Take in the new commits of every cluster. Raises BusyError."""
+
+    def work(state: State) -> Report:
+        report, archive = Report(), store.archive.readable()
+        for cluster in journalled_clusters(archive):
+            pruned: dict[tuple[str, int], int] = defaultdict(int)
+            for entry, sealed in commits_after(archive, cluster, _reached(state, archive, cluster), report.complain):
+                day, bit = sealed.hour // 24, 1 << sealed.hour % 24
+                for kind in sealed.pruned_kinds & KINDS:
+                    pruned[kind, day] |= bit
+                for kind, node, lines in _lines(sealed, KINDS):
+                    _forget(state, cluster, pruned if (kind, day) in pruned else {})
+                    names = {name for line in lines for name in jobs_in(kind, line)}
+                    state.executemany(_ADD, [(name, cluster, kind, day, node, bit) for name in names])
+                    report.records += len(lines)
+                state.execute("REPLACE INTO reached VALUES (?, ?, ?)", (cluster, entry.commit, entry.manifest_sha256))
+                if sealed.kinds() & KINDS:  # so that a reader is never shut out for long
+                    state.commit()
+                if stopping():
+                    report.behind = True
+                    break
+            _forget(state, cluster, pruned)
+        return report
+
+    return with_state(store, _NAME, _SCHEMA, work, wait_seconds, shared=True)
+
+
+def _forget(state: State, cluster: str, pruned: dict[tuple[str, int], int]) -> None:
+    """In one go, as it reads the whole table."""
+    if pruned:
+        state.create_function("kept", 3, lambda kind, day, hours: hours & ~pruned.get((kind, day), 0))
+        some, last = "cluster = ? AND day <= ?", (cluster, max(day for _, day in pruned))
+        state.execute(f"UPDATE mention SET hours = kept(kind, day, hours) WHERE {some}", last)
+        state.execute(f"DELETE FROM mention WHERE {some} AND NOT hours", last)
+        pruned.clear()
+
+
+def _indexed(store: Store, job: str, clusters: list[str]) -> tuple[list[Mention], dict[str, int]]:
+    """With the commit that each cluster has reached. An index that cannot be read is an empty one."""
+    address = f"{(store.state.path / f'{_NAME}.db').as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
+        reached = {cluster: _reached(database, store.archive.path, cluster) for cluster in clusters}
+        rows = database.execute("SELECT cluster, kind, day, node, hours FROM mention WHERE job = ?", (job,))
+        return [
+            Mention(cluster, kind, day * 24 + hour, node)
+            for cluster, kind, day, node, hours in rows
+            for hour in range(24)
+            if hours >> hour & 1 and reached.get(cluster)
+        ], reached
+    return [], {}
+
+
+def mentions(store: Store, query: Query, cluster: str, on_problem: Callable[[JobspoolError], None]) -> set[Mention]:
+    """Where the archive and the spool name `query.job`, in those of the query's types that are indexed."""
+    assert query.job is not None
+    query = replace(query, kinds=query.kinds & KINDS)
+    spooled = unsealed_records(store, cluster, lambda _, hint: hint is None or query.wants_file(hint), on_problem)
+    found = {Mention(r.cluster, r.kind, hour_of(r.seconds), r.node) for r in spooled if query.wants(r)}
+    archive = store.archive.readable()
+    clusters = list(filter(query.wants_cluster, journalled_clusters(archive)))
+    indexed, reached = _indexed(store, query.job or "", clusters)
+    found.update(m for m in indexed if m.kind in query.kinds and query.first_hour <= m.hour <= query.last_hour)
+    for name in clusters:
+        commits = commits_after(archive, name, reached.get(name, 0), on_problem, query.first_hour, query.last_hour)
+        for count, (_, sealed) in enumerate(commits):
+            if count == _SLOW_COMMITS and "sample" in query.kinds:
+                log.info("%s has no index that can be read, so this is slow; --from narrows it", store.state.path)
+            for kind, node, lines in _lines(sealed, query.kinds):
+                if any(query.wants_job(kind, line) for line in lines):
+                    found.add(Mention(name, kind, sealed.hour, node))
+    return found
