@@ -48,13 +48,13 @@ class Commands:
         self._run = run
         self._draw_mark = draw_mark
 
-    def _formatted(self, command: Sequence[str], columns: Sequence[str]) -> Iterator[Row]:
+    def formatted(self, command: Sequence[str], columns: Sequence[str]) -> Iterator[Row]:
         mark = self._draw_mark()
         output = self._run([*command, "-O", ",".join(f"{column}:{mark}" for column in columns)])
         return split_rows(command[0], output, mark, columns)
 
     def queue(self) -> Answer[PolledJob]:
-        rows = self._formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], SQUEUE_COLUMNS)
+        rows = self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], SQUEUE_COLUMNS)
         return _jobs("squeue", rows, from_squeue)
 
     def accounted(
@@ -77,7 +77,7 @@ class Commands:
         return _jobs("sacct", split_rows("sacct", output, mark, SACCT_COLUMNS), from_sacct)
 
     def nodes(self) -> Answer[NodeRow]:
-        rows = self._formatted(["sinfo", "-haN", "--local"], _SINFO_COLUMNS)
+        rows = self.formatted(["sinfo", "-haN", "--local"], _SINFO_COLUMNS)
         return Answer([_node(row) for row in rows])
 
 

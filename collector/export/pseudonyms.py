@@ -160,6 +160,14 @@ _RULES: dict[str, Rules] = {
             },
         }
     },
+    "queue": {
+        **_keep(
+            "agent_version total_query_time priorities_banded finished_seconds workByStatus workByStatusAndPriority "
+            "workByAgentAndStatus workByAgentAndPriority uniqueJobsPerSite possibleJobsPerSite uniqueJobsPerSiteAAA "
+            "possibleJobsPerSiteAAA exactJobsPerSite exactJobsPerSiteAAA jobs_by_state agent_url down_components"
+        ),
+        "sites": _keep("name state nodes idle_nodes running_jobs"),
+    },
     "metrics": {
         **_keep("node jobs"),
         "sampler": _of_built_in,

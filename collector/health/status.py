@@ -9,24 +9,17 @@ from datetime import datetime
 
 from collector.config.site import Site
 from collector.health.nodes import DOWN, Nodes, ranges, survey
+from collector.health.sources import TIMER_SECONDS, Source, latest_sources
 from spool.archive.journal import Journal, journalled_clusters
 from spool.errors import JobspoolError, explain
 from spool.hints import SUFFIXES, hint_of
 from spool.merge.due import everything_due
 from spool.producers import producers
-from spool.query import Query
-from spool.reader import read
-from spool.records.decode import decode
-from spool.records.heartbeat import Heartbeat, SourceResult
-from spool.records.times import DAY, HOUR, hour_of, moment, rfc3339
+from spool.records.times import HOUR, moment, rfc3339
 from spool.rejected import list_rejected
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 _MOST_DETAILS = 20
-#: How far back a failing source's last success is looked for, and a source that no longer runs is remembered.
-_HISTORY_HOURS, _MEMORY_HOURS = 48, 1
-#: Under a timer the interval is not known.
-_TIMER_SECONDS = 300
 
 
 @dataclass
@@ -36,13 +29,6 @@ class Row:
     time: datetime | None
     count: int | None
     detail: str
-    last_success: datetime | None = None
-
-
-@dataclass
-class Source:
-    time: datetime
-    result: SourceResult
     last_success: datetime | None = None
 
 
@@ -71,31 +57,10 @@ class Status:
             except (JobspoolError, OSError) as error:
                 self.rows.append(Row(item, FAILED, None, None, explain(error)))
 
-    def _beats(self, clusters: frozenset[str]) -> Iterator[Heartbeat]:
-        query = Query(frozenset({"heartbeat"}), clusters)
-        for stored in read(self.site.store, query, self.cluster, on_problem=lambda _: None, newest_hour_first=True):
-            if b'"collector"' in stored.line and (beat := decode(stored.line, Heartbeat)).role == "collector":
-                yield beat
-
-    def _read_sources(self, clusters: frozenset[str]) -> None:
-        newest = None
-        for hour, beats in itertools.groupby(self._beats(clusters), lambda beat: hour_of(beat.time.timestamp())):
-            newest = hour if newest is None else newest
-            known = all(source.last_success for source in self.sources.values())
-            if newest - hour > (_MEMORY_HOURS if known else _HISTORY_HOURS):
-                return
-            for beat in sorted(beats, key=lambda beat: beat.time, reverse=True):
-                self.cluster = self.cluster if self.sources else beat.cluster
-                for result in beat.sources:
-                    if newest - hour <= _MEMORY_HOURS:
-                        self.sources.setdefault(result.name, Source(beat.time, result))
-                    if result.ok and (source := self.sources.get(result.name)):
-                        source.last_success = source.last_success or beat.time
-
     def _sources(self) -> Iterator[Row]:
-        self._read_sources(frozenset({self.cluster}))
-        if not self.sources:  # the collector may have been given its name as an option
-            self._read_sources(frozenset())
+        # The collector may have been given its name as an option.
+        self.sources = latest_sources(self.site, frozenset({self.cluster})) or latest_sources(self.site, frozenset())
+        self.cluster = next((source.cluster for source in self.sources.values()), self.cluster)
         if not self.sources:
             yield Row("collector", FAILED, None, None, "no pass has run yet; run `jobspool collect`")
         for name, source in sorted(self.sources.items()):
@@ -103,9 +68,8 @@ class Status:
             state, details = OK if result.ok else FAILED, [*result.problems, result.note]
             if result.rejected:
                 details.append(f"{result.rejected} rejected")
-            interval = DAY if name in ("prune", "textfile") else result.interval_seconds or _TIMER_SECONDS
-            if self.now - source.time.timestamp() > max(3 * interval, 60) + 3 * (result.seconds or 0):
-                state, details = FAILED, ["it has not run since: is the collector stopped, or hung?", *details]
+            if source.is_overdue(self.now):
+                state, details = FAILED, [source.trouble(self.now), *details]
             yield Row(name, state, source.time, result.records, "; ".join(filter(None, details)), source.last_success)
 
     def _archive(self) -> Iterator[Row]:
@@ -121,7 +85,7 @@ class Status:
         hours: Counter[int | None] = Counter()
         problems: list[str] = []
         # A late record may wait an hour, so a file is overdue only if it has lain that long after being due.
-        patience = self.now - HOUR - 2 * self.site.config.merge.grace - _TIMER_SECONDS
+        patience = self.now - HOUR - 2 * self.site.config.merge.grace - TIMER_SECONDS
         for producer in producers(self.site.store.spool.readable(), problems.append):
             for entry in (entry for entry in producer.entries() if entry.name[0] != "."):
                 if not entry.is_dir(follow_symlinks=False) and entry.name.endswith(SUFFIXES):

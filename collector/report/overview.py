@@ -20,6 +20,7 @@ from spool.archive import tree
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
 from spool.records.decode import decode, seconds_of
+from spool.records.queue import Queue, Work
 from spool.records.sonar import ClusterAttributes
 from spool.records.times import DAY, HOUR, hour_of
 
@@ -40,6 +41,9 @@ class Overview:
     states: dict[str, Line] = field(default_factory=dict)
     #: The seconds that each job which started had waited, by partition.
     waits: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    #: Waiting jobs by partition, and those that run, from the summaries of the queue.
+    waiting: dict[str, Line] = field(default_factory=dict)
+    running: Line = field(default_factory=list)
     wasteful: list[Figures] = field(default_factory=list)
     totals: dict[str, list[Total]] = field(default_factory=dict)
     #: The share of each column that was sampled, by node.
@@ -63,6 +67,7 @@ def overview_of(source: Source, query: Query) -> Overview:
     overview = Overview(cluster, columns, Load(columns))
     seen = scan_jobs(source, query, overview.load.add)
     _add_coverage(overview, seen, _add_states(overview, source, query), source.window(source.now).sampled_until)
+    _add_queue(overview, source, query)
     _add_jobs(overview, list(figures_of(source, query, seen)), query, horizons[cluster])
     return overview
 
@@ -72,7 +77,9 @@ def _bounded(source: Source, query: Query, horizon: float) -> Query:
     end = min(query.end, source.now) if query.end < math.inf else horizon
     start = query.start
     if not start:
-        week = replace(query, kinds=frozenset({"sample", "cluster", "jobs"}), start=max(end - 7 * DAY, 0), end=end)
+        week = replace(
+            query, kinds=frozenset({"sample", "cluster", "jobs", "queue"}), start=max(end - 7 * DAY, 0), end=end
+        )
         archive, last = source.site.store.archive.readable(), hour_of(end - 1)
         hours = [hour for name in query.clusters for hour in tree.hours(archive, name, week.first_hour, last)]
         if not hours or min(hours) > last - 3:  # the spool may hold earlier ones
@@ -106,19 +113,21 @@ def _add_states(overview: Overview, source: Source, query: Query) -> set[str]:
             names.update(name for name, _ in node_states(record, source.site.config.limits.host_names))
         polls.append((record.time.timestamp(), counts))
         before = record.nodes
-    seconds = [0.0] * columns.count
-    sums = {state: [0.0] * columns.count for state in STATES}
-    for (time, counts), (following, _) in itertools.pairwise([*polls, (math.inf, Counter())]):
-        for n, share in columns.shares(time, min(following, time + _STATE_SECONDS)):
-            seconds[n] += share
-            for state, count in counts.items():
-                sums[state][n] += count * share
-    overview.states = {
-        state: [round(total / seen, 1) if seen else None for total, seen in zip(line, seconds, strict=True)]
-        for state, line in sums.items()
-        if any(line)
-    }
+    means = columns.held_means(polls, _STATE_SECONDS)
+    overview.states = {state: means[state] for state in STATES if state in means}
     return names
+
+
+def _add_queue(overview: Overview, source: Source, query: Query) -> None:
+    lasts = 1.5 * (source.site.config.queue.interval or _STATE_SECONDS)
+    waiting, running = [], []
+    for stored in source.read(replace(query, kinds=frozenset({"queue"}), start=max(query.start - lasts, 0))):
+        queue = decode(stored.line, Queue)
+        sites = queue.exactJobsPerSite.get("Available", {})
+        waiting.append((queue.time.timestamp(), {name: work.sum_jobs or 0 for name, work in sites.items()}))
+        running.append((queue.time.timestamp(), {"": queue.workByStatus.get("Running", Work()).sum_jobs or 0}))
+    overview.waiting = overview.columns.held_means(waiting, lasts)
+    overview.running = overview.columns.held_means(running, lasts).get("", [])
 
 
 def _add_coverage(overview: Overview, seen: Scan, listed: set[str], sampled_until: float) -> None:

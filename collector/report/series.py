@@ -1,6 +1,9 @@
 """A job's use over time, in columns of equal width. None is a gap."""
 
+import itertools
 import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from collector.report.figures import Appraisal
@@ -28,6 +31,20 @@ class Columns:
         """The columns that a stretch of time touches, each with the seconds that it has of it."""
         a, b = max((start - self.start) / self.width, 0), min((end - self.start) / self.width, self.count)
         return [(n, (min(b, n + 1) - max(a, n)) * self.width) for n in range(int(a), math.ceil(b)) if b > a]
+
+    def held_means(self, readings: Sequence[tuple[float, Mapping[str, float]]], most_seconds: float) -> dict[str, Line]:
+        """Each reading holds until the next, but no longer than that. A name that it lacks is zero."""
+        seconds = [0.0] * self.count
+        sums: dict[str, list[float]] = defaultdict(lambda: [0.0] * self.count)
+        for (time, values), (following, _) in itertools.pairwise([*readings, (math.inf, {})]):
+            for n, share in self.shares(time, min(following, time + most_seconds)):
+                seconds[n] += share
+                for name, value in values.items():
+                    sums[name][n] += value * share
+        return {
+            name: [round(total / seen, 1) if seen else None for total, seen in zip(line, seconds, strict=True)]
+            for name, line in sorted(sums.items())
+        }
 
 
 @dataclass

@@ -6,6 +6,7 @@ from spool.records.heartbeat import Heartbeat
 from spool.records.hook import Hook
 from spool.records.lifecycle import Lifecycle
 from spool.records.metrics import Metrics
+from spool.records.queue import Queue
 from spool.records.sonar import ClusterAttributes, JobsAttributes, SampleAttributes, SysinfoAttributes
 
 #: The type of envelopes that carry `errors` and no `data`.
@@ -21,6 +22,7 @@ MODELS: dict[str, type[Attributes]] = {
     "hook": Hook,
     "event": Event,
     "lifecycle": Lifecycle,
+    "queue": Queue,
 }
 KIND_OF_MODEL = {model: kind for kind, model in MODELS.items()}
 

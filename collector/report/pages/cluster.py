@@ -1,11 +1,13 @@
 """The page of a cluster."""
 
 import bisect
+import itertools
 import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator
 
+from collector.queue.engine import NOWHERE
 from collector.report import summary
 from collector.report.overview import STATES, Overview
 from collector.report.pages import plots
@@ -26,7 +28,7 @@ def cluster_page(overview: Overview) -> Page:
         ("Nodes", f"{len(overview.coverage):,}"),
         ("Attempts", f"{sum(t.jobs for t in overview.totals['cluster']):,}"),
     ]
-    sections = [part(overview) for part in (_use, _states, _waits, _waste, _coverage)]
+    sections = [part(overview) for part in (_use, _states, _queue, _waits, _waste, _coverage)]
     return Page(f"Cluster {overview.cluster}", facts, list(_cards(overview)), sections)
 
 
@@ -75,6 +77,16 @@ def _states(overview: Overview) -> Section:
         return Section("Node states", "Slurm was not polled in this time.")
     plot = plots.stacked("Nodes", overview.columns, overview.states, dict(zip(STATES, _STATE_COLOURS, strict=True)))
     return Section("Node states", "Grey is a time in which Slurm was not polled.", plots=[plot])
+
+
+def _queue(overview: Overview) -> Section:
+    if not overview.running:
+        return Section("Queue", "No summary of the queue was archived in this time.")
+    colours = dict(zip(overview.waiting, itertools.cycle(plots.COLOURS), strict=False)) | {NOWHERE: plots.RED}
+    found = [plots.stacked("Waiting jobs", overview.columns, overview.waiting, colours)] if overview.waiting else []
+    found.append(plots.lines("Running jobs", overview.columns, {"running": overview.running}, {}))
+    note = f"A job that could run in several partitions is shared among them, and one that fits none is at {NOWHERE}."
+    return Section("Queue", note, plots=found)
 
 
 def _waits(overview: Overview) -> Section:

@@ -1,0 +1,61 @@
+"""How each of the collector's sources last fared, from its heartbeats."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from collector.config.site import Site
+from spool.query import Query
+from spool.reader import read
+from spool.records.decode import decode
+from spool.records.heartbeat import Heartbeat, SourceResult
+from spool.records.times import DAY, hour_of
+
+#: Under a timer the interval is not known.
+TIMER_SECONDS = 300
+#: How far back a failing source's last success is looked for, and a source that no longer runs is remembered.
+_HISTORY_HOURS, _MEMORY_HOURS = 48, 1
+
+
+@dataclass
+class Source:
+    cluster: str
+    time: datetime
+    result: SourceResult
+    last_success: datetime | None = None
+
+    def is_overdue(self, now: float) -> bool:
+        result = self.result
+        interval = DAY if result.name in ("prune", "textfile") else result.interval_seconds or TIMER_SECONDS
+        return now - self.time.timestamp() > max(3 * interval, 60) + 3 * (result.seconds or 0)
+
+    def trouble(self, now: float) -> str | None:
+        if self.is_overdue(now):
+            return "it has not run since: is the collector stopped, or hung?"
+        return None if self.result.ok else "; ".join(self.result.problems[:1]) or "it failed"
+
+
+def _beats(site: Site, clusters: frozenset[str]) -> Iterator[Heartbeat]:
+    query = Query(frozenset({"heartbeat"}), clusters)
+    for stored in read(site.store, query, site.reading_cluster, on_problem=lambda _: None, newest_hour_first=True):
+        if b'"collector"' in stored.line and (beat := decode(stored.line, Heartbeat)).role == "collector":
+            yield beat
+
+
+def latest_sources(site: Site, clusters: frozenset[str]) -> dict[str, Source]:
+    """The newest comes first."""
+    sources: dict[str, Source] = {}
+    newest = None
+    for hour, beats in itertools.groupby(_beats(site, clusters), lambda beat: hour_of(beat.time.timestamp())):
+        newest = hour if newest is None else newest
+        known = all(source.last_success for source in sources.values())
+        if newest - hour > (_MEMORY_HOURS if known else _HISTORY_HOURS):
+            break
+        for beat in sorted(beats, key=lambda beat: beat.time, reverse=True):
+            for result in beat.sources:
+                if newest - hour <= _MEMORY_HOURS:
+                    sources.setdefault(result.name, Source(beat.cluster, beat.time, result))
+                if result.ok and (source := sources.get(result.name)):
+                    source.last_success = source.last_success or beat.time
+    return sources

@@ -1,0 +1,1 @@
+"""Summaries of the work that waits, as CMS's Global WorkQueue makes them."""

@@ -1,0 +1,81 @@
+"""One summary of the cluster's queue: made now, archived when it is due, or looked up."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from collector.config.site import Site
+from collector.health.sources import latest_sources
+from collector.queue.engine import Band, bands_from
+from collector.queue.from_slurm import summarise_slurm
+from slurm.errors import NoAccountingError, SlurmError
+from slurm.queue import ask_finished, ask_jobs, ask_partitions
+from slurm.run import runner
+from spool.batch import deliver
+from spool.durable import write_file
+from spool.errors import JobspoolError
+from spool.lock import locked
+from spool.query import Query
+from spool.reader import Stored
+from spool.records.decode import decode
+from spool.records.names import path_text
+from spool.records.queue import DownComponent, Queue
+from spool.records.record import make_record
+from spool.records.times import DAY, HOUR, moment, rfc3339
+from spool.report import Report
+
+PRODUCER = "_queue"
+#: The sources that a summary has just tried for itself.
+_OWN = ("queue", "squeue", "sinfo", "sacct")
+
+
+def summary_now(site: Site, report: Report, band: Band | None, stopping: Callable[[], bool] = lambda: False) -> Queue:
+    """Raises JobspoolError if the controller does not answer, as that must not look like an empty queue."""
+    config, now = site.config.queue, time.time()
+    run, down = runner(site.environ, site.config.slurm.timeout, stopping), {}
+    try:
+        jobs, partitions = ask_jobs(run, now - config.finished, report.complain), ask_partitions(run)
+    except SlurmError as error:
+        raise JobspoolError(str(error)) from None
+    try:
+        listed = {job.job_id for job in jobs}
+        with suppress(NoAccountingError):
+            jobs += [job for job in ask_finished(run, now - config.finished, now) if job.job_id not in listed]
+    except SlurmError as error:
+        report.complain(error)
+        down["sacct"] = str(error)
+    band = band or (bands_from(config.priority_bands) if config.priority_bands else None)
+    queue = summarise_slurm(jobs, partitions, moment(int(now)), site.cluster, band)
+    queue.agent_url, queue.finished_seconds = config.agent_url, float(config.finished)
+    queue.total_query_time = max(int(time.time() - now), 0)
+    with suppress(JobspoolError, OSError):  # anyone may ask for a summary, but not everyone may read the archive
+        for name, source in latest_sources(site, frozenset({site.cluster})).items():
+            if name not in _OWN and (trouble := source.trouble(now)):
+                down[name] = trouble
+    queue.down_components = sorted(down)
+    queue.down_component_detail = [DownComponent(name, path_text(down[name])) for name in sorted(down)]
+    return queue
+
+
+def archive_summary(site: Site, now: float, stopping: Callable[[], bool]) -> Report | None:
+    """The first pass in each interval does. Raises BusyError."""
+    stamp, turn = site.store.state.writable() / "queued", str(int(now // site.config.queue.interval)).encode()
+    with locked(stamp.with_suffix(".lock"), "summary of the queue"):
+        if stamp.exists() and stamp.read_bytes() == turn:
+            return None
+        report = Report(records=1)
+        deliver(site.store.spool, PRODUCER, [make_record(summary_now(site, report, None, stopping))])
+        write_file(stamp, turn, 0o600)
+        return report
+
+
+def summary_at(read: Callable[[Query], Iterator[Stored]], query: Query, when: float) -> Queue:
+    """The last one made by then, within a day."""
+    for reach in (HOUR, DAY):
+        found = read(replace(query, kinds=frozenset({"queue"}), start=max(when - reach, 0), end=when + 1e-3))
+        if queues := [decode(stored.line, Queue) for stored in found]:
+            if len(clusters := {queue.cluster for queue in queues}) > 1 and not query.clusters:
+                raise JobspoolError(f"{', '.join(sorted(clusters))} each have a summary; pick one with --cluster")
+            return max(queues, key=lambda queue: queue.time)
+    raise JobspoolError(f"no summary of the queue was archived in the day up to {rfc3339(when)}")
