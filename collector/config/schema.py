@@ -1,5 +1,6 @@
 """The config's keys. `conf/jobspool.toml` and `docs/config.md` are generated from this by `make docs`."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -57,6 +58,21 @@ class Slurm(Section, frozen=True):
         Seconds, about("How late slurmdbd may get a record. Each window reaches back at least this far.")
     ] = Seconds(600)
     window: Annotated[Seconds, about("The most that one call covers when catching up or backfilling.")] = Seconds(21600)
+
+
+class Queue(Section, frozen=True):
+    """Summaries of Slurm's queue."""
+
+    interval: Annotated[Seconds, about("How often the collector archives one. 0 is never.")] = Seconds(600)
+    finished: Annotated[Seconds, about("Jobs that ended this long ago still count as finished work.")] = Seconds(600)
+    priority_bands: Annotated[
+        list[int],
+        about(
+            "The lowest priority of each band. Without it, more than 100 priorities are cut to two digits.",
+            "[0, 1000, 10000]",
+        ),
+    ] = []
+    agent_url: Annotated[str, about("What the documents call their sender.")] = "global_workqueue"
 
 
 class Follow(Section, frozen=True):
@@ -194,6 +210,76 @@ class Inbox(Remote, frozen=True, kw_only=True):
     ] = {}
 
 
+_HOST = r"(?:[A-Za-z0-9_][A-Za-z0-9._-]*|\[[0-9A-Fa-f:.]+\])"
+_Line = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]+\Z")]
+
+
+class Publisher(Section, frozen=True, kw_only=True):
+    """A STOMP broker or a search server that `collect` and `serve` send records to, sealed or not."""
+
+    brokers: Annotated[list[str], about("STOMP: the first that answers is used.", '["mq.example:61614"]')] = []
+    destination: Annotated[_Line | None, about("STOMP: the topic or queue.", '"/topic/workqueue"')] = None
+    vhost: Annotated[_Line | None, about("STOMP: the virtual host, if not the broker's default.", '"hpc"')] = None
+    tls: Annotated[bool, about("STOMP: false sends everything in the clear, the password too.")] = True
+    producer: Annotated[_Line, about("STOMP: MonIT's `metadata.producer`.")] = "global_workqueue"
+    document_type: Annotated[_Line, about("STOMP: MonIT's `metadata.type`.")] = "cms_global_workqueue_info"
+    timestamp_unit: Annotated[Literal["s", "ms"], about('STOMP: of `metadata.timestamp`, "s" or "ms".')] = "s"
+    url: Annotated[str | None, about("OpenSearch or Elasticsearch.", '"https://search.example:9200"')] = None
+    index_prefix: Annotated[
+        str, Meta(pattern=r"^[a-z0-9][a-z0-9._-]{0,99}\Z"), about("OpenSearch: an index is PREFIX-TYPE-YYYY.MM.")
+    ] = "jobspool"
+    templates: Annotated[bool, about("OpenSearch: false leaves the index templates to its administrator.")] = True
+    types: Annotated[list[str], about("OpenSearch: only these record types.", '["lifecycle", "queue"]')] = []
+    api_key_file: Annotated[_Filled | None, about("Elasticsearch: holds an encoded API key.", '"api.key"')] = None
+    api_key_env: Annotated[_Filled | None, about("Or the variable that holds it.", '"SEARCH_API_KEY"')] = None
+    user: Annotated[_Line | None, about("With one of the next two.", '"jobspool"')] = None
+    password_file: Annotated[_Filled | None, about("Holds the password.", '"mq.password"')] = None
+    password_env: Annotated[_Filled | None, about("Or the variable that holds it.", '"MQ_PASSWORD"')] = None
+    ca_file: Annotated[_Filled | None, about("Whom to trust. Without it: the system's authorities.", '"ca.pem"')] = None
+    check_host: Annotated[bool, about("false takes a trusted certificate that names another host.")] = True
+    cert_file: Annotated[_Filled | None, about("A client certificate.", '"client.pem"')] = None
+    key_file: Annotated[_Filled | None, about("Its key, unless `cert_file` has that too.", '"client.key"')] = None
+    clusters: Annotated[list[str], about("Only these.", '["fox"]')] = []
+    start: Annotated[Instant | None, about("Only records from this time.", "2026-01-01T00:00:00Z")] = None
+    timeout: Annotated[Seconds, about("The deadline of each batch, connecting included.")] = Seconds(60)
+
+    def __post_init__(self) -> None:
+        """No message repeats a value, which may be a secret in the wrong place."""
+        given = {key for key in self.__struct_fields__ if getattr(self, key)}
+        passwords, keys = given & {"password_file", "password_env"}, given & {"api_key_file", "api_key_env"}
+        certificates = given & {"ca_file", "cert_file"}
+        for wrong, problem in (
+            (bool(self.brokers) == bool(self.url), "give either brokers or url"),
+            ("@" in (self.url or ""), "a url takes no user or password: give user, and password_file or password_env"),
+            (self.url and not _is_address(rf"https?://{_HOST}(?::([0-9]+))?(?:/[\w./~%-]*)?", self.url), _NO_URL),
+            (not all(_is_address(rf"{_HOST}:([0-9]+)", broker) for broker in self.brokers), "a broker is HOST:PORT"),
+            (bool(self.brokers) != bool(self.destination), "brokers and destination go together"),
+            (
+                self.brokers and (keys or set(self.types) - {"queue"}),
+                "a broker takes only queue records, and no API key",
+            ),
+            (len(passwords | keys) > 1, "give one password or one API key"),
+            (bool(self.user) != bool(passwords), "user goes with password_file or password_env"),
+            (self.key_file and not self.cert_file, "key_file needs cert_file"),
+            (certificates and not self.uses_tls, "ca_file and cert_file need TLS"),
+            (self.timeout <= 0, "timeout must be above zero"),
+        ):
+            if wrong:
+                raise ValueError(problem)
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.url.startswith("https:") if self.url else self.tls
+
+
+_NO_URL = "a url is https://HOST[:PORT][/PATH], or the same with http"
+
+
+def _is_address(pattern: str, text: str) -> bool:
+    match = re.fullmatch(pattern, text, re.ASCII)
+    return match is not None and 0 < int(match[1] or 1) < 65536
+
+
 class Limits(Section, frozen=True):
     """Bounds on input."""
 
@@ -238,6 +324,7 @@ class Config(Section, frozen=True):
     folders: Folders = field(default_factory=Folders)
     merge: Merge = field(default_factory=Merge)
     slurm: Slurm = field(default_factory=Slurm)
+    queue: Queue = field(default_factory=Queue)
     follow: Follow = field(default_factory=Follow)
     agent: Agent = field(default_factory=Agent)
     samplers: Annotated[
@@ -258,5 +345,13 @@ class Config(Section, frozen=True):
     ] = {}
     inboxes: Annotated[
         dict[Label, Inbox], about("Where other sites' exports arrive, by name.", 'partners = { path = "/srv/inbox" }')
+    ] = {}
+    publishers: Annotated[
+        dict[Label, Publisher],
+        about(
+            "STOMP brokers and search servers that get records as they come, by name. See docs/publish.md.",
+            'monit = { brokers = ["mq.example:61614"], destination = "/topic/workqueue", cert_file = "client.pem" }',
+            'search = { url = "https://search.example:9200", user = "jobspool", password_file = "search.password" }',
+        ),
     ] = {}
     limits: Limits = field(default_factory=Limits)

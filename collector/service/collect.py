@@ -17,14 +17,15 @@ _EXCHANGE_SECONDS = 30
 def collect(site: Site, flush: bool, since: float | None, timezone: str | None) -> list[SourceResult]:
     """The sources run side by side, so that one that hangs delays neither the others nor the merge."""
     passes, started = Passes(site, flush, timezone=timezone), time.monotonic()
-    poll = Errand(lambda: passes.poll(since))
+    polls = (Errand(lambda: passes.poll(since)), Errand(passes.queue))
     scans = {"logs": Errand(passes.follow_logs), "sonar": Errand(passes.follow_sonar)}
     results = passes.ship()
-    for errand in (poll, *scans.values()):
+    for errand in (*polls, *scans.values()):
         with suppress(TimeoutError):
             errand.result(started + _PATIENCE_SECONDS - time.monotonic())
     merged = passes.merge()
-    results += poll.result(None)  # each of its calls has a deadline
+    for poll in polls:
+        results += poll.result(None)  # each of its calls has a deadline
     for name, scan in scans.items():
         try:
             results += scan.result(started + site.config.follow.timeout - time.monotonic())
@@ -42,13 +43,12 @@ def collect(site: Site, flush: bool, since: float | None, timezone: str | None) 
 def _exchange(passes: Passes) -> list[SourceResult]:
     """Last, side by side, and for a short while only: the next pass goes on from there."""
     until = math.inf if passes.flush else time.monotonic() + _EXCHANGE_SECONDS
-    config, results = passes.site.config, []
-    errands = {name: Errand(work) for name, work in passes.exchanges(lambda: time.monotonic() > until).items()}
+    exchanges, results = passes.exchanges(lambda: time.monotonic() > until), []
+    errands = {name: Errand(exchange.run) for name, exchange in exchanges.items()}
     for name, errand in errands.items():
-        kind, _, short = name.partition(":")
-        remote = config.targets[short] if kind == "export" else config.inboxes[short]
+        deadline = until + exchanges[name].timeout_seconds
         try:
-            results += errand.result(None if passes.flush else until + remote.timeout - time.monotonic())
+            results += errand.result(None if passes.flush else deadline - time.monotonic())
         except TimeoutError:
             results.append(passes.failed(name, "it has not ended within its timeout: does a mount hang?"))
     return results

@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from collector.config.site import Site
 from collector.lifecycle.clock import clock_of
@@ -34,6 +35,14 @@ _WAIT_SECONDS = 600
 _INDEX_SECONDS = 20
 
 Reports = dict[str, Report]
+
+
+class Exchange(NamedTuple):
+    """Work with another machine."""
+
+    run: Callable[[], list[SourceResult]]
+    #: How long it may go on after it is asked to stop.
+    timeout_seconds: float
 
 
 def result_of(name: str, report: Report, seconds: float) -> SourceResult:
@@ -105,6 +114,21 @@ class Passes:
             return poll.run(since, _WAIT_SECONDS if since is not None else self._wait_seconds)
 
         return attempt("squeue", work) if site.has_slurm else []
+
+    def queue(self) -> list[SourceResult]:
+        """Only when a summary is due."""
+        interval = self.site.config.queue.interval
+
+        def work() -> Reports:
+            from collector.queue.cycle import archive_summary
+
+            report = archive_summary(self.site, time.time(), self.stopping)
+            return {"queue": report} if report else {}
+
+        results = attempt("queue", work) if self.site.has_slurm and interval else []
+        for result in results:
+            result.interval_seconds = float(interval)
+        return results
 
     def follow_logs(self) -> list[SourceResult]:
         from collector.lifecycle.logs import JobLogs
@@ -181,7 +205,7 @@ class Passes:
             today = f"{int(time.time() // DAY)} {retention}".encode()
             if stamp.exists() and stamp.read_bytes() == today:
                 return {}
-            from collector.export.targets import unsent
+            from collector.service.owed import unsent
 
             report = Report()
             removed = prune(store, retention, time.time(), report, dry_run=False, needed=lambda: unsent(self.site))
@@ -191,23 +215,37 @@ class Passes:
 
         return attempt("prune", work) if retention != Retention() else []
 
-    def exchanges(self, stopping: Callable[[], bool]) -> dict[str, Callable[[], list[SourceResult]]]:
-        """The work for each target and each inbox, by its source's name."""
-        site = self.site
+    def exchanges(self, stopping: Callable[[], bool]) -> dict[str, Exchange]:
+        """The work for each target, inbox and publisher, by its source's name."""
+        site, config = self.site, self.site.config
 
-        def export(name: str) -> Reports:
+        def export(name: str) -> Report:
             from collector.export.targets import send_to
 
-            return {f"export:{name}": send_to(site, name, scheduled=True, stopping=stopping)}
+            return send_to(site, name, scheduled=True, stopping=stopping)
 
-        def take(name: str) -> Reports:
+        def take(name: str) -> Report:
             from collector.export.inboxes import take_inbox
 
-            return {f"inbox:{name}": take_inbox(site, name, stopping)}
+            return take_inbox(site, name, stopping)
 
-        works = {f"export:{name}": functools.partial(export, name) for name in site.config.targets}
-        works |= {f"inbox:{name}": functools.partial(take, name) for name in site.config.inboxes}
-        return {source: functools.partial(attempt, source, work) for source, work in works.items()}
+        def publish(name: str) -> Report:
+            from collector.publish.send import send_new
+
+            return send_new(site, name, config.publishers[name], self._wait_seconds, stopping)
+
+        def run(source: str, work: Callable[[str], Report], name: str) -> list[SourceResult]:
+            return attempt(source, lambda: {source: work(name)})
+
+        return {
+            f"{kind}:{name}": Exchange(functools.partial(run, f"{kind}:{name}", work, name), remote.timeout)
+            for kind, work, remotes in (
+                ("export", export, config.targets),
+                ("inbox", take, config.inboxes),
+                ("publish", publish, config.publishers),
+            )
+            for name, remote in remotes.items()
+        }
 
     def write_textfile(self) -> list[SourceResult]:
         def work() -> Reports:

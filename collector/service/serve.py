@@ -65,9 +65,10 @@ class Service:
         config = site.config
         self._every("merge", config.merge.interval, self._merge)
         self._every("slurm", config.slurm.interval, self._passes.poll if site.has_slurm else None)
+        self._every("queue", min(config.slurm.interval, config.queue.interval or 60), self._passes.queue)
         for name, patterns in {"logs": config.follow.logs, "sonar": config.follow.sonar}.items():
             self._every(name, config.follow.interval, self._following(name).scheduled if patterns else None)
-        exchanges = self._passes.exchanges(self._stop.is_set)
+        exchanges = {name: exchange.run for name, exchange in self._passes.exchanges(self._stop.is_set).items()}
         for name in {job.id for job in self._scheduler.get_jobs() if ":" in job.id} | exchanges.keys():
             self._every(name, config.merge.interval, exchanges.get(name))
 
@@ -94,7 +95,7 @@ class Service:
 
     def _beat(self, results: list[SourceResult], interval_seconds: float | None) -> None:
         for result in results:
-            result.interval_seconds = None if result.name == "prune" else interval_seconds
+            result.interval_seconds = None if result.name == "prune" else result.interval_seconds or interval_seconds
         try:
             if results:
                 self._passes.leave_heartbeat(results)

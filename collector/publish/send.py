@@ -1,0 +1,146 @@
+"""One pass of a publisher. The journal sees to it that every record goes; the spool only lets one go sooner."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from collector.config.schema import Publisher
+from collector.config.site import Site
+from collector.publish.delivery import Delivery, Parcel, Published
+from collector.publish.progress import SCHEMA, commits_due, purpose_of, query_of
+from spool.archive.frames import Codec
+from spool.archive.journal import Journal, journalled_clusters
+from spool.archive.sealed import SealedHour
+from spool.errors import DamageError
+from spool.hints import Hint
+from spool.query import Query
+from spool.reader import Stored, read
+from spool.records.decode import seconds_of
+from spool.records.times import hour_of, parse_hour
+from spool.state import State, with_state
+from spool.unsealed import unsealed_records
+
+_SPOOL = ""
+
+
+def send_new(
+    site: Site,
+    name: str,
+    publisher: Publisher,
+    wait_seconds: float = 0,
+    stopping: Callable[[], bool] = lambda: False,
+    label: str | None = None,
+) -> Published:
+    """Send what the publisher has not had. Raises BusyError and UsageError."""
+
+    def work(state: State) -> Published:
+        if state.get("purpose") != (purpose := purpose_of(site, publisher)):
+            for table in ("reached", "owed", "sent", "seen"):
+                state.execute(f"DELETE FROM {table}")
+            state.put("purpose", purpose)
+        with Delivery(site, label or f"publish:{name}", publisher, stopping) as delivery:
+            _Pass(site, query_of(site, publisher), state, delivery).run()
+        return delivery.report
+
+    return with_state(site.store, f"publish-{name}", SCHEMA, work, wait_seconds)
+
+
+def send_again(site: Site, label: str, publisher: Publisher, query: Query) -> Published:
+    """Send whatever matches, and leave the progress as it is. Raises UsageError."""
+    with Delivery(site, label, publisher, lambda: False) as delivery:
+        delivery.deliver(read(site.store, query, site.reading_cluster, on_problem=delivery.report.complain))
+    return delivery.report
+
+
+@dataclass
+class _Pass:
+    site: Site
+    query: Query
+    state: State
+    delivery: Delivery
+    damaged: set[tuple[str, int]] = field(default_factory=set)
+
+    def run(self) -> None:
+        self._sealed()
+        spans = self._unsealed()
+        # What had left the spool when that was listed is in a commit by now, or was a copy.
+        self._sealed()
+        for (hour,) in self.state.execute("SELECT DISTINCT hour FROM sent WHERE origin = ?", (_SPOOL,)).fetchall():
+            if not any(first <= hour <= last for first, last in spans):
+                self.state.execute("DELETE FROM sent WHERE origin = ? AND hour = ?", (_SPOOL, hour))
+
+    def _deliver(self, records: Iterable[Stored], origin: str) -> None:
+        def is_done(name: bytes) -> bool:
+            return self.state.execute("SELECT 1 FROM sent WHERE name = ?", (name,)).fetchone() is not None
+
+        def note_done(parcels: list[Parcel]) -> None:
+            rows = [(parcel.name, origin, hour_of(seconds_of(parcel.record.line))) for parcel in parcels]
+            self.state.executemany("INSERT INTO sent VALUES (?, ?, ?)", rows)
+            self.state.commit()
+
+        self.delivery.deliver(records, is_done, note_done)
+
+    def _sealed(self) -> None:
+        archive = self.site.store.archive.readable()
+        for cluster in filter(self.query.wants_cluster, journalled_clusters(archive)):
+            journal = Journal(archive, cluster)
+            for number, is_new in commits_due(self.state, journal).items():
+                if (cluster, number) not in self.damaged:
+                    self._commit(journal, number, is_new)
+
+    def _commit(self, journal: Journal, number: int, is_new: bool) -> None:
+        """A damaged one gives what it can, holds up no other, and is looked at again until it is repaired."""
+        cluster, damage = journal.folder.name, list[DamageError]()
+        origin = f"{cluster}/{number}"
+        try:
+            entry = journal.entry(number)
+        except DamageError as error:
+            damage.append(error)
+        else:
+            if (hour := parse_hour(entry.hour, "/")) >= self.query.first_hour:
+                sealed = SealedHour(self.site.store.archive.path, cluster, hour, Codec(), damage.append, number)
+                self._deliver(self._records(cluster, sealed), origin)
+            if is_new:
+                self.state.execute("REPLACE INTO reached VALUES (?, ?, ?)", (cluster, number, entry.manifest_sha256))
+        if damage:
+            self.delivery.report.complain(damage[0])
+            self.damaged.add((cluster, number))
+            self.state.execute("REPLACE INTO owed VALUES (?, ?)", (cluster, number))
+        else:
+            self.state.execute("DELETE FROM owed WHERE cluster = ? AND number = ?", (cluster, number))
+            self.state.execute("DELETE FROM sent WHERE origin = ?", (origin,))
+
+    def _records(self, cluster: str, sealed: SealedHour) -> Iterator[Stored]:
+        start = self.query.start
+        for kind in sorted(filter(self.query.wants_kind, sealed.kinds())):
+            for node, slices in sealed.slices(kind).items():
+                for piece in slices:
+                    lines = (
+                        line for line in sealed.lines(piece) if start <= piece.frame.first or start <= seconds_of(line)
+                    )
+                    yield from (Stored(cluster, kind, node, line) for line in lines)
+
+    def _unsealed(self) -> set[tuple[int, int]]:
+        """Gives the spans of hours that the spool has records of."""
+        seen = {name for (name,) in self.state.execute("SELECT name FROM seen")}
+        present, spans = set(), set()
+
+        def wanted(name: str, hint: Hint | None) -> bool:
+            if hint is None:  # another producer may use its name again
+                return True
+            if not self.query.wants_file(hint):
+                return False
+            present.add(name)
+            spans.add((hint.first_hour, hint.last_hour))
+            return name not in seen
+
+        def records() -> Iterator[Stored]:
+            site = self.site
+            for record in unsealed_records(site.store, site.reading_cluster, wanted, self.delivery.report.complain):
+                if self.query.wants(record):
+                    spans.add((hour_of(record.seconds), hour_of(record.seconds)))
+                    yield Stored(record.cluster, record.kind, record.node, record.line)
+
+        self._deliver(records(), _SPOOL)
+        self.state.executemany("DELETE FROM seen WHERE name = ?", ((name,) for name in seen - present))
+        self.state.executemany("INSERT INTO seen VALUES (?)", ((name,) for name in present - seen))
+        return spans

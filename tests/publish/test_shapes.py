@@ -1,0 +1,56 @@
+"""Index templates and documents follow from the record types alone."""
+
+from collector.publish.indices import sources, template
+from spool.reader import Stored
+from spool.records.base import Instant, NodeAttributes, Uint, Wire
+from spool.records.kinds import MODELS
+from tests.support import envelope, line_of
+
+
+class Reading(Wire):
+    name: str
+    count: Uint = 0
+    value: int | float | None = None
+    seen: Instant | None = None
+
+
+class Novel(NodeAttributes):
+    readings: list[Reading] = []
+    decoded: dict[str, bool | int | float | str] = {}
+
+
+def document(kind, **attributes):
+    return sources(Stored("lab", kind, "c1", line_of(envelope(kind, node="c1", **attributes))))[1][0]
+
+
+def test_a_new_record_type_needs_no_code(monkeypatch):
+    monkeypatch.setitem(MODELS, "novel", Novel)
+    fields = template("p", "novel")["template"]["mappings"]["properties"]
+    assert [fields[name]["type"] for name in ("time", "node", "readings", "decoded")] == [
+        "date",
+        "keyword",
+        "nested",
+        "nested",
+    ]
+    assert [part["type"] for part in fields["readings"]["properties"].values()] == [
+        "keyword",
+        "unsigned_long",
+        "double",
+        "date",
+    ]
+    made = document("novel", readings=[{"name": "fan"}], decoded={"valid": True, "bank": 4, "delta": -1, "a.b": "x"})
+    assert made["readings"] == [{"name": "fan", "count": 0}]
+    assert made["decoded"] == [
+        {"key": "valid", "flag": True},
+        {"key": "bank", "number": 4, "unsigned": 4},
+        {"key": "delta", "number": -1},
+        {"key": "a.b", "text": "x"},
+    ]
+
+
+def test_sonars_zeros_are_written_its_departures_mended_and_its_empty_times_left_out():
+    (job,) = document("jobs", slurm_jobs=[{"job_state": "CANCELLED by 5", "time_limit": 602, "end_time": ""}])[
+        "slurm_jobs"
+    ]
+    assert (job["job_state"], job["time_limit"], job["exit_code"]) == ("CANCELLED", 12, 0)
+    assert not job.keys() & {"end_time", "sacct"}
