@@ -1,0 +1,23 @@
+"""Running a reader of files as the `hardware` command does."""
+
+from collector.hardware.context import Context
+from collector.lifecycle.clock import Clock
+from spool.records.check import Checker
+from spool.records.record import make_record
+from tests.support import T0
+
+
+def accepted(record):
+    line = make_record(record).line
+    assert Checker("lab").check(line).line == line
+    return record
+
+
+def read(reader, *texts, **more):
+    """The records of some files, each of which the merge would take, and the complaints."""
+    complaints, records = [], []
+    context = Context("lab", clock=Clock.named("UTC"), modified=T0, complain=complaints.append, **more)
+    for text in texts:
+        assert reader.claims(text[:65536])
+        records += map(accepted, reader.read(iter(text.splitlines(keepends=True)), context))
+    return records, complaints
