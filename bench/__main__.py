@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("merge", "agent", "hook", "eventlogs", "export", "following", "answers", "queue")
+NAMES = ("merge", "agent", "hook", "eventlogs", "export", "following", "answers", "queue", "kernel_log")
 
 # As after an installation, whatever PYTHONDONTWRITEBYTECODE says.
 for package in ("spool", "slurm", "collector"):

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from collector.cli.terminal import aligned, printable
+from collector.hardware.summary import components
 from collector.report import summary
 from collector.report.one_job import Job
 from collector.report.series import Line, series_of
@@ -71,5 +72,7 @@ def job_lines(job: Job) -> Iterator[str]:
     if len(events) > _MOST_EVENTS:
         events[_MOST_EVENTS // 2 : -_MOST_EVENTS // 2] = [("...", f"{len(events) - _MOST_EVENTS} more", "")]
     yield from _section("Events", aligned(events))
+    faults = [summary.fault_cells(part) for part in components(job.faults)[:_MOST_NODES]]
+    yield from _section("Hardware errors while it ran", aligned([summary.FAULT_HEADS, *faults], {6}) if faults else [])
     yield from _section("Advice", _bullets([advice.text for advice in job.advice]))
     yield from _section("Missing", _bullets(job.missing))

@@ -28,6 +28,7 @@ COMMANDS = {
     "report": "Write a page about the cluster.",
     "sql": "Query the records with SQL.",
     "queue": "Show how much work waits, at what priority, and where it could run.",
+    "hardware": "Decode hardware errors, sensors and links, or sum up the archive's.",
     "status": "Show whether it is running, and what waits or was refused.",
     "coverage": "Show what is missing, hour by hour and node by node, and why.",
     "doctor": "Check the set-up, and say what to do about it.",

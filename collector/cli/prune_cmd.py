@@ -7,7 +7,7 @@ from collector.cli.options import DONE, exit_code, format_option, site_options
 from collector.cli.output import print_rows
 from collector.config.site import Site
 from collector.config.units import Age, Room
-from collector.export.targets import unsent
+from collector.service.owed import unsent
 from spool.archive.prune import DEFAULT, Retention, prune
 from spool.records.kinds import ALIASES
 from spool.report import Report

@@ -18,7 +18,10 @@ from collector.node.plan import make_plans
 def command(site: Site, node: str | None, samplers: tuple[str, ...], stdout: bool) -> int:
     """Run each sampler once, and ship the records to the spool."""
     site = replace(site, node_option=node)
-    records, report = sample_once(site, make_plans(site.config, samplers))
+    plans = make_plans(site.config, samplers)
+    if stdout:  # reading the kernel's log moves a cursor
+        plans.pop("kmsg", None)
+    records, report = sample_once(site, plans)
     if stdout:
         sys.stdout.buffer.writelines(record.line + b"\n" for record in records)
         return exit_code(report)

@@ -11,13 +11,15 @@ from typing import Any
 
 import msgspec
 
-from collector.config.schema import Config, Inbox, Section, Target
+from collector.config.schema import Config, Inbox, Publisher, Section, Target
 from collector.config.units import Quantity, Seconds, decode_quantity
 from spool.errors import UsageError, explain
 from spool.records.kinds import ERROR, MODELS
 
-_NAMED: dict[str, type[Section]] = {"targets": Target, "inboxes": Inbox}
-_MAY_BE_ZERO = frozenset({"merge.grace", "slurm.overlap", "agent.ship_interval", "agent.ship_spread"})
+_NAMED: dict[str, type[Section]] = {"targets": Target, "inboxes": Inbox, "publishers": Publisher}
+_MAY_BE_ZERO = frozenset(
+    {"queue.interval", "queue.finished", "merge.grace", "slurm.overlap", "agent.ship_interval", "agent.ship_spread"}
+)
 _WORDS = {
     "int": "a whole number",
     "str": "text in quotes",

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from collector.config.schema import Config, Inbox, Section, Target
+from collector.config.schema import Config, Inbox, Publisher, Section, Target
 from collector.config.units import Quantity
 
 #: Stand-ins for the entries of the tables whose keys are names.
-_ENTRIES = {"targets": Target(to=""), "inboxes": Inbox(path="")}
+_ENTRIES = {"targets": Target(to=""), "inboxes": Inbox(path=""), "publishers": Publisher(url="https://search.example")}
 
 
 class _Key(NamedTuple):

@@ -95,9 +95,15 @@ class Follow(Section, frozen=True):
         list[str],
         about("Trees that a running Sonar writes, or globs of growing files of records.", '["/var/lib/sonar/data"]'),
     ] = []
+    hardware: Annotated[
+        list[str],
+        about(
+            "Globs of kernel logs as syslog writes them, HWERR logs, and Redfish events.", '["/var/log/nodes/*.log"]'
+        ),
+    ] = []
     timezone: Annotated[
         str | None,
-        about("The zone of event logs' times that have none. Without it: the machine's.", '"America/Chicago"'),
+        about("The zone of logs' times that have none. Without it: the machine's.", '"America/Chicago"'),
     ] = None
 
 
@@ -136,6 +142,16 @@ class Processes(Section, frozen=True):
         list[str], about("Commands that start with one of these, whoever runs them.", '["sshd", "tmux"]')
     ] = []
     rollup: Annotated[bool, about("Sum a batch job's childless processes that have one parent and command.")] = False
+
+
+class Hardware(Section, frozen=True):
+    """Decoding hardware errors. See docs/hardware.md."""
+
+    maps: Annotated[list[str], about("The site's register maps, or folders of them.", '["maps"]')] = []
+    names: Annotated[
+        list[str],
+        about("Lists of Xids, SEDC scan ids, Redfish messages, or nodes and their places.", '["scanids.csv"]'),
+    ] = []
 
 
 class Health(Section, frozen=True):
@@ -337,6 +353,7 @@ class Config(Section, frozen=True):
         ),
     ] = {}
     processes: Processes = field(default_factory=Processes)
+    hardware: Hardware = field(default_factory=Hardware)
     health: Health = field(default_factory=Health)
     prune: Prune = field(default_factory=Prune)
     targets: Annotated[

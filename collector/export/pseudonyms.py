@@ -160,6 +160,17 @@ _RULES: dict[str, Rules] = {
             },
         }
     },
+    "hardware": {
+        **_keep("node kind severity location count status uptime_seconds time_estimated rank"),
+        "component": _matching(r"[\w#:./-]+"),
+        "job_id": _JOB_ID,
+        "raw": _digest,
+        "log": _digest,
+    },
+    "sensor": {
+        **_keep("node source time_estimated"),
+        "readings": _keep("name value unit component key location status read_time"),
+    },
     "queue": {
         **_keep(
             "agent_version total_query_time priorities_banded finished_seconds workByStatus workByStatusAndPriority "

@@ -22,6 +22,7 @@ from spool.lock import locked
 from spool.records.heartbeat import Heartbeat, SourceResult
 from spool.records.record import make_record
 from spool.records.times import moment
+from spool.report import Report
 
 log = logging.getLogger(__name__)
 
@@ -158,6 +159,8 @@ class Agent:
 
     def _write(self) -> None:
         outcomes, self._gathered = self._gathered, []
+        if any(isinstance(outcome.attributes, Report) and outcome.attributes.records for outcome in outcomes):
+            self._outbox.measure_anew()
         self._outbox.write(self._tally.records(outcomes))
         self._watcher.keep_watching()
         self._plan_shipment()

@@ -20,7 +20,7 @@ from spool.report import Report
 
 def node_of(site: Site) -> Node:
     job_file = site.config.agent.job_file
-    return Node(site.cluster, site.node, NodeJobs(site.path(job_file) if job_file else None))
+    return Node(site.cluster, site.node, NodeJobs(site.path(job_file) if job_file else None), site=site)
 
 
 def sample_once(site: Site, plans: dict[str, Plan]) -> tuple[list[Record], Report]:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _MOST_UNWRITTEN_BYTES = 8 << 20
 _BLOCK_BYTES = 4096
 #: These are small and explain the rest, so they go last.
-_PRECIOUS = frozenset({"heartbeat", "hook", "error"})
+_PRECIOUS = frozenset({"heartbeat", "hook", "error", "hardware"})
 
 
 class _Losses:
@@ -70,6 +70,10 @@ class Outbox:
             while self._unwritten and size > _MOST_UNWRITTEN_BYTES:
                 size -= len(self._unwritten[0].line)
                 self._lost_in_memory.add(self._unwritten.pop(0))
+
+    def measure_anew(self) -> None:
+        """At the next write, as something else has written here."""
+        self._estimate = float("inf")
 
     def _notice(self, losses: _Losses) -> list[Record]:
         dropped = list(losses.by_type.values())

@@ -5,13 +5,12 @@ import math
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import Any
 
 from collector.config.load import nearest
 from collector.config.schema import Config, Processes
 from collector.config.units import Seconds
 from collector.errand import Errand
-from collector.node.plugin import Sampler
 from spool.errors import UsageError
 from spool.records.times import DAY
 
@@ -30,6 +29,8 @@ BUILT_IN = {
     "lustre": "storage",
     "rapl": "rapl",
 }
+#: Samplers of records other than `metrics`: each is a `Source` that is made from the node and its keys.
+HARDWARE = {"kmsg": "kernel_source", "hwmon": "sysfs", "edac": "sysfs", "ipmi": "ipmi", "mlxlink": "mlxlink"}
 _SHARED_KEYS = ("enabled", "interval", "offset", "timeout", "on_hook")
 _LEAST_INTERVAL = 0.1
 _LOAD_SECONDS = 5
@@ -51,19 +52,19 @@ class Plan:
         return round((math.floor((seconds - self.offset + 1e-4) / self.interval) + 1) * self.interval + self.offset, 6)
 
 
-def sampler_class(name: str) -> type[Sampler]:
+def sampler_class(name: str) -> Any:
     """Raises UsageError for an unknown name, and whatever a plugin raises when it is imported."""
-    if name in BUILT_IN:
-        module = importlib.import_module(f"collector.node.samplers.{BUILT_IN[name]}")
-        return cast(type[Sampler], getattr(module, name.title()))
+    for package, modules in (("node.samplers", BUILT_IN), ("hardware", HARDWARE)):
+        if name in modules:
+            return getattr(importlib.import_module(f"collector.{package}.{modules[name]}"), name.title())
     from importlib.metadata import entry_points
 
     importlib.invalidate_caches()
     plugins = entry_points(group=ENTRY_POINTS)
     if name not in plugins.names:
-        known = [SAMPLE, SYSINFO, *BUILT_IN, *sorted(plugins.names)]
+        known = [SAMPLE, SYSINFO, *BUILT_IN, *HARDWARE, *sorted(plugins.names)]
         raise UsageError(f"there is no sampler {name}{nearest(name, known)} (installed: {', '.join(known)})")
-    return cast(type[Sampler], plugins[name].load())
+    return plugins[name].load()
 
 
 def full_options(name: str, given: Mapping[str, str], declared: Mapping[str, str | None]) -> dict[str, str]:
@@ -125,5 +126,5 @@ def _plan(name: str, table: dict[str, str], config: Config, usual: float | None)
         raise
     except Exception:
         pass  # a plugin that cannot be loaded stops no other: it fails again, and is reported, when it is to run
-    on_hook = _flag(name, table, "on_hook", name != SYSINFO)
+    on_hook = _flag(name, table, "on_hook", name not in (SYSINFO, "ipmi", "mlxlink"))
     return Plan(name, interval, offset, timeout, on_hook, options, config.processes if name == SAMPLE else None)

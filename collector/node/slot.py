@@ -13,6 +13,7 @@ from collector.node.sources import Node, Source, open_source
 from spool.errors import explain
 from spool.records.base import Attributes
 from spool.records.names import path_text
+from spool.report import Report
 
 #: A thread cannot be killed. With this many stuck, the sampler is not tried again until one returns.
 _MOST_STUCK = 3
@@ -22,7 +23,7 @@ _MOST_STUCK = 3
 class Outcome:
     name: str
     mark: float
-    attributes: Attributes | None = None
+    attributes: Attributes | Report | None = None
     problem: str | None = None
 
 

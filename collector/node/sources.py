@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from collector.config.schema import Processes
+from collector.config.site import Site
 from collector.node.attribution import attribute
 from collector.node.gpu.cards import Cards
 from collector.node.grouping import sample_jobs
 from collector.node.jobs import NodeJobs
 from collector.node.machine import Machine
-from collector.node.plan import SAMPLE, SYSINFO, Plan, full_options, sampler_class
-from collector.node.plugin import Metric, Value
+from collector.node.plan import HARDWARE, SAMPLE, SYSINFO, Plan, full_options, sampler_class
+from collector.node.plugin import Metric, Sampler, Value
 from collector.node.processes import LEAST_SECONDS, ProcessTable
 from collector.node.sysinfo import read_sysinfo
 from collector.node.system import read_system
@@ -22,6 +23,7 @@ from spool.records.metrics import Metrics
 from spool.records.names import path_text
 from spool.records.sonar import EPOCH_BASE, SampleAttributes
 from spool.records.times import moment, rfc3339
+from spool.report import Report
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,12 @@ class Node:
     name: str
     jobs: NodeJobs
     machine: Machine = field(default_factory=Machine)
+    site: Site | None = None
 
 
 class Source(Protocol):
-    def take(self, seconds: float) -> Attributes | None:
-        """None if the machine has nothing of the kind."""
+    def take(self, seconds: float) -> Attributes | Report | None:
+        """None if the machine has nothing of the kind. A source that follows a log writes its records itself."""
 
     def release(self) -> None: ...
 
@@ -42,6 +45,10 @@ class Source(Protocol):
 def open_source(plan: Plan, node: Node) -> Source:
     if plan.name == SAMPLE:
         return ProcessSource(node, plan.processes or Processes())
+    if plan.name in HARDWARE:
+        kind = sampler_class(plan.name)
+        source: Source = kind(node, full_options(plan.name, plan.options, kind.options))
+        return source
     return _SysinfoSource(node) if plan.name == SYSINFO else _PluginSource(node, plan)
 
 
@@ -91,7 +98,7 @@ class _PluginSource:
         self._node = node
         self._name = plan.name
         kind = sampler_class(plan.name)
-        self._sampler = kind()
+        self._sampler: Sampler = kind()
         self._sampler.configure(full_options(plan.name, plan.options, kind.options))
 
     def take(self, seconds: float) -> Metrics | None:

@@ -10,6 +10,7 @@ from spool.records.heartbeat import SourceResult
 from spool.records.metrics import Metrics
 from spool.records.record import Record, make_error, make_record
 from spool.records.sonar import SampleAttributes
+from spool.report import Report
 
 log = logging.getLogger(__name__)
 _MOST_PROBLEMS = 5
@@ -36,6 +37,7 @@ class Tally:
             problems = [outcome.problem] if outcome.problem else []
             if isinstance(attributes, SampleAttributes):
                 problems += [error.detail for error in attributes.errors]
+            problems += attributes.problems if isinstance(attributes, Report) else []
             for problem in problems:
                 result.ok = False
                 result.problems = list(dict.fromkeys([*result.problems, problem]))[:_MOST_PROBLEMS]
@@ -46,7 +48,9 @@ class Tally:
             self._wrong[outcome.name] = problems
             if isinstance(attributes, Metrics):
                 attributes.jobs = node.jobs.ids()
-            if attributes is not None:
+            if isinstance(attributes, Report):
+                result.records = (result.records or 0) + attributes.records
+            elif attributes is not None:
                 result.records = (result.records or 0) + 1
                 yield make_record(attributes)
             elif outcome.problem:

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from collector.report.figures import ACCOUNTING, Figures, NodeFigures
+from collector.report.figures import ACCOUNTING, ENOUGH_SAMPLES, Appraisal, Figures, NodeFigures
 from collector.report.runs import Run
+from collector.report.usage import Track
 from collector.report.words import amount, counted, duration, percent, size
 from spool.records.times import HOUR
 
 #: Slurm counts in whole seconds, so the figures of a shorter job are mostly rounding.
 _LEAST_SECONDS = 5
+_LEAST_COVERAGE = 0.5
 _IDLE, _LOW_CPU, _LOW_GPU = 0.05, 0.5, 0.3
 _MEMORY_TIMES, _MEMORY_SPARE_KB = 3, 512 << 10
 
@@ -20,21 +22,40 @@ class Advice(Struct):
     text: str
 
 
-def advise(run: Run, job: Figures, nodes: list[NodeFigures]) -> list[Advice]:
+def advise(appraisal: Appraisal, job: Figures) -> list[Advice]:
+    """Nothing is judged on a few samples, or on under half of a job's time."""
+    run, nodes = appraisal.run, appraisal.per_node
     found = list(_ending(run, job))
     if job.run_seconds is not None and job.run_seconds < _LEAST_SECONDS and run.start is not None:
         if run.end is not None:
             text = f"It ran for {duration(job.run_seconds)}, too briefly to judge. Put many such tasks in one job."
             found.append(Advice("short", text))
         return found
-    return [*found, *_gpus(job), *_cores(job), *_balance(nodes), *_memory(run, job, nodes), *_time(job)]
+    sampled = max((node.samples for node in nodes), default=0) >= ENOUGH_SAMPLES
+    if sampled and job.coverage >= _LEAST_COVERAGE:
+        found += _gpus(job)
+    if job.cpu_source == ACCOUNTING or (sampled and job.cpu_coverage >= _LEAST_COVERAGE):
+        found += _cores(job, sum(_busiest(track) for track in appraisal.usage.tracks.values()))
+    if sampled:
+        found += _balance([node for node in nodes if node.cpu_coverage >= _LEAST_COVERAGE])
+    if job.memory_source == ACCOUNTING:
+        whole = not run.peak_is_partial and len(nodes) < 2
+    else:
+        whole = sampled and all(node.coverage >= _LEAST_COVERAGE for node in nodes)
+    return [*found, *(_memory(run, job, nodes) if whole else ()), *_time(job)]
+
+
+def _busiest(track: Track) -> float:
+    """The cores of its busiest tenth, less what rounding to whole seconds can add."""
+    rates = sorted(point.cores - 1 / max(point.seconds, 1) for point in track.points)
+    return rates[len(rates) * 9 // 10] if rates else 0
 
 
 def _ending(run: Run, job: Figures) -> Iterator[Advice]:
     if run.out_of_memory:
         asked = f" It had {size(job.requested_memory_kb)}" if job.requested_memory_kb else ""
         seen = f", and was seen to use {size(job.peak_memory_kb)}" if asked and job.peak_memory_kb else ""
-        who = "It" if run.state == "OUT_OF_MEMORY" else "One of its steps"
+        who = "It" if run.state == "OUT_OF_MEMORY" else "A part of it"
         yield Advice("out_of_memory", f"{who} was killed for memory.{asked}{seen}{asked and '.'} Ask for more.")
     if run.outcome == "timeout" and job.time_limit_seconds:
         limit = duration(job.time_limit_seconds)
@@ -54,7 +75,7 @@ def _gpus(job: Figures) -> Iterator[Advice]:
         yield Advice("low_gpu", f"{busy} The GPU may be waiting for data or for the CPU.")
 
 
-def _cores(job: Figures) -> Iterator[Advice]:
+def _cores(job: Figures, busiest: float) -> Iterator[Advice]:
     busy, cores = job.busy_cores, job.cores
     if busy is None:
         return
@@ -62,6 +83,9 @@ def _cores(job: Figures) -> Iterator[Advice]:
     if busy < _IDLE:
         if (job.gpu_efficiency or 0) < _IDLE:
             yield Advice("idle", f"{used}: it was idle. It may have been waiting for input, a lock or the network.")
+    elif cores and busy < _LOW_CPU * cores and busiest > 1.5 * max(busy, 1):
+        text = f"{used} on average, but {busiest:.0f} at times. For much of its run it waited, or ran a serial part."
+        yield Advice("low_cpu", text)
     elif cores and cores > 1 and 0.7 <= busy <= 1.15:
         yield Advice("one_core", f"{used}, as a serial program does. Ask for 1 core, or turn on its threads or MPI.")
     elif cores and busy < _LOW_CPU * cores:
@@ -83,20 +107,15 @@ def _balance(nodes: list[NodeFigures]) -> Iterator[Advice]:
 
 
 def _memory(run: Run, job: Figures, nodes: list[NodeFigures]) -> Iterator[Advice]:
-    """Only from a peak that is the whole job's. Accounting can have seen one between two samples."""
-    asked, peak = job.requested_memory_kb, max(job.peak_memory_kb or 0, job.accounted_memory_kb or 0)
-    whole = not run.peak_is_partial if job.memory_source == ACCOUNTING else all(node.coverage >= 0.5 for node in nodes)
-    if (
-        asked
-        and peak
-        and whole
-        and not run.out_of_memory
-        and asked >= max(_MEMORY_TIMES * peak, peak + _MEMORY_SPARE_KB)
-    ):
+    """By the fullest node, as Slurm's `--mem` is for each. Accounting can have seen a peak between two samples."""
+    asked, each = (job.requested_memory_kb or 0) / (len(nodes) or 1), " a node" * (len(nodes) > 1)
+    peak = max(*(node.peak_memory_kb or 0 for node in nodes), run.largest_task_kb or 0, 0)
+    peak = peak if each else max(peak, job.accounted_memory_kb or 0)
+    if peak and not run.out_of_memory and asked >= max(_MEMORY_TIMES * peak, peak + _MEMORY_SPARE_KB):
         times = f"{asked / peak:.0f} times" if asked < 100 * peak else "over 100 times"
-        cure = f"About {size(max(peak * 1.25, 100 << 10))} would do" if run.end else "It may yet need more"
+        cure = f"About {size(max(peak * 1.25, 100 << 10))}{each} would do" if job.end_time else "It may yet need more"
         yield Advice(
-            "excess_memory", f"It asked for {size(asked)} of memory, {times} its peak of {size(peak)}. {cure}."
+            "excess_memory", f"It asked for {size(asked)} of memory{each}, {times} its peak of {size(peak)}. {cure}."
         )
 
 

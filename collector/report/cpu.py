@@ -52,7 +52,7 @@ def used_between(before: Processes, after: Processes, owed: Owed, step_seconds: 
             if parent in stayed and gained[parent] + _seconds(new) - _seconds(old) >= -len(old):
                 gained[parent] += _seconds(new) - _seconds(old)
             else:
-                total += _rollup_gain(parent, old, new)
+                total += _rollup_gain(parent, old, new, step_seconds)
             continue
         total += _seconds(new)
         if parent in stayed:
@@ -78,10 +78,16 @@ def _seconds(processes: Processes) -> int:
     return sum(p.cpu_time for p in processes)
 
 
-def _rollup_gain(parent: int, old: Processes, new: Processes) -> int:
+def could_be_new(processes: Processes, step_seconds: float) -> bool:
+    """Whether they could have used all their time since the last sample."""
+    return _seconds(processes) <= sum(p.rolledup + p.num_threads + 1 for p in processes) * (step_seconds + 1)
+
+
+def _rollup_gain(parent: int, old: Processes, new: Processes, step_seconds: float) -> int:
     """With no parent to tell what the members that left had used, each is taken to have had an equal share."""
     before, after = _seconds(old), _seconds(new)
     were, are = (sum(p.rolledup + 1 for p in some if p.ppid == parent) for some in (old, new))
-    if are < were:
-        return max(after - before * are // were, 0)
-    return after - before if after >= before else after
+    kept = min(were, are)
+    if after * were < before * kept:  # some were replaced, and as few as can be
+        kept = 0 if could_be_new(new, step_seconds) else after * were // before
+    return after - before * kept // (were or 1)

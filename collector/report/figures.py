@@ -14,7 +14,7 @@ from spool.records.times import HOUR, moment
 
 ACCOUNTING = "accounting"
 #: With fewer, a job's peak has more likely been missed than seen.
-_ENOUGH_SAMPLES = 3
+ENOUGH_SAMPLES = 3
 
 
 class Window(NamedTuple):
@@ -31,6 +31,8 @@ class NodeFigures(Struct):
     samples: int = 0
     coverage: float = 0.0
     cpu_seconds: int | None = None
+    #: The share of its time that `busy_cores` rests on. Counters run on through most gaps.
+    cpu_coverage: float = 0.0
     busy_cores: float | None = None
     cpu_efficiency: float | None = None
     peak_memory_kb: int | None = None
@@ -68,6 +70,7 @@ class Figures(Struct, gc=False):
     cores: int | None = None
     cpu_seconds: int | None = None
     cpu_source: str | None = None
+    cpu_coverage: float = 0.0
     sampled_cpu_seconds: int | None = None
     accounted_cpu_seconds: int | None = None
     busy_cores: float | None = None
@@ -85,9 +88,11 @@ class Figures(Struct, gc=False):
     core_hours: float | None = None
     used_core_hours: float | None = None
     wasted_core_hours: float | None = None
+    unmeasured_core_hours: float | None = None
     gpu_hours: float | None = None
     used_gpu_hours: float | None = None
     wasted_gpu_hours: float | None = None
+    unmeasured_gpu_hours: float | None = None
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:
@@ -110,7 +115,11 @@ class Appraisal:
         #: Whether it is the samples that tell when it ran.
         self.sighted = run.start is None
         going = run.outcome == "running" or (run.outcome == "pending" and first is not None)
-        self.end = run.end or max(window.now if going else run.latest, last)
+        overdue = run.start and run.limit_seconds and run.start + run.limit_seconds + HOUR < window.now
+        left = tracks and all(track.node.last > last + HOUR for track in tracks)
+        #: Whether it must be over, though no record tells of its end.
+        self.lost = bool(going and last < window.now - HOUR and (overdue or left))
+        self.end = run.end or max(window.now if going and not self.lost else run.latest, last)
         self.hosts = list(host_names(run.hosts))
         self.places: dict[str, Presence | None] = {name: find(run.cluster, name) for name in self.hosts}
         if tracks and not usage.on_hosts:
@@ -131,10 +140,12 @@ class Appraisal:
             return figures
         figures.coverage = round(node.coverage(self.since, self.until), 4) if stretches else 1.0
         figures.cpu_seconds, figures.peak_memory_kb, figures.busy_cores = 0, 0, 0.0
+        figures.cpu_coverage = figures.coverage
         figures.busy_gpus = 0.0 if node.has_gpus and run.gpus else None
         if track:
             figures.samples, figures.cpu_seconds = track.samples, track.cpu_seconds
-            figures.peak_memory_kb, figures.busy_cores = track.peak_memory_kb, self._busy_cores(track)
+            figures.peak_memory_kb = track.peak_memory_kb
+            figures.busy_cores, figures.cpu_coverage = self._busy_cores(track)
             if track.cards or figures.busy_gpus is not None:
                 watched = figures.coverage * (self.until - self.since) - 1.5 * node.interval
                 figures.busy_gpus = ratio(track.gpu_seconds, max(track.watched_seconds, watched))
@@ -144,7 +155,7 @@ class Appraisal:
         figures.gpu_efficiency = ratio(figures.busy_gpus, cards)
         return figures
 
-    def _busy_cores(self, track: Track) -> float | None:
+    def _busy_cores(self, track: Track) -> tuple[float | None, float]:
         """Over the time that the node's counters span. They count across gaps, but not past the last sample."""
         node, start, used = track.node, self.start or 0, track.cpu_seconds
         stretches = node.within(self.since, self.until)
@@ -155,9 +166,12 @@ class Appraisal:
         if self.sighted or first - start > 1.5 * node.interval:
             start = first
             used -= track.first_cpu_seconds if track.first < first + node.interval else 0
-        if last - start < 2:
-            return round(track.first_cores, 4) if self.sighted else None
-        return ratio(used, (last - start) * self._running_share())
+        seconds, used = last - start - track.blind[0], used - track.blind[1]
+        if seconds < 2:
+            return (round(track.first_cores, 4), 1.0) if self.sighted else (None, 0.0)
+        unseen = self.until - self.since - seconds
+        share = 1 if unseen < 2.5 * node.interval and seconds >= node.interval else seconds / (seconds + max(unseen, 0))
+        return ratio(used, seconds * self._running_share()), round(share, 4)
 
     @property
     def sampled_share(self) -> float:
@@ -176,7 +190,7 @@ class Appraisal:
         row.time_limit_seconds, row.nodes = run.limit_seconds, self.hosts or list(self.places)
         if self.start is None:
             return row
-        row.outcome = "running" if run.outcome == "pending" else run.outcome
+        row.outcome = "unknown" if self.lost else "running" if run.outcome == "pending" else run.outcome
         row.queue_seconds = None if run.submit is None else max(self.start - run.submit, 0)
         row.run_seconds = round(max(self.end - self.start, 0) * self._running_share(), 3)
         row.time_efficiency = ratio(row.run_seconds, run.limit_seconds)
@@ -197,17 +211,19 @@ class Appraisal:
         """Both sources can only miss time: accounting that of killed processes, and samples that after the last."""
         sampled = sum(track.cpu_seconds for track in self.usage.tracks.values()) if row.samples else None
         row.sampled_cpu_seconds, row.accounted_cpu_seconds = sampled, self.run.cpu_seconds
-        if self.run.cpu_seconds is not None and (sampled or 0) <= 1.05 * self.run.cpu_seconds + 2:
-            row.cpu_source, row.cpu_seconds = ACCOUNTING, self.run.cpu_seconds
+        possible = (sampled or 0) <= 1.05 * (row.cores or math.inf) * (row.run_seconds or 1)
+        if self.run.cpu_seconds is not None and ((sampled or 0) <= 1.05 * self.run.cpu_seconds + 2 or not possible):
+            row.cpu_source, row.cpu_seconds, row.cpu_coverage = ACCOUNTING, self.run.cpu_seconds, 1.0
             row.busy_cores = ratio(row.cpu_seconds, row.run_seconds)
         elif sampled is not None:
             row.cpu_source, row.cpu_seconds = SAMPLES, sampled
+            row.cpu_coverage = ratio(sum(node.cpu_coverage for node in self.per_node), len(self.per_node)) or 0.0
             row.busy_cores = self._whole([node.busy_cores for node in self.per_node])
         row.cpu_efficiency = ratio(row.busy_cores, row.cores)
 
     def _add_memory(self, row: Figures) -> None:
         row.accounted_memory_kb = accounted = self.run.peak_memory_kb
-        well_sampled = row.coverage >= 0.5 and row.samples >= _ENOUGH_SAMPLES * len(self.usage.tracks)
+        well_sampled = row.coverage >= 0.5 and row.samples >= ENOUGH_SAMPLES * len(self.usage.tracks)
         if row.samples and (well_sampled or self.usage.peak_memory_kb >= (accounted or 0)):
             row.memory_source, row.peak_memory_kb = SAMPLES, self.usage.peak_memory_kb
         elif accounted:
@@ -229,21 +245,28 @@ class Appraisal:
     def _add_hours(self, row: Figures) -> None:
         """Of the time that was asked about."""
         hours = max(min(self.end, self.window.end) - self.since, 0) * self._running_share() / HOUR
-        row.core_hours, row.used_core_hours, row.wasted_core_hours = _hours(hours, row.cores, row.busy_cores)
-        row.gpu_hours, row.used_gpu_hours, row.wasted_gpu_hours = _hours(hours, row.gpus, row.busy_gpus)
+        cores, gpus = (
+            _hours(hours, row.cores, row.busy_cores, row.cpu_coverage),
+            _hours(hours, row.gpus, row.busy_gpus, row.coverage),
+        )
+        row.core_hours, row.used_core_hours, row.wasted_core_hours, row.unmeasured_core_hours = cores
+        row.gpu_hours, row.used_gpu_hours, row.wasted_gpu_hours, row.unmeasured_gpu_hours = gpus
         if self.run.source == SAMPLES:  # whose start is not known, and its first sample's counters say more
             tracks = self.usage.tracks.values()
             before = sum(t.first_cpu_seconds for t in tracks if t.first < self.window.start + t.node.interval)
             row.used_core_hours = round(((row.cpu_seconds or 0) - before) / HOUR, 4)
 
 
-def _hours(hours: float, held: int | None, busy: float | None) -> tuple[float | None, ...]:
-    """Held, used and wasted."""
-    wasted = None if held is None or busy is None else max(held - busy, 0)
-    return tuple(None if count is None else round(count * hours, 4) for count in (held, busy, wasted))
+def _hours(hours: float, held: int | None, busy: float | None, seen: float) -> tuple[float | None, ...]:
+    """Held, used, wasted and unmeasured. Only the share that was `seen` is used or wasted."""
+    used = None if busy is None else busy * seen
+    wasted = None if held is None or busy is None else max(held - busy, 0) * seen
+    unmeasured = held and held * (1 if busy is None else 1 - seen)
+    return tuple(None if count is None else round(count * hours, 4) for count in (held, used, wasted, unmeasured))
 
 
 def overlaps(run: Run, start: float, end: float) -> bool:
     """Whether it ran in that time or, if it never ran, waited."""
     last = run.end or (math.inf if run.outcome in ("pending", "running") else run.latest)
-    return (run.start or run.begin) < end and start <= last
+    first = run.start or run.begin
+    return first < end and (start < last or start <= first)

@@ -14,14 +14,18 @@ from spool.records.times import DAY
 
 #: A job that is open is listed in a `jobs` record at least once a day.
 _LOOK_BACK_SECONDS = 2 * DAY
-_SUMMED = ("core_hours", "used_core_hours", "wasted_core_hours", "gpu_hours", "used_gpu_hours", "wasted_gpu_hours")
+_SUMMED = [name for name in Figures.__struct_fields__ if name.endswith("_hours")]
+
+
+def runs_between(source: Source, query: Query) -> list[runs.Run]:
+    """Also those of the day before. How an attempt ended may be told at any later time."""
+    wider = replace(query, kinds=runs.KINDS, start=max(query.start - _LOOK_BACK_SECONDS, 0), end=math.inf)
+    return runs.runs_of(source.site, source.read(wider), lambda run: overlaps(run, query.start - DAY, query.end))
 
 
 def scan_jobs(source: Source, query: Query, on_sample: scan.OnSample | None = None) -> scan.Scan:
-    """Samples are read for the query's time only. How an attempt ended may be told at any later time."""
-    wider = replace(query, kinds=runs.KINDS, start=max(query.start - _LOOK_BACK_SECONDS, 0), end=math.inf)
-    known = runs.runs_of(source.site, source.read(wider), lambda run: overlaps(run, query.start - DAY, query.end))
-    seen = scan.Scan(source.site, known)
+    """Samples are read for the query's time only."""
+    seen = scan.Scan(source.site, runs_between(source, query))
     seen.feed(source.read(replace(query, kinds=scan.KINDS)), on_sample)
     return seen
 
@@ -39,7 +43,7 @@ def figures_of(source: Source, query: Query, seen: scan.Scan) -> Iterator[Figure
 
 
 class Total(Struct):
-    """A row of `jobs --by`. The hours of attempts whose use is unknown are `unmeasured`, and never `wasted`."""
+    """A row of `jobs --by`. Hours whose use is unknown are `unmeasured`, and never `wasted`."""
 
     group: str | None
     jobs: int = 0
@@ -64,10 +68,6 @@ def totals(rows: Iterable[Figures], field: str) -> list[Total]:
         total.jobs += 1
         for column in _SUMMED:
             setattr(total, column, round(getattr(total, column) + (getattr(row, column) or 0), 4))
-        if row.used_core_hours is None:
-            total.unmeasured_core_hours = round(total.unmeasured_core_hours + (row.core_hours or 0), 4)
-        if row.used_gpu_hours is None:
-            total.unmeasured_gpu_hours = round(total.unmeasured_gpu_hours + (row.gpu_hours or 0), 4)
     for total in groups.values():
         cores, gpus = total.core_hours - total.unmeasured_core_hours, total.gpu_hours - total.unmeasured_gpu_hours
         total.cpu_efficiency = ratio(cores - total.wasted_core_hours, round(cores, 4))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from collector.report.figures import ACCOUNTING, Appraisal, Figures
 from collector.report.runs import SAMPLES
 from collector.report.source import Source
-from collector.report.words import duration
+from collector.report.words import duration, size
 from slurm import hostlist
 from spool.query import Query
 from spool.reader import Stored
@@ -27,6 +27,10 @@ def why_missing(source: Source, appraisal: Appraisal, job: Figures) -> list[str]
         notes.append("Only hooks have told of it, so its request is unknown.")
     elif run.end is not None and run.cpu_seconds is None:
         notes.append("Accounting has no figures for it.")
+    if appraisal.lost:
+        notes.append("No record tells of its end, though it must be over. It is counted up to its last sign of life.")
+    if job.memory_source == SAMPLES and (job.accounted_memory_kb or 0) > 1.5 * (job.peak_memory_kb or 0) + (100 << 10):
+        notes.append(f"Accounting saw {size(job.accounted_memory_kb)} of memory: a peak between samples, or files.")
     if job.memory_source == ACCOUNTING and run.peak_is_partial:
         notes.append("Accounting knows only its largest task or step, so its memory may have been more.")
     if appraisal.sampled_share < 1:

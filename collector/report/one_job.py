@@ -11,6 +11,7 @@ import msgspec
 
 from collector.report import runs, scan
 from collector.report.advice import Advice, advise
+from collector.report.faults import faults_of
 from collector.report.figures import Appraisal, Figures, overlaps
 from collector.report.missing import why_missing
 from collector.report.runs import SAMPLES, Run, host_names
@@ -20,6 +21,7 @@ from spool.errors import JobspoolError, UsageError
 from spool.index import Mention
 from spool.query import Query
 from spool.reader import Stored
+from spool.records.hardware import Hardware
 from spool.records.lifecycle import Happening
 from spool.records.times import DAY, HOUR
 
@@ -35,6 +37,7 @@ class Job:
     appraisal: Appraisal
     advice: list[Advice]
     missing: list[str]
+    faults: list[Hardware]
     #: All attempts of this job, this one too.
     attempts: list[Run]
 
@@ -44,7 +47,7 @@ class Job:
 
     def row(self) -> dict[str, Any]:
         more = {"attempts": len(self.attempts), "per_node": self.appraisal.per_node, "advice": self.advice}
-        more |= {"missing": self.missing, "events": self.events}
+        more |= {"missing": self.missing, "events": self.events, "hardware": self.faults}
         return dict(msgspec.to_builtins(msgspec.structs.asdict(self.figures) | more))
 
 
@@ -149,4 +152,6 @@ def _job(source: Source, seen: scan.Scan, usage: Usage, attempts: list[Run], hor
     appraisal = Appraisal(usage, source.window(horizon), seen.node)
     figures = appraisal.figures()
     missing = why_missing(source, appraisal, figures) if alone else []
-    return Job(figures, appraisal, advise(usage.run, figures, appraisal.per_node), missing, attempts)
+    faults = faults_of(source, appraisal) if alone else []
+    usage.run.out_of_memory |= any(fault.kind == "oom" and fault.job_id for fault in faults)
+    return Job(figures, appraisal, advise(appraisal, figures), missing, faults, attempts)

@@ -8,10 +8,12 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from collector.hardware.summary import Component, summarise
 from collector.health.evidence import is_down, node_states
 from collector.report.figures import Figures
 from collector.report.load import Load
 from collector.report.many_jobs import Total, figures_of, scan_jobs, totals
+from collector.report.runs import host_names
 from collector.report.scan import Scan
 from collector.report.series import Columns, Line
 from collector.report.source import Source
@@ -46,6 +48,7 @@ class Overview:
     running: Line = field(default_factory=list)
     wasteful: list[Figures] = field(default_factory=list)
     totals: dict[str, list[Total]] = field(default_factory=dict)
+    components: list[Component] = field(default_factory=list)
     #: The share of each column that was sampled, by node.
     coverage: dict[str, list[float]] = field(default_factory=dict)
 
@@ -66,8 +69,10 @@ def overview_of(source: Source, query: Query) -> Overview:
     columns = Columns(query.start, span / count, count)
     overview = Overview(cluster, columns, Load(columns))
     seen = scan_jobs(source, query, overview.load.add)
-    _add_coverage(overview, seen, _add_states(overview, source, query), source.window(source.now).sampled_until)
+    hosts = {name for usage in seen.usages if usage.run.source == "slurm" for name in host_names(usage.run.hosts)}
+    _add_coverage(overview, seen, hosts | _add_states(overview, source, query), source.window(source.now).sampled_until)
     _add_queue(overview, source, query)
+    overview.components = summarise(source, query)[:_MOST_JOBS]
     _add_jobs(overview, list(figures_of(source, query, seen)), query, horizons[cluster])
     return overview
 

@@ -46,7 +46,9 @@ class Presence:
         if self.told_interval:
             self.interval = self.told_interval
         elif len(times) > 1 and (enough or not stretches):
-            self.interval = max(round(statistics.median_low(b - a for a, b in itertools.pairwise(times))), 1)
+            steps = sorted(b - a for a, b in itertools.pairwise(times))
+            least = steps[(len(steps) - 1) * 3 // 4] / 4  # shorter steps come of a hook, or of a second sampler
+            self.interval = max(round(statistics.median_low(step for step in steps if step >= least)), 1)
         if not (self.told_interval or enough or for_good):
             return
         for time in times:

@@ -56,6 +56,7 @@ class Run(Struct, gc=False):
     limit_seconds: int | None = None
     cpu_seconds: int | None = None
     peak_memory_kb: int | None = None
+    largest_task_kb: int | None = None
     #: Whether that peak is only the largest of what may have been several tasks or steps.
     peak_is_partial: bool = False
     out_of_memory: bool = False
@@ -118,9 +119,11 @@ def _add_accounting(run: Run, attempt: Lifecycle) -> None:
     steps = [step for step in attempt.steps if step.step != "extern"]
     peaks = [max(step.max_rss_kb or 0, (step.ave_rss_kb or 0) * (step.tasks or 0)) for step in steps]
     run.peak_memory_kb = max(peaks, default=0) or None
+    run.largest_task_kb = max((step.max_rss_kb or 0 for step in steps), default=0) or None
     launched = [step for step in steps if step.step != "batch"]
     run.peak_is_partial = len(launched) > 1 or any(not step.tasks and run.cores != 1 for step in launched)
     parts: list[Lifecycle | Step] = [attempt, *attempt.steps]
+    run.peak_is_partial |= not launched and len(host_names(run.hosts)) > 1
     times = [(part.user_cpu_seconds or 0) + (part.system_cpu_seconds or 0) for part in parts]
     if any(part.user_cpu_seconds is not None for part in parts):
         run.cpu_seconds = max(times[0], sum(times[1:]))

@@ -93,7 +93,7 @@ class Scan:
                 with suppress(ValueError):  # the time of one boot wavers with the clock
                     if datetime.fromisoformat(system.boot).timestamp() > node.last:
                         for ended, _ in tracks.values():
-                            ended.processes = []
+                            ended.processes = ended.gone = []
         node.add(time)
         jobs: dict[int, list[SampleProcess]] = {}
         for job in sample.jobs:  # one for each of its users
@@ -145,6 +145,6 @@ class Scan:
         for node, tracks in self._open.items():
             for number, (track, _) in list(tracks.items()):
                 if track.last < node.last - HOUR or node not in track.usage.tracks:
-                    track.processes = []
+                    track.processes = track.gone = []
                     del tracks[number]
         self._hour, self._told, self._replaced = int(time // HOUR), {}, set()

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from collector.config.site import Site
 from collector.health.spans import newest_hours, transit_seconds
 from collector.report.figures import Window
+from spool.archive.frames import Codec
+from spool.archive.sealed import SealedHour
 from spool.errors import JobspoolError, fail
 from spool.index import Mention, mentions
 from spool.query import Query
@@ -31,8 +33,15 @@ class Source:
         found: dict[str, float] = {}
         for cluster, hour in newest_hours(self.site, self.now).items():
             name = self.site.full_name(cluster)
-            found[name] = max(found.get(name, 0), self.now if (hour + 2) * HOUR > self.now else (hour + 1) * HOUR)
+            found[name] = max(
+                found.get(name, 0), self.now if (hour + 2) * HOUR > self.now else self._last(cluster, hour)
+            )
         return found
+
+    def _last(self, cluster: str, hour: int) -> float:
+        manifests = SealedHour(self.site.store.archive.path, cluster, hour, Codec(), self.on_problem).manifests
+        ends = (frame.last + 1 for manifest in manifests for part in manifest.parts for frame in part.frames)
+        return max(ends, default=(hour + 1) * HOUR)
 
     def window(self, horizon: float, start: float = 0, end: float = math.inf) -> Window:
         return Window(start, end, horizon, self.now - transit_seconds(self.site, self.site.config.agent.interval))

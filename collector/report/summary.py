@@ -1,7 +1,9 @@
 """An attempt in words, for the terminal and for its page alike."""
 
+import textwrap
 from typing import NamedTuple
 
+from collector.hardware.summary import Component
 from collector.report.figures import Figures, NodeFigures
 from collector.report.many_jobs import Total
 from collector.report.one_job import Job
@@ -110,3 +112,12 @@ def total_cells(total: Total) -> list[str]:
     gpus = (total.gpu_hours, total.used_gpu_hours, total.wasted_gpu_hours, total.unmeasured_gpu_hours)
     cells = [*map(amount, cores), percent(total.cpu_efficiency), *map(amount, gpus), percent(total.gpu_efficiency)]
     return [total.group or UNKNOWN, f"{total.jobs:,}", *cells]
+
+
+FAULT_HEADS = ("Last seen", "Node", "Component", "Kind", "Severity", "Message", "Errors")
+
+
+def fault_cells(part: Component) -> list[str]:
+    message = textwrap.shorten(part.message or "", 70, placeholder="…")
+    texts = (clock(part.last), part.node, part.component, part.kind, part.severity, message)
+    return [*(text or UNKNOWN for text in texts), f"{part.errors:,}"]

@@ -5,13 +5,15 @@ import math
 from operator import itemgetter
 from typing import NamedTuple
 
-from collector.report.cpu import Owed, used_between
+from collector.report.cpu import Owed, could_be_new, used_between
 from collector.report.presence import Presence
 from collector.report.runs import Run, host_names
 from spool.records.sonar import SampleProcess
 from spool.records.times import HOUR
 
 _MOST_POINTS = 400
+#: A node's interval may not be known yet, so no step up to this is taken for a gap.
+_LONGEST_INTERVAL = 450
 
 
 class Point(NamedTuple):
@@ -39,6 +41,7 @@ class Track:
     __slots__ = (
         *("cards", "cpu_seconds", "first", "first_cpu_seconds", "first_cores", "folded", "fresh", "gpu_seconds"),
         *("last", "node", "owed", "peak_memory_kb", "points", "processes", "samples", "usage", "watched_seconds"),
+        *("blind", "gone"),
     )
 
     def __init__(self, usage: "Usage", node: Presence, time: float, processes: list[SampleProcess]) -> None:
@@ -48,6 +51,9 @@ class Track:
         self.first_cores = sum(p.cpu_util for p in processes) / 100
         self.processes: list[SampleProcess] = []
         self.owed: Owed | None = None
+        self.gone: list[SampleProcess] = []
+        #: The seconds of the gaps in which its counters may have missed something, and what they did count there.
+        self.blind = 0.0, 0
         self.cpu_seconds = self.peak_memory_kb = self.samples = 0
         self.gpu_seconds = self.watched_seconds = 0.0
         #: Whether each GPU that it had a process on was ever busy.
@@ -70,10 +76,21 @@ class Track:
             if new.gpus:
                 on_gpus = True
         if not same:
-            used, self.owed = used_between(self.processes, processes, self.owed or {}, time - self.last)
+            used = self._changed(time - self.last, processes)
         self.cpu_seconds += used
         self.processes, self.last = processes, time
         self.fresh.append((time, self.cpu_seconds, memory, self._busy_gpus(processes) if on_gpus else 0.0))
+
+    def _changed(self, step: float, processes: list[SampleProcess]) -> int:
+        """A process that one scan missed is known again. Of those that ended in a gap, the last time is lost."""
+        now = {(p.pid, p.ppid, p.cmd): p for p in processes}
+        back = [p for p in self.gone if (new := now.get((p.pid, p.ppid, p.cmd))) and not could_be_new([new], step)]
+        self.gone = [p for p in self.processes if p.pid and not p.rolledup and (p.pid, p.ppid, p.cmd) not in now]
+        used, self.owed = used_between([*self.processes, *back], processes, self.owed or {}, step)
+        stayed = {p.pid for p in processes}.intersection(p.pid for p in self.processes)
+        if step > max(2 * self.node.interval, _LONGEST_INTERVAL) and (not stayed or self.gone):
+            self.blind = self.blind[0] + step, self.blind[1] + used
+        return used
 
     def _busy_gpus(self, processes: list[SampleProcess]) -> float:
         loads: dict[str | int, float] = {}

@@ -1,12 +1,13 @@
 """One whole pass of the head node."""
 
+import functools
 import math
 import time
 from contextlib import suppress
 
 from collector.config.site import Site
 from collector.errand import Errand
-from collector.service.passes import Passes
+from collector.service.passes import FOLLOWED, Passes
 from spool.records.heartbeat import SourceResult
 
 #: How long the merge waits for the sources, so as to take their records too, before it goes ahead without.
@@ -18,7 +19,7 @@ def collect(site: Site, flush: bool, since: float | None, timezone: str | None) 
     """The sources run side by side, so that one that hangs delays neither the others nor the merge."""
     passes, started = Passes(site, flush, timezone=timezone), time.monotonic()
     polls = (Errand(lambda: passes.poll(since)), Errand(passes.queue))
-    scans = {"logs": Errand(passes.follow_logs), "sonar": Errand(passes.follow_sonar)}
+    scans = {name: Errand(functools.partial(passes.follow, name)) for name in FOLLOWED}
     results = passes.ship()
     for errand in (*polls, *scans.values()):
         with suppress(TimeoutError):

@@ -31,6 +31,8 @@ from spool.ship import ship
 log = logging.getLogger(__name__)
 
 PRODUCER = "_collector"
+#: The keys of `[follow]` that name files.
+FOLLOWED = ("logs", "sonar", "hardware")
 _WAIT_SECONDS = 600
 _INDEX_SECONDS = 20
 
@@ -130,18 +132,24 @@ class Passes:
             result.interval_seconds = float(interval)
         return results
 
-    def follow_logs(self) -> list[SourceResult]:
-        from collector.lifecycle.logs import JobLogs
+    def _format(self, name: str) -> Format:
+        if name == "logs":
+            from collector.lifecycle.logs import JobLogs
 
-        return self._follow("logs", JobLogs(self.cluster, self.clock), self.site.config.follow.logs)
+            return JobLogs(self.cluster, self.clock)
+        if name == "hardware":
+            from collector.hardware.files import site_decoding
+            from collector.hardware.logs import HardwareLogs
 
-    def follow_sonar(self) -> list[SourceResult]:
-        files = SonarFiles(Intake(self.cluster, self.site.store.limits))
-        return self._follow("sonar", files, self.site.config.follow.sonar)
+            return HardwareLogs(site_decoding(self.site, self.site.node, self.timezone))
+        return SonarFiles(Intake(self.cluster, self.site.store.limits))
 
-    def _follow(self, name: str, form: Format, patterns: list[str]) -> list[SourceResult]:
+    def follow(self, name: str) -> list[SourceResult]:
+        """One of FOLLOWED."""
+        patterns = getattr(self.site.config.follow, name)
+
         def work() -> Reports:
-            store = self.site.store
+            store, form = self.site.store, self._format(name)
             report = follow(
                 store,
                 name,

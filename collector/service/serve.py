@@ -14,7 +14,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from collector.config.site import Site
 from collector.errand import Errand
 from collector.service.following import Following
-from collector.service.passes import Passes
+from collector.service.passes import FOLLOWED, Passes
 from collector.service.systemd import notify, watchdog_seconds
 from spool.errors import JobspoolError, explain
 from spool.records.heartbeat import SourceResult
@@ -66,7 +66,8 @@ class Service:
         self._every("merge", config.merge.interval, self._merge)
         self._every("slurm", config.slurm.interval, self._passes.poll if site.has_slurm else None)
         self._every("queue", min(config.slurm.interval, config.queue.interval or 60), self._passes.queue)
-        for name, patterns in {"logs": config.follow.logs, "sonar": config.follow.sonar}.items():
+        for name in FOLLOWED:
+            patterns = getattr(config.follow, name)
             self._every(name, config.follow.interval, self._following(name).scheduled if patterns else None)
         exchanges = {name: exchange.run for name, exchange in self._passes.exchanges(self._stop.is_set).items()}
         for name in {job.id for job in self._scheduler.get_jobs() if ":" in job.id} | exchanges.keys():
@@ -74,7 +75,7 @@ class Service:
 
     def _following(self, name: str) -> Following:
         if name not in self._followings:
-            scan: Work = self._follow_logs if name == "logs" else lambda: self._passes.follow_sonar()
+            scan: Work = self._follow_logs if name == "logs" else lambda: self._passes.follow(name)
             self._followings[name] = Following(scan, lambda: self._passes.live_folders.get(name, set()), self._stop)
         return self._followings[name]
 
@@ -116,7 +117,7 @@ class Service:
             return self._passes.derive()
 
     def _follow_logs(self) -> list[SourceResult]:
-        results = self._passes.follow_logs()
+        results = self._passes.follow("logs")
         return results + self._derive() if any(result.records for result in results) else results
 
 

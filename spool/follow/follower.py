@@ -19,8 +19,6 @@ from spool.report import Report
 from spool.state import State, with_state
 from spool.store import Store
 
-#: How long a file must be still before an entry with no end mark is judged.
-SETTLE_SECONDS = 600
 STRETCH_BYTES = 1 << 20
 _BATCH_BYTES = 16 << 20
 
@@ -43,11 +41,12 @@ def follow(
     budget: int | None,
     wait_seconds: float = 0,
     stopping: Callable[[], bool] = lambda: False,
+    to_outbox: bool = False,
 ) -> Followed:
     """Spool what is new, at most about `budget` bytes of each file. Raises BusyError."""
 
     def work(state: State) -> Followed:
-        with Batch(store.spool, f"_{name}") as batch:
+        with Batch(store.outbox) if to_outbox else Batch(store.spool, f"_{name}") as batch:
             return _Pass(store, state, batch, form, now, budget, stopping).run(patterns)
 
     return with_state(store, name, SCHEMA, work, wait_seconds)
@@ -119,7 +118,7 @@ class _Pass:
             self.report.complain(f"{path_text(path)} was not read: {error.strerror}")
 
     def _still(self, status: os.stat_result) -> bool:
-        return status.st_mtime < self.now - SETTLE_SECONDS
+        return status.st_mtime < self.now - self.form.settle_seconds
 
     def _after_rotation(self, path: str, base: str, pattern: str, file: BinaryIO | None) -> Cursor:
         """The file at `path` is new, or not what it was. Finish what it was, and find where to go on in it."""

@@ -7,6 +7,8 @@ from typing import Protocol
 from spool.intake.read import Refusals
 from spool.records.record import Record
 
+SETTLE_SECONDS = 600.0
+
 
 @dataclass(frozen=True)
 class Log:
@@ -32,6 +34,8 @@ class Stretch:
 class Format(Protocol):
     #: As `Refusal.reader` has it.
     reader: str
+    #: How long a file must be still before an entry with no end mark is judged.
+    settle_seconds: float
 
     def files(self, pattern: str, changed_since: float) -> Iterator[str]:
         """What a configured pattern names. Folders of files untouched since that time may be left out."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from spool.follow.finding import expand
-from spool.follow.format import Log, Stretch
+from spool.follow.format import SETTLE_SECONDS, Log, Stretch
 from spool.intake.read import Intake, Refusals, Unkept
 from spool.records.record import Record
 
@@ -14,7 +14,7 @@ _DAYS = "[0-9][0-9][0-9][0-9]/[0-9][0-9]/[0-9][0-9]"
 
 
 class SonarFiles:
-    reader = "records"
+    reader, settle_seconds = "records", SETTLE_SECONDS
 
     def __init__(self, intake: Intake) -> None:
         self._intake = intake

@@ -7,6 +7,7 @@ import msgspec
 
 from spool.records.base import Wire
 
+_FROM_LOGS = ("event", "hardware")
 _VERSION = re.compile(rb'"version"\s*:\s*"(?:[^"\\]|\\.)*"')
 
 
@@ -41,8 +42,8 @@ def entry_identity(raw: str, log: str, rank: int) -> bytes:
 
 
 def identity(kind: str, line: bytes) -> bytes:
-    """The stored bytes less `meta.version`; for an event, its raw text, its log and its rank."""
-    if kind == "event":
+    """The stored bytes less `meta.version`; for what came from a log, its raw text, its log and its rank."""
+    if kind in _FROM_LOGS:
         entry = _event(line).data.attributes
         if entry.raw is not None and entry.log is not None:
             return entry_identity(entry.raw, entry.log, entry.rank)
@@ -52,4 +53,4 @@ def identity(kind: str, line: bytes) -> bytes:
 
 def time_is_identity(kind: str) -> bool:
     """Whether two copies of a record of this type always have the same time."""
-    return kind != "event"
+    return kind not in _FROM_LOGS

@@ -2,11 +2,13 @@
 
 from spool.records.base import Attributes
 from spool.records.event import Event
+from spool.records.hardware import Hardware
 from spool.records.heartbeat import Heartbeat
 from spool.records.hook import Hook
 from spool.records.lifecycle import Lifecycle
 from spool.records.metrics import Metrics
 from spool.records.queue import Queue
+from spool.records.sensor import Sensor
 from spool.records.sonar import ClusterAttributes, JobsAttributes, SampleAttributes, SysinfoAttributes
 
 #: The type of envelopes that carry `errors` and no `data`.
@@ -23,6 +25,8 @@ MODELS: dict[str, type[Attributes]] = {
     "event": Event,
     "lifecycle": Lifecycle,
     "queue": Queue,
+    "hardware": Hardware,
+    "sensor": Sensor,
 }
 KIND_OF_MODEL = {model: kind for kind, model in MODELS.items()}
 

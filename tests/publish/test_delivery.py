@@ -97,6 +97,7 @@ def test_pruning_waits_for_a_publisher(jobspool, server):
     jobspool("import", "-", input=sample() + b"\n" + line_of(envelope("sysinfo", node="c1")))
     server.status = 503
     jobspool("collect", code=3)
+    jobspool("prune")
     assert parts(jobspool.root, "sample") and not parts(jobspool.root, "sysinfo")
     server.status = None
     send(jobspool)
@@ -164,7 +165,7 @@ def test_a_search_servers_name_is_checked_unless_the_config_says_not(jobspool, t
         ({}, "either brokers or url"),
         ({"url": "https://ann:hunter2@search.invalid"}, "takes no user or password"),
         ({"url": "https://search.invalid/?key=hunter2"}, "a url is"),
-        ({"url": "https://search.invalid", "password": "hunter2"}, "password"),
+        ({"url": "https://search.invalid", "password": "hunter2"}, "the nearest is publishers.os.password_"),
         ({"url": "https://search.invalid", "user": "ann"}, "user goes with"),
         ({"url": "http://search.invalid", "ca_file": "ca.pem"}, "need TLS"),
         ({"brokers": ["mq.invalid:99999"], "destination": "/topic/a"}, "HOST:PORT"),

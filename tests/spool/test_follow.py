@@ -10,6 +10,7 @@ import pytest
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.logs import JobLogs
 from spool.follow import follower
+from spool.follow.format import SETTLE_SECONDS
 from spool.follow.guard import open_guarded
 from spool.query import Query
 from spool.reader import read
@@ -144,10 +145,10 @@ def test_a_last_line_with_no_end_is_taken_once_the_log_is_still(log):
     log.append(LINES[0], LINES[1][:-1])
     log.scan()
     assert log.lines() == LINES[:1]
-    log.scan(later=follower.SETTLE_SECONDS + 5)
+    log.scan(later=SETTLE_SECONDS + 5)
     assert log.lines() == LINES[:2]
     log.append("\n", LINES[2], LINES[3][:24])
-    assert log.scan(later=follower.SETTLE_SECONDS + 5).rejected == 1
+    assert log.scan(later=SETTLE_SECONDS + 5).rejected == 1
     log.append(LINES[3][24:])
     log.scan()
     assert log.lines() == LINES[:4]

@@ -28,7 +28,7 @@ def cluster_page(overview: Overview) -> Page:
         ("Nodes", f"{len(overview.coverage):,}"),
         ("Attempts", f"{sum(t.jobs for t in overview.totals['cluster']):,}"),
     ]
-    sections = [part(overview) for part in (_use, _states, _queue, _waits, _waste, _coverage)]
+    sections = [part(overview) for part in (_use, _states, _queue, _waits, _waste, _hardware, _coverage)]
     return Page(f"Cluster {overview.cluster}", facts, list(_cards(overview)), sections)
 
 
@@ -116,6 +116,13 @@ def _waste(overview: Overview) -> Section:
         rows = [summary.total_cells(total) for total in overview.totals[name][:_MOST_GROUPS]]
         tables.append(Table((name.title(), *summary.TOTAL_HEADS), rows))
     return Section("Most wasteful jobs", "Then the accounts and the users that wasted the most.", tables=tables)
+
+
+def _hardware(overview: Overview) -> Section:
+    if not overview.components:
+        return Section("Worst components", "No hardware error was archived in this time.")
+    rows = [(*summary.fault_cells(part), f"{len(part.jobs):,}") for part in overview.components]
+    return Section("Worst components", tables=[Table((*summary.FAULT_HEADS, "Jobs there"), rows, 6)])
 
 
 def _coverage(overview: Overview) -> Section:

@@ -2,6 +2,7 @@
 
 import itertools
 
+from collector.hardware.summary import components
 from collector.report import summary
 from collector.report.one_job import Job
 from collector.report.pages import plots
@@ -20,6 +21,9 @@ def job_page(job: Job) -> Page:
     page = Page(summary.title(job.figures), summary.facts(job), cards)
     for heading, points in (("Advice", [advice.text for advice in job.advice]), ("Missing", job.missing)):
         page.sections += [Section(heading, points=points)] if points else []
+    if job.faults:
+        faults = Table(summary.FAULT_HEADS, [summary.fault_cells(part) for part in components(job.faults)], 6)
+        page.sections.append(Section("Hardware errors while it ran", tables=[faults]))
     page.sections += _use(job) if job.figures.samples else []
     if job.events:
         events = Table(("Time", "Event", "Detail"), [(clock(e.time), e.event, e.detail or "") for e in job.events], 3)

@@ -68,11 +68,12 @@ def test_a_job_for_a_partition_that_is_down_can_run_nowhere(head, waiting):
 
 def test_a_partition_that_does_not_allow_the_account_is_no_site(cluster, head):
     cluster.run("scontrol", "create", "PartitionName=own", "Nodes=c2", "State=DOWN")
-    jobs = [cluster.submit("sleep 600", "-p", "own", "-A", name, "--hold") for name in ("top", "other")]
-    cluster.run("scontrol", "update", "PartitionName=own", "State=UP", "AllowAccounts=top")
-    stranded = {int(work["job_id"]) for work in head.rows("queue")[0]["stranded"]}
-    cluster.run("scancel", *map(str, jobs))
-    assert stranded == {jobs[1]}
+    job, reasons = cluster.submit("sleep 600", "-p", "own", "--hold"), []
+    for accounts in ("top", "top,root"):
+        cluster.run("scontrol", "update", "PartitionName=own", "State=UP", f"AllowAccounts={accounts}")
+        reasons.append([work["reason"] for work in head.rows("queue")[0]["stranded"]])
+    cluster.run("scancel", str(job))
+    assert reasons == [["own denies its account"], []]
 
 
 def test_the_collector_archives_one_summary_an_interval_and_the_report_plots_it(cluster, head, waiting, tmp_path):

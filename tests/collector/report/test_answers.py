@@ -4,7 +4,7 @@ import time
 import pytest
 
 from collector.api import Archive
-from tests.collector.report.made import GIB, attempt, sample, steady, take
+from tests.collector.report.made import GIB, attempt, process, sample, steady, take
 from tests.support import DATA, T0, Jobspool, drop, envelope, iso, line_of, parts, shared
 
 ADVISED = {
@@ -161,3 +161,50 @@ def test_pruned_samples_are_named_as_the_reason_and_leave_the_index(jobspool):
 def test_python_gets_the_same_rows(known):
     archive = Archive(known.root, known.config)
     assert (archive.job("9_4"), list(archive.jobs())) == (known.rows("job", "9_4"), known.rows("jobs"))
+
+
+def advice(row):
+    return {advice["kind"]: advice["text"] for advice in row["advice"]}
+
+
+def test_time_that_was_not_seen_is_neither_wasted_nor_judged(jobspool):
+    take(jobspool, attempt(1, 0, 36000, had="cpu=10,gres/gpu=1"), *steady("c1", 1, 0, 360, 0, gpu=[]))
+    (row,), (total,) = jobspool.rows("job", 1), jobspool.rows("jobs", "--by", "user")
+    hours = [total[f"{kind}_{what}_hours"] for what in ("core", "gpu") for kind in ("wasted", "unmeasured")]
+    assert (advice(row), hours) == ({}, pytest.approx([1, 99, 0.1, 9.9], abs=0.01))
+
+
+def test_a_gap_in_which_a_process_ended_is_left_out_of_the_mean(jobspool):
+    after = (sample("c1", time, {1: [process(77, 4 * (time - 7140))]}) for time in range(7200, 10801, 60))
+    take(jobspool, attempt(1, 0, 10800), *steady("c1", 1, 0, 1200, 4), *after)
+    (row,) = jobspool.rows("job", 1)
+    assert (row["cpu_efficiency"], row["wasted_core_hours"], row["cpu_coverage"]) == (1, 0, 0.4444)
+
+
+def test_memory_is_judged_by_the_fullest_node_and_accountings_peak_is_told(jobspool):
+    steps = [{"step": "batch", "max_rss_kb": 60 * GIB}]
+    lines = [attempt(1, 0, 600, "c[1-4]", "cpu=4,mem=256G"), attempt(2, 0, 600, "d[1-2]", "cpu=2,mem=128G")]
+    lines += [line for n in range(1, 5) for line in steady(f"c{n}", 1, 0, 600, memory=GIB * (60 if n == 1 else 1))]
+    lines += [*steady("d1", 2, 0, 600, memory=8 * GIB), *steady("d2", 2, 0, 600)]
+    take(jobspool, *lines, attempt(3, 0, 600, "e1", "cpu=1,mem=64G", steps=steps), *steady("e1", 3, 0, 600))
+    first, second, third = (jobspool.rows("job", job)[0] for job in (1, 2, 3))
+    assert advice(first) == advice(third) == {} and "About 10 GiB a node" in advice(second)["excess_memory"]
+    assert any("Accounting saw 60 GiB" in note for note in third["missing"])
+
+
+def test_a_job_whose_end_was_lost_stops_at_its_last_sample(jobspool):
+    take(jobspool, attempt(1, 0, None), *steady("c1", 1, 0, 600, 4), *steady("c1", None, 600, 9000))
+    (row,) = jobspool.rows("job", 1)
+    assert (row["outcome"], row["run_seconds"], row["wasted_core_hours"]) == ("unknown", 600, 0)
+
+
+def test_a_job_that_runs_when_an_archive_ends_is_not_stretched_or_judged_early(jobspool):
+    take(jobspool, attempt(1, 0, None), *steady("c1", 1, 0, 120, 0))
+    (row,) = jobspool.rows("job", 1)
+    assert (row["outcome"], row["run_seconds"], row["coverage"], row["advice"]) == ("running", 121, 1, [])
+
+
+def test_a_parallel_job_that_mostly_waited_is_not_called_serial(jobspool):
+    series = (sample("c1", time, {1: [process(9, 4 * min(time, 900))]}) for time in range(60, 3601, 60))
+    take(jobspool, attempt(1, 0, 3600, had="cpu=4"), *series)
+    assert "but 4 at times" in advice(jobspool.rows("job", 1)[0])["low_cpu"]

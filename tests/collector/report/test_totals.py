@@ -128,3 +128,18 @@ def test_the_time_of_tasks_whose_parent_is_outside_the_job_is_kept(jobspool):
     steps = [ranks(4, 60), ranks(4, 120), ranks(2, 180), ranks(1, 240), ranks(4, 30), {7: [process(6, 10, cmd="b")]}]
     take(jobspool, *(sample("c1", 60 * n, jobs) for n, jobs in enumerate(steps)))
     assert only(jobspool, "7")["cpu_seconds"] == 2 * 120 + 180 + 240 + 4 * 30 + 10
+
+
+def test_a_member_that_is_replaced_and_a_process_that_one_scan_missed_count_once(jobspool):
+    def jobs(time):
+        ranks = process(0, 10 * time - 3000 * (time >= 3000), rolledup=9, ppid=99)
+        return {1: [ranks], 2: [process(pid, time) for pid in (10, 11) if (pid, time) != (10, 1800)]}
+
+    take(jobspool, *(sample("c1", time, jobs(time)) for time in range(60, 3601, 60)))
+    assert [only(jobspool, job)["cpu_seconds"] for job in "12"] == [pytest.approx(36000, rel=0.002), 7200]
+
+
+def test_two_samplers_on_one_node_make_no_gaps(jobspool):
+    times = [time + lag for time in range(0, 3600, 300) for lag in (0, 2)]
+    take(jobspool, *(sample("c1", time, {7: [process(9, time)]}) for time in times))
+    assert only(jobspool, "7")["coverage"] == 1

@@ -1,0 +1,1 @@
+"""Hardware errors, sensors and link error rates."""

@@ -1,0 +1,63 @@
+"""Following logs that tell of hardware: the kernel's as syslog writes it, HWERR lines, or Redfish events."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import msgspec
+
+from collector.hardware.faults import record_of
+from collector.hardware.files import FILE_LOG, Decoding
+from collector.hardware.gather import NEAR_SECONDS, Gatherer
+from spool.follow.finding import expand
+from spool.follow.format import Log, Stretch
+from spool.intake.read import Refusals
+from spool.records.names import text_of
+from spool.records.record import Record, make_record
+
+#: A fault that has had no line for this long is whole.
+SETTLE_SECONDS = 2.0 * NEAR_SECONDS
+
+
+class HardwareLogs:
+    reader, settle_seconds = "hardware", SETTLE_SECONDS
+
+    def __init__(self, decoding: Decoding) -> None:
+        self._decoding = decoding
+
+    def files(self, pattern: str, changed_since: float) -> Iterator[str]:
+        return expand(pattern)
+
+    def read(
+        self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals
+    ) -> tuple[int, bytes]:
+        """While a fault may get more lines, the last line end is left unread, so that the log is visited again."""
+        used, now = stretch.data.rfind(b"\n") + 1, time.time()
+        data, known = stretch.data[:used], replace(self._decoding.context, modified=log.modified)
+        if log.read(64, 0).lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{"):
+            self._events(replace(stretch, data=stretch.data if stretch.final else data), log, emit, refusals)
+            return used, b""
+        gatherer = msgspec.msgpack.decode(context, type=Gatherer) if context else Gatherer()
+        faults = [*gatherer.read(data, stretch.offset, known, now), *gatherer.close(now - SETTLE_SECONDS)]
+        if stretch.final and used == len(stretch.data):
+            faults += gatherer.close()
+        context = msgspec.msgpack.encode(gatherer)
+        if stretch.final:  # a last line with no end is read, and read again if it gets one
+            faults += [*gatherer.read(stretch.data[used:], stretch.offset + used, known), *gatherer.close()]
+        for fault in faults:
+            emit(make_record(record_of(fault, self._decoding.decoder, known, FILE_LOG)))
+        return used - bool(gatherer.open and used), context
+
+    def _events(self, stretch: Stretch, log: Log, emit: Callable[[Record], None], refusals: Refusals) -> None:
+        from collector.hardware import redfish
+
+        for number, line in enumerate(stretch.data.split(b"\n"), stretch.line):
+            problems: list[str] = []
+            known = replace(self._decoding.context, modified=log.modified, complain=problems.append)
+            try:
+                for found in redfish.read(iter([text_of(line).lstrip("\ufeff")]), known) if line.strip() else ():
+                    emit(make_record(found))
+            except ValueError as error:
+                problems.append(str(error))
+            if problems:
+                refusals.refuse(number, problems[0].removeprefix("line 1: "), [line])
