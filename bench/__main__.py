@@ -6,7 +6,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("merge", "agent", "hook", "eventlogs", "export", "following", "answers", "queue", "kernel_log")
+NAMES = (
+    "merge",
+    "agent",
+    "hook",
+    "eventlogs",
+    "export",
+    "following",
+    "answers",
+    "queue",
+    "kernel_log",
+    "scale",
+    "poll",
+    "idle",
+)
 
 # As after an installation, whatever PYTHONDONTWRITEBYTECODE says.
 for package in ("spool", "slurm", "collector"):

@@ -20,7 +20,7 @@ from collector.sql.scratch import scratch
 from spool.errors import DamageError, JobspoolError, UsageError
 from spool.query import Query
 from spool.reader import Stored, read
-from spool.records.kinds import ALIASES
+from spool.records.kinds import kinds_named
 
 __all__ = ["Archive", "DamageError", "JobspoolError", "UsageError"]
 
@@ -45,7 +45,7 @@ class Archive:
         end: _When = None,
     ) -> Iterator[dict[str, Any]]:
         """Each record's attributes as they are stored, and its `type`. Raises DamageError when it comes to damage."""
-        kinds = frozenset(ALIASES.get(kind, kind) for text in _names(type) for kind in text.split(","))
+        kinds = frozenset(kinds_named(_names(type)))
         query = self._query(cluster, node, start, end, kinds=kinds, job=None if job is None else str(job))
         return (row for stored in self._read(query) for row in _rows(stored))
 

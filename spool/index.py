@@ -52,10 +52,19 @@ def _reached(database: sqlite3.Connection, archive: Path, cluster: str) -> int:
     return 0
 
 
-def _lines(sealed: SealedHour, kinds: frozenset[str]) -> Iterator[tuple[str, str, list[bytes]]]:
+def _names(sealed: SealedHour, kinds: frozenset[str], clue: bytes = b"") -> Iterator[tuple[str, str, set[str]]]:
+    """The jobs of each type and node. Records that lack `clue` may be passed over."""
     for kind in kinds:
         for node, slices in sealed.slices(kind).items():
-            yield from ((kind, node, sealed.lines(piece)) for piece in slices)
+            for piece in slices:
+                if piece.frame.jobs is not None:
+                    yield kind, node, set(map(str, piece.frame.jobs))
+                else:
+                    yield (
+                        kind,
+                        node,
+                        {name for line in sealed.lines(piece) if clue in line for name in jobs_in(kind, line)},
+                    )
 
 
 def update_index(store: Store, wait_seconds: float = 0, stopping: Callable[[], bool] = lambda: False) -> Report:
@@ -69,11 +78,10 @@ def update_index(store: Store, wait_seconds: float = 0, stopping: Callable[[], b
                 day, bit = sealed.hour // 24, 1 << sealed.hour % 24
                 for kind in sealed.pruned_kinds & KINDS:
                     pruned[kind, day] |= bit
-                for kind, node, lines in _lines(sealed, KINDS):
+                for kind, node, names in _names(sealed, KINDS):
                     _forget(state, cluster, pruned if (kind, day) in pruned else {})
-                    names = {name for line in lines for name in jobs_in(kind, line)}
                     state.executemany(_ADD, [(name, cluster, kind, day, node, bit) for name in names])
-                    report.records += len(lines)
+                    report.records += len(names)
                 state.execute("REPLACE INTO reached VALUES (?, ?, ?)", (cluster, entry.commit, entry.manifest_sha256))
                 if sealed.kinds() & KINDS:  # so that a reader is never shut out for long
                     state.commit()
@@ -126,7 +134,7 @@ def mentions(store: Store, query: Query, cluster: str, on_problem: Callable[[Job
         for count, (_, sealed) in enumerate(commits):
             if count == _SLOW_COMMITS and "sample" in query.kinds:
                 log.info("%s has no index that can be read, so this is slow; --from narrows it", store.state.path)
-            for kind, node, lines in _lines(sealed, query.kinds):
-                if any(query.wants_job(kind, line) for line in lines):
+            for kind, node, names in _names(sealed, query.kinds, query.job_clue):
+                if query.job in names:
                     found.add(Mention(name, kind, sealed.hour, node))
     return found

@@ -1,6 +1,7 @@
 """The spool's folders. Many hosts write there, so everything goes by descriptor and no link is followed."""
 
 import errno
+import io
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from spool.records.names import path_text
 #: Where the merge puts back records that are not yet due. Readers must list it last.
 HELD = "_held"
 
+_SMALL_BYTES = 1 << 20
 _SPECIAL = {
     stat.S_IFLNK: "a symbolic link",
     stat.S_IFIFO: "a FIFO",
@@ -26,14 +28,34 @@ def special_kind(mode: int) -> str:
     return _SPECIAL.get(stat.S_IFMT(mode), "a device")
 
 
+def _open(name: str | Path, dir_fd: int | None) -> tuple[int, int]:
+    """The descriptor and the size."""
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=dir_fd)
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, f"is {special_kind(status.st_mode)}, and only regular files are read", str(name))
+    return descriptor, status.st_size
+
+
 def open_regular(name: str | Path, dir_fd: int | None = None) -> BinaryIO:
     """Open a file for reading without following a link or waiting on a FIFO."""
-    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=dir_fd)
-    mode = os.fstat(descriptor).st_mode
-    if not stat.S_ISREG(mode):
-        os.close(descriptor)
-        raise OSError(errno.EINVAL, f"is {special_kind(mode)}, and only regular files are read", str(name))
-    return open(descriptor, "rb", buffering=0)
+    return open(_open(name, dir_fd)[0], "rb", buffering=0)
+
+
+def open_input(name: str, dir_fd: int) -> tuple[BinaryIO, int]:
+    """Likewise, with its size. A small file is read at once, as each call to a shared file system is a round trip."""
+    descriptor, size = _open(name, dir_fd)
+    if size < _SMALL_BYTES:
+        try:
+            data = os.pread(descriptor, size + 1, 0)
+        except OSError:
+            os.close(descriptor)
+            raise
+        if len(data) == size:
+            os.close(descriptor)
+            return io.BytesIO(data), size
+    return open(descriptor, "rb", buffering=0), size
 
 
 class Producer(AbstractContextManager["Producer"]):

@@ -34,6 +34,8 @@ class Query:
     job: str | None = None
     start: float = 0
     end: float = math.inf
+    #: Whether to pass over the spool folders of other nodes, after a glance at each. An agent ships only its own.
+    own_folders: bool = False
 
     @cached_property
     def first_hour(self) -> int:
@@ -42,6 +44,11 @@ class Query:
     @cached_property
     def last_hour(self) -> int:
         return LAST_HOUR if math.isinf(self.end) else hour_of(self.end - 1e-6)
+
+    @cached_property
+    def job_clue(self) -> bytes:
+        """What every record that mentions the job has in it."""
+        return re.split(r"[_+.]", self.job or "")[0].encode()
 
     def wants_kind(self, kind: str) -> bool:
         return not self.kinds or kind in self.kinds
@@ -66,6 +73,4 @@ class Query:
         )
 
     def wants_job(self, kind: str, line: bytes) -> bool:
-        if self.job is None:
-            return True
-        return re.split(r"[_+.]", self.job)[0].encode() in line and self.job in jobs_in(kind, line)
+        return self.job is None or (self.job_clue in line and self.job in jobs_in(kind, line))

@@ -40,7 +40,13 @@ def read(
     """
     codec = Codec()
     with Sorter(codec) as sorter:
-        for record in unsealed_records(store, cluster, lambda _, h: h is None or query.wants_file(h), on_problem):
+        for record in unsealed_records(
+            store,
+            cluster,
+            lambda _, h: h is None or query.wants_file(h),
+            on_problem,
+            lambda node: not query.own_folders or query.wants_node(node),
+        ):
             if query.wants(record):
                 sorter.add(record, hour_of(record.seconds))
         unsealed = sorter.groups()

@@ -12,7 +12,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from operator import itemgetter
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
+
+from msgspec.structs import replace
 
 from spool.archive.frames import SHARED_BYTES, Codec, Entry, frame_sized
 from spool.archive.manifest import Frame
@@ -54,10 +56,36 @@ def in_order(kind: str, entries: list[Entry], known: Iterable[bytes] | None = No
     return sorted(fresh.values(), key=itemgetter(0))
 
 
+#: A cluster, an hour, a type and a node.
+Key = tuple[str, int, str, str]
+
+
+class Packed(NamedTuple):
+    """Some of a group's records as runs: each a frame, and its bytes followed by its records' times."""
+
+    runs: list[tuple[Frame, bytes]]
+    #: How many there were before copies were dropped.
+    records: int
+    jobs: set[int] | None
+
+
+def _runs(codec: Codec, kind: str, node: str, entries: list[Entry]) -> Iterator[tuple[Frame, bytes]]:
+    for some in frame_sized(in_order(kind, entries)):
+        data, frame = codec.pack(some, {node: len(some)})
+        yield frame, data + array("d", [time for time, _ in some]).tobytes()
+
+
+def pack(codec: Codec, records: list[Record]) -> Packed:
+    """They are all of one group."""
+    runs = _runs(codec, records[0].kind, records[0].node, [(record.seconds, record.line) for record in records])
+    known = [record.jobs for record in records if record.jobs is not None]
+    return Packed(list(runs), len(records), set[int]().union(*known) if len(known) == len(records) else None)
+
+
 class Group:
     """One node's records of one type and hour: `runs` in the scratch file, then `entries` in memory."""
 
-    __slots__ = ("buffered", "entries", "kind", "node", "runs", "spilled")
+    __slots__ = ("buffered", "entries", "jobs", "kind", "node", "runs", "spilled")
 
     def __init__(self, kind: str, node: str) -> None:
         self.kind = kind
@@ -65,6 +93,18 @@ class Group:
         self.buffered = self.spilled = 0
         self.runs: list[Frame] = []
         self.entries: list[Entry] = []
+        #: None once a record has come whose jobs are not known.
+        self.jobs: set[int] | None = set()
+
+    def note(self, jobs: Iterable[int] | None) -> None:
+        if jobs is None:
+            self.jobs = None
+        elif self.jobs is not None:
+            self.jobs.update(jobs)
+
+    @property
+    def job_list(self) -> list[int] | None:
+        return None if self.jobs is None else sorted(self.jobs)
 
     def span(self) -> tuple[float, float]:
         times = [time for time, _ in self.entries] + [t for run in self.runs for t in (run.first, run.last)]
@@ -79,19 +119,29 @@ class Sorter(AbstractContextManager["Sorter"]):
         self._codec = codec
         self._scratch_folder = scratch_folder
         self._scratch: IO[bytes] | None = None
-        self._groups: dict[tuple[str, int, str, str], Group] = {}
+        self._groups: dict[Key, Group] = {}
         self._large: dict[Group, None] = {}
         self._buffered = self._runs = self._scratch_size = 0
         self.records = 0
         #: Set when more input would take memory beyond its bound.
         self.full = False
 
+    def _new_group(self, key: Key) -> Group:
+        self._buffered += _GROUP_BYTES
+        return self._groups.setdefault(key, Group(*key[2:]))
+
+    def adopt(self, key: Key, packed: Packed) -> None:
+        group = self._groups.get(key) or self._new_group(key)
+        group.note(packed.jobs)
+        group.runs += [self._write(*run) for run in packed.runs]
+        group.spilled += sum(frame.raw_size for frame, _ in packed.runs) + packed.records * _ENTRY_BYTES
+        self.records += packed.records
+        self.full = self.full or group.spilled + group.buffered > MOST_GROUP_BYTES or self._runs > MOST_RUNS
+
     def add(self, record: Record, hour: int) -> None:
         key = (record.cluster, hour, record.kind, record.node)
-        group = self._groups.get(key)
-        if group is None:
-            group = self._groups[key] = Group(record.kind, record.node)
-            self._buffered += _GROUP_BYTES
+        group = self._groups.get(key) or self._new_group(key)
+        group.note(record.jobs)
         group.entries.append((record.seconds, record.line))
         size = len(record.line) + _ENTRY_BYTES
         group.buffered += size
@@ -112,19 +162,17 @@ class Sorter(AbstractContextManager["Sorter"]):
     def _spill(self, groups: Iterable[Group]) -> None:
         for group in groups:
             if group.entries:
-                for entries in frame_sized(in_order(group.kind, group.entries)):
-                    group.runs.append(self._write(group.node, entries))
+                group.runs += [self._write(*run) for run in _runs(self._codec, group.kind, group.node, group.entries)]
                 self._buffered -= group.buffered
                 group.entries, group.spilled, group.buffered = [], group.spilled + group.buffered, 0
         self._large = {}
         self.full = self.full or self._runs > MOST_RUNS
 
-    def _write(self, node: str, entries: list[Entry]) -> Frame:
+    def _write(self, frame: Frame, data: bytes) -> Frame:
         if self._scratch is None:
             self._scratch = tempfile.TemporaryFile(prefix=".scratch-", dir=self._scratch_folder)  # noqa: SIM115
-        data, frame = self._codec.pack(entries, {node: len(entries)})
         frame.offset = self._scratch_size
-        self._scratch_size += self._scratch.write(data + array("d", [time for time, _ in entries]).tobytes())
+        self._scratch_size += self._scratch.write(data)
         self._runs += 1
         return frame
 
@@ -144,7 +192,7 @@ class Sorter(AbstractContextManager["Sorter"]):
         """The group as it can go into a part, if it is one frame that is worth its own."""
         if group.entries or len(group.runs) != 1 or (run := group.runs[0]).raw_size < SHARED_BYTES:
             return None
-        return self._read(run.offset, run.size), Frame(0, run.size, run.raw_size, run.first, run.last, run.nodes)
+        return self._read(run.offset, run.size), replace(run, jobs=group.job_list)
 
     def load(self, group: Group) -> list[Entry]:
         entries: list[Entry] = []

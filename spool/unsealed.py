@@ -10,7 +10,7 @@ from contextlib import suppress
 from spool.errors import JobspoolError
 from spool.hints import SUFFIXES, Hint, hint_of, unclaimed_name
 from spool.intake.read import Intake, Unkept
-from spool.producers import HELD, Producer, open_regular, producers
+from spool.producers import HELD, Producer, open_input, producers
 from spool.records.record import Record
 from spool.store import Store
 
@@ -18,23 +18,34 @@ _MOST_LISTINGS = 20
 
 
 def unsealed_records(
-    store: Store, cluster: str, wanted: Callable[[str, Hint | None], bool], on_problem: Callable[[JobspoolError], None]
+    store: Store,
+    cluster: str,
+    wanted: Callable[[str, Hint | None], bool],
+    on_problem: Callable[[JobspoolError], None],
+    wants_node: Callable[[str], bool] = lambda _: True,
 ) -> Iterator[Record]:
-    """The records of the files whose names are `wanted`, copies included."""
+    """The records of the files whose names are `wanted`, copies included.
+
+    Once a folder proves to be that of a node that is not wanted, its other files with our names are passed over.
+    """
     intake = Intake(cluster, store.limits)
     for producer in producers(store.spool.readable(), lambda problem: on_problem(JobspoolError(problem))):
         seen: set[str] = set()
+        others = False
         for listing in range(_MOST_LISTINGS):
             # A listing can miss a file under both names while it is claimed, so there is always a second.
             names = [n for n in _names(producer) - seen if not listing or producer.name == HELD or unclaimed_name(n)]
             seen.update(names)
             vanished = False
             for name in sorted(names):
-                if not wanted(name, hint_of(name)):
+                hint = hint_of(name)
+                if (others and hint) or not wanted(name, hint):
                     continue
                 try:
-                    with open_regular(name, producer.fd) as file:
-                        yield from intake.records(file, Unkept())
+                    with open_input(name, producer.fd)[0] as file:
+                        for record in intake.records(file, Unkept()):
+                            others = others or (record.node == producer.name and not wants_node(record.node))
+                            yield record
                 except FileNotFoundError:
                     vanished = True
                 except OSError as error:

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import click
 
-from collector.cli.node_options import node_option, sampler_option
+from collector.cli.node_options import own_node_option, sampler_option
 from collector.cli.options import DONE, site_options
 from collector.config.site import Site
 from collector.config.units import Seconds
@@ -12,7 +12,7 @@ from collector.node.plan import make_plans
 
 @click.command("agent")
 @site_options(writes=True)
-@node_option
+@own_node_option
 @sampler_option
 @click.option("--interval", type=Seconds.parse, metavar="DURATION", help="In place of agent.interval, as in 30s.")
 def command(site: Site, node: str | None, samplers: tuple[str, ...], interval: float | None) -> int:

@@ -5,12 +5,11 @@ from typing import Any
 import click
 import msgspec
 
-from collector.cli.options import format_option, node_option, range_options, site_options
+from collector.cli.options import format_option, node_option, range_options, site_options, type_option
 from collector.cli.output import print_rows, print_uneven_rows
 from collector.cli.reading import Reading, make_query, node_names
 from collector.config.site import Site
 from spool.query import Query
-from spool.records.kinds import ALIASES
 from spool.records.metrics import Metrics
 
 
@@ -31,7 +30,7 @@ def _spread(row: dict[str, Any]) -> dict[str, Any]:
 
 @click.command("cat")
 @site_options()
-@click.option("--type", "kinds", multiple=True, metavar="TYPE", help="Only this record type. Repeatable.")
+@type_option()
 @node_option
 @click.option("--job", metavar="ID", help="Only records that mention this job: 42, 42_3, 42+1 or 3758.0.")
 @range_options
@@ -50,8 +49,7 @@ def command(
 
     Each is printed as it is stored. With --format, only its attributes are.
     """
-    types = frozenset(ALIASES.get(kind, kind) for text in kinds for kind in text.split(","))
-    query = make_query(site, clusters, start, end, kinds=types, nodes=node_names(site, nodes), job=job)
+    query = make_query(site, clusters, start, end, kinds=frozenset(kinds), nodes=node_names(site, nodes), job=job)
     reading = Reading(site)
     if form is None:
         sys.stdout.buffer.writelines(stored.line + b"\n" for stored in reading.records(query))

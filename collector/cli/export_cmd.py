@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from collector.cli.options import FAILED, exit_code, range_options, site_options
+from collector.cli.options import FAILED, exit_code, range_options, site_options, type_option
 from collector.cli.remote_options import absolute, remote_options, shard_option
 from collector.config.schema import Target
 from collector.config.site import Site
@@ -37,7 +37,7 @@ def _refuse_slips(site: Site, dest: str) -> None:
 @click.option(
     "--layout", type=click.Choice(["archive", "sonar", "parquet"]), help="archive, the default, can be imported."
 )
-@click.option("--type", "types", multiple=True, metavar="TYPE", help="Only this record type. Repeatable.")
+@type_option()
 @click.option("--partition", "partitions", multiple=True, metavar="NAME", help="Only its jobs. Repeatable.")
 @click.option("--account", "accounts", multiple=True, metavar="NAME", help="Only its jobs. Repeatable.")
 @range_options
@@ -45,12 +45,13 @@ def _refuse_slips(site: Site, dest: str) -> None:
 @click.option("--sign", metavar="KEYFILE", callback=absolute, help="Sign with this Ed25519 private key.")
 @shard_option
 @remote_options
-def command(site: Site, dest: str | None, shard: Shard, **options: Any) -> int:
+def command(site: Site, dest: str | None, shard: Shard, kinds: tuple[str, ...], **options: Any) -> int:
     """Send the sealed hours that DEST lacks.
 
     DEST is a folder, sftp://USER@HOST/PATH, s3://BUCKET/PATH, one of rclone's remotes, or a target of the config's.
     Without it, every target of the config's is served.
     """
+    options["types"] = kinds
     given: dict[str, Any] = {
         name: list(value) if isinstance(value, tuple) else value for name, value in options.items() if value
     }

@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from collector.cli.hardware_views import is_link, print_links, print_sensors
-from collector.cli.options import exit_code, format_option, node_option, range_options, site_options
+from collector.cli.options import exit_code, format_option, node_option, range_options, site_options, timezone_option
 from collector.cli.output import print_rows
 from collector.cli.reading import Reading, make_query, node_names
 from collector.config.site import Site
@@ -117,7 +117,7 @@ def _some(jobs: list[str]) -> str | None:
 @click.option("--map", "maps", multiple=True, type=_FILE, help="A register map, or a folder of them. Repeatable.")
 @click.option("--names", multiple=True, type=_FILE, help="Names of Xids, scan ids, messages or nodes. Repeatable.")
 @click.option("--archive", is_flag=True, help="Put the records of FILES into the spool, and print none.")
-@click.option("--timezone", metavar="ZONE", help="The zone of times that have none. By default this machine's.")
+@timezone_option
 @node_option
 @range_options
 @format_option()

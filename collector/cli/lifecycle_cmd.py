@@ -62,7 +62,7 @@ def _print_summary(attempts: list[Lifecycle], form: str) -> None:
 @click.option("--rebuild", is_flag=True, help="Derive the time range again from the archived events.")
 @click.option("--outcome", multiple=True, type=click.Choice(OUTCOMES), help="Only this outcome. Repeatable.")
 @click.option("--name", multiple=True, metavar="GLOB", help="Only nodes or jobs of this name. Repeatable.")
-@click.option("--site", "sites", multiple=True, metavar="GLOB", help="Only this site or partition. Repeatable.")
+@click.option("--site", "--partition", "sites", multiple=True, metavar="GLOB", help="Only this site. Repeatable.")
 @click.option("--user", multiple=True, metavar="GLOB", help="Only this user. Repeatable.")
 @click.option("--workflow", multiple=True, metavar="GLOB", help="Only this workflow. Repeatable.")
 @click.option("--job", "job_id", multiple=True, metavar="GLOB", help="Only this job id. Repeatable.")

@@ -2,7 +2,7 @@
 
 import click
 
-node_option = click.option("--node", metavar="NAME", help="This machine's name in its records.")
+own_node_option = click.option("--node", metavar="NAME", help="This machine's name in its records.")
 sampler_option = click.option(
     "--sampler",
     "samplers",

@@ -11,6 +11,7 @@ import click
 
 from collector.config.site import Site
 from collector.config.units import Seconds
+from spool.records.kinds import kinds_named
 from spool.report import Report
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -55,7 +56,7 @@ class Time(click.ParamType[float]):
 
 
 timezone_option = click.option(
-    "--timezone", metavar="ZONE", help="The zone of event logs' times that have none. By default this machine's."
+    "--timezone", metavar="ZONE", help="The zone of logs' times that have none. By default this machine's."
 )
 
 
@@ -82,3 +83,10 @@ node_option = click.option(
 def html_option(required: bool = False) -> Callable[[F], F]:
     kind = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
     return click.option("--html", type=kind, required=required, help="Write a page that opens with no network.")
+
+
+def type_option(text: str = "Only this record type.") -> Callable[[F], F]:
+    def spelt(ctx: click.Context, param: click.Parameter, value: tuple[str, ...]) -> tuple[str, ...]:
+        return kinds_named(value)
+
+    return click.option("--type", "kinds", multiple=True, metavar="TYPE", callback=spelt, help=f"{text} Repeatable.")

@@ -3,13 +3,12 @@ import time
 
 import click
 
-from collector.cli.options import DONE, exit_code, format_option, site_options
+from collector.cli.options import DONE, exit_code, format_option, site_options, type_option
 from collector.cli.output import print_rows
 from collector.config.site import Site
 from collector.config.units import Age, Room
 from collector.service.owed import unsent
 from spool.archive.prune import DEFAULT, Retention, prune
-from spool.records.kinds import ALIASES
 from spool.report import Report
 
 _WAIT_SECONDS = 600
@@ -18,7 +17,7 @@ _WAIT_SECONDS = 600
 @click.command("prune")
 @site_options()
 @click.option("--older-than", type=Age.parse, metavar="AGE", help="Remove hours that ended this long ago.")
-@click.option("--type", "kinds", multiple=True, metavar="TYPE", help="Only of this type, or `rejected`. Repeatable.")
+@type_option("Only this record type, or `rejected`.")
 @click.option("--max-size", type=Room.parse, metavar="SIZE", help="Remove the oldest hours until the rest fits.")
 @click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
 @format_option()
@@ -33,7 +32,7 @@ def command(
     if older_than is None and max_size is None:
         retention = Retention(site.config.prune.keep, site.config.prune.max_size)
     else:
-        ages = {ALIASES.get(kind, kind): older_than for kind in kinds or [DEFAULT] if older_than}
+        ages = {kind: older_than for kind in kinds or [DEFAULT] if older_than}
         retention = Retention(ages, max_size)
     if retention == Retention():
         logging.info("nothing is pruned: give --older-than or --max-size, or fill in the config's [prune]")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from collector.cli.options import DONE, FAILED, exit_code, range_options, site_options
+from collector.cli.options import DONE, FAILED, exit_code, range_options, site_options, type_option
 from collector.cli.reading import make_query
 from collector.cli.remote_options import absolute
 from collector.config.load import nearest
@@ -20,7 +20,7 @@ from collector.publish.send import send_again, send_new
 from spool.errors import JobspoolError, UsageError, explain
 from spool.query import Query
 from spool.records.identity import digest
-from spool.records.kinds import ALIASES, ERROR, MODELS
+from spool.records.kinds import ERROR, MODELS
 
 _WAIT_SECONDS = 600
 
@@ -71,7 +71,7 @@ def _print_templates(site: Site, publishers: list[Publisher], kinds: list[str]) 
 @click.command("publish")
 @site_options()
 @click.argument("names", nargs=-1, metavar="[NAME... | URL]")
-@click.option("--type", "types", multiple=True, metavar="TYPE", help="Only this record type. Repeatable.")
+@type_option()
 @range_options
 @click.option("--templates", is_flag=True, help="Print the index templates, and send nothing.")
 @click.option("--user", help="With a URL, as are the options below.")
@@ -89,7 +89,7 @@ def _print_templates(site: Site, publishers: list[Publisher], kinds: list[str]) 
 def command(
     site: Site,
     names: tuple[str, ...],
-    types: tuple[str, ...],
+    kinds: tuple[str, ...],
     clusters: tuple[str, ...],
     start: float | None,
     end: float | None,
@@ -105,14 +105,13 @@ def command(
     publisher of the config's.
     """
     keys = {key: value for key, value in options.items() if value is not None}
-    kinds = [ALIASES.get(kind, kind) for kind in types]
     asked = make_query(site, clusters, start, end, kinds=frozenset(kinds))
     again = start is not None or end is not None
     if url := next((name for name in names if "://" in name and len(names) == 1), None):
-        own = _at(url, keys | {"types": kinds, "clusters": list(clusters)})
+        own = _at(url, keys | {"types": list(kinds), "clusters": list(clusters)})
         publishers = {f"url.{digest((url + purpose_of(site, own)).encode()).hex()}": own}
     else:
-        publishers, again = _named(site, names), again or bool(types or clusters)
+        publishers, again = _named(site, names), again or bool(kinds or clusters)
         if keys or not publishers:
             raise click.UsageError(
                 f"--{min(keys).replace('_', '-')} goes with a URL"
@@ -120,7 +119,7 @@ def command(
                 else "give a URL, or [publishers] in the config"
             )
     if templates:
-        _print_templates(site, list(publishers.values()), kinds)
+        _print_templates(site, list(publishers.values()), list(kinds))
         return DONE
     for kind in {kind for publisher in publishers.values() for kind in query_of(site, publisher).kinds} | set(kinds):
         if family_of(kind) == OTHER:

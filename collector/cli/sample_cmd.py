@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import click
 
-from collector.cli.node_options import node_option, sampler_option
+from collector.cli.node_options import own_node_option, sampler_option
 from collector.cli.options import exit_code, site_options
 from collector.config.site import Site
 from collector.node.once import sample_once, ship_once
@@ -12,7 +12,7 @@ from collector.node.plan import make_plans
 
 @click.command("sample")
 @site_options(writes=True)
-@node_option
+@own_node_option
 @sampler_option
 @click.option("--stdout", is_flag=True, help="Print the records, and write no file.")
 def command(site: Site, node: str | None, samplers: tuple[str, ...], stdout: bool) -> int:

@@ -36,6 +36,9 @@ class Merge(Section, frozen=True):
 
     interval: Annotated[Seconds, about("How often `serve` merges.")] = Seconds(60)
     grace: Annotated[Seconds, about("How long after its end an hour is sealed.")] = Seconds(600)
+    workers: Annotated[
+        int, Meta(ge=1), about("The most processes that read a large backlog, if there are so many cores.")
+    ] = 4
 
 
 class Slurm(Section, frozen=True):

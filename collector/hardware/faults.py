@@ -83,7 +83,20 @@ def _aer(m: re.Match[str]) -> Said:
 def _aer_status(m: re.Match[str]) -> Said:
     status, mask = int(m["status"], 16), int(m["mask"], 16)
     registers = {"status": status, "mask": mask, "active": status & ~mask}
-    return Said("aer", False, False, component=m["device"], registers=registers, facts={"device_id": m["id"]})
+    return Said(
+        "aer", False, False, component=m["device"], registers=registers, facts={"device_id": m.groupdict().get("id")}
+    )
+
+
+def _aer_by_firmware(m: re.Match[str]) -> Said:
+    """It is a corrected one unless a line on its severity follows."""
+    said = _aer_status(m)
+    said.opens, said.goes_on, said.severity = True, True, "corrected"
+    return said
+
+
+def _aer_severity(m: re.Match[str]) -> Said:
+    return Said("aer", False, False, component=m["device"], registers={"fatal_mask": int(m["mask"], 16)})
 
 
 def _xid(m: re.Match[str]) -> Said:
@@ -98,11 +111,16 @@ def _xid(m: re.Match[str]) -> Said:
 
 def _kill(m: re.Match[str]) -> Said:
     job = job_of_cgroup(f"0::{m['cgroup']}")
-    return Said("oom", component="memory", severity="warning", job_id=str(job) if isinstance(job, int) else None)
+    said = Said("oom", component="memory", severity="warning", job_id=str(job) if isinstance(job, int) else None)
+    if pid := re.search(r",pid=([0-9]{1,9})\b", m.string):
+        said.facts = {"pid": int(pid[1])}
+    elif m.string.startswith("Tasks"):
+        said.facts = {"group": True}
+    return said
 
 
 def _killed(m: re.Match[str]) -> Said:
-    said = Said("oom", False, False, component="memory", severity="warning")
+    said = Said("oom", opens=False, component="memory", severity="warning")
     said.message, said.facts = f"{m['name']} was killed for memory", {"pid": int(m["pid"]), "command": m["name"]}
     said.facts |= {"resident_kb": int(m["kb"])} if m["kb"] else {}
     return said
@@ -114,8 +132,8 @@ def _hwerr(m: re.Match[str]) -> Said:
     infos = re.findall(rf":(Info\d)=({_HEX})\b", m["text"])
     said.registers = {"code": int(m["code"], 16)} | {name: int(value, 16) for name, value in infos}
     said.facts = {"code": said.registers["code"], "sequence": int(m["number"])}
-    words = text.lower()
-    said.severity = "uncorrected" if "uncorrect" in words else "corrected" if "correct" in words else UNKNOWN
+    if told := re.search(r"(?i)\b(un|non[- ]?|not )?correct(?:able|ed)\b", text):
+        said.severity = "uncorrected" if told[1] else "corrected"
     return said
 
 
@@ -126,12 +144,14 @@ _LINES: dict[str, Callable[[re.Match[str]], Said | None]] = {
     rf"{_MCE}CPU {_CPU}: Machine Check[\w ]*: \w+ Bank {_BANK}: (?P<status>{_HEX})\b": _check,
     rf"{_MCE}CPU: ?{_CPU}\s.*?MC{_BANK}_STATUS\[[^\]]*\]: (?P<status>{_HEX})\b": _check,
     r"EDAC MC(?P<mc>\d{1,4}): (?:(?P<count>\d{1,9}) )?(?P<class>CE|UE) "
-    r"(?:(?P<what>.*?) )??on (?P<label>.+?) \((?P<rest>.*)": _edac,
+    r"(?:(?P<what>.{0,80}?) )??on (?P<label>.{1,200}?) \((?P<rest>.*)": _edac,
     rf"{_MCE}(?P<text>.*)": _check_detail,
     rf"{_AER}PCIe Bus Error: severity=(?P<severity>[^,]+), type=(?P<layer>[^,]+)": _aer,
     rf"{_AER}device \[(?P<id>\w+:\w+)\] error status/mask=(?P<status>{_HEX})/(?P<mask>{_HEX})\b": _aer_status,
+    rf"{_AER}aer_status: (?P<status>{_HEX}), aer_mask: (?P<mask>{_HEX})\b": _aer_by_firmware,
+    rf"{_AER}aer_uncor_severity: (?P<mask>{_HEX})\b": _aer_severity,
     r"oom-kill:constraint=(?:.*?,task_memcg=)?(?P<cgroup>[^,]*)": _kill,
-    r"Task in (?P<cgroup>\S+) killed as a result of limit": _kill,
+    r"Tasks? in (?P<cgroup>\S+) (?:killed as a result of limit|are going to be killed)": _kill,
     r"(?:.*ut of memory[^:]*: )?Killed process (?P<pid>\d{1,9}) \((?P<name>.{0,64}?)\)"
     r"(?:,? total-vm|, UID|$)(?:.*anon-rss:(?P<kb>\d{1,15})kB)?": _killed,
     r"HWERR\[(?P<place>[\w-]+)\]\[(?P<number>\d{1,15})\]:(?P<code>0x[0-9a-fA-F]{1,8}):(?P<text>.*)": _hwerr,
@@ -176,8 +196,10 @@ def _check_severity(decoded: Decoded) -> str:
 def record_of(fault: Fault, decoder: Decoder, context: Context, log: str) -> Hardware:
     (first, _), kind, registers = fault.parts[0], fault.kind, fault.registers
     facts: Decoded = {"vendor": "intel"} if kind == "mce" else {}
-    facts |= {name: value for _, said in fault.parts for name, value in said.facts.items() if value is not None}
+    facts |= {name: value for _, said in fault.parts[::-1] for name, value in said.facts.items() if value is not None}
     time, severity = first.time or fault.value("time"), fault.value("severity")
+    if "fatal_mask" in registers:
+        severity = "fatal" if registers["fatal_mask"] & registers.get("active", 0) else "uncorrected"
     record = Hardware(moment(time or int(context.modified)), context.cluster, first.host or context.node, kind)
     record.decoded = decoded = facts | decoder.decode(registers, facts | {"kind": kind, "severity": severity})
     if kind == "xid":

@@ -15,6 +15,7 @@ from spool.records.names import text_of
 NEAR_SECONDS = 1
 _MOST_LINES, _MOST_OPEN, _MOST_RANKED = 32, 64, 256
 _PATIENT_STRETCHES = 4
+_UNCORRECTED, _DEFERRED = 1 << 61, 1 << 44
 _MEMORY = ("mce", "edac")
 
 
@@ -22,27 +23,38 @@ def _is_near(a: Line, b: Line) -> bool:
     return a.stamp is None or b.stamp is None or abs(a.stamp - b.stamp) <= NEAR_SECONDS
 
 
-def _is_of_memory(registers: dict[str, int], edac: dict[str, int], amd: bool) -> bool:
-    """Whether a machine check and an EDAC line can be of one error. AMD's address is not the system's."""
-    if registers.get("address") and edac.get("page") and not amd:
-        return registers["address"] >> 12 == edac["page"]
-    return registers["status"] & 0xED80 == 0x80 or (amd and registers["status"] & 0xEF00 == 0x100)
+def _is_of_memory(registers: dict[str, int], edac: Said, amd: bool) -> bool:
+    """Whether a machine check and an EDAC line can be of one error. Newer AMD's address is not the system's."""
+    status, address, page = registers["status"], registers.get("address"), edac.registers.get("page")
+    if bool(status & _UNCORRECTED or (amd and status & _DEFERRED)) != (edac.severity == "uncorrected"):
+        return False
+    if address and page and (address >> 12 == page or not amd):
+        return address >> 12 == page
+    return status & 0xED80 == 0x80 or (amd and status & 0xEF0F == 0x10B)  # the codes of memory controllers
+
+
+def _is_of_kill(saids: list[Said], said: Said) -> bool:
+    """A line names the victim before it dies. A cgroup can then be killed whole."""
+    if "group" in said.facts:
+        return said.job_id == saids[0].job_id
+    pids = [earlier.facts["pid"] for earlier in saids if "pid" in earlier.facts]
+    return not said.opens and (not pids or said.facts["pid"] in pids or any("group" in s.facts for s in saids))
 
 
 def _joins(fault: Fault, said: Said) -> bool:
     saids = [earlier for _, earlier in fault.parts]
     checks = [earlier for earlier in saids if earlier.kind == "mce" and earlier.opens]
     if said.kind not in _MEMORY:
-        return not said.opens and (said.kind, said.component) == (saids[0].kind, saids[0].component)
-    if not said.opens:
+        if (said.kind, said.component) != (saids[0].kind, saids[0].component):
+            return False
+        return _is_of_kill(saids, said) if said.kind == "oom" else not said.opens
+    if not said.opens or not checks:
         return bool(checks)
     if said.kind == "edac":
         amd = any(earlier.facts.get("vendor") == "amd" for earlier in saids)
-        return (
-            bool(checks) and all(s.kind == "mce" for s in saids) and _is_of_memory(fault.registers, said.registers, amd)
-        )
+        return all(earlier.kind == "mce" for earlier in saids) and _is_of_memory(fault.registers, said, amd)
     # The same words from the same reporter are another error.
-    return bool(checks) and all(
+    return all(
         (check.registers, check.component, check.facts["bank"]) == (said.registers, said.component, said.facts["bank"])
         and check.by != said.by
         for check in checks
@@ -69,13 +81,13 @@ class Gatherer(Struct):
         faults = self.open.pop(line.host, [])
         while faults and (len(faults) > _MOST_OPEN or not _is_near(faults[0].parts[-1][0], line)):
             yield faults.pop(0)
-        near = (fault for fault in reversed(faults) if _is_near(fault.parts[-1][0], line))
-        # Of the machine checks, only the last can get more lines, but any can be reported again.
-        fault = next((fault for fault in near if len(fault.parts) < _MOST_LINES and _joins(fault, said)), None)
+        # A detail belongs to the last fault, and second reports come in the order of the first ones.
+        near = (fault for fault in (faults if said.opens else reversed(faults)) if _is_near(fault.parts[-1][0], line))
+        fault = next((fault for fault in near if _joins(fault, said)), None)
         if fault:
             faults.remove(fault)
-            fault.parts.append((line, said))
-        elif said.opens or not said.goes_on:
+            fault.parts[_MOST_LINES - 1 :] = [(line, said)]
+        elif said.opens or not said.goes_on or said.kind == "oom":
             fault = Fault([(line, said)], self._rank(line))
         if fault and said.goes_on:
             fault.touched = now

@@ -19,11 +19,13 @@ _NEEDLES = (
     b"EDAC ",
     b"PCIe Bus Error",
     b"status/mask=",
+    b" aer_",
     b"NVRM: Xid",
     b"HWERR[",
     b"oom-kill:constraint=",
     b"Killed process ",
     b" killed as a result of limit",
+    b" are going to be killed",
 )
 _MOST_BYTES = 4096
 _MONTHS = {
@@ -31,16 +33,17 @@ _MONTHS = {
     for n, name in enumerate(["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"], 1)
 }
 _DAY = rf"(?P<month>{'|'.join(_MONTHS)}) +(?P<day>\d\d?) (?P<clock>\d\d:\d\d:\d\d(?:\.\d+)?)"
-_UPTIME = r"\[ *(\d{1,10}\.\d{1,9})\] ?(?:\[ *[TC]\d+\] ?)?"
+_UPTIME = r"\[ *(?P<{}>\d{{1,10}}\.\d{{1,9}})(?: *<[ \d.]{{1,20}}>)?\] ?(?:\[ *[TC]\d+\] ?)?"
 _PREFIX = re.compile(
+    r"(?:(?P<shell>[\w.-]+): (?=[\[<])|[\w./-]*[./][\w.-]+:(?=\w))??"  # pdsh's host, or grep's file
     r"(?:<\d{1,3}>(?:1 )?|kern *: ?\w+ *: |(?P<priority>\d{1,4}),\d+,(?P<micro>\d{1,17}),[^;]*;)?"
     rf"(?:(?:\[?[A-Z][a-z][a-z] )?{_DAY}(?: (?P<year>\d{{4}})\]?)? "
     r"|(?:[A-Z][a-z][a-z] )?(?P<iso>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?)"
-    r"(?: (?P<zone>UTC|[A-Z]{3,5}(?= \S+ kernel:)))? (?:\| )?"
-    r"|(?P<epoch>\d{9,11}\.\d+) )?"
-    rf"(?:{_UPTIME})?(?:(?P<host>[\w.-]+) )??(?:kernel(?:: | - - - )(?:{_UPTIME})?)?"
-    r"(?:message repeated (?P<repeats>\d{1,9}) times: \[ ?)?"
-    r"(?P<text>(?:mce: |\[Hardware Error\]|EDAC |NVRM: |HWERR\[|oom-kill:|Task in /|Killed process |"
+    r"(?: (?P<zone>UTC|[+-]\d\d(?:\d\d)?|[A-Z]{3,5}(?= \S+ kernel:)))? (?:\| )?"
+    r"|(?P<epoch>\d{9,11}\.\d+) |\[(?:[A-Z][a-z][a-z] ?\d\d? \d\d:\d\d| *\+[\d.]{1,20})\] )?"  # the last is `dmesg -H`
+    rf"(?:{_UPTIME.format('uptime')})?(?:(?:(?P<host>[\w.-]+) (?:kern\.\w+ )?)?kernel(?:: ?| - - - ))?"
+    rf"(?:message repeated (?P<repeats>\d{{1,9}}) times: \[ ?)?(?:{_UPTIME.format('inner')})?"
+    r"(?P<text>(?:mce: |\[Hardware Error\]|EDAC |NVRM: |HWERR\[|oom-kill:|Tasks? in /|Killed process |"
     r"(?:Memory cgroup o|O)ut of memory|[\w-]+ [0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]: ).*)",
     re.ASCII,
 )
@@ -81,10 +84,10 @@ def parse_line(raw: str, offset: int, context: Context) -> Line | None:
     match = _PREFIX.match(_COLOUR.sub("", raw) if "\x1b" in raw else raw)
     if match is None or int(match["priority"] or 0) > 7:
         return None
-    host, text = match["host"] or "", match["text"]
-    if host and not (NODE.fullmatch(host) and "kernel" in match[0][match.end("host") : match.start("text")]):
+    host, text = match["host"] or (match["shell"] != "kernel" and match["shell"]) or "", match["text"]
+    if host and not NODE.fullmatch(host):
         return None
-    uptime = match[10] or match[12] or (match["micro"] and int(match["micro"]) / 1e6)
+    uptime = match["uptime"] or match["inner"] or (match["micro"] and int(match["micro"]) / 1e6)
     text = text.removesuffix("]") if match["repeats"] else text
     seconds = None if uptime is None else float(uptime)
     return Line(raw, text, host, _time(match, context), seconds, offset, int(match["repeats"] or 1))
@@ -102,7 +105,8 @@ def _time(match: re.Match[str], context: Context) -> float | None:
             context.clock, f"{match['year']}-{_MONTHS[match['month']]:02d}-{match['day']:0>2} {match['clock']}", 0
         )
     if match["iso"]:
-        return _read(context.clock, match["iso"] + "Z" * (match["zone"] == "UTC"), 0)
+        zone = match["zone"] or ""
+        return _read(context.clock, match["iso"] + ("Z" if zone == "UTC" else "" if zone.isalpha() else zone), 0)
     return float(match["epoch"]) if match["epoch"] and float(match["epoch"]) < LAST_SECOND else None
 
 

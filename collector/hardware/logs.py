@@ -1,16 +1,16 @@
 """Following logs that tell of hardware: the kernel's as syslog writes it, HWERR lines, or Redfish events."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import msgspec
 
-from collector.hardware.faults import record_of
+from collector.hardware.faults import Fault, record_of
 from collector.hardware.files import FILE_LOG, Decoding
 from collector.hardware.gather import NEAR_SECONDS, Gatherer
 from spool.follow.finding import expand
-from spool.follow.format import Log, Stretch
+from spool.follow.format import Format, Log, Stretch
 from spool.intake.read import Refusals
 from spool.records.names import text_of
 from spool.records.record import Record, make_record
@@ -19,8 +19,8 @@ from spool.records.record import Record, make_record
 SETTLE_SECONDS = 2.0 * NEAR_SECONDS
 
 
-class HardwareLogs:
-    reader, settle_seconds = "hardware", SETTLE_SECONDS
+class HardwareLogs(Format):
+    reader, revisit_seconds = "hardware", SETTLE_SECONDS
 
     def __init__(self, decoding: Decoding) -> None:
         self._decoding = decoding
@@ -38,15 +38,25 @@ class HardwareLogs:
             self._events(replace(stretch, data=stretch.data if stretch.final else data), log, emit, refusals)
             return used, b""
         gatherer = msgspec.msgpack.decode(context, type=Gatherer) if context else Gatherer()
-        faults = [*gatherer.read(data, stretch.offset, known, now), *gatherer.close(now - SETTLE_SECONDS)]
-        if stretch.final and used == len(stretch.data):
-            faults += gatherer.close()
+        faults = list(gatherer.read(data, stretch.offset, known, now))
+        if used == len(stretch.data):  # else a line is half written, and may be one of theirs
+            still = log.modified < now - SETTLE_SECONDS and not log.read(1, stretch.offset + used)
+            faults += gatherer.close() if still else gatherer.close(now - SETTLE_SECONDS)
+        elif log.read(1, stretch.offset + len(stretch.data)):
+            faults += gatherer.close(now - SETTLE_SECONDS)
         context = msgspec.msgpack.encode(gatherer)
         if stretch.final:  # a last line with no end is read, and read again if it gets one
             faults += [*gatherer.read(stretch.data[used:], stretch.offset + used, known), *gatherer.close()]
+        self._emit(faults, log.modified, emit)
+        return used - bool(gatherer.open and used), context
+
+    def abandon(self, context: bytes, modified: float, emit: Callable[[Record], None]) -> None:
+        self._emit(msgspec.msgpack.decode(context, type=Gatherer).close(), modified, emit)
+
+    def _emit(self, faults: Iterable[Fault], modified: float, emit: Callable[[Record], None]) -> None:
+        known = replace(self._decoding.context, modified=modified)
         for fault in faults:
             emit(make_record(record_of(fault, self._decoding.decoder, known, FILE_LOG)))
-        return used - bool(gatherer.open and used), context
 
     def _events(self, stretch: Stretch, log: Log, emit: Callable[[Record], None], refusals: Refusals) -> None:
         from collector.hardware import redfish

@@ -95,11 +95,10 @@ def _jobs_hit(
         for time, *_ in times[cluster, node]:
             by_hour[cluster, hour_of(time)].add(node)
     for (cluster, hour), nodes in by_hour.items():
-        span = {"start": hour * HOUR - _NEAR_SECONDS, "end": (hour + 1) * HOUR + _NEAR_SECONDS}
+        start, end = hour * HOUR - _NEAR_SECONDS, (hour + 1) * HOUR + _NEAR_SECONDS
+        names = frozenset(source.site.spellings(cluster))
         seen: dict[str, list[tuple[float, list[str]]]] = defaultdict(list)
-        for s in source.read(
-            Query(frozenset({"sample"}), frozenset(source.site.spellings(cluster)), frozenset(nodes), None, **span)
-        ):
+        for s in source.read(Query(frozenset({"sample"}), names, frozenset(nodes), start=start, end=end)):
             seen[short(s.node)].append((seconds_of(s.line), jobs_in("sample", s.line)))
         for node in nodes:
             for time, *what, job in (found for found in times[cluster, node] if hour_of(found[0]) == hour):

@@ -2,16 +2,21 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
 from collector.config.site import Site
+from spool.intake.read import Intake, Unkept
+from spool.producers import Producer, open_input
 from spool.query import Query
 from spool.reader import read
 from spool.records.decode import decode
 from spool.records.heartbeat import Heartbeat, SourceResult
 from spool.records.times import DAY, hour_of
 
+#: Where the collectors leave their heartbeats.
+PRODUCER = "_collector"
 #: Under a timer the interval is not known.
 TIMER_SECONDS = 300
 #: How far back a failing source's last success is looked for, and a source that no longer runs is remembered.
@@ -36,8 +41,19 @@ class Source:
         return None if self.result.ok else "; ".join(self.result.problems[:1]) or "it failed"
 
 
+def _collectors(site: Site) -> frozenset[str]:
+    nodes: set[str] = set()
+    intake = Intake(site.reading_cluster, site.store.limits)
+    with suppress(OSError), Producer(site.store.spool.readable(), PRODUCER) as producer:
+        for entry in (entry for entry in producer.entries() if entry.name[0] != "."):
+            with suppress(OSError), open_input(entry.name, producer.fd)[0] as file:
+                nodes.update(record.node for record in intake.records(file, Unkept()))
+    return frozenset(nodes)
+
+
 def _beats(site: Site, clusters: frozenset[str]) -> Iterator[Heartbeat]:
-    query = Query(frozenset({"heartbeat"}), clusters)
+    """The nodes' own heartbeats are many, and need not be read if the spool shows where the collectors run."""
+    query = Query(frozenset({"heartbeat"}), clusters, _collectors(site), own_folders=True)
     for stored in read(site.store, query, site.reading_cluster, on_problem=lambda _: None, newest_hour_first=True):
         if b'"collector"' in stored.line and (beat := decode(stored.line, Heartbeat)).role == "collector":
             yield beat

@@ -13,7 +13,7 @@ from collector.lifecycle.condor.eventlog import EventLog
 from collector.lifecycle.jobstate import Jobstate
 from collector.lifecycle.syntax import Entry, Syntax, entry_text
 from spool.follow.finding import expand
-from spool.follow.format import SETTLE_SECONDS, Log, Stretch
+from spool.follow.format import Format, Log, Stretch
 from spool.intake.read import Refusals
 from spool.records.event import Event
 from spool.records.identity import digest
@@ -54,8 +54,8 @@ def _key(text: str) -> bytes:
     return digest(text.encode())[:8]
 
 
-class JobLogs:
-    reader, settle_seconds = "log", SETTLE_SECONDS
+class JobLogs(Format):
+    reader = "log"
 
     def __init__(self, cluster: str, clock: Clock) -> None:
         self._cluster = cluster

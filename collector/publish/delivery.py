@@ -14,8 +14,8 @@ from collector.publish.access import Access
 from collector.publish.sink import Document, OutageError, Sink, TooLargeError
 from spool.reader import Stored
 from spool.records.decode import seconds_of
-from spool.records.identity import digest, identity
-from spool.records.times import rfc3339
+from spool.records.identity import digest, identity, time_is_identity
+from spool.records.times import hour_of, rfc3339
 from spool.report import Report
 
 _BATCH_DOCUMENTS, _BATCH_BYTES = 1000, 4 << 20
@@ -41,8 +41,9 @@ class Parcel(NamedTuple):
 
 
 def name_of(record: Stored) -> bytes:
-    """An event's identity does not include its cluster."""
-    return digest(f"{record.cluster}/{record.kind}/".encode() + identity(record.kind, record.line))
+    """What came from a log has its identity only within its cluster, node and hour."""
+    hour = "" if time_is_identity(record.kind) else hour_of(seconds_of(record.line))
+    return digest(f"{record.cluster}/{record.kind}/{record.node}/{hour}/".encode() + identity(record.kind, record.line))
 
 
 def _sink(publisher: Publisher, access: Access) -> Sink:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from collector.report.figures import ACCOUNTING, ENOUGH_SAMPLES, Appraisal, Figures, NodeFigures
+from collector.report.appraisal import Appraisal
+from collector.report.figures import ACCOUNTING, ENOUGH_SAMPLES, Figures, NodeFigures
 from collector.report.runs import Run
 from collector.report.usage import Track
 from collector.report.words import amount, counted, duration, percent, size

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from collector.report.figures import Appraisal
+from collector.report.appraisal import Appraisal
 from collector.report.source import Source
 from collector.report.usage import short
 from spool.query import Query

@@ -7,7 +7,9 @@ from dataclasses import replace
 from msgspec import Struct
 
 from collector.report import runs, scan
-from collector.report.figures import Appraisal, Figures, overlaps, ratio
+from collector.report.appraisal import Appraisal
+from collector.report.figures import Figures, ratio
+from collector.report.runs import overlaps
 from collector.report.source import Source
 from spool.query import Query
 from spool.records.times import DAY

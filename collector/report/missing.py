@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from collector.report.figures import ACCOUNTING, Appraisal, Figures
+from collector.report.appraisal import Appraisal
+from collector.report.figures import ACCOUNTING, Figures
 from collector.report.runs import SAMPLES
 from collector.report.source import Source
 from collector.report.words import duration, size

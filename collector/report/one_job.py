@@ -11,10 +11,11 @@ import msgspec
 
 from collector.report import runs, scan
 from collector.report.advice import Advice, advise
+from collector.report.appraisal import Appraisal
 from collector.report.faults import faults_of
-from collector.report.figures import Appraisal, Figures, overlaps
+from collector.report.figures import Figures
 from collector.report.missing import why_missing
-from collector.report.runs import SAMPLES, Run, host_names
+from collector.report.runs import SAMPLES, Run, host_names, overlaps
 from collector.report.source import Source
 from collector.report.usage import Usage, short
 from spool.errors import JobspoolError, UsageError
@@ -133,17 +134,21 @@ def _sampled(source: Source, job_id: str, query: Query, places: set[Mention], at
 def _described(source: Source, cluster: str, chosen: list[tuple[Run, list[Run]]]) -> list[Job]:
     slurms = [run for run, _ in chosen if run.source == "slurm" and (run.start or not run.end)]
     every = [run for _, attempts in chosen for run in attempts]
-    seen = scan.Scan(source.site, every, {int(r.job_id) for r in slurms if r.job_id.isdigit()}, len(chosen) == 1)
     horizon = source.horizons().get(cluster, source.now) if any(not run.end for run, _ in chosen) else source.now
-    if slurms:
-        start = max(min(run.start or run.latest for run in slurms) - _MARGIN_SECONDS, 0)
-        end = max(run.end or horizon for run in slurms) + _MARGIN_SECONDS
-        query = Query(frozenset({"sample"}), frozenset(source.site.spellings(cluster)), start=start, end=end)
-        nodes = set(itertools.chain.from_iterable(host_names(run.hosts) for run in slurms))
-        # A node need not call itself what Slurm does.
-        nodes.update(place.node for place in source.mentions(replace(query, job=slurms[0].job_id)))
-        if nodes:
-            seen.feed(source.read(replace(query, kinds=scan.KINDS, nodes=frozenset(map(short, nodes)))))
+    start = max(min((run.start or run.latest for run in slurms), default=0) - _MARGIN_SECONDS, 0)
+    end = max((run.end or horizon for run in slurms), default=0) + _MARGIN_SECONDS
+    query = Query(scan.KINDS, frozenset(source.site.spellings(cluster)), start=start, end=end)
+
+    def scanned(nodes: set[str]) -> scan.Scan:
+        found = scan.Scan(source.site, every, {int(r.job_id) for r in slurms if r.job_id.isdigit()}, len(chosen) == 1)
+        found.feed(source.read(replace(query, nodes=frozenset(map(short, nodes)))) if nodes else ())
+        return found
+
+    seen = scanned(hosts := set(itertools.chain.from_iterable(host_names(run.hosts) for run in slurms)))
+    # A node need not call itself what Slurm does.
+    if slurms and not any(node.stretches for alike in seen.nodes.values() for node in alike):
+        places = source.mentions(replace(query, job=slurms[0].job_id))
+        seen = scanned(hosts | {place.node for place in places}) if places else seen
     usages = {id(usage.run): usage for usage in seen.usages if usage.run.source != SAMPLES}
     return [_job(source, seen, usages[id(run)], attempts, horizon, len(chosen) == 1) for run, attempts in chosen]
 

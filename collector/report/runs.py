@@ -1,6 +1,7 @@
 """What the schedulers say of attempts: from `lifecycle` records, and from `jobs` records where there are none."""
 
 import functools
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -61,6 +62,13 @@ class Run(Struct, gc=False):
     peak_is_partial: bool = False
     out_of_memory: bool = False
     lifecycle: Lifecycle | None = None
+
+
+def overlaps(run: Run, start: float, end: float) -> bool:
+    """Whether it ran in that time or, if it never ran, waited."""
+    last = run.end or (math.inf if run.outcome in ("pending", "running") else run.latest)
+    first = run.start or run.begin
+    return first < end and (start < last or start <= first)
 
 
 @functools.lru_cache(maxsize=1024)

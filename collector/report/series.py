@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from collector.report.figures import Appraisal
+from collector.report.appraisal import Appraisal
 from collector.report.presence import Presence
 from collector.report.usage import Track
 

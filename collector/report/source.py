@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from collector.config.site import Site
 from collector.health.spans import newest_hours, transit_seconds
@@ -23,7 +23,9 @@ class Source:
     on_problem: Callable[[JobspoolError], None] = fail
 
     def read(self, query: Query) -> Iterator[Stored]:
-        return read(self.site.store, query, self.site.reading_cluster, on_problem=self.on_problem)
+        return read(
+            self.site.store, replace(query, own_folders=True), self.site.reading_cluster, on_problem=self.on_problem
+        )
 
     def mentions(self, query: Query) -> set[Mention]:
         return mentions(self.site.store, query, self.site.reading_cluster, self.on_problem)

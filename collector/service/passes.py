@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from collector.config.site import Site
+from collector.health.sources import PRODUCER
 from collector.lifecycle.clock import clock_of
 from spool.archive.prune import Retention, prune
 from spool.batch import deliver
@@ -30,7 +32,6 @@ from spool.ship import ship
 
 log = logging.getLogger(__name__)
 
-PRODUCER = "_collector"
 #: The keys of `[follow]` that name files.
 FOLLOWED = ("logs", "sonar", "hardware")
 _WAIT_SECONDS = 600
@@ -175,6 +176,7 @@ class Passes:
                 flush=self.flush,
                 grace_seconds=self.site.config.merge.grace,
                 wait_seconds=self._wait_seconds,
+                workers=min(self.site.config.merge.workers, len(os.sched_getaffinity(0))),
                 stopping=self.stopping,
             )
             if report.ahead:

@@ -71,11 +71,13 @@ class PartWriter:
         self._shared_nodes: dict[str, int] = {}
         self._shared_bytes = 0
 
-    def add(self, node: str, entries: list[Entry]) -> None:
+    def add(self, node: str, entries: list[Entry], jobs: list[int] | None = None) -> None:
         size = sum(len(line) + 1 for _, line in entries)
         if size >= SHARED_BYTES:
             for some in frame_sized(entries):
-                self.add_frame(*self._codec.pack(some, {node: len(some)}))
+                data, frame = self._codec.pack(some, {node: len(some)})
+                frame.jobs = jobs
+                self.add_frame(data, frame)
         elif entries:
             self._shared += entries
             self._shared_nodes[node] = len(entries)

@@ -18,7 +18,7 @@ _COMMIT_IN_NAME = re.compile(r"\.([0-9]{6,18})\.json(?:l\.zst)?(?:\.tmp)?\Z")
 HourText = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{4}(/[0-9]{2}){3}\Z")]
 
 
-class Frame(msgspec.Struct, gc=False):
+class Frame(msgspec.Struct, gc=False, omit_defaults=True):
     """One zstd frame. `nodes` counts each node's records, in the order in which they lie."""
 
     offset: Uint
@@ -28,6 +28,8 @@ class Frame(msgspec.Struct, gc=False):
     first: int
     last: int
     nodes: dict[str, Uint]
+    #: For samples, at least the batch jobs that they show. It spares the index reading them.
+    jobs: list[Uint] | None = None
 
 
 class Part(msgspec.Struct):

@@ -9,7 +9,7 @@ from spool.batch import Batch
 from spool.errors import JobspoolError, explain
 from spool.follow.cursors import SCHEMA, Cursor, Cursors, anchor_of, stamp_of
 from spool.follow.finding import rotations, unrotated
-from spool.follow.format import Format, Log, Stretch
+from spool.follow.format import SETTLE_SECONDS, Format, Log, Stretch
 from spool.follow.guard import open_guarded
 from spool.records.names import path_text
 from spool.records.record import Record
@@ -104,7 +104,7 @@ class _Pass:
             if status.st_mtime > self.now - DAY:
                 self.report.live_folders.add(os.path.dirname(path))
             stamp, settled = self.cursors.glance(path) or ("", False)
-            if stamp == stamp_of(status) and (settled or not self._still(status)):
+            if stamp == stamp_of(status) and (settled or status.st_mtime >= self.now - self.form.revisit_seconds):
                 return
             with open_guarded(path) as file:
                 cursor = self.cursors.get(path)
@@ -117,19 +117,19 @@ class _Pass:
         except OSError as error:
             self.report.complain(f"{path_text(path)} was not read: {error.strerror}")
 
-    def _still(self, status: os.stat_result) -> bool:
-        return status.st_mtime < self.now - self.form.settle_seconds
-
     def _after_rotation(self, path: str, base: str, pattern: str, file: BinaryIO | None) -> Cursor:
         """The file at `path` is new, or not what it was. Finish what it was, and find where to go on in it."""
         before = self.cursors.get(path)
-        family = self.cursors.family(base)
+        family, carried = self.cursors.family(base), False
         for other in rotations(path, int(before.inode) if before else None) if path == base else []:
             try:
                 with open_guarded(other) as rotated:
+                    carried = carried or bool(before and _fits(before, rotated))
                     self._advance(other, base, pattern, rotated, _resumed(family, rotated), rotated_away=True)
             except OSError as error:
                 self.report.complain(f"{path_text(other)} was not read: {error.strerror}")
+        if before and before.context and not (carried or (file and _fits(before, file))):
+            self.form.abandon(before.context, before.modified, self._emit)
         return _resumed(family, file) if file else Cursor()
 
     def _advance(
@@ -138,7 +138,7 @@ class _Pass:
         descriptor = file.fileno()
         status = os.fstat(descriptor)
         log = Log(path_text(base), status.st_uid, status.st_mtime, lambda size, at: os.pread(descriptor, size, at))
-        still = self._still(status)
+        still = status.st_mtime < self.now - SETTLE_SECONDS
         stop = status.st_size if self.budget is None or rotated_away else cursor.offset + self.budget
         cursor.inode, cursor.modified, cursor.stamp, cursor.settled = (str(status.st_ino), status.st_mtime, "", False)
         size = STRETCH_BYTES

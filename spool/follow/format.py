@@ -7,6 +7,7 @@ from typing import Protocol
 from spool.intake.read import Refusals
 from spool.records.record import Record
 
+#: How long a file must be still before an entry with no end mark is judged.
 SETTLE_SECONDS = 600.0
 
 
@@ -34,8 +35,8 @@ class Stretch:
 class Format(Protocol):
     #: As `Refusal.reader` has it.
     reader: str
-    #: How long a file must be still before an entry with no end mark is judged.
-    settle_seconds: float
+    #: How soon a file of which some was left unread is offered again, though it has not changed.
+    revisit_seconds: float = SETTLE_SECONDS
 
     def files(self, pattern: str, changed_since: float) -> Iterator[str]:
         """What a configured pattern names. Folders of files untouched since that time may be left out."""
@@ -47,3 +48,7 @@ class Format(Protocol):
 
         An entry with no end mark may be emitted, but is not counted: it is offered again when it has one.
         """
+
+    def abandon(self, context: bytes, modified: float, emit: Callable[[Record], None]) -> None:
+        """The file is gone or cut. Emit what waits in its context."""
+        return

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from spool.follow.finding import expand
-from spool.follow.format import SETTLE_SECONDS, Log, Stretch
+from spool.follow.format import Format, Log, Stretch
 from spool.intake.read import Intake, Refusals, Unkept
 from spool.records.record import Record
 
 _DAYS = "[0-9][0-9][0-9][0-9]/[0-9][0-9]/[0-9][0-9]"
 
 
-class SonarFiles:
-    reader, settle_seconds = "records", SETTLE_SECONDS
+class SonarFiles(Format):
+    reader = "records"
 
     def __init__(self, intake: Intake) -> None:
         self._intake = intake

@@ -15,7 +15,7 @@ from spool.producers import HELD
 from spool.records.record import Record
 from spool.records.times import HOUR, hour_text
 from spool.report import Merged
-from spool.sorter import Group, Sorter, in_order
+from spool.sorter import Group, Key, Packed, Sorter, in_order
 from spool.store import Store
 
 _HELD_BYTES = 16 << 20
@@ -54,6 +54,16 @@ class Sealer(AbstractContextManager["Sealer"]):
                     self._hold(record, hour)
             except OSError as error:
                 raise SealError(explain(error)) from error
+
+    def adopt(self, groups: dict[Key, Packed]) -> None:
+        """Records that are due, and that a worker has packed."""
+        try:
+            for key, packed in groups.items():
+                self._sorter.adopt(key, packed)
+            if self._sorter.full:
+                self.seal()
+        except OSError as error:
+            raise SealError(explain(error)) from error
 
     def lull(self) -> None:
         self._sorter.lull()
@@ -114,7 +124,7 @@ class Sealer(AbstractContextManager["Sealer"]):
                         part.add_frame(*frame)
                     else:
                         known = sealed.identities(kind, rivals) if rivals else None
-                        part.add(group.node, in_order(kind, self._sorter.load(group), known))
+                        part.add(group.node, in_order(kind, self._sorter.load(group), known), group.job_list)
             return commit.finish()
 
     def __exit__(self, *details: object) -> None:

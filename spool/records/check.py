@@ -44,7 +44,8 @@ class Checker:
         if not attributes.cluster:
             return self._check_closely(line)
         node = getattr(attributes, "node", None) or ""
-        return _placed(attributes.cluster, data.kind, node, attributes.time.timestamp(), _one_line(line))
+        record = _placed(attributes.cluster, data.kind, node, attributes.time.timestamp(), _one_line(line))
+        return _with_jobs(record, attributes)
 
     def _check_closely(self, line: bytes) -> Record:
         document = self._parse(line)
@@ -66,7 +67,8 @@ class Checker:
         if not attributes.cluster:
             line = amend.fill_cluster(line, self._cluster)
         node = getattr(attributes, "node", "")
-        return _placed(attributes.cluster or self._cluster, kind, node, attributes.time.timestamp(), line)
+        record = _placed(attributes.cluster or self._cluster, kind, node, attributes.time.timestamp(), line)
+        return _with_jobs(record, attributes)
 
     def _parse(self, line: bytes) -> Any:
         try:
@@ -105,6 +107,12 @@ class Checker:
 @functools.cache
 def _decoder(model: Any) -> msgspec.json.Decoder[Envelope[Any]]:
     return msgspec.json.Decoder(Envelope[model])
+
+
+def _with_jobs(record: Record, attributes: Any) -> Record:
+    if record.kind == "sample":
+        record.jobs = [job.job or 0 for job in attributes.jobs or () if not job.epoch]
+    return record
 
 
 def _one_line(line: bytes) -> bytes:

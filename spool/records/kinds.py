@@ -1,5 +1,7 @@
 """The record types by name."""
 
+from collections.abc import Iterable
+
 from spool.records.base import Attributes
 from spool.records.event import Event
 from spool.records.hardware import Hardware
@@ -35,3 +37,8 @@ ALIASES = {"job": "jobs", "slurm_jobs": "jobs"}
 
 #: Types that mean nothing without a node.
 NEED_NODE = frozenset({"sample", "sysinfo"})
+
+
+def kinds_named(texts: Iterable[str]) -> tuple[str, ...]:
+    """Each text may list several, with commas."""
+    return tuple(ALIASES.get(kind, kind) for text in texts for kind in text.split(","))

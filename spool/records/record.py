@@ -19,6 +19,8 @@ class Record(msgspec.Struct, gc=False):
     seconds: float
     #: With no line end.
     line: bytes
+    #: A sample's batch jobs, if they were at hand when it was checked.
+    jobs: list[int] | None = None
 
 
 def make_record(attributes: Attributes) -> Record:

@@ -10,10 +10,14 @@ import pytest
 
 from collector.config.site import Site
 from collector.hardware.context import Context
-from collector.hardware.gather import Gatherer
+from collector.hardware.faults import record_of
+from collector.hardware.gather import Gatherer, faults_in
 from collector.hardware.kernel_source import Kmsg
+from collector.hardware.registers import Decoder
 from collector.node.machine import Machine
 from collector.node.once import node_of
+from collector.publish.delivery import name_of
+from spool.reader import Stored
 from tests.collector.report.made import attempt, sample, steady, take
 from tests.support import DATA, T0, envelope, iso, line_of, wait_for
 from tests.testbed.browser import opened, running_browser
@@ -56,6 +60,10 @@ def stamped(form, seconds):
         (lambda t: f"kern  :err   : [{t:12.6f}] [ T12] ", False),
         (lambda t: f"3,77,{round(t * 1e6)},-;", False),
         (lambda t: f"[{t:12.6f}] c1 kernel: ", False),
+        (lambda t: f"c1: [{t:12.6f} <    0.000012>] ", False),
+        (lambda t: "[Jun15 15:01] " if t < 200 else "[  +0.000012] ", False),
+        (lambda t: stamped("/var/log/kern.log:%b %e %T c1 kern.err kernel:", t) + f"[{t:12.6f}] ", True),
+        (lambda t: stamped("%a %F %T +03 c1 kernel: ", t + 3 * 3600), True),
         (lambda t: stamped("[%a %b %e %T %Y] ", t), True),
         (lambda t: stamped("%FT%T,000001+00:00 ", t), True),
         (lambda t: stamped("%b %e %T c1 kernel: ", t) + f"[{t:12.6f}] ", True),
@@ -215,3 +223,68 @@ def test_an_xid_during_a_real_job_shows_in_its_report_and_not_in_the_next(cluste
     assert [len(head.rows("job", job)[0]["hardware"]) for job in (first, second)] == [1, 0]
     assert b"GPU has fallen off the bus" in head("job", first).stdout
     assert [row["jobs"] for row in head.rows("hardware")] == [[str(first)]]
+
+
+CHECK = "mce: [Hardware Error]: CPU 2: Machine Check: 0 Bank 7: 8c00004000010090"
+AMD = "[Hardware Error]: CPU:0 (15:2:0) MC4_STATUS[-|CE]: "
+EDAC = "EDAC MC3: 1 {} read error on {} (channel:1 page:{})"
+KILLED = "Memory cgroup out of memory: Killed process {} (a) total-vm:1kB"
+FIRMWARE = "pcieport 0000:00:03.0: AER: aer_status: 0x00001000, aer_mask: 0x00002000"
+
+
+@pytest.mark.parametrize(
+    ("texts", "field", "expected"),
+    [
+        ([CHECK, EDAC.format("UE", "B2", "0x0")], "severity", ["corrected", "uncorrected"]),
+        ([AMD + "0x9c20400000020136", EDAC.format("CE", "B2", "0x5")], "component", ["cpu0", "mc3/B2"]),
+        (
+            [AMD + "0x9c5c4000b8080a13", "[Hardware Error]: Error Addr: 0x59c0", EDAC.format("CE", "B2", "0x5")],
+            "kind",
+            ["mce"],
+        ),
+        ([CHECK, CHECK, EDAC.format("CE", "A", "0x1"), EDAC.format("CE", "B", "0x2")], "component", ["mc3/A", "mc3/B"]),
+        (
+            [*KILL, "Tasks in /slurm/uid_5/job_2 are going to be killed due to", KILLED.format(8), KILLED.format(9)],
+            "job_id",
+            ["2"],
+        ),
+        (
+            [KILL[0], KILL[0].replace("job_2", "job_3").replace("=9", "=4"), KILL[1], KILLED.format(4)],
+            "message",
+            ["a (b) was killed for memory", "a was killed for memory"],
+        ),
+        (
+            [FIRMWARE, FIRMWARE, FIRMWARE[:27] + " aer_uncor_severity: 0x00062030"],
+            "message",
+            ["replay timeout", "poisoned TLP"],
+        ),
+        ([f"message repeated 5 times: [ [  100.5] {XID.format('01')}]"], "count", [5]),
+    ],
+)
+def test_lines_that_are_near_are_not_always_one_fault(texts, field, expected):
+    data = "".join(syslog(T0, text) for text in texts).encode()
+    faults = [record_of(fault, Decoder(), Context(), "") for fault in faults_in([data], Context())]
+    assert [getattr(fault, field) for fault in faults] == expected
+
+
+def test_a_half_written_line_waits_and_an_open_fault_outlives_its_log(jobspool, tmp_path):
+    jobspool.configure(f'[follow]\nhardware = ["{(path := tmp_path / "kern.log")}"]')
+    text = syslog(T0, XID.format("01")) + syslog(T0 + 9, CHECK)
+    path.write_text(text[: text.index("79,") + 1])
+    os.utime(path, (time.time() - 60,) * 2)
+    jobspool("collect", "--flush")
+    for now in (text, syslog(T0 + 99, "after a truncation")):
+        path.write_text(now)
+        os.utime(path, (time.time() + 60,) * 2)
+        jobspool("collect", "--flush")
+    assert [row.get("status") or row["decoded"]["xid"] for row in jobspool.records("hardware")] == [
+        79,
+        "0x" + CHECK[-16:],
+    ]
+
+
+def test_equal_lines_of_other_nodes_or_hours_are_published_apart():
+    def stored(node, seconds):
+        return Stored("lab", "hardware", node, line_of(envelope("hardware", seconds, node=node, raw="Xid", log="file")))
+
+    assert len({name_of(stored(*place)) for place in (("g1", T0), ("g1", T0 + 1), ("g2", T0), ("g1", T0 + 3600))}) == 3

@@ -1,0 +1,79 @@
+"""`python -m tests.released` keeps what this version stores and offers, in tests/data/released/VERSION."""
+
+import json
+import shutil
+import tarfile
+import time
+from pathlib import Path
+
+from collector.queue.elements import Element
+from collector.queue.engine import summarise
+from spool.hints import Hint, hinted_name
+from spool.records.record import make_record
+from spool.records.times import moment
+from spool.version import VERSION
+from tests.collector.report.made import attempt, steady, take
+from tests.released.interface import answers, interface
+from tests.support import DATA, T0, Jobspool, drop, envelope, line_of, sample
+from tests.testbed.servers import ssh_key
+
+#: Followed files are known by their paths, which the records then hold.
+SITE = Path("/tmp/site")
+CONFIG = """cluster = "lab"
+node = "head"
+[slurm]
+enabled = false
+[follow]
+logs = ["jobstate.log"]
+hardware = ["kern.log"]
+timezone = "UTC"
+[targets.centre]
+to = "export"
+sign = "key"
+"""
+
+
+def make_site():
+    """Every record type, both kinds of frame, a late part, a pruned hour, a refusal, and files that wait."""
+    jobspool = Jobspool(SITE, CONFIG)
+    shutil.copy(DATA / "condor/02-scripts/jobstate.log", SITE)
+    (SITE / "kern.log").write_text("2025-06-15T15:05:00Z c1 kernel: NVRM: Xid (PCI:0000:01:00): 79, fell off\n")
+    (SITE / "export").mkdir()
+    ssh_key(SITE / "key")
+    (SITE / "key.pub").write_text(" ".join((SITE / "key.pub").read_text().split()[:2]) + "\n")
+    others = {"sysinfo": {}, "hook": {"hook": "prolog", "job_id": "9"}, "metrics": {"sampler": "x", "values": {"a": 1}}}
+    others |= {"sensor": {"readings": [{"name": "Fan1", "value": 5040}]}, "of-a-site": {"own": [1]}}
+    lines = [line_of(envelope(kind, node="c1", **fields)) for kind, fields in others.items()]
+    lines += [
+        line_of(envelope("job", slurm_jobs=[{"job_id": 8, "job_state": "PENDING"}])),
+        line_of(envelope("cluster")),
+    ]
+    lines += [make_record(summarise([Element("Available", 3, SiteWhitelist=("a", "b"))], moment(T0), "lab")).line]
+    lines += [sample("c2", T0 + n, job=8, cmd="x" * 2000) for n in range(60)]
+    take(jobspool, *lines, attempt(7, 0, 600), *steady("c1", 7, 0, 300), sample(seconds=T0 - 400 * 86400))
+    jobspool("prune", "--older-than", f"{(time.time() - T0) // 86400 + 300:.0f}d", "--config", "/dev/null")
+    drop(jobspool.root, "c1", "late.jsonl", *steady("c1", 7, 0, 540), b"{torn")
+    jobspool("collect", "--flush", code=3)
+    exported = jobspool.lines("--type", "sample,lifecycle,hardware,queue")
+    drop(
+        jobspool.root, "c1", hinted_name(Hint(T0 // 3600, T0 // 3600, frozenset({"sample"}))), *steady("c1", 7, 0, 600)
+    )
+    (SITE / "key").unlink()
+    return {"answers": answers(jobspool), "exported": [line.decode() for line in exported]}
+
+
+def anonymous(member):
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    return member
+
+
+folder = DATA / "released" / VERSION
+folder.mkdir(parents=True)
+SITE.mkdir()
+try:
+    (SITE / "expected.json").write_text(json.dumps(make_site()))
+    with tarfile.open(folder / "site.tar.xz", "w:xz") as tar:
+        tar.add(SITE, "site", filter=anonymous)
+finally:
+    shutil.rmtree(SITE)
+(folder / "interface.txt").write_text("".join(f"{name}\n" for name in sorted(interface())))

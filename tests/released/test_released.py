@@ -1,0 +1,47 @@
+"""What earlier versions stored must open whole, and what they offered must still be there. Never change their files."""
+
+import json
+import re
+import tarfile
+
+import pytest
+
+from tests.released.interface import answers, interface
+from tests.support import DATA, Jobspool, sealed
+
+FOLDERS = sorted((DATA / "released").iterdir())
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def site(request, tmp_path):
+    with tarfile.open(request.param / "site.tar.xz") as tar:
+        tar.extractall(tmp_path, filter="tar")
+    folder = tmp_path / "site"
+    jobspool = Jobspool(folder, re.sub(r"(?s)\[targets.*", "", (folder / "jobspool.toml").read_text()))
+    return jobspool, json.loads((folder / "expected.json").read_text())
+
+
+def test_the_archive_spool_and_state_open_whole_and_go_on(site):
+    jobspool, expected = site
+    jobspool("verify")
+    assert answers(jobspool) == expected["answers"]
+    jobspool("collect", "--flush")
+    jobspool("verify")
+    now, before = (
+        sorted(line for line in lines if '"heartbeat"' not in line)
+        for lines in ([line.decode() for line in sealed(jobspool.root)], expected["answers"]["records"])
+    )
+    assert now == before
+
+
+def test_the_export_is_imported_whole(site, jobspool):
+    folder, expected = site[0].root.parent, site[1]
+    jobspool("import", folder / "export", "--key", folder / "key.pub")
+    assert [line.decode() for line in jobspool.lines("--type", "sample,lifecycle,hardware,queue")] == expected[
+        "exported"
+    ]
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_nothing_public_has_gone(folder):
+    assert set((folder / "interface.txt").read_text().splitlines()) - interface() == set()
