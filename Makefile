@@ -4,7 +4,7 @@ TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-cor
 	iproute2 procps zstd git shellcheck hwloc-nox systemd prometheus rsync rclone openssh-server openssh-client \
 	chromium rabbitmq-server openssl
 
-.PHONY: run test test-all lint docs bench
+.PHONY: run test test-all lint docs bench faults fuzz compiled
 
 # Exit code 3 means that the pass was done, and `status` below says what it had to complain of.
 run: .venv/installed
@@ -21,11 +21,11 @@ run: .venv/installed
 	@echo "  $(BIN)/jobspool lifecycle tests/data/condor/02-scripts/jobstate.log"
 	@echo "  $(BIN)/jobspool --help"
 
-test: lint
+test: lint compiled
 	tests/testbed/install.sh $(TEST_PACKAGES)
 	$(BIN)/pytest -m 'not slow'
 
-test-all: lint
+test-all: lint compiled
 	tests/testbed/install.sh $(TEST_PACKAGES) debootstrap
 	$(BIN)/pytest
 
@@ -34,10 +34,15 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The tests start the command thousands of times, and PYTHONDONTWRITEBYTECODE may be set.
+compiled: .venv/installed-dev
+	$(BIN)/python -m compileall -q spool slurm collector
+
 docs: .venv/installed
 	$(BIN)/python -m collector.config.reference
 
 bench: .venv/installed-dev
+	tests/testbed/install.sh rsyslog strace zstd
 	$(BIN)/python -m bench
 
 $(BIN)/python:

@@ -49,7 +49,7 @@ def epoch(text):
     return text and datetime.fromisoformat(text).timestamp()
 
 
-def envelope(kind="sample", seconds=T0, version="0.19.0", producer="sonar", **attributes):
+def envelope(kind="sample", /, seconds=T0, version="0.19.0", producer="sonar", **attributes):
     attributes = {"time": iso(seconds), "cluster": "lab"} | attributes
     return {"meta": {"producer": producer, "version": version}, "data": {"type": kind, "attributes": attributes}}
 

@@ -5,7 +5,7 @@
 
 import hmac
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +14,12 @@ import msgspec
 from collector.lifecycle.condor.ad import EVENT_NAMES
 from collector.lifecycle.summary import OUTCOMES
 from collector.node.plan import BUILT_IN
+from collector.queue.elements import STATUSES
+from collector.queue.engine import NOWHERE
 from slurm.states import ENDED, LOST, WAITING
 from spool.errors import UsageError, explain
 from spool.records.decode import SONARS_CONVENTIONS
+from spool.records.hardware import SEVERITIES
 from spool.records.kinds import ALIASES
 
 _LEAST_KEY_BYTES = 32
@@ -25,7 +28,7 @@ _CONVENTIONS = msgspec.to_builtins(SONARS_CONVENTIONS)
 Json = dict[str, Any]
 #: Gives a value's replacement, or None to drop it. It also gets the object that holds the value.
 Rule = Callable[["Pseudonyms", Any, Json], Any]
-Rules = dict[str, "Rule | Rules"]
+Rules = Mapping[str, "Rule | Rules"]
 
 
 def _as_is(_: "Pseudonyms", value: Any, __: Json) -> Any:
@@ -79,6 +82,13 @@ def _of_built_in(_: "Pseudonyms", value: Any, holder: Json) -> Any:
     return value if holder.get("sampler") in BUILT_IN else None
 
 
+def _by_partition(names: "Pseudonyms", metric: Json, holder: Json) -> Json:
+    sites = dict.fromkeys((NOWHERE, *(site["name"] for site in holder.get("sites", []))), _WORK)
+    return names.object_of(metric, dict.fromkeys(STATUSES, sites))
+
+
+_WORK = _keep("priority num_elem sum_jobs max_jobs_elem")
+_LEVELS = _keep("column row cabinet chassis slot switch controller node aries gemini link nic")
 _STATES = {*ENDED, *WAITING, LOST, *EVENT_NAMES.values(), "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"}
 _STATES |= {
     f"{who}_{what}"
@@ -161,23 +171,25 @@ _RULES: dict[str, Rules] = {
         }
     },
     "hardware": {
-        **_keep("node kind severity location count status uptime_seconds time_estimated rank"),
-        "component": _matching(r"[\w#:./-]+"),
+        **_keep("node component count uptime_seconds time_estimated rank"),
+        "kind": _matching("mce|edac|aer|xid|oom|hwerr|redfish"),
+        "severity": _matching("|".join(SEVERITIES)),
+        "status": _matching("0x[0-9a-f]+"),
+        "location": _LEVELS,
         "job_id": _JOB_ID,
         "raw": _digest,
         "log": _digest,
     },
     "sensor": {
-        **_keep("node source time_estimated"),
-        "readings": _keep("name value unit component key location status read_time"),
+        **_keep("node time_estimated"),
+        "source": _matching("hwmon|edac|ipmi|mlxlink|sedc|redfish"),
+        "readings": {**_keep("name value unit component read_time"), "location": _LEVELS},
     },
     "queue": {
-        **_keep(
-            "agent_version total_query_time priorities_banded finished_seconds workByStatus workByStatusAndPriority "
-            "workByAgentAndStatus workByAgentAndPriority uniqueJobsPerSite possibleJobsPerSite uniqueJobsPerSiteAAA "
-            "possibleJobsPerSiteAAA exactJobsPerSite exactJobsPerSiteAAA jobs_by_state agent_url down_components"
-        ),
-        "sites": _keep("name state nodes idle_nodes running_jobs"),
+        **_keep("total_query_time priorities_banded finished_seconds"),
+        **dict.fromkeys(("workByStatus", "workByStatusAndPriority"), dict.fromkeys(STATUSES, _WORK)),
+        **{f"{kind}JobsPerSite{aaa}": _by_partition for kind in ("unique", "possible", "exact") for aaa in ("", "AAA")},
+        "sites": {**_keep("name nodes idle_nodes running_jobs"), "state": _matching("UP|DOWN|DRAIN|INACTIVE", "OTHER")},
     },
     "metrics": {
         **_keep("node jobs"),
@@ -286,18 +298,18 @@ class Pseudonyms:
 
     def apply(self, envelope: Json) -> Json | None:
         """None for a type that nobody has classed."""
-        meta, data = self._object(envelope["meta"], _META), envelope.get("data")
+        meta, data = self.object_of(envelope["meta"], _META), envelope.get("data")
         if _CONVENTIONS in envelope["meta"].get("attrs", []):  # without it some numbers would be misread
             meta["attrs"] = [_CONVENTIONS]
         if not data:
-            return {"meta": meta, "errors": [self._object(error, _ERROR) for error in envelope["errors"]]}
+            return {"meta": meta, "errors": [self.object_of(error, _ERROR) for error in envelope["errors"]]}
         rules = _RULES.get(ALIASES.get(data["type"], data["type"]))
         if rules is None:
             return None
-        attributes = self._object(data["attributes"], _keep("time cluster") | rules)
+        attributes = self.object_of(data["attributes"], {**_keep("time cluster"), **rules})
         return {"meta": meta, "data": {"type": data["type"], "attributes": attributes}}
 
-    def _object(self, holder: Json, rules: Rules) -> Json:
+    def object_of(self, holder: Json, rules: Rules) -> Json:
         kept: Json = {}
         for name, value in holder.items():
             if (rule := rules.get(name)) is None:
@@ -311,4 +323,4 @@ class Pseudonyms:
     def _value(self, value: Any, rule: Rule | Rules, holder: Json) -> Any:
         if isinstance(value, list) and rule is not _as_is:
             return [new for item in value if (new := self._value(item, rule, holder)) is not None]
-        return self._object(value, rule) if isinstance(rule, dict) else rule(self, value, holder)
+        return self.object_of(value, rule) if isinstance(rule, Mapping) else rule(self, value, holder)

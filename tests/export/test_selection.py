@@ -15,6 +15,7 @@ NAME = "zebedee"
 SITES = {"cluster", "node", "nodes", "hosts", "names", "states", "partition", "os_name", "os_release", "cpu_model"}
 SITES |= {"uuid", "address", "manufacturer", "model", "architecture", "driver", "firmware", "compute_mode"}
 SITES |= {"SampleDisk.name", "ClusterPartition.name", "SourceResult.name", "Dropped.type"}
+SITES |= {"component", "Reading.name", "Reading.unit", "Site.name"}
 TIMES = {"time", "boot", "submit_time", "start_time", "end_time"}
 
 

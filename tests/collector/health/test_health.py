@@ -13,7 +13,7 @@ def test_check_is_a_nagios_plugin(jobspool):
     assert jobspool("status", "--check", code=2).stdout.startswith(b"JOBSPOOL CRITICAL - collector: no pass")
     drop(jobspool.root, "c1", "a.jsonl", sample("c1", time.time()))
     jobspool("collect")
-    line = b"JOBSPOOL OK - 3 sources work, 1 nodes report | spool_files=2 overdue_files=0 rejected=0 silent_nodes=0\n"
+    line = b"JOBSPOOL OK - 4 sources work, 1 nodes report | spool_files=2 overdue_files=0 rejected=0 silent_nodes=0\n"
     assert jobspool("status", "--check").stdout == line
     drop(jobspool.root, "c2", "a.jsonl", sample("c2", time.time() - 5000))
     jobspool("collect", "--flush")
