@@ -6,6 +6,7 @@ import re
 import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar
 
@@ -19,7 +20,7 @@ from collector.hardware.logs import SETTLE_SECONDS, HardwareLogs
 from collector.node.sources import Node
 from spool.batch import Batch
 from spool.durable import write_file
-from spool.errors import JobspoolError
+from spool.errors import BusyError, JobspoolError
 from spool.follow.follower import follow
 from spool.records.names import text_of
 from spool.records.record import make_record
@@ -68,7 +69,9 @@ class Kmsg:
             return self.take_entries(entries_of(self._descriptor))
         logs = HardwareLogs(self._decoding)
         budget = self._store.limits.pass_bytes
-        return follow(self._store, "kmsg", logs, [self._path], time.time(), budget=budget, to_outbox=True)
+        with suppress(BusyError):  # `sample` beside the agent
+            return follow(self._store, "kmsg", logs, [self._path], time.time(), budget=budget, to_outbox=True)
+        return Report()
 
     def _open(self) -> int:
         try:

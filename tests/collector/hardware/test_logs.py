@@ -162,6 +162,20 @@ def test_the_kernels_entries_are_resumed_across_restarts_and_reboots(jobspool, t
     assert sorted(brief(jobspool.records("hardware"))) == sorted([*FAULTS, FAULTS[0], FAULTS[4]])
 
 
+def test_an_agent_that_is_killed_and_started_again_gives_each_fault_once(jobspool, tmp_path):
+    (path := tmp_path / "kern.log").touch()
+    jobspool.configure(f'[samplers]\nsample.enabled = false\nkmsg = {{ path = "{path}", interval = "0.2s" }}')
+    for count in (1, 2, 3):
+        with path.open("a") as file:
+            file.write(syslog(T0, XID.format("01")))
+        agent = jobspool.start("agent")
+        wait_for(lambda count=count: len(jobspool.records("hardware")) >= count, "the fault")
+        agent.kill()
+        agent.wait()
+    jobspool("collect", "--flush")
+    assert [row.get("rank", 0) for row in jobspool.records("hardware")] == [0, 1, 2]
+
+
 def test_this_kernels_log_is_read(jobspool):
     try:
         open("/dev/kmsg", "rb").close()
@@ -211,13 +225,10 @@ def test_an_xid_during_a_real_job_shows_in_its_report_and_not_in_the_next(cluste
     (log := cluster.folder / "work/kern.log").touch()
     head = cluster.jobspool("head", f'node = "g1"\n[samplers.kmsg]\npath = "{log}"\ninterval = "1s"\n')
     options = ("-p", "gpu", "--gres=gpu:2")
-    agent = head.start("agent")
+    head.start("agent")
     first = cluster.submit(f'echo "$(date +"%b %e %T") g1 kernel: {XID.format("01")}" >>{log}; sleep 2', *options)
     second = cluster.submit("sleep 1", *options)
     wait_for(lambda: head.records("hardware"), "the fault")
-    agent.terminate()
-    agent.wait()
-    head("sample")
     cluster.wait(second, "COMPLETED")
     head("collect", "--flush")
     assert [len(head.rows("job", job)[0]["hardware"]) for job in (first, second)] == [1, 0]
