@@ -1,5 +1,6 @@
 """Slurm's answers in Sonar's types, as Sonar's specification has them."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -10,6 +11,8 @@ from spool.records.event import PolledJob
 from spool.records.sonar import EXTENDED_BASE, INFINITE, UNSET, ClusterNodes, ClusterPartition, SacctData, SlurmJob
 from spool.records.times import rfc3339
 
+_NO_USAGE = SacctData()
+
 
 def _extended(value: int | None) -> int:
     if value is None:
@@ -17,6 +20,7 @@ def _extended(value: int | None) -> int:
     return INFINITE if value == UNLIMITED else value + EXTENDED_BASE
 
 
+@functools.lru_cache(maxsize=4096)
 def _time(seconds: int | None) -> str:
     return rfc3339(seconds) if seconds else ""
 
@@ -63,7 +67,7 @@ def sonar_job(job: PolledJob) -> SlurmJob:
         suspend_time=job.suspended_seconds or 0,
         end_time=_time(job.end),
         exit_code=job.exit_code or 0,
-        sacct=None if usage == SacctData() else usage,
+        sacct=None if usage == _NO_USAGE else usage,
     )
 
 

@@ -1,10 +1,13 @@
 """What waits in Slurm's queue and what it needs, and the partitions that it could run in. No call is for one job."""
 
+import functools
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import NamedTuple
 
 from slurm import values
@@ -16,6 +19,7 @@ from slurm.states import ENDED, PHASE_ENDED, PHASE_WAITING, phase
 
 _SIZES = ("NumNodes", "MaxNodes", "NumCPUs", "MinCpus", "MinMemory", "NumTasks", "Feature", "ReqNodes")
 _NEEDS = (*_SIZES, "tres-alloc", "tres-per-node", "tres-per-socket", "tres-per-task", "tres-per-job")
+_needs_text = itemgetter(*_NEEDS)
 _JOB_COLUMNS = ("JobID", "JobArrayID", "State", "PriorityLong", "Partition", "Account", "QOS", "EndTime", "NodeList")
 _NODE_COLUMNS = ("NodeList", "PartitionName", "StateComplete", "CPUs", "Memory", "Gres", "Features")
 _GOES_ON = ("REQUEUED", "RESIZING")
@@ -130,6 +134,11 @@ def needs_of(row: Row, excluded: str) -> Needs:
     )
 
 
+@functools.lru_cache(maxsize=4096)
+def _partitions(text: str) -> tuple[str, ...]:
+    return tuple(sorted(set(text.split(","))))
+
+
 def ask_jobs(run: Run, ended_since: float, complain: Callable[[str], None]) -> list[QueuedJob]:
     """Raises SlurmError."""
     jobs, known = [], dict[tuple[str, ...], Needs]()
@@ -144,15 +153,14 @@ def ask_jobs(run: Run, ended_since: float, complain: Callable[[str], None]) -> l
             whole, _, tasks = row["JobArrayID"].partition("_")
             waits, count = phase(state) == PHASE_WAITING, task_count(tasks.strip("[]")) if tasks else 1
             started = not waits and bool(values.word(row["NodeList"]) or state == "COMPLETING")
-            partitions = tuple(sorted(set(row["Partition"].split(","))))
-            job = QueuedJob(
-                row["JobID"], whole, count, state, started, values.count(row["PriorityLong"]) or 0, partitions
-            )
+            priority, partitions = values.count(row["PriorityLong"]) or 0, _partitions(row["Partition"])
+            job = (row["JobID"], whole, count, sys.intern(state), started, priority, partitions)
             if waits:
-                key = (excluded.get(row["JobID"], ""), *(row[column] for column in _NEEDS))
+                key = (excluded.get(row["JobID"], ""), *_needs_text(row))
                 needs = known.get(key) or known.setdefault(key, needs_of(row, key[0]))
-                job = job._replace(account=row["Account"], qos=row["QOS"], needs=needs)
-            jobs.append(job)
+                jobs.append(QueuedJob(*job, sys.intern(row["Account"]), sys.intern(row["QOS"]), needs))
+            else:
+                jobs.append(QueuedJob(*job))
         except ValueError as error:
             complain(f"squeue: the row of job {row['JobID']!r} was not understood: {error}")
     return jobs

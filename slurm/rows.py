@@ -1,6 +1,8 @@
 """Rows of sacct and squeue as typed jobs."""
 
+import functools
 import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,10 +19,26 @@ def _named(text: str) -> str | None:
     return None if text == "(null)" else text or None
 
 
+def _memory_of_resources(text: str) -> int | None:
+    return values.requested_memory_kb(values.resource(text, "mem"), None, None)
+
+
+@functools.lru_cache(maxsize=4096)
+def _sorted_resources(text: str) -> str | None:
+    """In sacct's order, so that a change of source is no change."""
+    return values.word(text) and ",".join(sorted(text.split(",")))
+
+
 #: Column, the field that it fills, and its parser.
 Columns = tuple[tuple[str, str, Callable[[str], Any]], ...]
 
-_SACCT: Columns = (
+
+def _remembering(*columns: tuple[str, str, Callable[[str], Any]]) -> Columns:
+    """Most values recur from job to job. Each is then parsed once, and the jobs share it in memory."""
+    return tuple((column, name, functools.lru_cache(maxsize=4096)(parse)) for column, name, parse in columns)
+
+
+_SACCT = _remembering(
     ("JobName", "name", _text),
     ("User", "user", _text),
     ("UID", "uid", values.count),
@@ -57,7 +75,7 @@ _SACCT_USAGE: Columns = (
     ("AveDiskRead", "ave_read_kb", values.size_kb),
     ("AveDiskWrite", "ave_write_kb", values.size_kb),
 )
-_SQUEUE: Columns = (
+_SQUEUE = _remembering(
     ("Name", "name", _text),
     ("UserName", "user", _text),
     ("UserID", "uid", values.count),
@@ -75,6 +93,11 @@ _SQUEUE: Columns = (
     ("NodeList", "nodes", values.word),
     ("Feature", "constraints", _named),
     ("TimeUsed", "elapsed_seconds", values.seconds),
+)
+_SQUEUE_SIZES = _remembering(
+    ("NumCPUs", "requested_cpus", values.count),
+    ("NumNodes", "requested_nodes", values.count),
+    ("tres-alloc", "requested_memory_kb", _memory_of_resources),
 )
 
 SACCT_COLUMNS = (
@@ -105,7 +128,7 @@ def _new_job(raw_id: str, shown_id: str, submit: str, state: str) -> PolledJob:
     """Raises ValueError: without these a row is nothing."""
     number, _, step = raw_id.partition(".")
     state, _, by = state.partition(" by ")
-    job = PolledJob(int(number), values.instant(submit) or 0, state.rstrip("+"), step)
+    job = PolledJob(int(number), values.instant(submit) or 0, sys.intern(state.rstrip("+")), sys.intern(step))
     if by.isdigit():
         job.cancelled_by = int(by)
     if part := _PART_OF.match(shown_id):
@@ -166,22 +189,9 @@ def from_squeue(row: Row, complain: Complain) -> PolledJob:
     _fill(job, row, _SQUEUE, complain)
     show_next_run(job)
     # The same columns show the request while a job waits, and the allocation after.
-    job.allocated_resources = values.word(row["tres-alloc"])
+    job.allocated_resources = resources = _sorted_resources(row["tres-alloc"])
     drop_forecasts(job, row["exit_code"])
     if job.start is None:
-        job.requested_resources = values.word(row["tres-alloc"])
-    # In sacct's order, so that a change of source is no change.
-    job.requested_resources, job.allocated_resources = (
-        text and ",".join(sorted(text.split(","))) for text in (job.requested_resources, job.allocated_resources)
-    )
-    sizes: Columns = (
-        ("NumCPUs", "requested_cpus", values.count),
-        ("NumNodes", "requested_nodes", values.count),
-        ("tres-alloc", "requested_memory_kb", _memory_of_resources),
-    )
-    _fill(job, row, sizes, complain)
+        job.requested_resources = resources
+    _fill(job, row, _SQUEUE_SIZES, complain)
     return job
-
-
-def _memory_of_resources(text: str) -> int | None:
-    return values.requested_memory_kb(values.resource(text, "mem"), None, None)

@@ -21,12 +21,9 @@ WAITING = frozenset({"PENDING", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", 
 LOST = "UNKNOWN"
 
 PHASE_WAITING, PHASE_RUNNING, PHASE_LOST, PHASE_ENDED = range(4)
+_PHASES = dict.fromkeys(WAITING, PHASE_WAITING) | {LOST: PHASE_LOST} | dict.fromkeys(ENDED, PHASE_ENDED)
 
 
 def phase(state: str) -> int:
     """How far a run has come. It never goes back: a requeue is a new run, with a new submit time."""
-    if state in ENDED:
-        return PHASE_ENDED
-    if state == LOST:
-        return PHASE_LOST
-    return PHASE_WAITING if state in WAITING else PHASE_RUNNING
+    return _PHASES.get(state, PHASE_RUNNING)

@@ -29,7 +29,9 @@ def _scaled(text: str, what: str) -> tuple[Fraction, str, str]:
     match = _SCALED.fullmatch(text)
     if match is None:
         raise ValueError(f"{text!r} is no {what}")
-    return Fraction(match[1]) * 1024 ** " KMGTPE".index(match[2] or " "), match[2], match[3]
+    whole, _, decimals = match[1].partition(".")
+    scale = 1024 ** " KMGTPE".index(match[2] or " ")
+    return Fraction(int(whole + decimals) * scale, 10 ** len(decimals)), match[2], match[3]
 
 
 def count(text: str) -> int | None:
@@ -41,9 +43,10 @@ def count(text: str) -> int | None:
 
 def size_kb(text: str) -> int | None:
     """Rounded up. A bare number is bytes."""
-    if text.isdigit():
-        return _real(-(-int(text) // 1024))
-    return None if text in _PLACEHOLDERS else _real(math.ceil(_scaled(text, "size")[0] / 1024))
+    if text in _PLACEHOLDERS:
+        return None
+    size_bytes = int(text) if text.isdigit() else math.ceil(_scaled(text, "size")[0])
+    return _real(-(-size_bytes // 1024))
 
 
 @_cached
@@ -82,7 +85,7 @@ def limit_minutes(text: str) -> int | None:
 def instant(text: str) -> int | None:
     """From seconds since the epoch, or from Slurm's default format, which is in the machine's zone."""
     if text.isdigit():
-        return int(text) if 0 < int(text) < 0xFFFFFFFE else None
+        return stamp if 0 < (stamp := int(text)) < 0xFFFFFFFE else None
     return None if text in _PLACEHOLDERS else int(datetime.fromisoformat(text).timestamp())
 
 
@@ -100,7 +103,7 @@ def exit_status(text: str) -> tuple[int | None, int | None]:
 
 def resource(text: str, name: str) -> str:
     """One value of a list such as `cpu=2,mem=2000M`, or the empty string."""
-    return next((item.partition("=")[2] for item in text.split(",") if item.startswith(f"{name}=")), "")
+    return f",{text}".partition(f",{name}=")[2].partition(",")[0]
 
 
 def gpu_count(resources: str) -> int | None:

@@ -12,15 +12,12 @@ Key = tuple[int, int, str]
 key_of = attrgetter("job_id", "submit", "step")
 
 _FIELDS = PolledJob.__struct_fields__
-#: These drift without anything happening to the job.
-_DRIFTING = frozenset({"priority", "elapsed_seconds", "suspended_seconds"})
 #: These describe the moment, so an older answer cannot fill them in.
 _MOMENTARY = frozenset({"reason", "array_tasks", "end", "exit_code", "signal", "elapsed_seconds", "start", "nodes"})
 #: Once a job runs, the controller shows its allocation in place of these.
 _REQUESTS = ("requested_cpus", "requested_nodes", "requested_memory_kb", "requested_resources")
 _TOP_BIT = 128
 _LASTING = [name for name in _FIELDS if name not in _MOMENTARY]
-_steady = attrgetter(*(name for name in _FIELDS if name not in _DRIFTING and name != "accounted"))
 
 
 def combine(known: PolledJob | None, queued: PolledJob | None, accounted: PolledJob | None) -> PolledJob:
@@ -28,18 +25,19 @@ def combine(known: PolledJob | None, queued: PolledJob | None, accounted: Polled
 
     Accounting lags, so the controller wins a tie while the job lives. Accounting has the last word on its end.
     """
+    answers = [job for job in (queued, known, accounted) if job]
+    if len(answers) == 1:
+        return answers[0]
     settled = [job for job in (accounted, known) if job and job.accounted]
     ended = [job for job in (*settled, queued, known, accounted) if job and phase(job.state) == PHASE_ENDED]
-    answers = [job for job in (queued, known, accounted) if job]
     best = ended[0] if ended else queued or max(answers, key=lambda job: phase(job.state))
-    if len(answers) == 1:
-        return best
     result = replace(best)
-    for other in answers:
+    gaps = [name for name in _LASTING if getattr(best, name) is None]
+    for other in reversed(answers):
         if other is not best:
-            for name in _LASTING:
-                if getattr(result, name) is None:
-                    setattr(result, name, getattr(other, name))
+            for name in gaps:
+                if (value := getattr(other, name)) is not None:
+                    setattr(result, name, value)
     if best is queued and best.start is not None:
         for name in _REQUESTS:
             setattr(result, name, getattr(accounted, name, None) or getattr(known, name, None) or getattr(best, name))
@@ -54,7 +52,19 @@ def is_change(known: PolledJob | None, job: PolledJob) -> bool:
         return True
     if phase(job.state) == PHASE_ENDED:
         return job != known
-    return bool(_steady(job) != _steady(known))
+    # These drift without anything happening to the job.
+    return job != replace(
+        known,
+        priority=job.priority,
+        elapsed_seconds=job.elapsed_seconds,
+        suspended_seconds=job.suspended_seconds,
+        accounted=job.accounted,
+    )
+
+
+def repeats(known: PolledJob, queued: PolledJob | None, accounted: PolledJob | None) -> bool:
+    """Whether neither answer is a change by itself. Then `combine` makes none of them either."""
+    return not (queued and is_change(known, queued)) and not (accounted and is_change(known, accounted))
 
 
 def slurm_time(job: PolledJob) -> int | None:

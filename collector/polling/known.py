@@ -1,7 +1,8 @@
 """What the archive already says of each job: a cache of its Slurm events, refilled from them on demand."""
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -21,12 +22,20 @@ CREATE TABLE job (
     id INTEGER, submit INTEGER, step TEXT, seen REAL, end REAL, open INTEGER, body BLOB,
     PRIMARY KEY (id, submit, step)
 ) WITHOUT ROWID;
-CREATE INDEX job_open ON job (open) WHERE open;
+CREATE INDEX job_open ON job (open, end) WHERE open;
 CREATE INDEX job_end ON job (end);
 CREATE TABLE missing (id INTEGER, submit INTEGER, since REAL, PRIMARY KEY (id, submit));
 """
 _decode = msgspec.msgpack.Decoder(PolledJob).decode
 _encode = msgspec.msgpack.Encoder().encode
+_IDS_A_QUERY = 500
+
+
+def _row(job: PolledJob, seen: float) -> tuple[object, ...]:
+    ended = phase(job.state) == PHASE_ENDED
+    is_open = not job.step and not (ended and job.accounted) and job.state != LOST
+    end = (job.end or seen) if ended or job.state == LOST else None
+    return job.job_id, job.submit, job.step, seen, end, int(is_open), _encode(job)
 
 
 class Known:
@@ -46,29 +55,36 @@ class Known:
             state.put("cluster", cluster)
         self._since: float = state.get("since", None) or math.inf
 
-    def get(self, key: Key) -> PolledJob | None:
-        row = self._state.execute("SELECT body FROM job WHERE id = ? AND submit = ? AND step = ?", key).fetchone()
-        return _decode(row[0]) if row else None
+    def each(self, keys: Sequence[Key]) -> Iterator[PolledJob | None]:
+        """What is known for each key, in their order. A query for each would cost more than the rest of a poll."""
+        for first in range(0, len(keys), _IDS_A_QUERY):
+            some = keys[first : first + _IDS_A_QUERY]
+            ids = list({job_id for job_id, _, _ in some})
+            query = f"SELECT body FROM job WHERE id IN ({','.join('?' * len(ids))})"
+            jobs = [_decode(body) for (body,) in self._state.execute(query, ids)]
+            yield from map({key_of(job): job for job in jobs}.get, some)
 
     def seen(self, key: Key) -> float:
         """When the job's last change was seen, or 0."""
         row = self._state.execute("SELECT seen FROM job WHERE id = ? AND submit = ? AND step = ?", key).fetchone()
         return row[0] if row else 0
 
-    def put(self, job: PolledJob, seen: float) -> None:
-        ended = phase(job.state) == PHASE_ENDED
-        is_open = not job.step and not (ended and job.accounted) and job.state != LOST
-        end = (job.end or seen) if ended or job.state == LOST else None
-        self._state.execute(
+    def put(self, changes: Iterable[tuple[PolledJob, float]]) -> None:
+        """Each job with the time at which it was seen."""
+        self._state.executemany(
             "INSERT INTO job VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
             "seen = excluded.seen, end = excluded.end, open = excluded.open, body = excluded.body "
             "WHERE excluded.seen >= seen",
-            (*key_of(job), seen, end, is_open, _encode(job)),
+            itertools.starmap(_row, changes),
         )
 
-    def unconfirmed(self) -> Iterator[PolledJob]:
-        """The jobs whose end accounting has not told us."""
-        return (_decode(body) for (body,) in self._state.execute("SELECT body FROM job WHERE open"))
+    def unseen(self, queued: Container[Key], accounted: Container[Key]) -> list[PolledJob]:
+        """The jobs whose end accounting has not told us, less those that it lists or that live on in the queue."""
+        keys = []
+        for job_id, submit, end in self._state.execute("SELECT id, submit, end FROM job WHERE open"):
+            if (key := (job_id, submit, "")) not in accounted and (end is not None or key not in queued):
+                keys.append(key)
+        return [job for job in self.each(keys) if job]
 
     def missing_since(self, job: PolledJob) -> float:
         """When it was first noticed that Slurm knows nothing of the job."""
@@ -79,15 +95,12 @@ class Known:
     def recall_for(self, jobs: Iterable[PolledJob]) -> None:
         """Load the events that could already say what these rows say."""
         hours, earliest = set(), self._since
-        for job in jobs:
-            stamp = slurm_time(job) or job.submit
-            if stamp >= self._since:
-                continue
-            known = self.get(key_of(job))
+        old = [job for job in jobs if (slurm_time(job) or job.submit) < self._since]
+        for job, known in zip(old, self.each([key_of(job) for job in old]), strict=True):
             if phase(job.state) != PHASE_ENDED:
                 earliest = earliest if known else min(earliest, job.submit)
             elif not (known and known.accounted and phase(known.state) == PHASE_ENDED):
-                hours.add(stamp // HOUR)
+                hours.add((job.end or job.submit) // HOUR)
         self.recall_from(earliest)
         missing = sorted(hour for hour in hours - self._recalled if hour * HOUR < self._since)
         if missing:
@@ -106,10 +119,9 @@ class Known:
 
     def _recall(self, start: float, end: float) -> None:
         query = Query(frozenset({"event"}), frozenset({self._cluster}), start=start, end=end)
-        for stored in read(self._store, query, self._cluster, on_problem=self.problems.append):
-            event = decode(stored.line, Event)
-            if event.job is not None and event.seen is not None:
-                self.put(event.job, event.seen.timestamp())
+        found = read(self._store, query, self._cluster, on_problem=self.problems.append)
+        events = (decode(stored.line, Event) for stored in found)
+        self.put((event.job, event.seen.timestamp()) for event in events if event.job and event.seen)
 
     def forget_before(self, time: float) -> None:
         self._state.execute("DELETE FROM job WHERE end < ?", (time,))

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from collector.polling.changes import Key, change_time, combine, is_change, key_of
+from collector.polling.changes import Key, change_time, combine, is_change, key_of, repeats
 from collector.polling.known import SCHEMA, Known
 from collector.polling.progress import SOURCE, Progress
 from collector.polling.records import event_record, jobs_records
@@ -85,6 +85,9 @@ class Poll:
 
 def _by_key(rows: list[PolledJob]) -> Jobs:
     """Of rows with one key, which a requeue within a second can make, the one that has come furthest."""
+    jobs = {key_of(job): job for job in rows}
+    if len(jobs) == len(rows):
+        return jobs
     return {key_of(job): job for job in sorted(rows, key=lambda job: (phase(job.state), job.end or 0))}
 
 
@@ -107,17 +110,11 @@ class _JobPoll:
         last = self._backfill(int(start))
 
         self.now = poll.clock()
-        rows = poll.ask("squeue", poll.backend.queue)
-        queued = None if rows is None else _by_key(rows)
+        queued = self._queue()
         accounted = None if last is None else self._window(last, math.ceil(poll.clock()))
         self.known.recall_for([*(queued or {}).values(), *(accounted or {}).values()])
         no_accounting = poll.no_accounting
-        unseen = [
-            job
-            for job in self.known.unconfirmed()
-            if key_of(job) not in (accounted or {})
-            and (phase(job.state) == PHASE_ENDED or key_of(job) not in (queued or {}))
-        ]
+        unseen = self.known.unseen(queued or {}, accounted or {})
         guesses: Jobs = {}
         if queued is not None and (no_accounting or (accounted is not None and self._ask_by_id(unseen, accounted))):
             guesses = self._gone(unseen, queued, accounted or {}, no_accounting)
@@ -136,6 +133,10 @@ class _JobPoll:
         poll.reports[SOURCE].complete_until = progress.complete_until
         for problem in self.known.problems:
             poll.reports[SOURCE].complain(problem)
+
+    def _queue(self) -> Jobs | None:
+        rows = self.poll.ask("squeue", self.poll.backend.queue)
+        return None if rows is None else _by_key(rows)
 
     def _window(self, start: int, end: int) -> Jobs | None:
         rows = self.poll.ask(SOURCE, lambda: self.poll.backend.accounted(start, end))
@@ -177,7 +178,9 @@ class _JobPoll:
 
     def _gone(self, unseen: list[PolledJob], queued: Jobs, accounted: Jobs, at_once: bool) -> Jobs:
         """Close the jobs that neither the controller nor accounting knows. Accounting gets time to catch up."""
-        latest = {job_id: job for (job_id, _, _), job in sorted({**accounted, **queued}.items()) if not job.step}
+        ids = {job.job_id for job in unseen}
+        runs = {key: job for jobs in (accounted, queued) for key, job in jobs.items() if key[0] in ids and not job.step}
+        latest = {job_id: job for (job_id, _, _), job in sorted(runs.items())}
         gone = {}
         for job in unseen:
             if key_of(job) in accounted or phase(job.state) >= PHASE_LOST:
@@ -191,10 +194,21 @@ class _JobPoll:
                 gone[key_of(job)] = replace(job, state=LOST, reason=None, accounted=False)
         return gone
 
-    def _changes(self, queued: Jobs, accounted: Jobs, guesses: Jobs) -> Iterator[tuple[PolledJob | None, PolledJob]]:
-        for key in sorted(queued.keys() | accounted.keys() | guesses.keys()):
-            known = self.known.get(key)
-            yield known, guesses.get(key) or combine(known, queued.get(key), accounted.get(key))
+    def _changes(
+        self, queued: Jobs, accounted: Jobs, guesses: Jobs, snapshot: bool
+    ) -> Iterator[tuple[str, PolledJob | None, PolledJob]]:
+        """The source, what was known and what is true, for each job that may have changed or for a snapshot all.
+
+        The answers are emptied on the way, or a snapshot would hold every job twice.
+        """
+        keys = sorted(queued | accounted | guesses)
+        for key, known in zip(keys, self.known.each(keys), strict=True):
+            in_queue, in_accounting = queued.pop(key, None), accounted.pop(key, None)
+            source = SOURCE if in_accounting else "squeue"
+            if key in guesses:
+                yield source, known, guesses[key]
+            elif snapshot or not (known and repeats(known, in_queue, in_accounting)):
+                yield source, known, combine(known, in_queue, in_accounting)
 
     def _record(self, queued: Jobs, accounted: Jobs, guesses: Jobs, snapshot: bool) -> None:
         """Events and `jobs` records go into one file, so that a crash cannot part them."""
@@ -202,14 +216,14 @@ class _JobPoll:
         seen = poll.clock()
         changed, rows = [], []
         with Batch(poll.store.spool, PRODUCER) as batch:
-            for known, job in self._changes(queued, accounted, guesses):
+            for source, known, job in self._changes(queued, accounted, guesses, snapshot):
                 if is_change(known, job):
                     happened = change_time(known, job)
                     batch.add(event_record(poll.cluster, job, happened, seen))
                     changed.append(job)
                     # A later `jobs` record overrides an earlier one, so this must not come before the last.
                     rows.append((max(happened or seen, self.known.seen(key_of(job)) if known else 0), job))
-                    poll.reports[SOURCE if key_of(job) in accounted else "squeue"].records += 1
+                    poll.reports[source].records += 1
                 elif snapshot and phase(job.state) < PHASE_LOST:
                     rows.append((self.now, job))
             for record in jobs_records(poll.cluster, rows):
@@ -219,7 +233,6 @@ class _JobPoll:
             self.state.put("writing", True)
             self.state.commit()
             batch.publish()
-        for job in changed:
-            self.known.put(job, seen)
+        self.known.put((job, seen) for job in changed)
         self.state.put("writing", False)
         self.state.commit()

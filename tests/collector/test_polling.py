@@ -1,11 +1,13 @@
 """The poll's reasoning about time, against a scripted Slurm. `test_real_slurm.py` has the real one."""
 
+import itertools
 import shutil
 from collections import Counter
 
 import pytest
 from msgspec.structs import replace
 
+from collector.polling.changes import combine, is_change, repeats
 from collector.polling.poll import Poll
 from collector.service.passes import result_of
 from slurm.backend import Answer
@@ -202,3 +204,29 @@ def test_3000_rows_make_records_under_a_megabyte_and_no_more_calls(slurm):
     slurm.live = []
     slurm.poll()
     assert slurm.calls == 5
+
+
+def test_each_of_many_jobs_is_compared_with_its_own_past(slurm):
+    slurm.live = [job(n, "RUNNING", start=T0, nodes="c1") for n in range(1, 701)]
+    slurm.database = [replace(row, step=step) for row in slurm.live for step in ("batch", "extern")]
+    slurm.poll()
+    changed = range(1, 701, 83)
+    slurm.live = [replace(row, priority=9, nodes="c2" if row.job_id in changed else "c1") for row in slurm.live]
+    slurm.poll()
+    assert sorted(slurm.events()[2100:]) == [(n, "RUNNING") for n in changed]
+
+
+def test_answers_that_repeat_what_is_known_combine_to_no_change():
+    rows = [
+        job(1, state, accounted=accounted, priority=priority, requested_cpus=cpus, start=start, exit_code=code)
+        for state, start, code in [
+            ("PENDING", None, None),
+            ("RUNNING", T0, None),
+            ("FAILED", T0, 9),
+            ("FAILED", T0, 137),
+        ]
+        for accounted, priority, cpus in itertools.product((False, True), (None, 5), (None, 0, 2))
+    ]
+    for known, queued, accounted in itertools.product(rows, [None, *rows], [None, *rows]):
+        if repeats(known, queued, accounted):
+            assert not is_change(known, combine(known, queued, accounted))

@@ -60,6 +60,7 @@ SONARS_COLUMNS = [
         (values.size_kb, "0.50M", 512),
         (values.size_kb, "1T", 1 << 30),
         (values.size_kb, "1025", 2),
+        (values.size_kb, "1.0001K", 2),
         (values.size_kb, "", None),
         (values.size_kb, "18446744073709551616.00M", None),
         (values.size_kb, "18446744073709551614", None),
@@ -149,11 +150,28 @@ def test_a_call_has_a_deadline_and_an_environment_that_cannot_filter():
     assert run(["sh", "-c", "echo $SQUEUE_USERS$SLURM_TIME_FORMAT"]) == b"%s\n"
     for command, message in [
         (["sh", "-c", "sleep 100 & sleep 100"], "did not answer within 0.3 s"),
+        (["sh", "-c", "exec >&- 2>&-; sleep 100"], "did not answer within 0.3 s"),
+        (["sh", "-c", "while echo; do :; done"], "did not answer within 0.3 s"),
         (["sh", "-c", "echo down >&2; exit 1"], "exit code 1: down"),
         (["/absent/sacct"], "sacct could not be run"),
     ]:
         with pytest.raises(SlurmError, match=message):
             run(command)
+
+
+def test_a_call_that_fills_both_pipes_is_read_whole():
+    run = runner(os.environ, 60)
+    assert run(["sh", "-c", "head -c 300000 /dev/zero >&2; head -c 300000 /dev/zero"]) == bytes(300_000)
+
+
+def test_stopping_ends_a_call_that_hangs():
+    with pytest.raises(SlurmError, match="the collector is stopping"):
+        runner(os.environ, 60, lambda: True)(["sleep", "100"])
+
+
+def test_a_resource_is_found_by_its_whole_name():
+    text = "vmem=9,mem=2G,gres/gpu:a100=1"
+    assert [values.resource(text, name) for name in ("vmem", "mem", "gres/gpu")] == ["9", "2G", ""]
 
 
 def test_host_lists():
