@@ -26,6 +26,13 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def _secure_if_empty(folder: Path) -> None:
+    """Whoever made a folder may have died before its name was durable. Its first entry waits until that is so."""
+    with suppress(PermissionError), os.scandir(folder) as entries:  # one that we cannot read was made by the site
+        if next(entries, None) is None:
+            sync_folder(folder.parent)
+
+
 def hand_over(descriptor: int, folder: Path) -> None:
     """What root makes belongs to the folder's owner, or one `sudo` would lock the service account out."""
     if os.geteuid() == 0 and (owner := folder.stat()).st_uid:
@@ -35,6 +42,7 @@ def hand_over(descriptor: int, folder: Path) -> None:
 
 def open_own(path: Path) -> int:
     """Open or create a private file that is changed in place: a lock, or a database."""
+    _secure_if_empty(path.parent)
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError:
@@ -48,6 +56,7 @@ def make_folder(folder: Path, mode: int = FOLDER_MODE) -> None:
     if folder.is_dir():
         return
     make_folder(folder.parent)
+    _secure_if_empty(folder.parent)
     try:
         folder.mkdir(mode)
     except FileExistsError:
@@ -71,6 +80,7 @@ class Draft:
         self.path = folder / (name or DRAFT_PREFIX + os.urandom(12).hex())
         self.size = 0
         self._kept = False
+        _secure_if_empty(folder)
         self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
         os.fchmod(self._file.fileno(), mode)
         if give_away:

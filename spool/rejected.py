@@ -103,6 +103,7 @@ class Rejects(AbstractContextManager["Rejects"]):
         with self._stack:
             if kind is None:
                 self.ids = [pair.publish() for pair in self._pairs.values()]
+                self._folder.readable()  # had it been unmounted meanwhile, they would lie in the mount point
         if self.count > _LOGGED_PIECES:
             log.warning("%s: %d more refused; see `jobspool rejected`", self._source, self.count - _LOGGED_PIECES)
 

@@ -63,6 +63,7 @@ def _ship_some(store: Store, producer: str, names: list[str], report: Report) ->
             lines += data.count(b"\n")
         if taken:
             draft.publish(hinted_name(_joined(hint, taken)) if hint else claimed_name(names[0]))
+    store.spool.readable()  # had it been unmounted meanwhile, the copy would lie in the mount point
     for name in taken:
         (outbox / name).unlink(missing_ok=True)
     report.records += lines

@@ -50,6 +50,8 @@ class Made:
     files: dict[str, Path] = field(default_factory=dict)
     records: int = 0
     manifest_sha256: str | None = None
+    #: Whether `prune` has taken some of what the commit had.
+    thinned: bool = False
 
 
 class Layout(Protocol):

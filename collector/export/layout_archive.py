@@ -21,11 +21,14 @@ class ArchiveLayout:
         folder, sealed = source.archive / place, source.sealed(hour_number(entry), entry.commit)
         if sealed.manifests:
             _check(folder / manifest_name(entry.commit), entry.manifest_sha256)
-        made, parts = Made(), []
+        made, parts = Made(thinned=not sealed.manifests), []
         for part in (part for manifest in sealed.manifests for part in manifest.parts):
             name = part_name(part.type, entry.commit)
             path = folder / name
-            if not source.selection.wants(part.type) or (not path.exists() and name in pruned_files(folder)):
+            if not source.selection.wants(part.type):
+                continue
+            if not path.exists() and name in pruned_files(folder):
+                made.thinned = True
                 continue
             if source.selection.is_verbatim:
                 _check(path, part.sha256)

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from collector.config.schema import Remote
 from collector.config.site import Site
-from spool.durable import DRAFT_PREFIX, Draft, make_folder
+from spool.durable import DRAFT_PREFIX, Draft, make_folder, sync_folder
 from spool.errors import JobspoolError, UsageError
 from spool.producers import open_regular
 
@@ -31,6 +31,9 @@ class Place(Protocol):
         """The files below it, at any depth."""
 
     def put(self, files: Mapping[str, Path]) -> None: ...
+
+    def secure(self, names: Iterable[str]) -> None:
+        """Make listed files durable: their writer may have died just before it did."""
 
     def get(self, names: Iterable[str], into: Path, most_bytes: int) -> None:
         """Copy those that exist. One that is larger is left out, or cut."""
@@ -60,6 +63,10 @@ class Folder:
                 while chunk := reader.read(1 << 20):
                     draft.write(chunk)
                 draft.publish(path.name)
+
+    def secure(self, names: Iterable[str]) -> None:
+        for folder in sorted({os.path.dirname(name) for name in names}):
+            sync_folder(self._path / folder)
 
     def get(self, names: Iterable[str], into: Path, most_bytes: int) -> None:
         top = os.path.realpath(self._path)
@@ -131,6 +138,9 @@ class Rclone:
         for top in sorted({name.partition("/")[0] for name in files}):
             below = [name.partition("/")[2] for name in files if name.startswith(f"{top}/")]
             self._run("move", "--", self._incoming + top, self._remote + top, names=below)
+
+    def secure(self, names: Iterable[str]) -> None:
+        """That is the server's affair."""
 
     def get(self, names: Iterable[str], into: Path, most_bytes: int) -> None:
         names = sorted(names)

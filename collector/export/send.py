@@ -127,18 +127,21 @@ class Export:
             self._retried(lambda: self._place.put({name: scratch / "header"}))
         return origin
 
+    def _listed(self, cluster: str) -> set[str]:
+        names = self._retried(lambda: self._place.list(f"{tree.JOURNAL}/{cluster}"))
+        return {name for name in names if "/." not in name}
+
     def _cluster(self, cluster: str, scratch: Path) -> None:
         journal = Journal(self._archive, cluster)
         head, hours = journal.sealed_head(), hours_of(self._target)
-        listed = {
-            name for name in self._retried(lambda: self._place.list(f"{tree.JOURNAL}/{cluster}")) if "/." not in name
-        }
+        commits = [commit for commit in journal.commits() if commit <= head]
+        listed = self._listed(cluster)
         origin = self._claim(cluster, listed, scratch)
         there = {int(match[2]) for name in listed if (match := RECEIPT.fullmatch(name))}
         source, span = Source(self._archive, cluster, self._selection), self._layout.span_hours
         units: dict[int, list[Receipt]] = defaultdict(list)
         entries, previous, problems = {}, 0, len(self.sent.problems)
-        for commit in (commit for commit in journal.commits() if commit <= head):
+        for commit in commits:
             if commit not in there:
                 entry = entries[commit] = journal.entry(commit)
                 if hour_number(entry) not in hours:
@@ -157,6 +160,7 @@ class Export:
             log.info("%s: %d of %d commits done", cluster, total - sum(map(len, waiting)), total)
         self.sent.behind |= bool(waiting)
         if not waiting and len(self.sent.problems) == problems:
+            self._place.secure(listed)
             self.sent.through[cluster] = head
 
     def _batch(
@@ -164,6 +168,7 @@ class Export:
     ) -> None:
         """Send some of the waiting commits: all their data, and then their receipts."""
         files: dict[str, Path] = {}
+        thinned: dict[str, list[str]] = {}
         receipts: dict[str, Path] = {}
         size = records = 0
         while waiting and size < _BATCH_BYTES and len(receipts) < _BATCH_COMMITS:
@@ -176,6 +181,8 @@ class Export:
                 self.sent.complain(f"{source.cluster}/{unit[0].hour} is not sent: {error}")
                 continue
             files |= made.files
+            if made.thinned:
+                thinned[receipt_name(source.cluster, unit[0].commit)] = list(made.files)
             size, records = size + sum(path.stat().st_size for path in made.files.values()), records + made.records
             for receipt in unit:
                 receipt.manifest_sha256 = made.manifest_sha256
@@ -183,6 +190,11 @@ class Export:
                     receipt.sign(self._key)
                 path = receipts[receipt_name(source.cluster, receipt.commit)] = folder / f"receipt.{receipt.commit}"
                 path.write_bytes(encode(receipt))
+        # Another run may have sent them whole since we looked, and so have let `prune` go ahead.
+        for sent in thinned.keys() & self._listed(source.cluster) if thinned else ():
+            del receipts[sent]
+            for name in thinned[sent]:
+                del files[name]
         for some in filter(None, (files, receipts)):
             self._retried(functools.partial(self._place.put, some))
         shutil.rmtree(scratch)

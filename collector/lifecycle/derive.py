@@ -1,17 +1,21 @@
 """Keeping the `lifecycle` records in step with the events, whichever way those arrived."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.fold_jobstate import OPEN
-from collector.lifecycle.ledger import SCHEMA, Ledger, Written, content_of
+from collector.lifecycle.ledger import FACTS, SCHEMA, Ledger, Written, content_of
 from collector.lifecycle.rebuild import Rebuild
 from collector.lifecycle.subjects import fold
-from spool.archive.sealed import commits_after
+from spool.archive.frames import Codec
+from spool.archive.sealed import SealedHour, commits_after
 from spool.batch import Batch
+from spool.durable import sync_folder
 from spool.errors import explain
 from spool.hints import Hint
 from spool.query import Query
@@ -26,7 +30,6 @@ from spool.store import Store
 from spool.unsealed import unsealed_records
 
 PRODUCER = "_lifecycle"
-FACTS = frozenset({"event", "hook"})
 
 
 def derive(
@@ -56,6 +59,9 @@ class _Pass:
         self.kinds = FACTS if self.state.get("in step") else FACTS | {"lifecycle"}
 
     def run(self) -> Report:
+        if "lifecycle" in self.kinds:
+            with suppress(FileNotFoundError):  # that pass may have died before its last file was durable
+                sync_folder(self.store.spool.readable() / PRODUCER)
         # Sealed events go first, so that they win over copies. The second look catches a merge meanwhile.
         for source in (self._sealed, self._unsealed, self._sealed):
             for kind, line in source():
@@ -76,10 +82,26 @@ class _Pass:
                 for key in keys:
                     self._refold(key, batch)
                 batch.publish()
+            self.store.spool.readable()  # had it been unmounted meanwhile, the file would lie in the mount point
             self.report.records += batch.records
         self.state.put("in step", True)
         self.ledger.evict(self.now - DAY)
+        if (pruned := self.state.get("last pruned hour")) is not None:
+            self._forget(pruned)
         return self.report
+
+    def _forget(self, last_hour: int) -> None:
+        codec = Codec()
+
+        @functools.cache
+        def is_gone(kinds: frozenset[str], hour: int) -> bool:
+            if hour > last_hour:
+                return False
+            sealed = SealedHour(self.store.archive.path, self.cluster, hour, codec, self.report.complain)
+            return bool(kinds & sealed.pruned_kinds) and not kinds & sealed.kinds()
+
+        self.ledger.forget(is_gone)
+        self.state.put("last pruned hour", None)
 
     def _sealed(self) -> Iterator[tuple[str, bytes]]:
         archive, done = self.store.archive.readable(), self.state.get("commit", 0)
@@ -87,6 +109,8 @@ class _Pass:
             for kind in sorted(self.kinds):
                 for piece in itertools.chain.from_iterable(sealed.slices(kind).values()):
                     yield from zip(itertools.repeat(kind), sealed.lines(piece))
+            if sealed.pruned_kinds & {*FACTS, "lifecycle"}:
+                self.state.put("last pruned hour", max(sealed.hour, self.state.get("last pruned hour") or 0))
             self.state.put("commit", entry.commit)
 
     def _unsealed(self) -> Iterator[tuple[str, bytes]]:

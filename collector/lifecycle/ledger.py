@@ -1,7 +1,8 @@
 """What deriving lifecycles remembers. All of it can be rebuilt from the archive.
 
 It holds the facts of open and recent subjects. Of the others it keeps only the hours in which their facts
-lie, so that a late one can call them back.
+lie, so that a late one can call them back, and the last revision of their attempts, so that it can add one.
+That much is an index of the archive, and goes when `prune` has removed what it points to.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -29,17 +30,22 @@ CREATE TABLE fact (subject INTEGER, identity BLOB, hour INTEGER, kind TEXT, line
 CREATE TABLE link (node INTEGER, job TEXT, PRIMARY KEY (node, job)) WITHOUT ROWID;
 CREATE INDEX link_job ON link (job);
 CREATE TABLE attempt (
-    id TEXT PRIMARY KEY, generation INTEGER, revision INTEGER, content BLOB, supersedes TEXT
+    id TEXT PRIMARY KEY, generation INTEGER, revision INTEGER, content BLOB, supersedes TEXT, hour INTEGER
 ) WITHOUT ROWID;
-CREATE TABLE ending (mark BLOB PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE log (id TEXT PRIMARY KEY, workflow TEXT) WITHOUT ROWID;
+CREATE TABLE ending (mark BLOB PRIMARY KEY, hour INTEGER) WITHOUT ROWID;
+CREATE TABLE log (id TEXT PRIMARY KEY, workflow TEXT, hour INTEGER) WITHOUT ROWID;
 CREATE TABLE seen (name BLOB PRIMARY KEY) WITHOUT ROWID;
 """
+FACTS = frozenset({"event", "hook"})
+_SECONDS = [name for name in Lifecycle.__struct_fields__ if name.endswith("_seconds")]
 _AT_ONCE = 10_000
 _ID = "(SELECT id FROM subject WHERE key = ?)"
+_LATEST = "ON CONFLICT DO UPDATE SET hour = excluded.hour WHERE excluded.hour > hour"
 
 #: The types and lines of the records of some hours.
 Recall = Callable[[set[int]], Iterable[tuple[str, bytes]]]
+#: Whether `prune` has left an hour with no record of some types.
+IsGone = Callable[[frozenset[str], int], bool]
 
 
 class Written(msgspec.Struct):
@@ -52,7 +58,9 @@ class Written(msgspec.Struct):
 
 
 def content_of(attempt: Lifecycle) -> bytes:
-    bare = msgspec.structs.replace(attempt, generation=0, revision=0, supersedes=[])
+    """The same for a fold's result as for its record read back, in which a whole 0 has become 0.0."""
+    seconds = {name: float(value) for name in _SECONDS if (value := getattr(attempt, name)) is not None}
+    bare = msgspec.structs.replace(attempt, generation=0, revision=0, supersedes=[], **seconds)
     return digest(msgspec.json.encode(bare))[:8]
 
 
@@ -66,7 +74,7 @@ class Ledger:
         self._now = now
         self._ids: dict[str, int] = {}
         self._marked: set[int] = set()
-        self._workflows: dict[str, str | None] = {}
+        self._workflows: dict[tuple[str, int], str | None] = {}
         self._parents: dict[str, list[Fact]] = {}
 
     def _id(self, key: str) -> int:
@@ -86,11 +94,13 @@ class Ledger:
             return decode(line, Hook)
         event = decode(line, Event)
         if event.log and event.workflow:
-            if event.log not in self._workflows:
-                self._db.execute("INSERT OR IGNORE INTO log VALUES (?, ?)", (event.log, event.workflow))
+            if (key := (event.log, hour_of(event.time.timestamp()))) not in self._workflows:
+                self._db.execute(
+                    f"INSERT INTO log (id, hour, workflow) VALUES (?, ?, ?) {_LATEST}", (*key, event.workflow)
+                )
                 row = self._db.execute("SELECT workflow FROM log WHERE id = ?", (event.log,)).fetchone()
-                self._workflows[event.log] = row[0]
-            event.workflow = self._workflows[event.log]
+                self._workflows[key] = row[0]
+            event.workflow = self._workflows[key]
         return event
 
     def _store(self, key: str, fact: Fact, kind: str, line: bytes) -> bool:
@@ -173,14 +183,16 @@ class Ledger:
         return not attempt.submit_time and bool(self._db.execute(query, (_ending(attempt),)).fetchone())
 
     def note_written(self, attempt: Lifecycle) -> None:
+        hour = hour_of(attempt.time.timestamp())
         if attempt.submit_time and attempt.end_time and attempt.job_id:
-            self._db.execute("INSERT OR IGNORE INTO ending VALUES (?)", (_ending(attempt),))
+            self._db.execute(f"INSERT INTO ending VALUES (?, ?) {_LATEST}", (_ending(attempt), hour))
+        written = (attempt.generation, attempt.revision, content_of(attempt), " ".join(attempt.supersedes))
         self._db.execute(
-            "INSERT INTO attempt VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
-            "(generation, revision, content, supersedes) = "
-            "(excluded.generation, excluded.revision, excluded.content, excluded.supersedes) "
+            "INSERT INTO attempt VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+            "(generation, revision, content, supersedes, hour) = "
+            "(excluded.generation, excluded.revision, excluded.content, excluded.supersedes, max(hour, excluded.hour)) "
             "WHERE (excluded.generation, excluded.revision) >= (generation, revision)",
-            (attempt.id, attempt.generation, attempt.revision, content_of(attempt), " ".join(attempt.supersedes)),
+            (attempt.id, *written, hour),
         )
 
     def evict(self, touched_before: float) -> None:
@@ -190,3 +202,18 @@ class Ledger:
         self._db.execute(f"DELETE FROM fact WHERE subject IN (SELECT id FROM subject WHERE {closed})", values)
         if self._db.execute(f"UPDATE subject SET evicted = 1 WHERE {closed}", values).rowcount:
             self._db.put("has evicted", True)
+
+    def forget(self, is_gone: IsGone) -> None:
+        """Drop what a ledger rebuilt from the pruned archive would not know either. It reads every table whole."""
+        self._db.create_function("gone", 2, lambda kind, hour: is_gone(frozenset({kind}), hour))
+        self._db.create_function(
+            "facts_gone", 1, lambda hours: all(is_gone(FACTS, int(hour)) for hour in hours.split(",") if hour)
+        )
+        for table, kind in (("attempt", "lifecycle"), ("ending", "lifecycle"), ("log", "event")):
+            self._db.execute(f"DELETE FROM {table} WHERE gone(?, hour)", (kind,))
+        spent = "evicted AND facts_gone(hours)"
+        # A node stays for as long as one of its jobs does, as it says whose that job is.
+        job_stays = f"SELECT 1 FROM link JOIN subject AS its ON its.key = job WHERE node = subject.id AND NOT ({spent})"
+        self._db.execute(f"DELETE FROM subject WHERE {spent} AND NOT EXISTS ({job_stays})")
+        self._db.execute("DELETE FROM link WHERE node NOT IN (SELECT id FROM subject)")
+        self._ids, self._marked, self._workflows = {}, set(), {}

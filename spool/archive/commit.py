@@ -9,6 +9,7 @@ Recovery removes the dot files of a commit that did not reach 3, and finishes on
 file is never removed, and its name is never used again.
 """
 
+import errno
 import hashlib
 import os
 import time
@@ -50,7 +51,7 @@ def writing(store: Store, wait_seconds: float) -> Iterator[Path]:
         else:
             _remove_drafts(archive)
             write_file(archive / ORIGIN, encode(Origin(FORMAT, os.urandom(16).hex())))
-        yield archive
+        yield store.archive.readable()  # it may have been unmounted while the lock was waited for
 
 
 def _remove_drafts(folder: Path) -> None:
@@ -81,8 +82,8 @@ def settle(archive: Path, cluster: str) -> None:
         _remove_drafts(entry.parent)
         for name in staged:
             (folder / name).unlink()
-        if staged:
-            sync_folder(folder)
+        with suppress(FileNotFoundError):
+            sync_folder(folder)  # even with nothing staged: an earlier try may have died just here
         with suppress(OSError):
             folder.rmdir()
     journal.intent_path.unlink()
@@ -115,6 +116,7 @@ class Commit(AbstractContextManager["Commit"]):
 
     def _begin(self) -> int:
         if not self._number:
+            self._check_mounted()
             names = listing(self._folder)
             # Files restored without their journal must keep their names too.
             known = [int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))]
@@ -125,6 +127,11 @@ class Commit(AbstractContextManager["Commit"]):
             self._journal.announce(Intent(FORMAT, number, self._hour))
             make_folder(self._folder)
         return self._number
+
+    def _check_mounted(self) -> None:
+        """What is written into a bare mount point is out of sight once the file system is back."""
+        if not (self._archive / ORIGIN).exists():
+            raise OSError(errno.ENOENT, f"{ORIGIN} is gone: is its file system mounted?", str(self._archive))
 
     def _stage(self, name: str) -> Draft:
         staged = staged_name(self._number, name)
@@ -152,3 +159,4 @@ class Commit(AbstractContextManager["Commit"]):
         self._stack.close()
         if self._number:
             settle(self._archive, self._cluster)
+            self._check_mounted()

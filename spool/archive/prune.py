@@ -10,6 +10,7 @@ from spool.archive.commit import Commit, writing
 from spool.archive.frames import Codec
 from spool.archive.manifest import Tombstone, commit_of, manifest_name, part_name
 from spool.archive.sealed import SealedHour
+from spool.durable import sync_folder
 from spool.errors import DamageError, explain, fail
 from spool.records.times import HOUR, hour_of, hour_text
 from spool.rejected import Rejected, list_rejected
@@ -151,7 +152,8 @@ def _prune_hour(archive: Path, cluster: str, hour: int, kinds: set[str], dry_run
         gone = sorted(kinds & sealed.kinds())
         if commit and gone:
             commit.finish(Tombstone(gone, names, sum(part.records for _, part in parts if part.type in kinds)))
-    if not dry_run:
-        for name in {*names, *sealed.pruned_files}.intersection(tree.listing(folder)):
+    if not dry_run and (doomed := {*names, *sealed.pruned_files}.intersection(tree.listing(folder))):
+        for name in sorted(doomed):
             (folder / name).unlink()
+        sync_folder(folder)
     return {kind: sum(part.size for _, part in parts if part.type == kind) for kind in gone}
