@@ -1,0 +1,192 @@
+"""A small site, of real code: two nodes, a head node and its stand-by, and people whose workflows write logs."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+from collector.config.site import Site
+from collector.export.places import Folder
+from collector.export.receive import Receiver
+from collector.lifecycle.current import current
+from collector.node.outbox import Outbox
+from collector.service.collect import collect
+from spool.errors import JobspoolError, fail
+from spool.index import mentions
+from spool.query import Query
+from spool.records.check import Checker
+from spool.records.decode import decode
+from spool.records.lifecycle import Lifecycle
+from spool.ship import ship
+from spool.store import Store
+from tests.faults.witness import Witness, parsed, promise, unpacked, visible
+from tests.support import envelope, epoch, iso, line_of, sample
+
+NODES = ("c1", "c2")
+MOUNTS = ("spool", "archive", "rejected")
+_CONFIG = """
+cluster = "lab"
+node = "{node}"
+folders = {{ spool = "disk/spool", archive = "disk/archive", rejected = "disk/rejected" }}
+slurm.enabled = false
+follow.logs = ["logs/*/jobstate.log"]
+prune.keep = {{ sample = "3h" }}
+targets.out.to = "disk/export"
+"""
+#: That of c2 is reached whenever a few shipments fail.
+_CAP_BYTES = {"c1": 1 << 20, "c2": 5 * 4096}
+
+
+def leave(path, data, draft=None):
+    """As a shell does it, with no sync."""
+    with open(os.open(draft or path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640), "wb") as file:
+        file.write(data)
+    if draft:
+        draft.rename(path)
+
+
+class Installation:
+    """What jobspool writes is under `disk/`. Each method that is not a check is one process's work."""
+
+    def __init__(self, folder, rng, clock):
+        self.disk, self._folder, self._rng, self._clock = folder / "disk", folder, rng, clock
+        for role in MOUNTS:
+            (self.disk / role).mkdir()
+            leave(self.disk / role / f".jobspool-{role}", b"")
+        self.sites = {}
+        for node in (*NODES, "head", "standby"):
+            (folder / f"{node}.toml").write_text(_CONFIG.format(node=node))
+            self.sites[node] = Site.find(self.disk / node, folder / f"{node}.toml", None, {})
+            self.sites[node].store.outbox.writable()
+        outboxes = [site.store.outbox.path for site in self.sites.values()]
+        self.witness = Witness(self.disk / "archive", [self.disk / "spool", *outboxes])
+        self._agents = {}
+        self._unsynced_hooks = {}
+        self._serial = 0
+        self._steps = {}
+        self._junk = set()
+
+    def _next(self):
+        self._serial += 1
+        return self._serial
+
+    def sample(self, node):
+        fresh = Outbox(self.sites[node].store, "lab", node, _CAP_BYTES[node]), []
+        outbox, unwritten = self._agents.pop(node, fresh)  # an agent that dies forgets both
+        line = sample(node, self._clock(), job=7, cmd=f"run{self._next()}")
+        self.witness.offered.add(line)
+        outbox.write([Checker("lab", 64).check(line)])
+        if outbox.problem is None:
+            self.witness.acknowledged.update([*unwritten, line])
+        self._agents[node] = outbox, [*unwritten, line] if outbox.problem else []
+
+    def hook(self, node):
+        serial, now, outbox = self._next(), self._clock(), self.sites[node].store.outbox.path
+        hook = self._rng.choice(["prolog", "epilog"])
+        line = line_of(envelope("hook", now, "0.1.0", "jobspool", node=node, hook=hook, job_id=str(serial)))
+        hour = "".join(filter(str.isdigit, iso(now)))[:10]
+        path = outbox / f"{hour}-hook-{int(now * 1e6)}{serial:016d}.jsonl"
+        self.witness.offered.add(line)
+        leave(path, line + b"\n", outbox / f".draft-{serial}")
+        self._unsynced_hooks[path] = line
+
+    def ship(self, node):
+        ship(self.sites[node].store, node)
+
+    def deliver(self):
+        """Another program, by the spool's protocol: a new record, an old one again, and a bad line."""
+        serial, folder = self._next(), self.disk / "spool"
+        if not (folder / ".jobspool-spool").exists():
+            return
+        junk, line = b"junk %d" % serial, sample("c9", self._clock() - self._rng.randrange(9000), cmd=f"run{serial}")
+        again = self._rng.choice(sorted(self.witness.acknowledged) or [line])
+        self.witness.offered.add(line)
+        leave(folder / f"{serial}.jsonl", b"\n".join([line, junk, again, b""]), folder / ".new")
+        self.witness.acknowledged.add(line)
+        self._junk.add(junk)
+
+    def log(self):
+        """One of a few DAG nodes goes on. Its log is another machine's, and is never cut short."""
+        flow, job = self._rng.choice("ab"), self._next()
+        events = self._steps.get(flow) or [
+            f"N{job} {event}"
+            for event in (f"SUBMIT {job}.0", f"EXECUTE {job}.0", f"JOB_TERMINATED {job}.0", "JOB_SUCCESS 0")
+        ]
+        count = self._rng.randint(1, 4)
+        self._append(flow, events[:count])
+        self._steps[flow] = events[count:]
+
+    def end_logs(self):
+        while self._steps:
+            self._append(*self._steps.popitem())
+
+    def _append(self, flow, events):
+        path = self._folder / "logs" / flow / "jobstate.log"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for event in events:
+            text = f"{self._clock.now} {event} local - 1"
+            for rank in range(1 + ("EXECUTE" in event)):  # two equal lines stay two
+                with path.open("a") as file:
+                    file.write(text + "\n")
+                self.witness.logged.add((text, rank))
+        os.utime(path, (self._clock.now,) * 2)
+
+    def collect(self, node="head", flush=False):
+        """Its problems."""
+        try:
+            problems = [text for result in collect(self.sites[node], flush, None, None) for text in result.problems]
+        except (OSError, JobspoolError) as error:
+            problems = [str(error)]
+        promise(not any("a fault in jobspool" in text for text in problems), "a pass broke", problems)
+        return problems
+
+    def note_shipped_hooks(self):
+        """The hook does not sync, so its record is owed only once `ship` has taken it."""
+        for path in [path for path in self._unsynced_hooks if not path.exists()]:
+            self.witness.acknowledged.add(self._unsynced_hooks.pop(path))
+
+    def reboot(self):
+        self._agents = {}
+        for path, line in self._unsynced_hooks.items():
+            if path.exists() and path.read_bytes() == line + b"\n":
+                self.witness.acknowledged.add(line)
+        self._unsynced_hooks = {}
+
+    def wind_up(self):
+        self.end_logs()
+        for node in self.sites:
+            self.ship(node)
+        self.collect(flush=True)
+        self.witness.look()
+        problems = self.collect(flush=True)
+        promise(not problems, "an undisturbed pass failed", problems)
+
+    def check_at_rest(self):
+        witness = self.witness
+        witness.look_at_rest()
+        kept = b"\n".join(Path(path).read_bytes() for path in visible(self.disk / "rejected")).split(b"\n")
+        promise(self._junk <= set(kept), "lost refusals", self._junk - set(kept))
+        self._check_lifecycles()
+        self._check_index()
+        elsewhere = Store.at(self._folder / "elsewhere")
+        report = Receiver(elsewhere, Folder(self.disk / "export"), {}, self._clock()).run()
+        there = unpacked([path for path in visible(elsewhere.archive.path) if path.endswith(".zst")])
+        whole = not report.problems and sorted(there) == sorted(witness.sealed.values())
+        promise(whole, "the export is not whole", report.problems, {*there} ^ {*witness.sealed.values()})
+
+    def _check_lifecycles(self):
+        lines = [line for line in self.witness.sealed.values() if parsed(line)[0] == "lifecycle"]
+        told = Counter(re.sub(rb'"revision":[0-9]+', b"", line) for line in lines)
+        promise(len(told) == len(lines), "doubled under a new revision", told.most_common(1))
+        attempts = current(decode(line, Lifecycle) for line in lines)
+        found = sorted((one.name, one.outcome) for one in attempts if one.source == "jobstate")
+        wanted = sorted({(text.split()[1], "succeeded") for text, _ in self.witness.logged})
+        promise(found == wanted, "wrong lifecycles", found, wanted)
+
+    def _check_index(self):
+        parts = [path for path in visible(self.disk / "archive") if "/sample." in path]
+        samples = [parsed(line)[1] for line in unpacked(parts) if not self.witness.is_pruned(line)]
+        wanted = {(epoch(one["time"]) // 3600, one["node"]) for one in samples}
+        found = mentions(self.sites["head"].store, Query(frozenset({"sample"}), job="7"), "lab", fail)
+        unknown = wanted - {(mention.hour, mention.node) for mention in found}
+        promise(not unknown, "the index lacks samples", unknown)

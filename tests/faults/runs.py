@@ -1,0 +1,239 @@
+"""Runs of an installation under faults. All chance comes from the seed."""
+
+import errno
+import hashlib
+import itertools
+import logging
+import os
+import random
+import shutil
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from collector.errand import Errand
+from spool.records.times import DAY, HOUR
+from tests.faults.clock import Clock
+from tests.faults.disk import Death, Disk
+from tests.faults.installation import MOUNTS, NODES, Installation, leave
+from tests.faults.witness import BrokenPromiseError, promise
+from tests.support import T0
+
+#: These strike just before a change to the disk.
+AT_A_POINT = ("power cut", "kill", "ENOSPC", "EIO", "mount vanishes", "second collector")
+_NEEDS_ROOM = ("create", "mkdir", "write", "commit")
+
+
+def scratch_folder():
+    """In memory if that can be had: the model, and not the real disk, decides what is durable."""
+    return tempfile.TemporaryDirectory(prefix="jobspool-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
+
+
+def _inline(errand, work):
+    errand._done, errand._error = threading.Event(), None
+    errand._run(work)
+
+
+class Run:
+    def __init__(self, folder, seed, patch):
+        self.rng, self.clock = random.Random(seed), Clock(T0 + 5 * HOUR)
+        #: By fault and operation.
+        self.faults = Counter()
+        self.points = 0
+        self.story = []
+        #: From the number of a point to the fault that strikes there.
+        self.plan = {}
+        self._armed = self._dead = self._full = self._cut = False
+        self._latest = self.clock.now
+        (folder / "disk").mkdir()
+        self.disk = Disk(folder / "disk", self._point)
+        self.disk.install(patch)
+        self.clock.install(patch)
+        ticks = itertools.count()
+        patch.setattr(time, "monotonic", lambda: next(ticks) * 1e-6)
+        patch.setattr(os, "urandom", random.Random(seed).randbytes)
+        patch.setattr(Errand, "__init__", _inline)
+        patch.setattr(tempfile, "tempdir", str(folder))
+        self.site = Installation(folder, self.rng, self.clock)
+        self.disk.sync_all()
+
+    def note(self, fault, operation="between steps"):
+        self.faults[fault, operation] += 1
+        self.story.append(f"  {fault} at {operation} {self.points}")
+
+    def _point(self, operation):
+        if self._dead:
+            raise Death
+        if not self._armed:
+            return
+        self.points += 1
+        if fault := self.plan.pop(self.points, None):
+            self.note(fault, operation)
+        if fault in ("power cut", "kill"):
+            self._dead, self._cut = True, fault == "power cut"
+            raise Death
+        if fault == "mount vanishes":
+            self.disk.unmount(self.site.disk / self.rng.choice(MOUNTS))
+        elif fault == "second collector":
+            self.site.witness.glance()  # one may prune what the other has just sealed and sent
+            self.site.collect(self.rng.choice(["head", "standby"]))
+            self.site.witness.glance()
+        elif fault or (self._full and operation in _NEEDS_ROOM):
+            self._full = self._full or (fault == "ENOSPC" and self.rng.random() < 0.5)
+            code = errno.EIO if fault == "EIO" else errno.ENOSPC
+            raise OSError(code, os.strerror(code))
+
+    def step(self, name, *arguments):
+        """One process's work, with the planned faults."""
+        self.story.append(f"{name} {arguments} at {self.clock():.0f}")
+        self._armed, self._latest = True, max(self._latest, self.clock())
+        faults = self.faults.total()
+        with suppress(Death, *[OSError] * (name == "hook")):
+            getattr(self.site, name)(*arguments)
+        cut, self._armed = self._cut, False
+        self._dead = self._full = self._cut = False
+        self.site.note_shipped_hooks()
+        self.disk.mount_all()
+        if cut:
+            self.cut_power()
+        elif name == "collect" or self.faults.total() > faults:
+            self.site.witness.look()
+
+    def cut_power(self, share=None):
+        self.disk.cut_power(self.rng, self.rng.choice([0, 0, 0.5, 0.5, 0.9]) if share is None else share)
+        self.site.reboot()
+        self.site.witness.look()
+
+    def deliver(self):
+        self.site.deliver()
+        descriptor = os.open(self.site.disk / "spool", os.O_RDONLY)
+        for name in sorted(name for name in os.listdir(descriptor) if name.endswith(".jsonl")):
+            with (self.site.disk / "spool" / name).open("rb") as file:
+                os.fsync(file.fileno())
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+    def harm_state(self):
+        state = self.site.sites["head"].store.state.path
+        files = sorted(path for path in state.glob("[!.]*") if path.suffix != ".lock")
+        if not files:
+            return
+        path, how = self.rng.choice(files), self.rng.choice(["folder", "file", "cut", "junk", "page"])
+        self.note("state deleted" if how in ("folder", "file") else "state damaged")
+        self.story.append(f"  {how} {path.name}")
+        if how == "folder":
+            shutil.rmtree(state)
+            return
+        data = path.read_bytes()
+        at = self.rng.randrange(len(data) + 1)
+        page = at // 4096 * 4096
+        path.unlink()
+        if how != "file":
+            junk = random.Random(at).randbytes(4096)
+            leave(path, {"cut": data[:at], "junk": junk, "page": data[:page] + junk + data[page + 4096 :]}[how])
+
+    def finish(self):
+        """The faults end. A last power cut then takes all that the passes took for durable, and is not."""
+        self.plan, self.clock.error = {}, 0
+        self.clock.now = int(max(self._latest, self.clock.now)) + 2 * HOUR
+        self.site.wind_up()
+        self.site.witness.look()
+        unexplained = self.disk.unexplained()
+        promise(not unexplained, "written behind the model's back", unexplained)
+        self.cut_power(0)
+        self.site.wind_up()
+        self.site.check_at_rest()
+
+    def digest(self):
+        files = {os.path.relpath(path, self.site.disk): data for path, data in self.site.witness.files.items()}
+        samples = [item for item in sorted(files.items()) if "/sample." in item[0]]  # the others name the folder
+        return hashlib.sha256(repr((self.story, sorted(files), samples)).encode()).hexdigest()
+
+
+@contextmanager
+def running(seed, options=None):
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(scratch_folder()))
+        logging.disable()
+        stack.callback(logging.disable, logging.NOTSET)
+        run = Run(folder, seed, stack.enter_context(pytest.MonkeyPatch.context()))
+        try:
+            yield run
+            run.finish()
+        except BrokenPromiseError as error:
+            error.add_note("\n".join(run.story[-30:]))
+            if options:
+                error.add_note(f"to repeat: python -m tests.faults {options}")
+            raise
+
+
+def at_random(seed, rounds=14):
+    """Faults of every kind, one upon another."""
+    with running(seed, f"--seed {seed} --faults 1") as run:
+        rng = run.rng
+
+        def step(most_points, chance, *what):
+            run.plan = {}
+            while rng.random() < chance / (1 + len(run.plan)):
+                fault = rng.choice(AT_A_POINT[:4] * 2 + AT_A_POINT[4:] * (what[0] in ("ship", "collect")))
+                run.plan[run.points + rng.randint(1, rng.choice([most_points // 3, most_points]))] = fault
+            run.step(*what)
+
+        for _ in range(rounds):
+            run.clock.now += rng.choice([60, 900, HOUR, HOUR, 2 * HOUR, 9 * HOUR])
+            run.site.log()
+            if rng.random() < 0.4:
+                run.deliver()
+            for node in NODES:
+                for _ in range(rng.randint(1, 2)):
+                    step(6, 0.2, "sample", node)
+                if rng.random() < 0.4:
+                    step(3, 0.1, "hook", rng.choice([node, "head"]))
+                if rng.random() < (0.9 if node == "c1" else 0.4):
+                    step(9, 0.5, "ship", node)
+            for _ in range(rng.randint(1, 2)):
+                _between_steps(run)
+                step(130, 0.95, "collect", "head", rng.random() < 0.3)
+            run.site.witness.verify()
+    return run
+
+
+def _between_steps(run):
+    draw, rng = run.rng.random(), run.rng
+    if draw < 0.15:
+        run.note("power cut")
+        run.cut_power()
+    elif draw < 0.27:
+        error = 0 if run.clock.error else rng.choice([-1, 1]) * rng.choice([30, 2 * HOUR, 3 * DAY])
+        run.note("clock jumps ahead" if error > run.clock.error else "clock jumps back")
+        run.clock.error = error
+    elif draw < 0.39:
+        run.harm_state()
+    elif draw < 0.45:
+        run.note("mount vanishes")
+        run.disk.unmount(run.site.disk / rng.choice(MOUNTS))
+        run.site.ship("c1")
+
+
+def at_point(point, fault):
+    """One fault in a fixed story that reaches the outbox's cap, seals, exports and prunes."""
+    with running(0, f"--point {point} --fault '{fault}'") as run:
+        run.plan = {point: fault}
+        run.rng = random.Random(point)  # for the fault alone: the story keeps its own
+        for _ in range(6):
+            run.step("sample", "c2")
+        run.step("hook", "c2")
+        run.step("ship", "c2")
+        run.site.log()
+        run.deliver()
+        run.clock.now += 2 * HOUR
+        run.step("collect")
+        run.clock.now += DAY
+        run.step("collect")
+        run.cut_power(0)
+    return run

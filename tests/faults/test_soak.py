@@ -1,0 +1,30 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import REPO, need
+
+#: The poll remembers ended jobs for two days, and the ledger follows `prune` by a day.
+_SETTLING_DAYS = 3
+
+
+@pytest.mark.parametrize(("days", "minutes"), [(7, 240), pytest.param(8, 5, marks=pytest.mark.slow)])
+def test_nothing_grows_while_serve_runs_for_days(days, minutes):
+    need("zstd")
+    command = [sys.executable, "-m", "tests.faults.soak", str(days), str(minutes)]
+    output = subprocess.run(command, cwd=REPO, stdout=subprocess.PIPE, check=True).stdout
+    *noons, totals = map(json.loads, output.splitlines())
+    turns = days * 24 * 60 // minutes
+    assert totals["problems"] == []
+    assert min(totals["slurm_jobs"], totals["dag_nodes"]) >= turns - 5 - 180 // minutes  # but for the unsealed hours
+
+    settled, last = noons[_SETTLING_DAYS], noons[-1]
+    for name in ("descriptors", "threads", "state_files"):
+        assert last[name] == settled[name], name
+    assert last["python_blocks"] - settled["python_blocks"] < 200
+    assert last["resident_kb"] - settled["resident_kb"] < 2048
+    assert last["state_bytes"] < 1.1 * settled["state_bytes"]
+    for table, rows in last["rows"].items():
+        assert rows <= 1.05 * settled["rows"][table] + 3, table
