@@ -63,6 +63,10 @@ def _run(path: Path, schema: str, work: Callable[[State], T], shared: bool) -> T
     version = zlib.crc32(schema.encode()) >> 1
     with closing(_connect(path)) as state:
         current = state.execute("PRAGMA user_version").fetchone()[0] == version
+        # SQLite reads zeros for the rest of a page that is cut short, and would give wrong rows without a word.
+        if path.stat().st_size % state.execute("PRAGMA page_size").fetchone()[0]:
+            log.warning("%s is cut short; rebuilding it", path)
+            current = False
     if not current:
         _remove(path)
     with closing(_connect(path)) as state:

@@ -15,6 +15,7 @@ from spool.archive.prune import Retention, prune
 from spool.durable import make_folder, write_file
 from spool.records.times import DAY, HOUR, hour_of
 from spool.report import Report
+from spool.state import with_state
 from tests.faults.disk import Death, Disk
 from tests.faults.runs import running
 from tests.support import parts, sealed
@@ -125,6 +126,13 @@ def test_losing_the_ledger_adds_no_revision_to_a_job_that_ran_for_no_time():
         (run.site.disk / "head/state/lifecycle-lab.db").unlink()
         run.step("collect", "head", True)
         assert len(sealed(run.site.disk, "lifecycle")) == 1
+
+
+def test_a_database_that_is_cut_inside_its_last_page_starts_anew(store):
+    schema = "CREATE TABLE t (n);"
+    with_state(store, "x", schema, lambda state: state.executemany("INSERT INTO t VALUES (?)", [(7,), (8,)]))
+    os.truncate(path := store.state.path / "x.db", path.stat().st_size - 1)
+    assert with_state(store, "x", schema, lambda state: state.execute("SELECT n FROM t").fetchall()) == []
 
 
 def prune_samples(run):
