@@ -45,6 +45,14 @@ bench: .venv/installed-dev
 	tests/testbed/install.sh rsyslog strace zstd
 	$(BIN)/python -m bench
 
+faults: compiled
+	$(BIN)/python -m tests.faults --faults 10000 --sweep
+	$(BIN)/python -m tests.faults.soak 8 5
+
+fuzz: compiled
+	$(BIN)/pip install -q -e '.[fuzz]'
+	$(BIN)/python -m tests.fuzz --seconds 30
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

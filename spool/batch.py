@@ -1,10 +1,10 @@
 """Writing records into the spool or the outbox."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from spool.durable import Draft
+from spool.durable import Draft, sync_folder
 from spool.hints import Hint, hinted_name
 from spool.records.record import Record
 from spool.records.times import hour_of
@@ -39,6 +39,7 @@ class Batch(AbstractContextManager["Batch"]):
             return None
         path = self._draft.publish(hinted_name(Hint(min(self._hours), max(self._hours), frozenset(self._kinds))))
         self._draft, self._hours, self._kinds = None, set(), set()
+        self._folder.readable()  # had it been unmounted meanwhile, the file would lie in the mount point
         return path
 
     def __exit__(self, *details: object) -> None:
@@ -52,3 +53,9 @@ def deliver(folder: Folder, producer: str, records: Iterable[Record]) -> Path | 
         for record in records:
             batch.add(record)
         return batch.publish()
+
+
+def sync_delivered(folder: Folder, producer: str) -> None:
+    """Before trusting the files of a writer that died, perhaps between a rename and its sync."""
+    with suppress(FileNotFoundError):
+        sync_folder(folder.readable() / producer)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from spool.archive.journal import Journal, journalled_clusters
 from spool.archive.sealed import SealedHour, commits_after
-from spool.errors import DamageError, JobspoolError
+from spool.errors import JobspoolError
 from spool.query import Query
 from spool.records.mentions import jobs_in
 from spool.records.times import hour_of
@@ -44,12 +44,8 @@ class Mention(NamedTuple):
 
 
 def _reached(database: sqlite3.Connection, archive: Path, cluster: str) -> int:
-    """The last commit that is indexed, or 0 if the index is of another archive."""
-    for number, sha256 in database.execute("SELECT number, sha256 FROM reached WHERE cluster = ?", (cluster,)):
-        with suppress(DamageError):
-            if Journal(archive, cluster).entry(number).manifest_sha256 == sha256:
-                return int(number)
-    return 0
+    cursors = database.execute("SELECT number, sha256 FROM reached WHERE cluster = ?", (cluster,))
+    return Journal(archive, cluster).reached(cursors.fetchall())
 
 
 def _names(sealed: SealedHour, kinds: frozenset[str], clue: bytes = b"") -> Iterator[tuple[str, str, set[str]]]:

@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from collector.lifecycle.clock import Clock
@@ -14,8 +13,7 @@ from collector.lifecycle.rebuild import Rebuild
 from collector.lifecycle.subjects import fold
 from spool.archive.frames import Codec
 from spool.archive.sealed import SealedHour, commits_after
-from spool.batch import Batch
-from spool.durable import sync_folder
+from spool.batch import Batch, sync_delivered
 from spool.errors import explain
 from spool.hints import Hint
 from spool.query import Query
@@ -60,8 +58,7 @@ class _Pass:
 
     def run(self) -> Report:
         if "lifecycle" in self.kinds:
-            with suppress(FileNotFoundError):  # that pass may have died before its last file was durable
-                sync_folder(self.store.spool.readable() / PRODUCER)
+            sync_delivered(self.store.spool, PRODUCER)
         # Sealed events go first, so that they win over copies. The second look catches a merge meanwhile.
         for source in (self._sealed, self._unsealed, self._sealed):
             for kind, line in source():
@@ -82,7 +79,6 @@ class _Pass:
                 for key in keys:
                     self._refold(key, batch)
                 batch.publish()
-            self.store.spool.readable()  # had it been unmounted meanwhile, the file would lie in the mount point
             self.report.records += batch.records
         self.state.put("in step", True)
         self.ledger.evict(self.now - DAY)

@@ -8,6 +8,7 @@ import msgspec
 
 from collector.polling.changes import Key, key_of, slurm_time
 from slurm.states import LOST, PHASE_ENDED, phase
+from spool.batch import sync_delivered
 from spool.errors import JobspoolError
 from spool.query import Query
 from spool.reader import read
@@ -17,6 +18,7 @@ from spool.records.times import HOUR
 from spool.state import State
 from spool.store import Store
 
+PRODUCER = "_slurm"
 SCHEMA = """
 CREATE TABLE job (
     id INTEGER, submit INTEGER, step TEXT, seen REAL, end REAL, open INTEGER, body BLOB,
@@ -49,6 +51,7 @@ class Known:
         self._recalled: set[int] = set()
         self.problems: list[JobspoolError] = []
         if state.get("writing") or state.get("cluster") != cluster:  # the spool may be ahead of the cache
+            sync_delivered(store.spool, PRODUCER)
             state.execute("DELETE FROM job")
             state.put("since", None)
             state.put("writing", False)

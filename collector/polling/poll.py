@@ -10,7 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from collector.polling.changes import Key, change_time, combine, is_change, key_of, repeats
-from collector.polling.known import SCHEMA, Known
+from collector.polling.known import PRODUCER, SCHEMA, Known
 from collector.polling.progress import SOURCE, Progress
 from collector.polling.records import event_record, jobs_records
 from slurm.as_sonar import sonar_cluster
@@ -28,7 +28,6 @@ from spool.store import Store
 
 log = logging.getLogger(__name__)
 
-PRODUCER = "_slurm"
 _MOST_IDS = 5000
 
 T = TypeVar("T")

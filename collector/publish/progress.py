@@ -48,10 +48,8 @@ def commits_due(database: sqlite3.Connection | None, journal: Journal) -> dict[i
     cluster, head = journal.folder.name, journal.sealed_head()
     done, owed = 0, []
     if database is not None:
-        for number, sha256 in database.execute("SELECT number, sha256 FROM reached WHERE cluster = ?", (cluster,)):
-            with suppress(DamageError):
-                if journal.entry(number).manifest_sha256 == sha256:
-                    done = number
+        cursors = database.execute("SELECT number, sha256 FROM reached WHERE cluster = ?", (cluster,))
+        done = journal.reached(cursors.fetchall())
         owed = [number for (number,) in database.execute("SELECT number FROM owed WHERE cluster = ?", (cluster,))]
     return {number: number > done for number in sorted({*owed, *journal.commits(after=done)}) if number <= head}
 

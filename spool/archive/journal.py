@@ -1,7 +1,8 @@
 """A cluster's numbered commits: `_journal/<cluster>/<number / 1000>/<number>.json`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from spool.archive.manifest import Intent, JournalEntry, encode, load
@@ -37,6 +38,14 @@ class Journal:
 
     def entry(self, commit: int) -> JournalEntry:
         return load(self.path(commit), JournalEntry)
+
+    def reached(self, cursors: Iterable[tuple[int, str]]) -> int:
+        """The commit that a cursor names by its number and its manifest's hash. 0 if that is another archive's."""
+        for commit, sha256 in cursors:
+            with suppress(DamageError):
+                if self.entry(commit).manifest_sha256 == sha256:
+                    return commit
+        return 0
 
     def append(self, entry: JournalEntry) -> None:
         path = self.path(entry.commit)

@@ -86,11 +86,9 @@ class _Pass:
 
     def _save(self) -> None:
         try:
-            published = self.batch.publish()
+            self.batch.publish()
         except OSError as error:
             raise JobspoolError(explain(error)) from error
-        if published and published.is_relative_to(self.store.spool.path):
-            self.store.spool.readable()  # had it been unmounted meanwhile, the file would lie in the mount point
         self.state.commit()
 
     def _emit(self, record: Record) -> None:
