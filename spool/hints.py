@@ -52,6 +52,8 @@ def _parse(text: str) -> Hint | None:
         first, last = parse_hour(match[1]), parse_hour(match[2] or match[1])
     except ValueError:
         return None
+    if first > last or (hour_text(first), hour_text(last)) != (match[1], match[2] or match[1]):
+        return None
     return Hint(first, last, frozenset(filter(None, match[3].split("+"))))
 
 

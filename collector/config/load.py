@@ -5,6 +5,7 @@ import difflib
 import re
 import tomllib
 import typing
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import msgspec
 
 from collector.config.schema import Config, Inbox, Publisher, Section, Target
-from collector.config.units import Quantity, Seconds, decode_quantity
+from collector.config.units import Bytes, Quantity, Seconds, decode_quantity
 from spool.errors import UsageError, explain
 from spool.records.kinds import ERROR, MODELS
 
@@ -55,7 +56,7 @@ def _known_keys() -> dict[str, Any]:
 def load(path: Path) -> Config:
     """Raises UsageError."""
     try:
-        document = tomllib.loads(_text(path.read_bytes()))
+        document = parse_toml(path.read_bytes())
         _check_keys(document, "", _known_keys())
         return msgspec.convert(document, Config, dec_hook=decode_quantity)
     except OSError as error:
@@ -66,6 +67,24 @@ def load(path: Path) -> Config:
         raise UsageError(f"{path}: {place.rstrip('`')}: {problem[0].lower()}{problem[1:]}") from None
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def parse_toml(data: bytes) -> dict[str, Any]:
+    """However an editor has saved it. Raises ValueError."""
+    text = _text(data)
+    try:
+        document = tomllib.loads(text)
+        if re.search(rb"(?<!\\)(?:\\\\)*\\u0000", msgspec.json.encode(document)):
+            raise ValueError("it has a NUL character, which no name or path can hold")
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        # A no-break space or a curly quote looks like the right character.
+        at = re.search(r"at line (\d+), column (\d+)", str(error))
+        found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1] if at else ""
+        name = unicodedata.name(found, "").lower() if found else ""
+        raise ValueError(f"{error}{name and f': found {found!a}, {name}'}") from None
+    return document
 
 
 def _text(data: bytes) -> str:
@@ -93,8 +112,9 @@ def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> No
             _check_keys(value, f"{key}.", known)
         elif isinstance(kind, type) and issubclass(kind, Quantity):
             try:
-                amount = kind.parse(value)
+                amount: float = kind.parse(value)
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
+            amount = int(amount) if isinstance(amount, Bytes) else amount
             if key != "agent.offset" and (amount < 0 or (not amount and key not in _MAY_BE_ZERO)):
                 raise ValueError(f"{key} is {value!r}, and must be above zero")

@@ -1,6 +1,5 @@
 """Durations and sizes, as people write them in the config and on the command line."""
 
-import math
 import re
 from typing import Any, ClassVar, Self
 
@@ -16,8 +15,8 @@ class Quantity(float):
     def parse(cls, value: object) -> Self:
         """Raises ValueError."""
         match = re.fullmatch(r"(-?[0-9]+(?:\.[0-9]+)?) ?([A-Za-z]*)", str(value).strip())
-        if match and match[2].lower() in cls.units and math.isfinite(float(match[1])):
-            return cls(float(match[1]) * cls.units[match[2].lower()])
+        if match and (unit := cls.units.get(match[2].lower())) and abs(float(match[1]) * unit) < 2**63:
+            return cls(float(match[1]) * unit)
         raise ValueError(f"{value!r} is not {cls.expected}")
 
     def spelt(self) -> str:

@@ -14,7 +14,7 @@ from spool.records.times import moment
 _STATUS = re.compile(r"ok|ns|na|[lu]?(?:nc|cr|nr)|0x[0-9a-f]{4}")
 _UNITS = {"degrees C": "degC", "degrees F": "degF", "Volts": "V", "Amps": "A", "Watts": "W", "Joules": "J"}
 _UNITS |= {"RPM": "rpm", "percent": "%", "feet": "ft", "CFM": "cf/min", "Hz": "Hz", "unspecified": "", "discrete": ""}
-_MEASURE = re.compile(r"([^\s,]+) ?([^,]*)(?:, *(.*))?")
+_MEASURE = re.compile(r"([^\s,]++) ?([^,]*+)(?:, *+(.*))?")
 
 
 def _reading(line: str) -> Reading | None:

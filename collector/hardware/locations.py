@@ -1,7 +1,10 @@
 """Cray's names for places: cnames on XC and xnames on EX."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+
+from spool.records.names import NODE
 
 _N = "[0-9]{1,6}"
 _CNAME = re.compile(
@@ -34,9 +37,15 @@ def node_at(name: str, nodes: Mapping[str, str]) -> str:
 
 def node_map(lines: Iterable[str]) -> dict[str, str]:
     """From lines with a place and its node's name, in any order and with any separator. A hosts file will do."""
-    found: dict[str, str] = {}
+    rows, places_of = [], defaultdict(set)
     for line in lines:
-        words = [word for word in re.findall(r"[\w.:-]+", line.partition("#")[0]) if re.match("[a-zA-Z][^:]*$", word)]
-        if names := [word for word in words if not levels(word)]:
-            found |= {word: names[0] for word in words if levels(word)}
+        words = [w for w in re.findall(r"[\w.:-]+", line.partition("#")[0]) if w[0].isalpha() and NODE.fullmatch(w)]
+        places, names = [word for word in words if levels(word)], [word for word in words if not levels(word)]
+        if places and names:
+            rows.append((places, names))
+            for name in names:
+                places_of[name].add(places[0])
+    found: dict[str, str] = {}
+    for places, names in rows:  # a word that other places have too is a role or a state
+        found |= dict.fromkeys(places, min(names, key=lambda name: len(places_of[name]) > 1))
     return found

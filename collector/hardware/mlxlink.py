@@ -39,9 +39,9 @@ _INFINIBAND |= {"NDR": 106.25, "XDR": 212.5}
 _ETHERNET: dict[float, float] = {10: 10.3125, 25: 25.78125, 50: 53.125, 100: 106.25, 200: 212.5}
 _NO_ERRORS = 15e-255
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_COMMAND = re.compile(r"mlxlink\b.*?\s(?:-d|--device)[ =]+([\w./:-]+)")
+_COMMAND = re.compile(r"mlxlink\b.{0,200}?\s(?:-d|--device)[ =]+([\w./:-]+)")
 _PORT = re.compile(r"\s(?:-p|--port)[ =]+([0-9/]+)")
-_CLAIM = re.compile(r'^\s*"?(?:Operational Info|Physical Counters and BER Info)\b|"output"\s*:\s*\{\s*"Oper', re.M)
+_CLAIM = re.compile(r'^[ \t]*"?(?:Operational Info|Physical Counters and BER Info)\b|"output"\s*:\s*\{\s*"Oper', re.M)
 
 
 def _bit_rate(fields: Fields) -> int | None:

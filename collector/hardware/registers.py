@@ -2,13 +2,13 @@
 
 import functools
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
+from collector.config.load import parse_toml
 from spool.errors import UsageError, explain
 from spool.intake.unpack import CorruptError, whole_content
 from spool.records.hardware import SEVERITIES, Decoded
@@ -16,7 +16,7 @@ from spool.records.hardware import SEVERITIES, Decoded
 UNKNOWN = "unknown"
 _SHIPPED = Path(__file__).with_name("maps")
 
-_Plain = bool | int | str
+_Plain = bool | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str
 _Bits = Annotated[int, msgspec.Meta(ge=0, le=63)] | str
 #: Names by number. TOML's keys are text, so `0x1f` is read here.
 _Names = dict[str, str]
@@ -107,8 +107,10 @@ def _holds(conditions: Mapping[str, _Plain | list[_Plain]], known: Mapping[str, 
 def _load(path: Path) -> RegisterMap:
     place = ""
     try:
-        text = whole_content(path.read_bytes())[0].decode("utf-8-sig", "replace")
-        found = msgspec.convert(tomllib.loads(text), RegisterMap)
+        data, cut = whole_content(path.read_bytes())
+        if cut:
+            raise ValueError(cut)
+        found = msgspec.convert(parse_toml(data), RegisterMap)
         parts: list[Any] = [found, *found.cases]
         for fields in (part.fields for part in parts):
             for name, given in fields.items():
@@ -120,7 +122,7 @@ def _load(path: Path) -> RegisterMap:
             raise ValueError(f"a severity must be one of {', '.join(SEVERITIES)}")
     except OSError as error:
         raise UsageError(explain(error)) from None
-    except (ValueError, msgspec.ValidationError, CorruptError, RecursionError) as error:
+    except (ValueError, msgspec.ValidationError, CorruptError) as error:
         raise UsageError(f"{path} is no register map: {place}{error}") from None
     return found
 

@@ -23,7 +23,7 @@ _HEADS = {
     "value": re.compile("(?:sensor)?value|reading"),
 }
 #: What psql prints around its rows.
-_FRAME = re.compile(r"[-+\s]*|\s*\([0-9]+ rows?\)\s*|#.*\s*")
+_FRAME = re.compile(r"[-+\s]*|\s*\([0-9]+ rows?\)\s*|#.*+\s*")
 _DECIMAL_COMMA = re.compile(r"(?![+-]?[1-9][0-9]{0,2},[0-9]{3}\Z)[+-]?[0-9]+,[0-9]+")
 
 

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from collector.lifecycle.clock import Clock
@@ -37,6 +38,13 @@ class _Complaints:
 
 def events_of_file(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     """In the file's order. `-` is the standard input."""
+    with suppress(MemoryError):
+        return _events(path, logs, report)
+    report.complain(f"{path_text(path)} does not fit in memory; follow.logs reads a log of any size")
+    return []
+
+
+def _events(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     name = path_text(path)
     try:
         piped = str(path) == "-"
@@ -45,7 +53,7 @@ def events_of_file(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     except (OSError, CorruptError) as error:
         report.complain(path_text(explain(error)) if isinstance(error, OSError) else f"{name}: {error}")
         return []
-    if b"\n" not in data:
+    if b"\n" not in data.rstrip():
         data = data.replace(b"\r", b"\n")
     if cut:
         report.complain(f"{name}: {cut}")

@@ -32,8 +32,8 @@ class Clock:
             return cls(name, timezone(int(f"{offset[1]}1") * timedelta(hours=int(offset[2]), minutes=int(offset[3]))))
         try:
             return cls(name, ZoneInfo(name))
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"{name!r} is no time zone; give one like Europe/Oslo, UTC or -08:00") from None
+        except (ZoneInfoNotFoundError, ValueError, OSError, RecursionError):
+            raise ValueError(f"{name[:60]!r} is no time zone; give one like Europe/Oslo, UTC or -08:00") from None
 
     def read(self, stamp: str, last: float | None, modified: float) -> tuple[float, bool]:
         """The time, and whether its zone was assumed. Raises ValueError.

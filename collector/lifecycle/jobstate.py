@@ -83,6 +83,8 @@ class Jobstate:
         return list(enumerate(lines)), len(data) - len(tail)
 
     def parse(self, text: str) -> Entry:
+        if "\r" in text:  # the other lines would pass for a site's name
+            raise ValueError("a jobstate line has a CR inside it")
         line = parse_line(text)
         incidental = line.node is None and (line.seconds is None or line.event.startswith(_MONITORS))
         opening = line.event in ("DAGMAN_STARTED", "UN_READY") or line.event.startswith("PRE_SCRIPT_")

@@ -28,7 +28,7 @@ _LOOK_BACK_BYTES = 16 << 10
 
 _SYNTAXES: dict[str, Syntax] = {"jobstate": Jobstate(), "condor": EventLog()}
 _FIRST_ENTRY = re.compile(
-    rb"^(?:\xef\xbb\xbf)?[ \t\0]*(?:(\d{3} \(|<c>|<\?xml|<classads|\[?\s*\{)|[0-9.]+[ \t]+\S+[ \t]|INTERNAL )",
+    rb"^(?:\xef\xbb\xbf)?[ \t\0]*+(?:(\d{3} \(|<c>|<\?xml|<classads|(?:\[\s*+)?\{)|[0-9.]+[ \t]+\S+[ \t]|INTERNAL )",
     re.MULTILINE,
 )
 
@@ -54,6 +54,12 @@ def _key(text: str) -> bytes:
     return digest(text.encode())[:8]
 
 
+def _reason(text: str, otherwise: str) -> str:
+    if "\r" in text and "\n" not in text:
+        return r"its lines end in CR alone; convert the log with: tr '\r' '\n'"
+    return otherwise
+
+
 class JobLogs(Format):
     reader = "log"
 
@@ -73,7 +79,8 @@ class JobLogs(Format):
             emit(make_record(event))
         if unfinished and stretch.final:
             line = stretch.line + stretch.data.count(b"\n", 0, used)
-            refusals.refuse(line, "the log ends inside an entry", [stretch.data[used:]])
+            rest = stretch.data[used:]
+            refusals.refuse(line, _reason(entry_text(rest), "the log ends inside an entry"), [rest])
         return used, msgspec.msgpack.encode(place)
 
     def whole_file(self, log: Log, data: bytes, refusals: Refusals) -> tuple[list[Event], bool]:
@@ -102,7 +109,7 @@ class JobLogs(Format):
                 try:
                     parsed += read(text)
                 except ValueError as error:
-                    refused.append((stretch.line + lines, str(error), [piece]))
+                    refused.append((stretch.line + lines, _reason(text, str(error)), [piece]))
         tail_text = entry_text(stretch.data[used:])
         tail: Parsed = []
         with suppress(ValueError):

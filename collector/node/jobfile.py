@@ -21,7 +21,8 @@ def _c_integer(text: str) -> int | None:
 
 def parse_job_file(text: str) -> NodeJob:
     """Job 0 is none. The format is told by the content."""
-    pairs = dict(re.findall(r"^\s*(\w+)\s*=(.*)$", text, re.MULTILINE))
+    lines = (re.match(r"\s*(\w+)\s*=(.*)", line) for line in re.split("[\r\n]", text))
+    pairs = {line[1]: line[2] for line in lines if line}
     if "JOB_ID" in pairs:  # rewritten in place, so the id counts only with the status that follows it
         over = _c_integer(pairs.get("JOB_STATUS", "")) in (None, _EXITED)
         job, uid = "0" if over else pairs["JOB_ID"], pairs.get("JOB_USER_ID", "")

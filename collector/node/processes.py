@@ -71,7 +71,7 @@ class ProcessTable:
                 if name.isdigit():
                     try:
                         process = self._update(name, uptime)
-                    except (OSError, ValueError, IndexError):
+                    except (OSError, ValueError, IndexError, OverflowError):
                         continue
                     if process is not None:
                         found[process.pid] = process

@@ -2,7 +2,6 @@
 
 import base64
 import os
-import re
 import shutil
 import subprocess
 from datetime import datetime
@@ -39,7 +38,8 @@ def read_sysinfo(machine: Machine, time: datetime, cluster: str, node: str) -> S
 
 
 def _fields(block: str) -> dict[str, str]:
-    return dict(re.findall(r"^([^:\n]*?)[ \t]*:[ \t]*(.*)$", block, re.MULTILINE))
+    rows = (line.partition(":") for line in block.split("\n"))
+    return {name.rstrip(): value.lstrip() for name, colon, value in rows if colon}
 
 
 def _threads(machine: Machine) -> list[tuple[str, str]]:

@@ -1,5 +1,7 @@
 """The machine as a whole, as a sample has it."""
 
+import re
+
 from collector.node.machine import Machine
 from spool.records.sonar import SampleDisk, SampleSystem
 from spool.records.times import rfc3339
@@ -12,7 +14,7 @@ def read_system(machine: Machine) -> tuple[SampleSystem, int]:
     """With the time of the boot."""
     cpus, boot = {}, 0
     for line in machine.read("/proc/stat").splitlines():
-        if line.startswith("cpu") and line[3].isdigit():
+        if re.match("cpu[0-9]{1,5} ", line):
             row = line.split()
             cpus[int(row[0][3:])] = sum(int(row[column]) for column in _BUSY_COLUMNS) // machine.ticks_per_second
         elif line.startswith("btime "):

@@ -15,6 +15,7 @@ STATUSES: tuple[State, ...] = get_args(State)
 WAITING = STATUSES[:3]
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)] | Annotated[float, msgspec.Meta(ge=0, le=2**53)]
+_Priority = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)] | Annotated[float, msgspec.Meta(ge=-(2**53), le=2**53)]
 #: The sites that have each block of data.
 _Locations = dict[str, list[str] | None] | None
 #: CouchDB's documents hold the element under its class's name.
@@ -26,7 +27,7 @@ class Element(msgspec.Struct, gc=False):
 
     Status: State
     Jobs: _Count
-    Priority: int | float | None = 0
+    Priority: _Priority | None = 0
     ChildQueueUrl: str | None = None
     SiteWhitelist: tuple[str, ...] | None = None
     SiteBlacklist: tuple[str, ...] | None = None
@@ -77,13 +78,15 @@ def _is_json(data: bytes) -> bool:
 
 def read_elements(data: bytes, complain: Callable[[str], None]) -> Iterator[Element]:
     """From a JSON list or JSON Lines. A bad element costs only itself. Raises ValueError and CorruptError."""
-    data, cut = whole_content(data)
-    if not data.strip():
-        raise ValueError("it is empty; a queue with no elements is []")
-    if cut:
-        complain(cut)
     try:
+        data, cut = whole_content(data)
+        if not data.strip():
+            raise ValueError("it is empty; a queue with no elements is []")
+        if cut:
+            complain(cut)
         pieces = _pieces(_utf8(data))
+    except MemoryError:
+        raise ValueError("it does not fit in memory") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     for unit, number, piece in pieces:

@@ -1,6 +1,7 @@
 """The records of one file, with everything else handed to whoever keeps refusals."""
 
 import io
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, Protocol
@@ -12,6 +13,10 @@ from spool.records.record import Record
 from spool.store import Limits
 
 _BEFORE_RECORD = re.compile(rb'(?=\{\s*"meta"\s*:)')
+#: What a small packed file or one line can make us refuse is bounded, or it could fill the disk and stall the merge.
+_MOST_PIECES, _MOST_BYTES = 10_000, 16 << 20
+
+_Outcomes = list[tuple[bytes, Record | str]]
 
 
 class Refusals(Protocol):
@@ -32,6 +37,24 @@ class Unkept:
         pass
 
 
+class _Sparing:
+    """Keeps the pieces of a packed file while they are few and small. After that the file itself must be kept."""
+
+    def __init__(self, refusals: Refusals, packed_size: int) -> None:
+        self._refusals = refusals
+        self.pieces_left, self.bytes_left = max(_MOST_PIECES, packed_size // 20), _MOST_BYTES
+
+    def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
+        piece = b"".join(data)
+        self.pieces_left -= 1
+        self.bytes_left -= len(piece)
+        if self.bytes_left >= 0:
+            self._refusals.refuse(line, reason, [piece])
+
+    def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
+        self._refusals.refuse_file(reason, data)
+
+
 class Intake:
     def __init__(self, cluster: str, limits: Limits) -> None:
         self._check = Checker(cluster, limits.nesting).check
@@ -44,6 +67,7 @@ class Intake:
             refusals.refuse_file(str(error), _stretch(file, 0, None))
             return
         keep_whole = None
+        sparing = _Sparing(refusals, content.packed_size) if content.packed_size else None
         for line, piece in Splitter(content.read, self._limit):
             if isinstance(piece, Oversize):
                 reason = f"a record of over {self._limit} bytes (limits.record_size)"
@@ -55,8 +79,13 @@ class Intake:
             try:
                 yield self._check(piece)
             except RefusedError as error:
-                yield from self._salvage(line, piece, error, refusals)
-        if whole_reason := content.cut or keep_whole:
+                yield from self._salvage(line, piece, error, sparing or refusals)
+                if sparing and (sparing.pieces_left < 0 or sparing.bytes_left < -self._limit):
+                    keep_whole = f"so much is refused that it was not read past line {line}; unpack it first"
+                    break
+                if sparing and sparing.bytes_left < 0:
+                    keep_whole = keep_whole or f"line {line}: {error}"
+        if whole_reason := keep_whole or content.cut:
             refusals.refuse_file(whole_reason, _stretch(file, 0, None))
 
     def line_records(self, line: int, piece: bytes, refusals: Refusals) -> list[Record]:
@@ -68,22 +97,31 @@ class Intake:
 
     def _salvage(self, line: int, piece: bytes, error: RefusedError, refusals: Refusals) -> list[Record]:
         """Find records that share a line: back to back, or appended to one that a crash tore."""
-        outcomes: list[tuple[bytes, Record | RefusedError]] = [(piece, error)]
-        if isinstance(error, MalformedError):
-            scanned = [p for _, p in Splitter(io.BytesIO(piece).read, len(piece), trust_lines=False)]
-            cuts = (_BEFORE_RECORD.split(piece), [p for p in scanned if isinstance(p, bytes)])
-            ways = [[self._attempt(p) for part in cut if (p := part.strip(b" \t\r\n\0,"))] for cut in cuts]
-            outcomes = max([outcomes, *ways], key=lambda way: sum(isinstance(o, Record) for _, o in way))
+        outcomes: _Outcomes = [(piece, str(error))]
+        if isinstance(error, MalformedError) and b'"meta"' in piece:
+            marks = itertools.chain([0], (mark.start() for mark in _BEFORE_RECORD.finditer(piece)), [len(piece)])
+            scanned = Splitter(io.BytesIO(piece).read, len(piece), trust_lines=False)
+            cuts = (piece[a:b] for a, b in itertools.pairwise(marks)), (p for _, p in scanned if isinstance(p, bytes))
+            outcomes = max(
+                outcomes, *map(self._attempt, cuts), key=lambda way: sum(isinstance(o, Record) for _, o in way)
+            )
         for part, outcome in outcomes:
-            if isinstance(outcome, RefusedError):
-                refusals.refuse(line, str(outcome), [part])
+            if isinstance(outcome, str):
+                refusals.refuse(line, outcome, [part])
         return [outcome for _, outcome in outcomes if isinstance(outcome, Record)]
 
-    def _attempt(self, piece: bytes) -> tuple[bytes, Record | RefusedError]:
-        try:
-            return piece, self._check(piece)
-        except RefusedError as error:
-            return piece, error
+    def _attempt(self, parts: Iterable[bytes]) -> _Outcomes:
+        """Each with its record, or the reason against it. None at all if too many are refused."""
+        outcomes: _Outcomes = []
+        refused = itertools.count(1)
+        for part in filter(None, (part.strip(b" \t\r\n\0,") for part in parts)):
+            try:
+                outcomes.append((part, self._check(part)))
+            except RefusedError as error:
+                outcomes.append((part, str(error)))
+                if next(refused) > _MOST_PIECES:
+                    return []
+        return outcomes
 
 
 def _stretch(file: BinaryIO, offset: int, size: int | None) -> Iterator[bytes]:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 _CHUNK = 1 << 20
 _LONG_LINE = 4 << 20
 _LOOKAHEAD = 256
+#: Far beyond any limit on nesting. Brackets are counted one by one, which is slow.
+_HOPELESS_DEPTH = 10_000
 
 _FILLER = re.compile(rb"(?:[\s\x00,\x1e]++|\xef\xbb\xbf)*+")
 _ARRAY = re.compile(rb"\[\s*+[{\]]")
@@ -143,7 +145,7 @@ class Splitter:
             if at == len(self._data):
                 break
             byte = self._data[at]
-            if byte == 0x22:
+            if byte == 0x22 or depth > _HOPELESS_DEPTH:
                 return self._until(_LINE_END, size)
             if size and self._data[at - 1] in b"\n\0" and _RECORD_START.match(self._data, at):
                 break

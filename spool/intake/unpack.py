@@ -12,8 +12,8 @@ import zstandard
 _CHUNK = 1 << 20
 # zstandard's decompressobj has no bound on its output, and a kilobyte can hold 32 MiB.
 _ZSTD_BITE = 1024
-_BOMB_RATIO = 2000
-_BOMB_BYTES = 256 << 20
+#: A bomb unpacks to over so many times its size, and to over so many bytes. What is held whole may have less.
+_STREAMED, _HELD = (2000, 256 << 20), (500, 4 << 20)
 
 
 class CutShortError(Exception):
@@ -74,13 +74,14 @@ class Content:
     content are offsets in the file.
     """
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, bomb: tuple[int, int] = _STREAMED) -> None:
         self.cut: str | None = None
+        self.packed_size: int | None = None
         self._file = file
         self._first = file.read(_CHUNK)
         self._chunks: Iterator[bytes] | None = None
         if trial := _unpacked(file, self._first):
-            self._try(trial)
+            self._try(trial, *bomb)
             file.seek(0)
             self._chunks = _unpacked(file, self._first)
             self._first = b""
@@ -90,15 +91,16 @@ class Content:
             self._first = b""
         self.verbatim = self._chunks is None
 
-    def _try(self, chunks: Iterator[bytes]) -> None:
-        limit = max(_BOMB_BYTES, self._file.seek(0, 2) * _BOMB_RATIO)
+    def _try(self, chunks: Iterator[bytes], ratio: int, least_bytes: int) -> None:
+        self.packed_size = self._file.seek(0, 2)
+        limit = max(least_bytes, self.packed_size * ratio)
         self._file.seek(0)
         size = 0
         try:
             for chunk in chunks:
                 size += len(chunk)
                 if size > limit:
-                    raise CorruptError(f"it unpacks to over {_BOMB_RATIO} times its size; unpack it first")
+                    raise CorruptError(f"it unpacks to over {ratio} times its size; unpack it first")
         except CutShortError as error:
             self.cut = str(error)
 
@@ -131,5 +133,5 @@ class Content:
 
 def whole_content(data: bytes) -> tuple[bytes, str | None]:
     """The content of a file held in memory, and why it ends early if it does. Raises CorruptError."""
-    content = Content(io.BytesIO(data))
+    content = Content(io.BytesIO(data), _HELD)
     return data if content.verbatim else b"".join(iter(lambda: content.read(_CHUNK), b"")), content.cut

@@ -1,7 +1,9 @@
 """Deciding whether some bytes are a record, and where it belongs."""
 
 import functools
+import itertools
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -15,6 +17,7 @@ from spool.records.record import Record
 from spool.records.times import LAST_SECOND
 
 _NOT_BRACKETS = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+"?)++', re.DOTALL)
+_STEPS = bytes.maketrans(b"{[}]", b"\x01\x01\xff\xff")
 _LONG_NUMBER = re.compile(rb"\d{19}")
 
 
@@ -38,7 +41,7 @@ class Checker:
         """The record as it will be stored. Raises RefusedError."""
         try:
             data = self._decode(line).data
-        except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+        except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError, MemoryError):
             return self._check_closely(line)
         attributes = data.attributes
         if not attributes.cluster:
@@ -48,6 +51,11 @@ class Checker:
         return _with_jobs(record, attributes)
 
     def _check_closely(self, line: bytes) -> Record:
+        with suppress(MemoryError):
+            return self._parsed_record(line)
+        raise RefusedError("the record's parts do not fit in memory")
+
+    def _parsed_record(self, line: bytes) -> Record:
         document = self._parse(line)
         data = document.get("data") if isinstance(document, dict) else None
         tag = data.get("type") if isinstance(data, dict) else None
@@ -75,11 +83,9 @@ class Checker:
             line.decode()
         except UnicodeDecodeError as error:
             raise MalformedError(f"byte {error.start + 1} (0x{line[error.start]:02x}) is not UTF-8") from None
-        depth = 0
-        for bracket in _NOT_BRACKETS.sub(b"", line):
-            depth += 1 if bracket in b"{[" else -1
-            if depth > self._nesting:
-                raise MalformedError(f"nested deeper than {self._nesting} levels (limits.nesting)")
+        steps = memoryview(_NOT_BRACKETS.sub(b"", line).translate(_STEPS)).cast("b")
+        if max(itertools.accumulate(steps), default=0) > self._nesting:
+            raise MalformedError(f"nested deeper than {self._nesting} levels (limits.nesting)")
         try:
             return msgspec.json.decode(line)
         except msgspec.DecodeError as error:

@@ -5,7 +5,7 @@ This is the one place that knows where Sonar's output departs from Sonar's speci
 
 import functools
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -14,6 +14,8 @@ from spool.records.sonar import EXTENDED_BASE, INFINITE, JobsAttributes, SampleA
 
 #: Marks another producer's record that has Sonar's departures on purpose.
 SONARS_CONVENTIONS = KVPair("conventions", "sonar")
+
+T = TypeVar("T")
 
 _OLD_PROCESS_NAMES = {"resident": "resident_memory", "virtual": "virtual_memory"}
 _OLD_JOB_NAMES = {
@@ -35,9 +37,18 @@ def _decoder(model: Any) -> msgspec.json.Decoder[Envelope[Any]]:
     return msgspec.json.Decoder(Envelope[model])
 
 
+def typed(decoder: msgspec.json.Decoder[T], line: bytes) -> T:
+    """Of a key that is given twice the last counts, and the first `data` may be of another type."""
+    try:
+        return decoder.decode(line)
+    except msgspec.ValidationError:
+        value: T = msgspec.convert(msgspec.json.decode(line), decoder.type)
+        return value
+
+
 def decode(line: bytes, model: type[A]) -> A:
     """The attributes of a stored record whose type is `model`."""
-    envelope: Envelope[A] = _decoder(model).decode(line)
+    envelope: Envelope[A] = typed(_decoder(model), line)
     if _is_early(envelope.meta):
         envelope = _with_todays_names(line, model) or envelope
     assert envelope.data is not None

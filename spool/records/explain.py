@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-_PLACE = re.compile(r"(.*?)(?: - at `\$(.*)`)?", re.DOTALL)
 _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 _TIME = "an RFC 3339 time with a zone"
 _EXPECTED = (
@@ -31,15 +30,17 @@ def shown(value: object) -> str:
 
 def explain_mismatch(error: msgspec.ValidationError, document: Any) -> str:
     """For instance: `jobs[0].processes[2].cpu_time is "n/a", expected a whole number`."""
-    match = _PLACE.fullmatch(str(error))
-    assert match is not None
-    message, path = match[1], match[2] or ""
+    message, _, path = str(error).partition(" - at `$")
+    path = path.removesuffix("`")
     place = path.removeprefix(".data.attributes").lstrip(".") or ("attributes" if path else "the record")
     if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
         return f"{place} has no {missing[1]}"
     expected = next((words for start, words in _EXPECTED if message.startswith(start)), None)
     if expected is None or "[...]" in path:
         return f"{place}: {message}"
-    for name, index in _STEP.findall(path):
-        document = document[name or int(index)]
+    try:
+        for name, index in _STEP.findall(path):
+            document = document[name or int(index)]
+    except (LookupError, TypeError):  # a key that is given twice hides the first value
+        return f"{place}: {message}"
     return f"{place} is {shown(document)}, expected {expected}"

@@ -3,7 +3,7 @@
 import msgspec
 
 from spool.records.base import Wire
-from spool.records.decode import decode
+from spool.records.decode import decode, typed
 from spool.records.sonar import JobsAttributes, SlurmJob
 
 
@@ -24,7 +24,7 @@ class _Sample(Wire):
     data: _Data
 
 
-_decode_sample = msgspec.json.Decoder(_Sample).decode
+_SAMPLE = msgspec.json.Decoder(_Sample)
 
 
 def slurm_names(job: SlurmJob) -> list[str]:
@@ -38,7 +38,7 @@ def slurm_names(job: SlurmJob) -> list[str]:
 
 def jobs_in(kind: str, line: bytes) -> list[str]:
     if kind == "sample":  # outside batch jobs the number is a process group, which is no job's id
-        return [str(job.job) for job in _decode_sample(line).data.attributes.jobs if not job.epoch]
+        return [str(job.job) for job in typed(_SAMPLE, line).data.attributes.jobs if not job.epoch]
     if kind == "jobs":
         return [name for job in decode(line, JobsAttributes).slurm_jobs for name in slurm_names(job)]
     attributes = (msgspec.json.decode(line).get("data") or {}).get("attributes", {})

@@ -23,7 +23,7 @@ MY_TYPES = {
 #: The process number of the jobs that DAGMan invents for nodes that run none.
 NO_PROCESS = "2147483647"
 
-_USAGE = re.compile(r"Usr (\d{1,9}) (\d+):(\d\d):(\d\d), Sys (\d{1,9}) (\d+):(\d\d):(\d\d)")
+_USAGE = re.compile(r"Usr (\d{1,9}) (\d{1,9}):(\d\d):(\d\d), Sys (\d{1,9}) (\d{1,9}):(\d\d):(\d\d)")
 _ADDRESS = re.compile(r"<(\[[^\]]*\]|[^:?>]*)(?::([0-9]+))?(?:\?([^>]*))?>")
 _NODE = re.compile(r"DAG Node: (.+)")
 

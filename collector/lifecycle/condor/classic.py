@@ -7,7 +7,7 @@ from collector.lifecycle.condor.ad import MY_TYPES, Ad
 
 _HEADER = re.compile(r"(\d{3}) \((-?\d{1,12})\.(-?\d{1,12})\.(-?\d{1,12})\) (\S+[ T]\d\d:\d\d:\d\d\S*) ?(.*)")
 _ENDING = re.compile(r"\(\d\) (?:Normal termination \(return value (-?\d+)\)|Abnormal termination \(signal (\d+)\))")
-_FIGURE = re.compile(r"^\s*(Usr .*?|[0-9.]+)  -  (.*)$", re.MULTILINE)
+_FIGURE = re.compile(r"^[ \t]*(Usr .*?|[0-9.]+)  -  (.*)$", re.MULTILINE)
 _FIGURES = {
     "Run Remote Usage": "RunRemoteUsage",
     "Run Local Usage": "RunLocalUsage",
@@ -20,9 +20,9 @@ _FIGURES = {
     "MemoryUsage of job (MB)": "MemoryUsage",
     "ResidentSetSize of job (KB)": "ResidentSetSize",
 }
-_DAG_NODE = re.compile(r"^\s*(DAG Node: (.*))$", re.MULTILINE)
+_DAG_NODE = re.compile(r"^[ \t]*(DAG Node: (.*))$", re.MULTILINE)
 _EVICTION_REASON = re.compile(r"^\t(?![(\t ]|[0-9.]+  -  |Partitionable Resources)(.+)$", re.MULTILINE)
-_HOLD_CODES = re.compile(r"^\s*Code (-?\d+) Subcode (-?\d+)", re.MULTILINE)
+_HOLD_CODES = re.compile(r"^[ \t]*Code (-?\d+) Subcode (-?\d+)", re.MULTILINE)
 
 
 def _submit(ad: Ad, title: str, body: str) -> None:

@@ -10,7 +10,7 @@ from collector.lifecycle.condor.classic import parse_classic
 from collector.lifecycle.condor.xml import parse_xml
 from collector.lifecycle.syntax import Entry
 
-_BETWEEN = re.compile(rb"(?:[\s\0,\[\]]++|\xef\xbb\xbf|<\?xml[^>]*>|<!DOCTYPE[^>\[]*>|</?classads>|\.\.\.\r?\n)*+")
+_BETWEEN = re.compile(rb"(?:[\s\0,\[\]]++|\xef\xbb\xbf|<\?xml[^<>]*>|<!DOCTYPE[^<>\[]*>|</?classads>|\.\.\.\r?\n)*+")
 # An event ends at its end mark, or, if a crash tore it, where the next one starts.
 _NEXT = rb"(?=\d{3} \(-?\d+\.-?\d+\.-?\d+\) |<c>|\{\r?\n)"
 _CLASSIC_END = re.compile(rb"\n(?:\.\.\.\r?\n|" + _NEXT + rb")")

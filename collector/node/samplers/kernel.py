@@ -44,7 +44,7 @@ class Procstat(FileSampler):
 
 class Loadavg(FileSampler):
     def readings(self) -> Iterator[Reading]:
-        row = next(self.rows("/proc/loadavg"))
+        row = self.machine.read("/proc/loadavg").split()
         for name, value in zip(("load1", "load5", "load15"), row, strict=False):
             yield Metric(name, float), "", float(value)
         for name, value in zip(("runnable", "existing"), row[3].split("/"), strict=True):

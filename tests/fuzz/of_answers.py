@@ -1,0 +1,64 @@
+"""The answers about jobs, from any records that the checker accepts."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from collector.cli.job_text import job_lines
+from collector.config.schema import Config
+from collector.config.site import Site
+from collector.report import runs, scan, sonar_jobs  # noqa: F401 (or it would not be instrumented)
+from collector.report.advice import advise
+from collector.report.appraisal import Appraisal
+from collector.report.figures import Window
+from collector.report.one_job import Job
+from collector.report.series import series_of
+from spool.reader import Stored
+from spool.records.check import RefusedError
+from tests.collector.report import made
+from tests.fuzz.oracles import check, target
+from tests.support import T0, envelope, iso, line_of
+
+_SITE = Site(Config(), None, Path("root"), {})
+_STEP = {"step": "0", "max_rss_kb": 500, "ave_rss_kb": 400, "tasks": 2, "user_cpu_seconds": 90}
+_ROW = {"job_id": 7, "job_state": "COMPLETED", "nodes": ["c1"], "requested_cpus": 2, "time_limit": 602}
+_ROW |= {"submit_time": iso(T0 - 5), "start_time": iso(T0), "end_time": iso(T0 + 200), "suspend_time": 5}
+_ROW |= {"requested_memory_per_node": 9000, "sacct": {"UserCPU": 100, "MaxRSS": 500}}
+_BEAT = envelope("heartbeat", node="c1", role="agent", sources=[{"name": "sample", "ok": True, "interval_seconds": 60}])
+_SAMPLES = list(made.steady("c1", 7, 0, 180, gpu=[50]))
+_ENDED = made.attempt(7, 0, 200, "c[1-2]", "cpu=4,mem=2G,gres/gpu=2", 100, steps=[_STEP], time_limit_minutes=600)
+
+
+def _assert_finite(value):
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _assert_finite(item)
+    assert not isinstance(value, float) or math.isfinite(value)
+
+
+@target(
+    b"\n".join([_ENDED, *_SAMPLES, *made.steady("c2", 7, 0, 120)]),
+    b"\n".join([made.attempt(7, 0, None, suspended_seconds=5), line_of(_BEAT), *_SAMPLES]),
+    b"\n".join([line_of(envelope("jobs", T0 + 300, slurm_jobs=[_ROW])), *_SAMPLES]),
+    b"\n".join(_SAMPLES).replace(b"0.19.0", b"0.15.0"),
+)
+def job_answers(data):
+    records = []
+    for line in data.split(b"\n"):
+        with suppress(RefusedError):
+            records.append(check(line))
+    records.sort(key=lambda r: (r.seconds // 3600, r.cluster, r.kind, r.node, r.seconds))
+    stored = [Stored(r.cluster, r.kind, r.node, r.line) for r in records]
+    found = runs.runs_of(_SITE, (s for s in stored if s.kind in runs.KINDS), lambda _: True, whole=True)
+    seen = scan.Scan(_SITE, found, keep_points=True)
+    seen.feed(s for s in stored if s.kind in scan.KINDS)
+    for usage in seen.usages:
+        appraisal = Appraisal(usage, Window(0, math.inf, T0 + 7200, T0 + 7000), seen.node)
+        figures = appraisal.figures()
+        job = Job(figures, appraisal, advise(appraisal, figures), [], [], [usage.run])
+        _assert_finite(job.row())
+        _assert_finite(series_of(appraisal, 10).lines)
+        assert 0 <= figures.coverage <= 1 and (figures.run_seconds or 0) >= 0
+        assert msgspec.json.encode(list(job_lines(job)))

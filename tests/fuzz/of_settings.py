@@ -1,0 +1,87 @@
+"""The config, its units, keys, and a file of WorkQueue's elements."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+
+from collector.config.load import load
+from collector.config.site import Site
+from collector.config.units import Age, Bytes, Room, Seconds
+from collector.export.receipts import private_key, public_key
+from collector.queue.elements import read_elements
+from collector.queue.engine import summarise, two_digits
+from spool.errors import UsageError
+from spool.intake.unpack import CorruptError
+from spool.records.names import text_of
+from spool.records.times import moment
+from tests.fuzz.oracles import assert_archivable, is_slow_toml, saved, target
+from tests.support import T0, line_of
+
+
+@target(
+    'root = "var"\ncluster = "fox"\n[aliases]\nf = "fox"\n[folders]\nspool = "s"\n[limits]\nrecord_size = "64M"\n',
+    '[slurm]\nenabled = "auto"\ninterval = 60\n[prune]\nkeep = { sample = "180d" }\nmax_size = "2T"\n',
+    '[samplers]\nnetdev = { interval = "10s", exclude = "lo" }\n[queue]\npriority_bands = [0, 10]\n',
+    '[targets.a]\nto = "out"\nstart = 2026-01-01T00:00:00Z\n[publishers.b]\nurl = "https://search.example:9200"\n',
+)
+def config(data):
+    if is_slow_toml(data):
+        return
+    path = saved("jobspool.toml", data)
+    try:
+        found = load(path)
+    except UsageError as error:
+        assert str(error).startswith(f"{path}: ")
+        return
+    site = Site(found, path, Path("root"), {})
+    assert site.store.limits.record_bytes > 0 and 0 < found.agent.interval < math.inf
+    assert "\0" not in str(site.path(found.root or ""))
+
+
+@target("30s", "1.5 h", "-2d", "64MiB", "180")
+def quantity(data):
+    for kind in (Seconds, Bytes, Age, Room):
+        try:
+            found = kind.parse(text_of(data))
+        except ValueError:
+            continue
+        assert abs(found) < 2**63 and found.spelt()
+
+
+_KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
+
+
+@target(
+    *(_KEY.private_bytes(Encoding.PEM, form, NoEncryption()) for form in (PrivateFormat.PKCS8, PrivateFormat.OpenSSH)),
+    _KEY.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH),
+    _KEY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo),
+)
+def key_file(data):
+    path = saved("key", data)
+    with suppress(UsageError):
+        assert len(public_key(path)) == 64
+    with suppress(UsageError):
+        assert len(private_key(path).sign(b"")) == 64
+
+
+_ELEMENT = {"Status": "Available", "Jobs": 10, "Priority": 1.5, "ChildQueueUrl": "http://a.example", "ParentFlag": 1}
+_ELEMENT |= {"SiteWhitelist": ["A", "B"], "Inputs": {"block": ["A"]}, "ParentData": {"block": None}}
+
+
+@target(
+    line_of([_ELEMENT, _ELEMENT | {"Jobs": "3"}]),
+    line_of({"elements": [_ELEMENT]}),
+    line_of(_ELEMENT) + b"\n" + line_of({"WMCore.WorkQueue.DataStructs.WorkQueueElement.WorkQueueElement": _ELEMENT}),
+)
+def queue_elements(data):
+    try:
+        elements = list(read_elements(data, len))
+    except (ValueError, CorruptError):
+        return
+    for band in (None, two_digits):
+        queue = summarise(elements, moment(T0), "lab", band)
+        assert sum(work.num_elem or 0 for work in queue.workByStatus.values()) == len(elements)
+        assert_archivable(queue)
