@@ -62,7 +62,9 @@ def misfit(partition: Partition, needs: Needs) -> str | None:
     counts = Counter({kind: len(names) for kind, names in nodes.items() if names})
     required = {kind for kind, names in nodes.items() if names & listed}
     limit = partition.settings.get("MaxNodes", "")
-    most = min(needs.most_nodes or counts.total(), int(limit) if limit.isdigit() else counts.total())
+    most = min(
+        needs.most_nodes or counts.total(), int(limit) if limit.isdecimal() and len(limit) < 10 else counts.total()
+    )
     if needs.nodes > most or sum(len(names & listed) for names in nodes.values()) < len(listed):
         return "lacks the nodes that it names" if needs.listed else "has too few nodes for it"
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-_RANGE = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
-_GROUP = re.compile(r"\[([^\]]*)\]")
+_RANGE = re.compile(r"(?:[^,\[]|\[[^\[\]]*\])+")
+_GROUP = re.compile(r"\[([^\[\]]*)\]")
 MOST_NAMES = 1_000_000
 
 
@@ -19,7 +19,7 @@ def size(text: str) -> int:
     for part in ranges(text):
         product = 1
         for group in _GROUP.findall(part):
-            bounds = (item.split("-") for item in group.split(","))
+            bounds = (item.split("-", 1) for item in group.split(","))
             product *= sum(abs(int(ends[-1]) - int(ends[0])) + 1 for ends in bounds)
         total += product
     return total
@@ -29,14 +29,17 @@ def expand(text: str, limit: int = MOST_NAMES) -> list[str]:
     """Raises ValueError."""
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetParseError
 
-    if not re.fullmatch(r"[\w.,\[\]-]*", text):
+    if not re.fullmatch(r"(?:[\w.,-]|\[[0-9,-]+\])*+", text):
         raise ValueError(f"{text[:60]!r} is no host list")
     if size(text) > limit:
         raise ValueError(f"{text[:60]!r} has more than {limit} names (limits.host_names)")
+    # ClusterShell would read `c1[8-12]` as c18 to c112, so digits are parted from brackets while it reads.
+    parted = re.sub(r"(?<=[\d\]])(?=\[)|(?<=\])(?=\d)", "=", text)
     try:
-        return list(NodeSet(text, resolver=RESOLVER_NOGROUP))
-    except NodeSetParseError as error:
+        names = list(NodeSet(parted, resolver=RESOLVER_NOGROUP))
+    except (NodeSetParseError, AssertionError) as error:
         raise ValueError(f"{text[:60]!r} is no host list: {error}") from None
+    return names if parted == text else list(dict.fromkeys(name.replace("=", "") for name in names))
 
 
 def fold(names: Iterable[str]) -> list[str]:

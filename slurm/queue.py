@@ -101,14 +101,14 @@ def task_count(tasks: str) -> int:
     for item in tasks.partition("%")[0].split(","):
         span, _, step = item.partition(":")
         first, _, last = span.partition("-")
-        total += len(range(int(first), int(last or first) + 1, int(step or 1)))
+        total += len(range(values.number(first), values.number(last or first) + 1, int(step or 1)))
     return total
 
 
 def gres_of(text: str, times: int = 1) -> Gres:
     """From a node's `gpu:a100:2(S:0)`, or a job's `gres:gpu:2`, `gres/gpu:a100=2` or `gres/gpu`."""
     found = []
-    for item in re.sub(r"\([^)]*\)", "", values.word(text) or "").split(","):
+    for item in re.sub(r"\([^()]*\)", "", values.word(text) or "").split(","):
         name, *rest = re.split("[:=]", re.sub("^gres[:/]", "", item))
         rest = [word for word in rest if word != "no_consume"]
         count = values.count(rest.pop()) if rest and re.fullmatch("[0-9]+[KMGTP]?", rest[-1]) else 1
@@ -190,7 +190,7 @@ def ask_partitions(run: Run) -> dict[str, Partition]:
     """Raises SlurmError."""
     partitions = {}
     for line in run(["scontrol", "-ao", "show", "partition"]).decode(errors="replace").splitlines():
-        if "PartitionName" in (settings := dict(re.findall(r"(\w+)=(\S*)", line))):
+        if "PartitionName" in (settings := dict(re.findall(r"\b(\w+)=(\S*)", line))):
             partitions[settings["PartitionName"]] = Partition(settings)
     for row in Commands(run).formatted(["sinfo", "-haN", "--local"], _NODE_COLUMNS):
         if partition := partitions.get(row["PartitionName"]):

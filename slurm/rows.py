@@ -128,15 +128,15 @@ def _new_job(raw_id: str, shown_id: str, submit: str, state: str) -> PolledJob:
     """Raises ValueError: without these a row is nothing."""
     number, _, step = raw_id.partition(".")
     state, _, by = state.partition(" by ")
-    job = PolledJob(int(number), values.instant(submit) or 0, sys.intern(state.rstrip("+")), sys.intern(step))
+    job = PolledJob(values.number(number), values.instant(submit) or 0, sys.intern(state.rstrip("+")), sys.intern(step))
     if by.isdigit():
-        job.cancelled_by = int(by)
+        job.cancelled_by = values.number(by)
     if part := _PART_OF.match(shown_id):
         if part[4] is not None:
-            job.het_job_id, job.het_job_offset = int(part[1]), int(part[4])
+            job.het_job_id, job.het_job_offset = values.number(part[1]), values.number(part[4])
         else:
-            job.array_job_id, job.array_tasks = int(part[1]), part[3]
-            job.array_task_id = None if part[2] is None else int(part[2])
+            job.array_job_id, job.array_tasks = values.number(part[1]), part[3]
+            job.array_task_id = None if part[2] is None else values.number(part[2])
     return job
 
 

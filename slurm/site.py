@@ -15,8 +15,8 @@ _USUAL_PLACES = (
     "/var/spool/slurmd/conf-cache/slurm.conf",
     "/var/spool/slurm/d/conf-cache/slurm.conf",
 )
-_SETTING = re.compile(r'(\w+)\s*=\s*"?([^\s"]+)')
-_INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
+_SETTING = re.compile(r'\b(\w+)\s*=\s*"?([^\s"]+)')
+_INCLUDE = re.compile(r"\s*include\s+(\S{1,1024})", re.IGNORECASE)
 
 
 def find_config(environ: Mapping[str, str]) -> Path | None:
@@ -30,15 +30,19 @@ def find_config(environ: Mapping[str, str]) -> Path | None:
     return next((path for path in (*map(Path, _USUAL_PLACES), beside) if path.exists()), None)
 
 
-def settings(config: Path, depth: int = 0) -> dict[str, str]:
+def settings(config: Path, seen: set[Path] | None = None) -> dict[str, str]:
     """By their keys in lower case, with those of included files. Raises OSError."""
     found: dict[str, str] = {}
+    seen = seen or set()
+    if config.resolve() in seen:  # a pattern can match the file that it stands in
+        return found
+    seen.add(config.resolve())
     for line in config.read_text("utf-8-sig", "replace").splitlines():
         line = line.partition("#")[0]
         if match := _INCLUDE.match(line):
-            for path in sorted(glob.glob(str(config.parent / match[1]))) if depth < 8 else ():
+            for path in sorted(glob.glob(str(config.parent / match[1]))) if "\0" not in line else ():
                 with suppress(PermissionError):  # what it would have told is then missed, and said to be
-                    found |= settings(Path(path), depth + 1)
+                    found |= settings(Path(path), seen)
         else:
             found.update((key.lower(), value) for key, value in _SETTING.findall(line))
     return found

@@ -25,6 +25,13 @@ def _real(value: int) -> int | None:
     return value if value < 2**53 else None
 
 
+def number(text: str) -> int:
+    """An id or an index, which has no sign, unit or placeholder."""
+    if len(text) > 15 or not text.isdigit():
+        raise ValueError(f"{text[:40]!r} is no id")
+    return int(text)
+
+
 def _scaled(text: str, what: str) -> tuple[Fraction, str, str]:
     match = _SCALED.fullmatch(text)
     if match is None:
@@ -77,16 +84,17 @@ def limit_minutes(text: str) -> int | None:
     if text in ("UNLIMITED", "INFINITE"):
         return UNLIMITED
     if text.isdigit():
-        return int(text)
+        return _real(int(text))
     duration = seconds(text)
     return None if duration is None else math.ceil(duration / 60)
 
 
 def instant(text: str) -> int | None:
     """From seconds since the epoch, or from Slurm's default format, which is in the machine's zone."""
-    if text.isdigit():
-        return stamp if 0 < (stamp := int(text)) < 0xFFFFFFFE else None
-    return None if text in _PLACEHOLDERS else int(datetime.fromisoformat(text).timestamp())
+    if text in _PLACEHOLDERS:
+        return None
+    stamp = int(text) if text.isdigit() else int(datetime.fromisoformat(text).timestamp())
+    return stamp if 0 < stamp < 0xFFFFFFFE else None
 
 
 @_cached
@@ -94,6 +102,8 @@ def exit_status(text: str) -> tuple[int | None, int | None]:
     """The exit code and the signal, from `7:0` or from the wait status that 22.05's squeue prints."""
     if text in _PLACEHOLDERS:
         return None, None
+    if not re.fullmatch("[0-9]{1,10}(?::[0-9]{1,10})?", text):
+        raise ValueError(f"{text!r} is no exit status")
     code, colon, signal = text.partition(":")
     if colon:
         return int(code), int(signal) or None
@@ -109,4 +119,4 @@ def resource(text: str, name: str) -> str:
 def gpu_count(resources: str) -> int | None:
     """Slurm lists GPUs in all, by type, or in both ways."""
     typed = (count(item.partition("=")[2]) or 0 for item in resources.split(",") if item.startswith("gres/gpu:"))
-    return count(resource(resources, "gres/gpu")) or sum(typed) or None
+    return count(resource(resources, "gres/gpu")) or _real(sum(typed)) or None

@@ -6,7 +6,7 @@ import click
 
 from collector.cli.options import FAILED, exit_code, range_options, site_options, type_option
 from collector.cli.remote_options import absolute, remote_options, shard_option
-from collector.config.schema import Target
+from collector.config.remotes import Target
 from collector.config.site import Site
 from collector.export.places import is_remote
 from collector.export.send import Export, Sent

@@ -9,7 +9,7 @@ import click
 
 from collector.cli.options import exit_code, site_options
 from collector.cli.remote_options import remote_options
-from collector.config.schema import Remote
+from collector.config.remotes import Remote
 from collector.config.site import Site
 from collector.export.inboxes import pins_of, refuse_unchecked
 from collector.export.places import is_remote, place_of

@@ -100,6 +100,9 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 128 + signal.SIGPIPE
+    except MemoryError:
+        code = 1
+        logging.error("it ran out of memory; give it fewer files or a shorter time")
     except (JobspoolError, OSError) as error:
         logging.error("%s", explain(error))
         code = error.exit_code if isinstance(error, JobspoolError) else 1

@@ -10,7 +10,7 @@ from collector.cli.options import DONE, FAILED, exit_code, range_options, site_o
 from collector.cli.reading import make_query
 from collector.cli.remote_options import absolute
 from collector.config.load import nearest
-from collector.config.schema import Publisher
+from collector.config.remotes import Publisher
 from collector.config.site import Site
 from collector.config.units import Seconds, decode_quantity
 from collector.publish.delivery import Published

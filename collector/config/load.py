@@ -12,7 +12,9 @@ from typing import Any
 
 import msgspec
 
-from collector.config.schema import Config, Inbox, Publisher, Section, Target
+from collector.config.remotes import Inbox, Publisher, Target
+from collector.config.schema import Config
+from collector.config.section import Section
 from collector.config.units import Bytes, Quantity, Seconds, decode_quantity
 from spool.errors import UsageError, explain
 from spool.records.kinds import ERROR, MODELS

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from collector.config.schema import Config, Inbox, Publisher, Section, Target
+from collector.config.remotes import Inbox, Publisher, Target
+from collector.config.schema import Config
+from collector.config.section import Section
 from collector.config.units import Quantity
 
 #: Stand-ins for the entries of the tables whose keys are names.

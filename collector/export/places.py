@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
-from collector.config.schema import Remote
+from collector.config.remotes import Remote
 from collector.config.site import Site
 from spool.durable import DRAFT_PREFIX, Draft, make_folder, sync_folder
 from spool.errors import JobspoolError, UsageError

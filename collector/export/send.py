@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from collector.config.schema import Target
+from collector.config.remotes import Target
 from collector.config.site import Site
 from collector.export.layout import Layout, Source, hour_number
 from collector.export.layout_archive import ArchiveLayout

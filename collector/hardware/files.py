@@ -70,7 +70,7 @@ class Decoding:
         for path in (*map(site.path, config.names), *names):
             if is_names(path):
                 list(decoding.read(path, refuse))
-            elif found := node_map(text_of(whole_content(path.read_bytes())[0]).splitlines()):
+            elif found := _nodes_in(path):
                 context.nodes |= found
             else:
                 refuse(f"{path} is no list of Xids, SEDC scan ids, Redfish messages, or nodes and their places")
@@ -103,8 +103,19 @@ class Decoding:
             lines = (text_of(line) for data in stretches for line in io.BytesIO(data))
             yield from reader.read(lines, context)
             return
-        for fault in faults_in(stretches, context):
+        # What is pasted from a ticket or a web page has no-break spaces.
+        for fault in faults_in((data.replace(b"\xc2\xa0", b" ") for data in stretches), context):
             yield record_of(fault, self.decoder, context, FILE_LOG)
+
+
+def _nodes_in(path: Path) -> dict[str, str]:
+    try:
+        data, cut = whole_content(path.read_bytes())
+    except CorruptError as error:
+        cut = str(error)
+    if cut:
+        raise UsageError(f"{path}: {cut}")
+    return node_map(text_of(data).splitlines())
 
 
 def is_names(path: Path) -> bool:

@@ -35,7 +35,7 @@ _MONTHS = {
 _DAY = rf"(?P<month>{'|'.join(_MONTHS)}) +(?P<day>\d\d?) (?P<clock>\d\d:\d\d:\d\d(?:\.\d+)?)"
 _UPTIME = r"\[ *(?P<{}>\d{{1,10}}\.\d{{1,9}})(?: *<[ \d.]{{1,20}}>)?\] ?(?:\[ *[TC]\d+\] ?)?"
 _PREFIX = re.compile(
-    r"(?:(?P<shell>[\w.-]+): (?=[\[<])|[\w./-]*[./][\w.-]+:(?=\w))??"  # pdsh's host, or grep's file
+    r"(?:(?P<shell>[\w.-]+): (?=[\[<])|(?=[\w-]*+[./])[\w./-]++:(?=\w))??"  # pdsh's host, or grep's file
     r"(?:<\d{1,3}>(?:1 )?|kern *: ?\w+ *: |(?P<priority>\d{1,4}),\d+,(?P<micro>\d{1,17}),[^;]*;)?"
     rf"(?:(?:\[?[A-Z][a-z][a-z] )?{_DAY}(?: (?P<year>\d{{4}})\]?)? "
     r"|(?:[A-Z][a-z][a-z] )?(?P<iso>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?)"

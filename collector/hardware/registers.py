@@ -14,6 +14,7 @@ from spool.intake.unpack import CorruptError, whole_content
 from spool.records.hardware import SEVERITIES, Decoded
 
 UNKNOWN = "unknown"
+_KINDS = ("mce", "edac", "aer", "xid", "oom", "hwerr")
 _SHIPPED = Path(__file__).with_name("maps")
 
 _Plain = bool | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str
@@ -104,6 +105,24 @@ def _holds(conditions: Mapping[str, _Plain | list[_Plain]], known: Mapping[str, 
     return True
 
 
+def _check_words(chart: RegisterMap) -> None:
+    """Slips that would otherwise only make a map do nothing. Raises ValueError."""
+    wanted = {name: value if isinstance(value, list) else [value] for name, value in chart.applies.items()}
+    if not set(wanted.get("kind", ())) <= set(_KINDS):
+        raise ValueError(f"kind must be one of {', '.join(_KINDS)}")
+    for name, values in wanted.items():
+        if any(isinstance(value, str) and re.fullmatch("0x[0-9a-fA-F]+", value) for value in values):
+            raise ValueError(f"{name} is a number, and takes no quotes")
+    if wanted.get("kind") == ["hwerr"] and not re.fullmatch("code|Info[0-9]", chart.register):
+        raise ValueError("the register of an HWERR line is code, Info1, Info2 or Info3")
+    severities = {case.set.get("severity", UNKNOWN) for case in chart.cases}
+    for fields in (chart.fields, *(case.fields for case in chart.cases)):
+        if isinstance(field := fields.get("severity"), Field):
+            severities.update(field.__dict__["prepared"][2].values())
+    if not severities <= set(SEVERITIES):
+        raise ValueError(f"a severity must be one of {', '.join(SEVERITIES)}")
+
+
 def _load(path: Path) -> RegisterMap:
     place = ""
     try:
@@ -118,8 +137,7 @@ def _load(path: Path) -> RegisterMap:
                 fields[name] = given if isinstance(given, Field) else Field(given)
                 fields[name].prepare(found.values)
         place = ""
-        if any(case.set.get("severity", UNKNOWN) not in SEVERITIES for case in found.cases):
-            raise ValueError(f"a severity must be one of {', '.join(SEVERITIES)}")
+        _check_words(found)
     except OSError as error:
         raise UsageError(explain(error)) from None
     except (ValueError, msgspec.ValidationError, CorruptError) as error:

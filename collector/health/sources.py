@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from collector.config.site import Site
@@ -13,7 +13,7 @@ from spool.query import Query
 from spool.reader import read
 from spool.records.decode import decode
 from spool.records.heartbeat import Heartbeat, SourceResult
-from spool.records.times import DAY, hour_of
+from spool.records.times import DAY, HOUR, hour_of
 
 #: Where the collectors leave their heartbeats.
 PRODUCER = "_collector"
@@ -51,22 +51,25 @@ def _collectors(site: Site) -> frozenset[str]:
     return frozenset(nodes)
 
 
-def _beats(site: Site, clusters: frozenset[str]) -> Iterator[Heartbeat]:
-    """The nodes' own heartbeats are many, and need not be read if the spool shows where the collectors run."""
-    query = Query(frozenset({"heartbeat"}), clusters, _collectors(site), own_folders=True)
+def _beats(site: Site, query: Query) -> Iterator[Heartbeat]:
     for stored in read(site.store, query, site.reading_cluster, on_problem=lambda _: None, newest_hour_first=True):
         if b'"collector"' in stored.line and (beat := decode(stored.line, Heartbeat)).role == "collector":
             yield beat
 
 
+def _hour(beat: Heartbeat) -> int:
+    return hour_of(beat.time.timestamp())
+
+
 def latest_sources(site: Site, clusters: frozenset[str]) -> dict[str, Source]:
-    """The newest comes first."""
+    """The newest comes first. The nodes' many heartbeats are not read if the spool shows where the collectors run."""
+    query = Query(frozenset({"heartbeat"}), clusters, _collectors(site), own_folders=True)
     sources: dict[str, Source] = {}
-    newest = None
-    for hour, beats in itertools.groupby(_beats(site, clusters), lambda beat: hour_of(beat.time.timestamp())):
-        newest = hour if newest is None else newest
-        known = all(source.last_success for source in sources.values())
-        if newest - hour > (_MEMORY_HOURS if known else _HISTORY_HOURS):
+    if (newest := next(map(_hour, _beats(site, query)), None)) is None:
+        return sources
+    recent = replace(query, start=max(newest - _HISTORY_HOURS, 0) * HOUR)
+    for hour, beats in itertools.groupby(_beats(site, recent), _hour):
+        if newest - hour > _MEMORY_HOURS and all(source.last_success for source in sources.values()):
             break
         for beat in sorted(beats, key=lambda beat: beat.time, reverse=True):
             for result in beat.sources:

@@ -5,7 +5,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from collector.config.schema import Publisher
+from collector.config.remotes import Publisher
 from collector.config.site import Site
 from spool.errors import UsageError, explain
 
@@ -39,7 +39,10 @@ def _reading(key: str, file: str | None) -> Iterator[None]:
 def _secret(site: Site, key: str, file: str | None, variable: str | None) -> str | None:
     if file:
         with _reading(f"{key}_file", file):
-            text = site.path(file).read_text("utf-8-sig", "surrogateescape").rstrip("\n")
+            text = site.path(file).read_text("utf-8-sig", "surrogateescape")
+        text = "\n".join(line for line in text.split("\n") if line.strip())
+        if text != text.strip():
+            raise UsageError(f"{key}_file {file} has a space at its start or end; if that is meant, use {key}_env")
     elif variable:
         text = site.environ.get(variable, "")
     else:

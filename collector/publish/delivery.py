@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from collector.config.schema import Publisher
+from collector.config.remotes import Publisher
 from collector.config.site import Site
 from collector.errand import Errand
 from collector.publish.access import Access

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 import msgspec
 
-from collector.config.schema import Publisher
+from collector.config.remotes import Publisher
 from collector.config.site import Site
 from spool.archive.journal import Journal, journalled_clusters
 from spool.archive.prune import Needed

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from collector.config.schema import Publisher
+from collector.config.remotes import Publisher
 from collector.publish.access import Access
 from collector.publish.indices import family_of, sources, template
 from collector.publish.shapes import Json

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from collector.config.schema import Publisher
+from collector.config.remotes import Publisher
 from collector.config.site import Site
 from collector.publish.delivery import Delivery, Parcel, Published
 from collector.publish.progress import SCHEMA, commits_due, purpose_of, query_of

@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from collector.config.schema import Publisher
+from collector.config.remotes import Publisher
 from collector.publish.access import Access
 from collector.publish.sink import Document, OutageError, TooLargeError
 from collector.publish.stomp_line import Line

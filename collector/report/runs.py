@@ -17,6 +17,7 @@ from spool.reader import Stored
 from spool.records.decode import decode
 from spool.records.lifecycle import Lifecycle, Step
 from spool.records.sonar import JobsAttributes, SlurmJob
+from spool.records.times import LAST_SECOND
 
 KINDS = frozenset({"jobs", "lifecycle"})
 SAMPLES = "samples"
@@ -91,7 +92,8 @@ def _sizes(resources: str) -> tuple[int | None, int | None, int | None]:
 
 
 def _seconds(time: datetime | None) -> float | None:
-    return None if time is None else time.timestamp()
+    """Only a record's own time is checked to lie in the years that can be written."""
+    return seconds if time and 0 <= (seconds := time.timestamp()) < LAST_SECOND else None
 
 
 def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> Run:
@@ -106,7 +108,7 @@ def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> Run:
         text and sys.intern(text) for text in (attempt.user, attempt.account, attempt.site, attempt.state)
     )
     run.outcome, run.exit_code, run.signal = sys.intern(attempt.outcome), attempt.exit_code, attempt.signal
-    run.begin, run.latest = attempt.begin.timestamp(), attempt.time.timestamp()
+    run.begin, run.latest = _seconds(attempt.begin) or attempt.time.timestamp(), attempt.time.timestamp()
     run.submit, run.start, run.end = map(_seconds, (attempt.submit_time, attempt.start_time, attempt.end_time))
     run.suspended_seconds, run.hosts = attempt.suspended_seconds or 0, ",".join(attempt.hosts)
     if run.start is not None and run.end is not None and attempt.run_seconds is not None:  # Condor evicts, too

@@ -8,6 +8,7 @@ from slurm.values import UNLIMITED
 from spool.records.event import Event, PolledJob
 from spool.records.lifecycle import Lifecycle
 from spool.records.sonar import EXTENDED_BASE, INFINITE, SlurmJob
+from spool.records.times import LAST_SECOND
 
 
 def attempts_of_rows(rows: list[tuple[datetime, SlurmJob]], cluster: str) -> list[Lifecycle]:
@@ -26,7 +27,7 @@ def attempts_of_rows(rows: list[tuple[datetime, SlurmJob]], cluster: str) -> lis
 
 def _epoch(text: str) -> int | None:
     try:
-        return max(int(datetime.fromisoformat(text).timestamp()), 0) or None
+        return seconds if 0 < (seconds := int(datetime.fromisoformat(text).timestamp())) < LAST_SECOND else None
     except ValueError:
         return None
 

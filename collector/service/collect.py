@@ -35,7 +35,8 @@ def collect(site: Site, flush: bool, since: float | None, timezone: str | None) 
     results += [*merged, *passes.derive(), *passes.prune(), *passes.index()]
     passes.leave_heartbeat(results)
     if flush:  # for the lifecycles, the heartbeat, and what a slow source brought
-        results += [late for late in passes.merge() if not late.ok and all(late.problems != r.problems for r in merged)]
+        told = [result.problems for result in merged]
+        results += [late for late in passes.merge() if late.rejected or (not late.ok and late.problems not in told)]
     if last := _exchange(passes) + passes.write_textfile():
         passes.leave_heartbeat(last)
     return results + last

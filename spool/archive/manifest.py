@@ -15,7 +15,7 @@ MANIFEST_NAME = re.compile(r"manifest\.([0-9]{6,18})\.json")
 STAGED_SUFFIX = ".tmp"
 _COMMIT_IN_NAME = re.compile(r"\.([0-9]{6,18})\.json(?:l\.zst)?(?:\.tmp)?\Z")
 
-HourText = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{4}(/[0-9]{2}){3}\Z")]
+HourText = Annotated[str, msgspec.Meta(pattern=r"^[1-9][0-9]{3}/(0[1-9]|1[0-2])(/[0-9]{2}){2}\Z")]
 
 
 class Frame(msgspec.Struct, gc=False, omit_defaults=True):
@@ -116,5 +116,5 @@ def load(path: Path, model: type[V]) -> V:
         return msgspec.json.decode(data, type=model)
     except OSError as error:
         raise DamageError(explain(error)) from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise DamageError(f"{path} is damaged: {error}") from None

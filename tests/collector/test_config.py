@@ -7,7 +7,8 @@ import pytest
 
 from collector.config.load import keys, load
 from collector.config.reference import generated
-from collector.config.schema import Config, Section
+from collector.config.schema import Config
+from collector.config.section import Section
 from collector.config.site import Site
 from collector.config.units import Quantity
 from spool.errors import UsageError

@@ -78,13 +78,6 @@ _FINDINGS = {
     },
 }
 
-#: Not mended yet, so their tests are expected to fail.
-OPEN = {
-    *((target, name) for target in _FINDINGS if target.startswith("slurm_") for name in _FINDINGS[target]),
-    *((target, name) for target in ("host_list", "manifests", "job_answers") for name in _FINDINGS[target]),
-    ("kernel_log", "lines of dots"),
-}
-
 
 def of(target):
     return {name: data.encode() if isinstance(data, str) else data for name, data in _FINDINGS.get(target, {}).items()}

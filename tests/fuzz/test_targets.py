@@ -19,8 +19,6 @@ def test_the_seeds(target):
 
 @pytest.mark.parametrize(("target", "name"), [(target, name) for target in TARGETS for name in findings.of(target)])
 def test_a_finding(target, name):
-    if (target, name) in findings.OPEN:
-        pytest.xfail("not mended yet")
     with deadline():
         TARGETS[target](findings.of(target)[name])
 

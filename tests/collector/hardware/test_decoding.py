@@ -6,6 +6,7 @@ import pytest
 
 from collector.hardware.locations import levels, node_at, node_map
 from collector.hardware.registers import Decoder
+from spool.errors import UsageError
 from tests.support import DATA, shared
 
 CASES = json.loads((DATA / "hardware/mce_field_cases.json").read_text())
@@ -143,3 +144,18 @@ def test_a_machine_checks_row(jobspool, status, channel):
     flags = [row["decoded"][name] for name in ("valid", "overflow", "uncorrected", "context_corrupt")]
     assert (row["kind"], row["status"], row["decoded"]["channel"]) == ("mce", f"0x{status}", channel)
     assert json.dumps(flags) == "[true, false, false, false]"
+
+
+@pytest.mark.parametrize(
+    ("applies", "rest", "said"),
+    [
+        ('kind = "hwer"', 'register = "code"', "kind must be one of"),
+        ('code = "0x6718"', 'register = "code"', "takes no quotes"),
+        ('kind = "hwerr"', 'register = "info1"', "code, Info1"),
+        ("", 'register = "code"\nfields.severity = { bits = 1, values = { 1 = "Fatal" } }', "a severity must be"),
+    ],
+)
+def test_a_slip_that_would_make_a_map_do_nothing_is_refused(tmp_path, applies, rest, said):
+    (tmp_path / "own.toml").write_text(f"applies = {{ {applies} }}\n{rest}\n")
+    with pytest.raises(UsageError, match=said):
+        Decoder([tmp_path])
