@@ -104,6 +104,7 @@ def run(folder: Path) -> None:
     show(f"{_NODES // 10:,} nodes", megabytes / tenth.cpu_seconds, "MB/CPU s")
     show("rsyslog on the same files", megabytes / peer, "MB/CPU s")
     show("speed, against rsyslog", peer / tenth.cpu_seconds, "times", least=1.5)
+    show("the same on one core, with no workers", peer / _merged(few, 1).cpu_seconds, "times")
     show(f"{_NODES:,} nodes", _fill(many, _NODES), "MB")
     one, two = _merged(many, 1), _merged(many, 2)
     show("elapsed, on two cores", two.wall_seconds, "s")

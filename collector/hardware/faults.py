@@ -172,9 +172,11 @@ class Fault(Struct):
     touched: float = 0
 
     def value(self, name: str) -> Any:
-        return next(
-            (value for _, said in self.parts if (value := getattr(said, name)) not in (None, "", UNKNOWN)), None
-        )
+        """The first that a line gives."""
+        for _, said in self.parts:
+            if (value := getattr(said, name)) not in (None, "", UNKNOWN):
+                return value
+        return None
 
     @property
     def registers(self) -> dict[str, int]:

@@ -104,7 +104,9 @@ class Decoding:
             yield from reader.read(lines, context)
             return
         # What is pasted from a ticket or a web page has no-break spaces.
-        for fault in faults_in((data.replace(b"\xc2\xa0", b" ") for data in stretches), context):
+        # A log that was pasted from a page has no-break spaces. Looking for one byte is much the quicker.
+        plain = (data.replace(b"\xc2\xa0", b" ") if b"\xa0" in data else data for data in stretches)
+        for fault in faults_in(plain, context):
             yield record_of(fault, self.decoder, context, FILE_LOG)
 
 

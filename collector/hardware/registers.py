@@ -155,11 +155,27 @@ class Decoder:
             for file in (sorted(path.glob("*.toml"), key=lambda file: file.stem) if path.is_dir() else [path])
         ]
         self._maps = [_load(file) for file in {file.name: file for file in files}.values()]
+        fields = [
+            field
+            for chart in self._maps
+            for some in (chart.fields, *(case.fields for case in chart.cases))
+            for field in some.values()
+        ]
+        self._registers = sorted({chart.register for chart in self._maps})
+        self._facts = sorted(
+            {name for chart in self._maps for name in chart.applies}.union(*(getattr(f, "when", ()) for f in fields))
+        )
+        # A failing part reports the same word again and again.
+        self._cached = functools.lru_cache(maxsize=1024)(self._decode)
 
-    def decode(self, registers: Mapping[str, int], facts: Mapping[str, object]) -> Decoded:
+    def decode(self, registers: Mapping[str, int], facts: Mapping[str, Any]) -> Decoded:
         """By every map that applies. A later one can build on what the earlier ones found."""
+        return dict(self._cached(tuple(map(registers.get, self._registers)), tuple(map(facts.get, self._facts))))
+
+    def _decode(self, words: tuple[int | None, ...], told: tuple[object, ...]) -> Decoded:
+        registers, facts = dict(zip(self._registers, words, strict=True)), dict(zip(self._facts, told, strict=True))
         found: Decoded = {}
         for chart in self._maps:
-            if chart.register in registers and _holds(chart.applies, known := {**facts, **found}):
-                found |= chart.decode(registers[chart.register], known)
+            if (word := registers[chart.register]) is not None and _holds(chart.applies, known := {**facts, **found}):
+                found |= chart.decode(word, known)
         return found

@@ -1,5 +1,6 @@
 """For each hour and node: what was expected, what came, and why the rest did not."""
 
+import bisect
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -74,9 +75,9 @@ def _rows(blank: Row, series: Series, schedule: Schedule, since: float, start: f
     start = max(start, since)
     if start >= end:
         return
-    missing: Counter[int] = Counter()
+    times, missing = sorted(series.times), Counter[int]()
     reasons: dict[int, dict[str, None]] = defaultdict(dict)
-    for gap in gaps(sorted(series.times), schedule, since, end):
+    for gap in gaps(times, schedule, since, end):
         troubles = [trouble for trouble in series.troubles if trouble[0] <= gap.end and gap.start <= trouble[1]]
         for hour, count in Counter(hour_of(mark) for mark in gap.marks if start <= mark < end).items():
             missing[hour] += count
@@ -85,7 +86,10 @@ def _rows(blank: Row, series: Series, schedule: Schedule, since: float, start: f
             reasons[hour] |= dict.fromkeys(near or [what for _, _, what in troubles] or [blank.reason or ""])
     for hour in range(hour_of(start), math.ceil(end / HOUR)):
         first, last = max(start, hour * HOUR), min(end, (hour + 1) * HOUR)
-        expected = max(math.ceil((last - first) / schedule.at((first + last) / 2) - 1e-6), missing[hour])
+        step = schedule.at((first + last) / 2)
+        expected = max(math.ceil((last - first) / step - 1e-6), missing[hour])
+        if bisect.bisect(times, first - step) == bisect.bisect(times, last + step):  # rounding must not make one up
+            expected = missing[hour]
         yield replace(
             blank,
             hour=moment(hour * HOUR),

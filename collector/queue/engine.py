@@ -2,7 +2,8 @@
 
 import bisect
 import math
-from collections import Counter, defaultdict
+import operator
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar
@@ -16,8 +17,7 @@ AGENT_URL = "global_workqueue"
 
 K = TypeVar("K", bound=Hashable)
 Band = Callable[[float], float]
-#: How many elements there are of each status, set of sites and number of jobs.
-_Placed = Counter[tuple[str, frozenset[str], float]]
+_MOST_SETS = 10_000
 
 
 def bands_from(floors: Sequence[int]) -> Band:
@@ -50,17 +50,16 @@ def agent_name(url: str | None) -> str:
 
 
 def summarise(elements: Iterable[Element], time: datetime, cluster: str, band: Band | None = None) -> Queue:
-    """Elements that are alike are counted first, so that the rest of the work is done once for them all."""
     sizes: dict[tuple[str, float, str | None], list[float]] = defaultdict(list)
-    anywhere, local = _Placed(), _Placed()
+    anywhere, local = _Sites(), _Sites()
     for element in elements:
         status: str = element.Status
         jobs, priority = element.Jobs, element.Priority or 0
         sizes[status, band(priority) if band else priority, element.ChildQueueUrl or None].append(jobs)
         if status in WAITING:
             allowed, near = sites_of(element)
-            anywhere[status, allowed, jobs] += 1
-            local[status, near, jobs] += 1
+            anywhere.add(status, allowed, jobs)
+            local.add(status, near, jobs)
 
     queue = Queue(time, cluster, AGENT_URL, VERSION, priorities_banded=band is not None)
     queue.workByStatus = {status: Work() for status in STATUSES}
@@ -73,8 +72,8 @@ def summarise(elements: Iterable[Element], time: datetime, cluster: str, band: B
         queue.workByAgentAndStatus.append(_work(jobs_of, agent_name(url), status))
     for (url, priority), jobs_of in _grouped(sizes, lambda _, priority, url: (url or "", priority)):
         queue.workByAgentAndPriority.append(_work(jobs_of, agent_name(url), priority=priority))
-    queue.uniqueJobsPerSite, queue.possibleJobsPerSite, queue.exactJobsPerSite = _by_site(local)
-    queue.uniqueJobsPerSiteAAA, queue.possibleJobsPerSiteAAA, queue.exactJobsPerSiteAAA = _by_site(anywhere)
+    queue.uniqueJobsPerSite, queue.possibleJobsPerSite, queue.exactJobsPerSite = local.metrics()
+    queue.uniqueJobsPerSiteAAA, queue.possibleJobsPerSiteAAA, queue.exactJobsPerSiteAAA = anywhere.metrics()
     return queue
 
 
@@ -93,21 +92,33 @@ def _work(
     return Work(agent, status, priority, len(jobs), sum(jobs), max(jobs))
 
 
-def _by_site(placed: _Placed) -> tuple[BySite, BySite, BySite]:
-    """Unique, possible and exact jobs. The first two are rounded up for each element."""
-    by_set: dict[tuple[str, frozenset[str]], list[float]] = defaultdict(lambda: [0, 0, 0, 0])
-    for (status, sites, jobs), count in placed.items():
-        sums, share = by_set[status, sites], jobs / (len(sites) or 1)
-        sums[0] += count
-        sums[1] += count * math.ceil(share)
-        sums[2] += count * math.ceil(jobs)
-        sums[3] += count * share
-    by_site: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0, 0, 0])
-    for (status, sites), sums in by_set.items():
-        for site in sites or (NOWHERE,):
-            by_site[status, site] = [a + b for a, b in zip(by_site[status, site], sums, strict=True)]
-    unique, possible, exact = (BySite({status: {} for status in WAITING}) for _ in range(3))
-    for (status, site), (elements, *totals) in sorted(by_site.items()):
-        for metric, total in zip((unique, possible, exact), totals, strict=True):
-            metric[status][site] = Work(num_elem=int(elements), sum_jobs=round(total, 6))
-    return unique, possible, exact
+class _Sites:
+    """Sums by status and site. Elements with the same sites are summed first, some sets at a time."""
+
+    def __init__(self) -> None:
+        #: Each with its elements, and its unique, possible and exact jobs.
+        self._by_set: dict[tuple[str, frozenset[str]], list[float]] = defaultdict(lambda: [0, 0, 0, 0])
+        self._by_site: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0, 0, 0])
+
+    def add(self, status: str, sites: frozenset[str], jobs: float) -> None:
+        sums, share = self._by_set[status, sites], jobs / (len(sites) or 1)
+        sums[0] += 1
+        sums[1] += math.ceil(share)
+        sums[2] += math.ceil(jobs)
+        sums[3] += share
+        if len(self._by_set) > _MOST_SETS:
+            self._spread()
+
+    def _spread(self) -> None:
+        for (status, sites), sums in self._by_set.items():
+            for site in sites or (NOWHERE,):
+                self._by_site[status, site] = list(map(operator.add, self._by_site[status, site], sums))
+        self._by_set.clear()
+
+    def metrics(self) -> tuple[BySite, BySite, BySite]:
+        self._spread()
+        unique, possible, exact = (BySite({status: {} for status in WAITING}) for _ in range(3))
+        for (status, site), (elements, *totals) in sorted(self._by_site.items()):
+            for metric, total in zip((unique, possible, exact), totals, strict=True):
+                metric[status][site] = Work(num_elem=int(elements), sum_jobs=round(total, 6))
+        return unique, possible, exact

@@ -51,7 +51,8 @@ def test_the_blacklist_always_holds_and_a_site_counts_once():
     assert {name: work.sum_jobs for name, work in sites.items()} == {"A": 4}
 
 
-def test_exact_shares_add_up_to_the_jobs_and_lie_below_the_rounded_ones():
+def test_exact_shares_add_up_to_the_jobs_and_lie_below_the_rounded_ones(monkeypatch):
+    monkeypatch.setattr("collector.queue.engine._MOST_SETS", 5)
     rng = random.Random(1)
     for _ in range(100):
         elements = [
