@@ -4,7 +4,7 @@ TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-cor
 	iproute2 procps zstd git shellcheck hwloc-nox systemd prometheus rsync rclone openssh-server openssh-client \
 	chromium rabbitmq-server openssl
 
-.PHONY: run test test-all lint docs bench faults fuzz compiled
+.PHONY: run test test-all lint docs bench faults fuzz compiled servers
 
 # Exit code 3 means that the pass was done, and `status` below says what it had to complain of.
 run: .venv/installed
@@ -21,13 +21,15 @@ run: .venv/installed
 	@echo "  $(BIN)/jobspool lifecycle tests/data/condor/02-scripts/jobstate.log"
 	@echo "  $(BIN)/jobspool --help"
 
-test: lint compiled
-	tests/testbed/install.sh $(TEST_PACKAGES)
+test: lint compiled servers
 	$(BIN)/pytest -m 'not slow'
 
-test-all: lint compiled
-	tests/testbed/install.sh $(TEST_PACKAGES) debootstrap
+test-all: lint compiled servers
+	tests/testbed/install.sh debootstrap
 	$(BIN)/pytest
+
+servers:
+	tests/testbed/install.sh $(TEST_PACKAGES)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -23,7 +23,7 @@ def test_a_package_imports_only_what_it_may(package):
                     assert name.startswith(MAY_IMPORT[package]), f"{path} imports {name}"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installation_outside_the_checkout_works(tmp_path, source):
     def run(*command):
         environment = os.environ | {"JOBSPOOL_ROOT": str(tmp_path / "root"), "JOBSPOOL_CONFIG": "jobspool.toml"}

@@ -89,7 +89,9 @@ def _bounded(source: Source, query: Query, horizon: float) -> Query:
         hours = [hour for name in query.clusters for hour in tree.hours(archive, name, week.first_hour, last)]
         if not hours or min(hours) > last - 3:  # the spool may hold earlier ones
             hours += [hour_of(seconds_of(stored.line)) for stored in itertools.islice(source.read(week), 1)]
-        start = max(min(hours, default=last) * HOUR, week.start)
+        hour = min(hours, default=last)
+        began = min(source.span(name, hour)[0] for name in query.clusters) - source.site.config.agent.interval
+        start = max(hour * HOUR, began if began < end else 0, week.start)
     if start >= end:
         raise JobspoolError("there are no records in that time")
     return replace(query, start=start, end=end)

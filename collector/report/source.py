@@ -36,14 +36,16 @@ class Source:
         for cluster, hour in newest_hours(self.site, self.now).items():
             name = self.site.full_name(cluster)
             found[name] = max(
-                found.get(name, 0), self.now if (hour + 2) * HOUR > self.now else self._last(cluster, hour)
+                found.get(name, 0), self.now if (hour + 2) * HOUR > self.now else self.span(cluster, hour)[1]
             )
         return found
 
-    def _last(self, cluster: str, hour: int) -> float:
+    def span(self, cluster: str, hour: int) -> tuple[float, float]:
+        """When an hour's sealed records begin and end. Infinity and the hour's end, if it has none."""
         manifests = SealedHour(self.site.store.archive.path, cluster, hour, Codec(), self.on_problem).manifests
-        ends = (frame.last + 1 for manifest in manifests for part in manifest.parts for frame in part.frames)
-        return max(ends, default=(hour + 1) * HOUR)
+        frames = [frame for manifest in manifests for part in manifest.parts for frame in part.frames]
+        first = min((frame.first for frame in frames), default=math.inf)
+        return first, max((frame.last + 1 for frame in frames), default=(hour + 1) * HOUR)
 
     def window(self, horizon: float, start: float = 0, end: float = math.inf) -> Window:
         return Window(start, end, horizon, self.now - transit_seconds(self.site, self.site.config.agent.interval))

@@ -62,6 +62,7 @@ def test_a_frozen_slurmdbd_costs_only_its_own_source(cluster):
     assert (states["sacct"], states["squeue"]) == ("failed", "ok")
 
 
+@pytest.mark.slow
 def test_a_job_that_ended_while_slurmdbd_was_down_and_that_the_controller_has_forgotten(cluster):
     jobspool = cluster.jobspool("outage")
     config = cluster.folder / "slurm.conf"

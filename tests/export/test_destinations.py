@@ -20,6 +20,9 @@ HOURS = 4
 ONE_CONNECTION = {"RCLONE_CHECKERS": "1", "RCLONE_TRANSFERS": "1"}
 S3 = pytest.param("s3", marks=pytest.mark.slow)
 everywhere = pytest.mark.parametrize("server", ["folder", "sftp", S3], indirect=True)
+slowly_everywhere = pytest.mark.parametrize(
+    "server", ["folder", pytest.param("sftp", marks=pytest.mark.slow), S3], indirect=True
+)
 remote = pytest.mark.parametrize("server", ["sftp", S3], indirect=True)
 
 #: Runs the command, two commits to a batch. It dies when it has put half of the files of its {turn}th call.
@@ -169,7 +172,7 @@ def test_a_repeat_sends_nothing_and_a_late_record_only_its_part(route):
     route.assert_arrived()
 
 
-@everywhere
+@slowly_everywhere
 @pytest.mark.parametrize(("turn", "done"), [(4, 2), (5, 3)], ids=["in data", "in receipts"])
 def test_a_killed_export_goes_on_where_it_was(route, turn, done):
     route.die(route.here, "export", DYING_EXPORT.format(turn=turn))

@@ -69,7 +69,9 @@ def _use(overview: Overview) -> Section:
             shown = {name: line for name, line in bounds.items() if any(line)}
             found.append(plots.lines(title, overview.columns, {"busy": busy}, shown))
     note = "Busy counts every process on the nodes that were sampled. Grey is a time with no samples."
-    return Section("Utilisation", note if found else "There are no samples or jobs in this time.", plots=found)
+    return Section(
+        "Utilisation", note if found else "It takes two samples of a node, or a job, to show any use.", plots=found
+    )
 
 
 def _states(overview: Overview) -> Section:

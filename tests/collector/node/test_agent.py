@@ -191,7 +191,7 @@ def test_the_hook_makes_the_agent_sample_at_once(jobspool):
     for job in range(1, 21):
         run_hook(jobspool.root, PROLOG | {"SLURM_JOB_ID": str(job)})
     wait_for(lambda: len(jobspool.records("hook")) == 20 and len(times(jobspool, "metrics", "loadavg")) >= 2, "samples")
+    wait_for(lambda: jobspool.records("metrics")[-1]["jobs"] == list(range(1, 21)), "a sample after the last hook")
     stop(agent)
     samples = times(jobspool, "sample")
     assert int(before) <= samples[0] and len(set(samples)) == len(samples) < 10
-    assert jobspool.records("metrics")[-1]["jobs"] == list(range(1, 21))

@@ -86,3 +86,9 @@ def test_a_missing_extra_is_named(jobspool, tmp_path):
     words = jobspool.argv("job", "7", "--html", tmp_path / "page.html")[len(COMMAND) :]
     done = subprocess.run([sys.executable, "-c", hide, *words], capture_output=True, text=True)
     assert done.returncode == 2 and "pip install '.[html]'" in done.stderr
+
+
+def test_a_report_starts_where_the_records_do(jobspool):
+    take(jobspool, *steady("c1", 7, 1800, 2400))
+    page = jobspool("report", "--html", "-").stdout.decode()
+    assert "<dd>2025-06-15 15:30:00 UTC" in page and "Coverage<b>100%" in page
