@@ -75,7 +75,8 @@ def update_index(store: Store, wait_seconds: float = 0, stopping: Callable[[], b
                 for kind in sealed.pruned_kinds & KINDS:
                     pruned[kind, day] |= bit
                 for kind, node, names in _names(sealed, KINDS):
-                    _forget(state, cluster, pruned if (kind, day) in pruned else {})
+                    if (kind, day) in pruned:  # imported again since
+                        _forget(state, cluster, pruned)
                     state.executemany(_ADD, [(name, cluster, kind, day, node, bit) for name in names])
                     report.records += len(names)
                 state.execute("REPLACE INTO reached VALUES (?, ?, ?)", (cluster, entry.commit, entry.manifest_sha256))

@@ -4,12 +4,13 @@ import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from collector.cli.terminal import aligned, printable
+from collector.cli.terminal import aligned
 from collector.hardware.summary import components
 from collector.report import summary
 from collector.report.one_job import Job
 from collector.report.series import Line, series_of
 from collector.report.words import amount, clock, counted, percent, size
+from spool.records.names import printable
 
 _WIDTH = 100
 _MOST_NODES, _MOST_EVENTS = 16, 12

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import click
 
-from collector.cli.terminal import printable
 from spool.errors import JobspoolError, explain
+from spool.records.names import printable
 from spool.version import VERSION
 
 COMMANDS = {

@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from collector.cli.terminal import aligned, printable
+from collector.cli.terminal import aligned
+from spool.records.names import printable
 
 Row = Mapping[str, Any]
 

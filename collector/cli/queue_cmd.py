@@ -33,10 +33,10 @@ _COLUMNS = (
 )
 
 
-class Bands(click.ParamType[Band]):
+class Bands(click.ParamType[Band | None]):
     name = "bands"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Band:
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Band | None:
         try:
             width, *more = map(int, str(value).split(","))
         except ValueError:
@@ -51,7 +51,7 @@ def _of_file(site: Site, path: Path, band: Band | None, report: Report) -> Queue
     data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     elements = read_elements(data, lambda problem: report.complain(f"{name} {problem}"))
     try:
-        band = band or (bands_from(config.priority_bands) if config.priority_bands else None)
+        band = band or bands_from(config.priority_bands)
         queue = summarise(elements, moment(int(started)), "", band)
     except (ValueError, CorruptError) as error:
         raise JobspoolError(f"{name}: {error}") from None

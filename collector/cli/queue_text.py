@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from collector.cli.terminal import aligned, printable
+from collector.cli.terminal import aligned
 from collector.queue.elements import WAITING
 from collector.queue.engine import NOWHERE
 from collector.report.words import clock, duration
+from spool.records.names import printable
 from spool.records.queue import BySite, Queue, Site, Work
 
 _MOST_PRIORITIES = 20

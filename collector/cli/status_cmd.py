@@ -5,9 +5,9 @@ import click
 
 from collector.cli.options import DONE, format_option, site_options
 from collector.cli.output import print_rows
-from collector.cli.terminal import printable
 from collector.config.site import Site
 from collector.health.status import FAILED, WARNING, Status
+from spool.records.names import printable
 
 
 def _check(status: Status) -> int:

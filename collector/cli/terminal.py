@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
 
-from spool.records.names import printable as printable
+from spool.records.names import printable
 
 
 def _width(text: str) -> int:

@@ -45,7 +45,7 @@ def summary_now(site: Site, report: Report, band: Band | None, stopping: Callabl
     except SlurmError as error:
         report.complain(error)
         down["sacct"] = str(error)
-    band = band or (bands_from(config.priority_bands) if config.priority_bands else None)
+    band = band or bands_from(config.priority_bands)
     queue = summarise_slurm(jobs, partitions, moment(int(now)), site.cluster, band)
     queue.agent_url, queue.finished_seconds = config.agent_url, float(config.finished)
     queue.total_query_time = max(int(time.time() - now), 0)

@@ -20,8 +20,10 @@ Band = Callable[[float], float]
 _MOST_SETS = 10_000
 
 
-def bands_from(floors: Sequence[int]) -> Band:
-    """What is below the lowest floor joins its band."""
+def bands_from(floors: Sequence[int]) -> Band | None:
+    """What is below the lowest floor joins its band. With no floors there are no bands."""
+    if not floors:
+        return None
     ordered = sorted(floors)
     return lambda priority: ordered[max(bisect.bisect_right(ordered, priority) - 1, 0)]
 

@@ -82,8 +82,8 @@ def find_jobs(source: Source, job_id: str, query: Query, attempt: int | None = N
 
 
 def _scheduled(source: Source, job_id: str, query: Query) -> list[Run]:
-    def records(name: str) -> Iterator[Stored]:
-        wanted = Query(runs.KINDS, query.clusters, job=name)
+    def records() -> Iterator[Stored]:
+        wanted = Query(runs.KINDS, query.clusters, job=job_id)
         for first, last in _stretches({mention.hour for mention in source.mentions(wanted)}, 1):
             yield from source.read(replace(wanted, start=first * HOUR, end=(last + 1) * HOUR))
 
@@ -91,7 +91,7 @@ def _scheduled(source: Source, job_id: str, query: Query) -> list[Run]:
         names = (run.job_id, run.full_id, re.split(r"[_+.]", run.full_id)[0])
         return job_id in names and overlaps(run, query.start, query.end)
 
-    return runs.runs_of(source.site, records(job_id), is_named, whole=True)
+    return runs.runs_of(source.site, records(), is_named, whole=True)
 
 
 def _stretches(hours: set[int], most_step: int) -> list[tuple[int, int]]:
