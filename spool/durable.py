@@ -12,6 +12,7 @@ from typing import Self
 DRAFT_PREFIX = ".draft-"
 FILE_MODE = 0o640
 FOLDER_MODE = 0o2750
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 def sync_folder(folder: Path) -> None:
@@ -82,6 +83,7 @@ class Draft:
         self._kept = False
         _secure_if_empty(folder)
         self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
+        self._inode = os.fstat(self._file.fileno()).st_ino
         os.fchmod(self._file.fileno(), mode)
         if give_away:
             hand_over(self._file.fileno(), folder)
@@ -106,12 +108,39 @@ class Draft:
         sync_folder(path.parent)
         return path
 
+    def publish_new(self, name: str) -> None:
+        """Publish under a name that must not exist. Raises FileExistsError, which a rename would not."""
+        self._sync()
+        path = self.path.with_name(name)
+        try:
+            os.link(self.path, path)
+        except FileExistsError:
+            if not self.is_at(path):  # NFS reports this too when it repeats a request that had succeeded
+                raise
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            if path.exists():
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path)) from None
+            self.path.rename(path)
+        self.path.unlink(missing_ok=True)
+        self._kept = True
+        sync_folder(path.parent)
+
+    def is_at(self, path: Path) -> bool:
+        """Whether that name leads to this very file."""
+        try:
+            return path.stat().st_ino == self._inode
+        except FileNotFoundError:
+            return False
+
     def discard(self) -> None:
         if not self._kept:
             try:
-                self._file.close()
+                if self.is_at(self.path):
+                    self.path.unlink(missing_ok=True)
             finally:
-                self.path.unlink(missing_ok=True)
+                self._file.close()
 
     def _sync(self) -> None:
         self._file.flush()

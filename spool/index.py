@@ -1,22 +1,19 @@
 """Where each job is mentioned: an index in `state/` of the commits so far, and a scan of what it lacks."""
 
 import logging
-import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
-from spool.archive.journal import Journal, journalled_clusters
-from spool.archive.sealed import SealedHour, commits_after
+from spool.archive.feed import START, Cursor, Feed, cursor_at, feeds
+from spool.archive.sealed import SealedHour
 from spool.errors import JobspoolError
 from spool.query import Query
 from spool.records.mentions import jobs_in
 from spool.records.times import hour_of
 from spool.report import Report
-from spool.state import State, with_state
+from spool.state import CURSORS, State, read_state, with_state
 from spool.store import Store
 from spool.unsealed import unsealed_records
 
@@ -25,14 +22,17 @@ log = logging.getLogger(__name__)
 KINDS = frozenset({"sample", "jobs", "lifecycle"})
 _NAME = "jobs"
 #: `hours` has a bit for each hour of the day. A row can outlast its records, as readers go on to read those.
-_SCHEMA = """
+_SCHEMA = f"""
 CREATE TABLE mention (
     job TEXT, cluster TEXT, kind TEXT, day INTEGER, node TEXT, hours INTEGER,
     PRIMARY KEY (job, cluster, kind, day, node)
 ) WITHOUT ROWID;
-CREATE TABLE reached (cluster TEXT PRIMARY KEY, number INTEGER, sha256 TEXT);
+{CURSORS}
 """
-_ADD = "INSERT INTO mention VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET hours = hours | excluded.hours"
+_ADD = """
+INSERT INTO mention VALUES (?, ?, ?, ?, ?, ?)
+ON CONFLICT (job, cluster, kind, day, node) DO UPDATE SET hours = hours | excluded.hours
+"""
 _SLOW_COMMITS = 50
 
 
@@ -41,11 +41,6 @@ class Mention(NamedTuple):
     kind: str
     hour: int
     node: str
-
-
-def _reached(database: sqlite3.Connection, archive: Path, cluster: str) -> int:
-    cursors = database.execute("SELECT number, sha256 FROM reached WHERE cluster = ?", (cluster,))
-    return Journal(archive, cluster).reached(cursors.fetchall())
 
 
 def _names(sealed: SealedHour, kinds: frozenset[str], clue: bytes = b"") -> Iterator[tuple[str, str, set[str]]]:
@@ -67,10 +62,12 @@ def update_index(store: Store, wait_seconds: float = 0, stopping: Callable[[], b
     """Take in the new commits of every cluster. Raises BusyError."""
 
     def work(state: State) -> Report:
-        report, archive = Report(), store.archive.readable()
-        for cluster in journalled_clusters(archive):
+        report = Report()
+        for feed in feeds(store.archive.readable()):
+            cluster = feed.cluster
             pruned: dict[tuple[str, int], int] = defaultdict(int)
-            for entry, sealed in commits_after(archive, cluster, _reached(state, archive, cluster), report.complain):
+            for entry in feed.entries_after(state.valid_cursor_of(feed), report.complain):
+                sealed = feed.contents(entry, report.complain)
                 day, bit = sealed.hour // 24, 1 << sealed.hour % 24
                 for kind in sealed.pruned_kinds & KINDS:
                     pruned[kind, day] |= bit
@@ -79,7 +76,7 @@ def update_index(store: Store, wait_seconds: float = 0, stopping: Callable[[], b
                         _forget(state, cluster, pruned)
                     state.executemany(_ADD, [(name, cluster, kind, day, node, bit) for name in names])
                     report.records += len(names)
-                state.execute("REPLACE INTO reached VALUES (?, ?, ?)", (cluster, entry.commit, entry.manifest_sha256))
+                state.advance(feed, cursor_at(entry))
                 if sealed.kinds() & KINDS:  # so that a reader is never shut out for long
                     state.commit()
                 if stopping():
@@ -101,19 +98,17 @@ def _forget(state: State, cluster: str, pruned: dict[tuple[str, int], int]) -> N
         pruned.clear()
 
 
-def _indexed(store: Store, job: str, clusters: list[str]) -> tuple[list[Mention], dict[str, int]]:
-    """With the commit that each cluster has reached. An index that cannot be read is an empty one."""
-    address = f"{(store.state.path / f'{_NAME}.db').as_uri()}?mode=ro"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
-        reached = {cluster: _reached(database, store.archive.path, cluster) for cluster in clusters}
-        rows = database.execute("SELECT cluster, kind, day, node, hours FROM mention WHERE job = ?", (job,))
-        return [
-            Mention(cluster, kind, day * 24 + hour, node)
-            for cluster, kind, day, node, hours in rows
-            for hour in range(24)
-            if hours >> hour & 1 and reached.get(cluster)
-        ], reached
-    return [], {}
+def _indexed(state: State, job: str, wanted: list[Feed]) -> tuple[list[Mention], dict[str, Cursor]]:
+    """The job's mentions, and how far each cluster is indexed. A cluster that has lost commits is left out."""
+    cursors = {feed.cluster: cursor for feed in wanted if feed.has(cursor := state.cursor_of(feed))}
+    rows = state.execute("SELECT cluster, kind, day, node, hours FROM mention WHERE job = ?", (job,))
+    found = [
+        Mention(cluster, kind, int(day) * 24 + hour, str(node))
+        for cluster, kind, day, node, hours in rows
+        for hour in range(24)
+        if hours >> hour & 1 and cluster in cursors
+    ]
+    return found, cursors
 
 
 def mentions(store: Store, query: Query, cluster: str, on_problem: Callable[[JobspoolError], None]) -> set[Mention]:
@@ -122,16 +117,16 @@ def mentions(store: Store, query: Query, cluster: str, on_problem: Callable[[Job
     query = replace(query, kinds=query.kinds & KINDS)
     spooled = unsealed_records(store, cluster, lambda _, hint: hint is None or query.wants_file(hint), on_problem)
     found = {Mention(r.cluster, r.kind, hour_of(r.seconds), r.node) for r in spooled if query.wants(r)}
-    archive = store.archive.readable()
-    clusters = list(filter(query.wants_cluster, journalled_clusters(archive)))
-    indexed, reached = _indexed(store, query.job or "", clusters)
+    wanted = [feed for feed in feeds(store.archive.readable()) if query.wants_cluster(feed.cluster)]
+    indexed, cursors = read_state(store, _NAME, lambda state: _indexed(state, query.job or "", wanted)) or ([], {})
     found.update(m for m in indexed if m.kind in query.kinds and query.first_hour <= m.hour <= query.last_hour)
-    for name in clusters:
-        commits = commits_after(archive, name, reached.get(name, 0), on_problem, query.first_hour, query.last_hour)
-        for count, (_, sealed) in enumerate(commits):
+    for feed in wanted:
+        entries = feed.entries_after(cursors.get(feed.cluster, START), on_problem)
+        in_range = (entry for entry in entries if query.first_hour <= entry.hour_number <= query.last_hour)
+        for count, entry in enumerate(in_range):
             if count == _SLOW_COMMITS and "sample" in query.kinds:
                 log.info("%s has no index that can be read, so this is slow; --from narrows it", store.state.path)
-            for kind, node, names in _names(sealed, query.kinds, query.job_clue):
+            for kind, node, names in _names(feed.contents(entry, on_problem), query.kinds, query.job_clue):
                 if query.job in names:
-                    found.add(Mention(name, kind, sealed.hour, node))
+                    found.add(Mention(feed.cluster, kind, entry.hour_number, node))
     return found

@@ -1,8 +1,10 @@
 """Locks that the kernel drops when their holder dies. The files stay, and mean nothing by themselves."""
 
+import errno
 import fcntl
 import logging
 import os
+import struct
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +14,9 @@ from spool.durable import open_own
 from spool.errors import BusyError, JobspoolError
 
 log = logging.getLogger(__name__)
+
+#: A `struct flock`: type, whence, start, length (0 is to the end) and pid, padded as in C.
+_WHOLE_FILE = struct.pack("hhqqi0q", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
 @contextmanager
@@ -36,10 +41,19 @@ def locked(path: Path, work: str, wait_seconds: float = 0) -> Iterator[None]:
 
 
 def _take(descriptor: int, path: Path) -> bool:
+    """Take both kinds of lock, or neither.
+
+    On an NFS server's own disk, only a byte-range lock excludes the clients. Release 0.1 takes only `flock`.
+    """
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _WHOLE_FILE)
+        except OSError:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            raise
     except OSError as error:
+        if error.errno in (errno.EAGAIN, errno.EACCES):
+            return False
         raise JobspoolError(f"{path} cannot be locked ({error.strerror}): is it mounted with locks?") from None
     return True

@@ -9,8 +9,8 @@ from collector.cli.remote_options import absolute, remote_options, shard_option
 from collector.config.remotes import Target
 from collector.config.site import Site
 from collector.export.places import is_remote
-from collector.export.send import Export, Sent
-from collector.export.targets import TRIES_BY_HAND, send_to
+from collector.export.send import Export, Sent, feeds_of
+from collector.export.targets import TRIES_BY_HAND, send_shard, send_to
 from spool.query import Shard
 from spool.records.times import moment
 
@@ -43,9 +43,12 @@ def _refuse_slips(site: Site, dest: str) -> None:
 @range_options
 @click.option("--pseudonymize", metavar="KEYFILE", callback=absolute, help="Replace names, and drop free text.")
 @click.option("--sign", metavar="KEYFILE", callback=absolute, help="Sign with this Ed25519 private key.")
+@click.option("--new-destination", is_flag=True, help="Send everything again to a target that was emptied on purpose.")
 @shard_option
 @remote_options
-def command(site: Site, dest: str | None, shard: Shard, kinds: tuple[str, ...], **options: Any) -> int:
+def command(
+    site: Site, dest: str | None, shard: Shard, kinds: tuple[str, ...], new_destination: bool, **options: Any
+) -> int:
     """Send the sealed hours that DEST lacks.
 
     DEST is a folder, sftp://USER@HOST/PATH, s3://BUCKET/PATH, one of rclone's remotes, or a target of the config's.
@@ -57,22 +60,20 @@ def command(site: Site, dest: str | None, shard: Shard, kinds: tuple[str, ...], 
     }
     given |= {name: moment(given[name]) for name in ("start", "end") if name in given}
     targets = site.config.targets
+    names = [dest] if dest else list(targets)
+    if new_destination and (dest not in targets or shard != Shard()):
+        raise click.UsageError("--new-destination needs the name of a target, and no --shard")
     if dest is not None and dest not in targets:
         _refuse_slips(site, dest)
         target = Target(to=dest if is_remote(dest) or "," in dest.partition("/")[0] else os.path.abspath(dest), **given)
-        results = [_told("the export", Export(site, target, shard, TRIES_BY_HAND, lambda: False).run())]
+        export = Export(site, target, shard, TRIES_BY_HAND, lambda: False)
+        results = [_told("the export", export.run(feeds_of(site, target)))]
     elif given or not targets:
         raise click.UsageError(
             "a target of the config's takes no options" if targets else "give DEST, or [targets] in the config"
         )
+    elif shard == Shard():
+        results = [_told(name, send_to(site, name, scheduled=False, new_destination=new_destination)) for name in names]
     else:
-        results = [
-            _told(
-                name,
-                send_to(site, name, scheduled=False)
-                if shard == Shard()
-                else Export(site, targets[name], shard, TRIES_BY_HAND, lambda: False).run(),
-            )
-            for name in ([dest] if dest else targets)
-        ]
+        results = [_told(name, send_shard(site, name, shard)) for name in names]
     return FAILED if all(sent.problems and not sent.commits for sent in results) else exit_code(*results)

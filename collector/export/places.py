@@ -17,6 +17,9 @@ from spool.errors import JobspoolError, UsageError
 from spool.producers import open_regular
 
 _NOT_FOUND = (3, 4)
+_BUCKET_EXISTS = "--s3-no-check-bucket"
+_LOG_PREFIX = re.compile(r"^\d{4}/\d\d/\d\d [\d:.]+ (?:[A-Z]+ ?: )?", re.MULTILINE)
+_REGION_VARIABLES = ("RCLONE_S3_REGION", "AWS_REGION", "AWS_DEFAULT_REGION")
 _RCLONE_REMOTE = re.compile(r"[\w.-]+:(?!//).*", re.DOTALL)
 
 
@@ -93,7 +96,7 @@ class Rclone:
     def _run(self, *arguments: str, names: Iterable[str] | None = None, absent_is_fine: bool = False) -> str:
         program = shutil.which("rclone", path=self._environ.get("PATH"))
         if program is None:
-            raise UsageError("SFTP and S3 need the program rclone; install it, as with: apt-get install rclone")
+            raise UsageError("SFTP and S3 need the program rclone. Install it with apt-get, or with dnf from EPEL")
         options = ["--contimeout=10s", "--timeout=2m", "--retries=1", "--low-level-retries=2", "--ask-password=false"]
         options += [] if names is None else ["--files-from-raw=-", "--no-traverse", "--ignore-times"]
         try:
@@ -110,16 +113,16 @@ class Rclone:
         except subprocess.TimeoutExpired:
             raise JobspoolError(f"rclone did not end within {self._timeout_seconds:g} s") from None
         if done.returncode and not (absent_is_fine and done.returncode in _NOT_FOUND):
-            said = done.stderr.strip().rpartition("\n")[2].partition(" ")[2].partition(" ")[2]
+            said = _cause(done.stderr)
             for name, value in self._environ.items():
                 if len(value) >= 4 and re.search("KEY_ID|SECRET|PASS|TOKEN", name):
                     said = said.replace(value, "(secret)")
-            if found := re.search("knownhosts: .*|couldn't parse known_hosts_file.*", said):
+            if found := re.search("knownhosts: [^;]*|couldn't parse known_hosts_file[^;]*", said):
                 hosts = self._environ["RCLONE_SFTP_KNOWN_HOSTS_FILE"]
                 raise HostKeyError(
                     f"the server's host key is refused ({found[0]}); {hosts} must list its keys of every type"
                 )
-            raise JobspoolError(f"rclone failed: {said[:400]}")
+            raise JobspoolError(f"rclone failed: {said[:600]}")
         return done.stdout
 
     def list(self, folder: str) -> set[str]:
@@ -132,12 +135,21 @@ class Rclone:
                 Path(stage, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(stage, name).symlink_to(source.absolute())
             if self._remote.startswith(":s3:"):  # where an upload is atomic
-                self._run("copy", "-L", "--", stage, self._remote, names=files)
+                self._upload(stage, self._remote, files)
                 return
-            self._run("copy", "-L", "--", stage, self._incoming, names=files)
+            self._upload(stage, self._incoming, files)
         for top in sorted({name.partition("/")[0] for name in files}):
             below = [name.partition("/")[2] for name in files if name.startswith(f"{top}/")]
-            self._run("move", "--", self._incoming + top, self._remote + top, names=below)
+            self._run("move", _BUCKET_EXISTS, "--", self._incoming + top, self._remote + top, names=below)
+
+    def _upload(self, folder: str, to: str, names: Iterable[str]) -> None:
+        """rclone tries to create an S3 bucket before it uploads, which most keys may not. So it waits for a need."""
+        try:
+            self._run("copy", "-L", _BUCKET_EXISTS, "--", folder, to, names=names)
+        except JobspoolError as error:
+            if "NoSuchBucket" not in str(error):
+                raise
+            self._run("copy", "-L", "--", folder, to, names=names)
 
     def secure(self, names: Iterable[str]) -> None:
         """That is the server's affair."""
@@ -147,6 +159,11 @@ class Rclone:
         limit = f"--max-transfer={(most_bytes + 1) * len(names)}B"
         if names:
             self._run("copy", limit, "--", self._remote, str(into), names=names, absent_is_fine=True)
+
+
+def _cause(log: str) -> str:
+    """rclone's last message, as one line. An S3 error has several, and only the first names the cause."""
+    return "; ".join(line.strip() for line in _LOG_PREFIX.split(log)[-1].strip().splitlines())
 
 
 def is_remote(where: str) -> bool:
@@ -188,6 +205,7 @@ def place_of(site: Site, where: str, remote: Remote, lane: str = "0") -> Place:
         settings |= {
             "S3_ENV_AUTH": "true",
             "S3_ENDPOINT": remote.endpoint,
+            "S3_REGION": next(filter(None, map(environ.get, _REGION_VARIABLES)), None),
             "S3_PROVIDER": "Other" if remote.endpoint else "AWS",
             "CA_CERT": environ.pop("AWS_CA_BUNDLE", None),  # with which rclone 1.60 fails at once
         }

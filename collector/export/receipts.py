@@ -40,6 +40,8 @@ class Receipt(Versioned, omit_defaults=True):
     manifest_sha256: Hex | None = None
     key: Hex | None = None
     signature: Hex | None = None
+    #: Of the manifest in the sender's archive. Only the sender reads it, so it is not signed.
+    source_sha256: Hex | None = None
 
     def signed_bytes(self) -> bytes:
         fields = (self.origin, self.cluster, self.commit, self.hour, self.time, self.previous, self.manifest_sha256)

@@ -19,6 +19,7 @@ from spool.errors import DamageError, JobspoolError, explain
 from spool.merge.importing import sealing
 from spool.merge.sealer import SealError
 from spool.records.check import Checker, RefusedError
+from spool.records.identity import digest
 from spool.records.names import CLUSTER, path_text
 from spool.records.record import Record
 from spool.records.times import hour_of, hour_text
@@ -27,7 +28,7 @@ from spool.report import Merged
 from spool.state import State, with_state
 from spool.store import Store
 
-_SCHEMA = "CREATE TABLE taken (export TEXT, number INTEGER, PRIMARY KEY (export, number)) WITHOUT ROWID;"
+_SCHEMA = "CREATE TABLE taken (export TEXT, number INTEGER, receipt BLOB, PRIMARY KEY (export, number)) WITHOUT ROWID;"
 _RECEIPT_BYTES, _SMALL_BYTES, _MANIFEST_BYTES = 1 << 16, 1 << 18, 64 << 20
 _BOMB_RATIO, _BOMB_BYTES = 2000, 256 << 20
 _BATCH_COMMITS, _BATCH_BYTES = 200, 256 << 20
@@ -47,6 +48,11 @@ def is_export(place: Place) -> bool:
             return True
 
 
+def _origin_name(cluster: str) -> str:
+    """The longest cluster names leave no room for the suffix in a file name."""
+    return f"{cluster}.json" if len(cluster) <= 250 else f"_{digest(cluster.encode()).hex()}.json"
+
+
 @dataclass
 class Receiver:
     store: Store
@@ -62,7 +68,7 @@ class Receiver:
         if self.inbox is None:
             self._take_all(None)
         else:
-            with_state(self.store, f"inbox-{self.inbox}", _SCHEMA, self._take_all)
+            with_state(self.store, f"inbox-{self.inbox}", _SCHEMA, self._take_all, mirrors_archive=True)
         return self.report
 
     def _take_all(self, state: State | None) -> None:
@@ -75,16 +81,26 @@ class Receiver:
                 self.report.complain(f"{path_text(cluster)!r} is refused: it is no cluster's name")
                 continue
             export = self._identity(cluster) if state else ""
-            rows = state.execute("SELECT number FROM taken WHERE export = ?", (export,)) if state else ()
-            known = {number for (number,) in rows}
+            known = self._taken_before(state, export, cluster, commits) if state else set()
             waiting = sorted(commits - known, reverse=True)
             while waiting and not self.stopping():
                 with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
                     taken = self._batch(cluster, waiting, commits | known | {0}, Path(scratch))
                 if state:
-                    state.executemany("INSERT INTO taken VALUES (?, ?)", ((export, number) for number in taken))
+                    rows = [(export, receipt.commit, digest(receipt.signed_bytes())) for receipt in taken]
+                    state.executemany("INSERT INTO taken VALUES (?, ?, ?)", rows)
                     state.commit()
             self.report.behind |= bool(waiting)
+
+    def _taken_before(self, state: State, export: str, cluster: str, present: set[int]) -> set[int]:
+        """The commits that need no fetching. None, if the sender was restored and has used their numbers again."""
+        taken = dict(state.execute("SELECT number, receipt FROM taken WHERE export = ?", (export,)))
+        if newest := max(present & taken.keys(), default=0):
+            with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch, suppress(DamageError):
+                if digest(self._receipt(cluster, newest, Path(scratch)).signed_bytes()) != taken[newest]:
+                    state.execute("DELETE FROM taken WHERE export = ?", (export,))
+                    return set()
+        return set(taken)
 
     def _identity(self, cluster: str) -> str:
         """It changes when the export is replaced by one of another origin or selection."""
@@ -93,7 +109,7 @@ class Receiver:
             return f"{cluster} {sha256_of(Path(scratch, header_name(cluster)))}"
         return cluster
 
-    def _batch(self, cluster: str, waiting: list[int], present: set[int], scratch: Path) -> list[int]:
+    def _batch(self, cluster: str, waiting: list[int], present: set[int], scratch: Path) -> list[Receipt]:
         """Fetch and check some commits, and only then take the archive's lock. Returns those that are done with."""
         numbers = waiting[-_BATCH_COMMITS:][::-1]
         self._prefetch(cluster, numbers, scratch)
@@ -126,7 +142,8 @@ class Receiver:
                     except JobspoolError as error:
                         self.report.complain(error)
                     else:
-                        done += [receipt.commit] * whole  # so that a gap before it is told of until it is filled
+                        if whole:  # so that a gap before it is reported until it is filled
+                            done.append(receipt)
         return done
 
     def _prefetch(self, cluster: str, numbers: list[int], scratch: Path) -> None:
@@ -205,7 +222,7 @@ class Receiver:
     def _check_origin(self, receipt: Receipt) -> None:
         """A cluster's first origin is kept for good. Records that were here before count as our own."""
         archive = self.store.archive.path
-        path = archive / tree.ORIGINS / f"{receipt.cluster}.json"
+        path = archive / tree.ORIGINS / _origin_name(receipt.cluster)
         if not path.exists() and not Journal(archive, receipt.cluster).head():
             make_folder(path.parent)
             write_file(path, encode(Origin(FORMAT, receipt.origin)))

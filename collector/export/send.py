@@ -13,7 +13,8 @@ from typing import TypeVar
 
 from collector.config.remotes import Target
 from collector.config.site import Site
-from collector.export.layout import Layout, Source, hour_number
+from collector.export.divergence import check_receipts
+from collector.export.layout import Layout, Source
 from collector.export.layout_archive import ArchiveLayout
 from collector.export.layout_parquet import ParquetLayout
 from collector.export.layout_sonar import SonarLayout
@@ -22,7 +23,7 @@ from collector.export.pseudonyms import Pseudonyms
 from collector.export.receipts import RECEIPT, Header, Receipt, header_name, private_key, receipt_name
 from collector.export.selection import Selection
 from spool.archive import tree
-from spool.archive.journal import Journal, journalled_clusters
+from spool.archive.feed import START, Cursor, Feed, cursor_at, feeds
 from spool.archive.manifest import FORMAT, JournalEntry, Origin, encode, load
 from spool.errors import DamageError, JobspoolError, UsageError, explain
 from spool.query import Shard
@@ -36,6 +37,8 @@ T = TypeVar("T")
 _LAYOUTS: dict[str, Callable[[], Layout]] = {"archive": ArchiveLayout, "sonar": SonarLayout, "parquet": ParquetLayout}
 _BATCH_BYTES, _BATCH_COMMITS = 256 << 20, 200
 _SMALL_BYTES = 1 << 16
+#: With no cursor to say which receipts were checked before, only so many of the newest are.
+_NEWEST_RECEIPTS = 20
 
 
 def hours_of(target: Target) -> range:
@@ -44,10 +47,10 @@ def hours_of(target: Target) -> range:
     return range(first, int(target.end.timestamp() // HOUR) if target.end else tree.LAST_HOUR)
 
 
-def clusters_of(site: Site, target: Target) -> list[str]:
-    """Those in the archive that the target wants."""
+def feeds_of(site: Site, target: Target) -> list[Feed]:
+    """The feeds of the archive's clusters that the target wants."""
     chosen = {name for cluster in target.clusters for name in site.spellings(cluster)}
-    return [name for name in journalled_clusters(site.store.archive.readable()) if not chosen or name in chosen]
+    return [feed for feed in feeds(site.store.archive.readable()) if not chosen or feed.cluster in chosen]
 
 
 @dataclass
@@ -55,19 +58,48 @@ class Sent(Report):
     commits: int = 0
     size: int = 0
     #: For each cluster, the commit up to which the destination is known to have all that it should.
-    through: dict[str, int] = field(default_factory=dict)
+    cursors: dict[str, Cursor] = field(default_factory=dict)
+
+
+@dataclass
+class Served:
+    """What a named target is known to have had."""
+
+    name: str
+    #: Those that have a header at the destination. The export adds to them.
+    clusters: set[str]
+    #: None for a shard, which keeps none.
+    cursors: dict[str, Cursor] | None
+
+
+class MissingDestinationError(JobspoolError):
+    """A named target's destination no longer has what was sent to it."""
+
+    def __init__(self, name: str, cluster: str) -> None:
+        super().__init__(
+            f"the destination no longer has {header_name(cluster)}: is its file system mounted? "
+            f"If it was emptied on purpose, run: jobspool export {name} --new-destination"
+        )
 
 
 class Export:
     """Raises UsageError when it is made, if the target is wrong."""
 
-    def __init__(self, site: Site, target: Target, shard: Shard, tries: int, stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        site: Site,
+        target: Target,
+        shard: Shard,
+        tries: int,
+        stopping: Callable[[], bool],
+        served: Served | None = None,
+    ) -> None:
         self._archive = site.store.archive.readable()
         self._target = target
         self._shard = shard
         self._tries = tries
         self._stopping = stopping
-        self._clusters = clusters_of(site, target)
+        self._served = served
         self._place = place_of(site, target.to, target, str(shard.index))
         self._layout = _LAYOUTS[target.layout]()
         if target.start and target.end and target.start >= target.end:
@@ -83,17 +115,23 @@ class Export:
         self._selection = Selection(site.store, kinds, frozenset(target.partitions), frozenset(target.accounts), names)
         self.sent = Sent()
 
-    def run(self) -> Sent:
-        if self._target.clusters and not self._clusters:
+    def run(self, wanted: list[Feed]) -> Sent:
+        if self._target.clusters and not wanted:
             log.warning("the archive has nothing of %s", ", ".join(self._target.clusters))
-        for cluster in self._clusters:
+        for feed in wanted:
+            if self._stopping():
+                self.sent.behind = True
+                break
             with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
                 try:
-                    self._cluster(cluster, Path(scratch))
+                    self._cluster(feed, Path(scratch))
                 except UsageError:
                     raise
+                except MissingDestinationError as error:
+                    self.sent.complain(error)
+                    break
                 except (OSError, JobspoolError) as error:
-                    self.sent.complain(f"{cluster} was not sent whole: {explain(error)}")
+                    self.sent.complain(f"{feed.cluster} was not sent whole: {explain(error)}")
         return self.sent
 
     def _retried(self, call: Callable[[], T]) -> T:
@@ -120,40 +158,67 @@ class Export:
                     else "an export with other options or another key"
                 )
                 raise JobspoolError(f"the destination holds {other} of {cluster}; use a new one")
+        elif self._served and cluster in self._served.clusters:
+            raise MissingDestinationError(self._served.name, cluster)
         elif listed:
             raise JobspoolError(f"the destination has a journal of {cluster} that is no export's; is it an archive?")
         else:
+            if self._served and self._served.clusters:
+                self._check_present(min(self._served.clusters))
             (scratch / "header").write_bytes(encode(ours))
             self._retried(lambda: self._place.put({name: scratch / "header"}))
+        if self._served:
+            self._served.clusters.add(cluster)
         return origin
+
+    def _check_present(self, cluster: str) -> None:
+        """Fail if a named target has lost the cluster's header, as it does when its file system is unmounted."""
+        if self._served:
+            with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
+                self._retried(lambda: self._place.get([header_name(cluster)], Path(scratch), _SMALL_BYTES))
+                if not Path(scratch, header_name(cluster)).exists():
+                    raise MissingDestinationError(self._served.name, cluster)
+
+    def _check_history(self, feed: Feed, there: set[int], scratch: Path) -> None:
+        """Fail if a receipt that has not been checked before is for a commit that the archive has lost."""
+        if self._served and self._served.cursors is not None:
+            cursor = self._served.cursors.get(feed.cluster, START)
+            checked = cursor.commit if feed.has(cursor) else 0
+            unchecked = [commit for commit in there if commit > checked]
+        else:
+            unchecked = sorted(there)[-_NEWEST_RECEIPTS:]
+        names = [receipt_name(feed.cluster, commit) for commit in unchecked]
+        self._retried(lambda: self._place.get(names, scratch, _SMALL_BYTES))
+        check_receipts(feed, unchecked, scratch)
 
     def _listed(self, cluster: str) -> set[str]:
         names = self._retried(lambda: self._place.list(f"{tree.JOURNAL}/{cluster}"))
         return {name for name in names if "/." not in name}
 
-    def _cluster(self, cluster: str, scratch: Path) -> None:
-        journal = Journal(self._archive, cluster)
-        head, hours = journal.sealed_head(), hours_of(self._target)
-        commits = [commit for commit in journal.commits() if commit <= head]
+    def _cluster(self, feed: Feed, scratch: Path) -> None:
+        cluster, hours = feed.cluster, hours_of(self._target)
         listed = self._listed(cluster)
         origin = self._claim(cluster, listed, scratch)
         there = {int(match[2]) for name in listed if (match := RECEIPT.fullmatch(name))}
+        self._check_history(feed, there, scratch)
         source, span = Source(self._archive, cluster, self._selection), self._layout.span_hours
         units: dict[int, list[Receipt]] = defaultdict(list)
-        entries, previous, problems = {}, 0, len(self.sent.problems)
-        for commit in commits:
+        entries, previous, last, problems = {}, 0, 0, len(self.sent.problems)
+        for commit in feed.numbers_after(START):
             if commit not in there:
-                entry = entries[commit] = journal.entry(commit)
-                if hour_number(entry) not in hours:
+                entry = entries[commit] = feed.entry(commit)
+                hour = entry.hour_number
+                if hour not in hours:
+                    last = commit
                     continue
-                if not self._selection.is_settled(hour_number(entry), time.time()):
-                    head = commit - 1  # the later commits wait too, or this one would seem lost
+                if not self._selection.is_settled(hour, time.time()):
                     log.info("%s: from commit %d on, the jobs' rows are waited for", cluster, commit)
-                    break
-                if self._shard.has(hour_number(entry) // span):
+                    break  # the later commits wait too, or this one would seem lost
+                if self._shard.has(hour // span):
                     receipt = Receipt(FORMAT, origin, cluster, commit, entry.hour, entry.time, previous)
-                    units[commit if span == 1 else hour_number(entry) // span].append(receipt)
-            previous = commit
+                    receipt.source_sha256 = entry.manifest_sha256
+                    units[commit if span == 1 else hour // span].append(receipt)
+            previous = last = commit
         waiting, total = list(units.values())[::-1], sum(map(len, units.values()))
         while waiting and not self._stopping():
             self._batch(source, waiting, entries, scratch / "batch")
@@ -161,7 +226,7 @@ class Export:
         self.sent.behind |= bool(waiting)
         if not waiting and len(self.sent.problems) == problems:
             self._place.secure(listed)
-            self.sent.through[cluster] = head
+            self.sent.cursors[cluster] = cursor_at(feed.entry(last)) if last else START
 
     def _batch(
         self, source: Source, waiting: list[list[Receipt]], entries: dict[int, JournalEntry], scratch: Path
@@ -197,6 +262,7 @@ class Export:
                 del files[name]
         for some in filter(None, (files, receipts)):
             self._retried(functools.partial(self._place.put, some))
+            self._check_present(source.cluster)
         shutil.rmtree(scratch)
         self.sent.commits += len(receipts)
         self.sent.records += records

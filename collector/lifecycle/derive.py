@@ -11,8 +11,9 @@ from collector.lifecycle.fold_jobstate import OPEN
 from collector.lifecycle.ledger import FACTS, SCHEMA, Ledger, Written, content_of
 from collector.lifecycle.rebuild import Rebuild
 from collector.lifecycle.subjects import fold
+from spool.archive.feed import Feed, cursor_at
 from spool.archive.frames import Codec
-from spool.archive.sealed import SealedHour, commits_after
+from spool.archive.sealed import SealedHour
 from spool.batch import Batch, sync_delivered
 from spool.errors import explain
 from spool.hints import Hint
@@ -38,7 +39,7 @@ def derive(
     def work(state: State) -> Report:
         return _Pass(store, cluster, now, clock, rebuild, state).run()
 
-    return with_state(store, f"lifecycle-{cluster}", SCHEMA, work, wait_seconds)
+    return with_state(store, f"lifecycle-{cluster}", SCHEMA, work, wait_seconds, mirrors_archive=True)
 
 
 @dataclass
@@ -100,14 +101,15 @@ class _Pass:
         self.state.put("last pruned hour", None)
 
     def _sealed(self) -> Iterator[tuple[str, bytes]]:
-        archive, done = self.store.archive.readable(), self.state.get("commit", 0)
-        for entry, sealed in commits_after(archive, self.cluster, done, self.report.complain):
+        feed = Feed(self.store.archive.readable(), self.cluster)
+        for entry in feed.entries_after(self.state.valid_cursor_of(feed), self.report.complain):
+            sealed = feed.contents(entry, self.report.complain)
             for kind in sorted(self.kinds):
                 for piece in itertools.chain.from_iterable(sealed.slices(kind).values()):
                     yield from zip(itertools.repeat(kind), sealed.lines(piece))
             if sealed.pruned_kinds & {*FACTS, "lifecycle"}:
                 self.state.put("last pruned hour", max(sealed.hour, self.state.get("last pruned hour") or 0))
-            self.state.put("commit", entry.commit)
+            self.state.advance(feed, cursor_at(entry))
 
     def _unsealed(self) -> Iterator[tuple[str, bytes]]:
         """Files with other people's names are left to the merge, which seals or renames what they hold."""
@@ -148,7 +150,8 @@ class _Pass:
             if not self.ledger.is_remnant(attempt) and _revise(attempt, self.ledger.written(attempt.id), rebuilt):
                 batch.add(make_record(attempt))
                 self.ledger.note_written(attempt)
-        self.ledger.folded(key, any(attempt.outcome in OPEN for attempt in attempts))
+        is_open = any(attempt.outcome in OPEN for attempt in attempts)
+        self.ledger.folded(key, is_open, sum(len(attempt.steps) for attempt in attempts))
 
 
 def _revise(attempt: Lifecycle, before: Written | None, rebuilt: bool) -> bool:

@@ -4,6 +4,7 @@ Hooks do not pair up: a node may run only its epilog. And an epilog after a requ
 run's restart count. So prologs are grouped by that count, and each epilog looks for its prolog.
 """
 
+import bisect
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -26,6 +27,11 @@ def _role(hook: Hook) -> tuple[bool, str]:
 class Episode:
     prologs: dict[tuple[bool, str], Hook] = field(default_factory=dict)
     epilogs: dict[tuple[bool, str], Hook] = field(default_factory=dict)
+    _last_epilog: Hook | None = None
+
+    def add_epilog(self, hook: Hook) -> None:
+        self.epilogs[_role(hook)] = hook
+        self._last_epilog = max(self._last_epilog or hook, hook, key=lambda epilog: (_role(epilog)[0], epilog.time))
 
     @property
     def hooks(self) -> list[Hook]:
@@ -42,8 +48,7 @@ class Episode:
     @property
     def end(self) -> datetime | None:
         """The controller's epilog, or else the last node's: a job that shrinks leaves some nodes early."""
-        last = max(self.epilogs.values(), key=lambda hook: (_role(hook)[0], hook.time), default=None)
-        return last.time if last else None
+        return self._last_epilog.time if self._last_epilog else None
 
     @property
     def restarts(self) -> int | None:
@@ -55,9 +60,6 @@ class Episode:
         # A wide job has thousands of hooks, which share ids by their second.
         keys = {(h.hook not in _PROLOGS, int(h.time.timestamp()), h.restart_count or 0) for h in self.hooks}
         return [digest(f"hooks {self.first.job_id} {key}".encode()).hex() for key in sorted(keys)]
-
-    def value(self, name: str) -> object:
-        return next((value for hook in self.hooks if (value := getattr(hook, name)) is not None), None)
 
     def status(self) -> tuple[int | None, int | None]:
         """The exit code and the signal. Epilogs show 0 for a job that was cancelled too, so that says nothing."""
@@ -85,28 +87,30 @@ def _seconds(later: Hook, earlier: Hook) -> float:
 
 def episodes_of(hooks: Iterable[Hook]) -> list[Episode]:
     ordered = sorted(hooks, key=lambda hook: (hook.time, hook.hook or "", hook.node))
+    epilogs = [hook for hook in ordered if hook.hook not in _PROLOGS]
     episodes: list[Episode] = []
     for hook in (hook for hook in ordered if hook.hook in _PROLOGS):
         same = [
             e for e in episodes if e.restarts == hook.restart_count and e.first.sluid == hook.sluid and e.fits(hook)
         ]
-        if not same or _role(hook) in same[-1].prologs or _is_later_job(hook, same[-1], ordered):
+        if not same or _role(hook) in same[-1].prologs or _is_later_job(hook, same[-1], epilogs):
             episodes.append(Episode())
             same = episodes
         same[-1].prologs[_role(hook)] = hook
-    for hook in (hook for hook in ordered if hook.hook not in _PROLOGS):
+    for hook in epilogs:
         episode = _episode_of_epilog(hook, episodes)
         if episode is None:
             episodes.append(episode := Episode())
-        episode.epilogs[_role(hook)] = hook
+        episode.add_epilog(hook)
     return sorted(episodes, key=lambda episode: episode.first.time)
 
 
-def _is_later_job(prolog: Hook, episode: Episode, hooks: list[Hook]) -> bool:
+def _is_later_job(prolog: Hook, episode: Episode, epilogs: list[Hook]) -> bool:
     """Whether the id has been used again. A node may run its prolog days into a job, but not after the job's end."""
     if _seconds(prolog, episode.first) <= DAY:
         return False
-    ended = any(hook.hook not in _PROLOGS and episode.first.time < hook.time < prolog.time for hook in hooks)
+    following = bisect.bisect_right(epilogs, episode.first.time, key=lambda epilog: epilog.time)
+    ended = following < len(epilogs) and epilogs[following].time < prolog.time
     return ended or _role(prolog)[0]
 
 

@@ -1,5 +1,6 @@
 """The attempts of one Slurm job id, from its polled changes and its hook records. Pure."""
 
+import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable
@@ -23,7 +24,7 @@ _OUTCOMES = {
     "COMPLETED": "succeeded",
     "CANCELLED": "cancelled",
     "PREEMPTED": "cancelled",
-    "REVOKED": "cancelled",
+    "REVOKED": "revoked",
     "TIMEOUT": "timeout",
     "DEADLINE": "timeout",
     "REQUEUED": "requeued",
@@ -93,9 +94,10 @@ def _runs(events: Iterable[Event]) -> list[_Run]:
             runs[-1].changes += found
         else:
             runs.append(_Run(found))
+    started = sorted((run.job.start, index) for index, run in enumerate(runs) if run.job.start)
     for step in steps:  # a step's submit time is its start
-        if begun := [run for run in runs if (run.job.start or float("inf")) <= (step.start or step.submit)]:
-            begun[-1].steps[step.step] = step
+        if begun := bisect.bisect_right(started, (step.start or step.submit, len(runs))):
+            runs[started[begun - 1][1]].steps[step.step] = step
     for before, run in itertools.pairwise(runs):
         soon = run.job.submit - (before.job.end or 0) < _REQUEUE_SECONDS and before.job.state in _MAY_REQUEUE
         before.followed = _OUTCOMES.get(before.job.state) == "requeued" or soon or bool(run.restarts)
@@ -244,14 +246,18 @@ def _fill_waits(attempt: Lifecycle, run: _Run) -> None:
         attempt.suspended_seconds = float(job.suspended_seconds or (0 if job.accounted else round(sum(pauses), 3)))
 
 
+def _first_value(hooks: list[Hook], name: str) -> Any:
+    return next((value for hook in hooks if (value := getattr(hook, name)) is not None), None)
+
+
 def _add_hooks(attempt: Lifecycle, episode: Episode, followed: bool) -> None:
     """They also tell what the last poll had not seen yet."""
     hooks = episode.hooks
     for name, source in ({name: name for name in ("name", "user", "account", *_PARTS)} | {"site": "partition"}).items():
         if getattr(attempt, name) is None:
-            setattr(attempt, name, episode.value(source))
+            setattr(attempt, name, _first_value(hooks, source))
     attempt.hooks = episode.by_node()
-    nodes: Any = episode.value("nodes")
+    nodes = _first_value(hooks, "nodes")
     attempt.hosts = attempt.hosts or hostlist.ranges(nodes or "") or [h.node for h in attempt.hooks if not h.controller]
     code, signal = episode.status()
     lost = attempt.state == LOST and episode.end is not None

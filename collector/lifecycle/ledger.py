@@ -16,14 +16,17 @@ from spool.records.hook import Hook
 from spool.records.identity import digest, entry_identity, identity
 from spool.records.lifecycle import Lifecycle
 from spool.records.times import hour_of
-from spool.state import State
+from spool.state import CURSORS, StaleStateError, State
 
-SCHEMA = """
+#: A subject's `steps` is how many its last fold had, and `new_steps` counts the changes to steps since then.
+SCHEMA = f"""
+{CURSORS}
 CREATE TABLE subject (
     id INTEGER PRIMARY KEY, key TEXT UNIQUE, parent TEXT, touched REAL, dirty INTEGER, open INTEGER,
-    evicted INTEGER, hours TEXT
+    evicted INTEGER, hours TEXT, steps INTEGER, new_steps INTEGER
 );
 CREATE INDEX subject_dirty ON subject (dirty) WHERE dirty;
+CREATE INDEX subject_new_steps ON subject (new_steps) WHERE new_steps;
 CREATE INDEX subject_open ON subject (parent) WHERE open;
 CREATE INDEX subject_closed ON subject (touched) WHERE NOT open AND NOT evicted;
 CREATE TABLE fact (subject INTEGER, identity BLOB, hour INTEGER, kind TEXT, line BLOB, PRIMARY KEY (subject, identity));
@@ -39,8 +42,11 @@ CREATE TABLE seen (name BLOB PRIMARY KEY) WITHOUT ROWID;
 FACTS = frozenset({"event", "hook"})
 _SECONDS = [name for name in Lifecycle.__struct_fields__ if name.endswith("_seconds")]
 _AT_ONCE = 10_000
+#: A lifecycle record lists every step. A running job with many gets a new record only when they have grown by
+#: a quarter, so that all its records together stay in proportion to its steps.
+_STEPS_ARE_DUE = "new_steps AND (NOT open OR steps < 100 OR new_steps * 4 >= steps)"
 _ID = "(SELECT id FROM subject WHERE key = ?)"
-_LATEST = "ON CONFLICT DO UPDATE SET hour = excluded.hour WHERE excluded.hour > hour"
+_LATEST = "DO UPDATE SET hour = excluded.hour WHERE excluded.hour > hour"
 
 #: The types and lines of the records of some hours.
 Recall = Callable[[set[int]], Iterable[tuple[str, bytes]]]
@@ -82,7 +88,7 @@ class Ledger:
             if len(self._ids) > _AT_ONCE:
                 self._ids, self._marked, self._workflows = {}, set(), {}
             row = self._db.execute("SELECT id FROM subject WHERE key = ?", (key,)).fetchone()
-            insert = "INSERT INTO subject VALUES (NULL, ?, ?, ?, 0, 0, 0, '')"
+            insert = "INSERT INTO subject VALUES (NULL, ?, ?, ?, 0, 0, 0, '', 0, 0)"
             self._ids[key] = (
                 row[0] if row else self._db.execute(insert, (key, parent_of(key), self._now)).lastrowid or 0
             )
@@ -96,7 +102,8 @@ class Ledger:
         if event.log and event.workflow:
             if (key := (event.log, hour_of(event.time.timestamp()))) not in self._workflows:
                 self._db.execute(
-                    f"INSERT INTO log (id, hour, workflow) VALUES (?, ?, ?) {_LATEST}", (*key, event.workflow)
+                    f"INSERT INTO log (id, hour, workflow) VALUES (?, ?, ?) ON CONFLICT (id) {_LATEST}",
+                    (*key, event.workflow),
                 )
                 row = self._db.execute("SELECT workflow FROM log WHERE id = ?", (event.log,)).fetchone()
                 self._workflows[key] = row[0]
@@ -121,7 +128,12 @@ class Ledger:
             return
         if link := link_of(fact, key):
             self._db.execute("INSERT OR IGNORE INTO link VALUES (?, ?)", (self._id(link[0]), link[1]))
-        if (subject := self._id(key)) not in self._marked:
+        subject = self._id(key)
+        if isinstance(fact, Event) and fact.job and fact.job.step and not refold:
+            self._db.execute(
+                "UPDATE subject SET new_steps = new_steps + 1, touched = ? WHERE id = ?", (self._now, subject)
+            )
+        elif subject not in self._marked:
             self._marked.add(subject)
             self._db.execute("UPDATE subject SET dirty = 1, touched = ? WHERE id = ?", (self._now, subject))
 
@@ -129,7 +141,10 @@ class Ledger:
         if subject in self._parents:
             return self._parents[subject]
         rows = self._db.execute(f"SELECT kind, line FROM fact WHERE subject = {_ID}", (subject,)).fetchall()
-        facts = [self._fact(kind, line) for kind, line in rows]
+        try:
+            facts = [self._fact(kind, line) for kind, line in rows]
+        except (TypeError, ValueError, AssertionError) as error:  # each was decoded before it was stored
+            raise StaleStateError(f"an event of {subject} in it is damaged") from error
         if subject.startswith("node  "):  # asked for again by each of the workflow's nodes
             self._parents = {subject: facts}
         return facts
@@ -144,6 +159,7 @@ class Ledger:
 
     def dirty(self, recall: Recall) -> Iterator[list[str]]:
         """The subjects to fold again, some at a time, with all the facts that they need at hand."""
+        self._db.execute(f"UPDATE subject SET dirty = 1 WHERE {_STEPS_ARE_DUE}")
         changed = "(SELECT key FROM subject WHERE dirty)"
         self._db.execute(f"UPDATE subject SET dirty = 1 WHERE open AND parent IN {changed}")
         self._db.execute(f"UPDATE subject SET dirty = 1 WHERE id IN (SELECT node FROM link WHERE job IN {changed})")
@@ -169,8 +185,10 @@ class Ledger:
         update = "UPDATE subject SET evicted = 0, touched = ? WHERE key = ?"
         self._db.executemany(update, ((self._now, key) for key in evicted))
 
-    def folded(self, key: str, is_open: bool) -> None:
-        self._db.execute("UPDATE subject SET dirty = 0, open = ? WHERE key = ?", (is_open, key))
+    def folded(self, key: str, is_open: bool, steps: int) -> None:
+        update = "UPDATE subject SET dirty = 0, open = ?, steps = ?, new_steps = 0 WHERE key = ?"
+        if not self._db.execute(update, (is_open, steps, key)).rowcount:  # it would be folded again for ever
+            raise StaleStateError("its index of jobs is damaged")
 
     def written(self, attempt_id: str) -> Written | None:
         query = "SELECT generation, revision, content, supersedes FROM attempt WHERE id = ?"
@@ -185,10 +203,10 @@ class Ledger:
     def note_written(self, attempt: Lifecycle) -> None:
         hour = hour_of(attempt.time.timestamp())
         if attempt.submit_time and attempt.end_time and attempt.job_id:
-            self._db.execute(f"INSERT INTO ending VALUES (?, ?) {_LATEST}", (_ending(attempt), hour))
+            self._db.execute(f"INSERT INTO ending VALUES (?, ?) ON CONFLICT (mark) {_LATEST}", (_ending(attempt), hour))
         written = (attempt.generation, attempt.revision, content_of(attempt), " ".join(attempt.supersedes))
         self._db.execute(
-            "INSERT INTO attempt VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+            "INSERT INTO attempt VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
             "(generation, revision, content, supersedes, hour) = "
             "(excluded.generation, excluded.revision, excluded.content, excluded.supersedes, max(hour, excluded.hour)) "
             "WHERE (excluded.generation, excluded.revision) >= (generation, revision)",

@@ -7,15 +7,14 @@ from collector.config.remotes import Publisher
 from collector.config.site import Site
 from collector.publish.delivery import Delivery, Parcel, Published
 from collector.publish.progress import SCHEMA, commits_due, purpose_of, query_of
-from spool.archive.frames import Codec
-from spool.archive.journal import Journal, journalled_clusters
+from spool.archive.feed import START, Feed, cursor_at, feeds
 from spool.archive.sealed import SealedHour
 from spool.errors import DamageError
 from spool.hints import Hint
 from spool.query import Query
 from spool.reader import Stored, read
 from spool.records.decode import seconds_of
-from spool.records.times import hour_of, parse_hour
+from spool.records.times import hour_of
 from spool.state import State, with_state
 from spool.unsealed import unsealed_records
 
@@ -80,27 +79,29 @@ class _Pass:
         self.delivery.deliver(records, is_done, note_done)
 
     def _sealed(self) -> None:
-        archive = self.site.store.archive.readable()
-        for cluster in filter(self.query.wants_cluster, journalled_clusters(archive)):
-            journal = Journal(archive, cluster)
-            for number, is_new in commits_due(self.state, journal).items():
-                if (cluster, number) not in self.damaged:
-                    self._commit(journal, number, is_new)
+        for feed in feeds(self.site.store.archive.readable()):
+            if not self.query.wants_cluster(feed.cluster):
+                continue
+            if not feed.has(self.state.cursor_of(feed)):
+                self.state.execute("DELETE FROM owed WHERE cluster = ?", (feed.cluster,))
+                self.state.advance(feed, START)
+            for number, is_new in commits_due(self.state, feed).items():
+                if (feed.cluster, number) not in self.damaged:
+                    self._commit(feed, number, is_new)
 
-    def _commit(self, journal: Journal, number: int, is_new: bool) -> None:
+    def _commit(self, feed: Feed, number: int, is_new: bool) -> None:
         """A damaged one gives what it can, holds up no other, and is looked at again until it is repaired."""
-        cluster, damage = journal.folder.name, list[DamageError]()
+        cluster, damage = feed.cluster, list[DamageError]()
         origin = f"{cluster}/{number}"
         try:
-            entry = journal.entry(number)
+            entry = feed.entry(number)
         except DamageError as error:
             damage.append(error)
         else:
-            if (hour := parse_hour(entry.hour, "/")) >= self.query.first_hour:
-                sealed = SealedHour(self.site.store.archive.path, cluster, hour, Codec(), damage.append, number)
-                self._deliver(self._records(cluster, sealed), origin)
+            if entry.hour_number >= self.query.first_hour:
+                self._deliver(self._records(cluster, feed.contents(entry, damage.append)), origin)
             if is_new:
-                self.state.execute("REPLACE INTO reached VALUES (?, ?, ?)", (cluster, number, entry.manifest_sha256))
+                self.state.advance(feed, cursor_at(entry))
         if damage:
             self.delivery.report.complain(damage[0])
             self.damaged.add((cluster, number))

@@ -7,6 +7,9 @@
 
 Recovery removes the dot files of a commit that did not reach 3, and finishes one that did. So a visible
 file is never removed, and its name is never used again.
+
+The archive's lock keeps writers apart. Where locks do not work, steps 1 and 3 fail for all writers but one,
+and the others put their records back in the spool.
 """
 
 import errno
@@ -18,6 +21,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 
 from spool.archive.frames import Codec, PartWriter
+from spool.archive.history import note_history
 from spool.archive.journal import Journal
 from spool.archive.manifest import (
     FORMAT,
@@ -27,6 +31,7 @@ from spool.archive.manifest import (
     JournalEntry,
     Manifest,
     Origin,
+    Part,
     Tombstone,
     encode,
     load,
@@ -36,6 +41,7 @@ from spool.archive.manifest import (
 )
 from spool.archive.tree import LOCK, ORIGIN, listing
 from spool.durable import DRAFT_PREFIX, Draft, make_folder, sync_folder, write_file
+from spool.errors import DamageError
 from spool.lock import locked
 from spool.records.times import hour_text, rfc3339
 from spool.store import Store
@@ -51,13 +57,17 @@ def writing(store: Store, wait_seconds: float) -> Iterator[Path]:
         else:
             _remove_drafts(archive)
             write_file(archive / ORIGIN, encode(Origin(FORMAT, os.urandom(16).hex())))
-        yield store.archive.readable()  # it may have been unmounted while the lock was waited for
+        note_history(store)
+        try:
+            yield store.archive.readable()  # it may have been unmounted while the lock was waited for
+        finally:
+            note_history(store)
 
 
 def _remove_drafts(folder: Path) -> None:
     for name in listing(folder):
         if name.startswith(DRAFT_PREFIX):
-            (folder / name).unlink()
+            (folder / name).unlink(missing_ok=True)
 
 
 def settle(archive: Path, cluster: str) -> None:
@@ -68,25 +78,44 @@ def settle(archive: Path, cluster: str) -> None:
     if intent is None:
         return
     folder = archive / cluster / intent.hour
-    prefix = staged_name(intent.commit, "")
-    staged = [name for name in listing(folder) if name.startswith(prefix)]
-    entry = journal.path(intent.commit)
-    if entry.exists():
-        sync_folder(entry.parent)
-        manifest = staged_name(intent.commit, manifest_name(intent.commit))
-        for names in ([name for name in staged if name != manifest], {manifest}.intersection(staged)):
-            for name in names:
-                (folder / name).rename(folder / name.removeprefix(prefix).removesuffix(STAGED_SUFFIX))
-            sync_folder(folder)
+    staged = _staged_names(folder, intent.commit)
+    # Without the draft of its entry, a writer that is still alive can no longer reach step 3.
+    _remove_drafts(journal.path(intent.commit).parent)
+    if _is_journalled(journal, intent) and not (folder / manifest_name(intent.commit)).exists():
+        sync_folder(journal.path(intent.commit).parent)
+        _publish_staged(folder, intent.commit)
     else:
-        _remove_drafts(entry.parent)
         for name in staged:
-            (folder / name).unlink()
+            (folder / name).unlink(missing_ok=True)
         with suppress(FileNotFoundError):
             sync_folder(folder)  # even with nothing staged: an earlier try may have died just here
         with suppress(OSError):
             folder.rmdir()
-    journal.intent_path.unlink()
+    journal.intent_path.unlink(missing_ok=True)
+
+
+def _is_journalled(journal: Journal, intent: Intent) -> bool:
+    """Whether the announced commit reached step 3. Another writer may have taken its number for another hour."""
+    try:
+        return journal.entry(intent.commit).hour == intent.hour
+    except DamageError:
+        return journal.path(intent.commit).exists()
+
+
+def _staged_names(folder: Path, commit: int) -> list[str]:
+    return [name for name in listing(folder) if name.startswith(staged_name(commit, ""))]
+
+
+def _publish_staged(folder: Path, commit: int) -> None:
+    """Give a commit's parts their visible names, and then its manifest."""
+    manifest = staged_name(commit, manifest_name(commit))
+    parts = [name for name in _staged_names(folder, commit) if name != manifest]
+    for names in (parts, [manifest]):
+        for name in names:
+            visible = name.removeprefix(staged_name(commit, "")).removesuffix(STAGED_SUFFIX)
+            with suppress(FileNotFoundError):
+                (folder / name).rename(folder / visible)
+        sync_folder(folder)
 
 
 class Commit(AbstractContextManager["Commit"]):
@@ -99,64 +128,129 @@ class Commit(AbstractContextManager["Commit"]):
         self._folder = archive / cluster / self._hour
         self._journal = Journal(archive, cluster)
         self._codec = codec
-        self._number = 0
-        self._writers: dict[str, PartWriter] = {}
-        self._drafts: dict[str, Draft] = {}
         self._stack = ExitStack()
+        self._parts: list[Part] = []
+        self._writer: PartWriter | None = None
+        self._part_draft: Draft | None = None
+        self._staged: list[Draft] = []
+        self._entry_draft: Draft | None = None
+        self._is_announced = False
+        self._is_journalled = False
+        # The number is chosen before the caller looks for copies, so that a commit made meanwhile conflicts.
+        head = self._journal.head()
         settle(archive, cluster)
+        self._number = self._first_free_number(head)
+        self._intent = Intent(FORMAT, self._number, self._hour, os.urandom(8).hex())
+
+    def _first_free_number(self, head: int) -> int:
+        """Files that were restored without their journal keep their names too."""
+        names = listing(self._folder)
+        known = [int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))]
+        number = max([head, *known]) + 1
+        while any(name.endswith(part_name("", number)) for name in names):
+            number += 1
+        return number
 
     def part(self, kind: str) -> PartWriter:
+        """Start a part. This ends the one before it, so that any number of types needs only one open file."""
+
         def write(data: bytes) -> None:
-            if kind not in self._drafts:
-                self._drafts[kind] = self._stage(part_name(kind, self._begin()))
-            self._drafts[kind].write(data)
+            if self._part_draft is None:
+                self._part_draft = self._stage(part_name(kind, self._number))
+            self._part_draft.write(data)
 
-        self._writers[kind] = PartWriter(kind, write, self._codec)
-        return self._writers[kind]
+        self._end_part()
+        self._writer = PartWriter(kind, write, self._codec)
+        return self._writer
 
-    def _begin(self) -> int:
-        if not self._number:
+    def _end_part(self) -> None:
+        if self._writer is not None:
+            part = self._writer.finish()
+            if self._part_draft is not None:
+                self._part_draft.keep()
+                self._parts.append(part)
+        self._writer = None
+        self._part_draft = None
+
+    def _begin(self) -> Draft:
+        """Announce the commit, unless that is done. Returns the draft of its journal entry."""
+        if self._entry_draft is None:
             self._check_mounted()
-            names = listing(self._folder)
-            # Files restored without their journal must keep their names too.
-            known = [int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))]
-            number = max([self._journal.head(), *known]) + 1
-            while any(name.endswith(part_name("", number)) for name in names):
-                number += 1
-            self._number = number
-            self._journal.announce(Intent(FORMAT, number, self._hour))
+            leftovers = _staged_names(self._folder, self._number)
+            self._is_announced = True
+            try:
+                self._journal.announce(self._intent)
+            except FileExistsError:
+                raise self._conflict() from None
+            shelf = self._journal.path(self._number).parent
+            make_folder(shelf)
+            self._entry_draft = self._stack.enter_context(Draft(shelf))
+            if self._journal.path(self._number).exists():
+                raise self._conflict()
             make_folder(self._folder)
-        return self._number
+            for name in leftovers:
+                (self._folder / name).unlink(missing_ok=True)
+        return self._entry_draft
+
+    def _conflict(self) -> OSError:
+        cause = f"Another process is writing commit {self._number}. Check that locks work on this file system"
+        return OSError(errno.EEXIST, cause, str(self._archive))
 
     def _check_mounted(self) -> None:
         """What is written into a bare mount point is out of sight once the file system is back."""
         if not (self._archive / ORIGIN).exists():
             raise OSError(errno.ENOENT, f"{ORIGIN} is gone: is its file system mounted?", str(self._archive))
 
+    def _check_announced(self) -> None:
+        if self._journal.intent() != self._intent:
+            self._check_mounted()
+            raise self._conflict()
+
     def _stage(self, name: str) -> Draft:
-        staged = staged_name(self._number, name)
-        (self._folder / staged).unlink(missing_ok=True)
-        return self._stack.enter_context(Draft(self._folder, name=staged))
+        self._begin()
+        self._check_announced()
+        draft = self._stack.enter_context(Draft(self._folder, name=staged_name(self._number, name)))
+        self._staged.append(draft)
+        return draft
 
     def finish(self, pruned: Tombstone | None = None) -> int:
         """Make the commit durable, and return how many records it has."""
-        parts = [part for writer in self._writers.values() if (part := writer.finish()).records]
-        if not parts and pruned is None:
+        self._end_part()
+        if not self._parts and pruned is None:
             return 0
-        self._begin()
         now = rfc3339(time.time())
-        manifest = encode(Manifest(FORMAT, self._cluster, self._hour, self._number, now, parts, pruned))
+        manifest = encode(Manifest(FORMAT, self._cluster, self._hour, self._number, now, self._parts, pruned))
         draft = self._stage(manifest_name(self._number))
         draft.write(manifest)
-        for staged in (*self._drafts.values(), draft):
-            staged.keep()
+        draft.keep()
         sync_folder(self._folder)
-        digest = hashlib.sha256(manifest).hexdigest()
-        self._journal.append(JournalEntry(FORMAT, self._number, self._hour, now, digest))
-        return sum(part.records for part in parts)
+        self._check_announced()
+        entry = self._begin()
+        entry.write(encode(JournalEntry(FORMAT, self._number, self._hour, now, hashlib.sha256(manifest).hexdigest())))
+        try:
+            entry.publish_new(self._journal.path(self._number).name)
+        except (FileExistsError, FileNotFoundError):
+            self._check_mounted()
+            raise self._conflict() from None
+        self._is_journalled = True
+        return sum(part.records for part in self._parts)
 
     def __exit__(self, *details: object) -> None:
-        self._stack.close()
-        if self._number:
+        try:
+            self._stack.close()
+        finally:
+            if self._is_announced:
+                self._settle()
+
+    def _settle(self) -> None:
+        """Finish or undo this commit, and leave another writer's alone."""
+        if self._journal.intent() == self._intent:
             settle(self._archive, self._cluster)
+        elif self._is_journalled:
             self._check_mounted()
+            _publish_staged(self._folder, self._number)
+        else:
+            for draft in self._staged:
+                if draft.is_at(draft.path):
+                    draft.path.unlink(missing_ok=True)
+        self._check_mounted()

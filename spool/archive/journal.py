@@ -1,13 +1,12 @@
 """A cluster's numbered commits: `_journal/<cluster>/<number / 1000>/<number>.json`."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 
 from spool.archive.manifest import Intent, JournalEntry, encode, load
 from spool.archive.tree import JOURNAL, listing
-from spool.durable import make_folder, write_file
+from spool.durable import Draft, make_folder
 from spool.errors import DamageError
 
 _ENTRY = re.compile(r"([0-9]+)\.json")
@@ -39,22 +38,12 @@ class Journal:
     def entry(self, commit: int) -> JournalEntry:
         return load(self.path(commit), JournalEntry)
 
-    def reached(self, cursors: Iterable[tuple[int, str]]) -> int:
-        """The commit that a cursor names by its number and its manifest's hash. 0 if that is another archive's."""
-        for commit, sha256 in cursors:
-            with suppress(DamageError):
-                if self.entry(commit).manifest_sha256 == sha256:
-                    return commit
-        return 0
-
-    def append(self, entry: JournalEntry) -> None:
-        path = self.path(entry.commit)
-        make_folder(path.parent)
-        write_file(path, encode(entry))
-
     def announce(self, intent: Intent) -> None:
+        """Raises FileExistsError if another commit is announced."""
         make_folder(self.folder)
-        write_file(self.intent_path, encode(intent))
+        with Draft(self.folder) as draft:
+            draft.write(encode(intent))
+            draft.publish_new(self.intent_path.name)
 
     def sealed_head(self) -> int:
         """The last commit whose files are all in place."""

@@ -1,6 +1,7 @@
 """The archive's bookkeeping files. Readers ignore fields that they do not know."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -9,10 +10,12 @@ import msgspec
 from spool.errors import DamageError, JobspoolError, explain
 from spool.records.base import Uint
 from spool.records.names import KIND
+from spool.records.times import parse_hour
 
 FORMAT = 1
 MANIFEST_NAME = re.compile(r"manifest\.([0-9]{6,18})\.json")
 STAGED_SUFFIX = ".tmp"
+_MARKER_PREFIX = ".pruned."
 _COMMIT_IN_NAME = re.compile(r"\.([0-9]{6,18})\.json(?:l\.zst)?(?:\.tmp)?\Z")
 
 HourText = Annotated[str, msgspec.Meta(pattern=r"^[1-9][0-9]{3}/(0[1-9]|1[0-2])(/[0-9]{2}){2}\Z")]
@@ -68,12 +71,18 @@ class JournalEntry(Versioned):
     time: str
     manifest_sha256: str
 
+    @property
+    def hour_number(self) -> int:
+        return parse_hour(self.hour, "/")
+
 
 class Intent(Versioned):
     """A commit in progress, announced before any of its files is made."""
 
     commit: Uint
     hour: HourText
+    #: A random token by which a writer recognises its own announcement.
+    writer: str = ""
 
 
 class Origin(Versioned):
@@ -94,6 +103,17 @@ def manifest_name(commit: int) -> str:
 def staged_name(commit: int, name: str) -> str:
     """What a file is called until its commit is in the journal. No pattern for sealed files matches it."""
     return f".commit-{commit}.{name}{name and STAGED_SUFFIX}"
+
+
+def marker_name(part: str) -> str:
+    """The name that marks a part as pruned, while the disk is too full for its tombstone."""
+    return f"{_MARKER_PREFIX}{part}{STAGED_SUFFIX}"
+
+
+def marked_names(names: Iterable[str]) -> set[str]:
+    """The parts that the markers among these names stand for."""
+    markers = (name for name in names if name.startswith(_MARKER_PREFIX))
+    return {name.removeprefix(_MARKER_PREFIX).removesuffix(STAGED_SUFFIX) for name in markers}
 
 
 def commit_of(name: str) -> int | None:

@@ -1,14 +1,20 @@
-"""Removing old records. A tombstone is committed first, so that what is pruned is never taken for lost."""
+"""Removing old records. A tombstone is committed first, so that what is pruned is never taken for lost.
 
+A full disk has no room for a tombstone. There a hard link marks each part before it is removed, which needs
+no block and no inode, and the tombstone follows.
+"""
+
+import errno
+import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from spool.archive import tree
-from spool.archive.commit import Commit, writing
+from spool.archive.commit import Commit, settle, writing
 from spool.archive.frames import Codec
-from spool.archive.manifest import Tombstone, commit_of, manifest_name, part_name
+from spool.archive.manifest import Tombstone, commit_of, manifest_name, marked_names, marker_name, part_name
 from spool.archive.sealed import SealedHour
 from spool.durable import sync_folder
 from spool.errors import DamageError, explain, fail
@@ -20,6 +26,7 @@ from spool.store import Store
 REJECTED, DEFAULT = "rejected", "default"
 #: Of a limit on size, so that a flood of junk cannot push the records out.
 _REJECTED_SHARE = 0.25
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 #: Whether a cluster's records of an hour and a type must be kept for now.
 Needed = Callable[[str, int, str], bool]
@@ -56,7 +63,12 @@ class _Item:
     rejected: Rejected | None = None
     #: Of the manifests, which go with the hour's last part.
     overhead: int = 0
+    has_markers: bool = False
     doomed: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def hour(self) -> int:
+        return hour_of(self.end) - (self.cluster is not None)
 
     @property
     def left(self) -> int:
@@ -76,6 +88,7 @@ def _items(store: Store) -> Iterator[_Item]:
         for hour in tree.hours(archive, cluster):
             folder, item = tree.hour_folder(archive, cluster, hour), _Item((hour + 1) * HOUR, {}, cluster)
             names = set(tree.listing(folder))
+            item.has_markers = bool(marked_names(names))
             for name in names:
                 kind, commit = name.partition(".")[0], commit_of(name) or 0
                 if name == part_name(kind, commit):  # without a manifest it is a stray, or a crashed prune's leftover
@@ -91,9 +104,7 @@ def _items(store: Store) -> Iterator[_Item]:
 
 def _choose(items: list[_Item], retention: Retention, now: float, is_needed: Needed) -> None:
     def free(item: _Item) -> list[str]:
-        return [
-            kind for kind in item.sizes if not (item.cluster and is_needed(item.cluster, hour_of(item.end) - 1, kind))
-        ]
+        return [kind for kind in item.sizes if not (item.cluster and is_needed(item.cluster, item.hour, kind))]
 
     for item in items:
         item.doomed = {kind: "age" for kind in free(item) if retention.is_too_old(kind, now - item.end)}
@@ -121,39 +132,81 @@ def prune(
 ) -> list[Pruned]:
     """What was removed, or would be. `needed` is asked under the lock. Raises BusyError."""
     removed = []
+    archive = store.archive.path
     with nullcontext() if dry_run else writing(store, wait_seconds):
         items = sorted(_items(store), key=lambda item: item.end)
         _choose(items, retention, now, needed())
         for item in (item for item in items if item.doomed):
-            hour = hour_of(item.end) - (item.cluster is not None)
-            try:
-                if item.rejected and not dry_run:
-                    item.rejected.remove()
-                elif item.cluster:
-                    item.sizes = _prune_hour(store.archive.path, item.cluster, hour, set(item.doomed), dry_run)
-            except (OSError, DamageError) as error:
-                report.complain(f"{item.cluster or REJECTED}/{hour_text(hour, '/')} was not pruned: {explain(error)}")
-                continue
-            where = (item.cluster, hour_text(hour, "/"))
-            removed += [Pruned(*where, kind, size, item.doomed[kind]) for kind, size in item.sizes.items()]
+            with _reporting(item, "was not pruned", report):
+                sizes = _remove(archive, item, dry_run)
+                where = (item.cluster, hour_text(item.hour, "/"))
+                removed += [Pruned(*where, kind, size, item.doomed[kind]) for kind, size in sizes.items()]
+        for item in items:
+            if item.cluster and item.has_markers and not dry_run:
+                with _reporting(item, "is pruned, but the next prune must write its tombstone", report):
+                    _prune_hour(archive, item.cluster, item.hour, set())
     return removed
 
 
-def _prune_hour(archive: Path, cluster: str, hour: int, kinds: set[str], dry_run: bool) -> dict[str, int]:
-    """The sizes removed, by type. Files that no manifest lists are left. What a crash left undone is finished."""
+@contextmanager
+def _reporting(item: _Item, failure: str, report: Report) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, DamageError) as error:
+        report.complain(f"{item.cluster or REJECTED}/{hour_text(item.hour, '/')} {failure}: {explain(error)}")
+
+
+def _remove(archive: Path, item: _Item, dry_run: bool) -> dict[str, int]:
+    """Remove what is doomed. Returns the sizes by type."""
+    if item.cluster is None:
+        if item.rejected and not dry_run:
+            item.rejected.remove()
+        return item.sizes
+    if not dry_run:
+        settle(archive, item.cluster)
+    sealed = SealedHour(archive, item.cluster, item.hour, Codec(), fail)
+    kinds = sorted(item.doomed.keys() & sealed.kinds())
+    if not dry_run:
+        try:
+            _prune_hour(archive, item.cluster, item.hour, set(kinds))
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            item.has_markers = True
+            _mark_and_remove(tree.hour_folder(archive, item.cluster, item.hour), sealed, kinds)
+    return {kind: sum(part.size for _, part in sealed.parts(kind)) for kind in kinds}
+
+
+def _mark_and_remove(folder: Path, sealed: SealedHour, kinds: list[str]) -> None:
+    parts = {part_name(kind, commit): commit for kind in kinds for commit, _ in sealed.parts(kind)}
+    for name, commit in parts.items():
+        os.link(folder / manifest_name(commit), folder / marker_name(name))
+    _unlink_durably(folder, set(parts))
+
+
+def _prune_hour(archive: Path, cluster: str, hour: int, kinds: set[str]) -> None:
+    """Commit a tombstone for these types and the marked parts, and remove them.
+
+    Files that no manifest lists are left. What a crash left undone is finished.
+    """
     codec, folder = Codec(), tree.hour_folder(archive, cluster, hour)
-    with nullcontext() if dry_run else Commit(archive, cluster, hour, codec) as commit:
+    with Commit(archive, cluster, hour, codec) as commit:
         sealed = SealedHour(archive, cluster, hour, codec, fail)
-        parts = [(manifest.commit, part) for manifest in sealed.manifests for part in manifest.parts]
-        names = [part_name(part.type, number) for number, part in parts if part.type in kinds]
-        names += [
-            manifest_name(m.commit) for m in sealed.manifests if not m.pruned and kinds >= {p.type for p in m.parts}
-        ]
-        gone = sorted(kinds & sealed.kinds())
-        if commit and gone:
-            commit.finish(Tombstone(gone, names, sum(part.records for _, part in parts if part.type in kinds)))
-    if not dry_run and (doomed := {*names, *sealed.pruned_files}.intersection(tree.listing(folder))):
-        for name in sorted(doomed):
+        parts = [*sealed.marked_parts, *(found for kind in sorted(kinds) for found in sealed.parts(kind))]
+        names = [part_name(part.type, number) for number, part in parts]
+        emptied = [m for m in sealed.manifests if not m.pruned and kinds >= {part.type for part in m.parts}]
+        if parts:
+            names += [manifest_name(manifest.commit) for manifest in emptied]
+            types = sorted({part.type for _, part in parts})
+            commit.finish(Tombstone(types, names, sum(part.records for _, part in parts)))
+    _unlink_durably(folder, {*names, *sealed.pruned_files})
+    _unlink_durably(folder, set(map(marker_name, marked_names(tree.listing(folder)))))
+
+
+def _unlink_durably(folder: Path, names: set[str]) -> None:
+    """Remove those of the names that exist, once whatever says that they are pruned is durable."""
+    if present := names.intersection(tree.listing(folder)):
+        sync_folder(folder)
+        for name in sorted(present):
             (folder / name).unlink()
         sync_folder(folder)
-    return {kind: sum(part.size for _, part in parts if part.type == kind) for kind in gone}

@@ -8,22 +8,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spool.archive.frames import Codec
-from spool.archive.journal import Journal
 from spool.archive.manifest import (
     MANIFEST_NAME,
     Frame,
-    JournalEntry,
     Manifest,
+    Part,
     commit_of,
     load,
     manifest_name,
+    marked_names,
     part_name,
     staged_name,
 )
-from spool.archive.tree import LAST_HOUR, hour_folder, listing
+from spool.archive.tree import hour_folder, listing
 from spool.errors import DamageError, explain
 from spool.records.identity import identity, time_is_identity
-from spool.records.times import parse_hour
 
 OnDamage = Callable[[DamageError], None]
 
@@ -38,9 +37,10 @@ class Slice(NamedTuple):
 
 
 def pruned_files(folder: Path) -> set[str]:
-    """The names that an hour's tombstones list."""
-    names: set[str] = set()
-    for name in filter(MANIFEST_NAME.fullmatch, listing(folder)):
+    """The names that an hour's tombstones list, and those that are marked as pruned."""
+    present = listing(folder)
+    names = marked_names(present)
+    for name in filter(MANIFEST_NAME.fullmatch, present):
         with suppress(DamageError):
             if tombstone := load(folder / name, Manifest).pruned:
                 names.update(tombstone.files)
@@ -61,20 +61,36 @@ class SealedHour:
         self._slices: dict[str, dict[str, list[Slice]]] = {}
         self._reported: set[str] = set()
         self.manifests: list[Manifest] = []
-        for number in self._commits() if commit is None else [commit]:
+        names = listing(self._folder) if commit is None else []
+        for number in self._commits(names) if commit is None else [commit]:
             try:
                 self.manifests.append(load(self._folder / manifest_name(number), Manifest))
             except DamageError as error:
                 if manifest_name(number) not in pruned_files(self._folder):
                     on_damage(error)
+        self._apply_pruning(marked_names(names))
+        self._parts: dict[str, list[tuple[int, Part]]] = defaultdict(list)
+        for manifest in self.manifests:
+            for part in manifest.parts:
+                self._parts[part.type].append((manifest.commit, part))
+
+    def _apply_pruning(self, marked: set[str]) -> None:
         tombstones = [manifest.pruned for manifest in self.manifests if manifest.pruned]
+        buried = {name for tombstone in tombstones for name in tombstone.files}
+        #: The parts that `prune` removed on a full disk, and that still need their tombstone. With their commits.
+        self.marked_parts = [
+            (manifest.commit, part)
+            for manifest in self.manifests
+            for part in manifest.parts
+            if (name := part_name(part.type, manifest.commit)) in marked and name not in buried
+        ]
+        self.pruned_files = buried | marked
         self.pruned_kinds = {kind for tombstone in tombstones for kind in tombstone.types}
-        self.pruned_files = {name for tombstone in tombstones for name in tombstone.files}
+        self.pruned_kinds.update(part.type for _, part in self.marked_parts)
         for manifest in self.manifests:
             manifest.parts = [p for p in manifest.parts if part_name(p.type, manifest.commit) not in self.pruned_files]
 
-    def _commits(self) -> list[int]:
-        names = listing(self._folder)
+    def _commits(self, names: list[str]) -> list[int]:
         commits = {int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))}
         for number in {n for name in names if name[0] != "." and (n := commit_of(name))} - commits:
             # A commit's parts appear just before its manifest does. Otherwise loading it reports the loss.
@@ -83,15 +99,19 @@ class SealedHour:
         return sorted(commits)
 
     def kinds(self) -> set[str]:
-        return {part.type for manifest in self.manifests for part in manifest.parts}
+        return set(self._parts)
+
+    def parts(self, kind: str) -> list[tuple[int, Part]]:
+        """Each part of a type, with its commit."""
+        return self._parts.get(kind, [])
 
     def slices(self, kind: str) -> dict[str, list[Slice]]:
         """By node, in the order of the commits."""
         if kind not in self._slices:
             found = defaultdict(list)
-            for manifest in self.manifests:
-                path = self._folder / part_name(kind, manifest.commit)
-                for frame in (frame for part in manifest.parts if part.type == kind for frame in part.frames):
+            for commit, part in self.parts(kind):
+                path = self._folder / part_name(kind, commit)
+                for frame in part.frames:
                     start = 0
                     for node, count in frame.nodes.items():
                         found[node].append(Slice(path, frame, start, start + count))
@@ -127,21 +147,3 @@ class SealedHour:
 
     def identities(self, kind: str, slices: list[Slice]) -> Iterator[bytes]:
         return (identity(kind, line) for piece in slices for line in self.lines(piece))
-
-
-def commits_after(
-    archive: Path, cluster: str, done: int, on_damage: OnDamage, first_hour: int = 0, last_hour: int = LAST_HOUR
-) -> Iterator[tuple[JournalEntry, SealedHour]]:
-    """Each whole commit that follows number `done`, with what it sealed. All, if the journal has not come so far."""
-    journal, codec = Journal(archive, cluster), Codec()
-    head = journal.sealed_head()
-    for commit in journal.commits(after=done if done <= head else 0):
-        if commit > head:
-            break
-        try:
-            entry = journal.entry(commit)
-        except DamageError as error:
-            on_damage(error)
-            continue
-        if first_hour <= (hour := parse_hour(entry.hour, "/")) <= last_hour:
-            yield entry, SealedHour(archive, cluster, hour, codec, on_damage, commit)

@@ -11,6 +11,8 @@ LOCK = ".lock"
 ORIGIN = "_origin.json"
 #: The origin of each cluster that was imported from an export.
 ORIGINS = "_origins"
+#: What each named export target has been given.
+TARGETS = "_targets"
 JOURNAL = "_journal"
 LAST_HOUR = hour_of(LAST_SECOND)
 

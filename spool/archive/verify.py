@@ -17,6 +17,8 @@ from spool.archive.manifest import (
     commit_of,
     load,
     manifest_name,
+    marked_names,
+    marker_name,
     part_name,
     staged_name,
 )
@@ -158,7 +160,7 @@ class Verifier:
             hour = str(folder.relative_to(self.archive / cluster))
             if not names or not self._wanted(hour):
                 continue
-            known = set()
+            known = set(map(marker_name, marked_names(names)))
             for commit in (int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))):
                 known |= _files_of(folder, commit, names)
                 if (hour, commit) not in journalled and not (commit > head and journal.path(commit).exists()):

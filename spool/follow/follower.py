@@ -49,7 +49,7 @@ def follow(
         with Batch(store.outbox) if to_outbox else Batch(store.spool, f"_{name}") as batch:
             return _Pass(store, state, batch, form, now, budget, stopping).run(patterns)
 
-    return with_state(store, name, SCHEMA, work, wait_seconds)
+    return with_state(store, name, SCHEMA, work, wait_seconds, mirrors_archive=not to_outbox)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from spool.archive.commit import writing
-from spool.archive.tree import JOURNAL, ORIGINS
+from spool.archive.tree import JOURNAL, ORIGINS, TARGETS
 from spool.errors import explain
 from spool.follow.guard import open_guarded
 from spool.intake.read import Intake
@@ -84,7 +84,7 @@ def _files(path: Path, report: Merged) -> Iterator[Path]:
         return
     found = False
     for folder, folders, names in os.walk(path, onerror=lambda error: report.complain(path_text(explain(error)))):
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in (JOURNAL, ORIGINS))
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in (JOURNAL, ORIGINS, TARGETS))
         for name in sorted(names):
             if name.endswith(_SUFFIXES) and not name.startswith((".", "manifest.", "_origin.")):
                 found = True

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from spool.archive.commit import Commit
 from spool.archive.frames import Codec
-from spool.archive.sealed import SealedHour
+from spool.archive.sealed import OnDamage, SealedHour
 from spool.batch import deliver
-from spool.errors import DamageError, JobspoolError, explain
+from spool.errors import DamageError, JobspoolError, explain, fail
 from spool.merge.due import Due
+from spool.merge.lost_parts import restore_lost_parts
 from spool.producers import HELD
 from spool.records.record import Record
 from spool.records.times import HOUR, hour_text
@@ -86,7 +87,7 @@ class Sealer(AbstractContextManager["Sealer"]):
         unsealed = self._sorter.records
         for (cluster, hour), kinds in self._sorter.groups().items():
             try:
-                sealed = self._commit(cluster, hour, kinds)
+                sealed = self._seal_hour(cluster, hour, kinds)
             except (OSError, DamageError) as error:
                 self._report.complain(f"{cluster}/{hour_text(hour, '/')} could not be sealed: {explain(error)}")
                 for record in self._records(cluster, kinds):
@@ -107,15 +108,21 @@ class Sealer(AbstractContextManager["Sealer"]):
             for group in groups:
                 yield from (Record(cluster, kind, group.node, *entry) for entry in self._sorter.load(group))
 
-    def _commit(self, cluster: str, hour: int, kinds: dict[str, list[Group]]) -> int:
+    def _seal_hour(self, cluster: str, hour: int, kinds: dict[str, list[Group]]) -> int:
+        try:
+            return self._commit(cluster, hour, kinds, fail)
+        except DamageError:
+            restore_lost_parts(self._archive, cluster, hour, kinds, self._sorter)
+        # A record whose sealed copy still cannot be read is sealed again: that may be the only good copy.
+        return self._commit(cluster, hour, kinds, self._report.complain)
+
+    def _commit(self, cluster: str, hour: int, kinds: dict[str, list[Group]], on_damage: OnDamage) -> int:
+        skipped = 0
         with Commit(self._archive, cluster, hour, self._codec) as commit:
-            # A record whose sealed copy cannot be read is sealed again: that may be the only good copy.
-            sealed = SealedHour(self._archive, cluster, hour, self._codec, self._report.complain)
+            sealed = SealedHour(self._archive, cluster, hour, self._codec, on_damage)
             for kind, groups in kinds.items():
                 if kind in sealed.pruned_kinds and not self._due.even_pruned:
-                    skipped = sum(len(self._sorter.load(group)) for group in groups)
-                    self._report.pruned += skipped
-                    self._report.duplicates -= skipped
+                    skipped += sum(len(self._sorter.load(group)) for group in groups)
                     continue
                 part = commit.part(kind)
                 for group in groups:
@@ -125,7 +132,10 @@ class Sealer(AbstractContextManager["Sealer"]):
                     else:
                         known = sealed.identities(kind, rivals) if rivals else None
                         part.add(group.node, in_order(kind, self._sorter.load(group), known), group.job_list)
-            return commit.finish()
+            records = commit.finish()
+        self._report.pruned += skipped
+        self._report.duplicates -= skipped
+        return records
 
     def __exit__(self, *details: object) -> None:
         self._sorter.clear()

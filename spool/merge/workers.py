@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import struct
 import subprocess
 import sys
 from collections import deque
@@ -17,11 +18,13 @@ log = logging.getLogger(__name__)
 
 #: So few that a worker's tasks always fit its socket, and sending one never waits for it.
 TASK_NAMES, _QUEUED = 200, 3
+#: A task takes under a second. A worker that is silent for this long is stopped or stuck.
+_SILENCE_SECONDS = 10
 _START = "import sys; sys.path.insert(0, sys.argv[2]); from spool.merge.packing import main; main()"
 
 
 class Workers(AbstractContextManager["Workers"]):
-    """Every task that is given comes back once. That of a worker that has died comes back with nothing done."""
+    """Every task that is given comes back once. That of a worker that died or is stuck comes back undone."""
 
     def __init__(self, setting: Setting, count: int) -> None:
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -35,6 +38,9 @@ class Workers(AbstractContextManager["Workers"]):
         with ours, theirs:
             command = [sys.executable, "-P", "-c", _START, str(theirs.fileno()), str(Path(__file__).parents[2])]
             self._processes.append(subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True))
+            limit = struct.pack("ll", _SILENCE_SECONDS, 0)
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # it may also stop inside a message
+                ours.setsockopt(socket.SOL_SOCKET, option, limit)
             connection = Connection(os.dup(ours.fileno()))
         self._tasks[connection] = deque()
         connection.send(setting)
@@ -48,8 +54,10 @@ class Workers(AbstractContextManager["Workers"]):
             return
         connection = min(self._tasks, key=lambda connection: len(self._tasks[connection]))
         self._tasks[connection].append(task)
-        with suppress(OSError):  # its end is noticed when its answer is read
+        try:
             connection.send(task)
+        except OSError:
+            yield from self._give_up(connection)
 
     def drain(self) -> Iterator[tuple[Task, Result]]:
         while any(self._tasks.values()):
@@ -57,16 +65,22 @@ class Workers(AbstractContextManager["Workers"]):
 
     def _ended(self) -> Iterator[tuple[Task, Result]]:
         busy = [connection for connection, tasks in self._tasks.items() if tasks]
-        ready = wait(busy)
-        for connection in (connection for connection in busy if connection in ready):
-            try:
-                result = connection.recv()
-            except (EOFError, OSError):
-                log.warning("a worker of the merge has died; the merge does its work")
-                connection.close()
-                yield from ((task, Result({}, {}, [])) for task in self._tasks.pop(connection))
-            else:
-                yield self._tasks[connection].popleft(), result
+        ready = wait(busy, _SILENCE_SECONDS)
+        for connection in busy:
+            if not ready:
+                yield from self._give_up(connection)
+            elif connection in ready:
+                try:
+                    result = connection.recv()
+                except (EOFError, OSError):
+                    yield from self._give_up(connection)
+                else:
+                    yield self._tasks[connection].popleft(), result
+
+    def _give_up(self, connection: Connection) -> Iterator[tuple[Task, Result]]:
+        log.warning("a worker of the merge has died or does not answer; the merge does its work")
+        connection.close()
+        return ((task, Result({}, {}, [])) for task in self._tasks.pop(connection))
 
     def __exit__(self, *details: object) -> None:
         for connection in self._tasks:

@@ -232,6 +232,17 @@ def test_amazons_variable_for_certificates_does_no_harm(route):
     assert f"sent {HOURS} commits" in route.export().stderr
 
 
+@pytest.mark.parametrize("server", [S3], indirect=True)
+def test_a_key_that_may_not_create_buckets_is_enough_and_a_refusal_names_its_cause(route):
+    route.here("export", f"{route.server.url}/first", *route.server.options, env=route.environ)
+    route.environ["AWS_ACCESS_KEY_ID"] = "w" + route.environ["AWS_ACCESS_KEY_ID"]
+    assert f"sent {HOURS} commits" in route.export().stderr
+    route.take()
+    route.assert_arrived()
+    route.environ["AWS_SECRET_ACCESS_KEY"] = "wrong"
+    assert "SignatureDoesNotMatch" in route.take(code=1).stderr
+
+
 @remote
 def test_credentials_appear_nowhere(route):
     log, secrets = route.watch_rclone(), list(route.server.secrets)

@@ -117,7 +117,7 @@ class Disk:
         return made
 
     def install(self, patch):
-        real = {name: getattr(os, name) for name in ("open", "mkdir", "rename", "unlink", "rmdir", "fsync")}
+        real = {name: getattr(os, name) for name in ("open", "mkdir", "rename", "link", "unlink", "rmdir", "fsync")}
         real_open, real_scratch, real_commit = builtins.open, tempfile.TemporaryFile, State.commit
 
         def create(path, flags, mode=0o777, *, dir_fd=None):
@@ -138,6 +138,14 @@ class Disk:
                 other, new_name = self._place(target, dst_dir_fd)
                 assert other is folder, "a rename between folders is not modelled"
                 folder.change({name: None, new_name: folder.entries[name]})
+
+        def link(source, target):
+            folder, name = self._place(source)
+            if folder:
+                self.point("link")
+            real["link"](source, target)
+            if folder:
+                folder.change({self._place(target)[1]: folder.entries[name]})
 
         def deleting(call):
             def delete(path, *, dir_fd=None):
@@ -177,7 +185,7 @@ class Disk:
                     raise _as_sqlite(state, error) from None
             real_commit(state)
 
-        calls = {"open": create, "mkdir": mkdir, "rename": rename, "fsync": fsync}
+        calls = {"open": create, "mkdir": mkdir, "rename": rename, "link": link, "fsync": fsync}
         for name, call in (calls | {name: deleting(real[name]) for name in ("unlink", "rmdir")}).items():
             patch.setattr(os, name, call)
         patch.setattr(builtins, "open", open_file)

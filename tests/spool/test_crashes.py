@@ -42,7 +42,7 @@ def at_step(step, action):
     """Put `action` before the step-th call that changes the disk."""
     count = itertools.count()
     patch = pytest.MonkeyPatch()
-    for name in ("fsync", "rename", "unlink", "mkdir", "rmdir"):
+    for name in ("fsync", "rename", "link", "unlink", "mkdir", "rmdir"):
 
         def counted(*arguments, real=getattr(os, name), **options):
             if next(count) == step:

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.support import T0, drop, sample
+from tests.support import T0, drop, parts, sample, sealed
 
 HOUR = "lab/2025/06/15/16"
 PART = f"{HOUR}/sample.000002.jsonl.zst"
@@ -49,8 +49,33 @@ def test_cat_gives_the_rest_and_fails_and_an_import_brings_the_record_back(jobsp
     DAMAGE[name][0](archive)
     done = jobspool("cat", code=1)
     assert done.stdout.splitlines() == [sample(), sample(seconds=T0 + 7200)] and HOUR in done.stderr
-    jobspool("import", jobspool.root / "elsewhere", code=3)
-    assert len(jobspool("cat", code=1).stdout.splitlines()) == 3
+    if name == "a missing manifest":  # only a copy of the archive has that
+        jobspool("import", jobspool.root / "elsewhere", code=3)
+        assert len(jobspool("cat", code=1).stdout.splitlines()) == 3
+    else:
+        jobspool("import", jobspool.root / "elsewhere")
+        assert jobspool.rows("verify") == [] and len(sealed(jobspool.root)) == 3
+
+
+def test_a_lost_part_of_many_frames_is_put_back_from_more_records_than_it_had(jobspool):
+    def samples(seconds):
+        sizes = {"c1": 20, "c2": 3000, "c3": 30, "c4": 100_000}  # frames that are shared, whole, and cut
+        return [sample(node, T0 + second, cmd="x" * size) for node, size in sizes.items() for second in seconds]
+
+    for name, seconds in (("a", range(0, 100, 2)), ("b", range(1, 100, 2))):
+        jobspool("import", drop(jobspool.root / "elsewhere", "p", f"{name}.jsonl", *samples(seconds)))
+    lost = parts(jobspool.root)[0]
+    committed = lost.read_bytes()
+    lost.unlink()
+    jobspool("import", jobspool.root / "elsewhere", drop(jobspool.root / "more", "p", "c.jsonl", *samples([200])))
+    assert lost.read_bytes() == committed and jobspool.rows("verify") == []
+    assert sorted(sealed(jobspool.root)) == sorted(samples([*range(100), 200]))
+
+
+def test_other_records_do_not_pass_for_a_lost_part(jobspool, archive):
+    (archive / PART).unlink()
+    jobspool("import", drop(jobspool.root / "other", "p", "a.jsonl", sample(seconds=T0 + 3600, cmd="b.out")), code=3)
+    assert [row["path"] for row in jobspool.rows("verify", code=1)] == [PART]
 
 
 def test_a_later_format_asks_for_an_upgrade(jobspool, archive):

@@ -13,8 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.support import need, wait_for
-
-SEAWEEDFS = Path("/var/tmp/jobspool-roots/seaweedfs")
+from tests.testbed.roots import conda_root
 
 
 @dataclass
@@ -83,27 +82,26 @@ def running_sshd(folder):
         )
 
 
-def _weed():
-    if not (weed := SEAWEEDFS / "bin/weed").exists():
-        need("micromamba")
-        SEAWEEDFS.parent.mkdir(exist_ok=True)
-        command = ["micromamba", "create", "-y", "-p", SEAWEEDFS, "-c", "conda-forge", "seaweedfs"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=900)
-        assert done.returncode == 0, done.stderr[-3000:]
-    return weed
-
-
 @contextmanager
 def running_s3(folder):
+    """The key id with a `w` before it may use the bucket `exports`, and may create none."""
     need("rclone")
     key, secret = secrets.token_hex(10), secrets.token_hex(20)
     credentials = [{"accessKey": key, "secretKey": secret}]
     identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    writer = {"name": "writer", "credentials": [{"accessKey": f"w{key}", "secretKey": secret}]}
+    writer["actions"] = [f"{action}:exports" for action in ("Read", "Write", "List")]
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, writer]}))
     names = [f"{part}.port{grpc}" for part in ("s3", "master", "volume", "filer") for grpc in ("", ".grpc")]
     ports = free_ports(len(names))
     with tempfile.TemporaryDirectory(prefix="jobspool-") as sockets:  # whose paths must be short
-        command = [_weed(), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+        command = [
+            conda_root("seaweedfs", "seaweedfs") / "bin/weed",
+            "server",
+            f"-dir={folder}",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+        ]
         command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=50"]
         command += ["-s3", f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0"]
         command += [f"-{part}.localSocket={sockets}/{part}" for part in ("s3", "filer")]

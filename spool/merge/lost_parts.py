@@ -1,0 +1,91 @@
+"""Putting back a lost or damaged part when its records arrive again, as in a second import.
+
+The manifest says how many records of which node each frame had. The part is written anew by that plan, and
+is used only if it has the committed SHA-256.
+"""
+
+import functools
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from spool.archive.frames import Codec, Entry
+from spool.archive.manifest import Frame, Part, part_name
+from spool.archive.sealed import SealedHour
+from spool.archive.tree import hour_folder
+from spool.durable import Draft
+from spool.sorter import Group, Sorter, in_order
+
+log = logging.getLogger(__name__)
+
+#: A node's incoming records that no sound part has, in time order.
+_Missing = Callable[[str], list[Entry]]
+
+
+def restore_lost_parts(archive: Path, cluster: str, hour: int, kinds: dict[str, list[Group]], sorter: Sorter) -> None:
+    """Restore those of the hour's parts that the incoming records make whole. Needs the archive's lock."""
+    folder = hour_folder(archive, cluster, hour)
+    for kind, groups in kinds.items():
+        for commit, part in _sealed(archive, cluster, hour).parts(kind):
+            path = folder / part_name(kind, commit)
+            if not _is_sound(path, part):
+                missing = _missing_records(_sealed(archive, cluster, hour), kind, path, groups, sorter)
+                if _rewrite(path, part, missing):
+                    log.info("restored %s from its records", path)
+
+
+def _sealed(archive: Path, cluster: str, hour: int) -> SealedHour:
+    """The commit that follows reports the damage that remains."""
+    return SealedHour(archive, cluster, hour, Codec(), lambda _: None)
+
+
+def _is_sound(path: Path, part: Part) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == part.sha256
+    return False
+
+
+def _missing_records(sealed: SealedHour, kind: str, lost: Path, groups: list[Group], sorter: Sorter) -> _Missing:
+    by_node = {group.node: group for group in groups}
+
+    @functools.lru_cache(maxsize=1)
+    def missing(node: str) -> list[Entry]:
+        if node not in by_node:
+            return []
+        elsewhere = [piece for piece in sealed.slices(kind)[node] if piece.path != lost]
+        return in_order(kind, sorter.load(by_node[node]), sealed.identities(kind, elsewhere))
+
+    return missing
+
+
+def _rewrite(path: Path, part: Part, missing: _Missing) -> bool:
+    """Whether the part could be written with the committed bytes."""
+    codec, digest, next_index = Codec(), hashlib.sha256(), Counter[str]()
+    with Draft(path.parent) as draft:
+        for frame in part.frames:
+            entries = _frame_entries(frame, missing, next_index)
+            if not entries:
+                return False
+            data, _ = codec.pack(entries, frame.nodes)
+            draft.write(data)
+            digest.update(data)
+        if digest.hexdigest() != part.sha256:
+            return False
+        draft.publish(path.name)
+    return True
+
+
+def _frame_entries(frame: Frame, missing: _Missing, next_index: Counter[str]) -> list[Entry]:
+    """Take each node's next records that are not before the frame's time."""
+    entries = []
+    for node, count in frame.nodes.items():
+        records = missing(node)
+        start = next_index[node]
+        while start < len(records) and records[start][0] < frame.first:
+            start += 1
+        entries += records[start : start + count]
+        next_index[node] = start + count
+    return entries
