@@ -27,8 +27,13 @@ def answer(folder: str, command: str, arguments: list[str]) -> Iterator[str]:
     if command == "sacct":
         mark = next(word for word in arguments if word.startswith("--delimiter=")).partition("=")[2]
         states = arguments[arguments.index("-s") + 1].split(",") if "-s" in arguments else []
-        rows = _rows(folder, command, ["State", *arguments[-1].split(",")])
-        return (mark.join(row[1:]) + mark + "\n" for row in rows if row[0] != "RUNNING" or "R" in states)
+        rows = _rows(folder, command, ["State", "JobIDRaw", *arguments[-1].split(",")])
+        if "-j" in arguments:
+            ids = set(arguments[arguments.index("-j") + 1].split(","))
+            rows = (row for row in rows if row[1].partition(".")[0] in ids)
+        elif "R" not in states:
+            rows = (row for row in rows if row[0] != "RUNNING")
+        return (mark.join(row[2:]) + mark + "\n" for row in rows)
     if "-O" not in arguments:  # the nodes that waiting jobs exclude
         rows = _rows(folder, command, ["JobID", "State"])
         return (f"{number} \n" for number, state in rows if state == "PENDING")

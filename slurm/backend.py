@@ -8,6 +8,9 @@ from spool.records.event import PolledJob
 
 T = TypeVar("T")
 
+#: From 200 ids in a query (MariaDB's `eq_range_index_dive_limit`), the database reads its whole job table.
+MOST_IDS = 190
+
 
 @dataclass
 class Answer(Generic[T]):
@@ -33,8 +36,11 @@ class Backend(Protocol):
     def accounted(self, start: int, end: int) -> Answer[PolledJob]:
         """The runs that ran or ended in the window. Of their steps, at least those that touch it."""
 
+    def ended(self, start: int, end: int) -> Answer[PolledJob]:
+        """The same, but it may have only the runs that ended. Unlike `accounted`, it is cheap for an old window."""
+
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
-        """Every run of these jobs, with their steps."""
+        """Every run of at most MOST_IDS jobs, with all their steps."""
 
     def nodes(self) -> Answer[NodeRow]:
         """A row for each node in each of its partitions."""

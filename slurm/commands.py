@@ -7,10 +7,10 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from slurm.backend import Answer, NodeRow
-from slurm.errors import NoAccountingError, SlurmError
+from slurm.errors import SlurmError, accounting_error
 from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS, Complain, Row, from_sacct, from_squeue
 from slurm.run import Run
-from slurm.states import ENDED, RUNNING_CODES
+from slurm.states import ENDED, RUNNING_CODE
 from spool.records.event import PolledJob
 
 _SINFO_COLUMNS = ("NodeList", "PartitionName", "StateComplete")
@@ -58,9 +58,12 @@ class Commands:
         return _jobs("squeue", rows, from_squeue)
 
     def accounted(
-        self, start: int, end: int, codes: Sequence[str] = (*ENDED.values(), *RUNNING_CODES)
+        self, start: int, end: int, codes: Sequence[str] = (*ENDED.values(), RUNNING_CODE)
     ) -> Answer[PolledJob]:
         return self._sacct("-s", ",".join(codes), "-S", f"uts{max(start, 1)}", "-E", f"uts{end}")
+
+    def ended(self, start: int, end: int) -> Answer[PolledJob]:
+        return self.accounted(start, end, list(ENDED.values()))
 
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
         return self._sacct("-j", ",".join(map(str, sorted(job_ids))))
@@ -71,9 +74,7 @@ class Commands:
         try:
             output = self._run([*command, "-o", ",".join(SACCT_COLUMNS)])
         except SlurmError as error:
-            if "accounting storage is disabled" in str(error):
-                raise NoAccountingError("this cluster keeps no accounting") from None
-            raise
+            raise accounting_error(error) from None
         return _jobs("sacct", split_rows("sacct", output, mark, SACCT_COLUMNS), from_sacct)
 
     def nodes(self) -> Answer[NodeRow]:

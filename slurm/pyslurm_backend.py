@@ -6,22 +6,27 @@ of a requeued job, and jobs cancelled while held.
 
 import json
 import sys
+import time
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 from slurm.backend import Answer, NodeRow
 from slurm.commands import Commands
-from slurm.errors import NoAccountingError, SlurmError
+from slurm.errors import NoAccountingError, QueryTooLargeError, SlurmError, SlurmTimeoutError, accounting_error
 from slurm.pyslurm_rows import Raw, from_controller, from_database
 from slurm.run import Run
-from slurm.states import PHASE_ENDED, phase
+from slurm.states import ENDED, PHASE_ENDED, RUNNING_CODE, phase
 from spool.records.event import PolledJob
+from spool.records.times import DAY
 
 T = TypeVar("T")
 _CHILD = (sys.executable, "-P", str(Path(__file__).with_name("pyslurm_child.py")))
 _UNSEEN_CODES = ("CA", "RQ", "NF", "PR", "RS")
-_MOST_IDS = 5000
+#: pyslurm cannot select by state, so for a window the database also reads the jobs that ended after it.
+_OLDEST_WINDOW_SECONDS = 3 * DAY
+#: After these, asking the database the same in another way would only add to its load.
+_FINAL_ERRORS = (SlurmTimeoutError, QueryTooLargeError)
 
 
 def _key(job: PolledJob) -> tuple[int, int, str]:
@@ -50,12 +55,16 @@ class Pyslurm:
             return Answer([row for line in output.splitlines() for row in convert(json.loads(line))])
         except (SlurmError, LookupError, TypeError, ValueError, AttributeError) as error:
             cause = str(error).removeprefix(f"{Path(sys.executable).name} ")
+            if convert is from_database and isinstance(error, SlurmError):
+                known = accounting_error(error)
+                if isinstance(known, _FINAL_ERRORS):
+                    raise type(known)(f"pyslurm {cause}") from None
             try:
                 answer = instead()
             except NoAccountingError:
                 raise
             except SlurmError as second:
-                raise SlurmError(f"pyslurm {cause}; and {second}") from None
+                raise type(second)(f"pyslurm {cause}; and {second}") from None
             answer.note = f"the commands answered, as pyslurm did not: {cause}"
             return answer
 
@@ -63,6 +72,8 @@ class Pyslurm:
         try:
             more = ask()
         except SlurmError as error:
+            if add_rows and isinstance(error, _FINAL_ERRORS):
+                raise
             answer.note = f"pyslurm's gaps were not filled: {error}"
             return
         ours = {_key(job): job for job in answer.rows}
@@ -83,10 +94,16 @@ class Pyslurm:
             ["window", str(start), str(end)], from_database, lambda: self._commands.accounted(start, end)
         )
         if answer.note is None:
-            if doubtful := sorted({job.job_id for job in answer.rows if _lacks_code(job)})[-_MOST_IDS:]:
-                self._complete(answer, lambda: self._commands.accounted_by_id(doubtful), add_rows=False)
-            self._complete(answer, lambda: self._commands.accounted(start, end, _UNSEEN_CODES), add_rows=True)
+            doubtful = {job.job_id for job in answer.rows if _lacks_code(job)}
+            states = {job.state for job in answer.rows if job.job_id in doubtful and not job.step}
+            codes = sorted({*_UNSEEN_CODES, *(ENDED.get(state, RUNNING_CODE) for state in states)})
+            self._complete(answer, lambda: self._commands.accounted(start, end, codes), add_rows=True)
         return answer
+
+    def ended(self, start: int, end: int) -> Answer[PolledJob]:
+        if end < time.time() - _OLDEST_WINDOW_SECONDS:
+            return self._commands.ended(start, end)
+        return self.accounted(start, end)
 
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
         def by_commands() -> Answer[PolledJob]:

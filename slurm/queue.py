@@ -15,7 +15,7 @@ from slurm.commands import Commands
 from slurm.errors import SlurmError
 from slurm.rows import Row
 from slurm.run import Run
-from slurm.states import ENDED, PHASE_ENDED, PHASE_WAITING, phase
+from slurm.states import ENDED, PHASE_ENDED, PHASE_WAITING, REVOKED, phase
 
 _SIZES = ("NumNodes", "MaxNodes", "NumCPUs", "MinCpus", "MinMemory", "NumTasks", "Feature", "ReqNodes")
 _NEEDS = (*_SIZES, "tres-alloc", "tres-per-node", "tres-per-socket", "tres-per-task", "tres-per-job")
@@ -148,6 +148,8 @@ def ask_jobs(run: Run, ended_since: float, complain: Callable[[str], None]) -> l
     for row in Commands(run).formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], _JOB_COLUMNS + _NEEDS):
         try:
             state = "PENDING" if row["State"] == "REQUEUED" else "RUNNING" if row["State"] in _GOES_ON else row["State"]
+            if state == REVOKED:
+                continue
             if phase(state) == PHASE_ENDED and (values.instant(row["EndTime"]) or 0) < ended_since:
                 continue
             whole, _, tasks = row["JobArrayID"].partition("_")
@@ -176,7 +178,7 @@ def ask_finished(run: Run, start: float, end: float) -> list[QueuedJob]:
             *(bool(job.start), job.priority or 0, tuple(sorted((job.partition or "").split(",")))),
         )
         for job in {job.job_id: job for job in rows if not job.step}.values()
-        if job.state in ENDED and job.state not in _GOES_ON
+        if job.state in ENDED and job.state not in (*_GOES_ON, REVOKED)
     ]
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from slurm.errors import SlurmError
+from slurm.errors import SlurmError, SlurmTimeoutError
 
 Run = Callable[[Sequence[str]], bytes]
 
@@ -43,7 +43,7 @@ def runner(environ: Mapping[str, str], timeout_seconds: float, stopping: Callabl
             if waited >= _CHECK_SECONDS and stopping():
                 raise SlurmError(f"{name} was interrupted: the collector is stopping")
             if waited >= timeout_seconds:
-                raise SlurmError(f"{name} did not answer within {timeout_seconds:g} s (slurm.timeout)")
+                raise SlurmTimeoutError(f"{name} did not answer within {timeout_seconds:g} s (slurm.timeout)")
             return min(timeout_seconds - waited, _CHECK_SECONDS)
 
         try:

@@ -15,7 +15,10 @@ ENDED = {
     "REVOKED": "RV",
     "TIMEOUT": "TO",
 }
-RUNNING_CODES = ("R", "S")
+#: Never add `S` for suspended: it makes slurmdbd read its whole job table. squeue shows those jobs.
+RUNNING_CODE = "R"
+#: In a federation, this cluster's copy of a job that another cluster runs.
+REVOKED = "REVOKED"
 WAITING = frozenset({"PENDING", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 #: Ours, for a job that left the queue unseen and that accounting does not know.
 LOST = "UNKNOWN"

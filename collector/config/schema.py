@@ -51,7 +51,10 @@ class Slurm(Section, frozen=True):
     overlap: Annotated[
         Seconds, about("How late slurmdbd may get a record. Each window reaches back at least this far.")
     ] = Seconds(600)
-    window: Annotated[Seconds, about("The most that one call covers when catching up or backfilling.")] = Seconds(21600)
+    window: Annotated[
+        Seconds | None,
+        about("The most that one call to accounting covers. Without it the window adapts, up to 7 days.", '"6h"'),
+    ] = None
 
 
 class Queue(Section, frozen=True):

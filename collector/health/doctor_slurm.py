@@ -14,9 +14,9 @@ from collector.health.status import FAILED, OK, WARNING, Status
 from collector.polling.backends import backend_of
 from slurm import hostlist
 from slurm.backend import Answer
-from slurm.controller import HOOK_KEYS, is_operator, running_config
+from slurm.controller import HOOK_KEYS, accounting_is_private, hidden_by, operator_advice, running_config
 from slurm.errors import NoAccountingError, SlurmError
-from slurm.run import runner
+from slurm.run import Run, runner
 from spool.query import Query
 from spool.reader import read
 from spool.records.decode import decode
@@ -45,6 +45,7 @@ def check_slurm(site: Site, status: Status) -> Iterator[Finding]:
         ),
     }
     jobs: list[PolledJob] = []
+    answered = set()
     for check, (question, advice) in questions.items():
         try:
             answer = question()
@@ -55,22 +56,29 @@ def check_slurm(site: Site, status: Status) -> Iterator[Finding]:
         except SlurmError as error:
             yield Finding(check, FAILED, str(error), advice)
         else:
+            answered.add(check)
             jobs = answer.rows if check == "slurm" else jobs
             cure = 'Build pyslurm for this Slurm, or set slurm.backend = "commands".'
             yield Finding(check, WARNING, answer.note, cure) if answer.note else Finding(check, OK, "it answers")
     with suppress(SlurmError):  # which is reported above
         config = running_config(run := runner(site.environ, timeout))
-        yield _private_data(config, lambda user: is_operator(run, user))
+        yield _private_data(config, run, ask_slurmdbd="accounting" in answered)
         yield from check_hooks(site, status, config, jobs)
     yield check_attribution(site, status, jobs)
 
 
-def _private_data(config: dict[str, str], is_operator: Callable[[str], bool]) -> Finding:
-    hidden = sorted({"jobs", "nodes", "partitions"} & set(config.get("PrivateData", "").split(",")))
+def _private_data(config: dict[str, str], run: Run, ask_slurmdbd: bool) -> Finding:
+    """slurm.conf's PrivateData governs squeue and sinfo, and slurmdbd.conf's governs sacct."""
     user = user_name(os.geteuid())
-    if hidden and os.geteuid() and user != config.get("SlurmUser", "").partition("(")[0] and not is_operator(user):
-        cure = f"Make it an operator: sacctmgr add user {user} account=root adminlevel=operator"
-        return Finding("PrivateData", FAILED, f"it hides other users' {' and '.join(hidden)} from {user}", cure)
+    try:
+        hidden = {"slurm.conf": hidden_by(config, run)}
+        if ask_slurmdbd and accounting_is_private(run):
+            hidden["slurmdbd.conf"] = {"jobs"}
+    except SlurmError as error:
+        cure = "If slurm.conf or slurmdbd.conf has PrivateData, the account must be an operator."
+        return Finding("PrivateData", WARNING, f"it could not be checked: {error}", cure)
+    if causes := [f"{file} hides other users' {' and '.join(sorted(what))}" for file, what in hidden.items() if what]:
+        return Finding("PrivateData", FAILED, f"{', and '.join(causes)} from {user}", operator_advice(user))
     return Finding("PrivateData", OK, f"it hides nothing from {user}")
 
 

@@ -1,4 +1,4 @@
-"""The backend that the config asks for."""
+"""The backend and the back-off that the config asks for."""
 
 from collections.abc import Callable
 
@@ -12,3 +12,8 @@ from slurm.run import runner
 def backend_of(site: Site, timeout_seconds: float, stopping: Callable[[], bool] = lambda: False) -> Backend:
     run = runner(site.environ, timeout_seconds, stopping)
     return Pyslurm(run, Commands(run)) if site.config.slurm.backend == "pyslurm" else Commands(run)
+
+
+def pause_seconds_of(site: Site) -> float:
+    """The first pause after a timeout. It covers at least one poll."""
+    return max(site.config.slurm.timeout, site.config.slurm.interval)

@@ -1,5 +1,6 @@
 """What is true of a job, given what we knew and what the controller and accounting say now. Pure."""
 
+from collections.abc import Iterable
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from spool.records.event import PolledJob
 #: A run of a job, or a step: ids are reused by requeues, and they wrap.
 Key = tuple[int, int, str]
 key_of = attrgetter("job_id", "submit", "step")
+Jobs = dict[Key, PolledJob]
 
 _FIELDS = PolledJob.__struct_fields__
 #: These describe the moment, so an older answer cannot fill them in.
@@ -18,6 +20,22 @@ _MOMENTARY = frozenset({"reason", "array_tasks", "end", "exit_code", "signal", "
 _REQUESTS = ("requested_cpus", "requested_nodes", "requested_memory_kb", "requested_resources")
 _TOP_BIT = 128
 _LASTING = [name for name in _FIELDS if name not in _MOMENTARY]
+
+
+def by_key(rows: list[PolledJob]) -> Jobs:
+    """Of rows with one key, which a requeue within a second can make, the one that has come furthest."""
+    jobs = {key_of(job): job for job in rows}
+    if len(jobs) == len(rows):
+        return jobs
+    return {key_of(job): job for job in sorted(rows, key=lambda job: (phase(job.state), job.end or 0))}
+
+
+def submit_times(jobs: Iterable[PolledJob]) -> dict[int, int]:
+    """Each id's earliest submit time, in the order of the jobs."""
+    earliest: dict[int, int] = {}
+    for job in jobs:
+        earliest[job.job_id] = min(job.submit, earliest.get(job.job_id, job.submit))
+    return earliest
 
 
 def combine(known: PolledJob | None, queued: PolledJob | None, accounted: PolledJob | None) -> PolledJob:

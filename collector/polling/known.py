@@ -7,16 +7,20 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 import msgspec
 
 from collector.polling.changes import Key, key_of, slurm_time
-from slurm.states import LOST, PHASE_ENDED, phase
+from slurm.states import LOST, PHASE_ENDED, REVOKED, phase
+from spool.archive.frames import Codec
+from spool.archive.sealed import SealedHour
 from spool.batch import sync_delivered
 from spool.errors import JobspoolError
+from spool.hints import Hint
 from spool.query import Query
 from spool.reader import read
 from spool.records.decode import decode
 from spool.records.event import Event, PolledJob
-from spool.records.times import HOUR
+from spool.records.times import HOUR, hour_of
 from spool.state import State
 from spool.store import Store
+from spool.unsealed import unsealed_records
 
 PRODUCER = "_slurm"
 SCHEMA = """
@@ -30,12 +34,17 @@ CREATE TABLE missing (id INTEGER, submit INTEGER, since REAL, PRIMARY KEY (id, s
 """
 _decode = msgspec.msgpack.Decoder(PolledJob).decode
 _encode = msgspec.msgpack.Encoder().encode
-_IDS_A_QUERY = 500
+#: SQLite before 3.32 takes at most 999 values in a statement.
+_KEYS_A_QUERY = 333
+_PUT = """
+INSERT INTO job VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, submit, step)
+DO UPDATE SET seen = excluded.seen, end = excluded.end, open = excluded.open, body = excluded.body
+"""
 
 
 def _row(job: PolledJob, seen: float) -> tuple[object, ...]:
     ended = phase(job.state) == PHASE_ENDED
-    is_open = not job.step and not (ended and job.accounted) and job.state != LOST
+    is_open = not job.step and not (ended and job.accounted) and job.state not in (LOST, REVOKED)
     end = (job.end or seen) if ended or job.state == LOST else None
     return job.job_id, job.submit, job.step, seen, end, int(is_open), _encode(job)
 
@@ -43,14 +52,14 @@ def _row(job: PolledJob, seen: float) -> tuple[object, ...]:
 class Known:
     """The cache holds every event from `since` on. Older ones are recalled when a row needs them."""
 
-    def __init__(self, store: Store, cluster: str, state: State, now: float) -> None:
+    def __init__(self, store: Store, cluster: str, state: State, now: float, reload: bool = False) -> None:
         self._store = store
         self._cluster = cluster
         self._state = state
         self._now = now
         self._recalled: set[int] = set()
         self.problems: list[JobspoolError] = []
-        if state.get("writing") or state.get("cluster") != cluster:  # the spool may be ahead of the cache
+        if reload or state.get("writing") or state.get("cluster") != cluster:  # the spool may be ahead of the cache
             sync_delivered(store.spool, PRODUCER)
             state.execute("DELETE FROM job")
             state.put("since", None)
@@ -60,11 +69,13 @@ class Known:
 
     def each(self, keys: Sequence[Key]) -> Iterator[PolledJob | None]:
         """What is known for each key, in their order. A query for each would cost more than the rest of a poll."""
-        for first in range(0, len(keys), _IDS_A_QUERY):
-            some = keys[first : first + _IDS_A_QUERY]
-            ids = list({job_id for job_id, _, _ in some})
-            query = f"SELECT body FROM job WHERE id IN ({','.join('?' * len(ids))})"
-            jobs = [_decode(body) for (body,) in self._state.execute(query, ids)]
+        for first in range(0, len(keys), _KEYS_A_QUERY):
+            some = keys[first : first + _KEYS_A_QUERY]
+            query = (
+                f"WITH wanted (id, submit, step) AS (VALUES {','.join(['(?, ?, ?)'] * len(some))}) "
+                "SELECT body FROM wanted CROSS JOIN job USING (id, submit, step)"
+            )
+            jobs = [_decode(body) for (body,) in self._state.execute(query, list(itertools.chain(*some)))]
             yield from map({key_of(job): job for job in jobs}.get, some)
 
     def seen(self, key: Key) -> float:
@@ -72,14 +83,8 @@ class Known:
         row = self._state.execute("SELECT seen FROM job WHERE id = ? AND submit = ? AND step = ?", key).fetchone()
         return row[0] if row else 0
 
-    def put(self, changes: Iterable[tuple[PolledJob, float]]) -> None:
-        """Each job with the time at which it was seen."""
-        self._state.executemany(
-            "INSERT INTO job VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
-            "seen = excluded.seen, end = excluded.end, open = excluded.open, body = excluded.body "
-            "WHERE excluded.seen >= seen",
-            itertools.starmap(_row, changes),
-        )
+    def put(self, jobs: Iterable[PolledJob], seen: float) -> None:
+        self._state.executemany(_PUT, (_row(job, seen) for job in jobs))
 
     def unseen(self, queued: Container[Key], accounted: Container[Key]) -> list[PolledJob]:
         """The jobs whose end accounting has not told us, less those that it lists or that live on in the queue."""
@@ -105,10 +110,28 @@ class Known:
             elif not (known and known.accounted and phase(known.state) == PHASE_ENDED):
                 hours.add((job.end or job.submit) // HOUR)
         self.recall_from(earliest)
-        missing = sorted(hour for hour in hours - self._recalled if hour * HOUR < self._since)
-        if missing:
-            self._recall(missing[0] * HOUR, (missing[-1] + 1) * HOUR)
-            self._recalled.update(range(missing[0], missing[-1] + 1))
+        if missing := {hour for hour in hours - self._recalled if hour * HOUR < self._since}:
+            # Other events would open jobs again whose ends lie in hours that are not loaded.
+            events = (decode(line, Event) for line in self._lines_of_hours(missing))
+            self._load(event for event in events if event.job and phase(event.job.state) == PHASE_ENDED)
+            self._recalled |= missing
+
+    def _lines_of_hours(self, hours: set[int]) -> Iterator[bytes]:
+        """The events of some hours, which may lie weeks apart."""
+
+        def wanted(_: str, hint: Hint | None) -> bool:
+            if hint is None:
+                return True
+            return hint.may_hold({"event"}) and any(hint.first_hour <= hour <= hint.last_hour for hour in hours)
+
+        for record in unsealed_records(self._store, self._cluster, wanted, self.problems.append):
+            if (record.kind, record.cluster) == ("event", self._cluster) and hour_of(record.seconds) in hours:
+                yield record.line
+        archive, codec = self._store.archive.readable(), Codec()
+        for hour in sorted(hours):
+            sealed = SealedHour(archive, self._cluster, hour, codec, self.problems.append)
+            for piece in itertools.chain.from_iterable(sealed.slices("event").values()):
+                yield from sealed.lines(piece)
 
     @property
     def is_new(self) -> bool:
@@ -116,17 +139,19 @@ class Known:
 
     def recall_from(self, start: float) -> None:
         if start < self._since:
-            self._recall(start, math.inf)
+            query = Query(frozenset({"event"}), frozenset({self._cluster}), start=start)
+            found = read(self._store, query, self._cluster, on_problem=self.problems.append)
+            self._load(decode(stored.line, Event) for stored in found)
             self._since = start
             self._state.put("since", start)
 
-    def _recall(self, start: float, end: float) -> None:
-        query = Query(frozenset({"event"}), frozenset({self._cluster}), start=start, end=end)
-        found = read(self._store, query, self._cluster, on_problem=self.problems.append)
-        events = (decode(stored.line, Event) for stored in found)
-        self.put((event.job, event.seen.timestamp()) for event in events if event.job and event.seen)
+    def _load(self, events: Iterable[Event]) -> None:
+        rows = (_row(event.job, event.seen.timestamp()) for event in events if event.job and event.seen)
+        self._state.executemany(f"{_PUT} WHERE excluded.seen >= seen", rows)
 
     def forget_before(self, time: float) -> None:
-        self._state.execute("DELETE FROM job WHERE end < ?", (time,))
+        """The steps of an open job stay, since all of them are compared again when it ends."""
+        of_open_job = "step != '' AND id IN (SELECT id FROM job WHERE open)"
+        self._state.execute(f"DELETE FROM job WHERE end < ? AND NOT ({of_open_job})", (time,))
         self._state.execute("DELETE FROM missing WHERE since < ?", (time,))
         self._state.put("since", max(self._since, time))

@@ -1,37 +1,35 @@
-"""One poll of Slurm: squeue, sacct for a window, sacct for jobs that left unseen, and sinfo."""
+"""One poll of Slurm: the nodes, the queue, the recent window of accounting, and then some of what is behind."""
 
-import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from collector.polling.changes import Key, change_time, combine, is_change, key_of, repeats
+from collector.polling.accounting import MOST_ID_CALLS, MOST_WIDTH_SECONDS, Accounting, Window, rows_of
+from collector.polling.backoff import Backoff
+from collector.polling.changes import Jobs, by_key, key_of, submit_times
 from collector.polling.known import PRODUCER, SCHEMA, Known
-from collector.polling.progress import SOURCE, Progress
-from collector.polling.records import event_record, jobs_records
+from collector.polling.omissions import omission_problem, omitted_ids, privacy_problem
+from collector.polling.progress import FIRST_WINDOW_SECONDS, SOURCE, Progress
+from collector.polling.recorder import Recorder
+from collector.polling.steps import complete_ended_jobs
 from slurm.as_sonar import sonar_cluster
 from slurm.backend import Answer, Backend
-from slurm.errors import NoAccountingError, SlurmError
-from slurm.states import LOST, PHASE_ENDED, PHASE_LOST, phase
-from spool.batch import Batch, deliver
+from slurm.errors import SlurmError, SlurmTimeoutError
+from slurm.states import LOST, PHASE_ENDED, PHASE_LOST, PHASE_RUNNING, phase
+from spool.batch import deliver
 from spool.records.event import PolledJob
 from spool.records.record import make_error, make_record
 from spool.records.sonar import ClusterAttributes
-from spool.records.times import DAY, moment
+from spool.records.times import DAY, moment, rfc3339
 from spool.report import Report
 from spool.state import State, with_state
 from spool.store import Store
 
-log = logging.getLogger(__name__)
-
-_MOST_IDS = 5000
-
 T = TypeVar("T")
-Jobs = dict[Key, PolledJob]
 
 
 @dataclass
@@ -41,139 +39,149 @@ class Poll:
     node: str
     backend: Backend
     overlap_seconds: float = 600
-    window_seconds: float = 6 * 3600
+    #: The widest window, if the site has set one.
+    window_seconds: float | None = None
+    #: How long accounting is left alone after its first timeout.
+    pause_seconds: float = 120
+    #: Whether slurmdbd hides other users' jobs from this account. Raises SlurmError.
+    is_private: Callable[[], bool] = lambda: False
     clock: Callable[[], float] = time.time
     reports: dict[str, Report] = field(default_factory=dict)
-    no_accounting: bool = False
 
     def run(self, since: float | None = None, wait_seconds: float = 0) -> dict[str, Report]:
         """What came of each command. Raises BusyError."""
-        self.reports = {name: Report() for name in ("squeue", SOURCE, "sinfo")}
         now = self.clock()
 
         def work(state: State) -> None:
+            self.reports = {name: Report() for name in ("squeue", SOURCE, "sinfo")}
             if (nodes := self.ask("sinfo", self.backend.nodes)) is not None:
                 record = make_record(ClusterAttributes(moment(int(now)), self.cluster, True, *sonar_cluster(nodes)))
                 deliver(self.store.spool, PRODUCER, [record])
                 self.reports["sinfo"].records = 1
-            _JobPoll(self, state).run(since)
+            _JobPoll(self, state, since).run()
 
-        with_state(self.store, "slurm", SCHEMA, work, wait_seconds)
+        with_state(self.store, "slurm", SCHEMA, work, wait_seconds, mirrors_archive=True)
         problems = (problem for report in self.reports.values() for problem in report.problems)
         deliver(self.store.spool, PRODUCER, (make_error(self.cluster, self.node, now, text) for text in problems))
         return self.reports
 
     def ask(self, source: str, question: Callable[[], Answer[T]]) -> list[T] | None:
-        """None is no answer, which is not the same as no rows."""
-        report = self.reports[source]
+        """Ask the controller. None is no answer, which is not the same as no rows."""
         try:
-            answer = question()
-        except NoAccountingError as error:
-            report.note, self.no_accounting = str(error), True
+            return rows_of(question(), self.reports[source])
         except SlurmError as error:
-            report.complain(error)
-        else:
-            for problem in answer.problems:
-                report.complain(problem)
-            if answer.note and answer.note != report.note:
-                log.warning("%s", answer.note)
-                report.note = answer.note
-            return answer.rows
-        return None
-
-
-def _by_key(rows: list[PolledJob]) -> Jobs:
-    """Of rows with one key, which a requeue within a second can make, the one that has come furthest."""
-    jobs = {key_of(job): job for job in rows}
-    if len(jobs) == len(rows):
-        return jobs
-    return {key_of(job): job for job in sorted(rows, key=lambda job: (phase(job.state), job.end or 0))}
+            self.reports[source].complain(error)
+            return None
 
 
 class _JobPoll:
-    def __init__(self, poll: Poll, state: State) -> None:
+    def __init__(self, poll: Poll, state: State, since: float | None) -> None:
         self.poll = poll
         self.state = state
+        self.since = since
         self.now = poll.clock()
-        self.progress = Progress.load(poll.store, poll.cluster, state, self.now)
-        self.known = Known(poll.store, poll.cluster, state, self.now)
         self.today = int(self.now // DAY)
+        self.report = poll.reports[SOURCE]
+        self.progress = Progress.load(poll.store, poll.cluster, state, self.now)
+        # A backfill trusts only the archive, since it is the way to bring back what a restore has lost.
+        self.known = Known(poll.store, poll.cluster, state, self.now, reload=since is not None)
+        self.recorder = Recorder(poll.store, poll.cluster, state, self.known, poll.reports, poll.clock)
+        self.backoff = Backoff(poll.store, poll.pause_seconds)
+        widest = poll.window_seconds or MOST_WIDTH_SECONDS
+        self.accounting = Accounting(
+            poll.backend, self.report, self.backoff, poll.clock, self.progress.width_seconds, widest
+        )
 
-    def run(self, since: float | None) -> None:
-        poll, progress = self.poll, self.progress
-        start = min(progress.complete_until, self.now, math.inf if since is None else since)
-        if progress.sweep_day != self.today:
-            start = min(start, progress.complete_until - DAY)
+    def run(self) -> None:
+        progress, accounting = self.progress, self.accounting
         if self.known.is_new:
-            self.known.recall_from(min(progress.complete_until, self.now) - 2 * DAY)
-        last = self._backfill(int(start))
+            self.known.recall_from(progress.complete_until - 2 * DAY)
+        if self.since is None:
+            try:
+                self.backoff.check(self.now)
+            except SlurmError as error:
+                accounting.fail(error)
+        else:
+            accounting.lift_limits()
+        self._poll_jobs()
+        if accounting.is_disabled:
+            progress.note_success(self.now, self.poll.overlap_seconds)
+            progress.complete_until = max(progress.complete_until, progress.settled_until)
+        elif not accounting.has_failed:
+            self.backoff.note_success(self.now)
+        progress.width_seconds = accounting.width_seconds
+        progress.save(self.state)
+        self.known.forget_before(max(progress.complete_until, self.now - DAY) - 2 * DAY)
+        self.report.complete_until = progress.complete_until
+        for problem in self.known.problems:
+            self.report.complain(problem)
 
+    def _poll_jobs(self) -> None:
+        """The present comes first, so that nothing in the past can hold it up."""
+        poll, progress = self.poll, self.progress
         self.now = poll.clock()
-        queued = self._queue()
-        accounted = None if last is None else self._window(last, math.ceil(poll.clock()))
-        self.known.recall_for([*(queued or {}).values(), *(accounted or {}).values()])
-        no_accounting = poll.no_accounting
-        unseen = self.known.unseen(queued or {}, accounted or {})
-        guesses: Jobs = {}
-        if queued is not None and (no_accounting or (accounted is not None and self._ask_by_id(unseen, accounted))):
-            guesses = self._gone(unseen, queued, accounted or {}, no_accounting)
-        snapshot = queued is not None and progress.snapshot_day != self.today
-        self._record(queued or {}, accounted or {}, guesses, snapshot)
-
+        answer = self._queue()
+        has_queue, queued = answer is not None, answer or {}
+        earliest = max(progress.complete_until, self.now - max(FIRST_WINDOW_SECONDS, 3 * poll.overlap_seconds))
+        window = self.accounting.recent(earliest, poll.clock())
+        accounted = window.jobs if window else {}
+        self.known.recall_for([*queued.values(), *accounted.values()])
+        unseen = self.known.unseen(queued, accounted) if has_queue else []
+        snapshot = has_queue and progress.snapshot_day != self.today
         if snapshot:
             progress.snapshot_day = self.today
-        if accounted is not None or no_accounting:
-            progress.succeeded(self.now, poll.overlap_seconds)
-            progress.sweep_day = self.today
-        else:
-            progress.candidate = None
-        progress.save(self.state)
-        self.known.forget_before(progress.complete_until - 2 * DAY)
-        poll.reports[SOURCE].complete_until = progress.complete_until
-        for problem in self.known.problems:
-            poll.reports[SOURCE].complain(problem)
+        if window is None:
+            if not self.accounting.is_disabled:
+                progress.note_failure()
+            guesses = self._gone(unseen, queued, {}, at_once=True) if self.accounting.is_disabled else {}
+            self.recorder.record(queued, {}, guesses, snapshot)
+            return
+        if window.start > progress.read_until or self.since is not None:
+            progress.restart_running_jobs(window.start)
+        running = [job for job in queued.values() if self._may_lack_steps(job)]
+        listed = _ids(accounted)
+        done_until = complete_ended_jobs(window, self.known, self.accounting, even_known=self.since is not None)
+        is_private = self._is_private()
+        asked = [] if is_private else self._ask_unseen(unseen, accounted)
+        self._check_omissions(is_private, queued, asked, listed | _ids(accounted))
+        self.recorder.record(queued, accounted, self._gone(asked, queued, accounted, at_once=False), snapshot)
+        self._catch_up(window, done_until)
+        self._ask_running(running)
+        self._backfill(window)
 
     def _queue(self) -> Jobs | None:
         rows = self.poll.ask("squeue", self.poll.backend.queue)
-        return None if rows is None else _by_key(rows)
+        return None if rows is None else by_key(rows)
 
-    def _window(self, start: int, end: int) -> Jobs | None:
-        rows = self.poll.ask(SOURCE, lambda: self.poll.backend.accounted(start, end))
-        return None if rows is None else _by_key(rows)
+    def _is_private(self) -> bool:
+        try:
+            return not self.accounting.has_failed and self.poll.is_private()
+        except SlurmTimeoutError as error:
+            self.accounting.fail(error)
+        except SlurmError:  # without sacctmgr, the jobs that are omitted still show it
+            pass
+        return False
 
-    def _backfill(self, start: int) -> int | None:
-        """Archive all windows but the last, and return where that starts. None if accounting failed."""
-        while (end := start + int(self.poll.window_seconds)) < self.now:
-            rows = self._window(start, end)
-            if rows is None:
-                return None
-            ended = {key: job for key, job in rows.items() if phase(job.state) == PHASE_ENDED}
-            self.known.recall_for(ended.values())
-            self._record({}, ended, {}, snapshot=False)
-            start = end
-        return start
+    def _check_omissions(self, is_private: bool, queued: Jobs, asked: list[PolledJob], listed: set[int]) -> None:
+        omitted = omitted_ids(queued, asked, listed, self.now - self.poll.overlap_seconds)
+        if is_private or omitted:
+            self.report.complain(privacy_problem() if is_private else omission_problem(omitted))
+            self.progress.note_omission()
+        else:
+            self.progress.note_success(self.now, self.poll.overlap_seconds)
 
-    def _ask_by_id(self, unseen: list[PolledJob], accounted: Jobs) -> bool:
-        """Add what accounting knows of jobs not yet seen to end.
-
-        Too many for one call take turns, and `unseen` is cut to those asked about. Whether accounting answered.
-        """
-        ids = sorted({job.job_id for job in unseen})
-        if not ids:
-            return True
-        turn = self.state.get("turn", 0) % math.ceil(len(ids) / _MOST_IDS)
-        self.state.put("turn", turn + 1)
-        some = set(ids[turn * _MOST_IDS : (turn + 1) * _MOST_IDS])
-        rows = self.poll.ask(SOURCE, lambda: self.poll.backend.accounted_by_id(some))
-        if rows is None:
-            return False
-        # An id that has wrapped also names jobs from long ago.
-        earliest = min(job.submit for job in unseen)
-        found = _by_key([job for job in rows if job.submit >= earliest])
+    def _ask_unseen(self, unseen: list[PolledJob], accounted: Jobs) -> list[PolledJob]:
+        """Add what accounting knows of jobs that were not seen to end. Returns those whose turn it was."""
+        last_id = self.progress.last_unseen_id
+        in_turn = sorted(unseen, key=lambda job: (job.job_id <= last_id, job.job_id))
+        # Some calls are kept for catching up, as these jobs may never be found.
+        found, asked = self.accounting.by_id(submit_times(in_turn), MOST_ID_CALLS // 2)
         self.known.recall_for(found.values())
         accounted.update(found)
-        unseen[:] = [job for job in unseen if job.job_id in some]
-        return True
+        if asked:
+            self.progress.last_unseen_id = asked[-1]
+        ids = set(asked)
+        return [job for job in unseen if job.job_id in ids]
 
     def _gone(self, unseen: list[PolledJob], queued: Jobs, accounted: Jobs, at_once: bool) -> Jobs:
         """Close the jobs that neither the controller nor accounting knows. Accounting gets time to catch up."""
@@ -193,45 +201,55 @@ class _JobPoll:
                 gone[key_of(job)] = replace(job, state=LOST, reason=None, accounted=False)
         return gone
 
-    def _changes(
-        self, queued: Jobs, accounted: Jobs, guesses: Jobs, snapshot: bool
-    ) -> Iterator[tuple[str, PolledJob | None, PolledJob]]:
-        """The source, what was known and what is true, for each job that may have changed or for a snapshot all.
+    def _catch_up(self, recent: Window, done_until: float) -> None:
+        """Read what lies before the recent window: what is settled, then what was never read, then the sweep."""
+        progress = self.progress
+        progress.plan_sweep(self.today)
+        progress.complete_until = self._read_ended(progress.complete_until, min(progress.settled_until, recent.start))
+        progress.read_until = self._read_ended(max(progress.read_until, progress.complete_until), recent.start)
+        if progress.complete_until >= recent.start:
+            progress.complete_until = max(progress.complete_until, min(progress.settled_until, done_until))
+        if progress.read_until >= recent.start:
+            progress.read_until = min(self.now, done_until)
+        self.report.behind = progress.read_until < self.now
+        progress.sweep_from = self._read_ended(progress.sweep_from, progress.sweep_to)
 
-        The answers are emptied on the way, or a snapshot would hold every job twice.
-        """
-        keys = sorted(queued | accounted | guesses)
-        for key, known in zip(keys, self.known.each(keys), strict=True):
-            in_queue, in_accounting = queued.pop(key, None), accounted.pop(key, None)
-            source = SOURCE if in_accounting else "squeue"
-            if key in guesses:
-                yield source, known, guesses[key]
-            elif snapshot or not (known and repeats(known, in_queue, in_accounting)):
-                yield source, known, combine(known, in_queue, in_accounting)
+    def _read_ended(self, start: float, end: float, even_known: bool = False) -> float:
+        """Archive the jobs that ended in that time, as far as the calls allow. Returns how far that was."""
+        while start < end and (window := self.accounting.ended(start, end)):
+            self.known.recall_for(window.jobs.values())
+            done_until = complete_ended_jobs(window, self.known, self.accounting, even_known)
+            self.recorder.record({}, _ended(window.jobs), {})
+            if done_until < math.inf:
+                return max(start, done_until)
+            start = window.end
+        return start
 
-    def _record(self, queued: Jobs, accounted: Jobs, guesses: Jobs, snapshot: bool) -> None:
-        """Events and `jobs` records go into one file, so that a crash cannot part them."""
-        poll = self.poll
-        seen = poll.clock()
-        changed, rows = [], []
-        with Batch(poll.store.spool, PRODUCER) as batch:
-            for source, known, job in self._changes(queued, accounted, guesses, snapshot):
-                if is_change(known, job):
-                    happened = change_time(known, job)
-                    batch.add(event_record(poll.cluster, job, happened, seen))
-                    changed.append(job)
-                    # A later `jobs` record overrides an earlier one, so this must not come before the last.
-                    rows.append((max(happened or seen, self.known.seen(key_of(job)) if known else 0), job))
-                    poll.reports[source].records += 1
-                elif snapshot and phase(job.state) < PHASE_LOST:
-                    rows.append((self.now, job))
-            for record in jobs_records(poll.cluster, rows):
-                batch.add(record)
-            if not rows:
-                return
-            self.state.put("writing", True)
-            self.state.commit()
-            batch.publish()
-        self.known.put((job, seen) for job in changed)
-        self.state.put("writing", False)
-        self.state.commit()
+    def _may_lack_steps(self, job: PolledJob) -> bool:
+        started_unseen = job.start is not None and job.start < self.progress.steps_seen_from
+        return started_unseen and phase(job.state) == PHASE_RUNNING and job.job_id > self.progress.last_running_id
+
+    def _ask_running(self, running: list[PolledJob]) -> None:
+        """Archive the steps that these jobs had finished before the windows began."""
+        found, asked = self.accounting.by_id(submit_times(sorted(running, key=key_of)))
+        steps = {key: job for key, job in _ended(found).items() if job.step}
+        self.known.recall_for(steps.values())
+        self.recorder.record({}, steps, {})
+        if asked:
+            self.progress.last_running_id = asked[-1]
+
+    def _backfill(self, recent: Window) -> None:
+        if self.since is not None:
+            reached = self._read_ended(max(self.since, 0), recent.start, even_known=True)
+            if reached < recent.start:
+                self.report.complain(
+                    f"the backfill stopped early. Continue it with: collect --since {rfc3339(reached)}"
+                )
+
+
+def _ids(jobs: Jobs) -> set[int]:
+    return {job.job_id for job in jobs.values()}
+
+
+def _ended(jobs: Jobs) -> Jobs:
+    return {key: job for key, job in jobs.items() if phase(job.state) == PHASE_ENDED}

@@ -1,13 +1,17 @@
-"""How far accounting has been read for good.
+"""How far accounting has been read.
 
 A call that succeeds does not prove its window complete: after an outage, slurmdbd gets the missed records
-late, with their old times. So a poll counts only once a poll `overlap` later has succeeded too, and the
-windows that follow start `overlap` before it.
+late, with their old times. So a time is settled only once a poll `overlap` after it has succeeded, and another
+one `overlap` after that. A window is complete when it has been read after it was settled.
 """
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator
 from typing import Self
 
+import msgspec
+
+from collector.polling.accounting import FIRST_WIDTH_SECONDS
 from spool.query import Query
 from spool.reader import read
 from spool.records.decode import decode
@@ -18,51 +22,91 @@ from spool.store import Store
 
 SOURCE = "sacct"
 FIRST_WINDOW_SECONDS = HOUR
+#: After a restore from backup, the spool can have heartbeats of three hours whose records are lost.
+#: So a lost cursor comes from more hours than that, which reach the backup's own.
+_HEARTBEAT_HOURS = 5
 
 
-@dataclass
-class Progress:
+class Progress(msgspec.Struct):
+    cluster: str
     complete_until: float
-    #: The poll that is waiting to be confirmed.
-    candidate: float | None
     #: The last day on which all unfinished jobs were archived.
     snapshot_day: int
-    #: The last day on which the day before was read again.
+    #: The last day on which the day before was to be read again.
     sweep_day: int
+    #: What is left of that.
+    sweep_from: float = 0
+    sweep_to: float = 0
+    #: Everything before it has been read at least once.
+    read_until: float = 0
+    settled_until: float = 0
+    #: The poll that is waiting to be confirmed.
+    candidate: float | None = None
+    width_seconds: float = FIRST_WIDTH_SECONDS
+    #: Jobs that left the queue unseen take turns, by id.
+    last_unseen_id: int = 0
+    #: Running jobs that started before this time may have steps that no window showed. They are asked for by id.
+    steps_seen_from: float = 0
+    last_running_id: int = 0
 
     @classmethod
     def load(cls, store: Store, cluster: str, state: State, now: float) -> Self:
-        if state.get("complete_until") is not None and state.get("cluster") == cluster:
-            return cls(*(state.get(name) for name in cls.__dataclass_fields__))
-        today = int(now // DAY)
-        until, snapshot_day = _from_heartbeats(store, cluster)
-        if until is None:  # the first poll ever sees every unfinished job as new
-            return cls(now - FIRST_WINDOW_SECONDS, None, today, today)
-        return cls(until, None, snapshot_day, today)
+        stored = state.get("progress")
+        progress = None if stored is None else msgspec.json.decode(stored, type=cls)
+        if progress is None or progress.cluster != cluster:
+            today = int(now // DAY)
+            # The first poll ever sees every unfinished job as new, so it needs no snapshot.
+            until, snapshot_day = _from_heartbeats(store, cluster, now) or (now - FIRST_WINDOW_SECONDS, today)
+            progress = cls(cluster, until, snapshot_day, today)
+        for name in ("complete_until", "read_until", "settled_until", "sweep_to"):  # the clock may have been set back
+            setattr(progress, name, min(getattr(progress, name), now))
+        return progress
 
     def save(self, state: State) -> None:
-        for name, value in vars(self).items():
-            state.put(name, value)
+        state.put("progress", msgspec.json.encode(self))
 
-    def succeeded(self, now: float, overlap_seconds: float) -> None:
-        self.complete_until = min(self.complete_until, now)
+    def note_success(self, now: float, overlap_seconds: float) -> None:
         if self.candidate is None or self.candidate > now:
             self.candidate = now
         elif now - self.candidate >= overlap_seconds:
-            self.complete_until = max(self.complete_until, self.candidate - overlap_seconds)
+            self.settled_until = max(self.settled_until, self.candidate - overlap_seconds)
             self.candidate = now
 
+    def note_failure(self) -> None:
+        self.candidate = None
 
-def _from_heartbeats(store: Store, cluster: str) -> tuple[float | None, int]:
-    """Where the last pass said to resume, and its day."""
-    query = Query(frozenset({"heartbeat"}), frozenset({cluster}))
-    latest: tuple[float, float] | None = None
+    def note_omission(self) -> None:
+        """No answer counts while accounting leaves jobs out."""
+        self.candidate = None
+        self.settled_until = min(self.settled_until, self.complete_until)
+
+    def plan_sweep(self, today: int) -> None:
+        if self.sweep_day != today:
+            is_unfinished = self.sweep_from < self.sweep_to
+            self.sweep_from = self.sweep_from if is_unfinished else self.complete_until - DAY
+            self.sweep_to = self.complete_until
+            self.sweep_day = today
+
+    def restart_running_jobs(self, steps_seen_from: float) -> None:
+        self.steps_seen_from = steps_seen_from
+        self.last_running_id = 0
+
+
+def _from_heartbeats(store: Store, cluster: str, now: float) -> tuple[float, int] | None:
+    """The earliest time at which the last passes said to resume, and the day of the last pass."""
+    by_hour = itertools.groupby(_resume_times(store, cluster, now), key=lambda times: hour_of(times[0]))
+    found = [times for _, same_hour in itertools.islice(by_hour, _HEARTBEAT_HOURS) for times in same_hour]
+    if not found:
+        return None
+    return min(until for _, until in found), int(max(time for time, _ in found) // DAY)
+
+
+def _resume_times(store: Store, cluster: str, now: float) -> Iterator[tuple[float, float]]:
+    """Each poll's time and its `complete_until`, the newest hour first."""
+    query = Query(frozenset({"heartbeat"}), frozenset({cluster}), end=now + 1)
     for stored in read(store, query, cluster, on_problem=lambda _: None, newest_hour_first=True):
-        beat = decode(stored.line, Heartbeat)
-        time = beat.time.timestamp()
-        if latest and hour_of(time) < hour_of(latest[0]):
-            break
-        for source in beat.sources:
-            if source.name == SOURCE and source.complete_until and (latest is None or time > latest[0]):
-                latest = time, source.complete_until.timestamp()
-    return (latest[1], int(latest[0] // DAY)) if latest else (None, 0)
+        if b"complete_until" in stored.line:
+            beat = decode(stored.line, Heartbeat)
+            for source in beat.sources:
+                if source.name == SOURCE and source.complete_until:
+                    yield beat.time.timestamp(), max(source.complete_until.timestamp(), 0)

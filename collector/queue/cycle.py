@@ -7,9 +7,11 @@ from dataclasses import replace
 
 from collector.config.site import Site
 from collector.health.sources import latest_sources
+from collector.polling.backends import pause_seconds_of
+from collector.polling.backoff import Backoff
 from collector.queue.engine import Band, bands_from
 from collector.queue.from_slurm import summarise_slurm
-from slurm.errors import NoAccountingError, SlurmError
+from slurm.errors import NoAccountingError, SlurmError, SlurmTimeoutError
 from slurm.queue import ask_finished, ask_jobs, ask_partitions
 from slurm.run import runner
 from spool.batch import deliver
@@ -30,7 +32,13 @@ PRODUCER = "_queue"
 _OWN = ("queue", "squeue", "sinfo", "sacct")
 
 
-def summary_now(site: Site, report: Report, band: Band | None, stopping: Callable[[], bool] = lambda: False) -> Queue:
+def summary_now(
+    site: Site,
+    report: Report,
+    band: Band | None,
+    stopping: Callable[[], bool] = lambda: False,
+    backoff: Backoff | None = None,
+) -> Queue:
     """Raises JobspoolError if the controller does not answer, as that must not look like an empty queue."""
     config, now = site.config.queue, time.time()
     run, down = runner(site.environ, site.config.slurm.timeout, stopping), {}
@@ -39,12 +47,16 @@ def summary_now(site: Site, report: Report, band: Band | None, stopping: Callabl
     except SlurmError as error:
         raise JobspoolError(str(error)) from None
     try:
+        if backoff:
+            backoff.check(now)
         listed = {job.job_id for job in jobs}
         with suppress(NoAccountingError):
             jobs += [job for job in ask_finished(run, now - config.finished, now) if job.job_id not in listed]
     except SlurmError as error:
         report.complain(error)
         down["sacct"] = str(error)
+        if backoff and isinstance(error, SlurmTimeoutError):
+            backoff.note_timeout(time.time())
     band = band or bands_from(config.priority_bands)
     queue = summarise_slurm(jobs, partitions, moment(int(now)), site.cluster, band)
     queue.agent_url, queue.finished_seconds = config.agent_url, float(config.finished)
@@ -65,7 +77,8 @@ def archive_summary(site: Site, now: float, stopping: Callable[[], bool]) -> Rep
         if stamp.exists() and stamp.read_bytes() == turn:
             return None
         report = Report(records=1)
-        deliver(site.store.spool, PRODUCER, [make_record(summary_now(site, report, None, stopping))])
+        summary = summary_now(site, report, None, stopping, Backoff(site.store, pause_seconds_of(site)))
+        deliver(site.store.spool, PRODUCER, [make_record(summary)])
         write_file(stamp, turn, 0o600)
         return report
 

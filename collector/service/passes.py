@@ -4,7 +4,6 @@ import functools
 import logging
 import math
 import os
-import sqlite3
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -71,7 +70,7 @@ def attempt(name: str, work: Callable[[], Reports]) -> list[SourceResult]:
     except BusyError as error:
         log.info("%s", error)
         return []
-    except (JobspoolError, OSError, sqlite3.OperationalError) as error:
+    except (JobspoolError, OSError) as error:
         problem = f"{name} failed: {explain(error)}"
         log.error("%s", problem)
     except Exception as error:
@@ -109,11 +108,21 @@ class Passes:
         site, config = self.site, self.site.config.slurm
 
         def work() -> Reports:
-            from collector.polling.backends import backend_of
+            from collector.polling.backends import backend_of, pause_seconds_of
             from collector.polling.poll import Poll
+            from slurm.controller import accounting_is_private
+            from slurm.run import runner
 
-            backend = backend_of(site, config.timeout, self.stopping)
-            poll = Poll(site.store, self.cluster, site.node, backend, config.overlap, config.window)
+            poll = Poll(
+                site.store,
+                self.cluster,
+                site.node,
+                backend_of(site, config.timeout, self.stopping),
+                overlap_seconds=config.overlap,
+                window_seconds=config.window,
+                pause_seconds=pause_seconds_of(site),
+                is_private=lambda: accounting_is_private(runner(site.environ, config.timeout, self.stopping)),
+            )
             return poll.run(since, _WAIT_SECONDS if since is not None else self._wait_seconds)
 
         return attempt("squeue", work) if site.has_slurm else []

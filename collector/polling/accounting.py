@@ -1,0 +1,144 @@
+"""One poll's queries to accounting: a bounded number, each of a size that slurmdbd can answer from its indexes."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from collector.polling.backoff import Backoff
+from collector.polling.changes import Jobs, by_key
+from slurm.backend import MOST_IDS, Answer, Backend
+from slurm.errors import NoAccountingError, QueryTooLargeError, SlurmError, SlurmTimeoutError
+from spool.records.event import PolledJob
+from spool.records.times import DAY, HOUR
+from spool.report import Report
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+MOST_WINDOW_CALLS, MOST_ID_CALLS = 8, 10
+FIRST_WIDTH_SECONDS = 6 * HOUR
+#: A window can grow over a quiet time and then meet a busy one, so it must not grow without limit.
+MOST_WIDTH_SECONDS = 7 * DAY
+#: A window with fewer rows makes the next one wider, and one with more makes it narrower.
+_FEW_ROWS, _MANY_ROWS = 10_000, 50_000
+
+
+class Window(NamedTuple):
+    start: int
+    end: int
+    jobs: Jobs
+
+
+def rows_of(answer: Answer[T], report: Report) -> list[T]:
+    """Put an answer's problems and its note into the report."""
+    for problem in answer.problems:
+        report.complain(problem)
+    if answer.note and answer.note != report.note:
+        log.warning("%s", answer.note)
+        report.note = answer.note
+    return answer.rows
+
+
+@dataclass
+class Accounting:
+    """After a failure it makes no more calls. None is no answer, which is not the same as no rows."""
+
+    backend: Backend
+    report: Report
+    backoff: Backoff
+    clock: Callable[[], float]
+    #: Of the next window. It adapts to the answers.
+    width_seconds: float
+    most_width_seconds: float
+    window_calls: float = MOST_WINDOW_CALLS
+    id_calls: float = MOST_ID_CALLS
+    has_failed: bool = False
+    is_disabled: bool = False
+
+    def lift_limits(self) -> None:
+        """For a backfill, which runs to its end."""
+        self.window_calls = self.id_calls = math.inf
+
+    def fail(self, error: SlurmError) -> None:
+        self.has_failed = True
+        if isinstance(error, NoAccountingError):
+            self.is_disabled = True
+            self.report.note = str(error)
+        else:
+            self.report.complain(error)
+        if isinstance(error, SlurmTimeoutError):
+            self.backoff.note_timeout(self.clock())
+
+    def recent(self, earliest: float, now: float) -> Window | None:
+        """The jobs that run or have ended, from `earliest` if the window may be that wide."""
+        end = math.ceil(now)
+        while self._may_ask_window():
+            start = int(max(earliest, end - self._width()))
+            if (jobs := self._window(self.backend.accounted, start, end)) is not None:
+                return Window(start, end, jobs)
+        if not self.has_failed:
+            self.fail(
+                QueryTooLargeError("slurmdbd refused every window as too large. The next poll tries smaller ones")
+            )
+        return None
+
+    def ended(self, earliest: float, latest: float) -> Window | None:
+        """The jobs that ended in the first window of that time."""
+        start = int(earliest)
+        while self._may_ask_window():
+            end = min(math.ceil(latest), start + self._width())
+            if (jobs := self._window(self.backend.ended, start, end, narrow_on_timeout=True)) is not None:
+                if len(jobs) > _MANY_ROWS:
+                    self.width_seconds = (end - start) / 2
+                elif len(jobs) < _FEW_ROWS:
+                    self.width_seconds = min(max(self.width_seconds, 2 * (end - start)), self.most_width_seconds)
+                return Window(start, end, jobs)
+        return None
+
+    def _may_ask_window(self) -> bool:
+        return not self.has_failed and self.window_calls > 0
+
+    def _width(self) -> int:
+        return max(int(min(self.width_seconds, self.most_width_seconds)), 1)
+
+    def _window(
+        self, ask: Callable[[int, int], Answer[PolledJob]], start: int, end: int, narrow_on_timeout: bool = False
+    ) -> Jobs | None:
+        self.window_calls -= 1
+        try:
+            return by_key(rows_of(ask(start, end), self.report))
+        except QueryTooLargeError as error:
+            self.width_seconds = self.most_width_seconds = (end - start) / 2
+            if self.width_seconds < 1:
+                self.fail(error)
+        except SlurmError as error:
+            if narrow_on_timeout and isinstance(error, SlurmTimeoutError):
+                self.width_seconds = (end - start) / 2
+            self.fail(error)
+        return None
+
+    def by_id(self, submit_times: Mapping[int, int], most_calls: float = math.inf) -> tuple[Jobs, list[int]]:
+        """The rows of as many of these jobs as the calls allow, in the order given, and the ids that were asked.
+
+        An id that has wrapped also names jobs from long ago, so each comes with its earliest submit time.
+        """
+        ids = list(submit_times)
+        rows: list[PolledJob] = []
+        count, size = 0, MOST_IDS
+        while count < len(ids) and min(self.id_calls, most_calls) > 0 and not self.has_failed:
+            self.id_calls -= 1
+            most_calls -= 1
+            some = set(ids[count : count + size])
+            try:
+                found = rows_of(self.backend.accounted_by_id(some), self.report)
+            except SlurmError as error:
+                if isinstance(error, QueryTooLargeError) and len(some) > 1:
+                    size = max(len(some) // 4, 1)
+                else:
+                    self.fail(error)
+            else:
+                rows += [job for job in found if job.job_id in some and job.submit >= submit_times[job.job_id]]
+                count += len(some)
+        return by_key(rows), ids[:count]

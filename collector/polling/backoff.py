@@ -1,0 +1,50 @@
+"""Leaving slurmdbd alone after a timeout. Killing sacct does not stop its query, so more of them would pile up."""
+
+from contextlib import suppress
+
+import msgspec
+
+from slurm.errors import SlurmError
+from spool.durable import write_file
+from spool.records.times import HOUR, rfc3339
+from spool.store import Store
+
+_FILE = "slurm-backoff.json"
+
+
+class _Pause(msgspec.Struct):
+    start: float = 0
+    seconds: float = 0
+
+
+class Backoff:
+    """The poll and the queue's summary share it, through a file in `state/`."""
+
+    def __init__(self, store: Store, first_pause_seconds: float) -> None:
+        self._store = store
+        self._first_pause_seconds = first_pause_seconds
+
+    def _last_pause(self) -> _Pause:
+        with suppress(OSError, ValueError):
+            return msgspec.json.decode((self._store.state.path / _FILE).read_bytes(), type=_Pause)
+        return _Pause()
+
+    def check(self, now: float) -> None:
+        """Raises SlurmError during a pause."""
+        pause = self._last_pause()
+        end = pause.start + min(pause.seconds, HOUR)
+        if pause.start <= now < end:
+            raise SlurmError(
+                f"sacct did not answer at {rfc3339(pause.start)}. "
+                f"To protect slurmdbd, it is not asked again until {rfc3339(end)}"
+            )
+
+    def note_timeout(self, now: float) -> None:
+        """Each pause is twice as long as the one before it, up to an hour."""
+        seconds = min(max(2 * self._last_pause().seconds, self._first_pause_seconds), HOUR)
+        write_file(self._store.state.writable() / _FILE, msgspec.json.encode(_Pause(now, seconds)), 0o600)
+
+    def note_success(self, since: float) -> None:
+        """Start again from the first pause, unless another query has timed out since that time."""
+        if self._last_pause().start < since:
+            (self._store.state.path / _FILE).unlink(missing_ok=True)

@@ -1,0 +1,198 @@
+"""The poll spares slurmdbd, and never takes an incomplete answer for a complete one."""
+
+import shutil
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from collector.lifecycle.fold_slurm import fold_job
+from collector.polling.accounting import MOST_ID_CALLS, MOST_WINDOW_CALLS
+from slurm.errors import SlurmError, SlurmTimeoutError
+from spool.merge.merge import merge
+from spool.records.decode import decode
+from spool.records.event import Event
+from spool.records.times import DAY, HOUR
+from tests.collector.polling.scripted import ended, job
+from tests.support import T0
+
+MOST_CALLS = 1 + MOST_WINDOW_CALLS + MOST_ID_CALLS
+
+
+def long_job(number, end):
+    """Its first step, which used nearly all of its CPU time, ended long before it did."""
+    start = T0 - 5 * DAY
+    whole = job(number, "COMPLETED" if end else "RUNNING", start, start=start, end=end, nodes="c1")
+    early = replace(whole, step="0", state="COMPLETED", end=start + HOUR, user_cpu_seconds=3000)
+    return [whole, early, replace(whole, step="batch", user_cpu_seconds=end and 7)]
+
+
+def poll_counting(slurm, **settings):
+    before = slurm.calls
+    reports = slurm.poll(**settings)
+    assert slurm.calls - before <= MOST_CALLS
+    return reports["sacct"]
+
+
+def test_jobs_that_started_before_the_window_get_every_step_over_polls_of_bounded_calls(slurm):
+    slurm.database = [row for number in range(1, 2501) for row in long_job(number, T0 - number % 100)]
+    first = poll_counting(slurm)
+    assert first.behind and 0 < len(slurm.latest()) < 7500
+    slurm.lose_state()
+    for _ in range(2):
+        poll_counting(slurm)
+    assert {row.user_cpu_seconds for (_, step), row in slurm.latest().items() if not step} == {3007}
+    assert len(slurm.events()) == 7500 and max(map(len, slurm.id_lists)) < 200
+    assert sum(map(len, slurm.id_lists)) == 2500
+
+
+def test_a_step_that_reaches_accounting_late_corrects_the_jobs_cpu_time(slurm):
+    whole, early, batch = long_job(1, T0)
+    slurm.database = [whole, early, replace(batch, user_cpu_seconds=None)]
+    slurm.poll()
+    slurm.database = [whole, early, batch]
+    slurm.poll()
+    assert slurm.latest()[1, ""].user_cpu_seconds == 3007
+
+
+def test_a_job_that_runs_at_the_first_poll_gets_its_earlier_steps_once(slurm):
+    slurm.database = long_job(1, None)
+    slurm.live = slurm.database[:1]
+    for _ in range(3):
+        slurm.poll()
+    assert slurm.latest()[1, "0"].user_cpu_seconds == 3000 and len(slurm.id_lists) == 1
+    slurm.live, slurm.database = [], long_job(1, slurm.now)
+    slurm.poll()
+    assert slurm.latest()[1, ""].user_cpu_seconds == 3007 and len(slurm.events()) == len(slurm.rows()) == 5
+
+
+def test_a_backfill_corrects_the_cpu_time_of_a_job_that_was_archived_without_its_early_step(slurm):
+    whole, early, batch = long_job(1, T0)
+    slurm.database = [whole, batch]
+    slurm.poll()
+    slurm.database = [whole, early, batch]
+    slurm.poll(after=DAY, since=T0 - HOUR)
+    assert slurm.latest()[1, ""].user_cpu_seconds == 3007
+
+
+def test_many_jobs_that_left_unseen_take_turns(slurm):
+    slurm.live = [job(number, "PENDING") for number in range(1, 3001)]
+    slurm.poll()
+    slurm.live, slurm.database = [], [job(3000, "CANCELLED", end=T0 - DAY)]
+    for _ in range(4):
+        poll_counting(slurm)
+    assert slurm.latest()[3000, ""].state == "CANCELLED" and max(map(len, slurm.id_lists)) < 200
+
+
+def test_after_a_timeout_accounting_is_left_alone_for_ever_longer_and_nothing_is_missed(slurm):
+    slurm.poll()
+    slurm.failure = SlurmTimeoutError("sacct did not answer")
+    slurm.database = [ended(1, slurm.now + 100)]
+    asked_at = []
+    for minute in range(200):
+        before = len(slurm.windows)
+        assert slurm.poll()["sacct"].problems
+        if len(slurm.windows) > before:
+            asked_at.append(minute)
+    assert asked_at == [0, 2, 6, 14, 30, 62, 122, 182]
+    slurm.failure = None
+    assert slurm.poll(after=HOUR)["sacct"].problems == [] and slurm.events() == [(1, "COMPLETED")]
+
+
+@pytest.mark.parametrize("most_range", [5 * 60, HOUR, DAY])
+def test_max_query_time_range_blocks_neither_the_present_nor_the_daily_reread(slurm, most_range):
+    slurm.most_range = most_range
+    slurm.now = (T0 // DAY + 1) * DAY - 300
+    slurm.poll()
+    slurm.database = [ended(1, slurm.now - 20 * HOUR), ended(2, slurm.now + 350)]
+    reports = [poll_counting(slurm) for _ in range(150 if most_range < HOUR else 40)]
+    assert not any(report.problems for report in reports)
+    assert sorted(slurm.events()) == [(1, "COMPLETED"), (2, "COMPLETED")]
+    assert reports[-1].complete_until > slurm.now - HOUR
+
+
+def test_a_reread_that_fails_does_not_hold_up_the_present(slurm):
+    slurm.now = (T0 // DAY + 1) * DAY - 2 * HOUR
+    for _ in range(20):
+        slurm.poll(after=300)
+    slurm.failure_of_the_past = SlurmError("sacct failed")
+    for _ in range(20):
+        report = slurm.poll(after=300)["sacct"]
+    slurm.database = [ended(1, slurm.now)]
+    slurm.poll()
+    assert report.problems == ["sacct failed"] and report.complete_until > slurm.now - HOUR
+    assert slurm.events() == [(1, "COMPLETED")]
+
+
+def test_a_quiet_year_is_backfilled_in_few_calls_unless_the_site_limits_the_window(slurm):
+    slurm.database = [ended(number, T0 - number * 30 * DAY) for number in range(12)]
+    slurm.poll(since=T0 - 365 * DAY)
+    assert len(slurm.events()) == 12 and len(slurm.windows) < 65
+    slurm.windows.clear()
+    slurm.poll(since=T0 - 2 * DAY, window_seconds=6 * HOUR)
+    assert max(slurm.windows) == 6 * HOUR
+
+
+def test_a_busy_window_makes_the_next_one_narrower(slurm, monkeypatch):
+    monkeypatch.setattr("collector.polling.accounting._FEW_ROWS", 5)
+    monkeypatch.setattr("collector.polling.accounting._MANY_ROWS", 20)
+    slurm.database = [ended(number, T0 - number * 300) for number in range(1, 280)]
+    slurm.poll(since=T0 - DAY)
+    assert slurm.windows[1:5] == [6 * HOUR, 3 * HOUR, 1.5 * HOUR, 1.5 * HOUR] and len(slurm.events()) == 279
+
+
+def test_a_backfill_that_fails_says_where_to_continue(slurm):
+    slurm.failure_of_the_past = SlurmError("sacct failed")
+    assert slurm.poll(since=T0 - DAY)["sacct"].problems[-1].endswith("collect --since 2025-06-14T15:00:00Z")
+
+
+@pytest.mark.parametrize("sign", ["a running job", "an ended job", "the config"])
+def test_a_window_that_omits_jobs_is_not_complete_and_is_read_again_once_accounting_shows_them(slurm, sign):
+    running = job(2, "RUNNING", start=T0, nodes="c1")
+    slurm.live = {"a running job": [running], "an ended job": [ended(2, T0)], "the config": []}[sign]
+    shown = slurm.live
+    for _ in range(60):
+        report = poll_counting(slurm, after=300, is_private=lambda: sign == "the config")
+        slurm.live = [row for row in shown if not row.end]
+    assert "PrivateData" in report.problems[0] and report.complete_until < T0 + 600
+    assert max(slurm.windows[-20:]) <= HOUR
+
+    slurm.database = [*shown, ended(1, T0 + HOUR)]  # job 1 was never in the queue
+    for _ in range(5):
+        report = poll_counting(slurm, after=300)
+    assert report.problems == [] and report.complete_until > slurm.now - HOUR
+    assert Counter(slurm.events())[1, "COMPLETED"] == 1
+
+
+def test_jobs_that_accounting_need_not_list_are_no_omission(slurm):
+    slurm.live = [job(1, "PENDING"), job(2, "SUSPENDED", start=T0, nodes="c1"), job(3, "REVOKED", end=T0)]
+    assert not any(slurm.poll(after=HOUR)["sacct"].problems for _ in range(3))
+
+
+def test_a_revoked_copy_is_no_job_unless_it_was_seen_waiting_and_then_it_is_not_cancelled(slurm):
+    slurm.live = [job(1, "PENDING")]
+    slurm.poll()
+    slurm.live = slurm.database = [job(number, "REVOKED", end=slurm.now) for number in (1, 2)]
+    slurm.poll()
+    assert slurm.events() == [(1, "PENDING"), (1, "REVOKED")]
+    (attempt,) = fold_job([decode(line, Event) for line in slurm.lines("event")], [], "lab")
+    assert attempt.outcome == "revoked"
+
+
+@pytest.mark.parametrize("state", ["kept", "lost"])
+def test_after_a_restore_the_poll_brings_back_what_ended_since_the_backup(slurm, root, state):
+    def run_for(hours):
+        for _ in range(2 * hours):
+            slurm.database.append(ended(len(slurm.database) + 1, slurm.now + 60))
+            slurm.poll(after=1800)
+            merge(slurm.store, "lab", slurm.now)
+
+    run_for(3)
+    shutil.copytree(root / "archive", root / "backup")
+    run_for(30)
+    shutil.rmtree(root / "archive")
+    (root / "backup").rename(root / "archive")
+    if state == "lost":
+        slurm.lose_state()
+    run_for(1)
+    assert Counter(slurm.events()) == {(row.job_id, "COMPLETED"): 1 for row in slurm.database}
