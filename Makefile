@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core \
 	iproute2 procps zstd git shellcheck hwloc-nox systemd prometheus rsync rclone openssh-server openssh-client \
-	chromium rabbitmq-server openssl
+	chromium rabbitmq-server openssl gcc
 
-.PHONY: run test test-all lint docs bench faults fuzz compiled servers
+.PHONY: run test test-all test-vm lint docs bench faults fuzz compiled servers
 
 # Exit code 3 means that the pass was done, and `status` below says what it had to complain of.
 run: .venv/installed
@@ -22,11 +22,15 @@ run: .venv/installed
 	@echo "  $(BIN)/jobspool --help"
 
 test: lint compiled servers
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow and not vm'
 
 test-all: lint compiled servers
 	tests/testbed/install.sh debootstrap
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not vm'
+
+test-vm: .venv/installed-dev
+	tests/testbed/install.sh debootstrap qemu-system-x86 qemu-utils e2fsprogs git
+	$(BIN)/pytest -m vm -v -x tests/vm
 
 servers:
 	tests/testbed/install.sh $(TEST_PACKAGES)

@@ -1,5 +1,5 @@
 """`python -m collector` is the `jobspool` command."""
 
-from collector.cli.main import main
+from collector.cli.start import main
 
 main()

@@ -1,6 +1,13 @@
 """Errors that a user sees as one line and an exit code."""
 
+import errno
+import os
 from typing import NoReturn
+
+_SQUASHED = (
+    "On NFS with root_squash, root has no rights. "
+    "Run the command as the service account, as in: runuser -u jobspool -- COMMAND"
+)
 
 
 class JobspoolError(Exception):
@@ -26,7 +33,8 @@ class BusyError(JobspoolError):
 def explain(error: BaseException) -> str:
     """One line about an error, naming the file if the system did."""
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        return f"{cause}. {_SQUASHED}" if error.errno == errno.EACCES and os.geteuid() == 0 else cause
     return str(error) if isinstance(error, JobspoolError) else f"{type(error).__name__}: {error}"
 
 

@@ -35,6 +35,9 @@ class Folder:
             )
         return self.path
 
+    def exists(self) -> bool:
+        return self.readable().exists()
+
     def writable(self) -> Path:
         make_folder(self.readable(), self.mode)
         return self.path

@@ -10,11 +10,13 @@ from contextlib import suppress
 from spool.errors import JobspoolError
 from spool.hints import SUFFIXES, Hint, hint_of, unclaimed_name
 from spool.intake.read import Intake, Unkept
+from spool.mounts import HungMountError, unless_hung
 from spool.producers import HELD, Producer, open_input, producers
 from spool.records.record import Record
 from spool.store import Store
 
 _MOST_LISTINGS = 20
+_BATCH_BYTES = 2 << 20
 
 
 def unsealed_records(
@@ -27,7 +29,33 @@ def unsealed_records(
     """The records of the files whose names are `wanted`, copies included.
 
     Once a folder proves to be that of a node that is not wanted, its other files with our names are passed over.
+    A spool that hangs is a problem like an unreadable file, so that a reader goes on with the archive.
     """
+    records = _records(store, cluster, wanted, on_problem, wants_node)
+    try:
+        while batch := unless_hung([store.spool], lambda: _next_batch(records)):
+            yield from batch
+    except HungMountError as error:
+        on_problem(error)
+
+
+def _next_batch(records: Iterator[Record]) -> list[Record]:
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += len(record.line)
+        if size >= _BATCH_BYTES:
+            break
+    return batch
+
+
+def _records(
+    store: Store,
+    cluster: str,
+    wanted: Callable[[str, Hint | None], bool],
+    on_problem: Callable[[JobspoolError], None],
+    wants_node: Callable[[str], bool],
+) -> Iterator[Record]:
     intake = Intake(cluster, store.limits)
     for producer in producers(store.spool.readable(), lambda problem: on_problem(JobspoolError(problem))):
         seen: set[str] = set()

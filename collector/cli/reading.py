@@ -12,6 +12,7 @@ from collector.cli.options import DONE, FAILED
 from collector.config.site import Site
 from slurm import hostlist
 from spool.errors import JobspoolError
+from spool.mounts import check_mount, unless_hung
 from spool.query import Query
 from spool.reader import Stored, read
 
@@ -45,7 +46,9 @@ class Reading:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._problems: set[str] = set()
-        if not site.store.archive.readable().exists() and not site.store.spool.readable().exists():
+        store = site.store
+        check_mount(store.archive)
+        if not (store.archive.exists() or unless_hung([store.spool], store.spool.exists)):
             logging.warning("%s has no records yet; --root or --config names another place", site.root)
 
     def records(self, query: Query) -> Iterator[Stored]:

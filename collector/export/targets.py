@@ -105,7 +105,7 @@ def send_to(
             if not feeds:
                 return Sent()
         noted = _served_clusters(site, name)
-        served = Served(name, noted | progress.through.keys(), progress.cursors)
+        served = Served(name, {*noted, *progress.cursors, *progress.through}, progress.cursors)
         try:
             sent = Export(site, target, Shard(), 1 if scheduled else TRIES_BY_HAND, stopping, served).run(feeds)
         except UsageError as error:  # the other targets are still served

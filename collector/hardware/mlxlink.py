@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from collector.errand import Errand
 from collector.hardware.context import Context
 from collector.hardware.documents import documents
 from collector.hardware.program import Program
 from collector.hardware.values import number, words
 from collector.node.machine import Machine
 from collector.node.sources import Node
+from spool.errand import Errand
 from spool.records.names import path_text
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import moment

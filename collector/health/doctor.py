@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from collector.config.site import Site
-from collector.errand import Errand
 from collector.health.coverage import NEVER
 from collector.health.evidence import CLOCK_OFF, CLOCK_SECONDS
 from collector.health.nodes import DOWN, SILENT, ranges
@@ -18,6 +17,7 @@ from collector.health.status import FAILED, OK, WARNING, Status
 from collector.lifecycle.clock import clock_of
 from collector.node.plan import make_plans
 from spool.archive import tree
+from spool.errand import Errand
 from spool.errors import JobspoolError, explain
 from spool.store import Folder
 
@@ -91,6 +91,7 @@ def check_status(site: Site, status: Status) -> Iterator[Finding]:
     advice = {
         "collector": "Start jobspool-collect.timer or jobspool-serve.service.",
         "rejected": "`jobspool rejected` lists it. Mend it and --retry, or --drop it.",
+        "hooks": "Those nodes were overloaded, or their outbox is full. Slurm's own records of the jobs are kept.",
         "spool": "`jobspool status` has the spool's state.",
     }
     rows = [row for row in status.rows if row.state != OK and row.item != "nodes"]

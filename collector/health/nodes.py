@@ -1,7 +1,9 @@
 """Which nodes are in trouble now."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+
+import msgspec
 
 from collector.config.site import Site
 from collector.health.coverage import NEVER
@@ -9,7 +11,11 @@ from collector.health.evidence import CLOCK_OFF, CLOCK_SECONDS, is_down, node_st
 from collector.health.latest import latest_by_node
 from collector.health.names import unify
 from collector.health.spans import transit_seconds
+from collector.node.hook_drafts import LOST_HOOK
 from slurm import hostlist
+from spool.query import Query
+from spool.reader import read
+from spool.records.base import MetadataObject
 from spool.records.decode import decode
 from spool.records.heartbeat import Heartbeat
 from spool.records.sonar import ClusterAttributes
@@ -35,6 +41,20 @@ class Nodes:
 
 def ranges(names: set[str]) -> str:
     return ",".join(hostlist.fold(names))
+
+
+class _Envelope(msgspec.Struct):
+    meta: MetadataObject
+
+
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+
+
+def lost_hooks(site: Site, cluster: str, now: float) -> Counter[str]:
+    """How many hook records each node has lost in the last day."""
+    query = Query(frozenset({"error"}), frozenset({cluster}), start=max(now - DAY, 0), end=now + CLOCK_SECONDS)
+    errors = read(site.store, query, cluster, on_problem=lambda _: None)
+    return Counter(error.node for error in errors if LOST_HOOK in _decode_envelope(error.line).meta.attrs)
 
 
 def survey(site: Site, cluster: str, now: float) -> Nodes:

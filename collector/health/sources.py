@@ -8,6 +8,7 @@ from datetime import datetime
 
 from collector.config.site import Site
 from spool.intake.read import Intake, Unkept
+from spool.mounts import unless_hung
 from spool.producers import Producer, open_input
 from spool.query import Query
 from spool.reader import read
@@ -21,6 +22,7 @@ PRODUCER = "_collector"
 TIMER_SECONDS = 300
 #: How far back a failing source's last success is looked for, and a source that no longer runs is remembered.
 _HISTORY_HOURS, _MEMORY_HOURS = 48, 1
+_CLOCK_DIFFERENCE_SECONDS = 30
 
 
 @dataclass
@@ -41,13 +43,13 @@ class Source:
         return None if self.result.ok else "; ".join(self.result.problems[:1]) or "it failed"
 
 
-def _collectors(site: Site) -> frozenset[str]:
+def _collectors(site: Site, end: float) -> frozenset[str]:
     nodes: set[str] = set()
     intake = Intake(site.reading_cluster, site.store.limits)
     with suppress(OSError), Producer(site.store.spool.readable(), PRODUCER) as producer:
         for entry in (entry for entry in producer.entries() if entry.name[0] != "."):
             with suppress(OSError), open_input(entry.name, producer.fd)[0] as file:
-                nodes.update(record.node for record in intake.records(file, Unkept()))
+                nodes.update(record.node for record in intake.records(file, Unkept()) if record.seconds < end)
     return frozenset(nodes)
 
 
@@ -61,9 +63,14 @@ def _hour(beat: Heartbeat) -> int:
     return hour_of(beat.time.timestamp())
 
 
-def latest_sources(site: Site, clusters: frozenset[str]) -> dict[str, Source]:
-    """The newest comes first. The nodes' many heartbeats are not read if the spool shows where the collectors run."""
-    query = Query(frozenset({"heartbeat"}), clusters, _collectors(site), own_folders=True)
+def latest_sources(site: Site, clusters: frozenset[str], now: float) -> dict[str, Source]:
+    """The newest comes first. The nodes' many heartbeats are not read if the spool shows where the collectors run.
+
+    A heartbeat from the future is left out, or it would hide a dead collector until its time came.
+    """
+    end = now + _CLOCK_DIFFERENCE_SECONDS
+    collectors = unless_hung([site.store.spool], lambda: _collectors(site, end))
+    query = Query(frozenset({"heartbeat"}), clusters, collectors, end=end, own_folders=True)
     sources: dict[str, Source] = {}
     if (newest := next(map(_hour, _beats(site, query)), None)) is None:
         return sources

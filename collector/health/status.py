@@ -2,24 +2,27 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from collector.config.site import Site
-from collector.health.nodes import DOWN, Nodes, ranges, survey
+from collector.health.nodes import DOWN, Nodes, lost_hooks, ranges, survey
 from collector.health.sources import TIMER_SECONDS, Source, latest_sources
 from spool.archive.journal import Journal, journalled_clusters
 from spool.errors import JobspoolError, explain
 from spool.hints import SUFFIXES, hint_of
 from spool.merge.due import everything_due
+from spool.mounts import HungMountError, unless_hung
 from spool.producers import producers
 from spool.records.times import HOUR, moment, rfc3339
 from spool.rejected import list_rejected
+from spool.store import Folder
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 _MOST_DETAILS = 20
+_MOST_CLUSTERS = 200
 
 
 @dataclass
@@ -46,20 +49,32 @@ class Status:
 
     def __post_init__(self) -> None:
         self.cluster = self.site.reading_cluster
-        parts = {"collector": self._sources, "archive": self._archive, "spool": self._spool}
-        for item, rows in (parts | {"nodes": self._nodes, "rejected": self._rejected}).items():
-            try:
-                self.rows += rows()
-            except PermissionError:
-                self.rows.append(
-                    Row(item, OK if item == "rejected" else WARNING, None, None, "this user may not read it")
-                )
-            except (JobspoolError, OSError) as error:
-                self.rows.append(Row(item, FAILED, None, None, explain(error)))
+        store = self.site.store
+        records = [store.spool, store.archive]
+        self._add("collector", self._sources, records)
+        self._add("archive", self._archive, [store.archive])
+        self._add("spool", self._spool, [store.spool])
+        self._add("nodes", self._nodes, records)
+        self._add("hooks", self._hooks, records)
+        self._add("rejected", self._rejected, [store.rejected])
+
+    def _add(self, item: str, rows: Callable[[], Iterator[Row]], folders: list[Folder]) -> None:
+        """Each part fails alone. A mount that hangs has one row, however many parts need it."""
+        try:
+            self.rows += unless_hung(folders, lambda: list(rows()))
+        except HungMountError as error:
+            if (row := Row(error.role, FAILED, None, None, str(error))) not in self.rows:
+                self.rows.append(row)
+        except PermissionError as error:
+            state = OK if item == "rejected" else WARNING
+            self.rows.append(Row(item, state, None, None, f"this user may not read it: {explain(error)}"))
+        except (JobspoolError, OSError) as error:
+            self.rows.append(Row(item, FAILED, None, None, explain(error)))
 
     def _sources(self) -> Iterator[Row]:
         # The collector may have been given its name as an option.
-        self.sources = latest_sources(self.site, frozenset({self.cluster})) or latest_sources(self.site, frozenset())
+        own = latest_sources(self.site, frozenset({self.cluster}), self.now)
+        self.sources = own or latest_sources(self.site, frozenset(), self.now)
         self.cluster = next((source.cluster for source in self.sources.values()), self.cluster)
         if not self.sources:
             yield Row("collector", FAILED, None, None, "no pass has run yet; run `jobspool collect`")
@@ -74,12 +89,15 @@ class Status:
 
     def _archive(self) -> Iterator[Row]:
         archive = self.site.store.archive.readable()
-        for cluster in journalled_clusters(archive):
+        clusters = sorted(journalled_clusters(archive), key=lambda name: name != self.cluster)
+        for cluster in clusters[:_MOST_CLUSTERS]:
             journal = Journal(archive, cluster)
             if head := journal.head():
                 entry = journal.entry(head)
                 detail = f"commits of {cluster}; the last was to {entry.hour}"
                 yield Row("archive", OK, datetime.fromisoformat(entry.time), head, detail)
+        if len(clusters) > _MOST_CLUSTERS:
+            yield Row("archive", OK, None, len(clusters) - _MOST_CLUSTERS, "more clusters")
 
     def _spool(self) -> Iterator[Row]:
         hours: Counter[int | None] = Counter()
@@ -114,6 +132,13 @@ class Status:
         yield Row("nodes", OK, None, len(self.nodes.reporting), "send samples")
         for trouble, names in sorted(self.nodes.troubled.items())[:_MOST_DETAILS]:
             yield Row("nodes", OK if trouble == DOWN else WARNING, None, len(names), f"{ranges(names)}: {trouble}")
+
+    def _hooks(self) -> Iterator[Row]:
+        if lost := lost_hooks(self.site, self.cluster, self.now):
+            detail = (
+                f"records were lost in the last day on {ranges(set(lost))}: the hook timed out, or its disk was full"
+            )
+            yield Row("hooks", WARNING, None, lost.total(), detail)
 
     def _rejected(self) -> Iterator[Row]:
         batches = list_rejected(self.site.store.rejected)

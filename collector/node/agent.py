@@ -17,6 +17,7 @@ from collector.node.plan import SYSINFO, Plan
 from collector.node.shipper import Shipper, share_of
 from collector.node.slot import Outcome, Slot
 from collector.node.tally import Tally
+from collector.systemd import notify
 from spool.errors import UsageError
 from spool.lock import locked
 from spool.records.heartbeat import Heartbeat, SourceResult
@@ -47,7 +48,7 @@ class Agent:
         self._tally = Tally(self._node)
         self._outbox = Outbox(site.store, site.cluster, site.node, site.config.agent.outbox_cap)
         self._watcher = HookWatcher(site.store.outbox.path, lambda: self.inbox.put(None))
-        self._shipper = Shipper(site.store, site.node, self._watcher.is_unheard)
+        self._shipper = Shipper(site, self._watcher.is_unheard)
         self._slots: dict[str, Slot] = {}
         self._next_marks: dict[str, float] = {}
         self._last_marks: dict[str, float] = {}
@@ -212,6 +213,8 @@ def run_agent(site: Site, plan: Callable[[Site], dict[str, Plan]]) -> None:
         agent = Agent(site, plan)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, _: agent.inbox.put(signal.Signals(number)))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+        notify("READY=1")
         log.info("sampling %s of %s: %s", site.node, site.cluster, names)
         if os.geteuid():
             log.info(_WITHOUT_ROOT)

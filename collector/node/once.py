@@ -51,7 +51,7 @@ def ship_once(site: Site, records: Iterable[Record] = ()) -> Report:
     outbox.write(records)
     if outbox.problem:
         raise JobspoolError("the sample is lost")
-    shipper = Shipper(site.store, site.node)
+    shipper = Shipper(site)
     shipper.start()
     report = shipper.report(config.timeout, wait=True)
     Outbox(site.store, site.cluster, site.node, config.outbox_cap).write([])

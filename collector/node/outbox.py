@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from collector.node.hook_drafts import is_hook_draft
 from spool.batch import deliver
 from spool.durable import DRAFT_PREFIX
 from spool.errors import JobspoolError, explain
@@ -84,7 +85,7 @@ class Outbox:
         folder = self._store.outbox.path
         for draft in folder.glob(f"{DRAFT_PREFIX}*"):
             with suppress(FileNotFoundError):
-                if draft.lstat().st_mtime < time.time() - DAY:
+                if not is_hook_draft(draft.name) and draft.lstat().st_mtime < time.time() - DAY:
                     draft.unlink()
         sizes = {}
         for name in waiting_files(folder):

@@ -10,7 +10,7 @@ from typing import Any
 from collector.config.load import nearest
 from collector.config.schema import Config, Processes
 from collector.config.units import Seconds
-from collector.errand import Errand
+from spool.errand import Errand
 from spool.errors import UsageError
 from spool.records.times import DAY
 

@@ -4,10 +4,12 @@ import time
 import zlib
 from collections.abc import Callable
 
-from collector.errand import Errand
+from collector.config.site import Site
+from collector.node.hook_drafts import recover_hook_drafts
+from spool.errand import Errand
+from spool.errors import JobspoolError, explain
 from spool.report import Report
 from spool.ship import ship
-from spool.store import Store
 
 
 def share_of(node: str) -> float:
@@ -15,9 +17,20 @@ def share_of(node: str) -> float:
     return zlib.crc32(node.encode()) / 2**32
 
 
+def ship_outbox(site: Site, hold_back: Callable[[str], bool] | None = None) -> Report:
+    """Move the outbox's files to the spool, and what killed hooks have left there."""
+    report = ship(site.store, site.node, hold_back)
+    if not report.problems:
+        try:
+            recover_hook_drafts(site.store, site.cluster, site.node)
+        except (OSError, JobspoolError) as error:
+            report.complain(f"the hooks' drafts stay in the outbox for now: {explain(error)}")
+    return report
+
+
 class Shipper:
-    def __init__(self, store: Store, node: str, hold_back: Callable[[str], bool] | None = None) -> None:
-        self._ship = lambda: ship(store, node, hold_back)
+    def __init__(self, site: Site, hold_back: Callable[[str], bool] | None = None) -> None:
+        self._ship = lambda: ship_outbox(site, hold_back)
         self._errand: Errand[Report] | None = None
         self._started = 0.0
         self._shipped = 0

@@ -9,9 +9,9 @@ import msgspec
 
 from collector.config.remotes import Publisher
 from collector.config.site import Site
-from collector.errand import Errand
 from collector.publish.access import Access
 from collector.publish.sink import Document, OutageError, Sink, TooLargeError
+from spool.errand import Errand
 from spool.reader import Stored
 from spool.records.decode import seconds_of
 from spool.records.identity import digest, identity, time_is_identity

@@ -62,7 +62,7 @@ def summary_now(
     queue.agent_url, queue.finished_seconds = config.agent_url, float(config.finished)
     queue.total_query_time = max(int(time.time() - now), 0)
     with suppress(JobspoolError, OSError):  # anyone may ask for a summary, but not everyone may read the archive
-        for name, source in latest_sources(site, frozenset({site.cluster})).items():
+        for name, source in latest_sources(site, frozenset({site.cluster}), now).items():
             if name not in _OWN and (trouble := source.trouble(now)):
                 down[name] = trouble
     queue.down_components = sorted(down)

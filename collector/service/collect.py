@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 from collector.config.site import Site
-from collector.errand import Errand
 from collector.service.passes import FOLLOWED, Passes
+from spool.errand import Errand
 from spool.records.heartbeat import SourceResult
 
 #: How long the merge waits for the sources, so as to take their records too, before it goes ahead without.

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from collector.config.site import Site
 from collector.health.sources import PRODUCER
 from collector.lifecycle.clock import clock_of
+from collector.node.shipper import ship_outbox
 from spool.archive.prune import Retention, prune
 from spool.batch import deliver
 from spool.durable import write_file
@@ -27,7 +28,6 @@ from spool.records.names import path_text
 from spool.records.record import make_record
 from spool.records.times import DAY, moment
 from spool.report import Report
-from spool.ship import ship
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class Passes:
         return _WAIT_SECONDS if self.flush else 0
 
     def ship(self) -> list[SourceResult]:
-        return attempt("outbox", lambda: {"outbox": ship(self.site.store, self.site.node)})
+        return attempt("outbox", lambda: {"outbox": ship_outbox(self.site)})
 
     def poll(self, since: float | None = None) -> list[SourceResult]:
         site, config = self.site, self.site.config.slurm

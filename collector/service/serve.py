@@ -12,16 +12,18 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from collector.config.site import Site
-from collector.errand import Errand
 from collector.service.following import Following
 from collector.service.passes import FOLLOWED, Passes
-from collector.service.systemd import notify, watchdog_seconds
+from collector.systemd import notify, watchdog_seconds
+from spool.errand import Errand
 from spool.errors import JobspoolError, explain
+from spool.mounts import HungMountError, check_mount, unless_hung
 from spool.records.heartbeat import SourceResult
 
 log = logging.getLogger(__name__)
 
 _GOODBYE_SECONDS = 20
+_MOUNT_CHECK_SECONDS = 5
 #: They are made as needed. There must be one for each source that could hang.
 _MOST_THREADS = 1000
 
@@ -31,23 +33,26 @@ Work = Callable[[], list[SourceResult]]
 class Service:
     def __init__(self, site: Site, timezone: str | None) -> None:
         self._stop = threading.Event()
-        self._passes = Passes(site, stopping=self._stop.is_set, timezone=timezone)
+        self._passes = self._passes_of(site, timezone)
         self._scheduler = BackgroundScheduler(timezone=UTC, executors={"default": ThreadPoolExecutor(_MOST_THREADS)})
         self._deriving = threading.Lock()
         self._followings: dict[str, Following] = {}
+        self._hung_roles: set[str] = set()
+
+    def _passes_of(self, site: Site, timezone: str | None) -> Passes:
+        return unless_hung([site.store.spool], lambda: Passes(site, stopping=self._stop.is_set, timezone=timezone))
 
     def start(self) -> None:
         self._scheduler.start()
         self._schedule()
+        self._scheduler.add_job(self._check_mounts, "interval", seconds=_MOUNT_CHECK_SECONDS, misfire_grace_time=None)
         if seconds := watchdog_seconds():  # a hung source is for `status` to report, and no reason to be killed
             self._scheduler.add_job(notify, "interval", ["WATCHDOG=1"], seconds=seconds, misfire_grace_time=None)
 
     def reload(self) -> None:
         """Passes under way end with the old config."""
         try:
-            self._passes = Passes(
-                self._passes.site.reloaded(), stopping=self._stop.is_set, timezone=self._passes.timezone
-            )
+            self._passes = self._passes_of(self._passes.site.reloaded(), self._passes.timezone)
         except (JobspoolError, OSError) as error:
             log.error("the old config is kept: %s", explain(error))
             return
@@ -59,6 +64,21 @@ class Service:
         self._stop.set()
         self._scheduler.shutdown()
         self._beat([result for following in self._followings.values() for result in following.close()], None)
+
+    def _check_mounts(self) -> None:
+        """A pass that waits for a hung mount can log nothing itself. It goes on once the mount answers."""
+        store = self._passes.site.store
+        for folder in (store.spool, store.archive):
+            try:
+                check_mount(folder)
+            except HungMountError as error:
+                if folder.role not in self._hung_roles:
+                    log.error("%s", error)
+                self._hung_roles.add(folder.role)
+            else:
+                if folder.role in self._hung_roles:
+                    log.info("%s answers again", folder.path)
+                self._hung_roles.discard(folder.role)
 
     def _schedule(self) -> None:
         site = self._passes.site
@@ -127,6 +147,7 @@ def serve(site: Site, timezone: str | None) -> None:
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: signals.put(number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     service = Service(site, timezone)
     log.info("collecting for %s into %s", site.cluster, site.store.archive.path)
     service.start()

@@ -15,6 +15,8 @@ HOOK = "jobspool-hook"
 #: Inside the package when installed from a wheel, and beside it in a clone.
 _PACKAGE = Path(__file__).parents[1]
 _CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+#: What ProtectSystem=full makes read-only.
+_READ_ONLY = ("/usr", "/etc", "/boot")
 #: What root needs in order to read every process and log, and to use folders that are not its own.
 _ROOT_CAPABILITIES = "CAP_DAC_OVERRIDE CAP_DAC_READ_SEARCH CAP_SYS_PTRACE CAP_CHOWN CAP_FOWNER CAP_FSETID"
 
@@ -40,8 +42,8 @@ def site_files(site: Site, accounts: Accounts, config: Path) -> dict[str, str]:
 
     store, textfile = site.store, site.config.health.textfile
     moved = [f.path for f in (store.outbox, store.spool, store.archive, store.rejected, store.state) if f.moved]
-    # With `-`, a unit starts though a mount is away. The agent must, and the collector says what is wrong.
-    writable = [site.root, *moved, *([site.path(textfile).parent] if textfile else []), "/tmp"]
+    written = [site.root, *moved, *([site.path(textfile).parent] if textfile else [])]
+    writable = [path for path in written if any(map(path.is_relative_to, _READ_ONLY))]
     squeue = shutil.which("squeue", path=site.environ.get("PATH"))
     search = dict.fromkeys([*([os.path.dirname(squeue)] if squeue else []), "/usr/local/bin", "/usr/bin", "/bin"])
     environment = [f"PATH={':'.join(search)}", *([f"SLURM_CONF={site.slurm_config}"] if site.slurm_config else [])]

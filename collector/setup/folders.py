@@ -1,6 +1,7 @@
 """A site's folders, with their owners and modes. One that exists is left as it is."""
 
 import os
+import shlex
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from collector.config.site import Site
 from collector.setup.accounts import Accounts
 from spool.durable import write_file
+from spool.errors import JobspoolError
 
 
 def make_open_folder(path: Path) -> None:
@@ -23,7 +25,7 @@ def make_folders(site: Site, accounts: Accounts, also_marked: set[str]) -> Itera
     store, service = site.store, accounts.uid
     # The outbox is SlurmUser's, so that the controller's hooks can write there. The service has it by its group.
     hooks = accounts.slurm_uid if accounts.slurm_uid and os.geteuid() == 0 else service
-    yield _make(site.root, service, accounts.readers_gid, 0o751)
+    yield _make_or_advise(site.root, service, accounts.readers_gid, 0o751, None)
     for folder, uid, gid, mode in (
         (store.outbox, hooks, accounts.gid, 0o2770),
         (store.spool, service, accounts.readers_gid, 0o2750),
@@ -34,14 +36,31 @@ def make_folders(site: Site, accounts: Accounts, also_marked: set[str]) -> Itera
         if folder.moved and folder.role not in also_marked:
             yield f"left     {folder.path}, which the config has moved"
             continue
-        yield _make(folder.path, uid, gid, mode)
+        yield _make_or_advise(folder.path, uid, gid, mode, folder.marker if folder.moved else None)
         try:
             if folder.moved and not folder.marker.exists():
                 write_file(folder.marker, b"")
         except PermissionError:  # root is squashed there
-            yield f"note     {accounts.user} must have made the empty file {folder.marker}"
+            touch = shlex.join(["runuser", "-u", accounts.user, "--", "touch", str(folder.marker)])
+            yield f"note     this account may not write to {folder.path}. Unless it has been done, run: {touch}"
     if accounts.slurm_uid not in (None, 0, hooks):
         yield f"note     only root can give {store.outbox.path} to SlurmUser, so the controller's hooks leave nothing"
+
+
+def _make_or_advise(path: Path, uid: int, gid: int, mode: int, marker: Path | None) -> str:
+    try:
+        return _make(path, uid, gid, mode)
+    except PermissionError as error:
+        if os.geteuid():
+            raise
+        commands = [["install", "-d", "-o", str(uid), "-g", str(gid), "-m", f"{mode:o}", str(path)]]
+        if marker:
+            commands.append(["install", "-o", str(uid), "-g", str(gid), "-m", "640", "/dev/null", str(marker)])
+        raise JobspoolError(
+            f"{path} cannot be made: {error.strerror}. On NFS with root_squash, root has no rights. "
+            "Run this as root on the file server, with the path as it is there, and then run setup again: "
+            + " && ".join(map(shlex.join, commands))
+        ) from None
 
 
 def _make(path: Path, uid: int, gid: int, mode: int) -> str:
@@ -52,6 +71,10 @@ def _make(path: Path, uid: int, gid: int, mode: int) -> str:
         return f"kept     {path}, which should have: chown {uid}:{gid} {path} && chmod {mode:o} {path}"
     make_open_folder(path.parent)
     path.mkdir(0o700)
-    os.chown(path, uid, gid)
+    try:
+        os.chown(path, uid, gid)
+    except PermissionError:
+        path.rmdir()
+        raise
     path.chmod(mode)
     return f"made     {path}"

@@ -1,8 +1,10 @@
 """A record in transit: its one line, and where that belongs in the archive."""
 
+from collections.abc import Sequence
+
 import msgspec
 
-from spool.records.base import Attributes, Data, Envelope, ErrorObject, MetadataObject
+from spool.records.base import Attributes, Data, Envelope, ErrorObject, KVPair, MetadataObject
 from spool.records.kinds import ERROR, KIND_OF_MODEL
 from spool.records.times import rfc3339
 from spool.version import VERSION
@@ -30,6 +32,7 @@ def make_record(attributes: Attributes) -> Record:
     return Record(attributes.cluster, kind, node, attributes.time.timestamp(), line)
 
 
-def make_error(cluster: str, node: str, seconds: float, detail: str) -> Record:
+def make_error(cluster: str, node: str, seconds: float, detail: str, attrs: Sequence[KVPair] = ()) -> Record:
     error = ErrorObject(rfc3339(seconds), detail, cluster, node)
-    return Record(cluster, ERROR, node, int(seconds), msgspec.json.encode(Envelope(_META, errors=[error])))
+    meta = MetadataObject(PRODUCER, VERSION, attrs=list(attrs))
+    return Record(cluster, ERROR, node, int(seconds), msgspec.json.encode(Envelope(meta, errors=[error])))

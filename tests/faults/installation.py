@@ -31,7 +31,7 @@ folders = {{ spool = "disk/spool", archive = "disk/archive", rejected = "disk/re
 slurm.enabled = false
 follow.logs = ["logs/*/jobstate.log"]
 prune.keep = {{ sample = "3h" }}
-targets.out.to = "disk/export"
+targets.out.to = "disk/{export}"
 """
 #: That of c2 is reached whenever a few shipments fail.
 _CAP_BYTES = {"c1": 1 << 20, "c2": 5 * 4096}
@@ -54,10 +54,9 @@ class Installation:
             (self.disk / role).mkdir()
             leave(self.disk / role / f".jobspool-{role}", b"")
         self.sites = {}
-        for node in (*NODES, "head", "standby"):
-            (folder / f"{node}.toml").write_text(_CONFIG.format(node=node))
-            self.sites[node] = Site.find(self.disk / node, folder / f"{node}.toml", None, {})
-            self.sites[node].store.outbox.writable()
+        #: The target's destinations. The last is in use.
+        self.exports = []
+        self.start_new_destination()
         outboxes = [site.store.outbox.path for site in self.sites.values()]
         self.witness = Witness(self.disk / "archive", [self.disk / "spool", *outboxes])
         self._agents = {}
@@ -65,6 +64,19 @@ class Installation:
         self._serial = 0
         self._steps = {}
         self._junk = set()
+
+    def start_new_destination(self):
+        self.exports.append(f"export{len(self.exports) or ''}")
+        for node in (*NODES, "head", "standby"):
+            (self._folder / f"{node}.toml").write_text(_CONFIG.format(node=node, export=self.exports[-1]))
+            self.sites[node] = Site.find(self.disk / node, self._folder / f"{node}.toml", None, {})
+            self.sites[node].store.outbox.writable()
+
+    def served_destination(self):
+        """The target's, once the archive notes that it has been served. Before that, a bare mount point is new."""
+        note = self.disk / "archive/_targets/out.json"
+        is_served = note.exists() and f'/{self.exports[-1]}","clusters":["lab"]' in note.read_text()
+        return self.disk / self.exports[-1] if is_served else None
 
     def _next(self):
         self._serial += 1
@@ -169,10 +181,11 @@ class Installation:
         self._check_lifecycles()
         self._check_index()
         elsewhere = Store.at(self._folder / "elsewhere")
-        report = Receiver(elsewhere, Folder(self.disk / "export"), {}, self._clock()).run()
+        places = [Folder(self.disk / name) for name in self.exports]
+        problems = [text for place in places for text in Receiver(elsewhere, place, {}, self._clock()).run().problems]
         there = unpacked([path for path in visible(elsewhere.archive.path) if path.endswith(".zst")])
-        whole = not report.problems and sorted(there) == sorted(witness.sealed.values())
-        promise(whole, "the export is not whole", report.problems, {*there} ^ {*witness.sealed.values()})
+        promise(not problems, "the export is not whole", problems)
+        witness.check_exported(there)
 
     def _check_lifecycles(self):
         lines = [line for line in self.witness.sealed.values() if parsed(line)[0] == "lifecycle"]

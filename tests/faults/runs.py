@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from collector.errand import Errand
+from spool.errand import Errand
 from spool.records.times import DAY, HOUR
 from tests.faults.clock import Clock
 from tests.faults.disk import Death, Disk
@@ -25,7 +25,7 @@ from tests.faults.witness import BrokenPromiseError, promise
 from tests.support import T0
 
 #: These strike just before a change to the disk.
-AT_A_POINT = ("power cut", "kill", "ENOSPC", "EIO", "mount vanishes", "second collector")
+AT_A_POINT = ("power cut", "kill", "ENOSPC", "EIO", "mount vanishes", "second collector", "target unmounted")
 _NEEDS_ROOM = ("create", "mkdir", "write", "commit")
 
 
@@ -50,6 +50,8 @@ class Run:
         self.plan = {}
         self._armed = self._dead = self._full = self._cut = False
         self._latest = self.clock.now
+        self._backup = None
+        self.may_have_diverged = False
         (folder / "disk").mkdir()
         self.disk = Disk(folder / "disk", self._point)
         self.disk.install(patch)
@@ -72,13 +74,18 @@ class Run:
         if not self._armed:
             return
         self.points += 1
-        if fault := self.plan.pop(self.points, None):
+        fault = self.plan.pop(self.points, None)
+        if fault == "target unmounted" and not self.site.served_destination():
+            fault = None
+        if fault:
             self.note(fault, operation)
         if fault in ("power cut", "kill"):
             self._dead, self._cut = True, fault == "power cut"
             raise Death
         if fault == "mount vanishes":
             self.disk.unmount(self.site.disk / self.rng.choice(MOUNTS))
+        elif fault == "target unmounted":
+            self.disk.unmount(self.site.served_destination())
         elif fault == "second collector":
             self.site.witness.glance()  # one may prune what the other has just sealed and sent
             self.site.collect(self.rng.choice(["head", "standby"]))
@@ -137,10 +144,37 @@ class Run:
             junk = random.Random(at).randbytes(4096)
             leave(path, {"cut": data[:at], "junk": junk, "page": data[:page] + junk + data[page + 4096 :]}[how])
 
+    def back_up_or_restore(self):
+        """The first call takes a backup of the archive, and later ones restore it. `state/` is kept."""
+        archive = self.site.disk / "archive"
+        self.plan = {}
+        self.step("collect")
+        files = {path: path.read_bytes() for path in sorted(archive.rglob("*")) if path.is_file()}
+        if self._backup is None:
+            self._backup = files, self.site.witness.snapshot()
+            return
+        self.note("restore from backup")
+        saved, snapshot = self._backup
+        for path in (path for path, data in files.items() if saved.get(path) != data):
+            path.unlink()
+        for path in (path for path in saved if not path.exists()):
+            leave(path, saved[path])
+        self.disk.sync_all()
+        self.site.witness.roll_back(snapshot)
+        self.may_have_diverged = True
+
+    def start_new_destination(self):
+        """The documented way forward after a restore."""
+        if self.may_have_diverged:
+            self.story.append("a new destination")
+            self.site.start_new_destination()
+            self.may_have_diverged = False
+
     def finish(self):
         """The faults end. A last power cut then takes all that the passes took for durable, and is not."""
         self.plan, self.clock.error = {}, 0
         self.clock.now = int(max(self._latest, self.clock.now)) + 2 * HOUR
+        self.start_new_destination()
         self.site.wind_up()
         self.site.witness.look()
         unexplained = self.disk.unexplained()
@@ -218,6 +252,13 @@ def _between_steps(run):
         run.note("mount vanishes")
         run.disk.unmount(run.site.disk / rng.choice(MOUNTS))
         run.site.ship("c1")
+    elif draw < 0.52 and (destination := run.site.served_destination()):
+        run.note("target unmounted")
+        run.disk.unmount(destination)
+    elif 0.52 <= draw < 0.61:
+        run.back_up_or_restore()
+    elif 0.61 <= draw < 0.65:
+        run.start_new_destination()
 
 
 def at_point(point, fault):

@@ -9,6 +9,9 @@ import pytest
 
 import spool.durable
 import spool.ship
+import spool.state
+from collector.export import targets
+from collector.export.send import Export, Served
 from spool.archive.sealed import SealedHour
 from spool.durable import Draft
 from spool.merge.sealer import Sealer
@@ -27,7 +30,8 @@ def zstd():
 def test_faults_of_every_kind_one_upon_another():
     runs = [at_random(seed) for seed in range(6)]
     struck = {fault for run in runs for fault, _ in run.faults}
-    assert struck == {*AT_A_POINT, "clock jumps ahead", "clock jumps back", "state deleted", "state damaged"}
+    between_steps = {"clock jumps ahead", "clock jumps back", "state deleted", "state damaged", "restore from backup"}
+    assert struck == {*AT_A_POINT, *between_steps}
     assert any(run.site.witness.pruned for run in runs)
 
 
@@ -70,6 +74,19 @@ def _no_look_for_copies(patch):
     patch.setattr(SealedHour, "rivals", lambda *_: [])
 
 
+def _receipts_trusted_by_number(patch):
+    patch.setattr(Export, "_check_history", lambda *_: None)
+
+
+def _bare_mount_point_taken_for_the_target(patch):
+    patch.setattr(Export, "_check_present", lambda *_: None)
+    patch.setattr(targets, "Served", lambda name, _, cursors: Served(name, set(), cursors))
+
+
+def _caches_survive_a_restore(patch):
+    patch.setattr(spool.state, "history_id", lambda store: "")
+
+
 @pytest.mark.parametrize(
     ("plant", "complaint"),
     [
@@ -78,6 +95,9 @@ def _no_look_for_copies(patch):
         (_spool_emptied_before_the_commit, "lost"),
         (_outbox_emptied_before_the_copy, "lost"),
         (_no_look_for_copies, "doubled"),
+        pytest.param(_receipts_trusted_by_number, "lost on the way|the export", marks=pytest.mark.slow),
+        pytest.param(_bare_mount_point_taken_for_the_target, "lost on the way|the export", marks=pytest.mark.slow),
+        pytest.param(_caches_survive_a_restore, "lost log entries", marks=pytest.mark.slow),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, complaint):

@@ -10,6 +10,8 @@ from spool.archive.verify import Verifier
 from spool.query import Query
 from tests.support import epoch
 
+_OF_THE_ARCHIVE = ("files", "sealed", "pruned", "_pruned_files", "_notices")
+
 
 class BrokenPromiseError(AssertionError):
     pass
@@ -58,6 +60,28 @@ class Witness:
         self.pruned = set()
         self._pruned_files, self._gone, self._notices = set(), set(), set()
         self.dropped = set()
+        #: The identities of the records that were sealed after a backup which was then restored.
+        self.rolled_back = set()
+
+    def snapshot(self):
+        """What it knows of the archive, to go with a backup."""
+        return {name: getattr(self, name).copy() for name in _OF_THE_ARCHIVE}
+
+    def roll_back(self, snapshot):
+        """A restore loses what was sealed after its backup, and nothing else."""
+        self.rolled_back |= self.sealed.keys() - snapshot["sealed"].keys()
+        vars(self).update({name: value.copy() for name, value in snapshot.items()})
+        self.acknowledged &= self.sealed.keys() | self._waiting()
+
+    def check_exported(self, lines):
+        there = Counter(map(_identity, lines))
+        promise(self.sealed.keys() <= there.keys(), "lost on the way to the target", self.sealed.keys() - there.keys())
+        known = self.sealed.keys() | self.rolled_back
+        extra = [key for key, count in there.items() if count > 1 or key not in known]
+        promise(not extra, "invented or doubled at the target", extra)
+
+    def _waiting(self):
+        return {line for path in visible(*self._waiting_folders) for line in Path(path).read_bytes().splitlines()}
 
     def glance(self):
         """Take in what is newly sealed, at any moment. Returns the paths that are there."""
@@ -103,7 +127,7 @@ class Witness:
         return (attributes["time"][:13].replace("-", "/").replace("T", "/"), kind) in self.pruned
 
     def _account(self):
-        waiting = {line for path in visible(*self._waiting_folders) for line in Path(path).read_bytes().splitlines()}
+        waiting = self._waiting()
         lines = {line for line in self.acknowledged - self.sealed.keys() - waiting if not self.is_pruned(line)}
         absent = list(map(parsed, lines))
         notices = [parsed(line)[1] for line in self._notices | {line for line in waiting if _is_notice(line)}]

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import resource
 import shutil
 import stat
 import tracemalloc
@@ -194,3 +195,10 @@ def test_a_field_that_one_type_knows_may_be_anything_in_another(root, store):
         drop(root, "p", "a.jsonl", line_of(envelope("jobs", seconds, node=5)))
         merge(store, "lab", LATER, flush=True)
     assert len(everything(store)) == 2
+
+
+def test_more_types_than_descriptors_are_sealed(jobspool):
+    lines = [sample(), *(line_of(envelope(f"type{number}", node="odd")) for number in range(150))]
+    drop(jobspool.root, "odd", "a.jsonl", *lines)
+    jobspool("collect", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
+    assert sorted(sealed(jobspool.root)) == sorted(lines)

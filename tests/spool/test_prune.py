@@ -1,13 +1,17 @@
+import errno
 import itertools
 import json
 import os
+import shlex
 import shutil
+import subprocess
 import time
 
 import pytest
 
 from spool.archive.prune import Retention, prune
 from spool.archive.verify import Verifier
+from spool.durable import Draft
 from spool.merge.merge import merge
 from spool.query import Query
 from spool.reader import read
@@ -15,7 +19,7 @@ from spool.report import Report
 from spool.store import Store
 from tests.spool.test_crashes import at_step, in_child
 from tests.spool.test_verify import DAMAGE, archive  # noqa: F401
-from tests.support import T0, drop, envelope, line_of, parts, sample, sealed
+from tests.support import T0, drop, envelope, line_of, need_root, parts, sample, sealed
 
 NOW, DAY = int(time.time()), 86400
 AGES = (40, 20, 2)
@@ -158,3 +162,42 @@ def test_a_copy_that_never_deletes_repairs_a_pruned_archive(filled, tmp_path, ha
     filled("verify", code=1)
     filled("verify", "--repair", tmp_path / "copy", code=None)
     assert counts(filled)[:2] == (1, 2)
+
+
+def test_prune_frees_a_real_disk_that_is_full(jobspool, tmp_path):
+    need_root()
+    old = [sample(seconds=NOW - (100 + hour) * 3600, cmd=os.urandom(9000).hex()) for hour in range(20)]
+    source = drop(tmp_path, "p", "a.jsonl", *old, sample(seconds=NOW))
+    jobspool.root.mkdir()
+    script = f"""
+        mount -t tmpfs -o size=1M none {jobspool.root}
+        {shlex.join(jobspool.argv("import", source))}
+        cat /dev/zero >{jobspool.root}/filler || true
+        {shlex.join(jobspool.argv("prune", "--older-than", "1d"))}
+        {shlex.join(jobspool.argv("verify"))}
+        find {jobspool.root} -name '*.zst' -o -name '*.tmp' | wc -l
+    """
+    done = subprocess.run(["unshare", "--mount", "sh", "-ec", script], capture_output=True, text=True)
+    assert done.returncode == 0 and "20 records pruned; no damage" in done.stderr, done.stderr
+    assert "No space left" in done.stderr and done.stdout.split()[-1] == "1"
+
+
+def test_parts_that_were_removed_with_no_room_for_a_tombstone_count_as_pruned_and_get_it_later(root, store):
+    def no_room(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    drop(root, "c1", "a.jsonl", sample(), line_of(envelope("jobs")))
+    merge(store, "lab", NOW)
+    report = Report()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Draft, "__init__", no_room)
+        (removed,) = prune(store, Retention({"sample": DAY}), NOW, report, dry_run=False)
+    assert removed.type == "sample" and "the next prune must write its tombstone" in report.problems[0]
+    drop(root, "c1", "a.jsonl", sample())
+    assert merge(store, "lab", NOW, flush=True).pruned == 1
+    for pruned_records in (0, 1):
+        verifier = Verifier(root / "archive", Query())
+        assert list(verifier.findings()) == [] and verifier.pruned_records == pruned_records
+        assert [stored.kind for stored in read(store, Query())] == ["jobs"]
+        prune(store, Retention({"sample": DAY}), NOW, Report(), dry_run=False)
+    assert list(root.glob("archive/lab/**/.*")) == []

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import signal
 
 import pytest
 
@@ -45,16 +46,18 @@ def outcome(root, count):
     return sorted(sealed(root)), waiting, refused, (report.records, report.duplicates, report.held, report.problems)
 
 
-@pytest.mark.parametrize("dying", [False, True])
-def test_workers_change_nothing_even_if_they_die(tmp_path, monkeypatch, dying):
+@pytest.mark.parametrize("fate", [None, signal.SIGKILL, signal.SIGSTOP])
+def test_workers_change_nothing_even_if_they_die_or_stop(tmp_path, monkeypatch, fate):
+    if fate == signal.SIGSTOP:
+        monkeypatch.setattr(workers, "_SILENCE_SECONDS", 2)
     scatter(tmp_path / "alone", 1)
     shutil.copytree(tmp_path / "alone", tmp_path / "helped")
     answered, ended = [], workers.Workers._ended
 
     def watched(self):
-        if dying and len(answered) > 3:
+        if fate and len(answered) > 3:
             for process in self._processes:
-                process.kill()
+                process.send_signal(fate)
         for task, result in ended(self):
             answered.append(len(result.sizes))
             yield task, result

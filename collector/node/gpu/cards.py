@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from collector.errand import Errand
 from collector.node.gpu.card import Card
 from collector.node.machine import Machine
+from spool.errand import Errand
 from spool.records.sonar import SampleGpu, SampleProcessGpu, SysinfoGpuCard
 
 T = TypeVar("T")

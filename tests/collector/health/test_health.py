@@ -137,3 +137,13 @@ def test_coverage_shows_outages_that_began_before_its_range(jobspool):
         last = jobspool.rows("coverage", "--gaps", "--from", since)[-2:]
         assert [(row["node"], row["received"]) for row in last] == [("c1", 0), ("c2", 0)]
         assert last[0]["hour"] > iso(now - 3 * 3600)
+
+
+def test_a_heartbeat_from_the_future_does_not_hide_a_dead_collector(jobspool):
+    def beat(seconds, node):
+        sources = [{"name": "sacct", "ok": True, "interval_seconds": 60}]
+        return line_of(envelope("heartbeat", time.time() + seconds, node=node, role="collector", sources=sources))
+
+    drop(jobspool.root, "_collector", "a.jsonl", beat(-7200, "head"), beat(20 * 3600, "head"))
+    assert b"sacct: it has not run since" in jobspool("status", "--check", code=2).stdout
+    assert b'source_up{cluster="lab",source="sacct"} 0.0' in jobspool("status", "--format", "prometheus").stdout

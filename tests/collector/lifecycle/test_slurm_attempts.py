@@ -1,3 +1,4 @@
+import cProfile
 import random
 
 import pytest
@@ -5,10 +6,16 @@ import pytest
 from collector.lifecycle.attempts import attempts_of_events
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.current import current
+from collector.lifecycle.derive import derive
 from collector.polling.records import event_record
+from spool.batch import deliver
+from spool.query import Query
+from spool.reader import read
 from spool.records.decode import decode
 from spool.records.event import Event, PolledJob
 from spool.records.hook import Hook
+from spool.records.lifecycle import Lifecycle
+from spool.records.record import make_record
 from spool.records.times import DAY, moment
 from tests.support import T0, epoch, wait_for
 
@@ -223,3 +230,31 @@ def test_on_a_real_cluster_a_job_requeued_once_shows_two_attempts_each_with_its_
         assert (attempt["qos"], [step["step"] for step in attempt["steps"]]) == ("normal", ["batch"])
         assert "gres/gpu=1" in attempt["allocated_resources"]
     assert max(h["epilog_time"] for h in first["hooks"]) < min(h["prolog_time"] for h in second["hooks"])
+
+
+def test_all_the_records_of_a_job_with_many_steps_stay_in_proportion_to_them(store):
+    def add(*events):
+        deliver(store.spool, "_slurm", map(make_record, events))
+        derive(store, "lab", T0, Clock())
+        return [len(decode(stored.line, Lifecycle).steps) for stored in read(store, Query(frozenset({"lifecycle"})))]
+
+    def steps(first, count):
+        return (change(n, "COMPLETED", n, step=str(n), start=n, end=n) for n in range(first, first + count))
+
+    add(change(0, "RUNNING", start=0, nodes="c1"))
+    for first in range(1, 1001, 20):
+        written = add(*steps(first, 20))
+    assert written[:6] == [0, 20, 40, 60, 80, 100] and written[-1] >= 800 and sum(written) < 6000
+    assert max(add(change(2000, "COMPLETED", start=0, end=2000, nodes="c1"))) == 1000
+    assert max(add(*steps(1001, 1))) == 1001
+
+
+def test_the_work_on_a_wide_jobs_hooks_grows_with_their_number():
+    def calls(nodes):
+        hooks = [hook(at, kind, f"c{n}") for at, kind in ((0, "prolog"), (600, "epilog")) for n in range(nodes)]
+        with cProfile.Profile() as profile:
+            (attempt,) = fold(*hooks)
+        assert len(attempt.hooks) == nodes
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(1000) <= 11 * calls(100)

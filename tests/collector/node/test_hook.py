@@ -1,5 +1,7 @@
+import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -8,7 +10,7 @@ from spool.records.check import Checker
 from spool.records.decode import decode
 from spool.records.hook import Hook
 from spool.version import VERSION
-from tests.support import DATA, REPO, need
+from tests.support import DATA, REPO, epoch, need
 from tests.testbed.filesystems import broken
 
 HOOK = REPO / "conf/jobspool-hook"
@@ -19,11 +21,11 @@ def as_slurm_does():
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
 
 
-def run_hook(root, environment, prefix=(), shell=()):
+def run_hook(root, environment, prefix=(), shell=(), hook=HOOK):
     """The two seconds are the hook's promise to Slurm."""
     variables = [f"{name}={value}" for name, value in (environment | {"JOBSPOOL_ROOT": root}).items()]
     done = subprocess.run(
-        [*prefix, "env", "-i", *variables, *shell, HOOK], capture_output=True, timeout=2, preexec_fn=as_slurm_does
+        [*prefix, "env", "-i", *variables, *shell, hook], capture_output=True, timeout=2, preexec_fn=as_slurm_does
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
@@ -101,3 +103,41 @@ def test_ship_delivers_its_records_where_there_is_no_agent(jobspool):
         ("2", "lab"),
     ]
     assert list((jobspool.root / "outbox").iterdir()) == []
+
+
+def hook_with(folder, **programs):
+    """A copy of the hook that runs these scripts in place of the programs, with bash as `sh`, as on RHEL."""
+    (folder / "bin").mkdir(parents=True)
+    (folder / "bin/sh").symlink_to("/bin/bash")
+    for name, script in programs.items():
+        (folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / "bin" / name).chmod(0o755)
+    text = HOOK.read_text().replace("/bin/sh", f"{folder}/bin/sh").replace("PATH=/usr", f"PATH={folder}/bin:/usr")
+    (folder / "hook").write_text(text)
+    (folder / "hook").chmod(0o755)
+    return folder / "hook"
+
+
+def test_it_works_with_bash_as_sh(root, tmp_path):
+    given = PROLOG | {"SLURM_JOB_NAME": "a b~", "SLURM_JOB_USER": "é", "SLURM_JOB_GPUS": "0,1"}
+    hook = record_of(root, given, hook=hook_with(tmp_path))
+    assert (hook.job_id, hook.name, hook.user, hook.gpus) == ("42", "a b~", None, [0, 1])
+
+
+def test_records_of_hooks_that_were_stopped_are_recovered_and_the_rest_is_counted(jobspool, tmp_path):
+    (outbox := jobspool.root / "outbox").mkdir(parents=True)
+    started = time.time()
+    for job, program in enumerate(("date", "mv"), 1):
+        stopped = hook_with(tmp_path / program, **{program: "kill -KILL 0"})
+        run_hook(jobspool.root, PROLOG | {"SLURM_JOB_ID": job}, hook=stopped)
+    (outbox / ".draft-1766000000123456789-77").touch()  # as release 0.1's hook names it
+    (outbox / ".draft-4-78").write_text('{"meta":{"producer"')
+    jobspool("ship")
+    assert len(list(outbox.iterdir())) == 4  # their hooks could still be running
+    for draft in outbox.iterdir():
+        os.utime(draft, (draft.stat().st_mtime - 20,) * 2)
+    jobspool("ship")
+    hooks = {record["job_id"]: epoch(record["time"]) for record in jobspool.records("hook")}
+    assert hooks.keys() == {"1", "2"} and started - 21 < hooks["1"] < started <= hooks["2"]
+    (row,) = (row for row in jobspool.rows("status") if row["item"] == "hooks")
+    assert (row["state"], row["count"], list(outbox.iterdir())) == ("warning", 2, [])

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from collector.lifecycle.fold_slurm import fold_job
+from collector.polling import known
 from collector.polling.accounting import MOST_ID_CALLS, MOST_WINDOW_CALLS
 from slurm.errors import SlurmError, SlurmTimeoutError
 from spool.merge.merge import merge
@@ -196,3 +197,13 @@ def test_after_a_restore_the_poll_brings_back_what_ended_since_the_backup(slurm,
         slurm.lose_state()
     run_for(1)
     assert Counter(slurm.events()) == {(row.job_id, "COMPLETED"): 1 for row in slurm.database}
+
+
+def test_an_unchanged_poll_decodes_each_step_of_a_job_once(slurm, monkeypatch):
+    running = job(1, "RUNNING", start=T0, nodes="c1")
+    slurm.live, slurm.database = [running], [running, *(replace(running, step=str(n)) for n in range(3000))]
+    slurm.poll()
+    decoded = []
+    monkeypatch.setattr(known, "_decode", lambda body, decode=known._decode: decoded.append(1) or decode(body))
+    slurm.poll()
+    assert len(slurm.events()) == 3001 <= len(decoded) <= 3010

@@ -28,6 +28,10 @@ class Errand(Generic[T]):
     def done(self) -> bool:
         return self._done.is_set()
 
+    def wait(self, seconds: float) -> bool:
+        """Whether it has ended within that time."""
+        return self._done.wait(max(seconds, 0))
+
     def result(self, timeout_seconds: float | None) -> T:
         """Raises what the work did, or TimeoutError."""
         if not self._done.wait(timeout_seconds and max(timeout_seconds, 0)):
