@@ -19,6 +19,7 @@ NAMES = (
     "scale",
     "poll",
     "idle",
+    "growth",
 )
 
 # As after an installation, whatever PYTHONDONTWRITEBYTECODE says.

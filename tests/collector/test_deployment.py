@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import COMMAND, REPO, Jobspool, drop, need, sample, sealed, spooled, wait_for
 from tests.testbed.cluster import running_cluster
+from tests.testbed.roots import conda_root
 
 USER = "daemon"
 
@@ -33,6 +34,7 @@ def test_systemd_accepts_the_units_even_with_awkward_paths_and_nothing_is_overwr
     units = [*into.glob("*.service"), *into.glob("*.timer")]
     verified = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert (len(units), verified.returncode, verified.stderr) == (6, 0, "")
+    assert not any(str(tmp_path) in line for unit in units for line in re.findall("ReadWritePaths.*", unit.read_text()))
     assert all("\nSuccessExitStatus=3\n" in unit.read_text() for unit in into.glob("*.service"))
 
     subprocess.run(
@@ -166,13 +168,15 @@ def test_doctor_notices_private_data_and_a_missing_hook(site):
     assert "adminlevel=operator" in said and "slurm.conf has no Epilog" in said
 
 
-def test_the_guides_rsync_carries_a_nodes_spool(jobspool, tmp_path):
+@pytest.mark.parametrize("version", ["host", pytest.param("3.1", marks=pytest.mark.slow)])
+def test_the_guides_rsync_carries_a_nodes_spool(jobspool, tmp_path, version):
     need("rsync")
+    rsync = "rsync" if version == "host" else conda_root(f"rsync-{version}", f"rsync={version}") / "bin/rsync"
     (tmp_path / "node").mkdir()
     node = Jobspool(tmp_path / "node")
     node("sample")
     jobspool("collect")
     command = re.search(r"(?m)^rsync -.*", (REPO / "docs/deployment.md").read_text())[0]
-    subprocess.run([*shlex.split(command)[:-2], f"{node.root}/spool/", f"{jobspool.root}/spool/"], check=True)
+    subprocess.run([rsync, *shlex.split(command)[1:-2], f"{node.root}/spool/", f"{jobspool.root}/spool/"], check=True)
     jobspool("collect", "--flush")
     assert (len(sealed(jobspool.root, "sample")), spooled(node.root)) == (1, [])

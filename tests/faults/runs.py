@@ -166,6 +166,10 @@ class Run:
     def start_new_destination(self):
         """The documented way forward after a restore."""
         if self.may_have_diverged:
+            self.plan = {}
+            for _ in range(2):  # meanwhile `prune` runs, and must keep what the old destination has not had
+                self.step("collect")
+                self.clock.now += DAY
             self.story.append("a new destination")
             self.site.start_new_destination()
             self.may_have_diverged = False

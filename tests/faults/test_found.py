@@ -98,7 +98,7 @@ def test_the_files_of_an_undone_commit_stay_removed():
         run.step("collect", "head", True)
         run.clock.now -= 2 * HOUR
         an_hour_waits(run)
-        strike(run, "kill", "rename", lambda: any(archive.glob("lab/**/20/.*.tmp")))
+        strike(run, "kill", "link", lambda: any(archive.glob("lab/**/20/.*.tmp")))
         run.step("collect", "head", True)
         for staged in (found := list(archive.glob("lab/**/20/.*.tmp"))):  # as by a recovery that then died
             staged.unlink()
@@ -154,7 +154,7 @@ def test_a_receipt_that_a_killed_export_left_unsynced_is_secured_before_prune_ma
         receipt = run.site.disk / "export/_journal/lab/000/000001.json"
         struck = strike(run, "kill", "sync folder", receipt.exists)
         run.step("collect")
-        assert send_to(run.site.sites["head"], "out", scheduled=True).through == {"lab": 1}
+        assert send_to(run.site.sites["head"], "out", scheduled=True).cursors["lab"].commit == 1
         run.cut_power(0)
         assert struck and receipt.exists()
 

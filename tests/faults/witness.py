@@ -99,6 +99,10 @@ class Witness:
             if tombstone := manifest.get("pruned"):
                 self.pruned |= {(manifest["hour"], kind) for kind in tombstone["types"]}
                 self._pruned_files |= {f"{os.path.dirname(path)}/{name}" for name in tombstone["files"]}
+        for marker in self._archive.glob("lab/*/*/*/*/.pruned.*"):  # of a prune that had no room for a tombstone
+            name = marker.name.removeprefix(".pruned.").removesuffix(".tmp")
+            self.pruned.add(("/".join(marker.parts[-5:-1]), name.partition(".")[0]))
+            self._pruned_files.add(f"{marker.parent}/{name}")
         return files.keys()
 
     def look(self):

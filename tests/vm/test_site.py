@@ -124,13 +124,13 @@ def test_a_hung_spool_is_reported_the_agent_starts_beside_it_and_no_sample_is_lo
     machine.run("systemctl stop jobspool-serve")
 
 
-def test_under_load_every_hook_that_began_its_record_is_archived_or_counted(machine):
+def test_under_load_every_hook_is_archived_or_counted(machine):
     machine.run("systemctl stop jobspool-collect.timer jobspool-collect jobspool-agent")
     machine.run(
         """
         for burst in 1 2 3 4; do
           for n in $(seq $((burst * 8))); do
-            env -i SLURM_SCRIPT_CONTEXT=prolog_slurmd SLURM_JOB_ID=9$burst$n SLURMD_NODENAME=n1 /etc/jobspool/jobspool-hook &
+            env -i SLURM_SCRIPT_CONTEXT=prolog_slurmd SLURM_JOB_ID=9$burst$n /etc/jobspool/jobspool-hook &
           done
           wait
         done
@@ -138,12 +138,11 @@ def test_under_load_every_hook_that_began_its_record_is_archived_or_counted(mach
         """
     )
     whole = int(machine.run("ls /var/lib/jobspool/outbox | grep -c -e -hook-", code=None))
-    drafts = int(machine.run("ls -A /var/lib/jobspool/outbox | grep -c '^.draft-9'", code=None))
     machine.run("systemctl start jobspool-ship")
     archived = [row for row in rows(machine, "cat --type hook") if row["job_id"].startswith("9")]
     lost = sum(row["count"] for row in rows(machine, "status") if row["item"] == "hooks")
     print(f"80 hooks: {whole} finished, {len(archived) - whole} recovered, {lost} counted as lost")
-    assert drafts > 0 and len(archived) + lost == whole + drafts
+    assert whole < len(archived) and len(archived) + lost == 80
 
 
 @pytest.mark.parametrize("version", ["4.2", "3"])
@@ -171,7 +170,7 @@ def test_a_power_cut_during_a_merge_loses_and_doubles_nothing(machine):
     commits = "find /var/lib/jobspool/archive/_journal/generated -name '0*.json' 2>/dev/null | wc -l"
     machine.run(
         f"""
-        runuser -u jobspool -- sh -ec 'cd /shared/jobspool/spool; mkdir c9; make-samples c9 2000 >c9/.new; mv c9/.new c9/a.jsonl'
+        runuser -u jobspool -- sh -ec 'cd /shared/jobspool/spool; make-samples c9 2000 >.new; mv .new a.jsonl'
         sync
         systemctl start --no-block jobspool-collect
         until [ "$({commits})" -ge 100 ]; do sleep 0.2; done

@@ -12,6 +12,7 @@ from spool.records.hook import Hook
 from spool.version import VERSION
 from tests.support import DATA, REPO, epoch, need
 from tests.testbed.filesystems import broken
+from tests.testbed.roots import conda_root
 
 HOOK = REPO / "conf/jobspool-hook"
 PROLOG = {"SLURM_SCRIPT_CONTEXT": "prolog_slurmd", "SLURM_JOB_ID": "42", "SLURMD_NODENAME": "c1"}
@@ -105,10 +106,10 @@ def test_ship_delivers_its_records_where_there_is_no_agent(jobspool):
     assert list((jobspool.root / "outbox").iterdir()) == []
 
 
-def hook_with(folder, **programs):
+def hook_with(folder, bash="/bin/bash", **programs):
     """A copy of the hook that runs these scripts in place of the programs, with bash as `sh`, as on RHEL."""
     (folder / "bin").mkdir(parents=True)
-    (folder / "bin/sh").symlink_to("/bin/bash")
+    (folder / "bin/sh").symlink_to(bash)
     for name, script in programs.items():
         (folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (folder / "bin" / name).chmod(0o755)
@@ -118,26 +119,28 @@ def hook_with(folder, **programs):
     return folder / "hook"
 
 
-def test_it_works_with_bash_as_sh(root, tmp_path):
+@pytest.mark.parametrize("version", ["host", pytest.param("4.4", marks=pytest.mark.slow)])
+def test_it_works_with_bash_as_sh(root, tmp_path, version):
+    bash = "/bin/bash" if version == "host" else conda_root(f"bash-{version}", f"bash={version}") / "bin/bash"
     given = PROLOG | {"SLURM_JOB_NAME": "a b~", "SLURM_JOB_USER": "é", "SLURM_JOB_GPUS": "0,1"}
-    hook = record_of(root, given, hook=hook_with(tmp_path))
+    hook = record_of(root, given, hook=hook_with(tmp_path, bash))
     assert (hook.job_id, hook.name, hook.user, hook.gpus) == ("42", "a b~", None, [0, 1])
 
 
 def test_records_of_hooks_that_were_stopped_are_recovered_and_the_rest_is_counted(jobspool, tmp_path):
     (outbox := jobspool.root / "outbox").mkdir(parents=True)
     started = time.time()
-    for job, program in enumerate(("date", "mv"), 1):
-        stopped = hook_with(tmp_path / program, **{program: "kill -KILL 0"})
+    for job, program in enumerate(("date", "mv", "timeout"), 1):
+        stopped = hook_with(tmp_path / program, **{program: "read -r _" if program == "timeout" else "kill -KILL 0"})
         run_hook(jobspool.root, PROLOG | {"SLURM_JOB_ID": job}, hook=stopped)
     (outbox / ".draft-1766000000123456789-77").touch()  # as release 0.1's hook names it
     (outbox / ".draft-4-78").write_text('{"meta":{"producer"')
     jobspool("ship")
-    assert len(list(outbox.iterdir())) == 4  # their hooks could still be running
+    assert len(list(outbox.iterdir())) == 5  # their hooks could still be running
     for draft in outbox.iterdir():
         os.utime(draft, (draft.stat().st_mtime - 20,) * 2)
     jobspool("ship")
     hooks = {record["job_id"]: epoch(record["time"]) for record in jobspool.records("hook")}
-    assert hooks.keys() == {"1", "2"} and started - 21 < hooks["1"] < started <= hooks["2"]
+    assert hooks.keys() == {"1", "2", "3"} and started - 21 < hooks["1"] < started <= hooks["2"]
     (row,) = (row for row in jobspool.rows("status") if row["item"] == "hooks")
     assert (row["state"], row["count"], list(outbox.iterdir())) == ("warning", 2, [])
