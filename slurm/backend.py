@@ -37,7 +37,7 @@ class Backend(Protocol):
         """The runs that ran or ended in the window. Of their steps, at least those that touch it."""
 
     def ended(self, start: int, end: int) -> Answer[PolledJob]:
-        """The same, but it may have only the runs that ended. Unlike `accounted`, it is cheap for an old window."""
+        """At least the runs that ended in the window. Unlike `accounted`, it is cheap for an old window."""
 
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
         """Every run of at most MOST_IDS jobs, with all their steps."""

@@ -90,9 +90,10 @@ class Pyslurm:
         return answer
 
     def accounted(self, start: int, end: int) -> Answer[PolledJob]:
-        answer = self._ask(
-            ["window", str(start), str(end)], from_database, lambda: self._commands.accounted(start, end)
-        )
+        return self._window(start, end, lambda: self._commands.accounted(start, end))
+
+    def _window(self, start: int, end: int, instead: Callable[[], Answer[PolledJob]]) -> Answer[PolledJob]:
+        answer = self._ask(["window", str(start), str(end)], from_database, instead)
         if answer.note is None:
             doubtful = {job.job_id for job in answer.rows if _lacks_code(job)}
             states = {job.state for job in answer.rows if job.job_id in doubtful and not job.step}
@@ -103,7 +104,7 @@ class Pyslurm:
     def ended(self, start: int, end: int) -> Answer[PolledJob]:
         if end < time.time() - _OLDEST_WINDOW_SECONDS:
             return self._commands.ended(start, end)
-        return self.accounted(start, end)
+        return self._window(start, end, lambda: self._commands.ended(start, end))
 
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
         def by_commands() -> Answer[PolledJob]:

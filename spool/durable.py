@@ -115,7 +115,7 @@ class Draft:
         try:
             os.link(self.path, path)
         except FileExistsError:
-            if not self.is_at(path):  # NFS reports this too when it repeats a request that had succeeded
+            if not self._is_at(path):  # NFS reports this too when it repeats a request that had succeeded
                 raise
         except OSError as error:
             if error.errno not in _NO_HARD_LINKS:
@@ -127,7 +127,7 @@ class Draft:
         self._kept = True
         sync_folder(path.parent)
 
-    def is_at(self, path: Path) -> bool:
+    def _is_at(self, path: Path) -> bool:
         """Whether that name leads to this very file."""
         try:
             return path.stat().st_ino == self._inode
@@ -137,7 +137,7 @@ class Draft:
     def discard(self) -> None:
         if not self._kept:
             try:
-                if self.is_at(self.path):
+                if self._is_at(self.path):  # a file that has replaced it is another writer's
                     self.path.unlink(missing_ok=True)
             finally:
                 self._file.close()

@@ -15,6 +15,7 @@ from spool.archive.history import history_id
 from spool.durable import FILE_MODE, open_own
 from spool.errors import JobspoolError, explain
 from spool.lock import locked
+from spool.mounts import unless_hung
 from spool.store import Store
 
 log = logging.getLogger(__name__)
@@ -103,7 +104,7 @@ def read_state(store: Store, name: str, work: Callable[[State], T]) -> T | None:
 def _known_history(store: Store) -> str | None:
     """None while the archive is out of reach, which must not stop a source from filling the spool."""
     with suppress(JobspoolError, OSError):
-        return history_id(store)
+        return unless_hung([store.archive], lambda: history_id(store))
     return None
 
 
@@ -123,16 +124,18 @@ class _StateFile:
         try:
             return self._run(work)
         except _SIGNS_OF_DAMAGE as error:
-            if _has_outside_cause(error) or explain(error) == self._noted_error():
+            if _has_outside_cause(error) or type(error).__name__ == self._noted_error():
                 raise
             cause = str(error) if isinstance(error, StaleStateError) else f"it is damaged: {explain(error)}"
             log.warning("rebuilding %s, because %s", self.path, cause)
         self._remove()
         try:
             return self._run(work)
+        except StaleStateError:
+            raise
         except _SIGNS_OF_DAMAGE as error:
             with suppress(sqlite3.Error), closing(self._connect()) as state:
-                state.put("error", explain(error))
+                state.put("error", type(error).__name__)
                 state.commit()
             raise
 
@@ -159,6 +162,8 @@ class _StateFile:
             self._create(version)
         with closing(self._connect()) as state:
             result = work(state)
+            if state.get("error"):
+                state.put("error", None)
             state.commit()
             return result
 

@@ -49,4 +49,6 @@ def command(
     )
     print_rows(removed, form, ("cluster", "hour", "type", "size", "why"))
     logging.info("%s %d bytes", "would remove" if dry_run else "removed", sum(item.size for item in removed))
+    if report.note:
+        logging.info("%s", report.note)
     return exit_code(report)

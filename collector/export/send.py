@@ -39,6 +39,7 @@ _BATCH_BYTES, _BATCH_COMMITS = 256 << 20, 200
 _SMALL_BYTES = 1 << 16
 #: With no cursor to say which receipts were checked before, only so many of the newest are.
 _NEWEST_RECEIPTS = 20
+_RECEIPTS_A_CALL = 1000
 
 
 def hours_of(target: Target) -> range:
@@ -188,7 +189,9 @@ class Export:
         else:
             unchecked = sorted(there)[-_NEWEST_RECEIPTS:]
         names = [receipt_name(feed.cluster, commit) for commit in unchecked]
-        self._retried(lambda: self._place.get(names, scratch, _SMALL_BYTES))
+        for first in range(0, len(names), _RECEIPTS_A_CALL):
+            some = names[first : first + _RECEIPTS_A_CALL]
+            self._retried(functools.partial(self._place.get, some, scratch, _SMALL_BYTES))
         check_receipts(feed, unchecked, scratch)
 
     def _listed(self, cluster: str) -> set[str]:

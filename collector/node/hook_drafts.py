@@ -19,7 +19,7 @@ from spool.store import Store
 LOST_HOOK = KVPair("lost", "hook")
 
 _DRAFT = re.compile(r"\.draft-[0-9]+-[0-9]+")
-#: The hook is killed after 1.5 s, so nobody writes to an older draft.
+#: The hook finishes its draft within 1.5 s, or never.
 _ABANDONED_SECONDS = 10
 #: The hook writes all that it knows, up to here, before it runs `date`.
 _BEFORE_THE_TIME = b',"time":"'

@@ -21,6 +21,8 @@ MOST_WINDOW_CALLS, MOST_ID_CALLS = 8, 10
 FIRST_WIDTH_SECONDS = 6 * HOUR
 #: A window can grow over a quiet time and then meet a busy one, so it must not grow without limit.
 MOST_WIDTH_SECONDS = 7 * DAY
+#: Timeouts alone make it no narrower than this, since they may have nothing to do with the width.
+_LEAST_WIDTH_SECONDS = 60
 #: A window with fewer rows makes the next one wider, and one with more makes it narrower.
 _FEW_ROWS, _MANY_ROWS = 10_000, 50_000
 
@@ -52,6 +54,8 @@ class Accounting:
     #: Of the next window. It adapts to the answers.
     width_seconds: float
     most_width_seconds: float
+    #: Of the next query by id. That adapts too.
+    ids_a_call: int
     window_calls: float = MOST_WINDOW_CALLS
     id_calls: float = MOST_ID_CALLS
     has_failed: bool = False
@@ -89,12 +93,13 @@ class Accounting:
         start = int(earliest)
         while self._may_ask_window():
             end = min(math.ceil(latest), start + self._width())
-            if (jobs := self._window(self.backend.ended, start, end, narrow_on_timeout=True)) is not None:
+            if (jobs := self._window(self.backend.ended, start, end)) is not None:
                 if len(jobs) > _MANY_ROWS:
                     self.width_seconds = (end - start) / 2
                 elif len(jobs) < _FEW_ROWS:
                     self.width_seconds = min(max(self.width_seconds, 2 * (end - start)), self.most_width_seconds)
-                return Window(start, end, jobs)
+                # A job that ran past the window would have only some of its CPU time.
+                return Window(start, end, {key: job for key, job in jobs.items() if (job.end or 0) <= end})
         return None
 
     def _may_ask_window(self) -> bool:
@@ -103,9 +108,7 @@ class Accounting:
     def _width(self) -> int:
         return max(int(min(self.width_seconds, self.most_width_seconds)), 1)
 
-    def _window(
-        self, ask: Callable[[int, int], Answer[PolledJob]], start: int, end: int, narrow_on_timeout: bool = False
-    ) -> Jobs | None:
+    def _window(self, ask: Callable[[int, int], Answer[PolledJob]], start: int, end: int) -> Jobs | None:
         self.window_calls -= 1
         try:
             return by_key(rows_of(ask(start, end), self.report))
@@ -114,8 +117,8 @@ class Accounting:
             if self.width_seconds < 1:
                 self.fail(error)
         except SlurmError as error:
-            if narrow_on_timeout and isinstance(error, SlurmTimeoutError):
-                self.width_seconds = (end - start) / 2
+            if isinstance(error, SlurmTimeoutError):
+                self.width_seconds = max((end - start) / 2, _LEAST_WIDTH_SECONDS)
             self.fail(error)
         return None
 
@@ -123,22 +126,28 @@ class Accounting:
         """The rows of as many of these jobs as the calls allow, in the order given, and the ids that were asked.
 
         An id that has wrapped also names jobs from long ago, so each comes with its earliest submit time.
+        A job that is too much for slurmdbd even alone counts as asked, so that it cannot hold up the others.
         """
         ids = list(submit_times)
         rows: list[PolledJob] = []
-        count, size = 0, MOST_IDS
+        count = 0
         while count < len(ids) and min(self.id_calls, most_calls) > 0 and not self.has_failed:
             self.id_calls -= 1
             most_calls -= 1
-            some = set(ids[count : count + size])
+            some = set(ids[count : count + self.ids_a_call])
             try:
                 found = rows_of(self.backend.accounted_by_id(some), self.report)
-            except SlurmError as error:
-                if isinstance(error, QueryTooLargeError) and len(some) > 1:
-                    size = max(len(some) // 4, 1)
-                else:
+            except (QueryTooLargeError, SlurmTimeoutError) as error:
+                self.ids_a_call = max(len(some) // 4, 1)
+                if len(some) == 1:
+                    self.report.complain(f"accounting could not give all the steps of job {ids[count]}")
+                    count += 1
+                if isinstance(error, SlurmTimeoutError):
                     self.fail(error)
+            except SlurmError as error:
+                self.fail(error)
             else:
                 rows += [job for job in found if job.job_id in some and job.submit >= submit_times[job.job_id]]
                 count += len(some)
+                self.ids_a_call = min(max(self.ids_a_call, 2 * len(some)), MOST_IDS)
         return by_key(rows), ids[:count]

@@ -16,4 +16,4 @@ def backend_of(site: Site, timeout_seconds: float, stopping: Callable[[], bool] 
 
 def pause_seconds_of(site: Site) -> float:
     """The first pause after a timeout. It covers at least one poll."""
-    return max(site.config.slurm.timeout, site.config.slurm.interval)
+    return float(max(site.config.slurm.timeout, site.config.slurm.interval))

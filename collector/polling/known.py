@@ -44,7 +44,8 @@ DO UPDATE SET seen = excluded.seen, end = excluded.end, open = excluded.open, bo
 
 def _row(job: PolledJob, seen: float) -> tuple[object, ...]:
     ended = phase(job.state) == PHASE_ENDED
-    is_open = not job.step and not (ended and job.accounted) and job.state not in (LOST, REVOKED)
+    never_ran = job.state == REVOKED or (job.state == LOST and job.start is None)
+    is_open = not job.step and not (ended and job.accounted) and not never_ran
     end = (job.end or seen) if ended or job.state == LOST else None
     return job.job_id, job.submit, job.step, seen, end, int(is_open), _encode(job)
 

@@ -12,7 +12,7 @@ from collector.polling.accounting import MOST_ID_CALLS, MOST_WIDTH_SECONDS, Acco
 from collector.polling.backoff import Backoff
 from collector.polling.changes import Jobs, by_key, key_of, submit_times
 from collector.polling.known import PRODUCER, SCHEMA, Known
-from collector.polling.omissions import omission_problem, omitted_ids, privacy_problem
+from collector.polling.omissions import omission_problem, omitted_ids, privacy_problem, unlisted_running_jobs
 from collector.polling.progress import FIRST_WINDOW_SECONDS, SOURCE, Progress
 from collector.polling.recorder import Recorder
 from collector.polling.steps import complete_ended_jobs
@@ -89,7 +89,13 @@ class _JobPoll:
         self.backoff = Backoff(poll.store, poll.pause_seconds)
         widest = poll.window_seconds or MOST_WIDTH_SECONDS
         self.accounting = Accounting(
-            poll.backend, self.report, self.backoff, poll.clock, self.progress.width_seconds, widest
+            poll.backend,
+            self.report,
+            self.backoff,
+            poll.clock,
+            self.progress.width_seconds,
+            widest,
+            self.progress.ids_a_call,
         )
 
     def run(self) -> None:
@@ -110,6 +116,7 @@ class _JobPoll:
         elif not accounting.has_failed:
             self.backoff.note_success(self.now)
         progress.width_seconds = accounting.width_seconds
+        progress.ids_a_call = accounting.ids_a_call
         progress.save(self.state)
         self.known.forget_before(max(progress.complete_until, self.now - DAY) - 2 * DAY)
         self.report.complete_until = progress.complete_until
@@ -142,9 +149,11 @@ class _JobPoll:
         listed = _ids(accounted)
         done_until = complete_ended_jobs(window, self.known, self.accounting, even_known=self.since is not None)
         is_private = self._is_private()
-        asked = [] if is_private else self._ask_unseen(unseen, accounted)
-        self._check_omissions(is_private, queued, asked, listed | _ids(accounted))
-        self.recorder.record(queued, accounted, self._gone(asked, queued, accounted, at_once=False), snapshot)
+        due = self.now - poll.overlap_seconds
+        asked = [] if is_private else self._ask_unseen(unseen + unlisted_running_jobs(queued, listed, due), accounted)
+        self._judge_answer(is_private, omitted_ids(asked, listed | _ids(accounted), self.known, due))
+        left = [job for job in asked if key_of(job) not in queued]
+        self.recorder.record(queued, accounted, self._gone(left, queued, accounted, at_once=False), snapshot)
         self._catch_up(window, done_until)
         self._ask_running(running)
         self._backfill(window)
@@ -162,8 +171,7 @@ class _JobPoll:
             pass
         return False
 
-    def _check_omissions(self, is_private: bool, queued: Jobs, asked: list[PolledJob], listed: set[int]) -> None:
-        omitted = omitted_ids(queued, asked, listed, self.now - self.poll.overlap_seconds)
+    def _judge_answer(self, is_private: bool, omitted: list[int]) -> None:
         if is_private or omitted:
             self.report.complain(privacy_problem() if is_private else omission_problem(omitted))
             self.progress.note_omission()
@@ -171,7 +179,7 @@ class _JobPoll:
             self.progress.note_success(self.now, self.poll.overlap_seconds)
 
     def _ask_unseen(self, unseen: list[PolledJob], accounted: Jobs) -> list[PolledJob]:
-        """Add what accounting knows of jobs that were not seen to end. Returns those whose turn it was."""
+        """Add what accounting knows of jobs that the window lacks. Returns those whose turn it was."""
         last_id = self.progress.last_unseen_id
         in_turn = sorted(unseen, key=lambda job: (job.job_id <= last_id, job.job_id))
         # Some calls are kept for catching up, as these jobs may never be found.

@@ -12,19 +12,20 @@ from typing import Self
 import msgspec
 
 from collector.polling.accounting import FIRST_WIDTH_SECONDS
+from slurm.backend import MOST_IDS
+from spool.archive import tree
+from spool.archive.frames import Codec
+from spool.archive.sealed import SealedHour
 from spool.query import Query
 from spool.reader import read
 from spool.records.decode import decode
 from spool.records.heartbeat import Heartbeat
-from spool.records.times import DAY, HOUR, hour_of
+from spool.records.times import DAY, HOUR, hour_of, rfc3339
 from spool.state import State
 from spool.store import Store
 
 SOURCE = "sacct"
 FIRST_WINDOW_SECONDS = HOUR
-#: After a restore from backup, the spool can have heartbeats of three hours whose records are lost.
-#: So a lost cursor comes from more hours than that, which reach the backup's own.
-_HEARTBEAT_HOURS = 5
 
 
 class Progress(msgspec.Struct):
@@ -43,6 +44,7 @@ class Progress(msgspec.Struct):
     #: The poll that is waiting to be confirmed.
     candidate: float | None = None
     width_seconds: float = FIRST_WIDTH_SECONDS
+    ids_a_call: int = MOST_IDS
     #: Jobs that left the queue unseen take turns, by id.
     last_unseen_id: int = 0
     #: Running jobs that started before this time may have steps that no window showed. They are asked for by id.
@@ -94,11 +96,28 @@ class Progress(msgspec.Struct):
 
 def _from_heartbeats(store: Store, cluster: str, now: float) -> tuple[float, int] | None:
     """The earliest time at which the last passes said to resume, and the day of the last pass."""
-    by_hour = itertools.groupby(_resume_times(store, cluster, now), key=lambda times: hour_of(times[0]))
-    found = [times for _, same_hour in itertools.islice(by_hour, _HEARTBEAT_HOURS) for times in same_hour]
+    last_sure_hour = _last_sure_hour(store, cluster, now)
+    found: list[tuple[float, float]] = []
+    for hour, times in itertools.groupby(_resume_times(store, cluster, now), key=lambda times: hour_of(times[0])):
+        found += times
+        if hour < last_sure_hour:
+            break
     if not found:
         return None
     return min(until for _, until in found), int(max(time for time, _ in found) // DAY)
+
+
+def _last_sure_hour(store: Store, cluster: str, now: float) -> int:
+    """The newest hour whose heartbeats were sealed over an hour ago, or 0.
+
+    After a restore from backup, newer heartbeats come from the spool, and the records before them may be lost.
+    """
+    archive, codec, long_ago = store.archive.readable(), Codec(), rfc3339(now - HOUR)
+    for hour in tree.hours(archive, cluster, last=hour_of(now), reverse=True):
+        for manifest in SealedHour(archive, cluster, hour, codec, lambda _: None).manifests:
+            if manifest.time < long_ago and any(part.type == "heartbeat" for part in manifest.parts):
+                return hour
+    return 0
 
 
 def _resume_times(store: Store, cluster: str, now: float) -> Iterator[tuple[float, float]]:

@@ -118,8 +118,8 @@ class Passes:
                 self.cluster,
                 site.node,
                 backend_of(site, config.timeout, self.stopping),
-                overlap_seconds=config.overlap,
-                window_seconds=config.window,
+                overlap_seconds=float(config.overlap),
+                window_seconds=config.window and float(config.window),
                 pause_seconds=pause_seconds_of(site),
                 is_private=lambda: accounting_is_private(runner(site.environ, config.timeout, self.stopping)),
             )
@@ -228,7 +228,7 @@ class Passes:
 
             report = Report()
             removed = prune(store, retention, time.time(), report, dry_run=False, needed=lambda: unsent(self.site))
-            report.note = f"removed {sum(item.size for item in removed)} bytes"
+            report.note = "; ".join(filter(None, [f"removed {sum(item.size for item in removed)} bytes", report.note]))
             write_file(store.state.writable() / stamp.name, today, 0o600)
             return {"prune": report}
 

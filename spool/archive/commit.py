@@ -132,7 +132,7 @@ class Commit(AbstractContextManager["Commit"]):
         self._parts: list[Part] = []
         self._writer: PartWriter | None = None
         self._part_draft: Draft | None = None
-        self._staged: list[Draft] = []
+        self._staged: list[Path] = []
         self._entry_draft: Draft | None = None
         self._is_announced = False
         self._is_journalled = False
@@ -210,7 +210,7 @@ class Commit(AbstractContextManager["Commit"]):
         self._begin()
         self._check_announced()
         draft = self._stack.enter_context(Draft(self._folder, name=staged_name(self._number, name)))
-        self._staged.append(draft)
+        self._staged.append(draft.path)
         return draft
 
     def finish(self, pruned: Tombstone | None = None) -> int:
@@ -225,6 +225,8 @@ class Commit(AbstractContextManager["Commit"]):
         draft.keep()
         sync_folder(self._folder)
         self._check_announced()
+        if not all(path.exists() for path in self._staged):
+            raise self._conflict()
         entry = self._begin()
         entry.write(encode(JournalEntry(FORMAT, self._number, self._hour, now, hashlib.sha256(manifest).hexdigest())))
         try:
@@ -244,13 +246,13 @@ class Commit(AbstractContextManager["Commit"]):
 
     def _settle(self) -> None:
         """Finish or undo this commit, and leave another writer's alone."""
-        if self._journal.intent() == self._intent:
+        announced = self._journal.intent()
+        if announced == self._intent:
             settle(self._archive, self._cluster)
         elif self._is_journalled:
             self._check_mounted()
             _publish_staged(self._folder, self._number)
-        else:
-            for draft in self._staged:
-                if draft.is_at(draft.path):
-                    draft.path.unlink(missing_ok=True)
+        elif not _is_journalled(self._journal, self._intent) and not (announced and announced.hour == self._hour):
+            for path in self._staged:  # a writer to the same hour would be using these names
+                path.unlink(missing_ok=True)
         self._check_mounted()

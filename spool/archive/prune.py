@@ -120,6 +120,11 @@ def _choose(items: list[_Item], retention: Retention, now: float, is_needed: Nee
             excess -= before - item.left
 
 
+def _is_held_back(item: _Item, retention: Retention, now: float, is_needed: Needed) -> bool:
+    old = (kind for kind in item.sizes if retention.is_too_old(kind, now - item.end))
+    return any(item.cluster and is_needed(item.cluster, item.hour, kind) for kind in old)
+
+
 def prune(
     store: Store,
     retention: Retention,
@@ -135,7 +140,10 @@ def prune(
     archive = store.archive.path
     with nullcontext() if dry_run else writing(store, wait_seconds):
         items = sorted(_items(store), key=lambda item: item.end)
-        _choose(items, retention, now, needed())
+        is_needed = needed()
+        _choose(items, retention, now, is_needed)
+        if held := sum(_is_held_back(item, retention, now, is_needed) for item in items):
+            report.note = f"{held} old hours are kept, because an export target or a publisher has not had them"
         for item in (item for item in items if item.doomed):
             with _reporting(item, "was not pruned", report):
                 sizes = _remove(archive, item, dry_run)

@@ -84,6 +84,13 @@ class Site:
         self.cluster.start_daemon("slurmdbd")
         wait_for(lambda: "lab" in self.cluster.run("sacctmgr", "show", "cluster", check=False), "slurmdbd")
 
+    def add_user(self, arguments):
+        """Debian's slurmctld 22.05.8 often crashes when it is told of a new user, so it is stopped meanwhile."""
+        self.cluster.signal("slurmctld", "TERM")
+        self.cluster.run("sacctmgr", "-i", *arguments)
+        self.cluster.start_daemon("slurmctld")
+        wait_for(lambda: "UP" in self.cluster.run("scontrol", "ping", check=False), "slurmctld")
+
 
 @pytest.fixture(scope="module", params=CASES, ids="-".join)
 def site(request):
@@ -130,12 +137,23 @@ def test_a_poll_reads_few_rows_of_a_long_history_and_cut_jobs_get_all_their_cpu_
 def test_a_backfill_reads_only_the_rows_of_its_time_and_leaves_out_revoked_copies(site):
     start = int(time.time()) - 20 * DAY
     site.add_jobs(3_000_000, 1, start + 100, start + 100, state=REVOKED)
-    jobspool = site.collector("backfill")
+    jobspool = site.collector("backfill", 'window = "3d"')
     read = site.rows_read_by(lambda: jobspool("collect", "--since", "20d"))
     expected = site.sql(f"SELECT id_job FROM lab_job_table WHERE time_end > {start + 60} AND state = {COMPLETED}")
     archived = {job_id for job_id, _, _ in latest(jobspool)}
     assert len(expected.split()) > 100 and archived >= set(map(int, expected.split()))
     assert 3_000_000 not in archived and read < OLD_JOBS / 10
+
+
+def test_an_older_window_does_not_cut_a_job_that_ran_past_it(site):
+    now = int(time.time())
+    site.add_jobs(3_500_000, 1, now - 20 * HOUR, now - 1800)
+    site.add_steps(3_500_000, 1, 0, now - 20 * HOUR, now - 19 * HOUR, cpu_seconds=7)
+    site.add_steps(3_500_000, 1, 1, now - 3000, now - 1800, cpu_seconds=1000)
+    jobspool = site.collector("past")
+    jobspool("collect", "--since", "1d")
+    events = jobspool.records("event", "--job", 3_500_000)
+    assert sorted(event["job"]["user_cpu_seconds"] for event in events) == [7, 1000, 1007]
 
 
 def test_max_query_time_range_narrows_the_window(site):
@@ -159,6 +177,6 @@ def test_private_data_of_slurmdbd_is_reported_and_the_hidden_jobs_come_once_it_i
     finding = next(row for row in jobspool.rows("doctor", code=1) if row["check"] == "PrivateData")
     assert finding["state"] == "failed" and "slurmdbd.conf" in finding["detail"]
 
-    site.cluster.run("sacctmgr", "-i", *finding["advice"].partition("sacctmgr ")[2].split())
+    site.add_user(finding["advice"].partition("sacctmgr ")[2].split())
     jobspool("collect")
     assert state_of(jobspool, "sacct")[0] == "ok" and runs(latest(jobspool), 5_000_000)

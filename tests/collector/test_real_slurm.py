@@ -60,6 +60,7 @@ def test_a_frozen_slurmdbd_costs_only_its_own_source(cluster):
     assert all(sealed(jobspool.root, kind) for kind in ("error", "jobs", "cluster", "heartbeat"))
     states = {row["item"]: row["state"] for row in jobspool.rows("status")}
     assert (states["sacct"], states["squeue"]) == ("failed", "ok")
+    assert "To protect slurmdbd, it is not asked again" in jobspool("collect", code=3).stderr
 
 
 @pytest.mark.slow

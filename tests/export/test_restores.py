@@ -126,3 +126,21 @@ def test_a_target_whose_mount_is_missing_fails_and_is_not_written_to_or_counted_
     centre = site(tmp_path / "centre", "centre")
     centre("import", out)
     assert len(sealed(centre.root, "sample")) == 5
+
+
+def test_a_first_export_does_not_make_a_path_below_a_missing_mount(jobspool, tmp_path):
+    jobspool.configure('[targets.centre]\nto = "mnt/exports/lab"')
+    (tmp_path / "mnt").mkdir()
+    fill(jobspool, *hours(0))
+    assert "is its file system mounted?" in jobspool("export", code=1).stderr
+    assert "1 old hours are kept" in jobspool("prune", "--older-than", "1d").stderr
+    assert list((tmp_path / "mnt").iterdir()) == [] and sealed(jobspool.root) == hours(0)
+
+
+@pytest.mark.parametrize(("exported", "pruned"), [(0, 2), (-60, 0)], ids=["sent", "committed after its last export"])
+def test_prune_needs_no_export_after_an_upgrade(sender, exported, pruned):
+    path = sender.root / "state/export-centre.json"
+    progress = json.loads(path.read_text())
+    first_release = {"target": progress["target"], "through": {"lab": 2}, "failed_at": progress["failed_at"] + exported}
+    path.write_text(json.dumps(first_release))
+    assert len(pruned_hours(sender)) == pruned

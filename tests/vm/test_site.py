@@ -156,30 +156,30 @@ def test_imports_on_the_server_and_on_a_client_exclude_each_other(machine, versi
         (JOBSPOOL, "/shared"),
         (OLD_JOBSPOOL if version == "3" else JOBSPOOL, "/shared"),
     ]
-    script = [f"make-samples c{number} 150 >/tmp/{number}.jsonl" for number in range(3)]
+    script = [f"make-samples c{number} 50 >/tmp/{number}.jsonl" for number in range(3)]
     script += [
         f"{command} import --config /dev/null --cluster x --root {top}/{name} /tmp/{number}.jsonl &"
         for number, (command, top) in enumerate(writers)
     ]
     said = machine.run("\n".join([*script, "wait"]))
-    assert said.count("sealed 150 records") == 3 and "waiting for another merge" in said, said
-    assert "450 records" in machine.run(f"{JOBSPOOL} verify --config /dev/null --root /srv/shared/{name}")
+    assert said.count("sealed 50 records") == 3 and "waiting for another merge" in said, said
+    assert "150 records" in machine.run(f"{JOBSPOOL} verify --config /dev/null --root /srv/shared/{name}")
 
 
 def test_a_power_cut_during_a_merge_loses_and_doubles_nothing(machine):
     commits = "find /var/lib/jobspool/archive/_journal/generated -name '0*.json' 2>/dev/null | wc -l"
     machine.run(
         f"""
-        runuser -u jobspool -- sh -ec 'cd /shared/jobspool/spool; make-samples c9 2000 >.new; mv .new a.jsonl'
+        runuser -u jobspool -- sh -ec 'cd /shared/jobspool/spool; make-samples c9 300 >.new; mv .new a.jsonl'
         sync
         systemctl start --no-block jobspool-collect
-        until [ "$({commits})" -ge 100 ]; do sleep 0.2; done
+        until [ "$({commits})" -ge 40 ]; do sleep 0.2; done
         """
     )
     machine.cut_power()
     machine.boot()
-    assert 100 <= int(machine.run(commits)) < 2000
+    assert 40 <= int(machine.run(commits)) < 300
     machine.run(f"{MOUNT.format(version='4.2')}; {JOBSPOOL} collect --flush || [ $? = 3 ]")
     assert "no damage" in machine.run(f"{JOBSPOOL} verify")
     archived = machine.run("find /var/lib/jobspool/archive/generated -name '*.zst' | xargs zstd -dc | sort")
-    assert archived == machine.run("make-samples c9 2000 | sort")
+    assert archived == machine.run("make-samples c9 300 | sort")

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,7 @@ from spool.records.check import Checker
 from spool.records.decode import decode
 from spool.records.hook import Hook
 from spool.version import VERSION
-from tests.support import DATA, REPO, epoch, need
+from tests.support import DATA, REPO, epoch, need, wait_for
 from tests.testbed.filesystems import broken
 from tests.testbed.roots import conda_root
 
@@ -88,10 +89,17 @@ def test_no_job_or_no_outbox_leaves_nothing(root):
 
 
 @pytest.mark.parametrize("how", ["read-only", "full", "hanging"])
-def test_a_broken_outbox_does_not_hold_it(root, how):
+@pytest.mark.parametrize("shell", [(), ("/bin/bash", "--posix")])
+def test_a_broken_outbox_does_not_hold_it(root, how, shell):
     (root / "outbox").mkdir(parents=True)
     with broken(root / "outbox", how) as prefix:
-        run_hook(root, PROLOG, prefix)
+        run_hook(root, PROLOG, prefix, shell)
+        wait_for(lambda: not processes_with(f"JOBSPOOL_ROOT={root}"), "its children to end", 10)
+
+
+def processes_with(variable):
+    search = ["grep", "-lsxzF", variable, *Path("/proc").glob("[0-9]*/environ")]
+    return subprocess.run(search, capture_output=True).stdout.split()
 
 
 def test_ship_delivers_its_records_where_there_is_no_agent(jobspool):

@@ -1,6 +1,7 @@
 """The poll spares slurmdbd, and never takes an incomplete answer for a complete one."""
 
 import shutil
+import time
 from collections import Counter
 
 import pytest
@@ -9,8 +10,10 @@ from msgspec.structs import replace
 from collector.lifecycle.fold_slurm import fold_job
 from collector.polling import known
 from collector.polling.accounting import MOST_ID_CALLS, MOST_WINDOW_CALLS
+from slurm.backend import Answer
 from slurm.errors import SlurmError, SlurmTimeoutError
 from spool.merge.merge import merge
+from spool.mounts import HungMountError
 from spool.records.decode import decode
 from spool.records.event import Event
 from spool.records.times import DAY, HOUR
@@ -147,14 +150,13 @@ def test_a_backfill_that_fails_says_where_to_continue(slurm):
     assert slurm.poll(since=T0 - DAY)["sacct"].problems[-1].endswith("collect --since 2025-06-14T15:00:00Z")
 
 
-@pytest.mark.parametrize("sign", ["a running job", "an ended job", "the config"])
+@pytest.mark.parametrize("sign", ["a running job", "an ended job", "a vanished job", "the config"])
 def test_a_window_that_omits_jobs_is_not_complete_and_is_read_again_once_accounting_shows_them(slurm, sign):
     running = job(2, "RUNNING", start=T0, nodes="c1")
-    slurm.live = {"a running job": [running], "an ended job": [ended(2, T0)], "the config": []}[sign]
-    shown = slurm.live
+    shown = slurm.live = {"an ended job": [ended(2, T0)], "the config": []}.get(sign, [running])
     for _ in range(60):
         report = poll_counting(slurm, after=300, is_private=lambda: sign == "the config")
-        slurm.live = [row for row in shown if not row.end]
+        slurm.live = [row for row in shown if sign == "a running job"]
     assert "PrivateData" in report.problems[0] and report.complete_until < T0 + 600
     assert max(slurm.windows[-20:]) <= HOUR
 
@@ -181,21 +183,28 @@ def test_a_revoked_copy_is_no_job_unless_it_was_seen_waiting_and_then_it_is_not_
 
 
 @pytest.mark.parametrize("state", ["kept", "lost"])
-def test_after_a_restore_the_poll_brings_back_what_ended_since_the_backup(slurm, root, state):
-    def run_for(hours):
+def test_after_a_restore_the_poll_brings_back_what_ended_since_the_backup(slurm, root, state, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: slurm.now)
+
+    def run_for(hours, merging=True):
         for _ in range(2 * hours):
             slurm.database.append(ended(len(slurm.database) + 1, slurm.now + 60))
             slurm.poll(after=1800)
-            merge(slurm.store, "lab", slurm.now)
+            if merging:
+                merge(slurm.store, "lab", slurm.now)
 
-    run_for(3)
+    run_for(6)
     shutil.copytree(root / "archive", root / "backup")
-    run_for(30)
+    run_for(10)
+    run_for(7, merging=False)  # the archive's disk has died
     shutil.rmtree(root / "archive")
     (root / "backup").rename(root / "archive")
     if state == "lost":
         slurm.lose_state()
+    merge(slurm.store, "lab", slurm.now)
+    slurm.windows.clear()
     run_for(1)
+    assert sum(slurm.windows) < 2 * 24 * HOUR
     assert Counter(slurm.events()) == {(row.job_id, "COMPLETED"): 1 for row in slurm.database}
 
 
@@ -207,3 +216,45 @@ def test_an_unchanged_poll_decodes_each_step_of_a_job_once(slurm, monkeypatch):
     monkeypatch.setattr(known, "_decode", lambda body, decode=known._decode: decoded.append(1) or decode(body))
     slurm.poll()
     assert len(slurm.events()) == 3001 <= len(decoded) <= 3010
+
+
+def test_a_job_that_is_suspended_between_squeue_and_sacct_is_no_omission(slurm):
+    slurm.live = slurm.database = [job(1, "RUNNING", start=T0 - HOUR, nodes="c1")]
+    slurm.accounted = lambda start, end: Answer()
+    assert slurm.poll()["sacct"].problems == []
+
+
+def test_a_recent_window_that_times_out_is_narrowed(slurm):
+    def accounted(start, end, real=slurm.accounted):
+        if end - start > 20 * 60:
+            raise SlurmTimeoutError("sacct did not answer")
+        return real(start, end)
+
+    slurm.accounted, slurm.database = accounted, [ended(1, T0)]
+    for _ in range(5):
+        slurm.poll(after=600)
+    assert slurm.events() == [(1, "COMPLETED")]
+
+
+def test_a_job_whose_steps_always_time_out_holds_up_no_other(slurm):
+    def accounted_by_id(job_ids, real=slurm.accounted_by_id):
+        if 1 in job_ids:
+            raise SlurmTimeoutError("sacct did not answer")
+        return real(job_ids)
+
+    slurm.accounted_by_id = accounted_by_id
+    slurm.database = [row for number in range(1, 21) for row in long_job(number, T0 + number)]
+    for _ in range(12):
+        report = slurm.poll(after=600)["sacct"]
+    cpu_seconds = [row.user_cpu_seconds for (_, step), row in sorted(slurm.latest().items()) if not step]
+    assert cpu_seconds == [None] + [3007] * 19 and report.complete_until > slurm.now - HOUR
+
+
+def test_an_archive_that_hangs_does_not_stop_the_poll(slurm, monkeypatch):
+    def hang(folders, work):
+        raise HungMountError(folders[0], 10)
+
+    slurm.poll()
+    monkeypatch.setattr("spool.state.unless_hung", hang)
+    slurm.database = [ended(1, slurm.now)]
+    assert slurm.poll()["sacct"].records == 1
