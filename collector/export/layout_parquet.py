@@ -2,18 +2,41 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import msgspec
 
 from collector.export.layout import Made, Source, hour_number
-from collector.export.tables import UNTYPED, Row, Table, table_of
+from collector.export.tables import UNTYPED, Row, Table, cast_or_null, read_type, table_of
+from collector.sql.views import quoted
 from spool.archive.manifest import JournalEntry
 from spool.errors import JobspoolError, UsageError
 from spool.records.decode import decode, seconds_of
 from spool.records.kinds import MODELS
+from spool.records.names import shortened
 from spool.records.times import moment
+
+#: A directory's name has at most 255 bytes.
+_LONGEST_CLUSTER = 255 - len("cluster=")
+#: DuckDB's buffers grow with the longest line that it is told to expect.
+_LEAST_LINE_BYTES = 1 << 20
+
+
+@dataclass
+class _RowFile:
+    """One table's rows as JSON Lines."""
+
+    table: Table
+    path: Path
+    file: IO[bytes]
+    longest_line: int = _LEAST_LINE_BYTES
+
+    def write(self, row: Row) -> None:
+        line = msgspec.json.encode(row) + b"\n"
+        self.longest_line = max(self.longest_line, len(line))
+        self.file.write(line)
 
 
 def _rows(kind: str, node: str, line: bytes) -> Iterator[tuple[Table, Row]]:
@@ -38,27 +61,37 @@ class ParquetLayout:
         (entry,) = entries
         made, hour = Made(), hour_number(entry)
         sealed = source.sealed(hour, entry.commit)
-        tables: dict[str, tuple[Table, IO[bytes]]] = {}
-        with ExitStack() as stack:
-            for kind in source.kinds(sealed):
+        day = entry.hour[:10].replace("/", "-")
+        partition = f"cluster={shortened(source.cluster, _LONGEST_CLUSTER)}/day={day}"
+        # One type at a time, because each table needs an open file and there can be any number of types.
+        for kind in source.kinds(sealed):
+            tables: dict[str, _RowFile] = {}
+            with ExitStack() as stack:
                 for node, lines in source.groups(sealed, hour, kind):
                     made.records += len(lines)
                     for table, row in (found for line in lines for found in _rows(kind, node, line)):
                         if table.name not in tables:
-                            tables[table.name] = table, stack.enter_context((scratch / table.name).open("wb"))
-                        tables[table.name][1].write(msgspec.json.encode(row) + b"\n")
-        for name, (table, _) in tables.items():
-            path = scratch / f"{name}.parquet"
-            try:
-                rows = self._duckdb.read_json(
-                    str(scratch / name), columns=table.columns, format="newline_delimited", maximum_object_size=1 << 27
-                )
-                rows.write_parquet(str(path), compression="zstd")
-            except self._failure as error:
-                raise JobspoolError(
-                    f"the table {name} of commit {entry.commit} could not be written: {error}"
-                ) from None
-            (scratch / name).unlink()
-            day = entry.hour[:10].replace("/", "-")
-            made.files[f"{name}/cluster={source.cluster}/day={day}/{entry.commit:06d}.parquet"] = path
+                            path = scratch / table.name
+                            tables[table.name] = _RowFile(table, path, stack.enter_context(path.open("wb")))
+                        tables[table.name].write(row)
+            for name, rows in tables.items():
+                made.files[f"{name}/{partition}/{entry.commit:06d}.parquet"] = self._convert(rows, entry.commit)
         return made
+
+    def _convert(self, rows: _RowFile, commit: int) -> Path:
+        """Replace the file of rows with a Parquet file, and return its path."""
+        path, columns = rows.path.with_suffix(".parquet"), rows.table.columns
+        values = (f"{cast_or_null(quoted(name), sql_type)} AS {quoted(name)}" for name, sql_type in columns.items())
+        try:
+            relation = self._duckdb.read_json(
+                str(rows.path),
+                columns={name: read_type(sql_type) for name, sql_type in columns.items()},
+                format="newline_delimited",
+                maximum_object_size=rows.longest_line,
+            )
+            relation.project(", ".join(values)).write_parquet(str(path), compression="zstd")
+        except self._failure as error:
+            problem = f"the table {rows.table.name} of commit {commit} could not be written: {error}"
+            raise JobspoolError(problem) from None
+        rows.path.unlink()
+        return path

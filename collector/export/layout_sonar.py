@@ -7,6 +7,7 @@ from spool.archive import tree
 from spool.archive.manifest import JournalEntry
 from spool.records.conventions import as_sonar_writes
 from spool.records.decode import seconds_of
+from spool.records.names import shortened
 
 _FILES = {
     "sample": "0+sample-{}.json",
@@ -14,6 +15,13 @@ _FILES = {
     "jobs": "0+job-slurm.json",
     "cluster": "0+cluzter-slurm.json",
 }
+#: A file name has at most 255 bytes, and a destination adds 11 to it while the file is being written.
+_LONGEST_FILE_NAME = 244
+
+
+def _file_name(kind: str, node: str) -> str:
+    room = _LONGEST_FILE_NAME - len(_FILES[kind].format(""))
+    return _FILES[kind].format(shortened(node, room))
 
 
 def _changed(source: Source, entries: list[JournalEntry]) -> dict[str, set[str]]:
@@ -38,7 +46,7 @@ class SonarLayout:
             for kind in filter(changed.__contains__, source.kinds(sealed)):
                 nodes = changed[kind] if "{}" in _FILES[kind] else None
                 for node, lines in source.groups(sealed, hour, kind, nodes):
-                    name = _FILES[kind].format(node)
+                    name = _file_name(kind, node)
                     with (scratch / name).open("ab") as file:
                         file.writelines(as_sonar_writes(kind, line) + b"\n" for line in sorted(lines, key=seconds_of))
                     made.files[f"{source.cluster}/{entries[0].hour[:10]}/{name}"] = scratch / name

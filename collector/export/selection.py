@@ -11,6 +11,7 @@ from spool.query import Query
 from spool.reader import read
 from spool.records.decode import decode
 from spool.records.identity import digest
+from spool.records.mentions import slurm_number
 from spool.records.sonar import JobsAttributes
 from spool.records.times import HOUR
 from spool.store import Store
@@ -101,8 +102,8 @@ def _narrow(kind: str, attributes: Json, jobs: frozenset[int]) -> bool:
     elif kind == "metrics":
         rows = attributes["jobs"] = [job for job in attributes.get("jobs", []) if job in jobs]
     elif kind == "hook" or (kind in ("event", "lifecycle") and attributes.get("source") == "slurm"):
-        job = attributes.get("job_id") or ""
-        return job.isascii() and job.isdigit() and int(job) in jobs
+        job = slurm_number(attributes.get("job_id") or "")
+        return job is not None and job in jobs
     else:
         return False
     return bool(rows)

@@ -26,6 +26,8 @@ _NOT_COLUMNS = {("metrics", "values"), ("metrics", "units")}
 _VALUES = {"metric": "VARCHAR", "device": "VARCHAR", "value": "DOUBLE", "text": "VARCHAR", "unit": "VARCHAR"}
 #: For errors, and for types that this release does not know.
 UNTYPED = {"time": "TIMESTAMPTZ", "node": "VARCHAR", "record": "VARCHAR"}
+#: The column types that cannot hold every value that intake accepts, each with a type that can.
+_WIDER_TYPES = {"TIMESTAMPTZ": "VARCHAR", "BIGINT": "HUGEINT"}
 
 
 @dataclass
@@ -40,8 +42,7 @@ class Table:
     def rows(self, thing: object, keys: Row) -> Iterator[tuple["Table", Row]]:
         row = dict(keys)
         for column, path in self.paths.items():
-            value = _at(thing, path)
-            row[column] = value or None if self.columns[column] == "TIMESTAMPTZ" else value
+            row[column] = _at(thing, path)
         yield self, row
         keys = {name: row[name] for name in _KEYS if name in row}
         for path, child in self.children:
@@ -50,6 +51,23 @@ class Table:
                 yield from ((child, keys | _value_row(name, value, thing)) for name, value in items.items())
             else:
                 yield from (found for item in items for found in child.rows(item, keys))
+
+
+def read_type(sql_type: str) -> str:
+    """The type in which DuckDB must read a column from JSON, so that no value fails the whole file."""
+    item_type = sql_type.rstrip("[]")
+    return sql_type.replace(item_type, _WIDER_TYPES.get(item_type, item_type))
+
+
+def cast_or_null(value: str, sql_type: str) -> str:
+    """SQL that turns a value of the `read_type` into the column's type, or into NULL if it does not fit."""
+    if read_type(sql_type) == sql_type:
+        return value
+    cast = f"TRY_CAST({value} AS {sql_type})"
+    if sql_type != "TIMESTAMPTZ":
+        return cast
+    # DuckDB has more years than Python has, and than RFC 3339 can write.
+    return f"CASE WHEN {cast} BETWEEN '0001-01-01 00:00:00+00' AND '9999-12-31 23:59:59.999999+00' THEN {cast} END"
 
 
 def _at(thing: Any, path: Fields) -> Any:

@@ -83,9 +83,17 @@ class _Database:
                 if path is None:
                     raise
             kind = self._missing.pop(path)
+            self._refuse_other_spellings(kind)
             # A join of one node's samples with their jobs needs the records that belong to no node.
             nodes = self._query.nodes if kind not in MODELS or "node" in table_of(kind).columns else frozenset()
             self._load(kind, path, self._read(replace(self._query, kinds=frozenset({kind}), nodes=nodes)))
+
+    def _refuse_other_spellings(self, kind: str) -> None:
+        """Raise UsageError if the query names two types that have one view, because SQL's names ignore case."""
+        for other in self._missing.values():
+            same_view = other.lower() == kind.lower() and {kind, other}.isdisjoint({*MODELS, ERROR})
+            if same_view and any(self._read(replace(self._query, kinds=frozenset({other})))):
+                raise UsageError(f"the types {other} and {kind} differ only by case; use one query for each")
 
     def _load(self, kind: str, path: Path, records: Iterable[Stored]) -> None:
         for view in views_of(kind, str(path), max(stage(records, path), _LINE_BYTES)):

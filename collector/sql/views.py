@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import inspect
 
-from collector.export.tables import METRIC_VALUES, UNTYPED, Fields, Table, table_of
+from collector.export.tables import METRIC_VALUES, UNTYPED, Fields, Table, cast_or_null, read_type, table_of
 from spool.records.kinds import ERROR, MODELS
 from spool.records.sonar import SampleAttributes
 
@@ -86,10 +86,8 @@ def _own(table: Table, last: Table) -> dict[str, Fields]:
 def _shape(chain: list[tuple[Fields, Table]]) -> Shape:
     """Only what the last table needs, since DuckDB converts all of a nested value that it is told of."""
     (_, table), *rest = chain
-    # Times are read as text, because Sonar's may be empty.
     parts: list[tuple[Fields, Any]] = [
-        (path, table.columns[column].replace("TIMESTAMPTZ", "VARCHAR"))
-        for column, path in _own(table, chain[-1][1]).items()
+        (path, read_type(table.columns[column])) for column, path in _own(table, chain[-1][1]).items()
     ]
     shape: Shape = {}
     if rest and rest[0][1].name == METRIC_VALUES:
@@ -131,10 +129,9 @@ def _at(path: Iterable[inspect.Field]) -> str:
 def _value(path: Fields, sql_type: str, sonars: bool) -> str:
     """An absent field has its default. In our own types, that holds only where the object around it is there."""
     member = path[-1]
-    value = f"TRY_CAST({_at(path)} AS {sql_type})" if "TIMESTAMPTZ" in sql_type else _at(path)
     default = member.default if member.default_factory is msgspec.NODEFAULT else member.default_factory()
     if default is None or default is msgspec.NODEFAULT or sql_type == "TIMESTAMPTZ":
-        return value
+        return cast_or_null(_at(path), sql_type)
     text = default if isinstance(default, str) and sql_type != "JSON" else msgspec.json.encode(default).decode()
-    value = f"coalesce({value}, {literal(text)}::{sql_type})"
+    value = cast_or_null(f"coalesce({_at(path)}, {literal(text)}::{read_type(sql_type)})", sql_type)
     return value if sonars or len(path) == 1 else f"CASE WHEN {_at(path[:-1])} IS NOT NULL THEN {value} END"

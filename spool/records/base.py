@@ -5,6 +5,9 @@ from typing import Annotated, Generic, TypeVar
 
 from msgspec import Meta, Struct
 
+#: Intake refuses a larger whole number.
+LARGEST_UINT = 2**64 - 1
+
 Uint = Annotated[int, Meta(ge=0)]
 #: For numbers that are stored in SQLite, or counted on from.
 Serial = Annotated[int, Meta(ge=0, le=2**53)]

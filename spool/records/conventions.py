@@ -1,7 +1,10 @@
 """Records as Sonar itself would have written them, for programs that expect its departures from its specification."""
 
+from typing import Any
+
 import msgspec
 
+from spool.records.base import LARGEST_UINT
 from spool.records.decode import SONARS_CONVENTIONS
 from spool.records.sonar import EXTENDED_BASE
 
@@ -17,10 +20,19 @@ def as_sonar_writes(kind: str, line: bytes) -> bytes:
         meta["attrs"] = [*meta.get("attrs", []), SONARS_CONVENTIONS]
         for job in data["attributes"].get("slurm_jobs", []) if kind == "jobs" else ():
             if job.get("time_limit", 0) >= EXTENDED_BASE:
-                job["time_limit"] = (job["time_limit"] - EXTENDED_BASE) * 60 + EXTENDED_BASE
+                _set_if_it_fits(job, "time_limit", (job["time_limit"] - EXTENDED_BASE) * 60 + EXTENDED_BASE)
             if "requested_memory_per_node" in job:
-                job["requested_memory_per_node"] *= job.get("requested_node_count") or 1
+                total_kb = job["requested_memory_per_node"] * (job.get("requested_node_count") or 1)
+                _set_if_it_fits(job, "requested_memory_per_node", total_kb)
         for gpu in (data["attributes"].get("system") or {}).get("gpus", []) if kind == "sample" else ():
             if gpu.get("performance_state", 0) >= EXTENDED_BASE:
                 gpu["performance_state"] -= 1
     return msgspec.json.encode(envelope)
+
+
+def _set_if_it_fits(job: dict[str, Any], name: str, value: int) -> None:
+    """Set a field, or remove it if the value has over 64 bits. A reader would refuse the whole record for that."""
+    if value <= LARGEST_UINT:
+        job[name] = value
+    else:
+        del job[name]

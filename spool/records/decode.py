@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from spool.records.base import A, Attributes, Envelope, Instant, KVPair, MetadataObject
+from spool.records.base import LARGEST_UINT, A, Attributes, Envelope, Instant, KVPair, MetadataObject
 from spool.records.sonar import EXTENDED_BASE, INFINITE, JobsAttributes, SampleAttributes, SlurmJob
 
 #: Marks another producer's record that has Sonar's departures on purpose.
@@ -81,10 +81,10 @@ def _with_todays_names(line: bytes, model: Any) -> Envelope[Any] | None:
     if model is SampleAttributes:
         for job in attributes.get("jobs", []):
             for process in job.get("processes", []):
-                process.update({new: process[old] for old, new in _OLD_PROCESS_NAMES.items() if old in process})
+                _copy_to_new_names(process, _OLD_PROCESS_NAMES)
     elif model is JobsAttributes:
         for job in attributes.get("slurm_jobs", []):
-            job.update({new: job[old] for old, new in _OLD_JOB_NAMES.items() if old in job})
+            _copy_to_new_names(job, _OLD_JOB_NAMES)
             if raw := re.fullmatch(r"([0-9]{1,18})(?:\.(.*))?", str(job.get("JobIDRaw"))):
                 job.update(job_id=int(raw[1]), job_step=raw[2] or "")
             if part := re.match(r"([0-9]{1,18})([_+])([0-9]{1,18})", str(job.get("JobID"))):
@@ -96,9 +96,17 @@ def _with_todays_names(line: bytes, model: Any) -> Envelope[Any] | None:
         return None
 
 
+def _copy_to_new_names(fields: dict[str, Any], new_names: dict[str, str]) -> None:
+    """Copy each value from its old name. Intake did not check these, so one of over 64 bits is left out."""
+    for old, new in new_names.items():
+        too_large = isinstance(fields.get(old), int) and fields[old] > LARGEST_UINT
+        if old in fields and not too_large:
+            fields[new] = fields[old]
+
+
 def _mend_sample(sample: SampleAttributes, meta: MetadataObject) -> None:
     for gpu in sample.system.gpus if sample.system else []:
-        if gpu.performance_state:
+        if 0 < gpu.performance_state < LARGEST_UINT:
             gpu.performance_state += EXTENDED_BASE - 1
     if meta.producer == "sonar" and re.match(r"0\.1[345]\.", meta.version):  # cpu_util was a fraction
         for job in sample.jobs:
@@ -112,7 +120,7 @@ def _mend_job(job: SlurmJob, early: bool) -> None:
         job.time_limit = INFINITE
     elif job.time_limit >= base:
         job.time_limit = (job.time_limit - base) // 60 + EXTENDED_BASE
-    if early and job.priority:
+    if early and 0 < job.priority < LARGEST_UINT:
         job.priority += 1
     job.requested_memory_per_node //= max(job.requested_node_count, 1)
     job.job_state = job.job_state.partition(" ")[0]

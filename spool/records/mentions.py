@@ -1,5 +1,7 @@
 """The jobs that a record speaks of, by each name that their scheduler has for them."""
 
+import re
+
 import msgspec
 
 from spool.records.base import Wire
@@ -25,6 +27,11 @@ class _Sample(Wire):
 
 
 _SAMPLE = msgspec.json.Decoder(_Sample)
+
+
+def slurm_number(job_id: str) -> int | None:
+    """The number in a job id that is text, or None if it is not one that Slurm could have given."""
+    return int(job_id) if re.fullmatch("[0-9]{1,20}", job_id) else None
 
 
 def slurm_names(job: SlurmJob) -> list[str]:

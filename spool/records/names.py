@@ -1,5 +1,6 @@
 """Names that become paths, and text that comes from outside."""
 
+import hashlib
 import re
 
 CLUSTER = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
@@ -7,6 +8,14 @@ NODE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}")
 KIND = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 NAME_RULE = "letters, digits, '.', '_' and '-', starting with a letter or digit"
+
+
+def shortened(name: str, most_length: int) -> str:
+    """Cut a name that is too long for a file name, and end it with `~` and a digest, which no real name has."""
+    if len(name) <= most_length:
+        return name
+    ending = "~" + hashlib.sha256(name.encode()).hexdigest()[:16]
+    return name[: most_length - len(ending)] + ending
 
 
 def text_of(raw: bytes) -> str:
