@@ -1,7 +1,10 @@
 """A record type's index mapping, with the function that makes its values fit that. Pure."""
 
 import functools
+import re
+import sys
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +18,9 @@ Json = dict[str, Any]
 #: A longer term could pass Lucene's 32,766 bytes, and cost the whole document. It is still stored.
 KEYWORD = {"type": "keyword", "ignore_above": 8191}
 _TIMESTAMP = inspect.type_info(Timestamp)
+#: The server refuses a time that is further from UTC, or that has more than 9 decimals.
+_LARGEST_OFFSET = timedelta(hours=18)
+_TOO_MANY_DECIMALS = re.compile(r"\.[0-9]{10}")
 _NUMBERS = (inspect.IntType, inspect.FloatType)
 _WORDS = (inspect.StrType, inspect.LiteralType, inspect.EnumType)
 _PAIR = {
@@ -48,13 +54,15 @@ def _shape(kind: inspect.Type) -> Shape:
         case inspect.CollectionType(item_type=item):
             return _list(_shape(item))
         case inspect.DateTimeType():
-            return Shape({"type": "date"})
+            return Shape({"type": "date"}, _fit_time)
         case inspect.StrType() if kind == _TIMESTAMP:
-            return Shape({"type": "date"}, lambda text: text or None)
+            return Shape({"type": "date"}, _fit_timestamp)
         case inspect.IntType(lt=limit) if limit == LAST_SECOND:
             return Shape({"type": "date", "format": "epoch_second"})
-        case inspect.IntType(ge=least, le=most):
-            return Shape({"type": "unsigned_long" if least == 0 and most is None else "long"})
+        case inspect.IntType(ge=0, le=None):
+            return Shape({"type": "unsigned_long"})
+        case inspect.IntType():
+            return Shape({"type": "long"}, lambda number: number if number < 2**63 else None)
         case inspect.FloatType():
             return Shape({"type": "double"})
         case inspect.BoolType():
@@ -62,6 +70,26 @@ def _shape(kind: inspect.Type) -> Shape:
     if isinstance(kind, _WORDS):
         return Shape(KEYWORD)
     return Shape({"type": "nested", "properties": _PAIR}, lambda value: list(_pairs("", msgspec.to_builtins(value))))
+
+
+def _fit_time(time: datetime) -> datetime | None:
+    """The time in a zone that the server takes. None if it then has no year from 1 to 9999."""
+    if abs(time.utcoffset() or timedelta()) <= _LARGEST_OFFSET:
+        return time
+    try:
+        return time.astimezone(UTC)
+    except OverflowError:
+        return None
+
+
+def _fit_timestamp(text: str) -> str | datetime | None:
+    """One of Sonar's times, as it was written if the server takes that. None if it is empty or impossible."""
+    try:
+        time = msgspec.convert(text, datetime)
+    except msgspec.ValidationError:
+        return None
+    fitted = _fit_time(time)
+    return text if fitted is time and not _TOO_MANY_DECIMALS.search(text) else fitted
 
 
 def _either(kinds: list[inspect.Type]) -> Shape:
@@ -104,5 +132,7 @@ def _pairs(key: str, value: object) -> Iterator[Json]:
         yield {"key": key, "text" if isinstance(value, str) else "flag": value}
     elif isinstance(value, int) and 0 <= value < 2**64:
         yield {"key": key, "number": value, "unsigned": value}
+    elif isinstance(value, int) and abs(value) > sys.float_info.max:
+        yield {"key": key, "text": str(value)}
     elif value is not None:
         yield {"key": key, "number": value}
