@@ -75,7 +75,7 @@ def _node_of(run: Run) -> str | None:
 
 
 def fold(subject: str, facts: Facts, clock: Clock) -> list[Lifecycle]:
-    """Raises ValueError if an event cannot be read."""
+    """The attempts of one subject."""
     if subject.startswith("slurm "):
         found = facts.of(subject)
         hooks = [fact for fact in found if isinstance(fact, Hook)]

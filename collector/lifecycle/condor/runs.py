@@ -78,7 +78,10 @@ def _accounts(events: Iterable[Event], clock: Clock) -> Iterator[list[Told]]:
     distinct = {(event.log, event.raw, event.rank): event for event in events}
     for event in sorted(distinct.values(), key=lambda event: (event.position or 0, event.time)):
         accounts = by_log[event.log]
-        told = _read(event, clock, accounts[-1][-1] if accounts else None)
+        try:
+            told = _read(event, clock, accounts[-1][-1] if accounts else None)
+        except ValueError:  # any producer can spool an event, and the job's other events still count
+            continue
         if told.name in ("SUBMIT", "PRESKIP") or not accounts:
             accounts.append([])
         accounts[-1].append(told)
@@ -112,9 +115,10 @@ def _merged(accounts: list[list[Told]]) -> list[Told]:
 
 
 def runs_of(events: Iterable[Event], clock: Clock) -> list[Run]:
-    """Ids are used again by other pools, and when a pool starts anew. Raises ValueError."""
+    """Ids are used again by other pools, and when a pool starts anew. An unreadable event is skipped."""
     runs: list[Run] = []
-    for account in sorted(_accounts(events, clock), key=lambda a: (a[0].name != "SUBMIT", a[0].time, a[0].event.log)):
+    accounts = _accounts(events, clock)
+    for account in sorted(accounts, key=lambda a: (a[0].name != "SUBMIT", a[0].time, a[0].event.log or "")):
         run = max((run for run in runs if run.takes(account)), key=lambda run: run.accounts[0][0].time, default=None)
         if run is None:
             runs.append(run := Run())
