@@ -5,7 +5,11 @@ from collections.abc import Iterable
 
 _RANGE = re.compile(r"(?:[^,\[]|\[[^\[\]]*\])+")
 _GROUP = re.compile(r"\[([^\[\]]*)\]")
+_NUMBER = re.compile("[0-9]+")
 MOST_NAMES = 1_000_000
+#: More nodes than a job or a Slurm cluster has. Readers do work for each name, so a record gets this lower limit.
+MOST_RECORDED_NAMES = 65_536
+_LONGEST_NAME = 253
 
 
 def ranges(text: str) -> list[str]:
@@ -26,20 +30,37 @@ def size(text: str) -> int:
 
 
 def expand(text: str, limit: int = MOST_NAMES) -> list[str]:
-    """Raises ValueError."""
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetParseError
-
+    """The list's names, sorted and each once. Raises ValueError."""
     if not re.fullmatch(r"(?:[\w.,-]|\[[0-9,-]+\])*+", text):
         raise ValueError(f"{text[:60]!r} is no host list")
     if size(text) > limit:
         raise ValueError(f"{text[:60]!r} has more than {limit} names (limits.host_names)")
+    # One part at a time: for a whole list of names with several numbers, ClusterShell takes quadratic time.
+    parts = [_expand_part(part) for part in ranges(text)]
+    if len(parts) == 1:
+        return parts[0]
+    return sorted({name for names in parts for name in names}, key=_name_order)
+
+
+def _expand_part(part: str) -> list[str]:
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetParseError
+
+    if "[" not in part:
+        return [part]
+    if len(_GROUP.sub(lambda group: max(_NUMBER.findall(group[1]), key=len), part)) > _LONGEST_NAME:
+        raise ValueError(f"{part[:60]!r} has names of more than {_LONGEST_NAME} characters")
     # ClusterShell would read `c1[8-12]` as c18 to c112, so digits are parted from brackets while it reads.
-    parted = re.sub(r"(?<=[\d\]])(?=\[)|(?<=\])(?=\d)", "=", text)
+    parted = re.sub(r"(?<=[\d\]])(?=\[)|(?<=\])(?=\d)", "=", part)
     try:
         names = list(NodeSet(parted, resolver=RESOLVER_NOGROUP))
     except (NodeSetParseError, AssertionError) as error:
-        raise ValueError(f"{text[:60]!r} is no host list: {error}") from None
-    return names if parted == text else list(dict.fromkeys(name.replace("=", "") for name in names))
+        raise ValueError(f"{part[:60]!r} is no host list: {error}") from None
+    return names if parted == part else list(dict.fromkeys(name.replace("=", "") for name in names))
+
+
+def _name_order(name: str) -> tuple[str, list[tuple[int, str]]]:
+    """Sort by the text around the numbers, and then by the numbers."""
+    return _NUMBER.sub("%", name), [(len(number), number) for number in _NUMBER.findall(name)]
 
 
 def fold(names: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ from collector.cli.options import format_option, node_option, range_options, sit
 from collector.cli.output import print_rows
 from collector.cli.reading import Reading, make_query, node_names
 from collector.config.site import Site
-from collector.health.coverage import Row, coverage, folded
+from collector.health.coverage import Row, TimeRange, coverage, folded
 from collector.health.spans import newest_hours
 from spool.query import Query
 from spool.records.times import DAY, HOUR, rfc3339
@@ -42,7 +42,7 @@ def command(
         Reading(site),
         time.time(),
     )
-    rows = []
+    ranges = {}
     for cluster, hour in sorted(newest_hours(site, now).items()):
         if query.wants_cluster(cluster):
             # Of a cluster that has long been quiet, such as an imported one, the hours since are left out.
@@ -51,11 +51,11 @@ def command(
             if query.end == math.inf and not live:
                 logging.warning("%s has no records after %s; add --to now for the time since", cluster, rfc3339(last))
             first = (min(last, now) - 1) // HOUR * HOUR - DAY + HOUR if start is None else start
-            rows += coverage(site, cluster, reading.records, first, last, now)
+            ranges[cluster] = TimeRange(first, last)
     wanted = Query(nodes=query.nodes)
     rows = [
         row
-        for row in rows
+        for row in coverage(site, ranges, reading.records, now)
         if wanted.wants_node(row.node or "") and (not gaps or row.missing or row.late or row.rejected)
     ]
     columns = [field.name for field in fields(Row)]

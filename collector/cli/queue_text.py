@@ -1,5 +1,6 @@
 """A summary of the queue for a terminal."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from collector.cli.terminal import aligned
@@ -26,16 +27,20 @@ def _section(heads: Sequence[str], rows: Sequence[Sequence[str]], numbers: range
         yield from ("", *aligned([heads, *rows], numbers))
 
 
-def _waiting(metric: BySite, site: str) -> float:
-    return sum(sites[site].sum_jobs or 0 for sites in metric.values() if site in sites)
+def _waiting_by_site(metric: BySite) -> dict[str, float]:
+    jobs: dict[str, float] = defaultdict(float)
+    for sites in metric.values():
+        for name, work in sites.items():
+            jobs[name] += work.sum_jobs or 0
+    return jobs
 
 
-def _verdict(site: Site, queue: Queue) -> str:
+def _verdict(site: Site, possible_jobs: float, exact_jobs: float) -> str:
     if site.state != "UP":
         return site.state.lower()
     if site.idle_nodes:
-        return "" if _waiting(queue.possibleJobsPerSite, site.name) else "starved"
-    return "flooded" if _waiting(queue.exactJobsPerSite, site.name) > site.running_jobs else ""
+        return "" if possible_jobs else "starved"
+    return "flooded" if exact_jobs > site.running_jobs else ""
 
 
 def _sites(queue: Queue) -> Iterator[str]:
@@ -47,12 +52,14 @@ def _sites(queue: Queue) -> Iterator[str]:
     metrics |= {"Unique AAA": queue.uniqueJobsPerSiteAAA, "Exact AAA": queue.exactJobsPerSiteAAA}
     metrics |= {"Possible AAA": queue.possibleJobsPerSiteAAA}
     known = {site.name: site for site in queue.sites}
-    names = {*known, *(name for metric in metrics.values() for sites in metric.values() for name in sites)}
+    waiting = {head: _waiting_by_site(metric) for head, metric in metrics.items()}
+    names = {*known, *(name for jobs in waiting.values() for name in jobs)}
     rows = []
     for name in sorted(names, key=lambda name: (name == NOWHERE, name)):
-        rows.append([name, *(_number(_waiting(metric, name)) for metric in metrics.values())])
+        rows.append([name, *(_number(jobs[name]) for jobs in waiting.values())])
         if site := known.get(name):
-            rows[-1] += [*map(_number, (site.running_jobs, site.nodes, site.idle_nodes)), _verdict(site, queue)]
+            verdict = _verdict(site, waiting["Possible"][name], waiting["Exact"][name])
+            rows[-1] += [*map(_number, (site.running_jobs, site.nodes, site.idle_nodes)), verdict]
         elif known:
             rows[-1] += [""] * 4
     more = ("Running", "Nodes", "Idle", "") if known else ()

@@ -54,7 +54,7 @@ class Counter:
             self.errors += errors
             self.seconds += seconds if rate else 0
             self.bits += seconds * rate
-            if rate and seconds:
+            if seconds * rate:
                 self._remember(now.time - seconds / 2, errors, seconds * rate)
 
     def _span(self, before: Sample, now: Sample) -> tuple[int, float] | None:

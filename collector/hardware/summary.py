@@ -22,6 +22,9 @@ from spool.records.times import HOUR, hour_of
 #: Without a scheduler's word, a job was running if a sample this near shows it.
 _NEAR_SECONDS = 300
 
+#: By cluster and node: each second with a fault, its component and kind, and the job that it names.
+_FaultTimes = dict[tuple[str, str], list[tuple[int, str, str, str]]]
+
 
 class Component(Struct):
     cluster: str
@@ -56,7 +59,6 @@ def components(faults: Iterable[Hardware]) -> list[Component]:
 
 
 def summarise(source: Source, query: Query) -> list[Component]:
-    #: By cluster and node: each second with a fault, its component and kind, and the job that it names.
     times: dict[tuple[str, str], set[tuple[int, str, str, str]]] = defaultdict(set)
 
     def faults() -> Iterable[Hardware]:
@@ -76,9 +78,7 @@ def summarise(source: Source, query: Query) -> list[Component]:
     return rows
 
 
-def _jobs_hit(
-    source: Source, query: Query, times: dict[tuple[str, str], list[tuple[int, str, str, str]]]
-) -> dict[tuple[str, ...], set[str]]:
+def _jobs_hit(source: Source, query: Query, times: _FaultTimes) -> dict[tuple[str, ...], set[str]]:
     hit: dict[tuple[str, ...], set[str]] = defaultdict(set)
     first, last = min(found[0][0] for found in times.values()), max(found[-1][0] for found in times.values())
     scheduled = set()
@@ -90,18 +90,25 @@ def _jobs_hit(
             for _, *what, job in found[bisect.bisect_left(found, (run.start,)) : bisect.bisect_left(found, (end + 1,))]:
                 if job in ("", run.job_id):
                     hit[run.cluster, node, *what].add(run.full_id)
-    by_hour: dict[tuple[str, int], set[str]] = defaultdict(set)
-    for cluster, node in times.keys() - scheduled:
-        for time, *_ in times[cluster, node]:
-            by_hour[cluster, hour_of(time)].add(node)
-    for (cluster, hour), nodes in by_hour.items():
-        start, end = hour * HOUR - _NEAR_SECONDS, (hour + 1) * HOUR + _NEAR_SECONDS
-        names = frozenset(source.site.spellings(cluster))
-        seen: dict[str, list[tuple[float, list[str]]]] = defaultdict(list)
-        for s in source.read(Query(frozenset({"sample"}), names, frozenset(nodes), start=start, end=end)):
-            seen[short(s.node)].append((seconds_of(s.line), jobs_in("sample", s.line)))
-        for node in nodes:
-            for time, *what, job in (found for found in times[cluster, node] if hour_of(found[0]) == hour):
-                away, jobs = min(((abs(at - time), jobs) for at, jobs in seen[node]), default=(math.inf, []))
-                hit[cluster, node, *what].update([job] if job else jobs if away <= _NEAR_SECONDS else ())
+    _add_sampled_jobs(source, {place: found for place, found in times.items() if place not in scheduled}, hit)
     return hit
+
+
+def _add_sampled_jobs(source: Source, times: _FaultTimes, hit: dict[tuple[str, ...], set[str]]) -> None:
+    """Add the jobs of the sample that is nearest to each fault. All clusters are read together, an hour at a time."""
+    by_hour: dict[int, _FaultTimes] = defaultdict(lambda: defaultdict(list))
+    for place, faults in times.items():
+        for fault in faults:
+            by_hour[hour_of(fault[0])][place].append(fault)
+    for hour, places in by_hour.items():
+        start, end = hour * HOUR - _NEAR_SECONDS, (hour + 1) * HOUR + _NEAR_SECONDS
+        clusters = frozenset(name for cluster, _ in places for name in source.site.spellings(cluster))
+        nodes = frozenset(node for _, node in places)
+        seen: dict[tuple[str, str], list[tuple[float, list[str]]]] = defaultdict(list)
+        for stored in source.read(Query(frozenset({"sample"}), clusters, nodes, start=start, end=end)):
+            place = source.site.full_name(stored.cluster), short(stored.node)
+            seen[place].append((seconds_of(stored.line), jobs_in("sample", stored.line)))
+        for place, faults in places.items():
+            for time, *what, job in faults:
+                away, jobs = min(((abs(at - time), jobs) for at, jobs in seen[place]), default=(math.inf, []))
+                hit[*place, *what].update([job] if job else jobs if away <= _NEAR_SECONDS else ())

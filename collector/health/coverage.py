@@ -3,18 +3,17 @@
 import bisect
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import NamedTuple
 
 from collector.config.site import Site
-from collector.health.evidence import Evidence, Series
+from collector.health.evidence import Evidence, Read, Series, gather
 from collector.health.gaps import Schedule, gaps
 from collector.health.spans import transit_seconds
 from slurm import hostlist
 from spool.archive import tree
-from spool.query import Query
-from spool.reader import Stored
 from spool.records.times import HOUR, hour_of, moment
 
 SILENT, NEVER, NOT_RUN = "its agent was silent", "no agent has reported", "the collector did not run"
@@ -22,6 +21,11 @@ SILENT, NEVER, NOT_RUN = "its agent was silent", "no agent has reported", "the c
 _LOOK_BACK_SECONDS = 2 * HOUR
 #: For how long a node that fell silent is still expected, where Slurm lists none.
 _MEMORY_SECONDS = 7 * 24 * HOUR
+
+
+class TimeRange(NamedTuple):
+    start: float
+    end: float
 
 
 @dataclass(frozen=True)
@@ -39,25 +43,35 @@ class Row:
     reason: str | None
 
 
-def coverage(
-    site: Site, cluster: str, read: Callable[[Query], Iterator[Stored]], start: float, end: float, now: float
-) -> list[Row]:
-    evidence = Evidence(site, cluster, now)
-    before = tree.hours(
-        site.store.archive.readable(), cluster, hour_of(max(start - _MEMORY_SECONDS, 0)), hour_of(start) - 1
-    )
-    earlier = list(before)
-    # If everything had stopped before the range, the last hours in which it ran say what to expect.
-    evidence.gather(
-        read, max(min([start, *(hour * HOUR + HOUR for hour in earlier[-1:])]) - _LOOK_BACK_SECONDS, 0), end
-    )
-    evidence.recall_nodes(earlier)
+def coverage(site: Site, ranges: Mapping[str, TimeRange], read: Read, now: float) -> list[Row]:
+    """The rows of each cluster in its range of time, by cluster."""
+    archive = site.store.archive.readable()
+    earlier_hours = {}
+    # Clusters that need the same time are read together, because each reading goes through the whole spool.
+    together: dict[TimeRange, list[str]] = defaultdict(list)
+    for cluster, (start, end) in ranges.items():
+        hours = list(tree.hours(archive, cluster, hour_of(max(start - _MEMORY_SECONDS, 0)), hour_of(start) - 1))
+        earlier_hours[cluster] = hours
+        # If everything had stopped before the range, the last hours in which it ran say what to expect.
+        last_ran = min(start, (hours[-1] + 1) * HOUR) if hours else start
+        together[TimeRange(max(last_ran - _LOOK_BACK_SECONDS, 0), end)].append(cluster)
+    rows = {}
+    for (start, end), clusters in together.items():
+        for cluster, evidence in gather(site, clusters, read, start, end, now).items():
+            evidence.recall_nodes(earlier_hours[cluster])
+            rows[cluster] = _cluster_rows(site, cluster, evidence, ranges[cluster], now)
+    return [row for cluster in sorted(rows) for row in rows[cluster]]
+
+
+def _cluster_rows(site: Site, cluster: str, evidence: Evidence, wanted: TimeRange, now: float) -> list[Row]:
+    start, end = wanted
     rows: list[Row] = []
     began = min((series.first_known for series in evidence.nodes.values()), default=0)
     for node, series in evidence.nodes.items():
-        if series.first_known < math.inf:
+        if min(series.first_known, series.first_lost) < math.inf:
             schedule = Schedule(series.intervals, sorted(series.times), site.config.agent.interval)
-            since = max(began, min(hour_of(series.first_known), hour_of(now)) * HOUR)
+            first_hour = hour_of(min(series.first_known, now))
+            since = min(max(began, first_hour * HOUR), series.first_lost)
             until = min(end, now - transit_seconds(site, schedule.at(now)))
             blank = Row(
                 cluster, moment(0), "sample", node, 0, 0, 0, 0, 0, SILENT if series.times or series.intervals else NEVER
@@ -79,7 +93,10 @@ def _rows(blank: Row, series: Series, schedule: Schedule, since: float, start: f
     reasons: dict[int, dict[str, None]] = defaultdict(dict)
     for gap in gaps(times, schedule, since, end):
         troubles = [trouble for trouble in series.troubles if trouble[0] <= gap.end and gap.start <= trouble[1]]
-        for hour, count in Counter(hour_of(mark) for mark in gap.marks if start <= mark < end).items():
+        for hour in range(hour_of(max(gap.start, start)), hour_of(min(gap.end, end)) + 1):
+            count = gap.marks_between(max(start, hour * HOUR), min(end, (hour + 1) * HOUR))
+            if not count:
+                continue
             missing[hour] += count
             # What lasts explains its own hours, if it is there in this one. An instant explains the whole gap.
             near = [what for a, b, what in troubles if a < (hour + 1) * HOUR and b >= hour * HOUR]
@@ -106,7 +123,7 @@ def folded(rows: Iterable[Row]) -> list[Row]:
     """Nodes that fared alike in an hour share a row. Its counts stay those of each node."""
     alike = defaultdict(list)
     for row in rows:
-        alike[astuple(replace(row, node=None))].append(row)
+        alike[replace(row, node=None)].append(row)
     return [
         replace(same[0], node=",".join(hostlist.fold(r.node for r in same if r.node)) or None)
         for same in alike.values()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
@@ -31,6 +32,8 @@ DOWN, REBOOTED, OVERFLOWED = "Slurm had the node down", "it rebooted", "its outb
 CLOCK_OFF, REJECTED, PRUNED = "its clock is off", "samples were rejected", "its samples were pruned"
 #: A clock that is further from another's than this is off.
 CLOCK_SECONDS = 30
+
+Read = Callable[[Query], Iterator[Stored]]
 
 _DOWN_STATES = frozenset({"DOWN", "NOT_RESPONDING", "POWERED_DOWN", "POWERING_UP", "REBOOT_ISSUED", "FUTURE"})
 _FIELD = re.compile(rb'"(type|time|cluster|node)"\s*:\s*"([^"\\]{1,253})"')
@@ -60,10 +63,30 @@ def is_down(states: list[str]) -> bool:
     return not _DOWN_STATES.isdisjoint(states)
 
 
-def node_states(record: ClusterAttributes, most_names: int) -> Iterator[tuple[str, list[str]]]:
+class NodeGroup(NamedTuple):
+    hosts: str
+    size: int
+    states: list[str]
+
+
+def node_groups(record: ClusterAttributes, most_names: int) -> Iterator[NodeGroup]:
+    """The record's groups, unexpanded. One is skipped if it is invalid, or would give the record too many names."""
+    room = min(most_names, hostlist.MOST_RECORDED_NAMES)
     for group in record.nodes:
+        hosts = ",".join(group.names)
+        try:
+            size = hostlist.size(hosts)
+        except ValueError:
+            continue
+        if size <= room:
+            room -= size
+            yield NodeGroup(hosts, size, group.states)
+
+
+def node_states(record: ClusterAttributes, most_names: int) -> Iterator[tuple[str, list[str]]]:
+    for group in node_groups(record, most_names):
         with suppress(ValueError):
-            yield from ((name, group.states) for name in hostlist.expand(",".join(group.names), most_names))
+            yield from ((name, group.states) for name in hostlist.expand(group.hosts))
 
 
 @dataclass
@@ -75,6 +98,8 @@ class Series:
     #: Stretches of time, with what was wrong in them.
     troubles: list[tuple[float, float, str]] = field(default_factory=list)
     first_known: float = math.inf
+    #: The first sample that its outbox lost. Unlike `first_known`, this says nothing of when other nodes began.
+    first_lost: float = math.inf
     last_beat: float | None = None
     boot: str = ""
     late: Counter[int] = field(default_factory=Counter)
@@ -90,14 +115,18 @@ class Series:
         self.intervals += other.intervals
         self.troubles += other.troubles
         self.first_known = min(self.first_known, other.first_known)
+        self.first_lost = min(self.first_lost, other.first_lost)
         self.late += other.late
         self.rejected += other.rejected
 
 
 class Evidence:
-    def __init__(self, site: Site, cluster: str, now: float, expected: Iterable[str] = ()) -> None:
+    """What the records of one cluster say from `start` on. `gather` fills it."""
+
+    def __init__(self, site: Site, cluster: str, start: float, now: float, expected: Iterable[str]) -> None:
         self._site = site
         self._cluster = cluster
+        self._start = start
         self._now = now
         self.nodes: dict[str, Series] = defaultdict(Series, {name: Series() for name in expected})
         self.polls: dict[str, Series] = defaultdict(Series)
@@ -105,22 +134,25 @@ class Evidence:
         self._last_states: object = None
         self._counts: Counter[tuple[str, int]] = Counter()
 
-    def gather(self, read: Callable[[Query], Iterator[Stored]], start: float, end: float) -> None:
-        """Samples that are ahead, and heartbeats that tell of a loss, can come long after `end`."""
-        clusters = frozenset({self._cluster})
-        ahead = math.inf if end >= self._now else end + HOUR
-        for stored in read(Query(frozenset({"sample", "cluster"}), clusters, start=start, end=ahead)):
-            if stored.kind == "sample":
-                self._sample(stored)
-            else:
-                self._states(decode(stored.line, ClusterAttributes))
+    def add(self, stored: Stored) -> None:
+        if stored.kind == "sample":
+            self._sample(stored)
+        elif stored.kind == "cluster":
+            self._states(decode(stored.line, ClusterAttributes))
+        else:
+            self._heartbeat(decode(stored.line, Heartbeat))
+
+    def end_states(self) -> None:
+        """Note that the nodes which Slurm last had down are still down."""
         for name, since in self._down_since.items():
             self.nodes[name].trouble(since, math.inf, DOWN)
-        for stored in read(Query(frozenset({"heartbeat"}), clusters, start=start)):
-            self._heartbeat(decode(stored.line, Heartbeat))
-        self._commits(start, end)
-        with suppress(PermissionError):  # only the collector may read them
-            self._rejects(start, end)
+
+    def add_rejected(self, node: str, time: float) -> None:
+        if node in self.nodes:
+            self.nodes[node].rejected[hour_of(time)] += 1
+            self.nodes[node].trouble(time, time, REJECTED)
+
+    def unify_names(self) -> None:
         for name, short in unify(self.nodes).items():
             if name != short:
                 self.nodes[short].absorb(self.nodes.pop(name))
@@ -169,7 +201,8 @@ class Evidence:
             for source in (source for source in beat.sources if source.name in POLLS):
                 series = self.polls[source.name]
                 series.first_known = min(series.first_known, time)
-                series.intervals += [(time, source.interval_seconds)] if source.interval_seconds else []
+                if interval := source.plausible_interval_seconds:
+                    series.intervals.append((time, interval))
                 if source.ok:
                     series.times.append(time)
                 else:
@@ -181,7 +214,8 @@ class Evidence:
         since, series.last_beat = series.last_beat or time, time
         for loss in (loss for loss in beat.dropped if loss.type == "sample"):
             series.trouble(loss.first.timestamp(), loss.last.timestamp(), OVERFLOWED)
-            series.first_known = min(series.first_known, loss.first.timestamp())
+            if loss.last.timestamp() >= self._start:
+                series.first_lost = min(series.first_lost, loss.first.timestamp())
         for source in beat.sources:
             if abs(source.clock_offset_seconds or 0) > CLOCK_SECONDS:
                 series.trouble(
@@ -189,16 +223,16 @@ class Evidence:
                     math.inf if time > self._now - HOUR else time,
                     CLOCK_OFF,
                 )
-            if source.name == "sample" and source.interval_seconds:
+            if source.name == "sample" and (interval := source.plausible_interval_seconds):
                 series.first_known = min(series.first_known, time)
-                series.intervals.append((time, max(source.interval_seconds, 1)))
+                series.intervals.append((time, max(interval, 1)))
                 if source.missed:
                     series.trouble(since, time, source.problems[0] if source.problems else "its sampler was too slow")
 
-    def _commits(self, start: float, end: float) -> None:
+    def add_commits(self, end: float) -> None:
         """A sample is late if it came after its hour had ended and been sealed."""
         archive, codec = self._site.store.archive.readable(), Codec()
-        for hour in tree.hours(archive, self._cluster, hour_of(start), hour_of(end)):
+        for hour in tree.hours(archive, self._cluster, hour_of(self._start), hour_of(end)):
             sealed = SealedHour(archive, self._cluster, hour, codec, lambda _: None)
             if "sample" in sealed.pruned_kinds:
                 for series in self.nodes.values():
@@ -213,24 +247,46 @@ class Evidence:
                         series.late[hour] = max(self._counts[name, hour] - on_time[name], 0)
                     break
 
-    def _rejects(self, start: float, end: float) -> None:
-        """By what can be made out in the refused bytes, or else by where and when they came."""
-        for batch in list_rejected(self._site.store.rejected):
-            with suppress(FileNotFoundError), batch.data.open("rb") as data:
-                for refusal in (refusal for refusal in batch.refusals() if refusal.reader == "records"):
-                    data.seek(refusal.offset)
-                    found = {
-                        key.decode(): value.decode("ascii", "replace")
-                        for key, value in _FIELD.findall(data.read(min(refusal.size, 1024)))[::-1]
-                    }
-                    node = found.get("node") or [*refusal.source.split("/"), ""][1]
-                    try:
-                        time = msgspec.convert(found.get("time"), Instant).timestamp()
-                    except msgspec.ValidationError:
-                        time = datetime.fromisoformat(refusal.time).timestamp()
-                    ours = (
-                        found.get("type", "sample") == "sample" and found.get("cluster", self._cluster) == self._cluster
-                    )
-                    if ours and node in self.nodes and start <= time < end:
-                        self.nodes[node].rejected[hour_of(time)] += 1
-                        self.nodes[node].trouble(time, time, REJECTED)
+
+def gather(
+    site: Site, clusters: Iterable[str], read: Read, start: float, end: float, now: float, expected: Iterable[str] = ()
+) -> dict[str, Evidence]:
+    """Read the evidence of some clusters. `expected` names nodes that may have no record."""
+    found = {cluster: Evidence(site, cluster, start, now, expected) for cluster in clusters}
+    # Samples that are ahead, and heartbeats that tell of a loss, can come long after `end`.
+    ahead = math.inf if end >= now else end + HOUR
+    for stored in read(Query(frozenset({"sample", "cluster"}), frozenset(found), start=start, end=ahead)):
+        found[stored.cluster].add(stored)
+    for evidence in found.values():
+        evidence.end_states()
+    for stored in read(Query(frozenset({"heartbeat"}), frozenset(found), start=start)):
+        found[stored.cluster].add(stored)
+    for evidence in found.values():
+        evidence.add_commits(end)
+    with suppress(PermissionError):  # only the collector may read them
+        for cluster, node, time in _rejected_samples(site):
+            for name in found if cluster is None else [cluster]:
+                if name in found and start <= time < end:
+                    found[name].add_rejected(node, time)
+    for evidence in found.values():
+        evidence.unify_names()
+    return found
+
+
+def _rejected_samples(site: Site) -> Iterator[tuple[str | None, str, float]]:
+    """The cluster, node and time of each: as far as the refused bytes show them, or else by where and when it came."""
+    for batch in list_rejected(site.store.rejected):
+        with suppress(FileNotFoundError), batch.data.open("rb") as data:
+            for refusal in (refusal for refusal in batch.refusals() if refusal.reader == "records"):
+                data.seek(refusal.offset)
+                found = {
+                    key.decode(): value.decode("ascii", "replace")
+                    for key, value in _FIELD.findall(data.read(min(refusal.size, 1024)))[::-1]
+                }
+                node = found.get("node") or [*refusal.source.split("/"), ""][1]
+                try:
+                    time = msgspec.convert(found.get("time"), Instant).timestamp()
+                except msgspec.ValidationError:
+                    time = datetime.fromisoformat(refusal.time).timestamp()
+                if found.get("type", "sample") == "sample":
+                    yield found.get("cluster"), node, time

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,8 +12,15 @@ class Gap(NamedTuple):
     #: The times around it that are known, or the ends of the range.
     start: float
     end: float
-    #: When something should have happened.
-    marks: list[float]
+    #: Something should have happened at `marks` times, `step` apart. There can be too many to list.
+    first_mark: float
+    step: float
+    marks: int
+
+    def marks_between(self, start: float, end: float) -> int:
+        """Count the marks from `start` up to, but not including, `end`."""
+        first, last = (math.ceil((time - self.first_mark) / self.step) for time in (start, end))
+        return max(min(last, self.marks) - max(first, 0), 0)
 
 
 class Schedule:
@@ -34,15 +42,15 @@ def gaps(times: Sequence[float], schedule: Schedule, start: float, end: float) -
     times = times[: bisect.bisect_left(times, end + schedule.at(end) / 2)]
     if not times:
         step = schedule.at(start)
-        yield Gap(start, end, [start + step * n for n in range(int(-((start - end) // step)))])
+        yield Gap(start, end, start, step, math.ceil((end - start) / step))
         return
     step = schedule.at(times[0])
     if (count := int((times[0] - start) // step)) > 0:
-        yield Gap(start, times[0], [times[0] - step * n for n in range(count, 0, -1)])
+        yield Gap(start, times[0], times[0] - step * count, step, count)
     for before, after in itertools.pairwise(times):
         step = max(schedule.at(before), schedule.at(after))
         if after - before >= 1.5 * step:
-            yield Gap(before, after, [before + step * n for n in range(1, int((after - before) / step + 0.5))])
+            yield Gap(before, after, before + step, step, int((after - before) / step + 0.5) - 1)
     step = schedule.at(times[-1])
     if (count := int(-((times[-1] - end) // step)) - 1) > 0:
-        yield Gap(times[-1], end, [times[-1] + step * n for n in range(1, count + 1)])
+        yield Gap(times[-1], end, times[-1] + step, step, count)

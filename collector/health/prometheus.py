@@ -19,7 +19,7 @@ def exposition(status: Status) -> bytes:
     def gauge(name: str, about: str, values: Iterable[tuple[str, float]] | float, label: str = "") -> None:
         metric = Gauge(f"jobspool_{name}", about, ["cluster", *filter(None, [label])], registry=registry)
         for key, value in [("", values)] if isinstance(values, int | float) else values:
-            metric.labels(status.cluster, *filter(None, [key])).set(value)
+            metric.labels(status.cluster, *([key] if label else [])).set(value)
 
     sources, nodes = status.sources.items(), status.nodes
     failed = {row.item for row in status.rows if row.state == FAILED}

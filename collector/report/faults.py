@@ -1,6 +1,6 @@
 """The hardware faults on an attempt's nodes and GPUs while it ran."""
 
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import replace
 
 from collector.report.appraisal import Appraisal
@@ -29,16 +29,24 @@ def faults_of(source: Source, appraisal: Appraisal) -> list[Hardware]:
     with_gpus = frozenset(short(fault.node) for fault in faults if fault.kind == "xid")
     query = replace(query, kinds=frozenset({"sysinfo"}), nodes=with_gpus, start=max(query.start - 2 * DAY, 0))
     cards = {short(s.node): decode(s.line, SysinfoAttributes).cards for s in (source.read(query) if with_gpus else ())}
-    others = {(node, _bus(card.address)) for node in cards for card in _of_others(appraisal, node, cards[node])}
+    others = _gpus_of_others(appraisal, cards)
     ours = (f for f in faults if f.kind != "xid" or (short(f.node), _bus(f.component or "")) not in others)
     return sorted(ours, key=lambda fault: fault.time)
 
 
-def _of_others(appraisal: Appraisal, node: str, cards: list[SysinfoGpuCard]) -> Iterator[SysinfoGpuCard]:
-    """By the prolog's word, or else by samples that show as many GPUs as it had."""
+def _gpus_of_others(appraisal: Appraisal, cards: dict[str, list[SysinfoGpuCard]]) -> set[tuple[str, str]]:
+    """The node and bus of each GPU that it did not have: by the prolog, or else by samples that show all its GPUs."""
     run, tracks = appraisal.run, appraisal.usage.tracks
-    hooks = [hook for hook in (run.lifecycle.hooks if run.lifecycle else ()) if short(hook.node) == node]
-    held = {index for hook in hooks for index in hook.gpus or ()}
-    used = {card for place, track in tracks.items() if short(place.name) == node for card in track.cards}
-    if held or (run.cores and sum(len(track.cards) for track in tracks.values()) >= (run.gpus or 0)):
-        yield from (card for card in cards if card.index not in held and used.isdisjoint({card.uuid, card.index}))
+    held: dict[str, set[int]] = defaultdict(set)
+    for hook in run.lifecycle.hooks if run.lifecycle else ():
+        held[short(hook.node)].update(hook.gpus or ())
+    used: dict[str, set[str | int]] = defaultdict(set)
+    for place, track in tracks.items():
+        used[short(place.name)].update(track.cards)
+    all_seen = run.cores and sum(len(track.cards) for track in tracks.values()) >= (run.gpus or 0)
+    return {
+        (node, _bus(card.address))
+        for node in cards
+        for card in cards[node]
+        if (held[node] or all_seen) and card.index not in held[node] and used[node].isdisjoint({card.uuid, card.index})
+    }

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from collector.report.presence import Presence
 from collector.report.series import Columns, Line
+from collector.report.usage import MOST_CORES
 from spool.records.sonar import SampleAttributes
 
 _MEASURES = ("cores", "busy_cores", "gpus", "busy_gpus")
@@ -29,8 +30,8 @@ class Load:
         if cpus and (total < used or cores != len(cpus)):  # a reboot
             return
         uses = (process.cpu_util for job in sample.jobs for process in job.processes)
-        busy = min((total - used) / (time - then), cores) if cpus else sum(uses) / 100
-        values = (1, cores, busy, len(gpus), sum(gpu.ce_util for gpu in gpus) / 100)
+        busy = min((total - used) / (time - then), cores) if cpus else min(sum(uses) / 100, MOST_CORES)
+        values = (1, cores, busy, len(gpus), sum(min(gpu.ce_util, 100) for gpu in gpus) / 100)
         for n, seconds in self._columns.shares(then, time):
             if node not in self._open or self._open[node][0] != n:
                 self._close(node)

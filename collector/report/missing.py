@@ -14,6 +14,9 @@ from spool.query import Query
 from spool.reader import Stored
 from spool.records.times import DAY, HOUR
 
+#: A reason can be a sampler's own error, of any length.
+_LONGEST_REASON = 1000
+
 
 def why_missing(source: Source, appraisal: Appraisal, job: Figures) -> list[str]:
     run = appraisal.run
@@ -45,7 +48,7 @@ def why_missing(source: Source, appraisal: Appraisal, job: Figures) -> list[str]
 
 def _gaps(source: Source, appraisal: Appraisal, job: Figures) -> list[str]:
     from collector.health.coverage import NEVER, SILENT
-    from collector.health.evidence import Evidence
+    from collector.health.evidence import gather
 
     since, until, places = appraisal.since, appraisal.until, appraisal.places
     interval = max((node.interval for node in places.values() if node), default=source.site.config.agent.interval)
@@ -58,8 +61,8 @@ def _gaps(source: Source, appraisal: Appraisal, job: Figures) -> list[str]:
         """The empty name is that of the whole cluster's records."""
         return source.read(replace(query, nodes=frozenset({"", *places}), end=min(query.end, until + DAY)))
 
-    evidence = Evidence(source.site, appraisal.run.cluster, appraisal.window.now, places)
-    evidence.gather(read, max(since - HOUR, 0), until)
+    cluster = appraisal.run.cluster
+    evidence = gather(source.site, [cluster], read, max(since - HOUR, 0), until, appraisal.window.now, places)[cluster]
     by_reason, lost = defaultdict(list), defaultdict(list)
     for figures, node in zip(appraisal.per_node, places.values(), strict=True):
         if figures.coverage < 1:
@@ -70,7 +73,7 @@ def _gaps(source: Source, appraisal: Appraisal, job: Figures) -> list[str]:
             plain = NEVER if not (series.times or series.intervals) else SILENT
             if not gaps:
                 plain = "it was sampled, but no process was known to be this job's"
-            reason = "; ".join(list(dict.fromkeys(troubles))[:3]) or plain
+            reason = "; ".join(list(dict.fromkeys(troubles))[:3])[:_LONGEST_REASON] or plain
             by_reason[reason].append(figures.node)
             lost[reason].append((1 - figures.coverage) * (until - since))
     return [

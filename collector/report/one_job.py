@@ -24,6 +24,7 @@ from spool.query import Query
 from spool.reader import Stored
 from spool.records.hardware import Hardware
 from spool.records.lifecycle import Happening
+from spool.records.mentions import slurm_number
 from spool.records.times import DAY, HOUR
 
 _ID = re.compile(r"[0-9]{1,18}(?:[_+.][0-9]{1,18})?")
@@ -77,7 +78,7 @@ def find_jobs(source: Source, job_id: str, query: Query, attempt: int | None = N
     if not chosen:
         numbers = sorted({run.attempt or 1 for attempts in by_part.values() for run in attempts})
         raise JobspoolError(f"job {job_id} has no attempt {attempt}, only {', '.join(map(str, numbers))}")
-    chosen.sort(key=lambda pair: [int(number) for number in re.findall("[0-9]+", pair[0].full_id)])
+    chosen.sort(key=lambda pair: [number.zfill(20) for number in re.findall("[0-9]+", pair[0].full_id)])
     return _described(source, cluster, chosen)
 
 
@@ -138,15 +139,16 @@ def _described(source: Source, cluster: str, chosen: list[tuple[Run, list[Run]]]
     start = max(min((run.start or run.latest for run in slurms), default=0) - _MARGIN_SECONDS, 0)
     end = max((run.end or horizon for run in slurms), default=0) + _MARGIN_SECONDS
     query = Query(scan.KINDS, frozenset(source.site.spellings(cluster)), start=start, end=end)
+    numbers = {number for run in slurms if (number := slurm_number(run.job_id)) is not None}
 
     def scanned(nodes: set[str]) -> scan.Scan:
-        found = scan.Scan(source.site, every, {int(r.job_id) for r in slurms if r.job_id.isdigit()}, len(chosen) == 1)
+        found = scan.Scan(source.site, every, numbers, len(chosen) == 1)
         found.feed(source.read(replace(query, nodes=frozenset(map(short, nodes)))) if nodes else ())
         return found
 
     seen = scanned(hosts := set(itertools.chain.from_iterable(host_names(run.hosts) for run in slurms)))
     # A node need not call itself what Slurm does.
-    if slurms and not any(node.stretches for alike in seen.nodes.values() for node in alike):
+    if slurms and not any(node.stretches for node in seen.nodes.values()):
         places = source.mentions(replace(query, job=slurms[0].job_id))
         seen = scanned(hosts | {place.node for place in places}) if places else seen
     usages = {id(usage.run): usage for usage in seen.usages if usage.run.source != SAMPLES}

@@ -5,11 +5,10 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from collector.hardware.summary import Component, summarise
-from collector.health.evidence import is_down, node_states
+from collector.health.evidence import is_down, node_groups, node_states
 from collector.report.figures import Figures
 from collector.report.load import Load
 from collector.report.many_jobs import Total, figures_of, scan_jobs, totals
@@ -17,7 +16,6 @@ from collector.report.runs import host_names
 from collector.report.scan import Scan
 from collector.report.series import Columns, Line
 from collector.report.source import Source
-from slurm import hostlist
 from spool.archive import tree
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
@@ -31,6 +29,7 @@ _WIDTHS = (60, 120, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 
 _MOST_COLUMNS, _MOST_JOBS = 200, 20
 #: Slurm is polled every few minutes at most, so a list of states holds for this long.
 _STATE_SECONDS = 900
+_MOST_QUEUED_JOBS = 10**12
 
 
 @dataclass
@@ -109,20 +108,27 @@ def _add_states(overview: Overview, source: Source, query: Query) -> set[str]:
     """Gives the nodes that Slurm listed."""
     columns, names = overview.columns, set[str]()
     polls: list[tuple[float, Counter[str]]] = []
-    before = None
+    most_names = source.site.config.limits.host_names
+    before, counts = None, Counter[str]()
     for stored in source.read(replace(query, kinds=frozenset({"cluster"}), start=max(query.start - _STATE_SECONDS, 0))):
         record = decode(stored.line, ClusterAttributes)
-        counts = polls[-1][1] if polls and record.nodes == before else Counter[str]()
-        for group in () if counts else record.nodes:
-            with suppress(ValueError):
-                counts[_state(group.states)] += hostlist.size(",".join(group.names))
-        if not polls or counts.total() != polls[-1][1].total():
-            names.update(name for name, _ in node_states(record, source.site.config.limits.host_names))
+        if record.nodes != before:
+            counts = Counter[str]()
+            for group in node_groups(record, most_names):
+                counts[_state(group.states)] += group.size
+            if not polls or counts.total() != polls[-1][1].total():
+                names.update(name for name, _ in node_states(record, most_names))
         polls.append((record.time.timestamp(), counts))
         before = record.nodes
     means = columns.held_means(polls, _STATE_SECONDS)
     overview.states = {state: means[state] for state in STATES if state in means}
     return names
+
+
+def _job_count(work: Work) -> float:
+    """Zero for a count that no queue can have. It would flatten the plot, or make its sums infinite."""
+    jobs = work.sum_jobs or 0
+    return jobs if 0 <= jobs <= _MOST_QUEUED_JOBS else 0
 
 
 def _add_queue(overview: Overview, source: Source, query: Query) -> None:
@@ -131,15 +137,15 @@ def _add_queue(overview: Overview, source: Source, query: Query) -> None:
     for stored in source.read(replace(query, kinds=frozenset({"queue"}), start=max(query.start - lasts, 0))):
         queue = decode(stored.line, Queue)
         sites = queue.exactJobsPerSite.get("Available", {})
-        waiting.append((queue.time.timestamp(), {name: work.sum_jobs or 0 for name, work in sites.items()}))
-        running.append((queue.time.timestamp(), {"": queue.workByStatus.get("Running", Work()).sum_jobs or 0}))
+        waiting.append((queue.time.timestamp(), {name: _job_count(work) for name, work in sites.items()}))
+        running.append((queue.time.timestamp(), {"": _job_count(queue.workByStatus.get("Running", Work()))}))
     overview.waiting = overview.columns.held_means(waiting, lasts)
     overview.running = overview.columns.held_means(running, lasts).get("", [])
 
 
 def _add_coverage(overview: Overview, seen: Scan, listed: set[str], sampled_until: float) -> None:
     columns = overview.columns
-    nodes = {node.name: node for alike in seen.nodes.values() for node in alike if node.stretches}
+    nodes = {node.name: node for node in seen.nodes.values() if node.stretches}
     silent = {name for name in listed if not ((node := seen.node(overview.cluster, name)) and node.stretches)}
     for name in sorted({*nodes, *silent}, key=lambda name: re.sub("[0-9]+", lambda n: n[0].zfill(12), name)):
         line = overview.coverage[name] = [float(name in nodes)] * columns.count

@@ -74,8 +74,11 @@ def overlaps(run: Run, start: float, end: float) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def host_names(hosts: str) -> tuple[str, ...]:
+    """The names in a record's host list. Empty if the list is invalid or implausibly long."""
+    if "[" not in hosts:
+        return tuple(filter(None, hosts.split(",")))
     with suppress(ValueError):
-        return tuple(hostlist.expand(hosts) if "[" in hosts else filter(None, hosts.split(",")))
+        return tuple(hostlist.expand(hosts, hostlist.MOST_RECORDED_NAMES))
     return ()
 
 

@@ -13,7 +13,7 @@ from collector.report.usage import Track, Usage, short
 from spool.reader import Stored
 from spool.records.decode import decode
 from spool.records.heartbeat import Heartbeat
-from spool.records.sonar import SampleAttributes, SampleProcess
+from spool.records.sonar import SampleAttributes, SampleJob
 from spool.records.times import DAY, HOUR
 
 KINDS = frozenset({"sample", "heartbeat"})
@@ -32,8 +32,10 @@ class Scan:
         self._site, self._only, self._keep_points = site, only, keep_points
         #: Those of the runs given, and then those of the jobs that only samples know.
         self.usages = [Usage(run) for run in runs]
-        #: By cluster and short name.
-        self.nodes: dict[tuple[str, str], list[Presence]] = defaultdict(list)
+        #: By cluster and name.
+        self.nodes: dict[tuple[str, str], Presence] = {}
+        #: The first node of each cluster and short name.
+        self._by_short_name: dict[tuple[str, str], Presence] = {}
         self._by_id: dict[tuple[str, str], list[Usage]] = defaultdict(list)
         for usage in self.usages:
             if usage.run.source == "slurm":
@@ -41,14 +43,16 @@ class Scan:
         #: Each node's current tracks by job id, with the time until which each stays the right one.
         self._open: dict[Presence, dict[int, tuple[Track, float]]] = {}
         self._replaced: set[Usage] = set()
+        #: The nodes that have a record in this hour.
+        self._active: set[Presence] = set()
         self._hour = -1
         self._told: dict[Presence, float] = {}
 
     def node(self, cluster: str, name: str) -> Presence | None:
         """`c1` and `c1.example` are one node, but `c1.a` and `c1.b` are two."""
-        alike = self.nodes.get((cluster, short(name)), ())
-        same = next((node for node in alike if node.name == name), None)
-        return same or next((node for node in alike if short(name) in (name, node.name)), None)
+        if same := self.nodes.get((cluster, name)):
+            return same
+        return self._by_short_name.get((cluster, name)) or self.nodes.get((cluster, short(name)))
 
     def feed(self, records: Iterable[Stored], on_sample: OnSample | None = None) -> None:
         place, cluster, node = ("", ""), "", Presence("", 0)
@@ -73,18 +77,21 @@ class Scan:
 
     def _new_node(self, cluster: str, name: str) -> Presence:
         node = Presence(name, self._site.config.agent.interval)
-        self.nodes[cluster, short(name)].append(node)
+        self.nodes[cluster, name] = node
+        self._by_short_name.setdefault((cluster, short(name)), node)
         self._open[node] = {}
         return node
 
     def _heartbeat(self, node: Presence, beat: Heartbeat) -> None:
         if beat.time.timestamp() // HOUR != self._hour:
             self._next_hour(beat.time.timestamp())
+        self._active.add(node)
         for source in beat.sources if beat.role == "agent" else ():
-            if source.name == "sample" and source.interval_seconds:
-                node.told_interval = self._told[node] = max(source.interval_seconds, self._told.get(node, 1))
+            if source.name == "sample" and (interval := source.plausible_interval_seconds):
+                node.told_interval = self._told[node] = max(interval, self._told.get(node, 1))
 
     def _sample(self, cluster: str, node: Presence, time: float, sample: SampleAttributes) -> None:
+        self._active.add(node)
         tracks = self._open[node]
         if system := sample.system:
             node.has_gpus = node.has_gpus or bool(system.gpus)
@@ -95,14 +102,15 @@ class Scan:
                         for ended, _ in tracks.values():
                             ended.processes = ended.gone = []
         node.add(time)
-        jobs: dict[int, list[SampleProcess]] = {}
+        jobs: dict[int, list[SampleJob]] = defaultdict(list)
         for job in sample.jobs:  # one for each of its users
             if job.job and not job.epoch and (self._only is None or job.job in self._only):
-                jobs[job.job] = jobs[job.job] + job.processes if job.job in jobs else job.processes
-        for number, processes in jobs.items():
+                jobs[job.job].append(job)
+        for number, entries in jobs.items():
+            processes = entries[0].processes if len(entries) == 1 else [p for job in entries for p in job.processes]
             track, until = tracks.get(number, (None, 0))
             if track is None or time >= until:
-                usage, until = self._usage(cluster, number, time, sample)
+                usage, until = self._usage(cluster, number, time, entries)
                 if usage is None or (track := usage.track(node, time, processes)) is None:
                     continue
                 if number in tracks and tracks[number][0] is not track:
@@ -111,7 +119,7 @@ class Scan:
                 tracks[number] = track, until
             track.add(time, processes)
 
-    def _usage(self, cluster: str, number: int, time: float, sample: SampleAttributes) -> tuple[Usage | None, float]:
+    def _usage(self, cluster: str, number: int, time: float, entries: list[SampleJob]) -> tuple[Usage | None, float]:
         """The attempt that ran then. A stray process belongs to none, and an id that is reused to a new job."""
         usages = self._by_id[cluster, str(number)]
         started = [usage for usage in usages if usage.run.start is not None]
@@ -128,23 +136,25 @@ class Scan:
                 return usage, min(until, time + HOUR)
         if any((run := usage.run).begin - DAY < time < (run.end or 0) + DAY for usage in started):
             return None, 0
-        users = [job.user for job in sample.jobs if job.job == number and not job.epoch]
-        user = min(users, key=lambda name: name == "root") or None
+        user = min((job.user for job in entries), key=lambda name: name == "root") or None
         usage = Usage(Run(cluster, str(number), str(number), SAMPLES, user=user, begin=time // HOUR * HOUR))
         usages.append(usage)
         self.usages.append(usage)
         return usage, min(until, time + HOUR)
 
     def _next_hour(self, time: float) -> None:
-        for node in self._open:
+        """Fold the hour that has ended. Only its nodes are visited, or the cost would be all nodes times all hours."""
+        for node in self._active:
             node.settle()
         for usage in self._replaced.union(
-            track.usage for tracks in self._open.values() for track, _ in tracks.values()
+            track.usage for node in self._active for track, _ in self._open[node].values()
         ):
             usage.fold(self._keep_points)
-        for node, tracks in self._open.items():
+        for node in self._active:
+            tracks = self._open[node]
             for number, (track, _) in list(tracks.items()):
                 if track.last < node.last - HOUR or node not in track.usage.tracks:
                     track.processes = track.gone = []
                     del tracks[number]
         self._hour, self._told, self._replaced = int(time // HOUR), {}, set()
+        self._active = set()

@@ -115,9 +115,11 @@ def total_cells(total: Total) -> list[str]:
 
 
 FAULT_HEADS = ("Last seen", "Node", "Component", "Kind", "Severity", "Message", "Errors")
+#: Only this much of a message is looked at, because `textwrap` is slow on a very long word.
+_LONGEST_MESSAGE = 1000
 
 
 def fault_cells(part: Component) -> list[str]:
-    message = textwrap.shorten(part.message or "", 70, placeholder="…")
+    message = textwrap.shorten((part.message or "")[:_LONGEST_MESSAGE], 70, placeholder="…")
     texts = (clock(part.last), part.node, part.component, part.kind, part.severity, message)
     return [*(text or UNKNOWN for text in texts), f"{part.errors:,}"]

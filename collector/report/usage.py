@@ -13,7 +13,7 @@ from spool.records.times import HOUR
 
 _MOST_POINTS = 400
 #: A record may hold any finite load, and sums and products of those need not be finite.
-_MOST_CORES = 1e9
+MOST_CORES = 1e9
 #: A node's interval may not be known yet, so no step up to this is taken for a gap.
 _LONGEST_INTERVAL = 450
 
@@ -50,7 +50,7 @@ class Track:
         self.usage, self.node, self.first, self.last = usage, node, time, time
         #: What had been used before the first sample, and how fast.
         self.first_cpu_seconds = sum(p.cpu_time for p in processes)
-        self.first_cores = min(sum(p.cpu_util for p in processes) / 100, _MOST_CORES)
+        self.first_cores = min(sum(p.cpu_util for p in processes) / 100, MOST_CORES)
         self.processes: list[SampleProcess] = []
         self.owed: Owed | None = None
         self.gone: list[SampleProcess] = []

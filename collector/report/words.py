@@ -1,6 +1,7 @@
 """Figures as people read them."""
 
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime
 
 UNKNOWN = "-"
 
@@ -41,4 +42,8 @@ def counted(count: int, thing: str) -> str:
 
 
 def clock(time: datetime | None) -> str:
-    return UNKNOWN if time is None else f"{time:%Y-%m-%d %H:%M:%S}"
+    """The time in UTC, whatever zone its record gave."""
+    if time is not None:
+        with suppress(OverflowError):  # in UTC it is before the year 1 or after 9999
+            return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+    return UNKNOWN

@@ -1,6 +1,9 @@
 """The `heartbeat` record: what one collector pass or agent period did. An absent field is unknown."""
 
 from spool.records.base import Instant, NodeAttributes, Ufloat, Uint, Wire
+from spool.records.times import DAY
+
+_SHORTEST_INTERVAL_SECONDS, _LONGEST_INTERVAL_SECONDS = 0.001, 31 * DAY
 
 
 class SourceResult(Wire):
@@ -19,6 +22,12 @@ class SourceResult(Wire):
     complete_until: Instant | None = None
     #: How far the clock of an agent that ships is ahead of the spool's file server's.
     clock_offset_seconds: int | None = None
+
+    @property
+    def plausible_interval_seconds(self) -> float | None:
+        """The interval, unless it is under a millisecond or over a month."""
+        seconds = self.interval_seconds or 0
+        return seconds if _SHORTEST_INTERVAL_SECONDS <= seconds <= _LONGEST_INTERVAL_SECONDS else None
 
 
 class Dropped(Wire):

@@ -117,4 +117,4 @@ def test_jitter_makes_no_gap_and_hides_none(seed):
     lost = set(rng.sample(range(100), rng.randrange(60)))
     times = [mark * 60 + rng.uniform(0, 12) for mark in range(100) if mark not in lost]
     found = gaps(times, Schedule([(0, 60)], times, 1), 0, 6000)
-    assert [int(mark // 60) for gap in found for mark in gap.marks] == sorted(lost)
+    assert [int((gap.first_mark + gap.step * n) // 60) for gap in found for n in range(gap.marks)] == sorted(lost)
