@@ -17,11 +17,13 @@ from collector.lifecycle.summary import OUTCOMES
 from collector.report import summary
 from collector.report.figures import Figures
 from collector.report.many_jobs import Total, figures_of, scan_jobs, totals
+from collector.report.runs import REVOKED
 from collector.report.source import Source
 from collector.report.usage import short
 from collector.report.words import amount
 
 T = TypeVar("T")
+_OUTCOMES = [outcome for outcome in OUTCOMES if outcome != REVOKED]
 _SHORT = {"cpu": "cpu_efficiency", "memory": "memory_efficiency", "gpu": "gpu_efficiency", "start": "start_time"}
 _SHORT |= {"efficiency": "cpu_efficiency", "wasted": "wasted_core_hours", "id": "job_id", "time": "run_seconds"}
 
@@ -79,7 +81,7 @@ def _print_table(rows: list[Any], by: str | None) -> None:
 @click.option("--account", multiple=True, metavar="GLOB", help="Only this account.")
 @click.option("--partition", multiple=True, metavar="GLOB", help="Only this partition.")
 @click.option("--name", multiple=True, metavar="GLOB", help="Only jobs of this name.")
-@click.option("--outcome", multiple=True, type=click.Choice(OUTCOMES), help="Only this outcome.")
+@click.option("--outcome", multiple=True, type=click.Choice(_OUTCOMES), help="Only this outcome.")
 @node_option
 @click.option("--min-efficiency", type=Share(), help="Only jobs that used at least this of their cores: 30% or 0.3.")
 @click.option("--max-efficiency", type=Share(), help="Only jobs that used at most this of their cores.")

@@ -8,7 +8,7 @@ from collector.lifecycle.timeline import seconds_between
 from spool.records.lifecycle import Lifecycle
 
 #: A node of several processes has the first of these that any of them has.
-OUTCOMES = ("running", "pending", "failed", "timeout", "cancelled", "requeued", "unknown", "succeeded")
+OUTCOMES = ("running", "pending", "failed", "timeout", "cancelled", "requeued", "unknown", "succeeded", "revoked")
 _WASTED = ("failed", "timeout", "cancelled", "requeued")
 
 
@@ -33,6 +33,7 @@ class Summary:
     retries: int = 0
     good_run_seconds: float = 0
     wasted_run_seconds: float = 0
+    revoked: int = 0
 
 
 def summarise(attempts: Iterable[Lifecycle]) -> list[Summary]:

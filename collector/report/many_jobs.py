@@ -20,9 +20,10 @@ _SUMMED = [name for name in Figures.__struct_fields__ if name.endswith("_hours")
 
 
 def runs_between(source: Source, query: Query) -> list[runs.Run]:
-    """Also those of the day before. How an attempt ended may be told at any later time."""
+    """The attempts of that time and of the day before, without revoked ones. An end may be told at any later time."""
     wider = replace(query, kinds=runs.KINDS, start=max(query.start - _LOOK_BACK_SECONDS, 0), end=math.inf)
-    return runs.runs_of(source.site, source.read(wider), lambda run: overlaps(run, query.start - DAY, query.end))
+    found = runs.runs_of(source.site, source.read(wider), lambda run: overlaps(run, query.start - DAY, query.end))
+    return [run for run in found if run.outcome != runs.REVOKED]
 
 
 def scan_jobs(source: Source, query: Query, on_sample: scan.OnSample | None = None) -> scan.Scan:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from collector.report.appraisal import Appraisal
 from collector.report.figures import ACCOUNTING, Figures
-from collector.report.runs import SAMPLES
+from collector.report.runs import REVOKED, SAMPLES
 from collector.report.source import Source
 from collector.report.words import duration, size
 from slurm import hostlist
@@ -20,6 +20,8 @@ _LONGEST_REASON = 1000
 
 def why_missing(source: Source, appraisal: Appraisal, job: Figures) -> list[str]:
     run = appraisal.run
+    if run.outcome == REVOKED:
+        return ["It was revoked on this cluster, because another cluster of the federation took it."]
     if appraisal.start is None:
         return ["It has not started." if run.outcome == "pending" else "It never started."]
     notes = []

@@ -15,7 +15,7 @@ from collector.report.appraisal import Appraisal
 from collector.report.faults import faults_of
 from collector.report.figures import Figures
 from collector.report.missing import why_missing
-from collector.report.runs import SAMPLES, Run, host_names, overlaps
+from collector.report.runs import REVOKED, SAMPLES, Run, host_names, overlaps
 from collector.report.source import Source
 from collector.report.usage import Usage, short
 from spool.errors import JobspoolError, UsageError
@@ -113,6 +113,8 @@ def _one_cluster(source: Source, job_id: str, clusters: set[str]) -> str:
 def _chosen(attempts: list[Run], number: int | None) -> Run | None:
     if number is not None:
         return next((run for run in attempts if (run.attempt or 1) == number), None)
+    if attempts[-1].outcome == REVOKED:
+        return attempts[-1]
     return ([run for run in attempts if run.start is not None] or attempts)[-1]
 
 

@@ -21,6 +21,9 @@ from spool.records.times import LAST_SECOND
 
 KINDS = frozenset({"jobs", "lifecycle"})
 SAMPLES = "samples"
+#: The outcome of a federation's copy of a job that another cluster took.
+REVOKED = "revoked"
+_REVOKED_STATE = "REVOKED"
 #: A job that ran longer and has no figure at all was not measured, rather than idle.
 _UNMEASURED_SECONDS = 60
 #: Backfill gives a job with no limit one of a year.
@@ -123,9 +126,17 @@ def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> Run:
     run.limit_seconds = 60 * minutes if 0 < minutes < _NO_LIMIT_MINUTES else None
     run.out_of_memory = "OUT_OF_MEMORY" in (attempt.state, *(step.state for step in attempt.steps))
     run.lifecycle = attempt if whole else None
-    if run.end is not None:
+    if attempt.state == _REVOKED_STATE:  # older records have the outcome `cancelled`
+        _revoke(run, run.end or run.latest)
+    elif run.end is not None:
         _add_accounting(run, attempt)
     return run
+
+
+def _revoke(run: Run, time: float) -> None:
+    """Mark an attempt as taken by another cluster. A start and hosts that Slurm gives for it are that cluster's."""
+    run.outcome, run.state, run.end = REVOKED, _REVOKED_STATE, time
+    run.start, run.hosts = None, ""
 
 
 def _add_accounting(run: Run, attempt: Lifecycle) -> None:
@@ -148,6 +159,12 @@ def runs_of(site: Site, records: Iterable[Stored], wanted: Callable[[Run], bool]
     """In the order in which they began. A cluster's aliases become its name."""
     polled: set[tuple[str, str | None]] = set()
     rows: dict[tuple[str, str | None], list[tuple[datetime, SlurmJob]]] = defaultdict(list)
+    #: The time of the last record that says that a job is revoked.
+    revoked: dict[tuple[str, str | None], float] = {}
+
+    def note_state(key: tuple[str, str | None], state: str | None, time: datetime) -> None:
+        if state == _REVOKED_STATE:
+            revoked[key] = max(revoked.get(key, 0), time.timestamp())
 
     def attempts() -> Iterator[Lifecycle]:
         for stored in records:
@@ -155,6 +172,7 @@ def runs_of(site: Site, records: Iterable[Stored], wanted: Callable[[Run], bool]
             if stored.kind == "lifecycle":
                 attempt = decode(stored.line, Lifecycle)
                 attempt.cluster = cluster
+                note_state((cluster, attempt.job_id), attempt.state, attempt.time)
                 if attempt.source == "slurm" and attempt.state:
                     polled.add((cluster, attempt.job_id))
                     rows.pop((cluster, attempt.job_id), None)
@@ -162,7 +180,9 @@ def runs_of(site: Site, records: Iterable[Stored], wanted: Callable[[Run], bool]
             else:
                 record = decode(stored.line, JobsAttributes)
                 for job in record.slurm_jobs:
-                    if (key := (cluster, str(job.job_id))) not in polled:
+                    key = cluster, str(job.job_id)
+                    note_state(key, job.job_state, record.time)
+                    if key not in polled:
                         rows[key].append((record.time, job))
 
     def keep(attempt: Lifecycle) -> Run | None:
@@ -177,4 +197,8 @@ def runs_of(site: Site, records: Iterable[Stored], wanted: Callable[[Run], bool]
         while rows:
             (cluster, _), some = rows.popitem()
             runs += filter(None, map(keep, attempts_of_rows(some, cluster)))
+    # A revoked job's earlier records can have another submit time, and then look like an attempt that still waits.
+    for run in runs:
+        if run.outcome == "pending" and run.latest <= (time := revoked.get((run.cluster, run.job_id), -1)):
+            _revoke(run, time)
     return sorted(runs, key=lambda run: (run.begin, len(run.job_id), run.job_id, run.attempt or 0))
