@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-_RANGE = re.compile(r"(?:[^,\[]|\[[^\[\]]*\])+")
+_RANGE = re.compile(r"(?:[^,\[]|\[[^\[\]]*\])++")
 _GROUP = re.compile(r"\[([^\[\]]*)\]")
 _NUMBER = re.compile("[0-9]+")
 MOST_NAMES = 1_000_000
@@ -18,13 +18,14 @@ def ranges(text: str) -> list[str]:
 
 
 def size(text: str) -> int:
-    """How many names the list spells, without making them. Raises ValueError."""
+    """How many names the list spells, without making them. A part counts as at most 2**63. Raises ValueError."""
     total = 0
     for part in ranges(text):
         product = 1
         for group in _GROUP.findall(part):
             bounds = (item.split("-", 1) for item in group.split(","))
-            product *= sum(abs(int(ends[-1]) - int(ends[0])) + 1 for ends in bounds)
+            count = sum(abs(int(ends[-1]) - int(ends[0])) + 1 for ends in bounds)
+            product = min(product * count, 2**63)
         total += product
     return total
 

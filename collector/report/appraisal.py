@@ -39,7 +39,8 @@ class Appraisal:
         #: The part of its run of which there should be samples.
         self.since = max(self.start or 0, window.start)
         self.until = max(min(self.end, window.end, max(window.sampled_until, last)), self.since)
-        self.per_node = [self._node(name, node) for name, node in self.places.items()] if self.start else []
+        started = self.start is not None
+        self.per_node = [self._node(name, node) for name, node in self.places.items()] if started else []
 
     def _node(self, name: str, node: Presence | None) -> NodeFigures:
         run, figures, share = self.run, NodeFigures(name), 1 / len(self.places)

@@ -27,10 +27,9 @@ def runs_between(source: Source, query: Query) -> list[runs.Run]:
 
 
 def scan_jobs(source: Source, query: Query, on_sample: scan.OnSample | None = None) -> scan.Scan:
-    """Samples are read for the query's time only. Without an end, those that are over a day ahead are left out."""
+    """Samples are read for the query's time only."""
     seen = scan.Scan(source.site, runs_between(source, query))
-    end = query.end if query.end < math.inf else source.now + DAY
-    seen.feed(source.read(replace(query, kinds=scan.KINDS, end=end)), on_sample)
+    seen.feed(source.read(replace(source.not_far_ahead(query), kinds=scan.KINDS)), on_sample)
     return seen
 
 

@@ -60,7 +60,8 @@ def find_jobs(source: Source, job_id: str, query: Query, attempt: int | None = N
     job_id = re.sub(r"[0-9]+", lambda number: str(int(number[0])), job_id)
     found = _scheduled(source, job_id, query)
     unscheduled = job_id.isdigit() and not any(run.source == "slurm" for run in found)
-    if unscheduled and (places := source.mentions(replace(query, kinds=frozenset({"sample"}), job=job_id))):
+    samples = replace(source.not_far_ahead(query), kinds=frozenset({"sample"}), job=job_id)
+    if unscheduled and (places := source.mentions(samples)):
         return _sampled(source, job_id, query, places, attempt)
     if not found:
         where = " in that time" if query.start or query.end < math.inf else ""

@@ -13,7 +13,7 @@ from spool.errors import JobspoolError, fail
 from spool.index import Mention, mentions
 from spool.query import Query
 from spool.reader import Stored, read
-from spool.records.times import HOUR
+from spool.records.times import DAY, HOUR
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class Source:
 
     def mentions(self, query: Query) -> set[Mention]:
         return mentions(self.site.store, query, self.site.reading_cluster, self.on_problem)
+
+    def not_far_ahead(self, query: Query) -> Query:
+        """End an open query a day from now. A later sample has a wrong time, and would stretch its job up to it."""
+        return query if query.end < math.inf else replace(query, end=self.now + DAY)
 
     def horizons(self) -> dict[str, float]:
         """Up to when each cluster has records: now, unless it has fallen quiet or was imported."""
