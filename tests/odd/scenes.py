@@ -1,0 +1,177 @@
+"""Ordinary records of every type, which the odd ones are made from and placed beside."""
+
+import json
+from dataclasses import dataclass
+
+import msgspec
+
+from collector.queue.elements import Element
+from collector.queue.engine import summarise
+from spool.records.kinds import ERROR
+from spool.records.times import moment
+from tests.odd.extremes import UNKNOWN
+from tests.support import envelope, iso
+
+RUN_SECONDS = 240
+_RESOURCES = "cpu=4,mem=2G,node=2,gres/gpu=2"
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Two nodes and the jobs that run on them, each job known from another kind of record.
+
+    Every Slurm job keeps one core of each node busy.
+    """
+
+    number: int
+    start: int
+    #: Whether the jobs' ends are recorded.
+    ended: bool = True
+
+    @property
+    def user(self):
+        return f"user{self.number}"
+
+    @property
+    def nodes(self):
+        return [f"s{self.number}n1", f"s{self.number}n2"]
+
+    @property
+    def slurm_jobs(self):
+        """The ids of the jobs that a lifecycle, polled events with hooks, and Sonar's rows tell of."""
+        return [1000 + 10 * self.number + offset for offset in range(3)]
+
+    @property
+    def condor_job(self):
+        return f"{1003 + 10 * self.number}.0"
+
+    @property
+    def queue_time(self):
+        return self.start + 3 * self.number
+
+    def records(self):
+        """The envelopes by type."""
+        node, start = self.nodes[0], self.start
+        card = {"uuid": "gpu0", "address": "00000000:3B:00.0"}
+        fault = {"kind": "xid", "severity": "fatal", "component": "0000:3b:00", "message": "fell off the bus"}
+        groups = [{"names": [self._hosts], "states": ["MIXED"]}, {"names": ["spare"], "states": ["DOWN"]}]
+        error = {"time": iso(start), "cluster": "lab", "node": node, "detail": "no luck"}
+        return {
+            "sample": [self._sample(name, seconds) for name in self.nodes for seconds in range(0, RUN_SECONDS + 1, 60)],
+            "sysinfo": [envelope("sysinfo", start, node=node, cards=[card])],
+            "jobs": [self._rows()],
+            "cluster": [envelope("cluster", start + 3 * self.number, slurm=True, nodes=groups)],
+            "heartbeat": self._heartbeats(),
+            "metrics": [self._port(seconds) for seconds in (0, 60, 120)],
+            "hook": self._hooks(),
+            "event": [*self._polled_events(), *self._log_events()],
+            "lifecycle": [self._lifecycle()],
+            "queue": [self._queue()],
+            "hardware": [self._own("hardware", 90, node=node, raw=f"Xid on {node}", log="kmsg", **fault)],
+            "sensor": [self._link(seconds) for seconds in (0, 60, 120)],
+            UNKNOWN: [self._own(UNKNOWN, 0, node=node, rain=True)],
+            ERROR: [{"meta": {"producer": "sonar"}, "errors": [error]}],
+        }
+
+    @property
+    def _hosts(self):
+        return f"s{self.number}n[1-2]"
+
+    @property
+    def _state(self):
+        return "COMPLETED" if self.ended else "RUNNING"
+
+    @property
+    def _times(self):
+        times = {"submit_time": iso(self.start - 30), "start_time": iso(self.start)}
+        return times | ({"end_time": iso(self.start + RUN_SECONDS)} if self.ended else {})
+
+    def _own(self, kind, seconds, /, **attributes):
+        return envelope(kind, self.start + seconds, "0.1.0", "jobspool", **attributes)
+
+    def _sample(self, node, seconds):
+        process = {"ppid": 1, "cmd": "a.out", "cpu_time": seconds, "cpu_util": 100, "resident_memory": 1000}
+        process["gpus"] = [{"uuid": "gpu0", "gpu_util": 50}]
+        jobs = [{"job": job, "user": self.user, "processes": [process | {"pid": job}]} for job in self.slurm_jobs]
+        system = {"boot": iso(self.start - 9999), "cpus": [seconds] * 3, "gpus": [{"uuid": "gpu0", "ce_util": 50}]}
+        return envelope("sample", self.start + seconds, node=node, jobs=jobs, system=system)
+
+    def _rows(self):
+        row = {"job_id": self.slurm_jobs[2], "job_state": self._state, "user_name": self.user, **self._times}
+        row |= {"account": "bio", "partition": "normal", "nodes": [self._hosts], "allocated_resources": _RESOURCES}
+        row |= {"time_limit": 602, "requested_node_count": 2, "requested_memory_per_node": 1000}
+        row["sacct"] = {"UserCPU": 2 * RUN_SECONDS, "MaxRSS": 1000}
+        return envelope("jobs", self.start + RUN_SECONDS, slurm_jobs=[row, row | {"job_step": "0"}])
+
+    def _heartbeats(self):
+        source = {"ok": True, "interval_seconds": 60, "seconds": 0.5}
+        failed = source | {"name": "sacct", "ok": False, "problems": ["sacct did not answer"]}
+        lost = {"type": "sample", "records": 1, "first": iso(self.start + 10), "last": iso(self.start + 20)}
+        return [
+            self._own("heartbeat", 120, node=self.nodes[0], role="agent", sources=[source | {"name": "sample"}]),
+            self._own("heartbeat", 120, node=self.nodes[1], role="outbox", dropped=[lost]),
+            self._own("heartbeat", 120, node="head", role="collector", sources=[source | {"name": "squeue"}, failed]),
+        ]
+
+    def _port(self, seconds):
+        values = {"symbol_error#mlx5_0/1": seconds, "rate#mlx5_0/1": 1e9, "port_rcv_data#mlx5_0/1": 1000 * seconds}
+        jobs = self.slurm_jobs
+        return self._own("metrics", seconds, node=self.nodes[0], sampler="infiniband", jobs=jobs, values=values)
+
+    def _link(self, seconds):
+        values = {"bit_rate": 1e9, "seconds_since_clear": 100 + seconds, "raw_errors": seconds, "raw_ber": 1e-9}
+        readings = [{"name": name, "value": value, "component": "mlx5_1"} for name, value in values.items()]
+        return self._own("sensor", seconds, node=self.nodes[0], source="mlxlink", readings=readings)
+
+    def _hooks(self):
+        job = {"job_id": str(self.slurm_jobs[1]), "restart_count": 0, "nodes": self._hosts, "gpus": [0]}
+        hooks = {"prolog": 0, "epilog": RUN_SECONDS} if self.ended else {"prolog": 0}
+        return [self._own("hook", at, node=self.nodes[0], hook=name, **job) for name, at in hooks.items()]
+
+    def _event(self, seconds, source, job_id, raw, **more):
+        log = f"{source}{self.number}"
+        return self._own("event", seconds, source=source, job_id=job_id, raw=raw, log=log, position=seconds, **more)
+
+    def _polled_events(self):
+        job = {"job_id": self.slurm_jobs[1], "submit": self.start - 30, "start": self.start, "state": self._state}
+        job |= {"user": self.user, "nodes": self._hosts, "allocated_resources": _RESOURCES, "accounted": True}
+        if self.ended:
+            job |= {"end": self.start + RUN_SECONDS, "user_cpu_seconds": 2 * RUN_SECONDS}
+        return [
+            self._event(RUN_SECONDS, "slurm", str(job["job_id"]), f"step {step}", job=job | {"step": step})
+            for step in ("", "0")
+        ]
+
+    def _log_events(self):
+        """A DAG node's job, as both `jobstate.log` and the event log tell of it."""
+        job, folder = self.condor_job, f"/dag{self.number}"
+        course = [(0, "SUBMIT", 0), (60, "EXECUTE", 1)]
+        if self.ended:
+            course.append((RUN_SECONDS, "JOB_TERMINATED", 5))
+        events = []
+        for seconds, name, number in course:
+            line = f"{self.start + seconds} A {name} {job} local - 1"
+            events.append(self._event(seconds, "jobstate", job, line, name="A", workflow=folder))
+            ad = {"EventTypeNumber": number, "EventTime": iso(self.start + seconds), "DAGNodeName": "A"}
+            ad["ReturnValue"] = 0
+            events.append(self._event(seconds, "condor", job, json.dumps(ad), name="A", workflow=f"{folder}/a.log"))
+        return events
+
+    def _lifecycle(self):
+        job = {"id": f"attempt{self.number}", "source": "slurm", "job_id": str(self.slurm_jobs[0]), "attempt": 1}
+        job |= {"user": self.user, "account": "bio", "site": "normal", "state": self._state, **self._times}
+        job |= {"hosts": [self._hosts], "allocated_resources": _RESOURCES, "time_limit_minutes": 10}
+        job["outcome"] = "succeeded" if self.ended else "running"
+        job["steps"] = [{"step": "0", "max_rss_kb": 1000, "ave_rss_kb": 1000, "tasks": 2}]
+        job["hooks"] = [{"node": self.nodes[0], "gpus": [0]}]
+        names = ("SUBMITTED", "SUSPENDED", "RUNNING")
+        job["events"] = [{"time": iso(self.start - 30 + 10 * n), "event": name} for n, name in enumerate(names)]
+        if self.ended:
+            job |= {"run_seconds": RUN_SECONDS, "user_cpu_seconds": 2 * RUN_SECONDS}
+        return self._own("lifecycle", RUN_SECONDS, **job)
+
+    def _queue(self):
+        elements = [Element(status, 5, 7, "agent", ("normal",)) for status in ("Available", "Running")]
+        attributes = msgspec.to_builtins(summarise(elements, moment(self.queue_time), "lab"))
+        attributes["sites"] = [{"name": "normal", "state": "UP", "nodes": 2, "idle_nodes": 0, "running_jobs": 5}]
+        return self._own("queue", 0, **attributes)
