@@ -98,8 +98,8 @@ def _sizes(resources: str) -> tuple[int | None, int | None, int | None]:
 
 
 def _seconds(time: datetime | None) -> float | None:
-    """Only a record's own time is checked to lie in the years that can be written."""
-    return seconds if time and 0 <= (seconds := time.timestamp()) < LAST_SECOND else None
+    """None for Slurm's zero, and outside the years that can be written. Intake checks only a record's own time."""
+    return seconds if time and 0 < (seconds := time.timestamp()) < LAST_SECOND else None
 
 
 def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> Run:

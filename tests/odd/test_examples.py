@@ -160,10 +160,10 @@ def test_a_sample_from_the_far_future_changes_no_job(command, scheduled):
     assert [row["samples"] for row in before] == [9, 9]
 
 
-def test_a_job_that_started_at_the_first_second_of_1970_is_answered(command):
-    command.seal(made.attempt(7, 0, 600, "c[1-2]", start_time=iso(0)), *made.steady("c1", 7, 0, 600))
-    (row,) = command.rows("job", 7)
-    assert [node["samples"] for node in row["per_node"]] == [10, 0]
+def test_jobs_from_the_first_second_of_1970_are_answered(command):
+    command.seal(made.attempt(7, 0, 600, "c[1-2]", start_time=iso(0)), sample("c1", 0, job=8))
+    assert [row["start_time"] for row in command.rows("job", 7)] == [None]
+    assert [row["samples"] for row in command.rows("job", 8)] == [1]
 
 
 @pytest.mark.parametrize("seconds", [5e-324, 1e308])
