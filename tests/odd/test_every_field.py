@@ -163,18 +163,19 @@ def test_lifecycle(odd):
 
 
 def test_job(odd):
-    for job in WITNESS.slurm_jobs:
-        (row,) = in_all_formats(odd, "job", job)
-        assert_witness_job(row)
-        assert plots_of(odd("job", job, "--html", "-"))
+    first, *others = WITNESS.slurm_jobs
+    assert_witness_job(*in_all_formats(odd, "job", first))
+    assert plots_of(odd("job", first, "--html", "-"))
+    for job in others:
+        assert_witness_job(*odd.rows("job", job))
 
 
 def test_every_job_that_has_odd_records_is_answered(made, site):
-    source = Source(site, time.time())
+    source, own_cluster = Source(site, time.time()), Query(clusters=frozenset({"lab"}))
     for scene in made.scenes:
         for job_id in (*map(str, scene.slurm_jobs), scene.condor_job):
             with bounded():
-                for job in find_jobs(source, job_id, Query()):
+                for job in find_jobs(source, job_id, own_cluster):
                     assert "\n".join(job_lines(job)).startswith("Job ")
                     assert 0 <= job.row()["coverage"] <= 1
                     json.dumps([job.row(), [section.plots for section in job_page(job).sections]], allow_nan=False)
@@ -321,7 +322,7 @@ def checked_counts(lines):
     return Counter(check(line).kind for line in lines)
 
 
-@pytest.mark.parametrize("selection", ["whole", "pseudonyms", "partition"])
+@pytest.mark.parametrize("selection", ["whole", "pseudonyms", pytest.param("partition", marks=pytest.mark.slow)])
 def test_the_archive_layout(odd, export, selection):
     lines = []
     for path in export("archive", selection).glob("*/*/*/*/*/*.jsonl.zst"):

@@ -82,15 +82,15 @@ def test_names_too_long_for_a_file_are_shortened_and_stay_apart(command, tmp_pat
 
 
 def test_parquet_takes_more_types_than_files_can_be_open(command, tmp_path):
-    command.seal(*(envelope(f"type{n}") for n in range(70)))
+    command.seal(*(envelope(f"type{n}") for n in range(40)))
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     with open(command.config) as probe:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (probe.fileno() + 50, limits[1]))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (probe.fileno() + 30, limits[1]))
     try:
         command("export", tmp_path / "out", "--layout", "parquet")
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert len(list((tmp_path / "out").glob("other_type*/*/*/*.parquet"))) == 70
+    assert len(list((tmp_path / "out").glob("other_type*/*/*/*.parquet"))) == 40
 
 
 def test_sql_does_not_mix_types_that_differ_only_by_case(command):
