@@ -22,7 +22,7 @@ run: .venv/installed
 	@echo "  $(BIN)/jobspool --help"
 
 test: lint compiled servers
-	$(BIN)/pytest -m 'not slow and not vm'
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not vm'
 
 test-all: lint compiled servers
 	tests/testbed/install.sh debootstrap

@@ -13,6 +13,7 @@ from spool.archive.sealed import SealedHour, Slice
 from spool.errors import JobspoolError, fail
 from spool.query import Query
 from spool.records.decode import seconds_of
+from spool.records.names import CLUSTER
 from spool.records.times import hour_of
 from spool.sorter import Group, Sorter, distinct, in_order
 from spool.store import Store
@@ -62,9 +63,10 @@ def read(
 
 
 def _hours(archive: Path, query: Query, unsealed: list[tuple[int, str]], reverse: bool) -> Iterator[tuple[int, str]]:
+    clusters = filter(CLUSTER.fullmatch, query.clusters) if query.clusters else tree.clusters(archive)
     streams = [
         zip(tree.hours(archive, cluster, query.first_hour, query.last_hour, reverse), itertools.repeat(cluster))
-        for cluster in filter(query.wants_cluster, tree.clusters(archive))
+        for cluster in clusters
     ]
     merged = heapq.merge(unsealed[:: -1 if reverse else 1], *streams, reverse=reverse)
     return (key for key, _ in itertools.groupby(merged))

@@ -10,11 +10,6 @@ from spool.archive.frames import Codec
 from spool.archive.manifest import JournalEntry
 from spool.archive.sealed import SealedHour
 from spool.errors import fail
-from spool.records.times import parse_hour
-
-
-def hour_number(entry: JournalEntry) -> int:
-    return parse_hour(entry.hour, "/")
 
 
 @dataclass

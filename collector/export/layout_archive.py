@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from collector.export.layout import Made, Source, hour_number
+from collector.export.layout import Made, Source
 from collector.export.receipts import sha256_of
 from spool.archive.frames import PartWriter
 from spool.archive.manifest import FORMAT, JournalEntry, Manifest, Part, encode, manifest_name, part_name
@@ -18,7 +18,7 @@ class ArchiveLayout:
     def make(self, source: Source, entries: list[JournalEntry], scratch: Path) -> Made:
         (entry,) = entries
         place = f"{source.cluster}/{entry.hour}"
-        folder, sealed = source.archive / place, source.sealed(hour_number(entry), entry.commit)
+        folder, sealed = source.archive / place, source.sealed(entry.hour_number, entry.commit)
         if sealed.manifests:
             _check(folder / manifest_name(entry.commit), entry.manifest_sha256)
         made, parts = Made(thinned=not sealed.manifests), []
@@ -34,7 +34,7 @@ class ArchiveLayout:
                 _check(path, part.sha256)
             else:
                 path = scratch / name
-                part = _rewritten(source, sealed, hour_number(entry), part.type, path)
+                part = _rewritten(source, sealed, entry.hour_number, part.type, path)
             if part.records:
                 parts.append(part)
                 made.files[f"{place}/{name}"] = path

@@ -8,7 +8,7 @@ from typing import IO
 
 import msgspec
 
-from collector.export.layout import Made, Source, hour_number
+from collector.export.layout import Made, Source
 from collector.export.tables import UNTYPED, Row, Table, cast_or_null, read_type, table_of
 from collector.sql.views import quoted
 from spool.archive.manifest import JournalEntry
@@ -59,7 +59,7 @@ class ParquetLayout:
 
     def make(self, source: Source, entries: list[JournalEntry], scratch: Path) -> Made:
         (entry,) = entries
-        made, hour = Made(), hour_number(entry)
+        made, hour = Made(), entry.hour_number
         sealed = source.sealed(hour, entry.commit)
         day = entry.hour[:10].replace("/", "-")
         partition = f"cluster={shortened(source.cluster, _LONGEST_CLUSTER)}/day={day}"

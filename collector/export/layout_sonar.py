@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from collector.export.layout import Made, Source, hour_number
+from collector.export.layout import Made, Source
 from spool.archive import tree
 from spool.archive.manifest import JournalEntry
 from spool.records.conventions import as_sonar_writes
@@ -28,7 +28,7 @@ def _changed(source: Source, entries: list[JournalEntry]) -> dict[str, set[str]]
     """The nodes of each type that have new records. A tombstone has none, so pruning leaves the tree as it is."""
     changed: dict[str, set[str]] = {}
     for entry in entries:
-        sealed = source.sealed(hour_number(entry), entry.commit)
+        sealed = source.sealed(entry.hour_number, entry.commit)
         for kind in sealed.kinds() & _FILES.keys():
             changed.setdefault(kind, set()).update(sealed.slices(kind))
     return changed
@@ -40,7 +40,7 @@ class SonarLayout:
     def make(self, source: Source, entries: list[JournalEntry], scratch: Path) -> Made:
         """The files that these commits add to, each anew for its whole day."""
         changed = _changed(source, entries)
-        made, midnight = Made(), hour_number(entries[0]) // 24 * 24
+        made, midnight = Made(), entries[0].hour_number // 24 * 24
         for hour in tree.hours(source.archive, source.cluster, midnight, midnight + 23):
             sealed = source.sealed(hour, None)
             for kind in filter(changed.__contains__, source.kinds(sealed)):

@@ -70,8 +70,8 @@ def survey(site: Site, cluster: str, now: float) -> Nodes:
         if beat and beat.dropped:
             nodes.troubled["its outbox overflows"].add(names[name])
         for source in beat.sources if beat and beat.role == "agent" else ():
-            if source.name == "sample" and source.interval_seconds:
-                intervals[names[name]] = source.interval_seconds
+            if source.name == "sample" and (interval := source.plausible_interval_seconds):
+                intervals[names[name]] = interval
             if abs(source.clock_offset_seconds or 0) > CLOCK_SECONDS:
                 nodes.troubled[CLOCK_OFF].add(names[name])
             if source.problems:

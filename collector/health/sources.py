@@ -34,8 +34,8 @@ class Source:
 
     def is_overdue(self, now: float) -> bool:
         result = self.result
-        interval = DAY if result.name in ("prune", "textfile") else result.interval_seconds or TIMER_SECONDS
-        return now - self.time.timestamp() > max(3 * interval, 60) + 3 * (result.seconds or 0)
+        interval = DAY if result.name in ("prune", "textfile") else result.plausible_interval_seconds or TIMER_SECONDS
+        return now - self.time.timestamp() > max(3 * interval, 60) + 3 * min(result.seconds or 0, DAY)
 
     def trouble(self, now: float) -> str | None:
         if self.is_overdue(now):

@@ -14,6 +14,7 @@ from collector.lifecycle.episodes import Episode, episodes_of
 from collector.lifecycle.timeline import seconds_between
 from slurm import hostlist
 from slurm.states import LOST, PHASE_ENDED, PHASE_RUNNING, PHASE_WAITING, phase
+from spool.records.base import LARGEST_UINT
 from spool.records.event import Event, PolledJob
 from spool.records.hook import Hook
 from spool.records.identity import digest
@@ -103,7 +104,7 @@ def _runs(events: Iterable[Event]) -> list[_Run]:
         before.followed = _OUTCOMES.get(before.job.state) == "requeued" or soon or bool(run.restarts)
     earlier = 0
     for run in runs:
-        run.number = max(run.restarts or 0, earlier) + 1
+        run.number = min(max(run.restarts or 0, earlier) + 1, LARGEST_UINT)
         earlier = run.number if run.followed else 0
     return runs
 
@@ -140,7 +141,7 @@ def fold_job(events: Iterable[Event], hooks: Iterable[Hook], cluster: str) -> li
     attempts = [_polled(run, cluster) for run in runs]
     for index, episode in alone.items():
         attempt = Lifecycle(episode.first.time, cluster, source="slurm", job_id=episode.first.job_id)
-        attempt.attempt = (episode.first.restart_count or 0) + 1
+        attempt.attempt = min((episode.first.restart_count or 0) + 1, LARGEST_UINT)
         _add_hooks(attempt, episode, any((later.restarts or 0) >= attempt.attempt for later in episodes[index + 1 :]))
         attempt.id, attempt.supersedes = episode.ids[0], sorted(episode.ids[1:])
         attempts.append(attempt)
