@@ -22,7 +22,8 @@ run: .venv/installed
 	@echo "  $(BIN)/jobspool --help"
 
 test: lint compiled servers
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not vm'
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not (slow or vm or alone)'
+	$(BIN)/pytest -m 'alone and not slow' tests/collector/node
 
 test-all: lint compiled servers
 	tests/testbed/install.sh debootstrap

@@ -13,6 +13,8 @@ from spool.records.event import PolledJob
 Raw = dict[str, Any]
 
 _NO_VALUE = 0xFFFFFFFE
+#: What pyslurm makes of that as an exit status.
+_NO_SIGNAL = 126
 _STEP_USAGE = {"ave_cpu_seconds": "avg_cpu_time", "min_cpu_seconds": "min_cpu_time"}
 _STEP_SIZES = {
     "ave_rss_kb": "avg_resident_memory",
@@ -53,6 +55,7 @@ def _set_course(job: PolledJob, raw: Raw, nodes: str | None) -> None:
     job.eligible, job.start, job.end = (_number(raw[f"{n}_time"]) or None for n in ("eligible", "start", "end"))
     # An exit code of 128 or more has lost 128, so none can be believed but the 0 of what did not fail.
     sure = raw["exit_code_signal"] or (not raw["exit_code"] and job.state != "FAILED")
+    sure = sure and raw["exit_code_signal"] != _NO_SIGNAL
     drop_forecasts(job, f"0:{raw['exit_code_signal']}" if sure else "")
 
 

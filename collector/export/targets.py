@@ -80,7 +80,7 @@ def _note_served(site: Site, name: str, clusters: set[str]) -> None:
 def _check_parent(site: Site, name: str) -> None:
     """Even a first export must not make a whole path below a bare mount point. Raises UsageError."""
     where = site.config.targets[name].to
-    if not is_remote(where) and not site.path(where).parent.is_dir():
+    if not is_remote(where) and not site.path(where).parent.exists():
         raise UsageError(f"{site.path(where).parent} does not exist: is its file system mounted?")
 
 

@@ -45,7 +45,9 @@ class Service:
     def start(self) -> None:
         self._scheduler.start()
         self._schedule()
-        self._scheduler.add_job(self._check_mounts, "interval", seconds=_MOUNT_CHECK_SECONDS, misfire_grace_time=None)
+        self._scheduler.add_job(
+            self._check_mounts, "interval", seconds=_MOUNT_CHECK_SECONDS, id="mounts", misfire_grace_time=None
+        )
         if seconds := watchdog_seconds():  # a hung source is for `status` to report, and no reason to be killed
             self._scheduler.add_job(notify, "interval", ["WATCHDOG=1"], seconds=seconds, misfire_grace_time=None)
 

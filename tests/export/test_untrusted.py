@@ -124,6 +124,7 @@ def test_a_target_is_served_past_a_dead_one_for_which_prune_keeps_the_hours(jobs
     assert "export:dead" in jobspool("status", "--check", code=2).stdout.decode()
     assert jobspool.rows("prune", "--older-than", "1d") == []
     (tmp_path / "dead").unlink()
+    (tmp_path / "dead").mkdir()
     jobspool("export")
     assert len(jobspool.rows("prune", "--older-than", "1d")) == 3
 

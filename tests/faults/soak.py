@@ -70,6 +70,8 @@ class Slurm:
     def accounted(self, start, end):
         return Answer([replace(job, accounted=True) for job in self._since(start) if job.submit <= end])
 
+    ended = accounted
+
     def accounted_by_id(self, job_ids):
         return Answer([replace(self._job(number), accounted=True) for number in job_ids])
 

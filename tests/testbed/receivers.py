@@ -16,11 +16,12 @@ import stomp
 import urllib3
 
 from tests.support import missing, need, wait_for
-from tests.testbed.servers import SEAWEEDFS, free_ports
+from tests.testbed.roots import ROOTS
+from tests.testbed.servers import free_ports
 
 #: The one on the path insists on the system's own account and folders.
 RABBITMQ = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
-OPENSEARCH = SEAWEEDFS.with_name("opensearch")
+OPENSEARCH = ROOTS / "opensearch"
 
 
 def certificates(folder):

@@ -123,7 +123,9 @@ def test_every_event_agrees_with_htcondors_own_reader(recorded, name, monkeypatc
         assert re.search(r"\d\d:\d\d:\d\d", ad["EventTime"])[0] in event["EventTime"] or ad["EventTime"].endswith("Z")
 
 
-@pytest.mark.parametrize("name", ["legacy", "iso_date-utc-sub_second", "xml", "json"])
+@pytest.mark.parametrize(
+    "name", ["legacy", "iso_date-utc-sub_second", pytest.param("xml", marks=pytest.mark.slow), "json"]
+)
 def test_a_log_written_in_two_parts_cut_at_every_byte_is_read_once_and_whole(name):
     data = (CONDOR / f"formats/{name}.log").read_bytes()
     logs, log = JobLogs("lab", PACIFIC), Log("/log", 0, RECORDED, lambda size, at: data[at : at + size])

@@ -65,6 +65,7 @@ def test_processes_are_archived_under_the_right_job_ids(cluster, head):
     } == {"games"}
 
 
+@pytest.mark.alone
 def test_a_busy_thread_reads_about_100(cluster, head):
     job = cluster.submit("exec timeout 9 sha256sum /dev/zero")
     cluster.wait(job, "FAILED")
