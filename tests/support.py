@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import warm
+
 REPO = Path(__file__).resolve().parents[1]
 DATA = REPO / "tests/data"
 SHARED = Path(os.environ.get("JOBSPOOL_TEST_SHARED", REPO.parent / "shared"))
@@ -113,7 +115,10 @@ class Jobspool:
         return [str(word) for word in (*self.prefix, *COMMAND, command, *own, *arguments)]
 
     def __call__(self, *arguments, code=0, **options):
-        done = subprocess.run(self.argv(*arguments), capture_output=True, timeout=300, **options)
+        if not self.prefix and warm.can_run(options):
+            done = warm.run(self.argv(*arguments)[len(COMMAND) :], timeout=300, **options)
+        else:
+            done = subprocess.run(self.argv(*arguments), capture_output=True, timeout=300, **options)
         done.stderr = done.stderr.decode()
         assert "Traceback" not in done.stderr, done.stderr
         assert code is None or done.returncode == code, done.stderr

@@ -16,7 +16,7 @@ import stomp
 import urllib3
 
 from tests.support import missing, need, wait_for
-from tests.testbed.roots import ROOTS
+from tests.testbed.roots import ROOTS, conda_root
 from tests.testbed.servers import free_ports
 
 #: The one on the path insists on the system's own account and folders.
@@ -171,13 +171,7 @@ class Search:
 
 
 def _opensearch_home():
-    if not (OPENSEARCH / "conda-meta").exists():
-        need("micromamba")
-        OPENSEARCH.parent.mkdir(exist_ok=True)
-        command = ["micromamba", "create", "-y", "-p", OPENSEARCH, "-c", "conda-forge", "opensearch"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=900)
-        assert done.returncode == 0, done.stderr[-3000:]
-    home = OPENSEARCH / "libexec/opensearch"
+    home = conda_root(OPENSEARCH.name, "opensearch") / "libexec/opensearch"
     (home / "plugins").mkdir(exist_ok=True)  # which the package lacks, and the server's user may not make
     return home
 
