@@ -185,7 +185,9 @@ class Limits(Section, frozen=True):
     record_size: Annotated[Bytes, about("A larger record is refused.")] = Bytes(64 << 20)
     # No type is deeper than 12, so under any limit from there up the exact decoder needs no depth check.
     nesting: Annotated[int, Meta(ge=12, le=256), about("A record nested deeper is refused.")] = 64
-    host_names: Annotated[int, Meta(ge=1), about("A host list of more names is refused.")] = 1_000_000
+    host_names: Annotated[
+        int, Meta(ge=1), about("A host list of more names is refused. For one in a record, 65,536 is the most.")
+    ] = 1_000_000
     pass_size: Annotated[
         Bytes, about("What one producer or followed file may put into one pass. The rest waits for the next.")
     ] = Bytes(1 << 30)

@@ -8,19 +8,17 @@ from pathlib import Path
 import msgspec
 
 from collector.config.site import Site
-from collector.export.places import is_remote
 from collector.export.selection import HOURS_AFTER, HOURS_BEFORE
 from collector.export.send import Export, Sent, Served, feeds_of, hours_of
 from spool.archive import tree
-from spool.archive.feed import START, Cursor, Feed, cursor_at
+from spool.archive.feed import START, Cursor
 from spool.archive.manifest import FORMAT, Versioned, encode, load
 from spool.durable import make_folder, write_file
-from spool.errors import DamageError, UsageError
+from spool.errors import UsageError
 from spool.lock import locked
 from spool.query import Shard
 from spool.records.identity import digest
 from spool.records.kinds import ALIASES
-from spool.records.times import rfc3339
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 3600
 TRIES_BY_HAND = 4
@@ -31,10 +29,9 @@ class _Progress(msgspec.Struct):
 
     target: bytes
     cursors: dict[str, Cursor] = {}
-    #: Release 0.1's cursors, which have no hash.
+    #: Release 0.1's cursors. With no hash, they show only that the target was served.
     through: dict[str, int] = {}
     failures: int = 0
-    #: When the last export began, whether it failed or not.
     failed_at: float = 0
     problems: list[str] = []
 
@@ -79,9 +76,9 @@ def _note_served(site: Site, name: str, clusters: set[str]) -> None:
 
 def _check_parent(site: Site, name: str) -> None:
     """Even a first export must not make a whole path below a bare mount point. Raises UsageError."""
-    where = site.config.targets[name].to
-    if not is_remote(where) and not site.path(where).parent.exists():
-        raise UsageError(f"{site.path(where).parent} does not exist: is its file system mounted?")
+    where = Path(site.config.targets[name].to)
+    if where.is_absolute() and not where.parent.exists():
+        raise UsageError(f"{where.parent} does not exist: is its file system mounted? If it is, create that directory")
 
 
 def _forget_destination(site: Site, name: str) -> None:
@@ -117,7 +114,8 @@ def send_to(
         noted = _served_clusters(site, name)
         served = Served(name, {*noted, *progress.cursors, *progress.through}, progress.cursors)
         try:
-            _check_parent(site, name)
+            if not new_destination:
+                _check_parent(site, name)
             sent = Export(site, target, Shard(), 1 if scheduled else TRIES_BY_HAND, stopping, served).run(feeds)
         except UsageError as error:  # the other targets are still served
             sent = Sent()
@@ -138,29 +136,16 @@ def send_shard(site: Site, name: str, shard: Shard) -> Sent:
     return Export(site, target, shard, TRIES_BY_HAND, lambda: False, served).run(feeds_of(site, target))
 
 
-def _cursor_for_prune(progress: _Progress, feed: Feed) -> Cursor:
-    """Release 0.1's cursor counts until the next export, which a full disk can prevent.
-
-    It has no hash, so its commit must be older than that release's last export.
-    """
-    if feed.cluster in progress.through:
-        with suppress(DamageError):
-            entry = feed.entry(progress.through[feed.cluster])
-            if entry.time <= rfc3339(progress.failed_at):
-                return cursor_at(entry)
-    return progress.cursors.get(feed.cluster, START)
-
-
 def unsent(site: Site) -> Callable[[str, int, str], bool]:
     """Whether some target still waits for records of a cluster, an hour and a type."""
     waiting: dict[tuple[str, int], list[list[str]]] = {}
     choosing: set[tuple[str, int, str]] = set()  # the rows by which waiting records will be chosen
     for name, target in site.config.targets.items():
-        progress, hours = _progress(site, name), hours_of(target)
+        cursors, hours = _progress(site, name).cursors, hours_of(target)
         kinds = [ALIASES.get(kind, kind) for kind in target.types]
         near = range(-HOURS_BEFORE, HOURS_AFTER + 1) if target.partitions or target.accounts else ()
         for feed in feeds_of(site, target):
-            for entry in feed.entries_after(_cursor_for_prune(progress, feed), lambda _: None):
+            for entry in feed.entries_after(cursors.get(feed.cluster, START), lambda _: None):
                 if (hour := entry.hour_number) in hours:
                     waiting.setdefault((feed.cluster, hour), []).append(kinds)
                     choosing.update((feed.cluster, hour + offset, "jobs") for offset in near)

@@ -70,7 +70,7 @@ def _cluster_rows(site: Site, cluster: str, evidence: Evidence, wanted: TimeRang
     for node, series in evidence.nodes.items():
         if min(series.first_known, series.first_lost) < math.inf:
             schedule = Schedule(series.intervals, sorted(series.times), site.config.agent.interval)
-            first_hour = hour_of(min(series.first_known, now))
+            first_hour = hour_of(min(series.first_known, series.first_lost, now))
             since = min(max(began, first_hour * HOUR), series.first_lost)
             until = min(end, now - transit_seconds(site, schedule.at(now)))
             blank = Row(

@@ -21,6 +21,7 @@ MOST_WINDOW_CALLS, MOST_ID_CALLS = 8, 10
 FIRST_WIDTH_SECONDS = 6 * HOUR
 #: A window can grow over a quiet time and then meet a busy one, so it must not grow without limit.
 MOST_WIDTH_SECONDS = 7 * DAY
+_MOST_LONE_FAILURES, _MOST_FAILING_JOBS = 3, 100
 #: Timeouts alone make it no narrower than this, since they may have nothing to do with the width.
 _LEAST_WIDTH_SECONDS = 60
 #: A window with fewer rows makes the next one wider, and one with more makes it narrower.
@@ -56,6 +57,8 @@ class Accounting:
     most_width_seconds: float
     #: Of the next query by id. That adapts too.
     ids_a_call: int
+    #: How often each job's query has failed when it was asked for alone.
+    lone_failures: dict[int, int]
     window_calls: float = MOST_WINDOW_CALLS
     id_calls: float = MOST_ID_CALLS
     has_failed: bool = False
@@ -64,6 +67,7 @@ class Accounting:
     def lift_limits(self) -> None:
         """For a backfill, which runs to its end."""
         self.window_calls = self.id_calls = math.inf
+        self.lone_failures.clear()
 
     def fail(self, error: SlurmError) -> None:
         self.has_failed = True
@@ -99,7 +103,7 @@ class Accounting:
                 elif len(jobs) < _FEW_ROWS:
                     self.width_seconds = min(max(self.width_seconds, 2 * (end - start)), self.most_width_seconds)
                 # A job that ran past the window would have only some of its CPU time.
-                return Window(start, end, {key: job for key, job in jobs.items() if (job.end or 0) <= end})
+                return Window(start, end, {key: job for key, job in jobs.items() if job.step or (job.end or 0) <= end})
         return None
 
     def _may_ask_window(self) -> bool:
@@ -126,9 +130,9 @@ class Accounting:
         """The rows of as many of these jobs as the calls allow, in the order given, and the ids that were asked.
 
         An id that has wrapped also names jobs from long ago, so each comes with its earliest submit time.
-        A job that is too much for slurmdbd even alone counts as asked, so that it cannot hold up the others.
+        A job that has been given up counts as asked, so that it cannot hold up the others.
         """
-        ids = list(submit_times)
+        ids = [job_id for job_id in submit_times if not self.has_given_up(job_id)]
         rows: list[PolledJob] = []
         count = 0
         while count < len(ids) and min(self.id_calls, most_calls) > 0 and not self.has_failed:
@@ -140,8 +144,9 @@ class Accounting:
             except (QueryTooLargeError, SlurmTimeoutError) as error:
                 self.ids_a_call = max(len(some) // 4, 1)
                 if len(some) == 1:
-                    self.report.complain(f"accounting could not give all the steps of job {ids[count]}")
-                    count += 1
+                    self._note_lone_failure(ids[count])
+                    if self.has_given_up(ids[count]):
+                        del ids[count]
                 if isinstance(error, SlurmTimeoutError):
                     self.fail(error)
             except SlurmError as error:
@@ -150,4 +155,14 @@ class Accounting:
                 rows += [job for job in found if job.job_id in some and job.submit >= submit_times[job.job_id]]
                 count += len(some)
                 self.ids_a_call = min(max(self.ids_a_call, 2 * len(some)), MOST_IDS)
-        return by_key(rows), ids[:count]
+        return by_key(rows), [*filter(self.has_given_up, submit_times), *ids[:count]]
+
+    def has_given_up(self, job_id: int) -> bool:
+        return self.lone_failures.get(job_id, 0) >= _MOST_LONE_FAILURES
+
+    def _note_lone_failure(self, job_id: int) -> None:
+        self.lone_failures[job_id] = self.lone_failures.get(job_id, 0) + 1
+        if len(self.lone_failures) > _MOST_FAILING_JOBS:
+            del self.lone_failures[next(iter(self.lone_failures))]
+        if self.has_given_up(job_id):
+            self.report.complain(f"job {job_id} is too large for slurmdbd, so its early steps may be missing")

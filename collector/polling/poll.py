@@ -87,15 +87,15 @@ class _JobPoll:
         self.known = Known(poll.store, poll.cluster, state, self.now, reload=since is not None)
         self.recorder = Recorder(poll.store, poll.cluster, state, self.known, poll.reports, poll.clock)
         self.backoff = Backoff(poll.store, poll.pause_seconds)
-        widest = poll.window_seconds or MOST_WIDTH_SECONDS
         self.accounting = Accounting(
             poll.backend,
             self.report,
             self.backoff,
             poll.clock,
-            self.progress.width_seconds,
-            widest,
-            self.progress.ids_a_call,
+            width_seconds=self.progress.width_seconds,
+            most_width_seconds=poll.window_seconds or MOST_WIDTH_SECONDS,
+            ids_a_call=self.progress.ids_a_call,
+            lone_failures=self.progress.lone_failures,
         )
 
     def run(self) -> None:
@@ -148,10 +148,7 @@ class _JobPoll:
         running = [job for job in queued.values() if self._may_lack_steps(job)]
         listed = _ids(accounted)
         done_until = complete_ended_jobs(window, self.known, self.accounting, even_known=self.since is not None)
-        is_private = self._is_private()
-        due = self.now - poll.overlap_seconds
-        asked = [] if is_private else self._ask_unseen(unseen + unlisted_running_jobs(queued, listed, due), accounted)
-        self._judge_answer(is_private, omitted_ids(asked, listed | _ids(accounted), self.known, due))
+        asked = self._find_missing(unseen, queued, listed, accounted)
         left = [job for job in asked if key_of(job) not in queued]
         self.recorder.record(queued, accounted, self._gone(left, queued, accounted, at_once=False), snapshot)
         self._catch_up(window, done_until)
@@ -171,12 +168,24 @@ class _JobPoll:
             pass
         return False
 
-    def _judge_answer(self, is_private: bool, omitted: list[int]) -> None:
-        if is_private or omitted:
-            self.report.complain(privacy_problem() if is_private else omission_problem(omitted))
+    def _find_missing(
+        self, unseen: list[PolledJob], queued: Jobs, listed: set[int], accounted: Jobs
+    ) -> list[PolledJob]:
+        """Ask for the jobs that the window lacks, and judge whether it was complete. Returns those asked for."""
+        if self._is_private():
+            self.report.complain(privacy_problem())
             self.progress.note_omission()
-        else:
+            return []
+        due = self.now - self.poll.overlap_seconds
+        unlisted = unlisted_running_jobs(queued, listed, due)
+        asked = self._ask_unseen(unseen + unlisted, accounted)
+        listed = listed | _ids(accounted)
+        if omitted := omitted_ids(asked, listed, self.known, due):
+            self.report.complain(omission_problem(omitted))
+            self.progress.note_omission()
+        elif all(job.job_id in listed for job in unlisted):  # otherwise a later poll has calls left to decide
             self.progress.note_success(self.now, self.poll.overlap_seconds)
+        return asked
 
     def _ask_unseen(self, unseen: list[PolledJob], accounted: Jobs) -> list[PolledJob]:
         """Add what accounting knows of jobs that the window lacks. Returns those whose turn it was."""
@@ -188,7 +197,7 @@ class _JobPoll:
         accounted.update(found)
         if asked:
             self.progress.last_unseen_id = asked[-1]
-        ids = set(asked)
+        ids = {job_id for job_id in asked if not self.accounting.has_given_up(job_id)}
         return [job for job in unseen if job.job_id in ids]
 
     def _gone(self, unseen: list[PolledJob], queued: Jobs, accounted: Jobs, at_once: bool) -> Jobs:

@@ -45,6 +45,7 @@ class Progress(msgspec.Struct):
     candidate: float | None = None
     width_seconds: float = FIRST_WIDTH_SECONDS
     ids_a_call: int = MOST_IDS
+    lone_failures: dict[int, int] = {}
     #: Jobs that left the queue unseen take turns, by id.
     last_unseen_id: int = 0
     #: Running jobs that started before this time may have steps that no window showed. They are asked for by id.

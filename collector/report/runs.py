@@ -79,7 +79,8 @@ def overlaps(run: Run, start: float, end: float) -> bool:
 def host_names(hosts: str) -> tuple[str, ...]:
     """The names in a record's host list. Empty if the list is invalid or implausibly long."""
     if "[" not in hosts:
-        return tuple(filter(None, hosts.split(",")))
+        names = tuple(filter(None, hosts.split(",")))
+        return names if len(names) <= hostlist.MOST_RECORDED_NAMES else ()
     with suppress(ValueError):
         return tuple(hostlist.expand(hosts, hostlist.MOST_RECORDED_NAMES))
     return ()

@@ -129,7 +129,7 @@ def test_a_target_whose_mount_is_missing_fails_and_is_not_written_to_or_counted_
 
 
 def test_a_first_export_does_not_make_a_path_below_a_missing_mount(jobspool, tmp_path):
-    jobspool.configure('[targets.centre]\nto = "mnt/exports/lab"')
+    jobspool.configure(f'[targets.centre]\nto = "{tmp_path}/mnt/exports/lab"')
     (tmp_path / "mnt").mkdir()
     fill(jobspool, *hours(0))
     assert "is its file system mounted?" in jobspool("export", code=1).stderr
@@ -137,10 +137,9 @@ def test_a_first_export_does_not_make_a_path_below_a_missing_mount(jobspool, tmp
     assert list((tmp_path / "mnt").iterdir()) == [] and sealed(jobspool.root) == hours(0)
 
 
-@pytest.mark.parametrize(("exported", "pruned"), [(0, 2), (-60, 0)], ids=["sent", "committed after its last export"])
-def test_prune_needs_no_export_after_an_upgrade(sender, exported, pruned):
+def test_prune_does_not_trust_the_first_releases_cursor_until_an_export_has_checked_it(sender):
     path = sender.root / "state/export-centre.json"
-    progress = json.loads(path.read_text())
-    first_release = {"target": progress["target"], "through": {"lab": 2}, "failed_at": progress["failed_at"] + exported}
-    path.write_text(json.dumps(first_release))
-    assert len(pruned_hours(sender)) == pruned
+    path.write_text(json.dumps({"target": json.loads(path.read_text())["target"], "through": {"lab": 3}}))
+    assert pruned_hours(sender) == []
+    sender("collect")
+    assert len(pruned_hours(sender)) == 3

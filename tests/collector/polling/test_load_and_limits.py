@@ -244,7 +244,7 @@ def test_a_job_whose_steps_always_time_out_holds_up_no_other(slurm):
 
     slurm.accounted_by_id = accounted_by_id
     slurm.database = [row for number in range(1, 21) for row in long_job(number, T0 + number)]
-    for _ in range(12):
+    for _ in range(20):
         report = slurm.poll(after=600)["sacct"]
     cpu_seconds = [row.user_cpu_seconds for (_, step), row in sorted(slurm.latest().items()) if not step]
     assert cpu_seconds == [None] + [3007] * 19 and report.complete_until > slurm.now - HOUR
@@ -258,3 +258,21 @@ def test_an_archive_that_hangs_does_not_stop_the_poll(slurm, monkeypatch):
     monkeypatch.setattr("spool.state.unless_hung", hang)
     slurm.database = [ended(1, slurm.now)]
     assert slurm.poll()["sacct"].records == 1
+
+
+def test_one_timeout_does_not_cost_a_job_its_early_steps(slurm):
+    def time_out_once(job_ids):
+        del slurm.accounted_by_id
+        raise SlurmTimeoutError("sacct did not answer")
+
+    slurm.accounted_by_id, slurm.database = time_out_once, long_job(1, T0)
+    assert slurm.poll()["sacct"].problems == ["sacct did not answer"]
+    assert slurm.poll(after=600)["sacct"].problems == []
+    assert slurm.latest()[1, ""].user_cpu_seconds == 3007
+
+
+def test_a_step_that_ends_after_its_job_and_after_the_window_is_kept(slurm):
+    whole = ended(1, T0 - 18 * HOUR)
+    slurm.database = [whole, replace(whole, step="batch", end=whole.end + 1)]
+    slurm.poll(since=T0 - DAY)
+    assert slurm.windows[1] == 6 * HOUR and slurm.latest().keys() == {(1, ""), (1, "batch")}
