@@ -1,5 +1,6 @@
 """A small site, of real code: two nodes, a head node and its stand-by, and people whose workflows write logs."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -8,7 +9,10 @@ from pathlib import Path
 from collector.config.site import Site
 from collector.export.places import Folder
 from collector.export.receive import Receiver
+from collector.lifecycle.clock import Clock
 from collector.lifecycle.current import current
+from collector.lifecycle.derive import derive
+from collector.lifecycle.rebuild import Rebuild
 from collector.node.outbox import Outbox
 from collector.service.collect import collect
 from spool.errors import JobspoolError, fail
@@ -172,6 +176,9 @@ class Installation:
         self.witness.look()
         problems = self.collect(flush=True)
         promise(not problems, "an undisturbed pass failed", problems)
+
+    def rebuild_lifecycles(self):
+        derive(self.sites["head"].store, "lab", self._clock(), Clock(), rebuild=Rebuild(0, math.inf))
 
     def check_at_rest(self):
         witness = self.witness

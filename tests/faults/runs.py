@@ -180,6 +180,9 @@ class Run:
         self.clock.now = int(max(self._latest, self.clock.now)) + 2 * HOUR
         self.start_new_destination()
         self.site.wind_up()
+        if self.site.witness.rolled_back:  # the last documented step of a restore
+            self.site.rebuild_lifecycles()
+            self.site.wind_up()
         self.site.witness.look()
         unexplained = self.disk.unexplained()
         promise(not unexplained, "written behind the model's back", unexplained)
