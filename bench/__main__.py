@@ -31,5 +31,5 @@ for name in sys.argv[1:] or NAMES:
         sys.exit(f"there is no benchmark {name!r}; choose from {', '.join(NAMES)}")
     module = importlib.import_module(f"bench.{name}")
     print(f"{name}: {module.__doc__}", flush=True)
-    with tempfile.TemporaryDirectory(prefix="jobspool-bench-") as folder:
-        module.run(Path(folder))
+    with tempfile.TemporaryDirectory(prefix="jobspool-bench-") as directory:
+        module.run(Path(directory))

@@ -43,9 +43,9 @@ def _mid_second() -> None:
     time.sleep(1 - (time.time() - 0.7) % 1)
 
 
-def run(folder: Path) -> None:
+def run(directory: Path) -> None:
     children = [subprocess.Popen(["sleep", "300"]) for _ in range(_PROCESSES)]
-    agent = subprocess.Popen(jobspool(folder, "agent", "--interval", "1s"), stderr=subprocess.DEVNULL)
+    agent = subprocess.Popen(jobspool(directory, "agent", "--interval", "1s"), stderr=subprocess.DEVNULL)
     try:
         time.sleep(7)  # young processes are looked at more closely
         _mid_second()
@@ -66,7 +66,7 @@ def run(folder: Path) -> None:
         for child in (agent, *children):
             child.kill()
             child.wait()
-    printed = subprocess.run(jobspool(folder, "cat", "--type", "sample"), capture_output=True, check=True).stdout
+    printed = subprocess.run(jobspool(directory, "cat", "--type", "sample"), capture_output=True, check=True).stdout
     last = json.loads(printed.splitlines()[-1])["data"]["attributes"]
     show("processes in a sample", sum(len(job["processes"]) for job in last["jobs"]), "", least=_PROCESSES)
     show("the agent: read, encode, write and ship", ours * 1000, "CPU ms")

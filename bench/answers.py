@@ -19,27 +19,27 @@ for path in sys.argv[1:]:
 """
 
 
-def _fill(folders: dict[int, Path], plain: Path) -> None:
+def _fill(directories: dict[int, Path], plain: Path) -> None:
     """An archive for each number of hours. The job runs on four nodes for an hour, across an hour's end."""
     nodes = [Node(number, 1) for number in range(_NODES)]
-    for hour in range(max(folders)):
+    for hour in range(max(directories)):
         with (path := plain / f"{hour}.jsonl").open("wb") as file:
             for number, node in enumerate(nodes):
                 for offset in range(hour * HOUR, (hour + 1) * HOUR, 60):
                     runs = number < 4 and HOUR // 2 <= offset < 3 * HOUR // 2
                     process = SampleProcess(10**6, cmd="a.out", pid=5, cpu_time=offset - HOUR // 2)
                     file.write(node.sample(START + offset, [SampleJob(_JOB, "ann", 0, [process])] * runs))
-        for hours, folder in folders.items():
+        for hours, directory in directories.items():
             if hour < hours:
-                measure(jobspool(folder, "import", path))
+                measure(jobspool(directory, "import", path))
 
 
-def _job(folder: Path) -> Cost:
-    return best(jobspool(folder, "job", str(_JOB)), 7)
+def _job(directory: Path) -> Cost:
+    return best(jobspool(directory, "job", str(_JOB)), 7)
 
 
-def run(folder: Path) -> None:
-    day, tenth, plain = folder / "day", folder / "tenth", folder / "plain"
+def run(directory: Path) -> None:
+    day, tenth, plain = directory / "day", directory / "tenth", directory / "plain"
     for path in (day, tenth, plain):
         path.mkdir()
     _fill({24: day, 2: tenth}, plain)

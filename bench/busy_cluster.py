@@ -70,11 +70,13 @@ class BusyCluster:
             job.reason = "Resources" if job.reason == "Priority" else "Priority"
         self._submit(each, before, self.now)
 
-    def write(self, folder: Path) -> None:
+    def write(self, directory: Path) -> None:
         listed = (job for job in self._jobs if not job.end or job.end > self.now - _MIN_JOB_AGE_SECONDS)
-        _write_table(folder / "squeue.table", map(self._queued, listed))
-        _write_table(folder / "sacct.table", (row for job in self._jobs if job.start for row in self._accounted(job)))
-        _write_table(folder / "sinfo.table", map(_node, range(_NODES)))
+        _write_table(directory / "squeue.table", map(self._queued, listed))
+        _write_table(
+            directory / "sacct.table", (row for job in self._jobs if job.start for row in self._accounted(job))
+        )
+        _write_table(directory / "sinfo.table", map(_node, range(_NODES)))
 
     def _submit(self, count: int, first: int, last: int) -> None:
         """One submission in fifty is an array, whose tasks the controller has split off."""

@@ -35,14 +35,14 @@ def _rate(parse: Callable[[Path], int], path: Path) -> float:
     return parse(path) / (time.process_time() - started)
 
 
-def run(folder: Path) -> None:
+def run(directory: Path) -> None:
     for name, recorded in {
         "classic": "iso_date",
         "classic with no year": "legacy",
         "XML": "xml",
         "JSON": "json",
     }.items():
-        path = folder / recorded
+        path = directory / recorded
         path.write_bytes((_RECORDED / f"{recorded}.log").read_bytes() * _COPIES)
         assert _ours(path) == _theirs(path)
         rates = [(_rate(_ours, path), _rate(_theirs, path)) for _ in range(3)]

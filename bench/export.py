@@ -1,4 +1,4 @@
-"""A plain export of 1 GB to a folder, beside `cp -r`, `sync` and `sha256sum`."""
+"""A plain export of 1 GB to a directory, beside `cp -r`, `sync` and `sha256sum`."""
 
 import random
 import shutil
@@ -17,10 +17,10 @@ _HOURS, _NODES, _NODE_BYTES = 84, 500, 24_000
 _PEER = 'cp -r "$0/archive" "$0/out" && sync && find "$0/out" -type f -exec sha256sum {} +'
 
 
-def _fill(folder: Path) -> None:
+def _fill(directory: Path) -> None:
     """Parts of the size and shape of 500 nodes' hours. Their content does not matter to a plain export."""
     rng, codec = random.Random(1), Codec()
-    with writing(Store.at(folder), 0) as archive:
+    with writing(Store.at(directory), 0) as archive:
         for time in range(START, START + _HOURS * HOUR, HOUR):
             with Commit(archive, "bench", hour_of(time), codec) as commit:
                 part = commit.part("sysinfo")
@@ -30,17 +30,17 @@ def _fill(folder: Path) -> None:
                 commit.finish()
 
 
-def run(folder: Path) -> None:
-    _fill(folder)
+def run(directory: Path) -> None:
+    _fill(directory)
     times: list[list[float]] = [[], []]
-    peer: list[str | Path] = ["sh", "-c", _PEER, folder]
+    peer: list[str | Path] = ["sh", "-c", _PEER, directory]
     for _ in range(3):
-        for found, command in zip(times, (jobspool(folder, "export", folder / "out"), peer), strict=True):
+        for found, command in zip(times, (jobspool(directory, "export", directory / "out"), peer), strict=True):
             measure(["sync"])
             found.append(measure(command).wall_seconds)
-            shutil.rmtree(folder / "out")
+            shutil.rmtree(directory / "out")
     ours, theirs = map(min, times)
-    show("the archive", sum(path.stat().st_size for path in folder.glob("archive/**/*.zst")) / 1e9, "GB", least=1)
+    show("the archive", sum(path.stat().st_size for path in directory.glob("archive/**/*.zst")) / 1e9, "GB", least=1)
     show("jobspool export", ours, "s")
     show("cp -r, sync and sha256sum", theirs, "s")
     show("time, against those", ours / theirs, "times", most=2)

@@ -33,19 +33,19 @@ def _write_log(path: Path, number: int, nodes: int) -> None:
     path.write_text(f"{start} INTERNAL *** DAGMAN_STARTED {number}.0 ***\n{''.join(lines)}")
 
 
-def _follow(folder: Path, attempts: int) -> tuple[Cost, Cost, int]:
+def _follow(directory: Path, attempts: int) -> tuple[Cost, Cost, int]:
     for number in range(_LOGS):
-        _write_log(folder / f"dags/{number}/jobstate.log", number, attempts // _LOGS)
-    command = jobspool(folder, "collect", "--flush", config='[follow]\nlogs = ["dags/*/jobstate.log"]\n')
+        _write_log(directory / f"dags/{number}/jobstate.log", number, attempts // _LOGS)
+    command = jobspool(directory, "collect", "--flush", config='[follow]\nlogs = ["dags/*/jobstate.log"]\n')
     first = measure(command)
     measure(command)
     watched = subprocess.run([command[0], "-c", _WATCHED, *command[3:]], capture_output=True, check=True)
     return first, measure(command), int(watched.stdout)
 
 
-def run(folder: Path) -> None:
-    tenth, _, _ = _follow(folder / "tenth", _ATTEMPTS // 10)
-    first, idle, opened = _follow(folder / "all", _ATTEMPTS)
+def run(directory: Path) -> None:
+    tenth, _, _ = _follow(directory / "tenth", _ATTEMPTS // 10)
+    first, idle, opened = _follow(directory / "all", _ATTEMPTS)
     show("attempts", _ATTEMPTS, "")
     show("the first pass: follow, seal and derive", _ATTEMPTS / first.cpu_seconds, "a CPU s")
     show("its peak memory", first.peak_mib, "MiB")

@@ -107,13 +107,13 @@ def _least(work: Callable[[Path, int], Costs], root: Path, size: int) -> dict[st
     return least
 
 
-def run(folder: Path) -> None:
+def run(directory: Path) -> None:
     for name, work, size in (
         ("steps", _steps, 5000),
         ("nodes of one job", _nodes, 500),
         ("array tasks", _tasks, 2000),
         ("cluster names", _clusters, 300),
     ):
-        small, large = (_least(work, folder / "root", count) for count in (size, 10 * size))
+        small, large = (_least(work, directory / "root", count) for count in (size, 10 * size))
         for what, seconds in large.items():
             show(f"{10 * size} {name}: {what}, {seconds:.1f} s", seconds / small[what], "times", most=12)

@@ -18,14 +18,14 @@ def _seconds(command: Sequence[str | Path], environment: dict[str, str]) -> floa
     return time.perf_counter() - started
 
 
-def run(folder: Path) -> None:
-    (folder / "outbox").mkdir()
-    environment = {"JOBSPOOL_ROOT": str(folder), "SLURM_SCRIPT_CONTEXT": "epilog_slurmd", "SLURM_JOB_ID": "42"}
+def run(directory: Path) -> None:
+    (directory / "outbox").mkdir()
+    environment = {"JOBSPOOL_ROOT": str(directory), "SLURM_SCRIPT_CONTEXT": "epilog_slurmd", "SLURM_JOB_ID": "42"}
     environment |= {"SLURMD_NODENAME": "c1", "SLURM_CLUSTER_NAME": "bench", "SLURM_JOB_EXIT_CODE": "0"}
     commands = [Path(__file__).parents[1] / "conf/jobspool-hook"], [sys.executable, "-c", "import msgspec"]
     runs = [[_seconds(command, environment) for command in commands] for _ in range(_RUNS)]
     hook, python = (statistics.median(times) for times in zip(*runs, strict=True))
-    show("records left", len(list((folder / "outbox").glob("*.jsonl"))), "", least=_RUNS)
+    show("records left", len(list((directory / "outbox").glob("*.jsonl"))), "", least=_RUNS)
     show("the hook", hook * 1000, "ms")
     show("Python with msgspec", python * 1000, "ms")
     show("time, against Python", hook / python, "times", most=0.2)

@@ -24,8 +24,8 @@ def _archive(root: Path, hours: int) -> None:
     measure(jobspool(root, "collect", "--flush"))
 
 
-def run(folder: Path) -> None:
-    day, year = folder / "day", folder / "year"
+def run(directory: Path) -> None:
+    day, year = directory / "day", directory / "year"
     _archive(day, 24)
     _archive(year, 365 * 24)
     for command in ("collect", "status"):

@@ -34,15 +34,17 @@ def _write(path: Path, entries: int) -> None:
             file.writelines(f"{prefix}{line}\n" for line in text.split("\n"))
 
 
-def run(folder: Path) -> None:
+def run(directory: Path) -> None:
     for name, entries in (("small", 400_000), ("large", 4_000_000)):
-        _write(folder / name, entries)
+        _write(directory / name, entries)
     small, large = (
-        best(jobspool(folder, "hardware", folder / name, "--format", "json")) for name in ("small", "large")
+        best(jobspool(directory, "hardware", directory / name, "--format", "json")) for name in ("small", "large")
     )
-    grep = best(["sh", "-c", f"LC_ALL=C grep -E '{_PATTERN}' {folder}/large >{folder}/found"])
+    grep = best(["sh", "-c", f"LC_ALL=C grep -E '{_PATTERN}' {directory}/large >{directory}/found"])
     show(
-        "jobspool hardware, with its start-up", (folder / "large").stat().st_size / 1e6 / large.cpu_seconds, "MB/CPU s"
+        "jobspool hardware, with its start-up",
+        (directory / "large").stat().st_size / 1e6 / large.cpu_seconds,
+        "MB/CPU s",
     )
     show("speed, against grep -E", grep.cpu_seconds / large.cpu_seconds, "times", least=0.2)
     show("peak memory", large.peak_mib, "MiB")

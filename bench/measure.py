@@ -47,11 +47,11 @@ def best(command: Sequence[str | Path], runs: int = 3) -> Cost:
     return Cost(min(cpu), min(wall), max(peak))
 
 
-def jobspool(folder: Path, command: str, *arguments: str | Path, config: str = "") -> list[str | Path]:
-    """The command line for a root at `folder`, with no Slurm."""
-    path = folder / "bench.toml"
+def jobspool(directory: Path, command: str, *arguments: str | Path, config: str = "") -> list[str | Path]:
+    """The command line for a root at `directory`, with no Slurm."""
+    path = directory / "bench.toml"
     path.write_text(f'cluster = "bench"\n[slurm]\nenabled = false\n{config}')
-    return [*JOBSPOOL, command, "--root", folder, "--config", path, *arguments]
+    return [*JOBSPOOL, command, "--root", directory, "--config", path, *arguments]
 
 
 def show(what: str, value: float, unit: str, least: float | None = None, most: float | None = None) -> None:

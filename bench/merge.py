@@ -18,14 +18,14 @@ with zstandard.open(sys.argv[1] + "/plain.jsonl.zst", "wt") as out, jsonlines.Wr
 """
 
 
-def run(folder: Path) -> None:
-    paths = fill_spool(folder, 500)
+def run(directory: Path) -> None:
+    paths = fill_spool(directory, 500)
     megabytes = sum(path.stat().st_size for path in paths) / 1e6
     ours, theirs = [], []
     for _ in range(3):
-        root = folder / "root"
-        shutil.copytree(folder / "spool", root / "spool")
-        theirs.append(measure([sys.executable, "-c", _PLAIN_SCRIPT, folder]).cpu_seconds)
+        root = directory / "root"
+        shutil.copytree(directory / "spool", root / "spool")
+        theirs.append(measure([sys.executable, "-c", _PLAIN_SCRIPT, directory]).cpu_seconds)
         ours.append(measure(jobspool(root, "collect")))
         archive = sum(path.stat().st_size for path in (root / "archive").rglob("*") if path.is_file())
         shutil.rmtree(root)

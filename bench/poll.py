@@ -43,27 +43,27 @@ for row in open(sys.argv[1], encoding="utf-8"):
 """
 
 
-def _install(folder: Path) -> None:
-    (folder / "bench.toml").write_text('cluster = "bench"\n[slurm]\nenabled = true\n')
+def _install(directory: Path) -> None:
+    (directory / "bench.toml").write_text('cluster = "bench"\n[slurm]\nenabled = true\n')
     for command in stand_in.COMMANDS:
-        words = shlex.join([sys.executable, "-IS", stand_in.__file__, str(folder), command])
-        (folder / command).write_text(f'#!/bin/sh\nexec {words} "$@"\n')
-        (folder / command).chmod(0o755)
+        words = shlex.join([sys.executable, "-IS", stand_in.__file__, str(directory), command])
+        (directory / command).write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+        (directory / command).chmod(0o755)
 
 
-def _own_cost(folder: Path, command: Sequence[str | Path]) -> Cost:
+def _own_cost(directory: Path, command: Sequence[str | Path]) -> Cost:
     """Less the CPU time of the stand-ins."""
-    (log := folder / stand_in.CPU_LOG).write_text("")
-    cost = measure(["env", f"PATH={folder}:{os.environ['PATH']}", *command])
+    (log := directory / stand_in.CPU_LOG).write_text("")
+    cost = measure(["env", f"PATH={directory}:{os.environ['PATH']}", *command])
     return replace(cost, cpu_seconds=cost.cpu_seconds - sum(map(float, log.read_text().split())))
 
 
-def _save_output(folder: Path) -> Path:
+def _save_output(directory: Path) -> Path:
     """All that a poll reads."""
-    with (path := folder / "output").open("w") as output:
+    with (path := directory / "output").open("w") as output:
 
         def save(command: Sequence[str]) -> bytes:
-            output.writelines(stand_in.answer(str(folder), command[0], list(command[1:])))
+            output.writelines(stand_in.answer(str(directory), command[0], list(command[1:])))
             return b""
 
         commands = Commands(save, lambda: _MARK)
@@ -73,15 +73,15 @@ def _save_output(folder: Path) -> Path:
     return path
 
 
-def _poll(folder: Path, which: str, now: int) -> None:
+def _poll(directory: Path, which: str, now: int) -> None:
     """Each run starts from a copy of the same root, and the last one's is kept for the next poll."""
-    root, trial, costs = folder / "polled", folder / "trial", []
+    root, trial, costs = directory / "polled", directory / "trial", []
     root.mkdir(exist_ok=True)
-    output = _save_output(folder)
+    output = _save_output(directory)
     for _ in range(3):
         shutil.rmtree(trial, ignore_errors=True)
         shutil.copytree(root, trial)
-        costs.append(_own_cost(folder, [sys.executable, "-c", _POLL, trial, folder / "bench.toml", str(now)]))
+        costs.append(_own_cost(directory, [sys.executable, "-c", _POLL, trial, directory / "bench.toml", str(now)]))
     shutil.rmtree(root)
     trial.rename(root)
     ours = min(cost.cpu_seconds for cost in costs)
@@ -93,21 +93,21 @@ def _poll(folder: Path, which: str, now: int) -> None:
     show(f"{which} poll: peak memory", max(cost.peak_mib for cost in costs), "MiB", most=300)
 
 
-def _collect(folder: Path, which: str) -> None:
-    root = folder / "collected"
+def _collect(directory: Path, which: str) -> None:
+    root = directory / "collected"
     (root / "state/queued").unlink(missing_ok=True)  # so that a summary of the queue is due
-    cost = _own_cost(folder, [*JOBSPOOL, "collect", "--root", root, "--config", folder / "bench.toml"])
+    cost = _own_cost(directory, [*JOBSPOOL, "collect", "--root", root, "--config", directory / "bench.toml"])
     show(f"{which} collect, with lifecycles and a queue summary", cost.cpu_seconds, "CPU s")
     show(f"{which} collect: peak memory", cost.peak_mib, "MiB")
 
 
-def run(folder: Path) -> None:
-    _install(folder)
+def run(directory: Path) -> None:
+    _install(directory)
     # Both polls are on one day, as the first poll of a day archives every job again.
     now = int(time.time()) - _INTERVAL_SECONDS
     cluster = BusyCluster(_JOBS, min(now, now // DAY * DAY + DAY - _INTERVAL_SECONDS - 1))
     for which in ("first", "steady"):
-        cluster.write(folder)
-        _poll(folder, which, cluster.now)
-        _collect(folder, which)
+        cluster.write(directory)
+        _poll(directory, which, cluster.now)
+        _collect(directory, which)
         cluster.advance(_INTERVAL_SECONDS, _JOBS // 100)

@@ -30,13 +30,13 @@ def _element(rng: random.Random) -> dict[str, object]:
     }
 
 
-def run(folder: Path) -> None:
+def run(directory: Path) -> None:
     rng, costs = random.Random(1), []
     for count in (100_000, 400_000):
-        (path := folder / f"{count}.json").write_text(json.dumps([_element(rng) for _ in range(count)]))
-        costs.append(best(jobspool(folder, "queue", "--elements", path, "--format", "json")).cpu_seconds)
+        (path := directory / f"{count}.json").write_text(json.dumps([_element(rng) for _ in range(count)]))
+        costs.append(best(jobspool(directory, "queue", "--elements", path, "--format", "json")).cpu_seconds)
     peer = best(
-        [sys.executable, "-c", "import json, sys; json.loads(open(sys.argv[1]).read())", folder / "100000.json"]
+        [sys.executable, "-c", "import json, sys; json.loads(open(sys.argv[1]).read())", directory / "100000.json"]
     )
     show("100,000 elements, with the start-up", costs[0], "CPU s")
     show("against json.loads", costs[0] / peer.cpu_seconds, "times", most=5)

@@ -97,8 +97,8 @@ def _calls_a_file(spool: Path) -> float:
     return (counts[0] - counts[1]) / files
 
 
-def run(folder: Path) -> None:
-    few, many, apart = folder / "few", folder / "many", folder / "apart"
+def run(directory: Path) -> None:
+    few, many, apart = directory / "few", directory / "many", directory / "apart"
     megabytes, tenth = _fill(few, _NODES // 10), _merged(few, 2)
     peer = min(_rsyslog_seconds(few) for _ in range(3))
     show(f"{_NODES // 10:,} nodes", megabytes / tenth.cpu_seconds, "MB/CPU s")

@@ -10,12 +10,12 @@ from typing import Any
 import click
 import msgspec
 
+from collector.archive.reader import Source
 from collector.cli.options import Time
 from collector.cli.reading import make_query, node_names
 from collector.config.site import Site
-from collector.report.many_jobs import figures_of, scan_jobs
-from collector.report.one_job import find_jobs
-from collector.report.source import Source
+from collector.jobs.many_jobs import figures_of, scan_jobs
+from collector.jobs.one_job import find_jobs
 from collector.sql.scratch import scratch
 from spool.errors import DamageError, JobspoolError, UsageError
 from spool.query import Query
@@ -63,7 +63,7 @@ class Archive:
         from collector.sql.database import answer
 
         wanted = self._query(cluster, node, start, end)
-        with scratch() as folder, answer(query, parameters, wanted, self._read, Path(folder)) as (_, rows):
+        with scratch() as directory, answer(query, parameters, wanted, self._read, Path(directory)) as (_, rows):
             return list(rows)
 
     def job(self, id: str | int, *, attempt: int | None = None, cluster: _Names = ()) -> list[dict[str, Any]]:

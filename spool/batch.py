@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from spool.durable import Draft, sync_folder
+from spool.durable import Draft, sync_directory
 from spool.hints import Hint, hinted_name
 from spool.records.record import Record
 from spool.records.times import hour_of
-from spool.store import Folder
+from spool.store import Directory
 
 
 class Batch(AbstractContextManager["Batch"]):
     """Records that become visible together, as one file, at each `publish`. The rest is discarded."""
 
-    def __init__(self, folder: Folder, producer: str = "") -> None:
-        self._folder = folder
+    def __init__(self, directory: Directory, producer: str = "") -> None:
+        self._directory = directory
         self._producer = producer
         self._draft: Draft | None = None
         self._hours: set[int] = set()
@@ -28,7 +28,7 @@ class Batch(AbstractContextManager["Batch"]):
 
     def add(self, record: Record) -> None:
         if self._draft is None:
-            self._draft = Draft(self._folder.subfolder(self._producer))
+            self._draft = Draft(self._directory.subdirectory(self._producer))
         self._draft.write(record.line + b"\n")
         self._hours.add(hour_of(record.seconds))
         self._kinds.add(record.kind)
@@ -39,7 +39,7 @@ class Batch(AbstractContextManager["Batch"]):
             return None
         path = self._draft.publish(hinted_name(Hint(min(self._hours), max(self._hours), frozenset(self._kinds))))
         self._draft, self._hours, self._kinds = None, set(), set()
-        self._folder.readable()  # had it been unmounted meanwhile, the file would lie in the mount point
+        self._directory.readable()  # had it been unmounted meanwhile, the file would lie in the mount point
         return path
 
     def __exit__(self, *details: object) -> None:
@@ -47,15 +47,15 @@ class Batch(AbstractContextManager["Batch"]):
             self._draft.discard()
 
 
-def deliver(folder: Folder, producer: str, records: Iterable[Record]) -> Path | None:
+def deliver(directory: Directory, producer: str, records: Iterable[Record]) -> Path | None:
     """Write all of the records durably, or none."""
-    with Batch(folder, producer) as batch:
+    with Batch(directory, producer) as batch:
         for record in records:
             batch.add(record)
         return batch.publish()
 
 
-def sync_delivered(folder: Folder, producer: str) -> None:
+def sync_delivered(directory: Directory, producer: str) -> None:
     """Before trusting the files of a writer that died, perhaps between a rename and its sync."""
     with suppress(FileNotFoundError):
-        sync_folder(folder.readable() / producer)
+        sync_directory(directory.readable() / producer)

@@ -1,4 +1,4 @@
-"""The one durable write: under a dot name, sync, rename, sync the folder."""
+"""The one durable write: under a dot name, sync, rename, sync the directory."""
 
 import errno
 import os
@@ -11,13 +11,13 @@ from typing import Self
 
 DRAFT_PREFIX = ".draft-"
 FILE_MODE = 0o640
-FOLDER_MODE = 0o2750
+DIRECTORY_MODE = 0o2750
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
-def sync_folder(folder: Path) -> None:
-    """Some network file systems refuse to sync a folder; there a rename is durable when it returns."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def sync_directory(directory: Path) -> None:
+    """Some network file systems refuse to sync a directory; there a rename is durable when it returns."""
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -27,16 +27,16 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def _secure_if_empty(folder: Path) -> None:
-    """Whoever made a folder may have died before its name was durable. Its first entry waits until that is so."""
-    with suppress(PermissionError), os.scandir(folder) as entries:  # one that we cannot read was made by the site
+def _secure_if_empty(directory: Path) -> None:
+    """Whoever made a directory may have died before its name was durable. Its first entry waits until that is so."""
+    with suppress(PermissionError), os.scandir(directory) as entries:  # one that we cannot read was made by the site
         if next(entries, None) is None:
-            sync_folder(folder.parent)
+            sync_directory(directory.parent)
 
 
-def hand_over(descriptor: int, folder: Path) -> None:
-    """What root makes belongs to the folder's owner, or one `sudo` would lock the service account out."""
-    if os.geteuid() == 0 and (owner := folder.stat()).st_uid:
+def hand_over(descriptor: int, directory: Path) -> None:
+    """What root makes belongs to the directory's owner, or one `sudo` would lock the service account out."""
+    if os.geteuid() == 0 and (owner := directory.stat()).st_uid:
         with suppress(PermissionError):  # a file system that squashes root
             os.fchown(descriptor, owner.st_uid, owner.st_gid)
 
@@ -52,41 +52,41 @@ def open_own(path: Path) -> int:
     return descriptor
 
 
-def make_folder(folder: Path, mode: int = FOLDER_MODE) -> None:
-    """Create a folder and its parents durably, with `mode` whatever the umask. An existing one is left."""
-    if folder.is_dir():
+def make_directory(directory: Path, mode: int = DIRECTORY_MODE) -> None:
+    """Create a directory and its parents durably, with `mode` whatever the umask. An existing one is left."""
+    if directory.is_dir():
         return
-    make_folder(folder.parent)
-    _secure_if_empty(folder.parent)
+    make_directory(directory.parent)
+    _secure_if_empty(directory.parent)
     try:
-        folder.mkdir(mode)
+        directory.mkdir(mode)
     except FileExistsError:
-        if not folder.is_dir():
+        if not directory.is_dir():
             raise
         return
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        hand_over(descriptor, folder.parent)
+        hand_over(descriptor, directory.parent)
         if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:  # a needless chmod can clear an inherited setgid bit
             os.fchmod(descriptor, mode)
     finally:
         os.close(descriptor)
-    sync_folder(folder.parent)
+    sync_directory(directory.parent)
 
 
 class Draft:
     """A file that nobody sees until it is whole and durable. Leaving the block removes an unfinished one."""
 
-    def __init__(self, folder: Path, mode: int = FILE_MODE, name: str | None = None, give_away: bool = True) -> None:
-        self.path = folder / (name or DRAFT_PREFIX + os.urandom(12).hex())
+    def __init__(self, directory: Path, mode: int = FILE_MODE, name: str | None = None, give_away: bool = True) -> None:
+        self.path = directory / (name or DRAFT_PREFIX + os.urandom(12).hex())
         self.size = 0
         self._kept = False
-        _secure_if_empty(folder)
+        _secure_if_empty(directory)
         self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
         self._inode = os.fstat(self._file.fileno()).st_ino
         os.fchmod(self._file.fileno(), mode)
         if give_away:
-            hand_over(self._file.fileno(), folder)
+            hand_over(self._file.fileno(), directory)
 
     def write(self, data: bytes) -> None:
         self._file.write(data)
@@ -105,7 +105,7 @@ class Draft:
         self._sync()
         path = self.path.rename(self.path.with_name(name))
         self._kept = True
-        sync_folder(path.parent)
+        sync_directory(path.parent)
         return path
 
     def publish_new(self, name: str) -> None:
@@ -125,7 +125,7 @@ class Draft:
             self.path.rename(path)
         self.path.unlink(missing_ok=True)
         self._kept = True
-        sync_folder(path.parent)
+        sync_directory(path.parent)
 
     def _is_at(self, path: Path) -> bool:
         """Whether that name leads to this very file."""

@@ -66,8 +66,8 @@ def update_index(store: Store, wait_seconds: float = 0, stopping: Callable[[], b
         for feed in feeds(store.archive.readable()):
             cluster = feed.cluster
             pruned: dict[tuple[str, int], int] = defaultdict(int)
-            for entry in feed.entries_after(state.valid_cursor_of(feed), report.complain):
-                sealed = feed.contents(entry, report.complain)
+            for entry in feed.entries_after(state.valid_cursor_of(feed), report.add_error):
+                sealed = feed.contents(entry, report.add_error)
                 day, bit = sealed.hour // 24, 1 << sealed.hour % 24
                 for kind in sealed.pruned_kinds & KINDS:
                     pruned[kind, day] |= bit

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from spool.errand import Errand
+from spool.background import BackgroundCall
 from spool.errors import JobspoolError
-from spool.store import Folder
+from spool.store import Directory
 
 T = TypeVar("T")
 
@@ -23,13 +23,13 @@ _PROBE_INTERVAL_SECONDS = 1
 class HungMountError(JobspoolError):
     """A directory's file system does not answer."""
 
-    def __init__(self, folder: Folder, seconds: float) -> None:
-        super().__init__(f"{folder.path} has not answered for {seconds:g} s: its mount hangs. Check the file server")
-        self.role = folder.role
+    def __init__(self, directory: Directory, seconds: float) -> None:
+        super().__init__(f"{directory.path} has not answered for {seconds:g} s: its mount hangs. Check the file server")
+        self.role = directory.role
 
 
 class _Probe(NamedTuple):
-    errand: Errand[None]
+    call: BackgroundCall[None]
     started: float
 
 
@@ -42,25 +42,27 @@ def _ask_server(path: Path) -> None:
         os.statvfs(path)  # unlike stat, it is never answered from a cache
 
 
-def _unanswered_probe(folder: Folder) -> _Probe | None:
-    probe = _probes.get(folder.path)
-    return probe if probe and not probe.errand.done else None
+def _unanswered_probe(directory: Directory) -> _Probe | None:
+    probe = _probes.get(directory.path)
+    return probe if probe and not probe.call.done else None
 
 
-def check_mount(folder: Folder, patience_seconds: float = PATIENCE_SECONDS) -> None:
+def check_mount(directory: Directory, patience_seconds: float = PATIENCE_SECONDS) -> None:
     """Raises HungMountError."""
-    probe = _unanswered_probe(folder) or _Probe(Errand(lambda: _ask_server(folder.path)), time.monotonic())
-    _probes[folder.path] = probe
-    if not probe.errand.wait(probe.started + patience_seconds - time.monotonic()):
-        raise HungMountError(folder, patience_seconds)
+    probe = _unanswered_probe(directory) or _Probe(
+        BackgroundCall(lambda: _ask_server(directory.path)), time.monotonic()
+    )
+    _probes[directory.path] = probe
+    if not probe.call.wait(probe.started + patience_seconds - time.monotonic()):
+        raise HungMountError(directory, patience_seconds)
 
 
-def unless_hung(folders: Sequence[Folder], work: Callable[[], T]) -> T:
+def run_unless_hung(directories: Sequence[Directory], work: Callable[[], T]) -> T:
     """Do `work`, or raise HungMountError and leave it behind on its thread."""
-    for folder in filter(_unanswered_probe, folders):
-        check_mount(folder)
-    errand = Errand(work)
-    while not errand.wait(_PROBE_INTERVAL_SECONDS):
-        for folder in folders:
-            check_mount(folder)
-    return errand.result(None)
+    for directory in filter(_unanswered_probe, directories):
+        check_mount(directory)
+    call = BackgroundCall(work)
+    while not call.wait(_PROBE_INTERVAL_SECONDS):
+        for directory in directories:
+            check_mount(directory)
+    return call.result(None)

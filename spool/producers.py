@@ -1,4 +1,4 @@
-"""The spool's folders. Many hosts write there, so everything goes by descriptor and no link is followed."""
+"""The spool's directories. Many hosts write there, so everything goes by descriptor and no link is followed."""
 
 import errno
 import io
@@ -20,7 +20,7 @@ _SPECIAL = {
     stat.S_IFLNK: "a symbolic link",
     stat.S_IFIFO: "a FIFO",
     stat.S_IFSOCK: "a socket",
-    stat.S_IFDIR: "a folder",
+    stat.S_IFDIR: "a directory",
 }
 
 
@@ -59,7 +59,7 @@ def open_input(name: str, dir_fd: int) -> tuple[BinaryIO, int]:
 
 
 class Producer(AbstractContextManager["Producer"]):
-    """An open producer's folder. The empty name is the spool's own top, where files are accepted too."""
+    """An open producer's directory. The empty name is the spool's own top, where files are accepted too."""
 
     def __init__(self, spool: Path, name: str) -> None:
         self.name = name

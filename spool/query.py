@@ -34,8 +34,8 @@ class Query:
     job: str | None = None
     start: float = 0
     end: float = math.inf
-    #: Whether to pass over the spool folders of other nodes, after a glance at each. An agent ships only its own.
-    own_folders: bool = False
+    #: Whether to pass over the spool directories of other nodes, after a glance at each. An agent ships only its own.
+    own_directories: bool = False
 
     @cached_property
     def first_hour(self) -> int:

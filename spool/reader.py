@@ -46,7 +46,7 @@ def read(
             cluster,
             lambda _, h: h is None or query.wants_file(h),
             on_problem,
-            lambda node: not query.own_folders or query.wants_node(node),
+            lambda node: not query.own_directories or query.wants_node(node),
         ):
             if query.wants(record):
                 sorter.add(record, hour_of(record.seconds))
@@ -90,6 +90,14 @@ def _node_lines(
         return (line for piece in slices for line in lines(piece))
     streams = [entries(pieces) for pieces in parts]
     if group is not None:
-        rivals = sealed.rivals(kind, node, *group.span())
-        streams.append(iter(in_order(kind, sorter.load(group), sealed.identities(kind, rivals) if rivals else None)))
+        overlapping_slices = sealed.overlapping_slices(kind, node, *group.span())
+        streams.append(
+            iter(
+                in_order(
+                    kind,
+                    sorter.load(group),
+                    sealed.identities(kind, overlapping_slices) if overlapping_slices else None,
+                )
+            )
+        )
     return (line for _, line in distinct(kind, heapq.merge(*streams, key=itemgetter(0))))

@@ -15,7 +15,7 @@ import msgspec
 
 from spool.durable import Draft
 from spool.records.times import rfc3339
-from spool.store import Folder
+from spool.store import Directory
 
 log = logging.getLogger(__name__)
 _LOGGED_PIECES = 5
@@ -39,9 +39,9 @@ class Refusal(msgspec.Struct):
 
 
 class _Pair:
-    def __init__(self, folder: Path, stack: ExitStack) -> None:
-        self.data = stack.enter_context(Draft(folder, 0o600))
-        self.why = stack.enter_context(Draft(folder, 0o600))
+    def __init__(self, directory: Path, stack: ExitStack) -> None:
+        self.data = stack.enter_context(Draft(directory, 0o600))
+        self.why = stack.enter_context(Draft(directory, 0o600))
         self.hash = hashlib.sha256()
         self.lines = 1
 
@@ -69,9 +69,13 @@ class Rejects(AbstractContextManager["Rejects"]):
     """Keeps what is refused from one source. It is durable once the block has ended without an error."""
 
     def __init__(
-        self, folder: Folder, source: str, reader: str = "records", source_line: Callable[[int], int] | None = None
+        self,
+        directory: Directory,
+        source: str,
+        reader: str = "records",
+        source_line: Callable[[int], int] | None = None,
     ) -> None:
-        self._folder = folder
+        self._directory = directory
         self._source = source
         self._reader = reader
         self._source_line = source_line
@@ -90,7 +94,7 @@ class Rejects(AbstractContextManager["Rejects"]):
         self._stack = self._stack or ExitStack()
         whole = line is None
         if whole not in self._pairs:
-            self._pairs[whole] = _Pair(self._folder.writable(), self._stack)
+            self._pairs[whole] = _Pair(self._directory.writable(), self._stack)
         refusal = Refusal(rfc3339(time.time()), self._source, line, reason, 0, 0, 0, self._reader)
         self._pairs[whole].add(refusal, data)
         self.count += 1
@@ -103,7 +107,7 @@ class Rejects(AbstractContextManager["Rejects"]):
         with self._stack:
             if kind is None:
                 self.ids = [pair.publish() for pair in self._pairs.values()]
-                self._folder.readable()  # had it been unmounted meanwhile, they would lie in the mount point
+                self._directory.readable()  # had it been unmounted meanwhile, they would lie in the mount point
         if self.count > _LOGGED_PIECES:
             log.warning("%s: %d more refused; see `jobspool rejected`", self._source, self.count - _LOGGED_PIECES)
 
@@ -135,11 +139,11 @@ class Rejected:
         self.data.unlink(missing_ok=True)
 
 
-def list_rejected(folder: Folder) -> list[Rejected]:
+def list_rejected(directory: Directory) -> list[Rejected]:
     """Oldest first."""
     found = []
     with suppress(FileNotFoundError):
-        for path in folder.readable().iterdir():
+        for path in directory.readable().iterdir():
             if path.suffix == ".data":
                 with suppress(FileNotFoundError):
                     found.append((path.stat().st_mtime, path))

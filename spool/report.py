@@ -20,7 +20,7 @@ class Report:
     complete_until: float | None = None
     clock_offset: float | None = None
 
-    def complain(self, problem: object) -> None:
+    def add_error(self, problem: object) -> None:
         if len(self.problems) < _MOST_PROBLEMS:
             log.warning("%s", problem)
             self.problems.append(str(problem))

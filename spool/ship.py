@@ -37,16 +37,16 @@ def ship(store: Store, producer: str, hold_back: Callable[[str], bool] | None = 
             while names:
                 names = names[_ship_some(store, producer, names, report) :]
     except (OSError, JobspoolError) as error:
-        report.complain(f"the outbox keeps its files for now: {explain(error)}")
+        report.add_error(f"the outbox keeps its files for now: {explain(error)}")
     return report
 
 
 def _ship_some(store: Store, producer: str, names: list[str], report: Report) -> int:
     """Returns how many of the names it has dealt with."""
-    outbox, folder = store.outbox.path, store.spool.subfolder(producer)
+    outbox, directory = store.outbox.path, store.spool.subdirectory(producer)
     hint = hint_of(names[0]) if names[0].endswith(".jsonl") else None
     taken, count, lines = [], 0, 0
-    with Draft(folder) as draft:
+    with Draft(directory) as draft:
         report.clock_offset = draft.clock_offset()
         while count < len(names) and draft.size < _BUNDLE_BYTES:
             name, count = names[count], count + 1
@@ -56,7 +56,7 @@ def _ship_some(store: Store, producer: str, names: list[str], report: Report) ->
             except FileNotFoundError:
                 continue
             except OSError as error:
-                report.complain(explain(error))
+                report.add_error(explain(error))
                 continue
             draft.write(data + b"\n" if hint and data[-1:] not in b"\n" else data)
             taken.append(name)

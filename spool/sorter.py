@@ -115,9 +115,9 @@ Groups = dict[tuple[str, int], dict[str, list[Group]]]
 
 
 class Sorter(AbstractContextManager["Sorter"]):
-    def __init__(self, codec: Codec, scratch_folder: Path | None = None) -> None:
+    def __init__(self, codec: Codec, scratch_directory: Path | None = None) -> None:
         self._codec = codec
-        self._scratch_folder = scratch_folder
+        self._scratch_directory = scratch_directory
         self._scratch: IO[bytes] | None = None
         self._groups: dict[Key, Group] = {}
         self._large: dict[Group, None] = {}
@@ -170,7 +170,7 @@ class Sorter(AbstractContextManager["Sorter"]):
 
     def _write(self, frame: Frame, data: bytes) -> Frame:
         if self._scratch is None:
-            self._scratch = tempfile.TemporaryFile(prefix=".scratch-", dir=self._scratch_folder)  # noqa: SIM115
+            self._scratch = tempfile.TemporaryFile(prefix=".scratch-", dir=self._scratch_directory)  # noqa: SIM115
         frame.offset = self._scratch_size
         self._scratch_size += self._scratch.write(data)
         self._runs += 1

@@ -15,7 +15,7 @@ from spool.archive.history import history_id
 from spool.durable import FILE_MODE, open_own
 from spool.errors import JobspoolError, explain
 from spool.lock import locked
-from spool.mounts import unless_hung
+from spool.mounts import run_unless_hung
 from spool.store import Store
 
 log = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ def read_state(store: Store, name: str, work: Callable[[State], T]) -> T | None:
 def _known_history(store: Store) -> str | None:
     """None while the archive is out of reach, which must not stop a source from filling the spool."""
     with suppress(JobspoolError, OSError):
-        return unless_hung([store.archive], lambda: history_id(store))
+        return run_unless_hung([store.archive], lambda: history_id(store))
     return None
 
 

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from spool.durable import make_folder
+from spool.durable import make_directory
 from spool.errors import JobspoolError
 
 _MODES = {"outbox": 0o2770, "spool": 0o2770, "archive": 0o2750, "rejected": 0o700, "state": 0o2710}
 
 
 @dataclass(frozen=True)
-class Folder:
-    """One of the five top folders. A moved one must carry a marker, so that a lost mount is noticed."""
+class Directory:
+    """One of the five top directories. A moved one must carry a marker, so that a lost mount is noticed."""
 
     role: str
     path: Path
@@ -27,11 +27,11 @@ class Folder:
         return self.path / f".jobspool-{self.role}"
 
     def readable(self) -> Path:
-        """The folder, which may not exist yet."""
+        """The directory, which may not exist yet."""
         if self.moved and not self.marker.exists():
             raise JobspoolError(
                 f"{self.path} has no {self.marker.name}: is its file system mounted? "
-                f"If this is the right {self.role} folder, run: touch {self.marker}"
+                f"If this is the right {self.role} directory, run: touch {self.marker}"
             )
         return self.path
 
@@ -39,15 +39,15 @@ class Folder:
         return self.readable().exists()
 
     def writable(self) -> Path:
-        make_folder(self.readable(), self.mode)
+        make_directory(self.readable(), self.mode)
         return self.path
 
-    def subfolder(self, name: str) -> Path:
+    def subdirectory(self, name: str) -> Path:
         """It lets the group write only if the site has let it write here."""
-        folder = self.writable()
-        if not (folder / name).is_dir():
-            make_folder(folder / name, self.mode & (folder.stat().st_mode | 0o2750))
-        return folder / name
+        directory = self.writable()
+        if not (directory / name).is_dir():
+            make_directory(directory / name, self.mode & (directory.stat().st_mode | 0o2750))
+        return directory / name
 
 
 @dataclass(frozen=True)
@@ -60,15 +60,15 @@ class Limits:
 
 @dataclass(frozen=True)
 class Store:
-    outbox: Folder
-    spool: Folder
-    archive: Folder
-    rejected: Folder
-    state: Folder
+    outbox: Directory
+    spool: Directory
+    archive: Directory
+    rejected: Directory
+    state: Directory
     limits: Limits = field(default_factory=Limits)
 
     @classmethod
     def at(cls, root: Path, moved: dict[str, Path] | None = None, limits: Limits | None = None) -> Self:
         paths = {role: root / role for role in _MODES} | (moved or {})
-        folders = {role: Folder(role, path, path != root / role) for role, path in paths.items()}
-        return cls(**folders, limits=limits or Limits())
+        directories = {role: Directory(role, path, path != root / role) for role, path in paths.items()}
+        return cls(**directories, limits=limits or Limits())

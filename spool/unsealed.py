@@ -10,7 +10,7 @@ from contextlib import suppress
 from spool.errors import JobspoolError
 from spool.hints import SUFFIXES, Hint, hint_of, unclaimed_name
 from spool.intake.read import Intake, Unkept
-from spool.mounts import HungMountError, unless_hung
+from spool.mounts import HungMountError, run_unless_hung
 from spool.producers import HELD, Producer, open_input, producers
 from spool.records.record import Record
 from spool.store import Store
@@ -28,12 +28,12 @@ def unsealed_records(
 ) -> Iterator[Record]:
     """The records of the files whose names are `wanted`, copies included.
 
-    Once a folder proves to be that of a node that is not wanted, its other files with our names are passed over.
+    Once a directory proves to be that of a node that is not wanted, its other files with our names are passed over.
     A spool that hangs is a problem like an unreadable file, so that a reader goes on with the archive.
     """
     records = _records(store, cluster, wanted, on_problem, wants_node)
     try:
-        while batch := unless_hung([store.spool], lambda: _next_batch(records)):
+        while batch := run_unless_hung([store.spool], lambda: _next_batch(records)):
             yield from batch
     except HungMountError as error:
         on_problem(error)

@@ -67,10 +67,10 @@ def sample(node="c1", seconds=T0, job=7, cmd="a.out", **more):
 
 def drop(root, producer, name, *lines):
     """Deliver a spool file by the protocol."""
-    folder = Path(root, "spool", producer)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / f".{name}").write_bytes(b"".join(line + b"\n" for line in lines))
-    return (folder / f".{name}").rename(folder / name)
+    directory = Path(root, "spool", producer)
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / f".{name}").write_bytes(b"".join(line + b"\n" for line in lines))
+    return (directory / f".{name}").rename(directory / name)
 
 
 def parts(root, kind="*"):
@@ -100,9 +100,9 @@ def wait_for(condition, what, seconds=60):
 class Jobspool:
     """The command, with a root and a config of its own. `prefix` runs it somewhere else."""
 
-    def __init__(self, folder, config='cluster = "lab"\n[slurm]\nenabled = false\n', prefix=()):
-        self.root = folder / "root"
-        self.config = folder / "jobspool.toml"
+    def __init__(self, directory, config='cluster = "lab"\n[slurm]\nenabled = false\n', prefix=()):
+        self.root = directory / "root"
+        self.config = directory / "jobspool.toml"
         self.config.write_text(config)
         self.prefix = list(prefix)
         self.started = []

@@ -9,7 +9,7 @@ import resource
 import pytest
 import zstandard
 
-from tests.collector.report import made
+from tests.collector.jobs import generated_records as made
 from tests.support import DATA, T0, drop, envelope, line_of, sample, sealed, spooled
 
 MIB = 1 << 20

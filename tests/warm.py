@@ -44,12 +44,12 @@ def _server():
 
 
 def run(arguments, timeout, input=b"", cwd="."):
-    with tempfile.TemporaryDirectory(prefix="jobspool-") as folder:
-        Path(folder, "stdin").write_bytes(input)
-        request = {"arguments": arguments, "folder": folder, "cwd": os.path.abspath(cwd), "timeout": timeout}
+    with tempfile.TemporaryDirectory(prefix="jobspool-") as directory:
+        Path(directory, "stdin").write_bytes(input)
+        request = {"arguments": arguments, "directory": directory, "cwd": os.path.abspath(cwd), "timeout": timeout}
         print(json.dumps(request), file=_server().stdin, flush=True)
         code = int(_server().stdout.readline())
-        output, errors = (Path(folder, name).read_bytes() for name in _STREAMS[1:])
+        output, errors = (Path(directory, name).read_bytes() for name in _STREAMS[1:])
     return subprocess.CompletedProcess(arguments, code, output, errors)
 
 
@@ -57,7 +57,7 @@ def _be_the_command(request):
     from collector.cli.start import main
 
     for number, name in enumerate(_STREAMS):
-        os.dup2(os.open(Path(request["folder"], name), os.O_RDWR | os.O_CREAT), number)
+        os.dup2(os.open(Path(request["directory"], name), os.O_RDWR | os.O_CREAT), number)
     os.chdir(request["cwd"])
     signal.alarm(request["timeout"])
     sys.argv = ["jobspool", *request["arguments"]]

@@ -6,9 +6,9 @@ import click
 import msgspec
 
 from collector.cli.options import format_option, node_option, range_options, site_options, type_option
-from collector.cli.output import print_rows, print_uneven_rows
 from collector.cli.reading import Reading, make_query, node_names
 from collector.config.site import Site
+from collector.render.output import print_rows, print_uneven_rows
 from spool.query import Query
 from spool.records.metrics import Metrics
 

@@ -6,11 +6,11 @@ from dataclasses import fields
 import click
 
 from collector.cli.options import format_option, node_option, range_options, site_options
-from collector.cli.output import print_rows
 from collector.cli.reading import Reading, make_query, node_names
 from collector.config.site import Site
 from collector.health.coverage import Row, TimeRange, coverage, folded
 from collector.health.spans import newest_hours
+from collector.render.output import print_rows
 from spool.query import Query
 from spool.records.times import DAY, HOUR, rfc3339
 

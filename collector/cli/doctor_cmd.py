@@ -4,22 +4,22 @@ from dataclasses import replace
 import click
 
 from collector.cli.options import DONE, FAILED, format_option, site_options
-from collector.cli.output import print_rows
 from collector.config.site import Site
 from collector.health import status
-from collector.health.doctor import check_config, check_folders, check_status
+from collector.health.doctor import check_config, check_directories, check_status
 from collector.health.doctor_slurm import check_slurm
+from collector.render.output import print_rows
 
 
 @click.command("doctor")
 @site_options(writes=True)
 @format_option()
 def command(site: Site, form: str) -> int:
-    """Check the config, folders, clocks, Slurm, hooks and agents. Run it as the collector's account.
+    """Check the config, directories, clocks, Slurm, hooks and agents. Run it as the collector's account.
 
     Exits with 1 if a check fails, and with 0 if there are only warnings.
     """
-    findings = [*check_config(site), *check_folders(site)]
+    findings = [*check_config(site), *check_directories(site)]
     if not any(finding.detail.endswith(" hangs") for finding in findings):
         current = status.Status(site, time.time())
         findings += [*check_slurm(site, current), *check_status(site, current)]

@@ -28,7 +28,7 @@ def _refuse_slips(site: Site, dest: str) -> None:
         if dest == target.to or os.path.realpath(dest) == os.path.realpath(site.path(target.to)):
             raise click.UsageError(f"that is where the target {name} goes; run: export {name}")
     if site.config.targets and "/" not in dest and not is_remote(dest) and not os.path.isdir(dest):
-        raise click.UsageError(f"there is no target {dest}; for a new folder, give ./{dest}")
+        raise click.UsageError(f"there is no target {dest}; for a new directory, give ./{dest}")
 
 
 @click.command("export")
@@ -51,7 +51,7 @@ def command(
 ) -> int:
     """Send the sealed hours that DEST lacks.
 
-    DEST is a folder, sftp://USER@HOST/PATH, s3://BUCKET/PATH, one of rclone's remotes, or a target of the config's.
+    DEST is a directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH, one of rclone's remotes, or a target of the config's.
     Without it, every target of the config's is served.
     """
     options["types"] = kinds

@@ -10,14 +10,14 @@ from typing import Any
 import click
 import msgspec
 
-from collector.cli.hardware_views import is_link, print_links, print_sensors
 from collector.cli.options import exit_code, format_option, node_option, range_options, site_options, timezone_option
-from collector.cli.output import print_rows
 from collector.cli.reading import Reading, make_query, node_names
 from collector.config.site import Site
 from collector.hardware.context import Context
 from collector.hardware.files import Decoding, is_names
 from collector.lifecycle.clock import clock_of
+from collector.render.hardware_views import is_link, print_links, print_sensors
+from collector.render.output import print_rows
 from spool.batch import Batch
 from spool.query import Query
 from spool.records.base import NodeAttributes
@@ -86,8 +86,8 @@ def _print_found(records: Iterator[NodeAttributes], form: str, wanted: str | Non
 
 
 def _of_archive(site: Site, query: Query, form: str, view: str | None, by: str) -> int:
-    from collector.hardware.summary import Component, summarise
-    from collector.report.source import Source
+    from collector.archive.reader import Source
+    from collector.cluster.faults import Component, summarise
 
     reading = Reading(site)
 
@@ -114,7 +114,7 @@ def _some(jobs: list[str]) -> str | None:
 @click.option("--sensors", "view", flag_value="sensors", help="Show sensors' readings.")
 @click.option("--links", "view", flag_value="links", help="Rank links by their bit error rate.")
 @click.option("--by", type=click.Choice(["rate", "trend"]), default="rate", help="How links are ranked.")
-@click.option("--map", "maps", multiple=True, type=_FILE, help="A register map, or a folder of them. Repeatable.")
+@click.option("--map", "maps", multiple=True, type=_FILE, help="A register map, or a directory of them. Repeatable.")
 @click.option("--names", multiple=True, type=_FILE, help="Names of Xids, scan ids, messages or nodes. Repeatable.")
 @click.option("--archive", is_flag=True, help="Put the records of FILES into the spool, and print none.")
 @timezone_option
@@ -156,7 +156,7 @@ def command(
         record
         for path in files
         if path not in lists
-        for record in decoding.read(path, report.complain)
+        for record in decoding.read(path, report.add_error)
         if query.wants_node(record.node) and query.start <= record.time.timestamp() < query.end
     )
     if archive:

@@ -58,7 +58,7 @@ def _import_export(site: Site, where: str, keys: dict[str, list[str]], remote: R
 )
 @remote_options
 def command(site: Site, paths: tuple[str, ...], keys: tuple[str, ...], **remote: Any) -> int:
-    """Seal the records of PATHS: files, folders such as a Sonar tree, - for the standard input, or exports.
+    """Seal the records of PATHS: files, directories such as a Sonar tree, - for the standard input, or exports.
 
     Files may be plain, gzip or zstd, and hold JSON Lines, pretty-printed JSON or a JSON array. An export is
     checked first, and may be remote or one of the config's inboxes. Nothing that is read is changed.

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import click
 
-from collector.cli.job_text import job_lines
+from collector.archive.reader import Source
 from collector.cli.options import format_option, html_option, range_options, site_options
-from collector.cli.output import print_rows
 from collector.cli.reading import Reading, make_query
-from collector.cli.terminal import aligned
 from collector.config.site import Site
-from collector.report.figures import Figures
-from collector.report.one_job import find_jobs
-from collector.report.source import Source
-from collector.report.summary import JOB_HEADS, job_cells
+from collector.jobs.one_job import find_jobs
+from collector.jobs.stats import JobStats
+from collector.render.job_summary import JOB_HEADS, job_cells
+from collector.render.job_text import job_lines
+from collector.render.output import print_rows
+from collector.render.terminal import aligned
 
 
 @click.command("job")
@@ -42,14 +42,14 @@ def command(
     source = Source(site, time.time(), reading.complain)
     jobs = find_jobs(source, job_id.strip(), make_query(site, clusters, start, end), attempt)
     if html:
-        from collector.report.pages.job import job_page
-        from collector.report.pages.page import write_page
+        from collector.render.html.job import job_page
+        from collector.render.html.page import write_page
 
         if len(jobs) > 1:
             raise click.UsageError(f"{job_id} has {len(jobs)} parts; --html takes one, like {jobs[0].figures.full_id}")
         write_page(html, job_page(jobs[0]))
     elif form != "table":
-        print_rows((job.row() for job in jobs), form, [*Figures.__struct_fields__, "advice", "missing"])
+        print_rows((job.row() for job in jobs), form, [*JobStats.__struct_fields__, "advice", "missing"])
     elif len(jobs) == 1:
         print("\n".join(job_lines(jobs[0])))
     else:

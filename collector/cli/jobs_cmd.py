@@ -8,19 +8,19 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
+from collector.archive.reader import Source
 from collector.cli.options import format_option, node_option, range_options, site_options
-from collector.cli.output import print_rows
 from collector.cli.reading import Reading, make_query, matches, node_names
-from collector.cli.terminal import aligned
 from collector.config.site import Site
+from collector.formatting import amount
+from collector.jobs.many_jobs import Total, figures_of, scan_jobs, totals
+from collector.jobs.runs import REVOKED
+from collector.jobs.stats import JobStats
+from collector.jobs.usage import short
 from collector.lifecycle.summary import OUTCOMES
-from collector.report import summary
-from collector.report.figures import Figures
-from collector.report.many_jobs import Total, figures_of, scan_jobs, totals
-from collector.report.runs import REVOKED
-from collector.report.source import Source
-from collector.report.usage import short
-from collector.report.words import amount
+from collector.render import job_summary as summary
+from collector.render.output import print_rows
+from collector.render.terminal import aligned
 
 T = TypeVar("T")
 _OUTCOMES = [outcome for outcome in OUTCOMES if outcome != REVOKED]
@@ -112,11 +112,11 @@ def command(
 
     Core-hours and GPU-hours count only the time between --from and --to.
     """
-    columns = (Total if by else Figures).__struct_fields__
+    columns = (Total if by else JobStats).__struct_fields__
     column = sort and ("group" if sort.lstrip("-") == by else _column(sort.lstrip("-"), columns))
     names, query = set(map(short, node_names(site, nodes))), make_query(site, clusters, start, end)
 
-    def wanted(row: Figures) -> bool:
+    def wanted(row: JobStats) -> bool:
         at_most = (
             (min_efficiency, min_efficiency, row.cpu_efficiency),
             (max_efficiency, row.cpu_efficiency, max_efficiency),

@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 from collector.cli.options import exit_code, format_option, range_options, site_options, timezone_option
-from collector.cli.output import print_rows
 from collector.cli.reading import Reading, make_query, matches
 from collector.config.site import Site
 from collector.lifecycle.attempts import attempts_of_events, events_of_file
@@ -18,6 +17,7 @@ from collector.lifecycle.logs import JobLogs
 from collector.lifecycle.netlogger import translate
 from collector.lifecycle.rebuild import Rebuild
 from collector.lifecycle.summary import OUTCOMES, Summary, summarise
+from collector.render.output import print_rows
 from spool.query import Query
 from spool.records.decode import decode
 from spool.records.lifecycle import Lifecycle

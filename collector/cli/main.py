@@ -34,10 +34,10 @@ COMMANDS = {
     "doctor": "Check the set-up, and say what to do about it.",
     "verify": "Check that the archive is intact.",
     "rejected": "List what was refused; try it again, or let it go.",
-    "export": "Send sealed hours to a folder or another site.",
+    "export": "Send sealed hours to a directory or another site.",
     "publish": "Send records to a STOMP broker, or to OpenSearch or Elasticsearch.",
     "prune": "Remove old records.",
-    "setup": "Write a site's config, hook and systemd units, and make its folders.",
+    "setup": "Write a site's config, hook and systemd units, and make its directories.",
 }
 
 

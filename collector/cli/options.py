@@ -27,7 +27,7 @@ def site_options(*, writes: bool = False) -> Callable[[Callable[..., int]], Call
     """Gives the command a `Site` as its first argument. One that `writes` records can name the cluster."""
 
     def decorate(function: Callable[..., int]) -> Callable[..., int]:
-        @click.option("--root", type=click.Path(path_type=Path, file_okay=False), help="The folder of all files.")
+        @click.option("--root", type=click.Path(path_type=Path, file_okay=False), help="The directory of all files.")
         @click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="The config file.")
         @functools.wraps(function)
         def command(root: Path | None, config: Path | None, own_cluster: str | None = None, **options: Any) -> int:

@@ -4,10 +4,10 @@ import time
 import click
 
 from collector.cli.options import DONE, exit_code, format_option, site_options, type_option
-from collector.cli.output import print_rows
 from collector.config.site import Site
 from collector.config.units import Age, Room
-from collector.service.owed import unsent
+from collector.render.output import print_rows
+from collector.service.unsent import unsent
 from spool.archive.prune import DEFAULT, Retention, prune
 from spool.report import Report
 

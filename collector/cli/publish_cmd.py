@@ -137,7 +137,7 @@ def command(
                 report = send_new(site, name, publishers[name], _WAIT_SECONDS, label=label)
             logging.info("%s: sent %d records as %d documents", label, report.records, report.documents)
         except (JobspoolError, OSError) as error:  # the others are still served
-            (report := Published()).complain(f"{label}: {explain(error)}")
+            (report := Published()).add_error(f"{label}: {explain(error)}")
             codes.append(error.exit_code if isinstance(error, UsageError) else FAILED)
         reports.append(report)
     if all(report.problems and not (report.records or report.rejected) for report in reports):

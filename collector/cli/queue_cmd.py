@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 from collector.cli.options import Time, exit_code, format_option, site_options
-from collector.cli.output import print_rows
-from collector.cli.queue_text import queue_lines
 from collector.cli.reading import Reading, make_query
 from collector.config.site import Site
 from collector.queue.documents import monit_documents, wmstats_document
 from collector.queue.elements import read_elements
 from collector.queue.engine import Band, bands_from, summarise
+from collector.render.output import print_rows
+from collector.render.queue_text import queue_lines
 from spool.errors import JobspoolError, UsageError
 from spool.intake.unpack import CorruptError
 from spool.records.names import path_text
@@ -49,7 +49,7 @@ class Bands(click.ParamType[Band | None]):
 def _of_file(site: Site, path: Path, band: Band | None, report: Report) -> Queue:
     config, name, started = site.config.queue, path_text(path), time.time()
     data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    elements = read_elements(data, lambda problem: report.complain(f"{name} {problem}"))
+    elements = read_elements(data, lambda problem: report.add_error(f"{name} {problem}"))
     try:
         band = band or bands_from(config.priority_bands)
         queue = summarise(elements, moment(int(started)), "", band)

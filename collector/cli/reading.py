@@ -12,7 +12,7 @@ from collector.cli.options import DONE, FAILED
 from collector.config.site import Site
 from slurm import hostlist
 from spool.errors import JobspoolError
-from spool.mounts import check_mount, unless_hung
+from spool.mounts import check_mount, run_unless_hung
 from spool.query import Query
 from spool.reader import Stored, read
 
@@ -48,7 +48,7 @@ class Reading:
         self._problems: set[str] = set()
         store = site.store
         check_mount(store.archive)
-        if not (store.archive.exists() or unless_hung([store.spool], store.spool.exists)):
+        if not (store.archive.exists() or run_unless_hung([store.spool], store.spool.exists)):
             logging.warning("%s has no records yet; --root or --config names another place", site.root)
 
     def records(self, query: Query) -> Iterator[Stored]:

@@ -5,8 +5,8 @@ import click
 
 from collector.cli.import_cmd import summary
 from collector.cli.options import DONE, exit_code, format_option, site_options
-from collector.cli.output import print_rows
 from collector.config.site import Site
+from collector.render.output import print_rows
 from spool.merge.importing import retry_rejected
 from spool.records.names import path_text
 from spool.rejected import list_rejected

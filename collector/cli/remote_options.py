@@ -13,7 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def absolute(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
-    """A path on the command line starts here, and not at the config's folder."""
+    """A path on the command line starts here, and not at the config's directory."""
     if path == "":  # as an unset variable gives: it must not pass for no key at all
         raise click.BadParameter("it is empty")
     return path and os.path.abspath(path)

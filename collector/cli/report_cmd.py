@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
+from collector.archive.reader import Source
 from collector.cli.options import html_option, range_options, site_options
 from collector.cli.reading import Reading, make_query
 from collector.config.site import Site
-from collector.report.source import Source
 
 
 @click.command("report")
@@ -18,9 +18,9 @@ def command(site: Site, html: Path, clusters: tuple[str, ...], start: float | No
 
     By default it covers the last week of which there are records.
     """
-    from collector.report.overview import overview_of
-    from collector.report.pages.cluster import cluster_page
-    from collector.report.pages.page import write_page
+    from collector.cluster.overview import overview_of
+    from collector.render.html.cluster import cluster_page
+    from collector.render.html.page import write_page
 
     reading = Reading(site)
     source = Source(site, time.time(), reading.complain)

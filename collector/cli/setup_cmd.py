@@ -8,13 +8,13 @@ from collector.config.site import Site
 from collector.setup.setup import CONFIG, set_up
 
 _SYSTEM_ROOT = Path("/var/lib/jobspool")
-_FOLDER = click.Path(file_okay=False, readable=False, path_type=Path)
+_DIRECTORY = click.Path(file_okay=False, readable=False, path_type=Path)
 
 
 @click.command("setup")
-@click.option("--into", required=True, type=_FOLDER, help="Where the config, the hook and the units go.")
-@click.option("--root", type=_FOLDER, help=f"The folder of all files. For root, {_SYSTEM_ROOT} by default.")
-@click.option("--spool", type=_FOLDER, help="The spool, if it is to be on a shared file system.")
+@click.option("--into", required=True, type=_DIRECTORY, help="Where the config, the hook and the units go.")
+@click.option("--root", type=_DIRECTORY, help=f"The directory of all files. For root, {_SYSTEM_ROOT} by default.")
+@click.option("--spool", type=_DIRECTORY, help="The spool, if it is to be on a shared file system.")
 @click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="Take the root and cluster from here.")
 @click.option("--cluster", metavar="NAME", help="The cluster's name, for good. By default Slurm's.")
 @click.option("--user", metavar="NAME", help="The service account. By default the caller.")
@@ -28,9 +28,9 @@ def command(
     user: str | None,
     readers: str | None,
 ) -> int:
-    """Write a site's config, hook and systemd units, make its folders, and print the lines for slurm.conf.
+    """Write a site's config, hook and systemd units, make its directories, and print the lines for slurm.conf.
 
-    Nothing is overwritten. On another machine, run it with a copy of the same --into folder to make the folders there.
+    Nothing is overwritten. On another machine, run it with a copy of the same --into directory to make the directories there.
     """
     into = Path(os.path.abspath(into))
     site = Site.find(root, into / CONFIG if (into / CONFIG).exists() else config, cluster)

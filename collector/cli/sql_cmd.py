@@ -4,9 +4,9 @@ from pathlib import Path
 import click
 
 from collector.cli.options import DONE, format_option, range_options, site_options
-from collector.cli.output import print_rows
 from collector.cli.reading import Reading, make_query, node_names
 from collector.config.site import Site
+from collector.render.output import print_rows
 from collector.sql.scratch import exit_on_signals, scratch
 from collector.sql.values import plain
 from collector.sql.views import views_of
@@ -44,10 +44,10 @@ def command(
     query, reading = make_query(site, clusters, start, end, nodes=node_names(site, nodes)), Reading(site)
     if text == "-":
         text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
-    with scratch() as folder:
-        exit_on_signals(Path(folder))
+    with scratch() as directory:
+        exit_on_signals(Path(directory))
         from collector.sql.database import answer
 
-        with answer(text, None, query, reading.records, Path(folder)) as (columns, rows):
+        with answer(text, None, query, reading.records, Path(directory)) as (columns, rows):
             print_rows(map(plain, rows), form, columns)
     return reading.exit_code

@@ -4,9 +4,9 @@ import time
 import click
 
 from collector.cli.options import DONE, format_option, site_options
-from collector.cli.output import print_rows
 from collector.config.site import Site
 from collector.health.status import FAILED, WARNING, Status
+from collector.render.output import print_rows
 from spool.records.names import printable
 
 

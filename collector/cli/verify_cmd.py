@@ -4,10 +4,10 @@ from pathlib import Path
 import click
 
 from collector.cli.options import DONE, FAILED, format_option, range_options, site_options
-from collector.cli.output import print_rows
 from collector.cli.reading import make_query
 from collector.cli.remote_options import shard_option
 from collector.config.site import Site
+from collector.render.output import print_rows
 from spool.archive.repair import repair
 from spool.archive.verify import Verifier
 from spool.query import Shard

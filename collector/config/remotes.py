@@ -13,7 +13,7 @@ _Filled = Annotated[str, Meta(min_length=1)]
 
 
 class Remote(Section, frozen=True, kw_only=True):
-    """How a place that is not a folder is reached."""
+    """How a place that is not a directory is reached."""
 
     ssh_key: Annotated[str | None, about("For SFTP. Without it: ssh-agent's.", '"/etc/jobspool/id_ed25519"')] = None
     known_hosts: Annotated[
@@ -28,7 +28,7 @@ class Remote(Section, frozen=True, kw_only=True):
 class Target(Remote, frozen=True, kw_only=True):
     """A destination that `collect` and `serve` send sealed hours to."""
 
-    to: Annotated[str, about("A folder, sftp://USER@HOST/PATH, s3://BUCKET/PATH or REMOTE:PATH.", '"/shared/out"')]
+    to: Annotated[str, about("A directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH or REMOTE:PATH.", '"/shared/out"')]
     layout: Annotated[Literal["archive", "sonar", "parquet"], about('"archive", "sonar" or "parquet".')] = "archive"
     clusters: Annotated[list[str], about("Only these.", '["fox"]')] = []
     types: Annotated[list[str], about("Only these record types.", '["jobs", "lifecycle"]')] = []

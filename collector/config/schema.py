@@ -11,8 +11,8 @@ from collector.config.units import Age, Bytes, Room, Seconds
 Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")]
 
 
-class Folders(Section, frozen=True):
-    """Folders moved out of the root. Each must hold an empty file called .jobspool-spool (or .jobspool-archive,
+class Directories(Section, frozen=True):
+    """Directories moved out of the root. Each must hold an empty file called .jobspool-spool (or .jobspool-archive,
     and so on), so that a file system that is not mounted is never taken for an empty one."""
 
     outbox: Annotated[str | None, about("Keep it on a local disk.", '"/var/spool/jobspool"')] = None
@@ -84,7 +84,7 @@ class Follow(Section, frozen=True):
     logs: Annotated[
         list[str],
         about(
-            "Globs of jobstate logs and Condor event logs. ** matches any depth of folders.",
+            "Globs of jobstate logs and Condor event logs. ** matches any depth of directories.",
             '["/home/*/workflows/**/jobstate.log"]',
         ),
     ] = []
@@ -144,7 +144,7 @@ class Processes(Section, frozen=True):
 class Hardware(Section, frozen=True):
     """Decoding hardware errors. See docs/hardware.md."""
 
-    maps: Annotated[list[str], about("The site's register maps, or folders of them.", '["maps"]')] = []
+    maps: Annotated[list[str], about("The site's register maps, or directories of them.", '["maps"]')] = []
     names: Annotated[
         list[str],
         about("Lists of Xids, SEDC scan ids, Redfish messages, or nodes and their places.", '["scanids.csv"]'),
@@ -196,7 +196,7 @@ class Limits(Section, frozen=True):
 class Config(Section, frozen=True):
     """jobspool reads the file given by --config, else $JOBSPOOL_CONFIG, else /etc/jobspool/jobspool.toml. No key is
     needed. Durations are like "30s", "10m", "2h" or "7d", and sizes like "64M" or "2G" (powers of 1024). A relative
-    path starts at the file's folder."""
+    path starts at the file's directory."""
 
     root: Annotated[
         str | None,
@@ -222,7 +222,7 @@ class Config(Section, frozen=True):
             "Other names of a cluster. A reader that is asked for one finds the records of all.", 'fox = "fox.example"'
         ),
     ] = {}
-    folders: Folders = field(default_factory=Folders)
+    folders: Directories = field(default_factory=Directories)
     merge: Merge = field(default_factory=Merge)
     slurm: Slurm = field(default_factory=Slurm)
     queue: Queue = field(default_factory=Queue)

@@ -56,7 +56,7 @@ class Site:
         return new
 
     def path(self, text: str) -> Path:
-        """A path of the config's. A relative one starts at the config file's folder."""
+        """A path of the config's. A relative one starts at the config file's directory."""
         return _from_config(text, self.config_path)
 
     @cached_property

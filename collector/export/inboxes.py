@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from collector.config.site import Site
-from collector.export.places import Folder, is_remote, place_of
+from collector.export.places import Directory, is_remote, place_of
 from collector.export.receipts import public_key
 from collector.export.receive import Pins, Receiver, is_export
 from spool.archive.tree import JOURNAL
@@ -22,7 +22,7 @@ def pins_of(site: Site, keys: Mapping[str, Sequence[str]]) -> Pins:
 def take_inbox(site: Site, name: str, stopping: Callable[[], bool] = lambda: False) -> Merged:
     inbox = site.config.inboxes[name]
     if not is_remote(inbox.path) and not site.path(inbox.path).is_dir():
-        raise UsageError(f"{site.path(inbox.path)} is no folder")
+        raise UsageError(f"{site.path(inbox.path)} is no directory")
     place = place_of(site, inbox.path, inbox)
     return Receiver(site.store, place, pins_of(site, inbox.keys), time.time(), name, stopping).run()
 
@@ -35,7 +35,7 @@ def refuse_unchecked(site: Site, path: Path) -> None:
             top = site.path(inbox.path).resolve()
             if path.is_relative_to(top) or top.is_relative_to(path):
                 raise UsageError(f"{path} overlaps an inbox that takes only signed exports; run: import {name}")
-    below = (Path(top) for top, folders, _ in os.walk(path) if JOURNAL in folders)
-    for folder in itertools.chain(path.parents, below):
-        if os.path.isdir(folder / JOURNAL) and is_export(Folder(folder)):
-            raise UsageError(f"{path} overlaps an export, which is checked only as a whole; import {folder}")
+    below = (Path(top) for top, directories, _ in os.walk(path) if JOURNAL in directories)
+    for directory in itertools.chain(path.parents, below):
+        if os.path.isdir(directory / JOURNAL) and is_export(Directory(directory)):
+            raise UsageError(f"{path} overlaps an export, which is checked only as a whole; import {directory}")

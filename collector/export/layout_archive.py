@@ -18,16 +18,16 @@ class ArchiveLayout:
     def make(self, source: Source, entries: list[JournalEntry], scratch: Path) -> Made:
         (entry,) = entries
         place = f"{source.cluster}/{entry.hour}"
-        folder, sealed = source.archive / place, source.sealed(entry.hour_number, entry.commit)
+        directory, sealed = source.archive / place, source.sealed(entry.hour_number, entry.commit)
         if sealed.manifests:
-            _check(folder / manifest_name(entry.commit), entry.manifest_sha256)
+            _check(directory / manifest_name(entry.commit), entry.manifest_sha256)
         made, parts = Made(thinned=not sealed.manifests), []
         for part in (part for manifest in sealed.manifests for part in manifest.parts):
             name = part_name(part.type, entry.commit)
-            path = folder / name
+            path = directory / name
             if not source.selection.wants(part.type):
                 continue
-            if not path.exists() and name in pruned_files(folder):
+            if not path.exists() and name in pruned_files(directory):
                 made.thinned = True
                 continue
             if source.selection.is_verbatim:

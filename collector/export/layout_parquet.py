@@ -9,7 +9,7 @@ from typing import IO
 import msgspec
 
 from collector.export.layout import Made, Source
-from collector.export.tables import UNTYPED, Row, Table, cast_or_null, read_type, table_of
+from collector.sql.tables import UNTYPED, Row, Table, cast_or_null, read_type, table_of
 from collector.sql.views import quoted
 from spool.archive.manifest import JournalEntry
 from spool.errors import JobspoolError, UsageError

@@ -1,4 +1,4 @@
-"""Where an export lies: in a folder, or behind rclone. Names are relative, and a file appears only when whole."""
+"""Where an export lies: in a directory, or behind rclone. Names are relative, and a file appears only when whole."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from collector.config.remotes import Remote
 from collector.config.site import Site
-from spool.durable import DRAFT_PREFIX, Draft, make_folder, sync_folder
+from spool.durable import DRAFT_PREFIX, Draft, make_directory, sync_directory
 from spool.errors import JobspoolError, UsageError
 from spool.producers import open_regular
 
@@ -30,7 +30,7 @@ class HostKeyError(JobspoolError):
 class Place(Protocol):
     """Each method raises OSError or JobspoolError."""
 
-    def list(self, folder: str) -> set[str]:
+    def list(self, directory: str) -> set[str]:
         """The files below it, at any depth."""
 
     def put(self, files: Mapping[str, Path]) -> None: ...
@@ -42,22 +42,22 @@ class Place(Protocol):
         """Copy those that exist. One that is larger is left out, or cut."""
 
 
-class Folder:
+class Directory:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def list(self, folder: str) -> set[str]:
+    def list(self, directory: str) -> set[str]:
         def fail(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError):
                 raise error
 
-        walk = os.walk(self._path / folder, onerror=fail)
+        walk = os.walk(self._path / directory, onerror=fail)
         return {str(Path(top, name).relative_to(self._path)) for top, _, names in walk for name in names}
 
     def put(self, files: Mapping[str, Path]) -> None:
         for name, source in files.items():
             path = self._path / name
-            make_folder(path.parent)
+            make_directory(path.parent)
             # Shards write one header at once. Any other file has one writer, whose leftovers its next try removes.
             draft_name = None if path.name == "export.json" else f"{DRAFT_PREFIX}{path.name}.tmp"
             if draft_name:
@@ -68,8 +68,8 @@ class Folder:
                 draft.publish(path.name)
 
     def secure(self, names: Iterable[str]) -> None:
-        for folder in sorted({os.path.dirname(name) for name in names}):
-            sync_folder(self._path / folder)
+        for directory in sorted({os.path.dirname(name) for name in names}):
+            sync_directory(self._path / directory)
 
     def get(self, names: Iterable[str], into: Path, most_bytes: int) -> None:
         top = os.path.realpath(self._path)
@@ -125,9 +125,9 @@ class Rclone:
             raise JobspoolError(f"rclone failed: {said[:600]}")
         return done.stdout
 
-    def list(self, folder: str) -> set[str]:
-        listed = self._run("lsf", "-R", "--files-only", "--", self._remote + folder, absent_is_fine=True)
-        return {f"{folder}/{name}" for name in listed.splitlines()}
+    def list(self, directory: str) -> set[str]:
+        listed = self._run("lsf", "-R", "--files-only", "--", self._remote + directory, absent_is_fine=True)
+        return {f"{directory}/{name}" for name in listed.splitlines()}
 
     def put(self, files: Mapping[str, Path]) -> None:
         with tempfile.TemporaryDirectory(prefix="jobspool-") as stage:
@@ -142,14 +142,14 @@ class Rclone:
             below = [name.partition("/")[2] for name in files if name.startswith(f"{top}/")]
             self._run("move", _BUCKET_EXISTS, "--", self._incoming + top, self._remote + top, names=below)
 
-    def _upload(self, folder: str, to: str, names: Iterable[str]) -> None:
+    def _upload(self, directory: str, to: str, names: Iterable[str]) -> None:
         """rclone tries to create an S3 bucket before it uploads, which most keys may not. So it waits for a need."""
         try:
-            self._run("copy", "-L", _BUCKET_EXISTS, "--", folder, to, names=names)
+            self._run("copy", "-L", _BUCKET_EXISTS, "--", directory, to, names=names)
         except JobspoolError as error:
             if "NoSuchBucket" not in str(error):
                 raise
-            self._run("copy", "-L", "--", folder, to, names=names)
+            self._run("copy", "-L", "--", directory, to, names=names)
 
     def secure(self, names: Iterable[str]) -> None:
         """That is the server's affair."""
@@ -177,7 +177,7 @@ def place_of(site: Site, where: str, remote: Remote, lane: str = "0") -> Place:
     if not is_remote(where):
         if re.match(r"[\w.-]+,[^/]*:", where):
             raise UsageError("give rclone's options in its config file, not in the destination")
-        return Folder(site.path(where))
+        return Directory(site.path(where))
     known_hosts = site.path(remote.known_hosts or "~/.ssh/known_hosts")
     settings = {
         "SFTP_KNOWN_HOSTS_FILE": str(known_hosts),
@@ -211,6 +211,6 @@ def place_of(site: Site, where: str, remote: Remote, lane: str = "0") -> Place:
         }
         where = f":s3:{url.netloc}{unquote(url.path)}"
     elif "://" in where:
-        raise UsageError(f"{url.scheme}:// is not known; give a folder, sftp://, s3:// or one of rclone's remotes")
+        raise UsageError(f"{url.scheme}:// is not known; give a directory, sftp://, s3:// or one of rclone's remotes")
     environ |= {f"RCLONE_{name}": value for name, value in settings.items() if value}
     return Rclone(where, environ, remote.timeout, lane)

@@ -14,7 +14,7 @@ from spool.archive import tree
 from spool.archive.frames import FRAME_BYTES, Codec
 from spool.archive.journal import Journal
 from spool.archive.manifest import FORMAT, Manifest, Origin, Part, encode, load, manifest_name, part_name
-from spool.durable import make_folder, write_file
+from spool.durable import make_directory, write_file
 from spool.errors import DamageError, JobspoolError, explain
 from spool.merge.importing import sealing
 from spool.merge.sealer import SealError
@@ -78,7 +78,7 @@ class Receiver:
                 sent[match[1]].add(int(match[2]))
         for cluster, commits in sorted(sent.items()):
             if not CLUSTER.fullmatch(cluster):
-                self.report.complain(f"{path_text(cluster)!r} is refused: it is no cluster's name")
+                self.report.add_error(f"{path_text(cluster)!r} is refused: it is no cluster's name")
                 continue
             export = self._identity(cluster) if state else ""
             known = self._taken_before(state, export, cluster, commits) if state else set()
@@ -122,10 +122,10 @@ class Receiver:
                 receipt = self._receipt(cluster, number, scratch)
                 whole = receipt.previous in present
                 if not whole:
-                    self.report.complain(f"{cluster}: commit {receipt.previous} was sent, but is not here")
+                    self.report.add_error(f"{cluster}: commit {receipt.previous} was sent, but is not here")
                 manifest = self._fetch(receipt, scratch)
             except (JobspoolError, OSError) as error:
-                self.report.complain(path_text(explain(error)).replace(f"{scratch}/", ""))
+                self.report.add_error(path_text(explain(error)).replace(f"{scratch}/", ""))
             else:
                 good.append((receipt, manifest, whole))
                 size += sum(part.size for part in manifest.parts)
@@ -140,7 +140,7 @@ class Receiver:
                     except SealError:
                         raise
                     except JobspoolError as error:
-                        self.report.complain(error)
+                        self.report.add_error(error)
                     else:
                         if whole:  # so that a gap before it is reported until it is filled
                             done.append(receipt)
@@ -153,13 +153,13 @@ class Receiver:
             self.place.get([receipt_name(cluster, number) for number in numbers], scratch, _RECEIPT_BYTES)
             for number in numbers:
                 with suppress(DamageError):
-                    folder = f"{cluster}/{self._receipt(cluster, number, scratch).hour}"
-                    manifests[f"{folder}/{manifest_name(number)}"] = folder, number
+                    directory = f"{cluster}/{self._receipt(cluster, number, scratch).hour}"
+                    manifests[f"{directory}/{manifest_name(number)}"] = directory, number
             self.place.get(manifests, scratch, _SMALL_BYTES)
-            for name, (folder, number) in manifests.items():
+            for name, (directory, number) in manifests.items():
                 with suppress(DamageError, FileNotFoundError):
                     small = (part for part in load(scratch / name, Manifest).parts if part.size <= _SMALL_BYTES)
-                    parts += [f"{folder}/{part_name(part.type, number)}" for part in small]
+                    parts += [f"{directory}/{part_name(part.type, number)}" for part in small]
             self.place.get(parts[: _BATCH_BYTES // _SMALL_BYTES], scratch, _SMALL_BYTES)
 
     def _get(self, hashes: Mapping[str, str | None], scratch: Path, most_bytes: int) -> None:
@@ -193,15 +193,15 @@ class Receiver:
         return receipt
 
     def _fetch(self, receipt: Receipt, scratch: Path) -> Manifest:
-        folder = f"{receipt.cluster}/{receipt.hour}"
-        name = f"{folder}/{manifest_name(receipt.commit)}"
+        directory = f"{receipt.cluster}/{receipt.hour}"
+        name = f"{directory}/{manifest_name(receipt.commit)}"
         self._get({name: receipt.manifest_sha256}, scratch, _MANIFEST_BYTES)
         manifest = load(scratch / name, Manifest)
         if (manifest.cluster, manifest.hour, manifest.commit) != (receipt.cluster, receipt.hour, receipt.commit):
             raise DamageError(
                 f"{name} is refused: it is for {manifest.cluster!r}, {manifest.hour}, commit {manifest.commit}"
             )
-        parts = {f"{folder}/{part_name(part.type, manifest.commit)}": part for part in manifest.parts}
+        parts = {f"{directory}/{part_name(part.type, manifest.commit)}": part for part in manifest.parts}
         if len(parts) != len(manifest.parts):
             raise DamageError(f"{name} is refused: it lists a part twice")
         most_bytes = max((part.size for part in manifest.parts), default=0)
@@ -224,7 +224,7 @@ class Receiver:
         archive = self.store.archive.path
         path = archive / tree.ORIGINS / _origin_name(receipt.cluster)
         if not path.exists() and not Journal(archive, receipt.cluster).head():
-            make_folder(path.parent)
+            make_directory(path.parent)
             write_file(path, encode(Origin(FORMAT, receipt.origin)))
         known = load(path if path.exists() else archive / tree.ORIGIN, Origin).id
         if known != receipt.origin:

@@ -129,10 +129,10 @@ class Export:
                 except UsageError:
                     raise
                 except MissingDestinationError as error:
-                    self.sent.complain(error)
+                    self.sent.add_error(error)
                     break
                 except (OSError, JobspoolError) as error:
-                    self.sent.complain(f"{feed.cluster} was not sent whole: {explain(error)}")
+                    self.sent.add_error(f"{feed.cluster} was not sent whole: {explain(error)}")
         return self.sent
 
     def _retried(self, call: Callable[[], T]) -> T:
@@ -241,12 +241,12 @@ class Export:
         size = records = 0
         while waiting and size < _BATCH_BYTES and len(receipts) < _BATCH_COMMITS:
             unit = waiting.pop()
-            folder = scratch / str(unit[0].commit)
-            folder.mkdir(parents=True)
+            directory = scratch / str(unit[0].commit)
+            directory.mkdir(parents=True)
             try:
-                made = self._layout.make(source, [entries[receipt.commit] for receipt in unit], folder)
+                made = self._layout.make(source, [entries[receipt.commit] for receipt in unit], directory)
             except DamageError as error:
-                self.sent.complain(f"{source.cluster}/{unit[0].hour} is not sent: {error}")
+                self.sent.add_error(f"{source.cluster}/{unit[0].hour} is not sent: {error}")
                 continue
             files |= made.files
             if made.thinned:
@@ -256,7 +256,7 @@ class Export:
                 receipt.manifest_sha256 = made.manifest_sha256
                 if self._key:
                     receipt.sign(self._key)
-                path = receipts[receipt_name(source.cluster, receipt.commit)] = folder / f"receipt.{receipt.commit}"
+                path = receipts[receipt_name(source.cluster, receipt.commit)] = directory / f"receipt.{receipt.commit}"
                 path.write_bytes(encode(receipt))
         # Another run may have sent them whole since we looked, and so have let `prune` go ahead.
         for sent in thinned.keys() & self._listed(source.cluster) if thinned else ():

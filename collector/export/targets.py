@@ -13,7 +13,7 @@ from collector.export.send import Export, Sent, Served, feeds_of, hours_of
 from spool.archive import tree
 from spool.archive.feed import START, Cursor
 from spool.archive.manifest import FORMAT, Versioned, encode, load
-from spool.durable import make_folder, write_file
+from spool.durable import make_directory, write_file
 from spool.errors import UsageError
 from spool.lock import locked
 from spool.query import Shard
@@ -70,7 +70,7 @@ def _served_clusters(site: Site, name: str) -> set[str]:
 
 def _note_served(site: Site, name: str, clusters: set[str]) -> None:
     path = _destination_path(site, name)
-    make_folder(path.parent)
+    make_directory(path.parent)
     write_file(path, encode(_Destination(FORMAT, site.config.targets[name].to, sorted(clusters))))
 
 
@@ -119,7 +119,7 @@ def send_to(
             sent = Export(site, target, Shard(), 1 if scheduled else TRIES_BY_HAND, stopping, served).run(feeds)
         except UsageError as error:  # the other targets are still served
             sent = Sent()
-            sent.complain(f"the target {name} is not served: {error}")
+            sent.add_error(f"the target {name} is not served: {error}")
         progress.cursors |= sent.cursors
         progress.through = {}
         progress.failures = progress.failures + 1 if sent.problems else 0

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import ClassVar
 
 from collector.hardware.context import Context
-from collector.hardware.program import Program
 from collector.hardware.values import number
+from collector.node.samplers.program import Program
 from collector.node.sources import Node
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import moment

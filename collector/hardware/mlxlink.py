@@ -9,11 +9,11 @@ from typing import ClassVar
 
 from collector.hardware.context import Context
 from collector.hardware.documents import documents
-from collector.hardware.program import Program
 from collector.hardware.values import number, words
 from collector.node.machine import Machine
+from collector.node.samplers.program import Program
 from collector.node.sources import Node
-from spool.errand import Errand
+from spool.background import BackgroundCall
 from spool.records.names import path_text
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import moment
@@ -150,14 +150,16 @@ class Mlxlink:
 
     def take(self, seconds: float) -> Sensor | None:
         devices = self._devices or [
-            path_text(os.path.basename(folder))
-            for folder in self._machine.glob("/sys/class/infiniband/mlx5_*")
-            if not os.path.lexists(self._machine.path(f"{folder}/device/physfn"))  # a virtual function has no link
+            path_text(os.path.basename(directory))
+            for directory in self._machine.glob("/sys/class/infiniband/mlx5_*")
+            if not os.path.lexists(self._machine.path(f"{directory}/device/physfn"))  # a virtual function has no link
         ]
         if self._program.absent or not devices:
             return None
-        errands = [Errand(partial(self._ask, device)) for device in devices]  # so a stuck card uses no other's time
-        readings = [reading for errand in errands for reading in errand.result(None)]
+        calls = [
+            BackgroundCall(partial(self._ask, device)) for device in devices
+        ]  # so a stuck card uses no other's time
+        readings = [reading for call in calls for reading in call.result(None)]
         if all(reading.status for reading in readings):
             raise OSError(f"{readings[0].component}: {readings[0].text}")
         return Sensor(moment(seconds), self._node.cluster, self._node.name, "mlxlink", readings)

@@ -146,7 +146,7 @@ def _load(path: Path) -> RegisterMap:
 
 
 class Decoder:
-    """`paths` are a site's maps, or folders of them. One that is called like a shipped map replaces it."""
+    """`paths` are a site's maps, or directories of them. One that is called like a shipped map replaces it."""
 
     def __init__(self, paths: Iterable[Path] = ()) -> None:
         files = [

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
+from collector.archive.gaps import Schedule, gaps
 from collector.config.site import Site
 from collector.health.evidence import Evidence, Read, Series, gather
-from collector.health.gaps import Schedule, gaps
 from collector.health.spans import transit_seconds
 from slurm import hostlist
 from spool.archive import tree

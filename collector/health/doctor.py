@@ -17,11 +17,11 @@ from collector.health.status import FAILED, OK, WARNING, Status
 from collector.lifecycle.clock import clock_of
 from collector.node.plan import make_plans
 from spool.archive import tree
-from spool.errand import Errand
+from spool.background import BackgroundCall
 from spool.errors import JobspoolError, explain
-from spool.store import Folder
+from spool.store import Directory
 
-_FOLDER_SECONDS = 10
+_DIRECTORY_SECONDS = 10
 _LEAST_FREE_BYTES, _LEAST_FREE_SHARE = 1 << 30, 0.05
 _NODE_ADVICE = {
     DOWN: "Nothing, if that is known. `sinfo -R` says why.",
@@ -48,22 +48,22 @@ def check_config(site: Site) -> Iterator[Finding]:
         yield Finding("config", FAILED, str(error), "Mend that in the config.")
 
 
-def check_folders(site: Site) -> Iterator[Finding]:
+def check_directories(site: Site) -> Iterator[Finding]:
     store = site.store
-    for folder in (store.outbox, store.spool, store.archive, store.rejected, store.state):
+    for directory in (store.outbox, store.spool, store.archive, store.rejected, store.state):
         try:
-            yield from Errand(functools.partial(_folder, folder)).result(_FOLDER_SECONDS)
+            yield from BackgroundCall(functools.partial(_directory, directory)).result(_DIRECTORY_SECONDS)
         except TimeoutError:
-            yield Finding(folder.role, FAILED, f"{folder.path} hangs", "Mend its mount.")
+            yield Finding(directory.role, FAILED, f"{directory.path} hangs", "Mend its mount.")
         except (JobspoolError, OSError) as error:
             advice = "Run doctor as the service account. If you did, `jobspool setup` shows the owners and modes."
             yield Finding(
-                folder.role, FAILED, explain(error), advice if isinstance(error, OSError) else "Mount or mark it."
+                directory.role, FAILED, explain(error), advice if isinstance(error, OSError) else "Mount or mark it."
             )
 
 
-def _folder(folder: Folder) -> list[Finding]:
-    path, role = folder.readable(), folder.role
+def _directory(directory: Directory) -> list[Finding]:
+    path, role = directory.readable(), directory.role
     there = next(parent for parent in (path, *path.parents) if parent.exists())
     with tempfile.TemporaryFile(prefix=".scratch-", dir=there) as probe:
         offset = time.time() - os.fstat(probe.fileno()).st_mtime

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from collector.archive.latest import latest_by_node
 from collector.config.site import Site
 from collector.health.doctor import Finding
-from collector.health.latest import latest_by_node
 from collector.health.names import unify
 from collector.health.spans import transit_seconds
 from collector.health.status import FAILED, OK, WARNING, Status

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from collector.archive.latest import latest_by_node
 from collector.config.site import Site
 from collector.health.coverage import NEVER
 from collector.health.evidence import CLOCK_OFF, CLOCK_SECONDS, is_down, node_states
-from collector.health.latest import latest_by_node
 from collector.health.names import unify
 from collector.health.spans import transit_seconds
 from collector.node.hook_drafts import LOST_HOOK

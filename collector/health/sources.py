@@ -8,7 +8,7 @@ from datetime import datetime
 
 from collector.config.site import Site
 from spool.intake.read import Intake, Unkept
-from spool.mounts import unless_hung
+from spool.mounts import run_unless_hung
 from spool.producers import Producer, open_input
 from spool.query import Query
 from spool.reader import read
@@ -69,8 +69,8 @@ def latest_sources(site: Site, clusters: frozenset[str], now: float) -> dict[str
     A heartbeat from the future is left out, or it would hide a dead collector until its time came.
     """
     end = now + _CLOCK_DIFFERENCE_SECONDS
-    collectors = unless_hung([site.store.spool], lambda: _collectors(site, end))
-    query = Query(frozenset({"heartbeat"}), clusters, collectors, end=end, own_folders=True)
+    collectors = run_unless_hung([site.store.spool], lambda: _collectors(site, end))
+    query = Query(frozenset({"heartbeat"}), clusters, collectors, end=end, own_directories=True)
     sources: dict[str, Source] = {}
     if (newest := next(map(_hour, _beats(site, query)), None)) is None:
         return sources

@@ -1,4 +1,4 @@
-"""Is it running, and what waits? Read from the heartbeats and the folders, so it needs no state."""
+"""Is it running, and what waits? Read from the heartbeats and the directories, so it needs no state."""
 
 import itertools
 from collections import Counter
@@ -14,11 +14,11 @@ from spool.archive.journal import Journal, journalled_clusters
 from spool.errors import JobspoolError, explain
 from spool.hints import SUFFIXES, hint_of
 from spool.merge.due import everything_due
-from spool.mounts import HungMountError, unless_hung
+from spool.mounts import HungMountError, run_unless_hung
 from spool.producers import producers
 from spool.records.times import HOUR, moment, rfc3339
 from spool.rejected import list_rejected
-from spool.store import Folder
+from spool.store import Directory
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 _MOST_DETAILS = 20
@@ -58,10 +58,10 @@ class Status:
         self._add("hooks", self._hooks, records)
         self._add("rejected", self._rejected, [store.rejected])
 
-    def _add(self, item: str, rows: Callable[[], Iterator[Row]], folders: list[Folder]) -> None:
+    def _add(self, item: str, rows: Callable[[], Iterator[Row]], directories: list[Directory]) -> None:
         """Each part fails alone. A mount that hangs has one row, however many parts need it."""
         try:
-            self.rows += unless_hung(folders, lambda: list(rows()))
+            self.rows += run_unless_hung(directories, lambda: list(rows()))
         except HungMountError as error:
             if (row := Row(error.role, FAILED, None, None, str(error))) not in self.rows:
                 self.rows.append(row)

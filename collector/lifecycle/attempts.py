@@ -30,17 +30,17 @@ class _Complaints:
         self._report = report
 
     def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
-        self._report.complain(f"{self._source} line {line}: {reason}")
+        self._report.add_error(f"{self._source} line {line}: {reason}")
 
     def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
-        self._report.complain(f"{self._source}: {reason}")
+        self._report.add_error(f"{self._source}: {reason}")
 
 
 def events_of_file(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     """In the file's order. `-` is the standard input."""
     with suppress(MemoryError):
         return _events(path, logs, report)
-    report.complain(f"{path_text(path)} does not fit in memory; follow.logs reads a log of any size")
+    report.add_error(f"{path_text(path)} does not fit in memory; follow.logs reads a log of any size")
     return []
 
 
@@ -51,12 +51,12 @@ def _events(path: Path, logs: JobLogs, report: Report) -> list[Event]:
         data, cut = whole_content(sys.stdin.buffer.read() if piped else path.read_bytes())
         owner, modified = (os.getuid(), time.time()) if piped else (path.stat().st_uid, path.stat().st_mtime)
     except (OSError, CorruptError) as error:
-        report.complain(path_text(explain(error)) if isinstance(error, OSError) else f"{name}: {error}")
+        report.add_error(path_text(explain(error)) if isinstance(error, OSError) else f"{name}: {error}")
         return []
     if b"\n" not in data.rstrip():
         data = data.replace(b"\r", b"\n")
     if cut:
-        report.complain(f"{name}: {cut}")
+        report.add_error(f"{name}: {cut}")
     whole = Log(unrotated(path_text(os.path.abspath(path))), owner, modified, lambda size, at: data[at : at + size])
     events, unfinished = logs.whole_file(whole, data, _Complaints(name, report))
     if unfinished:

@@ -94,7 +94,7 @@ class _Pass:
         def is_gone(kinds: frozenset[str], hour: int) -> bool:
             if hour > last_hour:
                 return False
-            sealed = SealedHour(self.store.archive.path, self.cluster, hour, codec, self.report.complain)
+            sealed = SealedHour(self.store.archive.path, self.cluster, hour, codec, self.report.add_error)
             return bool(kinds & sealed.pruned_kinds) and not kinds & sealed.kinds()
 
         self.ledger.forget(is_gone)
@@ -102,8 +102,8 @@ class _Pass:
 
     def _sealed(self) -> Iterator[tuple[str, bytes]]:
         feed = Feed(self.store.archive.readable(), self.cluster)
-        for entry in feed.entries_after(self.state.valid_cursor_of(feed), self.report.complain):
-            sealed = feed.contents(entry, self.report.complain)
+        for entry in feed.entries_after(self.state.valid_cursor_of(feed), self.report.add_error):
+            sealed = feed.contents(entry, self.report.add_error)
             for kind in sorted(self.kinds):
                 for piece in itertools.chain.from_iterable(sealed.slices(kind).values()):
                     yield from zip(itertools.repeat(kind), sealed.lines(piece))
@@ -122,7 +122,7 @@ class _Pass:
             present.add(name)
             return name not in seen
 
-        for record in unsealed_records(self.store, self.cluster, wanted, self.report.complain):
+        for record in unsealed_records(self.store, self.cluster, wanted, self.report.add_error):
             if record.kind in self.kinds and record.cluster == self.cluster:
                 yield record.kind, record.line
         self.state.executemany("DELETE FROM seen WHERE name = ?", ((os.fsencode(n),) for n in seen - present))
@@ -130,7 +130,7 @@ class _Pass:
 
     def _read(self, kinds: frozenset[str], start: float, end: float) -> Iterator[Stored]:
         query = Query(kinds, frozenset({self.cluster}), start=start, end=end)
-        return read(self.store, query, self.cluster, on_problem=self.report.complain)
+        return read(self.store, query, self.cluster, on_problem=self.report.add_error)
 
     def _recall(self, hours: set[int]) -> Iterator[tuple[str, bytes]]:
         for _, run in itertools.groupby(enumerate(sorted(hours)), key=lambda pair: pair[1] - pair[0]):
@@ -141,7 +141,7 @@ class _Pass:
         try:
             attempts = fold(key, self.ledger, self.clock)
         except (ArithmeticError, LookupError, ValueError) as error:  # anyone can spool an event
-            self.report.complain(f"the events of {key} make no lifecycle: {explain(error)}")
+            self.report.add_error(f"the events of {key} make no lifecycle: {explain(error)}")
             attempts = []
         if self.rebuild:
             self.rebuild.retire_into(attempts)

@@ -8,7 +8,7 @@ from collector.lifecycle.jobstate import Line, parse_line
 from collector.lifecycle.timeline import OUTCOMES, REMOVED, TERMINATED, Timeline, seconds_between
 from spool.records.event import Event
 from spool.records.identity import entry_identity
-from spool.records.lifecycle import Happening, Lifecycle
+from spool.records.lifecycle import Lifecycle, LifecycleEvent
 
 #: What each event makes of the attempt. The last one stands, so a POST script overrules the job.
 _VERDICTS = {
@@ -55,7 +55,7 @@ class _Attempt:
     signal: int | None = None
     timeline: Timeline = field(default_factory=Timeline)
     times: dict[str, datetime] = field(default_factory=dict)
-    events: list[Happening] = field(default_factory=list)
+    events: list[LifecycleEvent] = field(default_factory=list)
     extra_revisions: int = 0
 
     def takes(self, line: Line, run: str | None) -> bool:
@@ -79,7 +79,7 @@ class _Attempt:
             self.site or line.site,
         )
         self.times[line.event] = time
-        self.events.append(Happening(time, line.event, line.job_id, None if line.code is None else str(line.code)))
+        self.events.append(LifecycleEvent(time, line.event, line.job_id, None if line.code is None else str(line.code)))
         before = self.timeline.state
         self.timeline.move(time, line.event, line.job_id)
         if line.event in _VERDICTS:
@@ -114,7 +114,7 @@ class _Attempt:
             (self.outcome, self.word), self.paused = self.paused, None
         else:
             return
-        self.events.append(Happening(time, line.event, detail=None if line.code is None else str(line.code)))
+        self.events.append(LifecycleEvent(time, line.event, detail=None if line.code is None else str(line.code)))
 
     def overtaken(self) -> None:
         if self.outcome in OPEN:

@@ -18,7 +18,7 @@ from spool.records.base import LARGEST_UINT
 from spool.records.event import Event, PolledJob
 from spool.records.hook import Hook
 from spool.records.identity import digest
-from spool.records.lifecycle import Happening, Lifecycle, Step
+from spool.records.lifecycle import Lifecycle, LifecycleEvent, Step
 from spool.records.times import moment
 
 _OUTCOMES = {
@@ -207,18 +207,18 @@ def _step(job: PolledJob) -> Step:
     )
 
 
-def _happenings(run: _Run) -> list[Happening]:
+def _happenings(run: _Run) -> list[LifecycleEvent]:
     """With the submit and the start, also of a job that was first seen when it had ended."""
     job = run.job
-    found = [Happening(moment(job.submit), "SUBMITTED")]
+    found = [LifecycleEvent(moment(job.submit), "SUBMITTED")]
     for (state, reason), same in itertools.groupby(run.changes, lambda c: (c[1].state, _waiting_reason(c[1]))):
         time, first = next(same)
         if phase(state) > PHASE_WAITING and job.start and all(happening.event != "RUNNING" for happening in found):
-            found.append(Happening(moment(job.start), "RUNNING"))
+            found.append(LifecycleEvent(moment(job.start), "RUNNING"))
             if state == "RUNNING":
                 continue
         if state not in ("COMPLETING", "CONFIGURING"):
-            found.append(Happening(_when(first.end) or time, state, detail=reason))
+            found.append(LifecycleEvent(_when(first.end) or time, state, detail=reason))
     return found
 
 
@@ -276,7 +276,7 @@ def _add_hooks(attempt: Lifecycle, episode: Episode, followed: bool) -> None:
         attempt.exit_code = code
     # One of each kind: a wide job has thousands, and `hooks` has their times.
     firsts = {hook.hook: hook for hook in reversed(hooks)}
-    told = [Happening(hook.time, (kind or "").upper(), detail=hook.node) for kind, hook in firsts.items()]
+    told = [LifecycleEvent(hook.time, (kind or "").upper(), detail=hook.node) for kind, hook in firsts.items()]
     attempt.events = sorted([*attempt.events, *told], key=lambda happening: happening.time)
     attempt.time = max(attempt.time, hooks[-1].time)
     attempt.revision += len(hooks)

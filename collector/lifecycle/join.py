@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from collector.lifecycle.condor.fold import fill_course, fill_facts, happenings, workflow_of
 from collector.lifecycle.condor.runs import Run
 from collector.lifecycle.timeline import MOVES
-from spool.records.lifecycle import Happening, Lifecycle
+from spool.records.lifecycle import Lifecycle, LifecycleEvent
 
 #: DAGMan's lines have the events' own times, and monitord's may be a little off.
 _NEAR_SECONDS = 120
@@ -24,7 +24,7 @@ def _gap(attempt: Lifecycle, run: Run) -> float | None:
 
 
 def owner_of(run: Run, attempts: list[Lifecycle]) -> Lifecycle | None:
-    """In one folder the id and the node's name are proof enough, even if the log's zone is set wrong."""
+    """In one directory the id and the node's name are proof enough, even if the log's zone is set wrong."""
     gaps = [(gap, index) for index, attempt in enumerate(attempts) if (gap := _gap(attempt, run)) is not None]
     if not gaps:
         return None
@@ -32,7 +32,7 @@ def owner_of(run: Run, attempts: list[Lifecycle]) -> Lifecycle | None:
     return attempts[index] if gap <= _NEAR_SECONDS or workflow_of(run) == attempts[index].workflow else None
 
 
-def _moves(events: list[Happening]) -> int:
+def _moves(events: list[LifecycleEvent]) -> int:
     return sum(happening.event in MOVES for happening in events)
 
 
@@ -53,7 +53,7 @@ def join(attempt: Lifecycle, runs: list[Run]) -> None:
     attempt.supersedes = sorted({*attempt.supersedes, *(old for run in runs for old in run.ids)})
 
 
-def _merged(ours: list[Happening], theirs: list[Happening]) -> list[Happening]:
+def _merged(ours: list[LifecycleEvent], theirs: list[LifecycleEvent]) -> list[LifecycleEvent]:
     """Our events with their details, and those that only the event log has put in by time."""
     details: dict[tuple[str, str | None], deque[str | None]] = defaultdict(deque)
     for happening in theirs:

@@ -131,8 +131,8 @@ class JobLogs(Format):
     def _ranked(self, log: Log, syntax: Syntax, place: _Place, parsed: Parsed, offset: int) -> list[Event]:
         stragglers = {text for text, entry in parsed if (entry.seconds or 0) < place.floor}
         earlier = _count_before(log, syntax, offset, stragglers) if stragglers else Counter()
-        folder, name = os.path.split(log.path)
-        workflow = folder if syntax.source == "jobstate" and name == "jobstate.log" else log.path
+        directory, name = os.path.split(log.path)
+        workflow = directory if syntax.source == "jobstate" and name == "jobstate.log" else log.path
         start, user = moment(place.start), user_name(log.owner)
         events = []
         for text, entry in parsed:

@@ -115,7 +115,7 @@ def _fold_node(node: str, facts: Facts, clock: Clock) -> list[Lifecycle]:
     earlier = len(attempts)
     for run in sorted(alone, key=lambda run: run.told[0].time):
         submission = run.ids[0] if NO_PROCESS in run.job_id else cluster_of(run.job_id)
-        dag = dag_of(run) if len(dags) > 1 else None  # two DAGs in one folder may each have a node of this name
+        dag = dag_of(run) if len(dags) > 1 else None  # two DAGs in one directory may each have a node of this name
         attempts.append(fold_run(run, numbers[dag].setdefault(submission, earlier + len(numbers[dag]) + 1)))
         attempts[-1].workflow = dag or attempts[-1].workflow
     return attempts

@@ -82,26 +82,26 @@ class Outbox:
         return [make_record(beat)] if dropped else []
 
     def _trim(self) -> None:
-        folder = self._store.outbox.path
-        for draft in folder.glob(f"{DRAFT_PREFIX}*"):
+        directory = self._store.outbox.path
+        for draft in directory.glob(f"{DRAFT_PREFIX}*"):
             with suppress(FileNotFoundError):
                 if not is_hook_draft(draft.name) and draft.lstat().st_mtime < time.time() - DAY:
                     draft.unlink()
         sizes = {}
-        for name in waiting_files(folder):
+        for name in waiting_files(directory):
             with suppress(FileNotFoundError):
-                sizes[name] = -(-(folder / name).lstat().st_size // _BLOCK_BYTES) * _BLOCK_BYTES
+                sizes[name] = -(-(directory / name).lstat().st_size // _BLOCK_BYTES) * _BLOCK_BYTES
         self._estimate = sum(sizes.values())
         if self._estimate <= self.cap_bytes:
             return
         losses, doomed = _Losses(), []
         intake = Intake(self._cluster, self._store.limits)
         # Earlier notices are summed into the new one, so that they cannot crowd out the samples.
-        notices = {name for name in sizes if _is_notice(folder / name)}
+        notices = {name for name in sizes if _is_notice(directory / name)}
         for name in sorted(sizes, key=lambda name: (name not in notices, _worth(name))):
             if name not in notices and self._estimate + _BLOCK_BYTES <= 0.9 * self.cap_bytes:  # room for a while
                 break
-            with suppress(OSError), open_regular(folder / name) as file:
+            with suppress(OSError), open_regular(directory / name) as file:
                 for record in intake.records(file, Unkept()):
                     losses.add(record)
                 doomed.append(name)
@@ -109,7 +109,7 @@ class Outbox:
         deliver(self._store.outbox, "", self._notice(losses))
         self._estimate += _BLOCK_BYTES
         for name in doomed:
-            (folder / name).unlink(missing_ok=True)
+            (directory / name).unlink(missing_ok=True)
         log.warning("the outbox is at its cap (agent.outbox_cap): its oldest records were dropped")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from collector.config.load import nearest
 from collector.config.schema import Config, Processes
 from collector.config.units import Seconds
-from spool.errand import Errand
+from spool.background import BackgroundCall
 from spool.errors import UsageError
 from spool.records.times import DAY
 
@@ -120,7 +120,7 @@ def _plan(name: str, table: dict[str, str], config: Config, usual: float | None)
             options,
             {}
             if name in (SAMPLE, SYSINFO)
-            else Errand(lambda: sampler_class(name).options).result(min(timeout, _LOAD_SECONDS)),
+            else BackgroundCall(lambda: sampler_class(name).options).result(min(timeout, _LOAD_SECONDS)),
         )
     except UsageError:
         raise

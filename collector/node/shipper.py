@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from collector.config.site import Site
 from collector.node.hook_drafts import recover_hook_drafts
-from spool.errand import Errand
+from spool.background import BackgroundCall
 from spool.errors import JobspoolError, explain
 from spool.report import Report
 from spool.ship import ship
@@ -24,14 +24,14 @@ def ship_outbox(site: Site, hold_back: Callable[[str], bool] | None = None) -> R
         try:
             recover_hook_drafts(site.store, site.cluster, site.node)
         except (OSError, JobspoolError) as error:
-            report.complain(f"the hooks' drafts stay in the outbox for now: {explain(error)}")
+            report.add_error(f"the hooks' drafts stay in the outbox for now: {explain(error)}")
     return report
 
 
 class Shipper:
     def __init__(self, site: Site, hold_back: Callable[[str], bool] | None = None) -> None:
         self._ship = lambda: ship_outbox(site, hold_back)
-        self._errand: Errand[Report] | None = None
+        self._call: BackgroundCall[Report] | None = None
         self._started = 0.0
         self._shipped = 0
         self._clock_offset: float | None = None
@@ -40,18 +40,18 @@ class Shipper:
     def start(self) -> bool:
         """False if the last shipment is still under way."""
         self._collect(0)
-        if self._errand is not None:
+        if self._call is not None:
             return False
-        self._errand, self._started = Errand(self._ship), time.monotonic()
+        self._call, self._started = BackgroundCall(self._ship), time.monotonic()
         return True
 
     def _collect(self, wait_seconds: float) -> None:
         try:
-            report = self._errand.result(wait_seconds) if self._errand else None
+            report = self._call.result(wait_seconds) if self._call else None
         except TimeoutError:
             return
         if report is not None:
-            self._errand, self._problems = None, report.problems
+            self._call, self._problems = None, report.problems
             self._shipped += report.records
             self._clock_offset = report.clock_offset or self._clock_offset
 
@@ -61,6 +61,6 @@ class Shipper:
         report = Report(records=self._shipped, problems=list(self._problems), clock_offset=self._clock_offset)
         self._shipped = 0
         waited = time.monotonic() - self._started
-        if self._errand is not None and waited >= patience_seconds:
-            report.complain(f"the spool has not answered for {waited:.0f} s; the outbox keeps its files")
+        if self._call is not None and waited >= patience_seconds:
+            report.add_error(f"the spool has not answered for {waited:.0f} s; the outbox keeps its files")
         return report

@@ -45,9 +45,9 @@ def _fields(block: str) -> dict[str, str]:
 def _threads(machine: Machine) -> list[tuple[str, str]]:
     """Each hardware thread's socket and core. A core's id is not unique on every machine; its threads are."""
     return [
-        (machine.read(f"{folder}/physical_package_id"), machine.read(f"{folder}/thread_siblings_list"))
+        (machine.read(f"{directory}/physical_package_id"), machine.read(f"{directory}/thread_siblings_list"))
         for name in machine.glob("/sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list")
-        for folder in [os.path.dirname(name)]
+        for directory in [os.path.dirname(name)]
     ]
 
 

@@ -37,7 +37,7 @@ class Window(NamedTuple):
 def rows_of(answer: Answer[T], report: Report) -> list[T]:
     """Put an answer's problems and its note into the report."""
     for problem in answer.problems:
-        report.complain(problem)
+        report.add_error(problem)
     if answer.note and answer.note != report.note:
         log.warning("%s", answer.note)
         report.note = answer.note
@@ -75,7 +75,7 @@ class Accounting:
             self.is_disabled = True
             self.report.note = str(error)
         else:
-            self.report.complain(error)
+            self.report.add_error(error)
         if isinstance(error, SlurmTimeoutError):
             self.backoff.note_timeout(self.clock())
 
@@ -165,4 +165,4 @@ class Accounting:
         if len(self.lone_failures) > _MOST_FAILING_JOBS:
             del self.lone_failures[next(iter(self.lone_failures))]
         if self.has_given_up(job_id):
-            self.report.complain(f"job {job_id} is too large for slurmdbd, so its early steps may be missing")
+            self.report.add_error(f"job {job_id} is too large for slurmdbd, so its early steps may be missing")

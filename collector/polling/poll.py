@@ -70,7 +70,7 @@ class Poll:
         try:
             return rows_of(question(), self.reports[source])
         except SlurmError as error:
-            self.reports[source].complain(error)
+            self.reports[source].add_error(error)
             return None
 
 
@@ -121,7 +121,7 @@ class _JobPoll:
         self.known.forget_before(max(progress.complete_until, self.now - DAY) - 2 * DAY)
         self.report.complete_until = progress.complete_until
         for problem in self.known.problems:
-            self.report.complain(problem)
+            self.report.add_error(problem)
 
     def _poll_jobs(self) -> None:
         """The present comes first, so that nothing in the past can hold it up."""
@@ -173,7 +173,7 @@ class _JobPoll:
     ) -> list[PolledJob]:
         """Ask for the jobs that the window lacks, and judge whether it was complete. Returns those asked for."""
         if self._is_private():
-            self.report.complain(privacy_problem())
+            self.report.add_error(privacy_problem())
             self.progress.note_omission()
             return []
         due = self.now - self.poll.overlap_seconds
@@ -181,7 +181,7 @@ class _JobPoll:
         asked = self._ask_unseen(unseen + unlisted, accounted)
         listed = listed | _ids(accounted)
         if omitted := omitted_ids(asked, listed, self.known, due):
-            self.report.complain(omission_problem(omitted))
+            self.report.add_error(omission_problem(omitted))
             self.progress.note_omission()
         elif all(job.job_id in listed for job in unlisted):  # otherwise a later poll has calls left to decide
             self.progress.note_success(self.now, self.poll.overlap_seconds)
@@ -259,7 +259,7 @@ class _JobPoll:
         if self.since is not None:
             reached = self._read_ended(max(self.since, 0), recent.start, even_known=True)
             if reached < recent.start:
-                self.report.complain(
+                self.report.add_error(
                     f"the backfill stopped early. Continue it with: collect --since {rfc3339(reached)}"
                 )
 

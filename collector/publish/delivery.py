@@ -11,7 +11,7 @@ from collector.config.remotes import Publisher
 from collector.config.site import Site
 from collector.publish.access import Access
 from collector.publish.sink import Document, OutageError, Sink, TooLargeError
-from spool.errand import Errand
+from spool.background import BackgroundCall
 from spool.reader import Stored
 from spool.records.decode import seconds_of
 from spool.records.identity import digest, identity, time_is_identity
@@ -70,7 +70,7 @@ class Delivery(AbstractContextManager["Delivery"]):
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         self._sink.close()
         if isinstance(error, OutageError):
-            self.report.complain(f"{self._label}: {self._access.censored(str(error))}")
+            self.report.add_error(f"{self._label}: {self._access.censored(str(error))}")
         self.report.behind = isinstance(error, StoppedError)
         return isinstance(error, OutageError | StoppedError)
 
@@ -114,7 +114,7 @@ class Delivery(AbstractContextManager["Delivery"]):
         if not (waiting := [document for document in documents if not document.settled]):
             return
         try:
-            Errand(lambda: self._sink.send(waiting)).result(self._timeout_seconds + _GRACE_SECONDS)
+            BackgroundCall(lambda: self._sink.send(waiting)).result(self._timeout_seconds + _GRACE_SECONDS)
         except TimeoutError:
             raise OutageError(f"a batch was not taken within {self._timeout_seconds:g} s (timeout)") from None
         except TooLargeError as error:
@@ -131,7 +131,7 @@ class Delivery(AbstractContextManager["Delivery"]):
             self.report.rejected += len(refused)
             self.report.documents += len(documents) - len(refused)
             for document in refused:
-                self.report.complain(
+                self.report.add_error(
                     f"{self._label}: document {document.id}, from the {record.kind} record of "
                     f"{record.node or record.cluster} at {rfc3339(seconds_of(record.line))}, is refused and will not "
                     f"be tried again: {self._access.censored(document.refusal or '')}"

@@ -46,7 +46,7 @@ def send_new(
 def send_again(site: Site, label: str, publisher: Publisher, query: Query) -> Published:
     """Send whatever matches, and leave the progress as it is. Raises UsageError."""
     with Delivery(site, label, publisher, lambda: False) as delivery:
-        delivery.deliver(read(site.store, query, site.reading_cluster, on_problem=delivery.report.complain))
+        delivery.deliver(read(site.store, query, site.reading_cluster, on_problem=delivery.report.add_error))
     return delivery.report
 
 
@@ -103,7 +103,7 @@ class _Pass:
             if is_new:
                 self.state.advance(feed, cursor_at(entry))
         if damage:
-            self.delivery.report.complain(damage[0])
+            self.delivery.report.add_error(damage[0])
             self.damaged.add((cluster, number))
             self.state.execute("REPLACE INTO owed VALUES (?, ?)", (cluster, number))
         else:
@@ -136,7 +136,7 @@ class _Pass:
 
         def records() -> Iterator[Stored]:
             site = self.site
-            for record in unsealed_records(site.store, site.reading_cluster, wanted, self.delivery.report.complain):
+            for record in unsealed_records(site.store, site.reading_cluster, wanted, self.delivery.report.add_error):
                 if self.query.wants(record):
                     spans.add((hour_of(record.seconds), hour_of(record.seconds)))
                     yield Stored(record.cluster, record.kind, record.node, record.line)

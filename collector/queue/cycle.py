@@ -43,7 +43,7 @@ def summary_now(
     config, now = site.config.queue, time.time()
     run, down = runner(site.environ, site.config.slurm.timeout, stopping), {}
     try:
-        jobs, partitions = ask_jobs(run, now - config.finished, report.complain), ask_partitions(run)
+        jobs, partitions = ask_jobs(run, now - config.finished, report.add_error), ask_partitions(run)
     except SlurmError as error:
         raise JobspoolError(str(error)) from None
     try:
@@ -53,7 +53,7 @@ def summary_now(
         with suppress(NoAccountingError):
             jobs += [job for job in ask_finished(run, now - config.finished, now) if job.job_id not in listed]
     except SlurmError as error:
-        report.complain(error)
+        report.add_error(error)
         down["sacct"] = str(error)
         if backoff and isinstance(error, SlurmTimeoutError):
             backoff.note_timeout(time.time())

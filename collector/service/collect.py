@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from collector.config.site import Site
 from collector.service.passes import FOLLOWED, Passes
-from spool.errand import Errand
+from spool.background import BackgroundCall
 from spool.records.heartbeat import SourceResult
 
 #: How long the merge waits for the sources, so as to take their records too, before it goes ahead without.
@@ -18,12 +18,12 @@ _EXCHANGE_SECONDS = 30
 def collect(site: Site, flush: bool, since: float | None, timezone: str | None) -> list[SourceResult]:
     """The sources run side by side, so that one that hangs delays neither the others nor the merge."""
     passes, started = Passes(site, flush, timezone=timezone), time.monotonic()
-    polls = (Errand(lambda: passes.poll(since)), Errand(passes.queue))
-    scans = {name: Errand(functools.partial(passes.follow, name)) for name in FOLLOWED}
+    polls = (BackgroundCall(lambda: passes.poll(since)), BackgroundCall(passes.queue))
+    scans = {name: BackgroundCall(functools.partial(passes.follow, name)) for name in FOLLOWED}
     results = passes.ship()
-    for errand in (*polls, *scans.values()):
+    for call in (*polls, *scans.values()):
         with suppress(TimeoutError):
-            errand.result(started + _PATIENCE_SECONDS - time.monotonic())
+            call.result(started + _PATIENCE_SECONDS - time.monotonic())
     merged = passes.merge()
     for poll in polls:
         results += poll.result(None)  # each of its calls has a deadline
@@ -46,11 +46,11 @@ def _exchange(passes: Passes) -> list[SourceResult]:
     """Last, side by side, and for a short while only: the next pass goes on from there."""
     until = math.inf if passes.flush else time.monotonic() + _EXCHANGE_SECONDS
     exchanges, results = passes.exchanges(lambda: time.monotonic() > until), []
-    errands = {name: Errand(exchange.run) for name, exchange in exchanges.items()}
-    for name, errand in errands.items():
+    calls = {name: BackgroundCall(exchange.run) for name, exchange in exchanges.items()}
+    for name, call in calls.items():
         deadline = until + exchanges[name].timeout_seconds
         try:
-            results += errand.result(None if passes.flush else deadline - time.monotonic())
+            results += call.result(None if passes.flush else deadline - time.monotonic())
         except TimeoutError:
             results.append(passes.failed(name, "it has not ended within its timeout: does a mount hang?"))
     return results

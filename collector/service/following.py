@@ -12,10 +12,10 @@ _LEAST_PAUSE_SECONDS = 0.2
 
 class Following:
     def __init__(
-        self, scan: Callable[[], list[SourceResult]], folders: Callable[[], set[str]], stop: threading.Event
+        self, scan: Callable[[], list[SourceResult]], directories: Callable[[], set[str]], stop: threading.Event
     ) -> None:
         self._scan = scan
-        self._folders = folders
+        self._directories = directories
         self._stop = stop
         self._watcher = Watcher()
         self._lock = threading.Lock()
@@ -43,7 +43,7 @@ class Following:
                 result.records = (result.records or 0) + (before.records or 0)
                 result.rejected = (result.rejected or 0) + (before.rejected or 0) or None
             self._results[result.name] = result
-        self._watcher.watch(self._folders())
+        self._watcher.watch(self._directories())
 
     def _scan_on_change(self) -> None:
         while self._watcher.changed.wait() and not self._stop.is_set():

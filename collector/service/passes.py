@@ -89,7 +89,7 @@ class Passes:
     stopping: Callable[[], bool] = lambda: False
     #: In place of the config's.
     timezone: str | None = None
-    live_folders: dict[str, set[str]] = field(default_factory=dict)
+    live_directories: dict[str, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """A cluster with no name or a spool that is not there stops everything, before anything starts."""
@@ -170,7 +170,7 @@ class Passes:
                 wait_seconds=self._wait_seconds,
                 stopping=self.stopping,
             )
-            self.live_folders[name] = report.live_folders
+            self.live_directories[name] = report.live_directories
             report.note = None if report.files else f"follow.{name} matches no current file"
             return {name: report}
 
@@ -224,7 +224,7 @@ class Passes:
             today = f"{int(time.time() // DAY)} {retention}".encode()
             if stamp.exists() and stamp.read_bytes() == today:
                 return {}
-            from collector.service.owed import unsent
+            from collector.service.unsent import unsent
 
             report = Report()
             removed = prune(store, retention, time.time(), report, dry_run=False, needed=lambda: unsent(self.site))

@@ -15,9 +15,9 @@ from collector.config.site import Site
 from collector.service.following import Following
 from collector.service.passes import FOLLOWED, Passes
 from collector.systemd import notify, watchdog_seconds
-from spool.errand import Errand
+from spool.background import BackgroundCall
 from spool.errors import JobspoolError, explain
-from spool.mounts import HungMountError, check_mount, unless_hung
+from spool.mounts import HungMountError, check_mount, run_unless_hung
 from spool.records.heartbeat import SourceResult
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Service:
         self._hung_roles: set[str] = set()
 
     def _passes_of(self, site: Site, timezone: str | None) -> Passes:
-        return unless_hung([site.store.spool], lambda: Passes(site, stopping=self._stop.is_set, timezone=timezone))
+        return run_unless_hung([site.store.spool], lambda: Passes(site, stopping=self._stop.is_set, timezone=timezone))
 
     def start(self) -> None:
         self._scheduler.start()
@@ -70,17 +70,17 @@ class Service:
     def _check_mounts(self) -> None:
         """A pass that waits for a hung mount can log nothing itself. It goes on once the mount answers."""
         store = self._passes.site.store
-        for folder in (store.spool, store.archive):
+        for directory in (store.spool, store.archive):
             try:
-                check_mount(folder)
+                check_mount(directory)
             except HungMountError as error:
-                if folder.role not in self._hung_roles:
+                if directory.role not in self._hung_roles:
                     log.error("%s", error)
-                self._hung_roles.add(folder.role)
+                self._hung_roles.add(directory.role)
             else:
-                if folder.role in self._hung_roles:
-                    log.info("%s answers again", folder.path)
-                self._hung_roles.discard(folder.role)
+                if directory.role in self._hung_roles:
+                    log.info("%s answers again", directory.path)
+                self._hung_roles.discard(directory.role)
 
     def _schedule(self) -> None:
         site = self._passes.site
@@ -98,7 +98,7 @@ class Service:
     def _following(self, name: str) -> Following:
         if name not in self._followings:
             scan: Work = self._follow_logs if name == "logs" else lambda: self._passes.follow(name)
-            self._followings[name] = Following(scan, lambda: self._passes.live_folders.get(name, set()), self._stop)
+            self._followings[name] = Following(scan, lambda: self._passes.live_directories.get(name, set()), self._stop)
         return self._followings[name]
 
     def _every(self, name: str, seconds: float, work: Work | None) -> None:
@@ -160,7 +160,7 @@ def serve(site: Site, timezone: str | None) -> None:
         notify("READY=1")
     notify("STOPPING=1")
     try:
-        Errand(service.stop).result(_GOODBYE_SECONDS)
+        BackgroundCall(service.stop).result(_GOODBYE_SECONDS)
     except TimeoutError:
         log.warning("stopped, leaving a pass that hangs; the next start takes it up")
         os._exit(0)  # Python would wait for its thread

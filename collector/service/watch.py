@@ -11,7 +11,7 @@ from watchdog.observers.api import ObservedWatch
 log = logging.getLogger(__name__)
 
 # A watch can cost a thread and an inotify instance, of which a user gets 128 by default.
-_MOST_FOLDERS = 48
+_MOST_DIRECTORIES = 48
 
 
 class Watcher(FileSystemEventHandler):
@@ -24,16 +24,16 @@ class Watcher(FileSystemEventHandler):
     def on_any_event(self, event: FileSystemEvent) -> None:
         self.changed.set()
 
-    def watch(self, folders: set[str]) -> None:
-        for folder in self._watches.keys() - folders:
+    def watch(self, directories: set[str]) -> None:
+        for directory in self._watches.keys() - directories:
             with suppress(KeyError):
-                self._observer.unschedule(self._watches.pop(folder))
-        for folder in sorted(folders - self._watches.keys())[: _MOST_FOLDERS - len(self._watches)]:
+                self._observer.unschedule(self._watches.pop(directory))
+        for directory in sorted(directories - self._watches.keys())[: _MOST_DIRECTORIES - len(self._watches)]:
             try:
                 events = [FileCreatedEvent, FileModifiedEvent, FileMovedEvent]
-                self._watches[folder] = self._observer.schedule(self, folder, event_filter=events)
+                self._watches[directory] = self._observer.schedule(self, directory, event_filter=events)
             except OSError as error:
-                log.debug("%s is left to the scan: %s", folder, error)
+                log.debug("%s is left to the scan: %s", directory, error)
             else:
                 self.changed.set()  # for what was written between the scan and the watch
 

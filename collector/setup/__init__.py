@@ -1,1 +1,1 @@
-"""Setting a site up: its config, hook, units and folders."""
+"""Setting a site up: its config, hook, units and directories."""

@@ -1,4 +1,4 @@
-"""The accounts that share a site's folders."""
+"""The accounts that share a site's directories."""
 
 import grp
 import os
@@ -33,7 +33,7 @@ class Accounts:
         except KeyError:
             raise UsageError(f"there is no group {readers}; make one: groupadd --system {readers}") from None
         if os.geteuid() not in (0, entry.pw_uid):
-            raise UsageError(f"only root can set up folders for {user}")
+            raise UsageError(f"only root can set up directories for {user}")
         slurm_uid = None
         with suppress(KeyError):
             slurm_uid = pwd.getpwnam(slurm_user or "").pw_uid

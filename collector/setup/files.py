@@ -17,7 +17,7 @@ _PACKAGE = Path(__file__).parents[1]
 _CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 #: What ProtectSystem=full makes read-only.
 _READ_ONLY = ("/usr", "/etc", "/boot")
-#: What root needs in order to read every process and log, and to use folders that are not its own.
+#: What root needs in order to read every process and log, and to use directories that are not its own.
 _ROOT_CAPABILITIES = "CAP_DAC_OVERRIDE CAP_DAC_READ_SEARCH CAP_SYS_PTRACE CAP_CHOWN CAP_FOWNER CAP_FSETID"
 
 

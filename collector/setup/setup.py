@@ -10,8 +10,8 @@ from collector.config.load import load
 from collector.config.reference import example
 from collector.config.site import Site
 from collector.setup.accounts import Accounts
+from collector.setup.directories import make_directories, make_open_directory
 from collector.setup.files import HOOK, command, site_files
-from collector.setup.folders import make_folders, make_open_folder
 from slurm.controller import HOOK_KEYS
 from slurm.site import settings
 from spool.durable import write_file
@@ -30,13 +30,13 @@ def set_up(site: Site, into: Path, spool: Path | None, user: str | None, readers
     if any(not str(path).isprintable() for path in (into, site.root, spool)):
         raise UsageError("a path has a control character, which a unit file cannot hold")
     chosen = {"root": str(site.root), "cluster": site.cluster} | ({"folders.spool": str(spool)} if spool else {})
-    make_open_folder(into)
+    make_open_directory(into)
     yield _write(config, site.config_path.read_text() if site.config_path == config else example(chosen))
     site = replace(site, config=load(config), config_path=config, cluster_option=None)
     site = replace(site, root=site.path(site.config.root) if site.config.root else site.root)
     for name, text in site_files(site, accounts, config).items():
         yield _write(into / name, text)
-    yield from make_folders(site, accounts, {"spool"} if spool == site.store.spool.path else set())
+    yield from make_directories(site, accounts, {"spool"} if spool == site.store.spool.path else set())
     yield from _slurm_lines(into / HOOK, slurm)
     yield from _next_steps(into, accounts)
 
@@ -67,8 +67,8 @@ def _slurm_lines(hook: Path, slurm: dict[str, str]) -> Iterator[str]:
 
 
 def _next_steps(into: Path, accounts: Accounts) -> Iterator[str]:
-    folder = shlex.quote(str(into))
-    yield f"\nThen:\n\n    cp {folder}/jobspool-*.service {folder}/jobspool-*.timer /etc/systemd/system/"
+    directory = shlex.quote(str(into))
+    yield f"\nThen:\n\n    cp {directory}/jobspool-*.service {directory}/jobspool-*.timer /etc/systemd/system/"
     yield "    systemctl enable --now jobspool-collect.timer    # on the head node; or jobspool-serve.service"
     yield "    systemctl enable --now jobspool-agent.service    # on each node"
     yield "    systemctl enable --now jobspool-ship.timer       # on the controller, if it runs neither"

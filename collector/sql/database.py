@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from collector.export.tables import table_of
 from collector.sql.staging import stage
+from collector.sql.tables import table_of
 from collector.sql.views import quoted, views_of
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
@@ -30,15 +30,15 @@ _SETTINGS = {"autoinstall_known_extensions": False, "python_enable_replacements"
 
 @contextmanager
 def answer(
-    text: str, parameters: Parameters, query: Query, read: Read, folder: Path
+    text: str, parameters: Parameters, query: Query, read: Read, directory: Path
 ) -> Iterator[tuple[list[str], Iterator[dict[str, Any]]]]:
     """The columns and rows of the last statement in `text`, over the records that `query` selects."""
-    own = {"temp_directory": str(folder / "spill"), "threads": min(len(os.sched_getaffinity(0)), 4)}
+    own = {"temp_directory": str(directory / "spill"), "threads": min(len(os.sched_getaffinity(0)), 4)}
     settings: dict[str, Any] = _SETTINGS | own
     try:
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            _Database(connection, folder, query, read).run(text, parameters)
+            _Database(connection, directory, query, read).run(text, parameters)
             columns = _distinct(column[0] for column in connection.description or [])
             yield columns, _rows(connection, columns)
     except duckdb.Error as error:
@@ -50,9 +50,9 @@ def answer(
 class _Database:
     """A type's file is missing until DuckDB asks for it. So DuckDB itself tells which types a statement reads."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path, query: Query, read: Read) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, directory: Path, query: Query, read: Read) -> None:
         self._connection = connection
-        self._folder = folder
+        self._directory = directory
         self._query = query
         self._read = read
         self._missing: dict[Path, str] = {}
@@ -64,7 +64,7 @@ class _Database:
         if not statements:
             raise UsageError("the query is empty")
         for kind in dict.fromkeys([*MODELS, ERROR, *re.findall(r"\bother_([\w-]{1,64})", text, re.ASCII)]):
-            self._missing[path := self._folder / f"{kind}.jsonl.zst"] = kind
+            self._missing[path := self._directory / f"{kind}.jsonl.zst"] = kind
             self._load(kind, path, ())
         if statements[0].type == duckdb.StatementType.SELECT and not statements[0].named_parameters:
             self._connection.sql(statements[0])  # only binds, so that a misspelt name is told before a long read
@@ -79,7 +79,9 @@ class _Database:
                 self._connection.execute(statement, parameters)
                 return
             except duckdb.IOException as error:
-                path = next((path for path in self._missing if f"{self._folder.name}/{path.name}" in str(error)), None)
+                path = next(
+                    (path for path in self._missing if f"{self._directory.name}/{path.name}" in str(error)), None
+                )
                 if path is None:
                     raise
             kind = self._missing.pop(path)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import inspect
 
-from collector.export.tables import METRIC_VALUES, UNTYPED, Fields, Table, cast_or_null, read_type, table_of
+from collector.sql.tables import METRIC_VALUES, UNTYPED, Fields, Table, cast_or_null, read_type, table_of
 from spool.records.kinds import ERROR, MODELS
 from spool.records.sonar import SampleAttributes
 

@@ -40,7 +40,7 @@ from spool.archive.manifest import (
     staged_name,
 )
 from spool.archive.tree import LOCK, ORIGIN, listing
-from spool.durable import DRAFT_PREFIX, Draft, make_folder, sync_folder, write_file
+from spool.durable import DRAFT_PREFIX, Draft, make_directory, sync_directory, write_file
 from spool.errors import DamageError
 from spool.lock import locked
 from spool.records.times import hour_text, rfc3339
@@ -64,33 +64,33 @@ def writing(store: Store, wait_seconds: float) -> Iterator[Path]:
             note_history(store)
 
 
-def _remove_drafts(folder: Path) -> None:
-    for name in listing(folder):
+def _remove_drafts(directory: Path) -> None:
+    for name in listing(directory):
         if name.startswith(DRAFT_PREFIX):
-            (folder / name).unlink(missing_ok=True)
+            (directory / name).unlink(missing_ok=True)
 
 
 def settle(archive: Path, cluster: str) -> None:
     """Finish or undo the cluster's announced commit, if there is one."""
     journal = Journal(archive, cluster)
-    _remove_drafts(journal.folder)
+    _remove_drafts(journal.directory)
     intent = journal.intent()
     if intent is None:
         return
-    folder = archive / cluster / intent.hour
-    staged = _staged_names(folder, intent.commit)
+    directory = archive / cluster / intent.hour
+    staged = _staged_names(directory, intent.commit)
     # Without the draft of its entry, a writer that is still alive can no longer reach step 3.
     _remove_drafts(journal.path(intent.commit).parent)
-    if _is_journalled(journal, intent) and not (folder / manifest_name(intent.commit)).exists():
-        sync_folder(journal.path(intent.commit).parent)
-        _publish_staged(folder, intent.commit)
+    if _is_journalled(journal, intent) and not (directory / manifest_name(intent.commit)).exists():
+        sync_directory(journal.path(intent.commit).parent)
+        _publish_staged(directory, intent.commit)
     else:
         for name in staged:
-            (folder / name).unlink(missing_ok=True)
+            (directory / name).unlink(missing_ok=True)
         with suppress(FileNotFoundError):
-            sync_folder(folder)  # even with nothing staged: an earlier try may have died just here
+            sync_directory(directory)  # even with nothing staged: an earlier try may have died just here
         with suppress(OSError):
-            folder.rmdir()
+            directory.rmdir()
     journal.intent_path.unlink(missing_ok=True)
 
 
@@ -102,20 +102,20 @@ def _is_journalled(journal: Journal, intent: Intent) -> bool:
         return journal.path(intent.commit).exists()
 
 
-def _staged_names(folder: Path, commit: int) -> list[str]:
-    return [name for name in listing(folder) if name.startswith(staged_name(commit, ""))]
+def _staged_names(directory: Path, commit: int) -> list[str]:
+    return [name for name in listing(directory) if name.startswith(staged_name(commit, ""))]
 
 
-def _publish_staged(folder: Path, commit: int) -> None:
+def _publish_staged(directory: Path, commit: int) -> None:
     """Give a commit's parts their visible names, and then its manifest."""
     manifest = staged_name(commit, manifest_name(commit))
-    parts = [name for name in _staged_names(folder, commit) if name != manifest]
+    parts = [name for name in _staged_names(directory, commit) if name != manifest]
     for names in (parts, [manifest]):
         for name in names:
             visible = name.removeprefix(staged_name(commit, "")).removesuffix(STAGED_SUFFIX)
             with suppress(FileNotFoundError):
-                (folder / name).rename(folder / visible)
-        sync_folder(folder)
+                (directory / name).rename(directory / visible)
+        sync_directory(directory)
 
 
 class Commit(AbstractContextManager["Commit"]):
@@ -125,7 +125,7 @@ class Commit(AbstractContextManager["Commit"]):
         self._archive = archive
         self._cluster = cluster
         self._hour = hour_text(hour, "/")
-        self._folder = archive / cluster / self._hour
+        self._directory = archive / cluster / self._hour
         self._journal = Journal(archive, cluster)
         self._codec = codec
         self._stack = ExitStack()
@@ -144,7 +144,7 @@ class Commit(AbstractContextManager["Commit"]):
 
     def _first_free_number(self, head: int) -> int:
         """Files that were restored without their journal keep their names too."""
-        names = listing(self._folder)
+        names = listing(self._directory)
         known = [int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))]
         number = max([head, *known]) + 1
         while any(name.endswith(part_name("", number)) for name in names):
@@ -176,20 +176,20 @@ class Commit(AbstractContextManager["Commit"]):
         """Announce the commit, unless that is done. Returns the draft of its journal entry."""
         if self._entry_draft is None:
             self._check_mounted()
-            leftovers = _staged_names(self._folder, self._number)
+            leftovers = _staged_names(self._directory, self._number)
             self._is_announced = True
             try:
                 self._journal.announce(self._intent)
             except FileExistsError:
                 raise self._conflict() from None
             shelf = self._journal.path(self._number).parent
-            make_folder(shelf)
+            make_directory(shelf)
             self._entry_draft = self._stack.enter_context(Draft(shelf))
             if self._journal.path(self._number).exists():
                 raise self._conflict()
-            make_folder(self._folder)
+            make_directory(self._directory)
             for name in leftovers:
-                (self._folder / name).unlink(missing_ok=True)
+                (self._directory / name).unlink(missing_ok=True)
         return self._entry_draft
 
     def _conflict(self) -> OSError:
@@ -209,7 +209,7 @@ class Commit(AbstractContextManager["Commit"]):
     def _stage(self, name: str) -> Draft:
         self._begin()
         self._check_announced()
-        draft = self._stack.enter_context(Draft(self._folder, name=staged_name(self._number, name)))
+        draft = self._stack.enter_context(Draft(self._directory, name=staged_name(self._number, name)))
         self._staged.append(draft.path)
         return draft
 
@@ -223,7 +223,7 @@ class Commit(AbstractContextManager["Commit"]):
         draft = self._stage(manifest_name(self._number))
         draft.write(manifest)
         draft.keep()
-        sync_folder(self._folder)
+        sync_directory(self._directory)
         self._check_announced()
         if not all(path.exists() for path in self._staged):
             raise self._conflict()
@@ -251,7 +251,7 @@ class Commit(AbstractContextManager["Commit"]):
             settle(self._archive, self._cluster)
         elif self._is_journalled:
             self._check_mounted()
-            _publish_staged(self._folder, self._number)
+            _publish_staged(self._directory, self._number)
         elif not _is_journalled(self._journal, self._intent) and not (announced and announced.hour == self._hour):
             for path in self._staged:  # a writer to the same hour would be using these names
                 path.unlink(missing_ok=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from spool.archive.manifest import Intent, JournalEntry, encode, load
 from spool.archive.tree import JOURNAL, listing
-from spool.durable import Draft, make_folder
+from spool.durable import Draft, make_directory
 from spool.errors import DamageError
 
 _ENTRY = re.compile(r"([0-9]+)\.json")
@@ -14,17 +14,17 @@ _ENTRY = re.compile(r"([0-9]+)\.json")
 
 class Journal:
     def __init__(self, archive: Path, cluster: str) -> None:
-        self.folder = archive / JOURNAL / cluster
-        self.intent_path = self.folder / "pending.json"
+        self.directory = archive / JOURNAL / cluster
+        self.intent_path = self.directory / "pending.json"
 
     def path(self, commit: int) -> Path:
-        return self.folder / f"{commit // 1000:03d}" / f"{commit:06d}.json"
+        return self.directory / f"{commit // 1000:03d}" / f"{commit:06d}.json"
 
     def _shelves(self) -> list[str]:
-        return sorted((name for name in listing(self.folder) if name.isascii() and name.isdigit()), key=int)
+        return sorted((name for name in listing(self.directory) if name.isascii() and name.isdigit()), key=int)
 
     def _commits_on(self, shelf: str) -> list[int]:
-        return sorted(int(m[1]) for name in listing(self.folder / shelf) if (m := _ENTRY.fullmatch(name)))
+        return sorted(int(m[1]) for name in listing(self.directory / shelf) if (m := _ENTRY.fullmatch(name)))
 
     def commits(self, after: int = 0) -> Iterator[int]:
         for shelf in self._shelves():
@@ -40,8 +40,8 @@ class Journal:
 
     def announce(self, intent: Intent) -> None:
         """Raises FileExistsError if another commit is announced."""
-        make_folder(self.folder)
-        with Draft(self.folder) as draft:
+        make_directory(self.directory)
+        with Draft(self.directory) as draft:
             draft.write(encode(intent))
             draft.publish_new(self.intent_path.name)
 

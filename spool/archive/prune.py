@@ -16,7 +16,7 @@ from spool.archive.commit import Commit, settle, writing
 from spool.archive.frames import Codec
 from spool.archive.manifest import Tombstone, commit_of, manifest_name, marked_names, marker_name, part_name
 from spool.archive.sealed import SealedHour
-from spool.durable import sync_folder
+from spool.durable import sync_directory
 from spool.errors import DamageError, explain, fail
 from spool.records.times import HOUR, hour_of, hour_text
 from spool.rejected import Rejected, list_rejected
@@ -86,15 +86,17 @@ def _items(store: Store) -> Iterator[_Item]:
     archive = store.archive.readable()
     for cluster in tree.clusters(archive):
         for hour in tree.hours(archive, cluster):
-            folder, item = tree.hour_folder(archive, cluster, hour), _Item((hour + 1) * HOUR, {}, cluster)
-            names = set(tree.listing(folder))
+            directory, item = tree.hour_directory(archive, cluster, hour), _Item((hour + 1) * HOUR, {}, cluster)
+            names = set(tree.listing(directory))
             item.has_markers = bool(marked_names(names))
             for name in names:
                 kind, commit = name.partition(".")[0], commit_of(name) or 0
                 if name == part_name(kind, commit):  # without a manifest it is a stray, or a crashed prune's leftover
-                    item.sizes[kind] = item.sizes.get(kind, 0) + _size(folder / name) * (manifest_name(commit) in names)
+                    item.sizes[kind] = item.sizes.get(kind, 0) + _size(directory / name) * (
+                        manifest_name(commit) in names
+                    )
                 elif name == manifest_name(commit):
-                    item.overhead += _size(folder / name)
+                    item.overhead += _size(directory / name)
             yield item
     for batch in list_rejected(store.rejected):
         with suppress(FileNotFoundError):
@@ -161,7 +163,7 @@ def _reporting(item: _Item, failure: str, report: Report) -> Iterator[None]:
     try:
         yield
     except (OSError, DamageError) as error:
-        report.complain(f"{item.cluster or REJECTED}/{hour_text(item.hour, '/')} {failure}: {explain(error)}")
+        report.add_error(f"{item.cluster or REJECTED}/{hour_text(item.hour, '/')} {failure}: {explain(error)}")
 
 
 def _remove(archive: Path, item: _Item, dry_run: bool) -> dict[str, int]:
@@ -181,15 +183,15 @@ def _remove(archive: Path, item: _Item, dry_run: bool) -> dict[str, int]:
             if error.errno not in _NO_ROOM:
                 raise
             item.has_markers = True
-            _mark_and_remove(tree.hour_folder(archive, item.cluster, item.hour), sealed, kinds)
+            _mark_and_remove(tree.hour_directory(archive, item.cluster, item.hour), sealed, kinds)
     return {kind: sum(part.size for _, part in sealed.parts(kind)) for kind in kinds}
 
 
-def _mark_and_remove(folder: Path, sealed: SealedHour, kinds: list[str]) -> None:
+def _mark_and_remove(directory: Path, sealed: SealedHour, kinds: list[str]) -> None:
     parts = {part_name(kind, commit): commit for kind in kinds for commit, _ in sealed.parts(kind)}
     for name, commit in parts.items():
-        os.link(folder / manifest_name(commit), folder / marker_name(name))
-    _unlink_durably(folder, set(parts))
+        os.link(directory / manifest_name(commit), directory / marker_name(name))
+    _unlink_durably(directory, set(parts))
 
 
 def _prune_hour(archive: Path, cluster: str, hour: int, kinds: set[str]) -> None:
@@ -197,7 +199,7 @@ def _prune_hour(archive: Path, cluster: str, hour: int, kinds: set[str]) -> None
 
     Files that no manifest lists are left. What a crash left undone is finished.
     """
-    codec, folder = Codec(), tree.hour_folder(archive, cluster, hour)
+    codec, directory = Codec(), tree.hour_directory(archive, cluster, hour)
     with Commit(archive, cluster, hour, codec) as commit:
         sealed = SealedHour(archive, cluster, hour, codec, fail)
         parts = [*sealed.marked_parts, *(found for kind in sorted(kinds) for found in sealed.parts(kind))]
@@ -207,14 +209,14 @@ def _prune_hour(archive: Path, cluster: str, hour: int, kinds: set[str]) -> None
             names += [manifest_name(manifest.commit) for manifest in emptied]
             types = sorted({part.type for _, part in parts})
             commit.finish(Tombstone(types, names, sum(part.records for _, part in parts)))
-    _unlink_durably(folder, {*names, *sealed.pruned_files})
-    _unlink_durably(folder, set(map(marker_name, marked_names(tree.listing(folder)))))
+    _unlink_durably(directory, {*names, *sealed.pruned_files})
+    _unlink_durably(directory, set(map(marker_name, marked_names(tree.listing(directory)))))
 
 
-def _unlink_durably(folder: Path, names: set[str]) -> None:
+def _unlink_durably(directory: Path, names: set[str]) -> None:
     """Remove those of the names that exist, once whatever says that they are pruned is durable."""
-    if present := names.intersection(tree.listing(folder)):
-        sync_folder(folder)
+    if present := names.intersection(tree.listing(directory)):
+        sync_directory(directory)
         for name in sorted(present):
-            (folder / name).unlink()
-        sync_folder(folder)
+            (directory / name).unlink()
+        sync_directory(directory)

@@ -12,7 +12,7 @@ from spool.archive.journal import Journal
 from spool.archive.manifest import MANIFEST_NAME, JournalEntry, load, manifest_name
 from spool.archive.sealed import pruned_files
 from spool.archive.verify import Verifier
-from spool.durable import Draft, make_folder
+from spool.durable import Draft, make_directory
 from spool.errors import DamageError
 from spool.producers import open_regular
 from spool.query import Query
@@ -22,7 +22,7 @@ _WAIT_SECONDS = 3600
 
 
 def repair(store: Store, query: Query, copy: Path) -> Iterator[str]:
-    """Yields each path that was restored. `copy` is an archive's folder, or a root that holds one."""
+    """Yields each path that was restored. `copy` is an archive's directory, or a root that holds one."""
     copy = copy / "archive" if (copy / "archive/_journal").is_dir() else copy
     with writing(store, _WAIT_SECONDS) as archive:
         tried: set[tuple[Path, str | None]] = set()
@@ -50,7 +50,7 @@ def _restore(archive: Path, file: Path, copy: Path, sha256: str | None) -> bool:
     source = copy / file.relative_to(archive)
     if not source.is_file() or not (sha256 or _mends_journal(archive, file, copy)):
         return False
-    make_folder(file.parent)
+    make_directory(file.parent)
     digest = hashlib.sha256()
     with open_regular(os.path.realpath(source)) as reader, Draft(file.parent) as draft:
         while chunk := reader.read(1 << 20):

@@ -20,7 +20,7 @@ from spool.archive.manifest import (
     part_name,
     staged_name,
 )
-from spool.archive.tree import hour_folder, listing
+from spool.archive.tree import hour_directory, listing
 from spool.errors import DamageError, explain
 from spool.records.identity import identity, time_is_identity
 
@@ -36,13 +36,13 @@ class Slice(NamedTuple):
     stop: int
 
 
-def pruned_files(folder: Path) -> set[str]:
+def pruned_files(directory: Path) -> set[str]:
     """The names that an hour's tombstones list, and those that are marked as pruned."""
-    present = listing(folder)
+    present = listing(directory)
     names = marked_names(present)
     for name in filter(MANIFEST_NAME.fullmatch, present):
         with suppress(DamageError):
-            if tombstone := load(folder / name, Manifest).pruned:
+            if tombstone := load(directory / name, Manifest).pruned:
                 names.update(tombstone.files)
     return names
 
@@ -54,19 +54,19 @@ class SealedHour:
         self, archive: Path, cluster: str, hour: int, codec: Codec, on_damage: OnDamage, commit: int | None = None
     ) -> None:
         self.hour = hour
-        self._folder = hour_folder(archive, cluster, hour)
+        self._directory = hour_directory(archive, cluster, hour)
         self._codec = codec
         self._on_damage = on_damage
         self._cached: tuple[Frame, list[bytes]] | None = None
         self._slices: dict[str, dict[str, list[Slice]]] = {}
         self._reported: set[str] = set()
         self.manifests: list[Manifest] = []
-        names = listing(self._folder) if commit is None else []
+        names = listing(self._directory) if commit is None else []
         for number in self._commits(names) if commit is None else [commit]:
             try:
-                self.manifests.append(load(self._folder / manifest_name(number), Manifest))
+                self.manifests.append(load(self._directory / manifest_name(number), Manifest))
             except DamageError as error:
-                if manifest_name(number) not in pruned_files(self._folder):
+                if manifest_name(number) not in pruned_files(self._directory):
                     on_damage(error)
         self._apply_pruning(marked_names(names))
         self._parts: dict[str, list[tuple[int, Part]]] = defaultdict(list)
@@ -94,7 +94,7 @@ class SealedHour:
         commits = {int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))}
         for number in {n for name in names if name[0] != "." and (n := commit_of(name))} - commits:
             # A commit's parts appear just before its manifest does. Otherwise loading it reports the loss.
-            if not (self._folder / staged_name(number, manifest_name(number))).exists():
+            if not (self._directory / staged_name(number, manifest_name(number))).exists():
                 commits.add(number)
         return sorted(commits)
 
@@ -110,7 +110,7 @@ class SealedHour:
         if kind not in self._slices:
             found = defaultdict(list)
             for commit, part in self.parts(kind):
-                path = self._folder / part_name(kind, commit)
+                path = self._directory / part_name(kind, commit)
                 for frame in part.frames:
                     start = 0
                     for node, count in frame.nodes.items():
@@ -130,7 +130,7 @@ class SealedHour:
                 size = min(frame.size, os.fstat(file.fileno()).st_size)
                 return self._codec.unpack(os.pread(file.fileno(), size, frame.offset), frame)
         except OSError as error:
-            if path.name in pruned_files(self._folder):  # since we began
+            if path.name in pruned_files(self._directory):  # since we began
                 return []
             problem = explain(error)
         except DamageError as error:
@@ -140,7 +140,7 @@ class SealedHour:
             self._on_damage(DamageError(problem))
         return []
 
-    def rivals(self, kind: str, node: str, first: float, last: float) -> list[Slice]:
+    def overlapping_slices(self, kind: str, node: str, first: float, last: float) -> list[Slice]:
         """Where a copy of one of the node's records from that stretch of time could be."""
         slices = self.slices(kind).get(node, [])
         return [s for s in slices if not time_is_identity(kind) or (s.frame.first <= last and first <= s.frame.last)]

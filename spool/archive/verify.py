@@ -33,7 +33,7 @@ from spool.records.times import parse_hour
 class Finding:
     #: `damaged`, `missing` or `stray`.
     problem: str
-    #: Below the archive's folder.
+    #: Below the archive's directory.
     path: str
     detail: str
     #: The file that would mend it, and the hash that that must have if one is known.
@@ -105,14 +105,14 @@ class Verifier:
                 yield from self._commit(self.archive / cluster / entry.hour, commit, entry)
         yield from self._strays(cluster, journal, journalled, head)
 
-    def _commit(self, folder: Path, commit: int, entry: JournalEntry | None) -> Iterator[Finding]:
+    def _commit(self, directory: Path, commit: int, entry: JournalEntry | None) -> Iterator[Finding]:
         self.commits += 1
-        path = folder / manifest_name(commit)
+        path = directory / manifest_name(commit)
         sha256 = entry.manifest_sha256 if entry else None
         if not path.exists():
-            if path.name in pruned_files(folder):
+            if path.name in pruned_files(directory):
                 return
-            gone, what = (path, "manifest") if folder.exists() else (folder, "hour")
+            gone, what = (path, "manifest") if directory.exists() else (directory, "hour")
             yield self._finding(
                 "missing", gone, f"the journal has commit {commit}, but its {what} is gone", sha256, path
             )
@@ -122,16 +122,16 @@ class Verifier:
             if entry and hashlib.sha256(path.read_bytes()).hexdigest() != entry.manifest_sha256:
                 raise DamageError("its SHA-256 is not the one in the journal")
         except DamageError as error:
-            if path.name not in pruned_files(folder):
+            if path.name not in pruned_files(directory):
                 yield self._finding("damaged", path, str(error), sha256)
             return
         self.pruned_records += manifest.pruned.records if manifest.pruned else 0
         for part in manifest.parts:
-            path = folder / part_name(part.type, commit)
+            path = directory / part_name(part.type, commit)
             try:
                 self._check_part(path, part)
             except FileNotFoundError:
-                if path.name not in pruned_files(folder):
+                if path.name not in pruned_files(directory):
                     yield self._finding(
                         "missing", path, f"the part is gone, with its {part.records} records", part.sha256
                     )
@@ -154,29 +154,29 @@ class Verifier:
         self.records += part.records
 
     def _strays(self, cluster: str, journal: Journal, journalled: set[tuple[str, int]], head: int) -> Iterator[Finding]:
-        for top, folders, names in os.walk(self.archive / cluster):
-            folders.sort()
-            folder = Path(top)
-            hour = str(folder.relative_to(self.archive / cluster))
+        for top, directories, names in os.walk(self.archive / cluster):
+            directories.sort()
+            directory = Path(top)
+            hour = str(directory.relative_to(self.archive / cluster))
             if not names or not self._wanted(hour):
                 continue
             known = set(map(marker_name, marked_names(names)))
             for commit in (int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))):
-                known |= _files_of(folder, commit, names)
+                known |= _files_of(directory, commit, names)
                 if (hour, commit) not in journalled and not (commit > head and journal.path(commit).exists()):
                     yield self._finding("missing", journal.path(commit), f"no sound entry for {cluster}/{hour}")
-                    yield from self._commit(folder, commit, None)
+                    yield from self._commit(directory, commit, None)
             for name in sorted(set(names) - known):
                 commit = commit_of(name) or 0
                 recent = commit > head and (name.startswith(staged_name(commit, "")) or journal.path(commit).exists())
-                orphan = (hour, commit) in journalled and not (folder / manifest_name(commit)).exists()
+                orphan = (hour, commit) in journalled and not (directory / manifest_name(commit)).exists()
                 if not recent and not orphan:
-                    yield self._finding("stray", folder / name, "no manifest lists this file")
+                    yield self._finding("stray", directory / name, "no manifest lists this file")
 
 
-def _files_of(folder: Path, commit: int, names: list[str]) -> set[str]:
+def _files_of(directory: Path, commit: int, names: list[str]) -> set[str]:
     try:
-        parts = {part_name(part.type, commit) for part in load(folder / manifest_name(commit), Manifest).parts}
+        parts = {part_name(part.type, commit) for part in load(directory / manifest_name(commit), Manifest).parts}
     except DamageError:  # reported already; its parts are no strays
         parts = {name for name in names if name.endswith(part_name("", commit))}
     return parts | {manifest_name(commit)}

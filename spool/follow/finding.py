@@ -11,15 +11,15 @@ _ROTATED_LOG = re.compile(rf"(.*[Ll]og){_ROTATED}", re.DOTALL)
 
 
 def expand(pattern: str) -> Iterator[str]:
-    """As a shell would, but `**` enters no linked folder: a user could make a loop."""
+    """As a shell would, but `**` enters no linked directory: a user could make a loop."""
     start, deep, rest = pattern.partition("/**")
     if not deep:
         yield from sorted(glob.glob(pattern))
         return
     for top in sorted(glob.glob(start or "/")):
-        for folder, folders, _ in os.walk(top):
-            folders[:] = sorted(name for name in folders if name[0] != ".")
-            yield from expand(glob.escape(folder) + (rest if rest.startswith("/") else f"/*{rest}"))
+        for directory, directories, _ in os.walk(top):
+            directories[:] = sorted(name for name in directories if name[0] != ".")
+            yield from expand(glob.escape(directory) + (rest if rest.startswith("/") else f"/*{rest}"))
 
 
 def unrotated(path: str) -> str:
@@ -30,10 +30,10 @@ def unrotated(path: str) -> str:
 
 def rotations(path: str, inode: int | None) -> list[str]:
     """The files beside `path` that it was rotated to, by their names or its former inode. Oldest first."""
-    folder, name = os.path.split(path)
+    directory, name = os.path.split(path)
     rotated = re.compile(re.escape(name) + _ROTATED)
     found = []
-    with suppress(OSError), os.scandir(folder) as entries:
+    with suppress(OSError), os.scandir(directory) as entries:
         for entry in entries:
             if entry.name != name and (rotated.fullmatch(entry.name) or entry.inode() == inode):
                 with suppress(OSError):

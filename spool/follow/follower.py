@@ -27,8 +27,8 @@ _BATCH_BYTES = 16 << 20
 class Followed(Report):
     files: int = 0
     bytes_read: int = 0
-    #: The folders of the files that are still being written.
-    live_folders: set[str] = field(default_factory=set)
+    #: The directories of the files that are still being written.
+    live_directories: set[str] = field(default_factory=set)
 
 
 def follow(
@@ -102,7 +102,7 @@ class _Pass:
             status = os.stat(path)
             self.report.files += 1
             if status.st_mtime > self.now - DAY:
-                self.report.live_folders.add(os.path.dirname(path))
+                self.report.live_directories.add(os.path.dirname(path))
             stamp, settled = self.cursors.glance(path) or ("", False)
             if stamp == stamp_of(status) and (settled or status.st_mtime >= self.now - self.form.revisit_seconds):
                 return
@@ -115,7 +115,7 @@ class _Pass:
             self._after_rotation(path, base, pattern, None)
             self.cursors.drop(path)
         except OSError as error:
-            self.report.complain(f"{path_text(path)} was not read: {error.strerror}")
+            self.report.add_error(f"{path_text(path)} was not read: {error.strerror}")
 
     def _after_rotation(self, path: str, base: str, pattern: str, file: BinaryIO | None) -> Cursor:
         """The file at `path` is new, or not what it was. Finish what it was, and find where to go on in it."""
@@ -127,7 +127,7 @@ class _Pass:
                     carried = carried or bool(before and _fits(before, rotated))
                     self._advance(other, base, pattern, rotated, _resumed(family, rotated), rotated_away=True)
             except OSError as error:
-                self.report.complain(f"{path_text(other)} was not read: {error.strerror}")
+                self.report.add_error(f"{path_text(other)} was not read: {error.strerror}")
         if before and before.context and not (carried or (file and _fits(before, file))):
             self.form.abandon(before.context, before.modified, self._emit)
         return _resumed(family, file) if file else Cursor()

@@ -39,7 +39,7 @@ class Format(Protocol):
     revisit_seconds: float = SETTLE_SECONDS
 
     def files(self, pattern: str, changed_since: float) -> Iterator[str]:
-        """What a configured pattern names. Folders of files untouched since that time may be left out."""
+        """What a configured pattern names. Directories of files untouched since that time may be left out."""
 
     def read(
         self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals

@@ -1,4 +1,4 @@
-"""Opening a file in a folder that users can write, without being led to someone else's."""
+"""Opening a file in a directory that users can write, without being led to someone else's."""
 
 import errno
 import os
@@ -12,15 +12,15 @@ _MOST_LINKS = 40
 
 
 def open_guarded(path: str) -> BinaryIO:
-    """A link is followed only to a file of the link's owner. Root's links to folders are the site's own."""
+    """A link is followed only to a file of the link's owner. Root's links to directories are the site's own."""
     steps = list(PurePath(os.path.abspath(path)).parts)
     owners: list[int] = []
     links = 0
-    folder = os.open("/", os.O_PATH)
+    directory = os.open("/", os.O_PATH)
     try:
         while True:
             name = steps.pop(0)
-            step = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+            step = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory)
             status = os.fstat(step)
             if stat.S_ISLNK(status.st_mode):
                 try:
@@ -33,16 +33,16 @@ def open_guarded(path: str) -> BinaryIO:
                     owners.append(status.st_uid)
                 steps[:0] = PurePath(target).parts or (".",)
             elif steps:
-                os.close(folder)
-                folder = step
+                os.close(directory)
+                directory = step
             else:
                 os.close(step)
-                file = open_regular(name, folder)
+                file = open_regular(name, directory)
                 break
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
     finally:
-        os.close(folder)
+        os.close(directory)
     owner = os.fstat(file.fileno()).st_uid
     if strangers := [uid for uid in owners if uid != owner]:
         file.close()

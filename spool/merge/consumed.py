@@ -13,10 +13,10 @@ from spool.producers import Producer
 class Consumed(AbstractContextManager["Consumed"]):
     """The list itself goes to disk when it is long."""
 
-    def __init__(self, spool: Path, scratch_folder: Path, complain: Callable[[str], None]) -> None:
+    def __init__(self, spool: Path, scratch_directory: Path, complain: Callable[[str], None]) -> None:
         self._spool = spool
         self._complain = complain
-        self._list = tempfile.SpooledTemporaryFile(1 << 20, prefix=".scratch-", dir=str(scratch_folder))  # noqa: SIM115
+        self._list = tempfile.SpooledTemporaryFile(1 << 20, prefix=".scratch-", dir=str(scratch_directory))  # noqa: SIM115
 
     def add(self, producer: str, name: str, size: int | None) -> None:
         """With a `size`, the file is kept if that has changed: someone broke the protocol and still writes."""
@@ -26,8 +26,8 @@ class Consumed(AbstractContextManager["Consumed"]):
     def remove_all(self) -> None:
         self._list.seek(0)
         rows = (line[:-1].decode().split(" ") for line in self._list)
-        for folder, files in itertools.groupby(rows, key=lambda row: row[0]):
-            with suppress(FileNotFoundError), Producer(self._spool, _name(folder)) as producer:
+        for directory, files in itertools.groupby(rows, key=lambda row: row[0]):
+            with suppress(FileNotFoundError), Producer(self._spool, _name(directory)) as producer:
                 for _, name, size in files:
                     self._remove(producer, _name(name), size)
         self._list.seek(0)

@@ -49,7 +49,7 @@ class Feeder:
     def feed(self, worker_count: int) -> None:
         spool, workers = self.store.spool.path, None
         with ExitStack() as stack:
-            for producer in producers(spool, self.report.complain):
+            for producer in producers(spool, self.report.add_error):
                 for names in self._claimed(producer):
                     if workers is None and worker_count > 1 and self._total >= WORKERS_BYTES:
                         setting = Setting(spool, self.cluster, self.store.limits, self.due)
@@ -90,7 +90,7 @@ class Feeder:
         except FileNotFoundError:
             pass
         except OSError as error:
-            self.report.complain(f"{producer.label(_source(name))} is left in the spool: {error.strerror}")
+            self.report.add_error(f"{producer.label(_source(name))} is left in the spool: {error.strerror}")
 
     def _take(self, ended: Iterable[tuple[Task, Result]]) -> None:
         for task, result in ended:
@@ -123,7 +123,7 @@ class Feeder:
                     if self._is_due(producer, entry):
                         yield entry.name
         except OSError as error:
-            self.report.complain(f"{producer.label('')} could not be gone through: {explain(error)}")
+            self.report.add_error(f"{producer.label('')} could not be gone through: {explain(error)}")
 
     def _is_due(self, producer: Producer, entry: os.DirEntry[str]) -> bool:
         name = entry.name

@@ -40,7 +40,7 @@ def sealing(store: Store, now: float, report: Merged, even_pruned: bool = True) 
 
 
 def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path | BinaryIO]) -> Merged:
-    """Seal the records of files, folders of files and streams. None of them is changed."""
+    """Seal the records of files, directories of files and streams. None of them is changed."""
     report = Merged()
     intake = Intake(cluster, store.limits)
     paths, streams = [], []
@@ -67,7 +67,7 @@ def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path
                     path_text(os.path.abspath(path)),
                 )
             except OSError as error:
-                report.complain(path_text(explain(error)))
+                report.add_error(path_text(explain(error)))
     return report
 
 
@@ -83,14 +83,18 @@ def _files(path: Path, report: Merged) -> Iterator[Path]:
         yield path
         return
     found = False
-    for folder, folders, names in os.walk(path, onerror=lambda error: report.complain(path_text(explain(error)))):
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in (JOURNAL, ORIGINS, TARGETS))
+    for directory, directories, names in os.walk(
+        path, onerror=lambda error: report.add_error(path_text(explain(error)))
+    ):
+        directories[:] = sorted(
+            name for name in directories if name[0] != "." and name not in (JOURNAL, ORIGINS, TARGETS)
+        )
         for name in sorted(names):
             if name.endswith(_SUFFIXES) and not name.startswith((".", "manifest.", "_origin.")):
                 found = True
-                yield Path(folder, name)
+                yield Path(directory, name)
     if not found:
-        report.complain(f"{path_text(path)} holds no .json or .jsonl files")
+        report.add_error(f"{path_text(path)} holds no .json or .jsonl files")
 
 
 def retry_rejected(store: Store, cluster: str, now: float, batches: list[Rejected]) -> Merged:

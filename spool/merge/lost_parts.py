@@ -15,7 +15,7 @@ from pathlib import Path
 from spool.archive.frames import Codec, Entry
 from spool.archive.manifest import Frame, Part, part_name
 from spool.archive.sealed import SealedHour
-from spool.archive.tree import hour_folder
+from spool.archive.tree import hour_directory
 from spool.durable import Draft
 from spool.sorter import Group, Sorter, in_order
 
@@ -27,10 +27,10 @@ _Missing = Callable[[str], list[Entry]]
 
 def restore_lost_parts(archive: Path, cluster: str, hour: int, kinds: dict[str, list[Group]], sorter: Sorter) -> None:
     """Restore those of the hour's parts that the incoming records make whole. Needs the archive's lock."""
-    folder = hour_folder(archive, cluster, hour)
+    directory = hour_directory(archive, cluster, hour)
     for kind, groups in kinds.items():
         for commit, part in _sealed(archive, cluster, hour).parts(kind):
-            path = folder / part_name(kind, commit)
+            path = directory / part_name(kind, commit)
             if not _is_sound(path, part):
                 missing = _missing_records(_sealed(archive, cluster, hour), kind, path, groups, sorter)
                 if _rewrite(path, part, missing):

@@ -36,7 +36,7 @@ def merge(
         recover(archive, report)
         due = everything_due(now) if flush else due_now(store, now, grace_seconds)
         with (
-            Consumed(spool, archive, report.complain) as consumed,
+            Consumed(spool, archive, report.add_error) as consumed,
             Sealer(store, archive, due, report, consumed.remove_all) as sealer,
         ):
             budget = math.inf if flush else store.limits.pass_bytes
@@ -52,4 +52,4 @@ def recover(archive: Path, report: Merged) -> None:
         try:
             settle(archive, cluster)
         except (OSError, DamageError) as error:
-            report.complain(f"an unfinished commit of {cluster} could not be settled: {explain(error)}")
+            report.add_error(f"an unfinished commit of {cluster} could not be settled: {explain(error)}")

@@ -89,7 +89,7 @@ class Sealer(AbstractContextManager["Sealer"]):
             try:
                 sealed = self._seal_hour(cluster, hour, kinds)
             except (OSError, DamageError) as error:
-                self._report.complain(f"{cluster}/{hour_text(hour, '/')} could not be sealed: {explain(error)}")
+                self._report.add_error(f"{cluster}/{hour_text(hour, '/')} could not be sealed: {explain(error)}")
                 for record in self._records(cluster, kinds):
                     self._hold(record, hour)
                     unsealed -= 1
@@ -114,7 +114,7 @@ class Sealer(AbstractContextManager["Sealer"]):
         except DamageError:
             restore_lost_parts(self._archive, cluster, hour, kinds, self._sorter)
         # A record whose sealed copy still cannot be read is sealed again: that may be the only good copy.
-        return self._commit(cluster, hour, kinds, self._report.complain)
+        return self._commit(cluster, hour, kinds, self._report.add_error)
 
     def _commit(self, cluster: str, hour: int, kinds: dict[str, list[Group]], on_damage: OnDamage) -> int:
         skipped = 0
@@ -126,11 +126,13 @@ class Sealer(AbstractContextManager["Sealer"]):
                     continue
                 part = commit.part(kind)
                 for group in groups:
-                    rivals = sealed.rivals(kind, group.node, *group.span()) if sealed.manifests else []
-                    if not rivals and (frame := self._sorter.finished_frame(group)):
+                    overlapping_slices = (
+                        sealed.overlapping_slices(kind, group.node, *group.span()) if sealed.manifests else []
+                    )
+                    if not overlapping_slices and (frame := self._sorter.finished_frame(group)):
                         part.add_frame(*frame)
                     else:
-                        known = sealed.identities(kind, rivals) if rivals else None
+                        known = sealed.identities(kind, overlapping_slices) if overlapping_slices else None
                         part.add(group.node, in_order(kind, self._sorter.load(group), known), group.job_list)
             records = commit.finish()
         self._report.pruned += skipped

@@ -5,7 +5,7 @@ from datetime import datetime
 from spool.records.base import Attributes, Instant, Serial, Ufloat, Uint, Wire
 
 
-class Happening(Wire):
+class LifecycleEvent(Wire):
     time: Instant
     event: str
     job_id: str | None = None
@@ -85,7 +85,7 @@ class Lifecycle(Attributes, omit_defaults=False):
     het_job_offset: Uint | None = None
     steps: list[Step] = []
     hooks: list[NodeHooks] = []
-    events: list[Happening] = []
+    events: list[LifecycleEvent] = []
 
     @property
     def begin(self) -> datetime:

@@ -1,7 +1,7 @@
-"""A disk that remembers what was synced, laid over real folders.
+"""A disk that remembers what was synced, laid over real directories.
 
-Syncing a file makes its bytes durable, and not its name. Syncing a folder makes its own entries durable, and
-not its name. In a power cut any subset of each folder's other changes survives, a rename whole or not at all,
+Syncing a file makes its bytes durable, and not its name. Syncing a directory makes its own entries durable, and
+not its name. In a power cut any subset of each directory's other changes survives, a rename whole or not at all,
 and a file keeps any part of its unsynced bytes, or zeros in their place. SQLite writes from C, out of reach:
 its files are taken to be as of their last commit.
 """
@@ -35,7 +35,7 @@ class _File:
         self.synced = self.synced if self.sync_failed else len(self.data)
 
 
-class _Folder:
+class _Directory:
     def __init__(self):
         self.entries, self.durable, self.changes = {}, {}, []
 
@@ -83,7 +83,7 @@ class Disk:
 
     def __init__(self, top, point):
         self.point = point
-        self._top, self._root = top, _Folder()
+        self._top, self._root = top, _Directory()
         self._nodes = {_key(top): self._root}
         self._hidden = {}
         self._active = True
@@ -97,10 +97,10 @@ class Disk:
             self._active = True
 
     def _place(self, path, dir_fd=None):
-        """The folder and the name, if the model covers them."""
-        folder, name = os.path.split(os.fspath(path))
+        """The directory and the name, if the model covers them."""
+        directory, name = os.path.split(os.fspath(path))
         try:
-            return self._active and self._nodes.get(_key(folder or ".", dir_fd)), name
+            return self._active and self._nodes.get(_key(directory or ".", dir_fd)), name
         except OSError:
             return None, name
 
@@ -108,11 +108,11 @@ class Disk:
         if self._place(path, dir_fd)[0] and not os.access(path, os.F_OK, dir_fd=dir_fd):
             self.point(operation)
         made = make()
-        folder, name = self._place(path, dir_fd)  # again, as a mount may have gone at that point
-        if folder and name not in folder.entries and not name.endswith(_UNMODELLED):
+        directory, name = self._place(path, dir_fd)  # again, as a mount may have gone at that point
+        if directory and name not in directory.entries and not name.endswith(_UNMODELLED):
             self._nodes[_key(path, dir_fd)] = node
-            folder.change({name: node})
-        elif not folder and self._active:
+            directory.change({name: node})
+        elif not directory and self._active:
             self._nodes.pop(_key(path, dir_fd), None)  # an inode's number can be used again
         return made
 
@@ -127,41 +127,41 @@ class Disk:
             return self._create("create", _File(), make, path, dir_fd) if flags & os.O_CREAT else make()
 
         def mkdir(path, mode=0o777, *, dir_fd=None):
-            self._create("mkdir", _Folder(), lambda: real["mkdir"](path, mode, dir_fd=dir_fd), path, dir_fd)
+            self._create("mkdir", _Directory(), lambda: real["mkdir"](path, mode, dir_fd=dir_fd), path, dir_fd)
 
         def rename(source, target, *, src_dir_fd=None, dst_dir_fd=None):
-            folder, name = self._place(source, src_dir_fd)
-            if folder:
+            directory, name = self._place(source, src_dir_fd)
+            if directory:
                 self.point("rename")
             real["rename"](source, target, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd)
-            if folder:
+            if directory:
                 other, new_name = self._place(target, dst_dir_fd)
-                assert other is folder, "a rename between folders is not modelled"
-                folder.change({name: None, new_name: folder.entries[name]})
+                assert other is directory, "a rename between directories is not modelled"
+                directory.change({name: None, new_name: directory.entries[name]})
 
         def link(source, target):
-            folder, name = self._place(source)
-            if folder:
+            directory, name = self._place(source)
+            if directory:
                 self.point("link")
             real["link"](source, target)
-            if folder:
-                folder.change({self._place(target)[1]: folder.entries[name]})
+            if directory:
+                directory.change({self._place(target)[1]: directory.entries[name]})
 
         def deleting(call):
             def delete(path, *, dir_fd=None):
-                folder, name = self._place(path, dir_fd)
-                if folder and os.access(path, os.F_OK, dir_fd=dir_fd):
+                directory, name = self._place(path, dir_fd)
+                if directory and os.access(path, os.F_OK, dir_fd=dir_fd):
                     self.point("delete")
                 call(path, dir_fd=dir_fd)
-                if folder:
-                    folder.change({name: None})
+                if directory:
+                    directory.change({name: None})
 
             return delete
 
         def fsync(descriptor):
             if node := self._nodes.get(_key(descriptor)):
                 try:
-                    self.point("sync" if isinstance(node, _File) else "sync folder")
+                    self.point("sync" if isinstance(node, _File) else "sync directory")
                 except OSError:
                     node.sync_failed = True
                     raise
@@ -192,10 +192,10 @@ class Disk:
         patch.setattr(tempfile, "TemporaryFile", scratch)
         patch.setattr(State, "commit", commit)
 
-    def _walk(self, folder, path):
-        yield folder, path
-        for name, node in folder.entries.items():
-            if isinstance(node, _Folder):
+    def _walk(self, directory, path):
+        yield directory, path
+        for name, node in directory.entries.items():
+            if isinstance(node, _Directory):
                 yield from self._walk(node, f"{path}/{name}")
             else:
                 yield node, f"{path}/{name}"
@@ -211,15 +211,17 @@ class Disk:
             self._cut(self._root, self._top, self._root.entries, rng, share)
         self._nodes = {_key(path): node for node, path in self._walk(self._root, self._top)}
 
-    def _cut(self, folder, path, present, rng, share):
-        folder.entries = _changed(folder.durable, [change for change in folder.changes if rng.random() < share])
-        folder.sync()
+    def _cut(self, directory, path, present, rng, share):
+        directory.entries = _changed(
+            directory.durable, [change for change in directory.changes if rng.random() < share]
+        )
+        directory.sync()
         for name, node in present.items():
-            if folder.entries.get(name) is not node:
-                (shutil.rmtree if isinstance(node, _Folder) else os.unlink)(path / name)
-        for name, node in folder.entries.items():
+            if directory.entries.get(name) is not node:
+                (shutil.rmtree if isinstance(node, _Directory) else os.unlink)(path / name)
+        for name, node in directory.entries.items():
             there = present.get(name) is node
-            if isinstance(node, _Folder):
+            if isinstance(node, _Directory):
                 if not there:
                     (path / name).mkdir()
                 self._cut(node, path / name, node.entries if there else {}, rng, share)
@@ -231,20 +233,20 @@ class Disk:
                 (path / name).write_bytes(node.data)
                 os.utime(path / name, (node.modified,) * 2)
 
-    def unmount(self, folder):
+    def unmount(self, directory):
         """As `umount -l` does: open descriptors go on working, and paths lead into an empty mount point."""
-        if folder not in self._hidden:
+        if directory not in self._hidden:
             with self._aside():
-                self._hidden[folder] = folder.rename(folder.with_name(f"{folder.name}.unmounted"))
-                folder.mkdir()
-            self._nodes.pop(_key(folder), None)
+                self._hidden[directory] = directory.rename(directory.with_name(f"{directory.name}.unmounted"))
+                directory.mkdir()
+            self._nodes.pop(_key(directory), None)
 
     def mount_all(self):
         """What was written into a mount point meanwhile is out of sight for good."""
         with self._aside():
-            for folder, hidden in self._hidden.items():
-                shutil.rmtree(folder)
-                hidden.rename(folder)
+            for directory, hidden in self._hidden.items():
+                shutil.rmtree(directory)
+                hidden.rename(directory)
         self._hidden = {}
 
     def unexplained(self):

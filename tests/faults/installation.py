@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from collector.config.site import Site
-from collector.export.places import Folder
+from collector.export.places import Directory
 from collector.export.receive import Receiver
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.current import current
@@ -31,7 +31,7 @@ MOUNTS = ("spool", "archive", "rejected")
 _CONFIG = """
 cluster = "lab"
 node = "{node}"
-folders = {{ spool = "disk/spool", archive = "disk/archive", rejected = "disk/rejected" }}
+directories = {{ spool = "disk/spool", archive = "disk/archive", rejected = "disk/rejected" }}
 slurm.enabled = false
 follow.logs = ["logs/*/jobstate.log"]
 prune.keep = {{ sample = "3h" }}
@@ -52,8 +52,8 @@ def leave(path, data, draft=None):
 class Installation:
     """What jobspool writes is under `disk/`. Each method that is not a check is one process's work."""
 
-    def __init__(self, folder, rng, clock):
-        self.disk, self._folder, self._rng, self._clock = folder / "disk", folder, rng, clock
+    def __init__(self, directory, rng, clock):
+        self.disk, self._directory, self._rng, self._clock = directory / "disk", directory, rng, clock
         for role in MOUNTS:
             (self.disk / role).mkdir()
             leave(self.disk / role / f".jobspool-{role}", b"")
@@ -72,8 +72,8 @@ class Installation:
     def start_new_destination(self):
         self.exports.append(f"export{len(self.exports) or ''}")
         for node in (*NODES, "head", "standby"):
-            (self._folder / f"{node}.toml").write_text(_CONFIG.format(node=node, export=self.exports[-1]))
-            self.sites[node] = Site.find(self.disk / node, self._folder / f"{node}.toml", None, {})
+            (self._directory / f"{node}.toml").write_text(_CONFIG.format(node=node, export=self.exports[-1]))
+            self.sites[node] = Site.find(self.disk / node, self._directory / f"{node}.toml", None, {})
             self.sites[node].store.outbox.writable()
 
     def served_destination(self):
@@ -111,13 +111,13 @@ class Installation:
 
     def deliver(self):
         """Another program, by the spool's protocol: a new record, an old one again, and a bad line."""
-        serial, folder = self._next(), self.disk / "spool"
-        if not (folder / ".jobspool-spool").exists():
+        serial, directory = self._next(), self.disk / "spool"
+        if not (directory / ".jobspool-spool").exists():
             return
         junk, line = b"junk %d" % serial, sample("c9", self._clock() - self._rng.randrange(9000), cmd=f"run{serial}")
         again = self._rng.choice(sorted(self.witness.acknowledged) or [line])
         self.witness.offered.add(line)
-        leave(folder / f"{serial}.jsonl", b"\n".join([line, junk, again, b""]), folder / ".new")
+        leave(directory / f"{serial}.jsonl", b"\n".join([line, junk, again, b""]), directory / ".new")
         self.witness.acknowledged.add(line)
         self._junk.add(junk)
 
@@ -137,7 +137,7 @@ class Installation:
             self._append(*self._steps.popitem())
 
     def _append(self, flow, events):
-        path = self._folder / "logs" / flow / "jobstate.log"
+        path = self._directory / "logs" / flow / "jobstate.log"
         path.parent.mkdir(parents=True, exist_ok=True)
         for event in events:
             text = f"{self._clock.now} {event} local - 1"
@@ -187,8 +187,8 @@ class Installation:
         promise(self._junk <= set(kept), "lost refusals", self._junk - set(kept))
         self._check_lifecycles()
         self._check_index()
-        elsewhere = Store.at(self._folder / "elsewhere")
-        places = [Folder(self.disk / name) for name in self.exports]
+        elsewhere = Store.at(self._directory / "elsewhere")
+        places = [Directory(self.disk / name) for name in self.exports]
         problems = [text for place in places for text in Receiver(elsewhere, place, {}, self._clock()).run().problems]
         there = unpacked([path for path in visible(elsewhere.archive.path) if path.endswith(".zst")])
         promise(not problems, "the export is not whole", problems)

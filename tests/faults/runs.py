@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from spool.errand import Errand
+from spool.background import BackgroundCall
 from spool.records.times import DAY, HOUR
 from tests.faults.clock import Clock
 from tests.faults.disk import Death, Disk
@@ -29,18 +29,18 @@ AT_A_POINT = ("power cut", "kill", "ENOSPC", "EIO", "mount vanishes", "second co
 _NEEDS_ROOM = ("create", "mkdir", "write", "commit")
 
 
-def scratch_folder():
+def scratch_directory():
     """In memory if that can be had: the model, and not the real disk, decides what is durable."""
     return tempfile.TemporaryDirectory(prefix="jobspool-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
 
-def _inline(errand, work):
-    errand._done, errand._error = threading.Event(), None
-    errand._run(work)
+def _inline(call, work):
+    call._done, call._error = threading.Event(), None
+    call._run(work)
 
 
 class Run:
-    def __init__(self, folder, seed, patch):
+    def __init__(self, directory, seed, patch):
         self.rng, self.clock = random.Random(seed), Clock(T0 + 5 * HOUR)
         #: By fault and operation.
         self.faults = Counter()
@@ -52,16 +52,16 @@ class Run:
         self._latest = self.clock.now
         self._backup = None
         self.may_have_diverged = False
-        (folder / "disk").mkdir()
-        self.disk = Disk(folder / "disk", self._point)
+        (directory / "disk").mkdir()
+        self.disk = Disk(directory / "disk", self._point)
         self.disk.install(patch)
         self.clock.install(patch)
         ticks = itertools.count()
         patch.setattr(time, "monotonic", lambda: next(ticks) * 1e-6)
         patch.setattr(os, "urandom", random.Random(seed).randbytes)
-        patch.setattr(Errand, "__init__", _inline)
-        patch.setattr(tempfile, "tempdir", str(folder))
-        self.site = Installation(folder, self.rng, self.clock)
+        patch.setattr(BackgroundCall, "__init__", _inline)
+        patch.setattr(tempfile, "tempdir", str(directory))
+        self.site = Installation(directory, self.rng, self.clock)
         self.disk.sync_all()
 
     def note(self, fault, operation="between steps"):
@@ -130,10 +130,10 @@ class Run:
         files = sorted(path for path in state.glob("[!.]*") if path.suffix != ".lock")
         if not files:
             return
-        path, how = self.rng.choice(files), self.rng.choice(["folder", "file", "cut", "junk", "page"])
-        self.note("state deleted" if how in ("folder", "file") else "state damaged")
+        path, how = self.rng.choice(files), self.rng.choice(["directory", "file", "cut", "junk", "page"])
+        self.note("state deleted" if how in ("directory", "file") else "state damaged")
         self.story.append(f"  {how} {path.name}")
-        if how == "folder":
+        if how == "directory":
             shutil.rmtree(state)
             return
         data = path.read_bytes()
@@ -192,17 +192,17 @@ class Run:
 
     def digest(self):
         files = {os.path.relpath(path, self.site.disk): data for path, data in self.site.witness.files.items()}
-        samples = [item for item in sorted(files.items()) if "/sample." in item[0]]  # the others name the folder
+        samples = [item for item in sorted(files.items()) if "/sample." in item[0]]  # the others name the directory
         return hashlib.sha256(repr((self.story, sorted(files), samples)).encode()).hexdigest()
 
 
 @contextmanager
 def running(seed, options=None):
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(scratch_folder()))
+        directory = Path(stack.enter_context(scratch_directory()))
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)
-        run = Run(folder, seed, stack.enter_context(pytest.MonkeyPatch.context()))
+        run = Run(directory, seed, stack.enter_context(pytest.MonkeyPatch.context()))
         try:
             yield run
             run.finish()

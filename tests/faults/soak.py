@@ -28,7 +28,7 @@ from spool.records.event import PolledJob
 from spool.records.times import DAY, HOUR
 from spool.ship import ship
 from tests.faults.clock import Clock
-from tests.faults.runs import scratch_folder
+from tests.faults.runs import scratch_directory
 from tests.faults.witness import parsed, unpacked, visible
 from tests.support import T0, envelope, line_of, sample
 
@@ -96,15 +96,15 @@ class Schedule(dict):
     shutdown = start
 
 
-def _write_logs(folder, now, number):
+def _write_logs(directory, now, number):
     """A workflow every four hours, with a node at every turn. Their owner removes them a day later."""
-    log = folder / str(now // (4 * HOUR)) / "jobstate.log"
+    log = directory / str(now // (4 * HOUR)) / "jobstate.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     events = (f"SUBMIT {number}.0", f"EXECUTE {number}.0", f"JOB_TERMINATED {number}.0", "JOB_SUCCESS 0")
     with log.open("a") as file:
         file.write("".join(f"{now} N{number} {event} local - 1\n" for event in events))
     os.utime(log, (now, now))
-    shutil.rmtree(folder / str((now - DAY) // (4 * HOUR)), ignore_errors=True)
+    shutil.rmtree(directory / str((now - DAY) // (4 * HOUR)), ignore_errors=True)
 
 
 def _measure(state):
@@ -143,14 +143,14 @@ def _totals(export):
     }
 
 
-def soak(folder, days, interval, patch):
+def soak(directory, days, interval, patch):
     clock = Clock(_START)
     clock.install(patch)
     slurm, check = Slurm(clock, interval), Checker("lab", 64).check
     patch.setattr("collector.polling.backends.backend_of", lambda *_: slurm)
     patch.setattr("collector.polling.poll.Poll", functools.partial(Poll, clock=clock))
-    (folder / "jobspool.toml").write_text(_CONFIG)
-    site = Site.find(folder / "root", folder / "jobspool.toml", None, {})
+    (directory / "jobspool.toml").write_text(_CONFIG)
+    site = Site.find(directory / "root", directory / "jobspool.toml", None, {})
     outbox = Outbox(site.store, "lab", "head", 1 << 20)
     service = Service(site, None)
     schedule = service._scheduler = Schedule()
@@ -161,16 +161,16 @@ def soak(folder, days, interval, patch):
         outbox.write(map(check, [line_of(hook), *(sample(node, now, job=number) for node in _NODES)]))
         ship(site.store, "nodes")
         with service._followings["logs"]._lock:  # or an early scan could meet a log that still has the real time
-            _write_logs(folder / "logs", now, number)
+            _write_logs(directory / "logs", now, number)
         for work in schedule.values():
             work()
         if now % DAY == DAY // 2:
             with service._followings["logs"]._lock:
                 print(json.dumps(_measure(site.store.state.path)), flush=True)
     service.stop()
-    print(json.dumps(_totals(folder / "export")))
+    print(json.dumps(_totals(directory / "export")))
 
 
 if __name__ == "__main__":
-    with scratch_folder() as scratch, pytest.MonkeyPatch.context() as patches:
+    with scratch_directory() as scratch, pytest.MonkeyPatch.context() as patches:
         soak(Path(scratch), int(sys.argv[1]), int(sys.argv[2]) * 60, patches)

@@ -22,8 +22,8 @@ def promise(kept, what, *details):
         raise BrokenPromiseError(f"{what}: {str(details)[:800]}")
 
 
-def visible(*folders):
-    walks = (step for folder in folders for step in os.walk(folder))
+def visible(*directories):
+    walks = (step for directory in directories for step in os.walk(directory))
     return sorted(f"{top}/{name}" for top, _, names in walks for name in names if name[0] != ".")
 
 
@@ -48,9 +48,9 @@ def _identity(line):
 class Witness:
     """It looks after every step, so that a later `prune` cannot cover up a loss."""
 
-    def __init__(self, archive, waiting_folders):
+    def __init__(self, archive, waiting_directories):
         self._archive = archive
-        self._waiting_folders = waiting_folders
+        self._waiting_directories = waiting_directories
         #: Samples and hook records: all that were made, and those of them that must not be lost.
         self.offered, self.acknowledged = set(), set()
         #: Each line of the followed logs, with its rank among its equals.
@@ -81,7 +81,7 @@ class Witness:
         promise(not extra, "invented or doubled at the target", extra)
 
     def _waiting(self):
-        return {line for path in visible(*self._waiting_folders) for line in Path(path).read_bytes().splitlines()}
+        return {line for path in visible(*self._waiting_directories) for line in Path(path).read_bytes().splitlines()}
 
     def glance(self):
         """Take in what is newly sealed, at any moment. Returns the paths that are there."""
@@ -151,7 +151,9 @@ class Witness:
         self.look()
         self.verify()
         promise(not self._gone, "lost sealed files", self._gone)
-        waiting = [path for path in visible(*self._waiting_folders) if "/_collector/" not in path]  # the last heartbeat
+        waiting = [
+            path for path in visible(*self._waiting_directories) if "/_collector/" not in path
+        ]  # the last heartbeat
         promise(not waiting, "stuck", waiting)
         promise(self.logged <= self.sealed.keys(), "lost log entries", self.logged - self.sealed.keys())
 

@@ -26,11 +26,11 @@ def _targets():
 
 
 class _Trial:
-    def __init__(self, name, folder):
-        self.function, self.folder = _targets()[name], folder / name
+    def __init__(self, name, directory):
+        self.function, self.directory = _targets()[name], directory / name
         self.oracles = importlib.import_module("tests.fuzz.oracles")
         self.seeds = self.function.seeds + list(importlib.import_module("tests.fuzz.findings").of(name).values())
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.directory.mkdir(parents=True, exist_ok=True)
 
     def __call__(self, data):
         try:
@@ -39,13 +39,13 @@ class _Trial:
         except (Exception, self.oracles.TooSlow) as error:
             frames = traceback.extract_tb(error.__traceback__)
             own = [f for f in frames if re.search(r"/(spool|slurm|collector|fuzz)/", f.filename) and f.name != "expire"]
-            path = self.folder / f"{type(error).__name__}-{Path(own[-1].filename).stem}-{own[-1].lineno}"
+            path = self.directory / f"{type(error).__name__}-{Path(own[-1].filename).stem}-{own[-1].lineno}"
             if not path.exists() or len(data) < path.stat().st_size:
                 path.write_bytes(data)
                 path.with_suffix(".why").write_text(traceback.format_exc(), errors="backslashreplace")
 
 
-def _guided(name, seconds, folder):
+def _guided(name, seconds, directory):
     import atheris
 
     def mutate(data, most, seed):
@@ -53,19 +53,19 @@ def _guided(name, seconds, folder):
         return (with_odd_value(data, rng) if rng.random() < 0.5 else atheris.Mutate(data, most))[:most]
 
     with atheris.instrument_imports(include=["spool", "slurm", "collector"]):
-        trial = _Trial(name, folder)
-    corpus = folder / "_corpus" / name
+        trial = _Trial(name, directory)
+    corpus = directory / "_corpus" / name
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(trial.seeds):
         (corpus / f"seed-{number}").write_bytes(seed[:_MOST_BYTES])
-    options = [f"-max_total_time={seconds}", f"-max_len={_MOST_BYTES}", f"-artifact_prefix={trial.folder}/"]
+    options = [f"-max_total_time={seconds}", f"-max_len={_MOST_BYTES}", f"-artifact_prefix={trial.directory}/"]
     atheris.Setup([name, *options, "-print_final_stats=1", str(corpus)], trial, custom_mutator=mutate)
     atheris.Fuzz()
 
 
-def _blind(name, seconds, folder):
+def _blind(name, seconds, directory):
     """The seeds, with odd values and then stretched. Not instrumented, since that would slow a fair parser too."""
-    trial, rng, end, count = _Trial(name, folder), random.Random(), time.monotonic() + seconds, 0
+    trial, rng, end, count = _Trial(name, directory), random.Random(), time.monotonic() + seconds, 0
     while time.monotonic() < end:
         for _ in range(20):
             trial(with_odd_value(with_odd_value(rng.choice(trial.function.seeds), rng), rng))

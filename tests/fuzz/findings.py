@@ -1,6 +1,6 @@
 """Inputs that once made a target fail, cut down to what matters. By target, then by what they do."""
 
-from tests.collector.report import made
+from tests.collector.jobs import generated_records as made
 from tests.support import T0, envelope, iso, line_of, sample
 
 _LONG = 60_000
@@ -35,7 +35,7 @@ _FINDINGS = {
         "more hours than 64 bits hold": f"{_SUBMIT}...\n{_END}{_USAGE}...\n",
     },
     "condor_xml": {"declarations that never end": "<?xml\n" * 10_000 + " " * 10 * _LONG},
-    "log_time": {"a zone of many folders": "a/" * 2000 + "a 12:00"},
+    "log_time": {"a zone of many directories": "a/" * 2000 + "a 12:00"},
     "config": {
         "deep nesting": "a = " + "[" * 2000,
         "NUL in a path": r'root = "\u0000"',

@@ -6,18 +6,22 @@ from pathlib import Path
 
 import msgspec
 
-from collector.cli.job_text import job_lines
 from collector.config.schema import Config
 from collector.config.site import Site
-from collector.report import runs, scan, sonar_jobs  # noqa: F401 (or it would not be instrumented)
-from collector.report.advice import advise
-from collector.report.appraisal import Appraisal
-from collector.report.figures import Window
-from collector.report.one_job import Job
-from collector.report.series import series_of
+from collector.jobs import (
+    runs,
+    scan,
+    sonar_jobs,  # noqa: F401 (or it would not be instrumented)
+)
+from collector.jobs.advice import advise
+from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.one_job import Job
+from collector.jobs.series import series_of
+from collector.jobs.stats import Window
+from collector.render.job_text import job_lines
 from spool.reader import Stored
 from spool.records.check import RefusedError
-from tests.collector.report import made
+from tests.collector.jobs import generated_records as made
 from tests.fuzz.oracles import check, target
 from tests.support import T0, envelope, iso, line_of
 
@@ -55,7 +59,7 @@ def job_answers(data):
     seen = scan.Scan(_SITE, found, keep_points=True)
     seen.feed(s for s in stored if s.kind in scan.KINDS)
     for usage in seen.usages:
-        appraisal = Appraisal(usage, Window(0, math.inf, T0 + 7200, T0 + 7000), seen.node)
+        appraisal = EfficiencyCalculator(usage, Window(0, math.inf, T0 + 7200, T0 + 7000), seen.node)
         figures = appraisal.figures()
         job = Job(figures, appraisal, advise(appraisal, figures), [], [], [usage.run])
         _assert_finite(job.row())

@@ -73,7 +73,7 @@ def job_membership(data):
 @target('# A site\nClusterName = "Fox" # its name\nInclude other*.conf\nNodeName=c[1-2] CPUs=4\n')
 def slurm_config(data):
     saved("slurm/other.conf", b"MinJobAge=300\n")
-    with suppress(OSError):  # with no slash, it can include nothing outside its folder
+    with suppress(OSError):  # with no slash, it can include nothing outside its directory
         name = site.cluster_name(saved("slurm/slurm.conf", data.replace(b"/", b"")))
         assert name is None or name.split() == [name.lower()]
 

@@ -144,17 +144,17 @@ class Scene:
 
     def _log_events(self):
         """A DAG node's job, as both `jobstate.log` and the event log tell of it."""
-        job, folder = self.condor_job, f"/dag{self.number}"
+        job, directory = self.condor_job, f"/dag{self.number}"
         course = [(0, "SUBMIT", 0), (60, "EXECUTE", 1)]
         if self.ended:
             course.append((RUN_SECONDS, "JOB_TERMINATED", 5))
         events = []
         for seconds, name, number in course:
             line = f"{self.start + seconds} A {name} {job} local - 1"
-            events.append(self._event(seconds, "jobstate", job, line, name="A", workflow=folder))
+            events.append(self._event(seconds, "jobstate", job, line, name="A", workflow=directory))
             ad = {"EventTypeNumber": number, "EventTime": iso(self.start + seconds), "DAGNodeName": "A"}
             ad["ReturnValue"] = 0
-            events.append(self._event(seconds, "condor", job, json.dumps(ad), name="A", workflow=f"{folder}/a.log"))
+            events.append(self._event(seconds, "condor", job, json.dumps(ad), name="A", workflow=f"{directory}/a.log"))
         return events
 
     def _lifecycle(self):

@@ -16,17 +16,17 @@ import pytest
 import zstandard
 
 from collector.api import Archive
-from collector.cli.job_text import job_lines
-from collector.cli.output import print_rows
-from collector.cli.queue_text import queue_lines
+from collector.archive.reader import Source
 from collector.config.site import Site
+from collector.jobs.one_job import find_jobs
 from collector.publish.delivery import name_of
 from collector.publish.indices import family_of, sources, template
 from collector.queue.documents import wmstats_document
-from collector.report.one_job import find_jobs
-from collector.report.pages import page
-from collector.report.pages.job import job_page
-from collector.report.source import Source
+from collector.render.html import page
+from collector.render.html.job import job_page
+from collector.render.job_text import job_lines
+from collector.render.output import print_rows
+from collector.render.queue_text import queue_lines
 from collector.sql.values import plain
 from collector.sql.views import views_of
 from spool.query import Query
@@ -96,9 +96,9 @@ def pages_without_plotly(monkeypatch):
     monkeypatch.setattr(page, "get_plotlyjs", str)
 
 
-def sealed_counts(folder):
+def sealed_counts(directory):
     counts = Counter()
-    for path in folder.glob("*/*/*/*/*/manifest.*.json"):
+    for path in directory.glob("*/*/*/*/*/manifest.*.json"):
         counts.update({part["type"]: part["records"] for part in json.loads(path.read_bytes())["parts"]})
     return counts
 

@@ -8,11 +8,11 @@ import duckdb
 import pytest
 
 from collector.api import Archive, UsageError
-from collector.cli.terminal import aligned
 from collector.publish.indices import sources
+from collector.render.terminal import aligned
 from slurm import hostlist
 from spool import reader
-from tests.collector.report import made
+from tests.collector.jobs import generated_records as made
 from tests.odd.archives import START, InProcess, bounded
 from tests.odd.scenes import Scene
 from tests.support import T0, envelope, iso, sample

@@ -12,7 +12,7 @@ from spool.hints import Hint, hinted_name
 from spool.records.record import make_record
 from spool.records.times import moment
 from spool.version import VERSION
-from tests.collector.report.made import attempt, steady, take
+from tests.collector.jobs.generated_records import attempt, steady, take
 from tests.released.interface import answers, interface
 from tests.support import DATA, T0, Jobspool, drop, envelope, line_of, sample
 from tests.testbed.servers import ssh_key
@@ -67,13 +67,13 @@ def anonymous(member):
     return member
 
 
-folder = DATA / "released" / VERSION
-folder.mkdir(parents=True)
+directory = DATA / "released" / VERSION
+directory.mkdir(parents=True)
 SITE.mkdir()
 try:
     (SITE / "expected.json").write_text(json.dumps(make_site()))
-    with tarfile.open(folder / "site.tar.xz", "w:xz") as tar:
+    with tarfile.open(directory / "site.tar.xz", "w:xz") as tar:
         tar.add(SITE, "site", filter=anonymous)
 finally:
     shutil.rmtree(SITE)
-(folder / "interface.txt").write_text("".join(f"{name}\n" for name in sorted(interface())))
+(directory / "interface.txt").write_text("".join(f"{name}\n" for name in sorted(interface())))

@@ -6,21 +6,21 @@ import msgspec
 
 from collector import api
 from collector.cli.main import COMMANDS, cli
+from collector.cluster.faults import Component
+from collector.cluster.links import Link
 from collector.config.schema import Config
-from collector.hardware.links import Link
-from collector.hardware.summary import Component
 from collector.health import coverage, doctor, status
+from collector.jobs.many_jobs import Total
+from collector.jobs.stats import JobStats, NodeStats
 from collector.lifecycle.summary import Summary
 from collector.node import plan, plugin
-from collector.report.figures import Figures, NodeFigures
-from collector.report.many_jobs import Total
 from spool.archive import verify
 from spool.records.kinds import MODELS
 
 ROWS = {
-    "jobs": Figures,
+    "jobs": JobStats,
     "jobs --by": Total,
-    "job per_node": NodeFigures,
+    "job per_node": NodeStats,
     "hardware": Component,
     "hardware --links": Link,
 }

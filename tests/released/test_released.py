@@ -9,16 +9,16 @@ import pytest
 from tests.released.interface import answers, interface
 from tests.support import DATA, Jobspool, sealed
 
-FOLDERS = sorted((DATA / "released").iterdir())
+DIRECTORIES = sorted((DATA / "released").iterdir())
 
 
-@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+@pytest.fixture(params=DIRECTORIES, ids=lambda directory: directory.name)
 def site(request, tmp_path):
     with tarfile.open(request.param / "site.tar.xz") as tar:
         tar.extractall(tmp_path, filter="tar")
-    folder = tmp_path / "site"
-    jobspool = Jobspool(folder, re.sub(r"(?s)\[targets.*", "", (folder / "jobspool.toml").read_text()))
-    return jobspool, json.loads((folder / "expected.json").read_text())
+    directory = tmp_path / "site"
+    jobspool = Jobspool(directory, re.sub(r"(?s)\[targets.*", "", (directory / "jobspool.toml").read_text()))
+    return jobspool, json.loads((directory / "expected.json").read_text())
 
 
 def test_the_archive_spool_and_state_open_whole_and_go_on(site):
@@ -35,13 +35,13 @@ def test_the_archive_spool_and_state_open_whole_and_go_on(site):
 
 
 def test_the_export_is_imported_whole(site, jobspool):
-    folder, expected = site[0].root.parent, site[1]
-    jobspool("import", folder / "export", "--key", folder / "key.pub")
+    directory, expected = site[0].root.parent, site[1]
+    jobspool("import", directory / "export", "--key", directory / "key.pub")
     assert [line.decode() for line in jobspool.lines("--type", "sample,lifecycle,hardware,queue")] == expected[
         "exported"
     ]
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_nothing_public_has_gone(folder):
-    assert set((folder / "interface.txt").read_text().splitlines()) - interface() == set()
+@pytest.mark.parametrize("directory", DIRECTORIES, ids=lambda directory: directory.name)
+def test_nothing_public_has_gone(directory):
+    assert set((directory / "interface.txt").read_text().splitlines()) - interface() == set()

@@ -14,7 +14,7 @@ from spool.errors import BusyError
 from spool.merge.importing import import_records
 from spool.merge.merge import merge
 from spool.query import Query
-from tests.spool.test_crashes import in_child
+from tests.spool.merge.test_crashes import in_child
 from tests.support import T0, drop, sample, sealed
 
 

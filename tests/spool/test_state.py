@@ -15,7 +15,7 @@ from spool.merge.merge import merge
 from spool.query import Query
 from spool.state import with_state
 from spool.store import Store
-from tests.collector.polling.scripted import Scripted, ended, job
+from tests.collector.polling.scripted_slurm import Scripted, ended, job
 from tests.support import T0
 
 

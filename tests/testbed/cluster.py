@@ -23,13 +23,13 @@ PACKAGES = "slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mar
 
 
 class Cluster:
-    def __init__(self, folder, version):
-        self.folder = folder
+    def __init__(self, directory, version):
+        self.directory = directory
         self.version = version
-        self.beside = [SCRIPTS / "in.sh", folder, "--beside"]
+        self.beside = [SCRIPTS / "in.sh", directory, "--beside"]
         if version == "own":  # where its pyslurm is
             self.beside.append(f"PYTHONPATH={os.environ.get('PYTHONPATH', '')}")
-        self.prefix = [SCRIPTS / "in.sh", folder]
+        self.prefix = [SCRIPTS / "in.sh", directory]
 
     def run(self, *command, check=True):
         done = subprocess.run([*self.prefix, *command], capture_output=True, timeout=120)
@@ -37,7 +37,7 @@ class Cluster:
         return done.stdout.decode(errors="replace").strip()
 
     def submit(self, script, *options):
-        command = ["sbatch", "--parsable", "-o", "/dev/null", "-D", self.folder / "work", "--wrap", script, *options]
+        command = ["sbatch", "--parsable", "-o", "/dev/null", "-D", self.directory / "work", "--wrap", script, *options]
         return int(self.run(*command))
 
     def states(self, job):
@@ -56,7 +56,7 @@ class Cluster:
 
     def signal(self, daemon, name):
         """By the id that the daemon wrote down, which is one of the cluster's own namespace."""
-        pid = (self.folder / f"log/{daemon}.pid").read_text().strip()
+        pid = (self.directory / f"log/{daemon}.pid").read_text().strip()
         self.run("kill", f"-{name}", pid)
         if name in ("TERM", "KILL"):
             wait_for(lambda: self.run("ps", "-o", "stat=", "-p", pid, check=False)[:1] in ("", "Z"), f"{daemon}'s end")
@@ -72,7 +72,7 @@ class Cluster:
         hook = (REPO / "conf/jobspool-hook").read_text()
         hook = re.sub(r"(?m)^outbox=.*", f"outbox={root}/${{SLURMD_NODENAME:-ctld}}/outbox", hook)
         for name in ("prolog", "epilog", "prologctld", "epilogctld"):
-            (self.folder / "hooks" / name).write_text(hook)
+            (self.directory / "hooks" / name).write_text(hook)
 
     def as_user(self, user):
         """A prefix for the host's Slurm. Inside the cluster, Python and this clone are opened to every user."""
@@ -83,7 +83,7 @@ class Cluster:
                 if self.run("stat", "-c", "%A", p, check=False)[-1:] in ("-", "")
             ]
             if closed:
-                held = self.folder / f"held{number}"
+                held = self.directory / f"held{number}"
                 cover = f"mount -t tmpfs -o mode=755 none {closed[0]}"
                 self.run(
                     "sh",
@@ -93,24 +93,24 @@ class Cluster:
         return [*self.beside, "setpriv", "--reuid", user, "--regid", str(pwd.getpwnam(user).pw_gid), "--clear-groups"]
 
     def jobspool(self, name, config=""):
-        (self.folder / name).mkdir()
-        return Jobspool(self.folder / name, config, self.beside)
+        (self.directory / name).mkdir()
+        return Jobspool(self.directory / name, config, self.beside)
 
 
-def _place(version, folder):
+def _place(version, directory):
     """The root in which that Slurm is installed."""
     if version == "own":
         if not (prefix := os.environ.get("JOBSPOOL_TEST_SLURM")):
             pytest.skip("JOBSPOOL_TEST_SLURM names no other installation of Slurm")
-        (folder / "path").write_text(f"{prefix}/bin:{prefix}/sbin:")
+        (directory / "path").write_text(f"{prefix}/bin:{prefix}/sbin:")
     if version not in SUITES:
         need("slurmctld", "slurmd", "slurmdbd", "sbatch", "munged", "mariadbd", "mariadb")
         return Path("/")
     root = debian_root(f"slurm-{version}", SUITES[version], *PACKAGES.split())
-    (folder / "bin").mkdir()
+    (directory / "bin").mkdir()
     for name in ("sacct", "squeue", "sinfo", "scontrol", "sacctmgr"):
-        (folder / "bin" / name).write_text(f'#!/bin/sh\nexec chroot {root} /usr/bin/{name} "$@"\n')
-        (folder / "bin" / name).chmod(0o755)
+        (directory / "bin" / name).write_text(f'#!/bin/sh\nexec chroot {root} /usr/bin/{name} "$@"\n')
+        (directory / "bin" / name).chmod(0o755)
     return root
 
 
@@ -120,17 +120,17 @@ def running_cluster(version="host", accounting=True):
     need("ip", "unshare", "nsenter")
     if subprocess.run(["unshare", "--net", "--mount", "--pid", "--fork", "true"], capture_output=True).returncode:
         missing("namespaces cannot be made here")
-    folder = Path(tempfile.mkdtemp(prefix="jobspool-", dir="/var/tmp"))
-    folder.chmod(0o755)
+    directory = Path(tempfile.mkdtemp(prefix="jobspool-", dir="/var/tmp"))
+    directory.chmod(0o755)
     try:
-        command = [SCRIPTS / "up.sh", folder, _place(version, folder)]
-        with (folder / "up.log").open("w+") as log:
+        command = [SCRIPTS / "up.sh", directory, _place(version, directory)]
+        with (directory / "up.log").open("w+") as log:
             environment = os.environ | {"ACCT": "dbd" if accounting else "none"}
             failed = subprocess.run(command, env=environment, stdout=log, stderr=log).returncode
-        assert not failed, (folder / "up.log").read_text()
-        cluster = Cluster(folder, version)
+        assert not failed, (directory / "up.log").read_text()
+        cluster = Cluster(directory, version)
         assert version not in SUITES or version in cluster.run("sinfo", "-V"), f"Debian's Slurm is no longer {version}"
         yield cluster
     finally:
-        subprocess.run([SCRIPTS / "down.sh", folder], check=False, stderr=subprocess.DEVNULL)
-        shutil.rmtree(folder, ignore_errors=True)
+        subprocess.run([SCRIPTS / "down.sh", directory], check=False, stderr=subprocess.DEVNULL)
+        shutil.rmtree(directory, ignore_errors=True)

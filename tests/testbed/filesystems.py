@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def broken(folder, how, enter=()):
-    """Yields the prefix that runs a command where `folder` is read-only, full or hanging until the block ends.
+def broken(directory, how, enter=()):
+    """Yields the prefix that runs a command where `directory` is read-only, full or hanging until the block ends.
 
     With `enter`, the mount is made in that prefix's namespace, and not in a new one.
     """
@@ -19,13 +19,13 @@ def broken(folder, how, enter=()):
     if how == "hanging" and not os.path.exists("/dev/fuse"):
         missing("/dev/fuse is not there")
     where = enter or ["unshare", "--mount"]
-    command = [*where, sys.executable, __file__, str(folder), how]
+    command = [*where, sys.executable, __file__, str(directory), how]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"mounted\n"
         yield list(enter) or ["nsenter", "-m", "-t", str(holder.pid), f"--wd={os.getcwd()}"]
 
 
-def _hold(folder, how):
+def _hold(directory, how):
     """A FUSE mount that nobody serves hangs every call, as a dead NFS server does."""
     libc = ctypes.CDLL(None, use_errno=True)
     if how == "hanging":
@@ -33,11 +33,11 @@ def _hold(folder, how):
     else:
         options = "size=4k,nr_inodes=1"
     kind = b"fuse" if how == "hanging" else b"tmpfs"
-    if libc.mount(b"none", folder.encode(), kind, int(how == "read-only"), options.encode()):
+    if libc.mount(b"none", directory.encode(), kind, int(how == "read-only"), options.encode()):
         raise OSError(ctypes.get_errno(), "mount failed")
     print("mounted", flush=True)
     sys.stdin.read()
-    libc.umount2(folder.encode(), 2)
+    libc.umount2(directory.encode(), 2)
 
 
 if __name__ == "__main__":

@@ -59,28 +59,28 @@ def _install(root):
         _inside(root, "python3 -m venv /opt/jobspool-0.1; /opt/jobspool-0.1/bin/pip install -q /usr/src/first.tar")
 
 
-def _build(folder):
+def _build(directory):
     root = debian_root("vm", "trixie", *PACKAGES.split())
     _install(root)
     shutil.copy(SCRIPTS / "runner.py", root / "usr/local/sbin")
     _inside(root, (SCRIPTS / "configure.sh").read_text())
-    shutil.copy(next(root.glob("boot/vmlinuz-*")), folder / "vmlinuz")
-    shutil.copy(next(root.glob("boot/initrd.img-*")), folder / "initrd")
-    subprocess.run(["mkfs.ext4", "-q", "-d", root, "base.img", "6G"], cwd=folder, check=True)
+    shutil.copy(next(root.glob("boot/vmlinuz-*")), directory / "vmlinuz")
+    shutil.copy(next(root.glob("boot/initrd.img-*")), directory / "initrd")
+    subprocess.run(["mkfs.ext4", "-q", "-d", root, "base.img", "6G"], cwd=directory, check=True)
     overlay = ["qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", "base.img", "disk.qcow2"]
-    subprocess.run(overlay, cwd=folder, check=True)
+    subprocess.run(overlay, cwd=directory, check=True)
 
 
 class Machine:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, directory):
+        self.directory = directory
         self.qemu = None
 
     def boot(self):
         """Returns once systemd has started everything."""
-        (self.folder / "runner.sock").unlink(missing_ok=True)
-        self.qemu = subprocess.Popen([*_QEMU.split(), "-append", _KERNEL], cwd=self.folder)
-        wait_for((self.folder / "runner.sock").exists, "QEMU")
+        (self.directory / "runner.sock").unlink(missing_ok=True)
+        self.qemu = subprocess.Popen([*_QEMU.split(), "-append", _KERNEL], cwd=self.directory)
+        wait_for((self.directory / "runner.sock").exists, "QEMU")
         self.run("systemctl is-system-running --wait", code=None, seconds=900)
 
     def cut_power(self):
@@ -94,7 +94,7 @@ class Machine:
         request = {"id": uuid.uuid4().hex, "script": script}
         with socket.socket(socket.AF_UNIX) as channel:
             channel.settimeout(seconds)
-            channel.connect(str(self.folder / "runner.sock"))
+            channel.connect(str(self.directory / "runner.sock"))
             channel.sendall(json.dumps(request).encode() + b"\n")
             answer = json.loads(next(line for line in channel.makefile("rb") if request["id"].encode() in line))
         assert code is None or answer["code"] == code, f"{script}\nexited with {answer['code']}:\n{answer['output']}"
@@ -104,9 +104,9 @@ class Machine:
 @contextmanager
 def running_machine():
     need("qemu-system-x86_64", "qemu-img", "mkfs.ext4", "git")
-    with tempfile.TemporaryDirectory(prefix="jobspool-vm-", dir="/var/tmp") as folder:
-        _build(Path(folder))
-        machine = Machine(Path(folder))
+    with tempfile.TemporaryDirectory(prefix="jobspool-vm-", dir="/var/tmp") as directory:
+        _build(Path(directory))
+        machine = Machine(Path(directory))
         try:
             machine.boot()
             yield machine

@@ -19,12 +19,12 @@ from tests.support import missing, need, wait_for
 from tests.testbed.roots import ROOTS, conda_root
 from tests.testbed.servers import free_ports
 
-#: The one on the path insists on the system's own account and folders.
+#: The one on the path insists on the system's own account and directories.
 RABBITMQ = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
 OPENSEARCH = ROOTS / "opensearch"
 
 
-def certificates(folder):
+def certificates(directory):
     """ca.pem, which signs server.pem for 127.0.0.1 and client.pem for the user `client`; and stranger.pem."""
     need("openssl")
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
@@ -36,19 +36,19 @@ def certificates(folder):
     }.items():
         command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2", "-subj", f"/CN={name}"]
         command += ["-keyout", f"{name}.key", "-out", f"{name}.pem", *more]
-        subprocess.run(command, cwd=folder, capture_output=True, check=True)
-    return folder
+        subprocess.run(command, cwd=directory, capture_output=True, check=True)
+    return directory
 
 
 @contextmanager
-def _group(command, folder, environ, ports, **options):
+def _group(command, directory, environ, ports, **options):
     """These servers start helpers, so the whole process group is ended."""
-    log = folder / f"{Path(command[0]).name}.log"
-    environ = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8"} | environ
+    log = directory / f"{Path(command[0]).name}.log"
+    environ = {"PATH": os.environ["PATH"], "HOME": str(directory), "LANG": "C.UTF-8"} | environ
     with log.open("wb") as file:
         process = subprocess.Popen(
             command,
-            cwd=folder,
+            cwd=directory,
             env=environ,
             stdin=subprocess.DEVNULL,
             stdout=file,
@@ -81,16 +81,16 @@ class Broker:
     user = "client"
     most_bytes = 20_000
 
-    def __init__(self, folder):
-        self.folder, self.password = certificates(folder), secrets.token_hex(12)
+    def __init__(self, directory):
+        self.directory, self.password = certificates(directory), secrets.token_hex(12)
         self.port, self.tls_port, self.mapper_port, self._node_port = free_ports(4)
         self._running = ExitStack()
-        (folder / "password").write_text(self.password + "\n")
-        (folder / "plugins").write_text("[rabbitmq_stomp].")
-        (folder / "rabbitmq.conf").write_text(
+        (directory / "password").write_text(self.password + "\n")
+        (directory / "plugins").write_text("[rabbitmq_stomp].")
+        (directory / "rabbitmq.conf").write_text(
             f"listeners.tcp = none\nstomp.listeners.tcp.1 = 127.0.0.1:{self.port}\n"
-            f"stomp.listeners.ssl.1 = 127.0.0.1:{self.tls_port}\nssl_options.cacertfile = {folder}/ca.pem\n"
-            f"ssl_options.certfile = {folder}/server.pem\nssl_options.keyfile = {folder}/server.key\n"
+            f"stomp.listeners.ssl.1 = 127.0.0.1:{self.tls_port}\nssl_options.cacertfile = {directory}/ca.pem\n"
+            f"ssl_options.certfile = {directory}/server.pem\nssl_options.keyfile = {directory}/server.key\n"
             "ssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true\n"
             "stomp.ssl_cert_login = true\nssl_cert_login_from = common_name\n"
             f"default_user = {self.user}\ndefault_pass = {self.password}\nmax_message_size = {self.most_bytes}\n"
@@ -100,7 +100,7 @@ class Broker:
     def start(self):
         paths = {"CONFIG_FILE": "rabbitmq.conf", "ENABLED_PLUGINS_FILE": "plugins", "MNESIA_BASE": "data"}
         paths |= {"LOG_BASE": "log", "CONF_ENV_FILE": "none", "ADVANCED_CONFIG_FILE": "none.config"}
-        environ = {f"RABBITMQ_{name}": str(self.folder / path) for name, path in paths.items()} | {
+        environ = {f"RABBITMQ_{name}": str(self.directory / path) for name, path in paths.items()} | {
             "RABBITMQ_NODENAME": "jobspool@localhost",
             "RABBITMQ_DIST_PORT": str(self._node_port),
             "RABBITMQ_LOGS": "-",
@@ -108,7 +108,7 @@ class Broker:
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
         }
-        self._running.enter_context(_group([RABBITMQ], self.folder, environ, [self.port, self.tls_port]))
+        self._running.enter_context(_group([RABBITMQ], self.directory, environ, [self.port, self.tls_port]))
 
     def kill(self):
         self._running.close()
@@ -119,7 +119,7 @@ class Broker:
 
         def is_written():
             with suppress(FileNotFoundError):
-                files = self.folder.glob("data/*/*")
+                files = self.directory.glob("data/*/*")
                 return any(f.suffix in (".LOG", ".DCL", ".DCD") and name.encode() in f.read_bytes() for f in files)
 
         wait_for(is_written, "Mnesia to write the queue down")
@@ -139,13 +139,15 @@ class Broker:
 
 
 @contextmanager
-def running_broker(folder):
+def running_broker(directory):
     need("epmd")
     if not RABBITMQ.exists():
         missing("rabbitmq-server is not installed")
-    broker = Broker(folder)
+    broker = Broker(directory)
     # Erlang would start a port mapper that listens everywhere, and stays.
-    with _group(["epmd", "-address", "127.0.0.1", "-port", str(broker.mapper_port)], folder, {}, [broker.mapper_port]):
+    with _group(
+        ["epmd", "-address", "127.0.0.1", "-port", str(broker.mapper_port)], directory, {}, [broker.mapper_port]
+    ):
         try:
             broker.start()
             yield broker
@@ -180,23 +182,23 @@ def _opensearch_home():
 def running_search():
     """With no log-in and no TLS, as this build lacks the security plugin."""
     home, (port, transport) = _opensearch_home(), free_ports(2)
-    with tempfile.TemporaryDirectory(prefix="jobspool-") as name:  # pytest's folders are closed to other users
-        folder, account = Path(name), {}
-        config = shutil.copytree(home / "config", folder / "config")
+    with tempfile.TemporaryDirectory(prefix="jobspool-") as name:  # pytest's directories are closed to other users
+        directory, account = Path(name), {}
+        config = shutil.copytree(home / "config", directory / "config")
         (config / "opensearch.yml").write_text(
             f"network.host: 127.0.0.1\nhttp.port: {port}\ntransport.port: {transport}\ndiscovery.type: single-node\n"
-            f"path.data: {folder}/data\npath.logs: {folder}/logs\nhttp.max_content_length: 8mb\n"
+            f"path.data: {directory}/data\npath.logs: {directory}/logs\nhttp.max_content_length: 8mb\n"
             "cluster.routing.allocation.disk.threshold_enabled: false\n"
         )
         options = (config / "jvm.options").read_text()
-        (config / "jvm.options").write_text(options.replace("=logs/", f"={folder}/"))
+        (config / "jvm.options").write_text(options.replace("=logs/", f"={directory}/"))
         if os.geteuid() == 0:  # which it refuses to run as
             nobody = pwd.getpwnam("nobody")
             account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            for path in (folder, *folder.rglob("*")):
+            for path in (directory, *directory.rglob("*")):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)
         environ = {"OPENSEARCH_PATH_CONF": str(config), "OPENSEARCH_TMPDIR": name}
         environ |= {"OPENSEARCH_JAVA_HOME": str(OPENSEARCH / "lib/jvm"), "OPENSEARCH_JAVA_OPTS": "-Xms512m -Xmx512m"}
-        with _group([home / "bin/opensearch"], folder, environ, [port], **account):
+        with _group([home / "bin/opensearch"], directory, environ, [port], **account):
             (search := Search(port)).ask("GET", "_cluster/health?wait_for_status=yellow&timeout=100s")
             yield search

@@ -38,11 +38,11 @@ def ssh_key(path):
 
 
 @contextmanager
-def _daemon(command, folder, port):
-    log = folder / "server.log"
+def _daemon(command, directory, port):
+    log = directory / "server.log"
     with log.open("wb") as file:
-        environ = {"PATH": os.environ["PATH"], "HOME": str(folder)}
-        process = subprocess.Popen(command, cwd=folder, env=environ, stdout=file, stderr=file)
+        environ = {"PATH": os.environ["PATH"], "HOME": str(directory)}
+        process = subprocess.Popen(command, cwd=directory, env=environ, stdout=file, stderr=file)
 
     def listens():
         assert process.poll() is None, log.read_text()[-3000:]
@@ -58,32 +58,32 @@ def _daemon(command, folder, port):
 
 
 @contextmanager
-def running_sshd(folder):
+def running_sshd(directory):
     need("sshd", "ssh-keygen", "rclone")
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(0o755, exist_ok=True)  # which root's sshd insists on
     (port,) = free_ports(1)
-    (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {ssh_key(folder / 'host')}")
-    ssh_key(folder / "client")
-    (folder / "sshd_config").write_text(
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/client.pub\n"
+    (directory / "known_hosts").write_text(f"[127.0.0.1]:{port} {ssh_key(directory / 'host')}")
+    ssh_key(directory / "client")
+    (directory / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {directory}/host\nAuthorizedKeysFile {directory}/client.pub\n"
         "PidFile none\nStrictModes no\nAuthenticationMethods publickey\nDisableForwarding yes\n"
         # Without PAM, an account that has no password counts as locked.
         f"UsePAM {'no' if os.geteuid() else 'yes'}\n"
         "Subsystem sftp internal-sftp\nForceCommand internal-sftp\n"
     )
     sshd = shutil.which("sshd", path=os.environ["PATH"] + ":/usr/sbin:/sbin")
-    with _daemon([sshd, "-D", "-e", "-f", folder / "sshd_config"], folder, port):
+    with _daemon([sshd, "-D", "-e", "-f", directory / "sshd_config"], directory, port):
         yield Server(
             f"sftp://{getpass.getuser()}@127.0.0.1:{port}",
-            ["--ssh-key", folder / "client", "--known-hosts", folder / "known_hosts"],
-            secrets=(folder / "client").read_text().splitlines()[1:-2],
+            ["--ssh-key", directory / "client", "--known-hosts", directory / "known_hosts"],
+            secrets=(directory / "client").read_text().splitlines()[1:-2],
             port=port,
         )
 
 
 @contextmanager
-def running_s3(folder):
+def running_s3(directory):
     """The key id with a `w` before it may use the bucket `exports`, and may create none."""
     need("rclone")
     key, secret = secrets.token_hex(10), secrets.token_hex(20)
@@ -91,22 +91,22 @@ def running_s3(folder):
     identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
     writer = {"name": "writer", "credentials": [{"accessKey": f"w{key}", "secretKey": secret}]}
     writer["actions"] = [f"{action}:exports" for action in ("Read", "Write", "List")]
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity, writer]}))
+    (directory / "s3.json").write_text(json.dumps({"identities": [identity, writer]}))
     names = [f"{part}.port{grpc}" for part in ("s3", "master", "volume", "filer") for grpc in ("", ".grpc")]
     ports = free_ports(len(names))
     with tempfile.TemporaryDirectory(prefix="jobspool-") as sockets:  # whose paths must be short
         command = [
             conda_root("seaweedfs", "seaweedfs") / "bin/weed",
             "server",
-            f"-dir={folder}",
+            f"-dir={directory}",
             "-ip=127.0.0.1",
             "-ip.bind=127.0.0.1",
         ]
         command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=50"]
-        command += ["-s3", f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0"]
+        command += ["-s3", f"-s3.config={directory}/s3.json", "-s3.port.iceberg=0"]
         command += [f"-{part}.localSocket={sockets}/{part}" for part in ("s3", "filer")]
         command += [f"-{name}={port}" for name, port in zip(names, ports, strict=True)]
-        with _daemon(command, folder, ports[0]):
+        with _daemon(command, directory, ports[0]):
             yield Server(
                 "s3://exports",
                 ["--endpoint", f"http://127.0.0.1:{ports[0]}"],

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from collector.lifecycle.condor import ad as ads
 from collector.lifecycle.condor.runs import Run, Told
 from collector.lifecycle.timeline import MOVES, OUTCOMES, Timeline
-from spool.records.lifecycle import Happening, Lifecycle
+from spool.records.lifecycle import Lifecycle, LifecycleEvent
 from spool.records.times import DAY
 
 _SKIPPED = ("PRESKIP", "DATAFLOW_JOB_SKIPPED")
@@ -27,7 +27,7 @@ def _detail(told: Told) -> str | None:
     return next(filter(None, (ads.text(told.ad, key) for key in ("HoldReason", "Reason", "Message"))), _host(told))
 
 
-def happenings(runs: Iterable[Run]) -> list[Happening]:
+def happenings(runs: Iterable[Run]) -> list[LifecycleEvent]:
     """Several processes' events go by time, and each process's stay in order."""
     found = []
     for run in runs:
@@ -35,7 +35,7 @@ def happenings(runs: Iterable[Run]) -> list[Happening]:
         for told in run.told:
             latest = max(latest, told.time)
             if told.name not in _ROUTINE:
-                found.append((latest, Happening(told.time, told.name, run.job_id, _detail(told))))
+                found.append((latest, LifecycleEvent(told.time, told.name, run.job_id, _detail(told))))
     return [happening for _, happening in sorted(found, key=lambda pair: pair[0])]
 
 
@@ -84,7 +84,7 @@ def _add(attempt: Lifecycle, name: str, amount: int | None) -> None:
 
 
 def workflow_of(run: Run) -> str | None:
-    """A DAG's logs share its folder. Any other log is a workflow of its own."""
+    """A DAG's logs share its directory. Any other log is a workflow of its own."""
     path = run.own_log.workflow if run.own_log else None
     return os.path.dirname(path) if path and run.node else path
 

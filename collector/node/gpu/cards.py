@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from collector.node.gpu.card import Card
 from collector.node.machine import Machine
-from spool.errand import Errand
+from spool.background import BackgroundCall
 from spool.records.sonar import SampleGpu, SampleProcessGpu, SysinfoGpuCard
 
 T = TypeVar("T")
@@ -38,13 +38,13 @@ class Cards:
         self._machine = machine
         self._timeout_seconds = timeout_seconds
         self._cards: dict[str, list[Card]] = {}
-        self._errands: dict[object, Errand[Any]] = {}
+        self._errands: dict[object, BackgroundCall[Any]] = {}
         self._uuids: dict[int, str] = {}
 
     def _ask_all(self, work: dict[Any, Callable[[], T]]) -> Iterator[tuple[Any, T | Exception]]:
         """What is still stuck from last time is not asked again, nor waited for."""
         stuck = {key for key in work if key in self._errands and not self._errands[key].done}
-        self._errands |= {key: Errand(call) for key, call in work.items() if key not in stuck}
+        self._errands |= {key: BackgroundCall(call) for key, call in work.items() if key not in stuck}
         deadline = time.monotonic() + self._timeout_seconds
         for key in work:
             try:

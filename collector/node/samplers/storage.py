@@ -60,7 +60,7 @@ class Lustre(FileSampler):
             os.listdir(self.machine.path("/sys/kernel/debug"))  # without root, fail rather than look idle
         mounts: list[str] = []
         for file in files or self.machine.glob("/sys/kernel/debug/lustre/llite/*/stats"):
-            # The folder's name ends in an address, which changes with each mount.
+            # The directory's name ends in an address, which changes with each mount.
             name = re.sub(r"-[0-9a-f]{8,}\Z", "", file.split("/")[-2])
             device = f"{name}.{mounts.count(name)}" if name in mounts else name
             mounts.append(name)

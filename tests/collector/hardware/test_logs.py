@@ -12,13 +12,13 @@ from collector.config.site import Site
 from collector.hardware.context import Context
 from collector.hardware.faults import record_of
 from collector.hardware.gather import Gatherer, faults_in
-from collector.hardware.kernel_source import Kmsg
 from collector.hardware.registers import Decoder
 from collector.node.machine import Machine
 from collector.node.once import node_of
+from collector.node.samplers.kernel_log import Kmsg
 from collector.publish.delivery import name_of
 from spool.reader import Stored
-from tests.collector.report.made import attempt, sample, steady, take
+from tests.collector.jobs.generated_records import attempt, sample, steady, take
 from tests.support import DATA, T0, envelope, iso, line_of, wait_for
 from tests.testbed.browser import opened, running_browser
 
@@ -222,7 +222,7 @@ def test_faults_are_tied_to_the_jobs_and_gpus_that_they_hit(jobspool, tmp_path):
 
 
 def test_an_xid_during_a_real_job_shows_in_its_report_and_not_in_the_next(cluster):
-    (log := cluster.folder / "work/kern.log").touch()
+    (log := cluster.directory / "work/kern.log").touch()
     head = cluster.jobspool("head", f'node = "g1"\n[samplers.kmsg]\npath = "{log}"\ninterval = "1s"\n')
     options = ("-p", "gpu", "--gres=gpu:2")
     head.start("agent")

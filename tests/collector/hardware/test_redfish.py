@@ -3,11 +3,11 @@ import random
 
 import pytest
 
-from collector.cli.hardware_views import sensor_rows
 from collector.hardware import redfish
+from collector.render.hardware_views import sensor_rows
 from spool.records.identity import identity
 from spool.records.record import make_record
-from tests.collector.hardware.readers import read
+from tests.collector.hardware.run_reader import read
 from tests.support import epoch, shared
 
 TIME = "2022-09-22T13:15:05-05:00"

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from collector.cli.hardware_views import print_sensors
 from collector.hardware import ipmi, mlxlink, redfish, sedc
 from collector.node.jobs import NodeJobs
 from collector.node.plan import Plan
 from collector.node.sources import Node, open_source
-from tests.collector.hardware.readers import accepted, read
+from collector.render.hardware_views import print_sensors
+from tests.collector.hardware.run_reader import accepted, read
 from tests.support import DATA, T0, epoch, shared
 
 
@@ -26,9 +26,9 @@ def write(root, files):
         (root / name).write_text(text)
 
 
-def program(folder, script):
-    (folder / "program").write_text(script)
-    return f"sh {folder / 'program'}"
+def program(directory, script):
+    (directory / "program").write_text(script)
+    return f"sh {directory / 'program'}"
 
 
 @pytest.fixture
@@ -196,9 +196,9 @@ def test_a_bad_sedc_row_costs_only_itself(row):
 
 def test_a_file_is_claimed_by_its_own_reader_alone():
     owners = {"ipmitool": [ipmi], "mlxlink": [mlxlink], "sedc": [sedc], "cray_ex": [redfish]}
-    for folder in ("public/cray_ex", "public/cray_xc", "public/gpu", "public/node", "recorded/hardware"):
-        for path in shared(f"data/{folder}").glob("*.*"):
-            expected = next((owner for word, owner in owners.items() if word in f"{folder}/{path.name}"), [])
+    for directory in ("public/cray_ex", "public/cray_xc", "public/gpu", "public/node", "recorded/hardware"):
+        for path in shared(f"data/{directory}").glob("*.*"):
+            expected = next((owner for word, owner in owners.items() if word in f"{directory}/{path.name}"), [])
             assert [r for r in (ipmi, mlxlink, sedc, redfish) if r.claims(path.read_text()[:65536])] == expected, path
 
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from collector.health.gaps import Schedule, gaps
+from collector.archive.gaps import Schedule, gaps
 from tests.support import T0, drop, envelope, iso, line_of, sample
 
 RANGE = ("--from", iso(T0), "--to", iso(T0 + 7200))

@@ -33,10 +33,10 @@ EVENT_LOGS = sorted(
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     """With the time at which they were written, from which a date with no year gets one."""
-    folder = shutil.copytree(CONDOR, tmp_path_factory.mktemp("recorded") / "condor")
-    for path in folder.rglob("*"):
+    directory = shutil.copytree(CONDOR, tmp_path_factory.mktemp("recorded") / "condor")
+    for path in directory.rglob("*"):
         os.utime(path, (RECORDED, RECORDED))
-    return folder
+    return directory
 
 
 def events(*paths, clock=PACIFIC, problems=0):
@@ -325,7 +325,7 @@ def test_a_rebuild_hides_no_attempt_and_reads_the_repeated_hour_as_the_file_does
     assert (len(rebuilt), rebuilt[0]["run_seconds"]) == (6, 1800)
 
 
-def test_two_dags_in_one_folder_stay_apart(tmp_path):
+def test_two_dags_in_one_directory_stay_apart(tmp_path):
     submit = "Job submitted from host: <h>\n    DAG Node: A"
     logs = [written(tmp_path, classic(0, n, "2025-01-01 00:00:00", submit), name=f"{n}.dag.nodes.log") for n in (1, 2)]
     assert [(a.workflow, a.attempt) for a in attempts(*logs)] == [(f"{tmp_path}/{n}.dag", 1) for n in (1, 2)]

@@ -197,10 +197,10 @@ def test_hooks_alone_keep_runs_and_reused_ids_apart():
 
 def test_on_a_real_cluster_a_job_requeued_once_shows_two_attempts_each_with_its_own_hook_times(cluster):
     head = cluster.jobspool("head")
-    cluster.install_hook(cluster.folder / "nodes")
+    cluster.install_hook(cluster.directory / "nodes")
 
     def collect():
-        for path in cluster.folder.glob("nodes/*/outbox/*.jsonl"):
+        for path in cluster.directory.glob("nodes/*/outbox/*.jsonl"):
             (head.root / "outbox").mkdir(parents=True, exist_ok=True)
             path.rename(head.root / "outbox" / path.name)
         head("collect")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.collector.node.proctree import Tree
+from tests.collector.node.fake_proc import Tree
 
 
 @pytest.fixture

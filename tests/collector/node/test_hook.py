@@ -114,17 +114,17 @@ def test_ship_delivers_its_records_where_there_is_no_agent(jobspool):
     assert list((jobspool.root / "outbox").iterdir()) == []
 
 
-def hook_with(folder, bash="/bin/bash", **programs):
+def hook_with(directory, bash="/bin/bash", **programs):
     """A copy of the hook that runs these scripts in place of the programs, with bash as `sh`, as on RHEL."""
-    (folder / "bin").mkdir(parents=True)
-    (folder / "bin/sh").symlink_to(bash)
+    (directory / "bin").mkdir(parents=True)
+    (directory / "bin/sh").symlink_to(bash)
     for name, script in programs.items():
-        (folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
-        (folder / "bin" / name).chmod(0o755)
-    text = HOOK.read_text().replace("/bin/sh", f"{folder}/bin/sh").replace("PATH=/usr", f"PATH={folder}/bin:/usr")
-    (folder / "hook").write_text(text)
-    (folder / "hook").chmod(0o755)
-    return folder / "hook"
+        (directory / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (directory / "bin" / name).chmod(0o755)
+    text = HOOK.read_text().replace("/bin/sh", f"{directory}/bin/sh").replace("PATH=/usr", f"PATH={directory}/bin:/usr")
+    (directory / "hook").write_text(text)
+    (directory / "hook").chmod(0o755)
+    return directory / "hook"
 
 
 @pytest.mark.parametrize("version", ["host", pytest.param("4.4", marks=pytest.mark.slow)])

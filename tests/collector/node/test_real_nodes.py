@@ -14,12 +14,12 @@ def head(cluster):
     head = cluster.jobspool("head")
     (head.root / "spool").mkdir(parents=True)
     (head.root / "spool/.jobspool-spool").touch()
-    cluster.install_hook(cluster.folder / "nodes")
+    cluster.install_hook(cluster.directory / "nodes")
     head.nodes = {}
     for name in ("c1", "c2", "g1", "ctld"):
         config = f'node = "{name}"\n[folders]\nspool = "{head.root}/spool"\n[agent]\ninterval = "2s"\n'
         head.nodes[name] = cluster.jobspool(name, config)
-        head.nodes[name].root = cluster.folder / "nodes" / name
+        head.nodes[name].root = cluster.directory / "nodes" / name
         if name != "ctld":
             head.nodes[name].start("agent")
     wait_for(lambda: len(head.records("sysinfo")) == 3, "the agents")
@@ -30,7 +30,7 @@ def head(cluster):
 
 def program(cluster, name):
     """`sleep` under a name by which its process can be found."""
-    return shutil.copy(shutil.which("sleep"), cluster.folder / "work" / name)
+    return shutil.copy(shutil.which("sleep"), cluster.directory / "work" / name)
 
 
 def batch_processes(head):
@@ -89,15 +89,15 @@ def test_a_2_second_job_leaves_its_hook_records_and_a_sample(cluster, head):
 
 
 @pytest.mark.parametrize("how", ["missing", "read-only", "full", "hanging"])
-def test_jobs_run_and_no_node_drains_whatever_is_wrong_with_the_folders(cluster, head, how):
+def test_jobs_run_and_no_node_drains_whatever_is_wrong_with_the_directories(cluster, head, how):
     def run_job():
         job = cluster.submit("srun true", "-N2", "-w", "c[2-3]")
         cluster.wait(job, "COMPLETED")
         wait_for(lambda: set(cluster.run("sinfo", "-h", "-o", "%T").split()) == {"idle"}, "idle nodes")
 
-    nodes = cluster.folder / "nodes"
+    nodes = cluster.directory / "nodes"
     if how == "missing":
-        nodes.rename(cluster.folder / "moved")
+        nodes.rename(cluster.directory / "moved")
         run_job()
         nodes.mkdir(exist_ok=True)
     else:

@@ -25,11 +25,11 @@ def values(tree, name):
 @pytest.fixture
 def exporter(tree):
     """node_exporter's readings, by family, of the files that are put into the tree."""
-    folder = shared("data/public/node")
-    shutil.copytree(folder / "proc", tree.root / "proc", dirs_exist_ok=True, copy_function=shutil.copyfile)
-    for name, text in json.loads((folder / "sysfs_tree.json").read_text())["files"].items():
+    directory = shared("data/public/node")
+    shutil.copytree(directory / "proc", tree.root / "proc", dirs_exist_ok=True, copy_function=shutil.copyfile)
+    for name, text in json.loads((directory / "sysfs_tree.json").read_text())["files"].items():
         tree.write(name, text)
-    text = (folder / "expected_node_exporter.prom").read_text()
+    text = (directory / "expected_node_exporter.prom").read_text()
 
     def family(prefix):
         found = re.findall(rf"(?m)^node_{prefix}(\w*)(\{{.*\}})? (\S+)$", text)
@@ -124,8 +124,8 @@ def test_the_plugin_in_the_docs_installs_and_runs(jobspool, tmp_path):
     install = [sys.executable, "-m", "pip", "install", "-q", "--target", tmp_path / "site", tmp_path / "plugin"]
     subprocess.run(install, check=True, capture_output=True)
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    assert "needs the key folder" in jobspool("sample", "--sampler", "count_files", code=2, env=environment).stderr
-    jobspool("sample", "--sampler", f"count_files folder={tmp_path}/plugin suffix=.py", env=environment)
+    assert "needs the key directory" in jobspool("sample", "--sampler", "count_files", code=2, env=environment).stderr
+    jobspool("sample", "--sampler", f"count_files directory={tmp_path}/plugin suffix=.py", env=environment)
     (record,) = jobspool.records("metrics")
     size = (tmp_path / "plugin/count_files.py").stat().st_size
     assert (record["values"], record["units"]) == ({"files": 1, "size": size}, {"size": "B"})

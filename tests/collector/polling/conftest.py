@@ -1,6 +1,6 @@
 import pytest
 
-from tests.collector.polling.scripted import Scripted
+from tests.collector.polling.scripted_slurm import Scripted
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from spool.mounts import HungMountError
 from spool.records.decode import decode
 from spool.records.event import Event
 from spool.records.times import DAY, HOUR
-from tests.collector.polling.scripted import ended, job
+from tests.collector.polling.scripted_slurm import ended, job
 from tests.support import T0
 
 MOST_CALLS = 1 + MOST_WINDOW_CALLS + MOST_ID_CALLS
@@ -251,8 +251,8 @@ def test_a_job_whose_steps_always_time_out_holds_up_no_other(slurm):
 
 
 def test_an_archive_that_hangs_does_not_stop_the_poll(slurm, monkeypatch):
-    def hang(folders, work):
-        raise HungMountError(folders[0], 10)
+    def hang(directories, work):
+        raise HungMountError(directories[0], 10)
 
     slurm.poll()
     monkeypatch.setattr("spool.state.unless_hung", hang)

@@ -11,7 +11,7 @@ from slurm.errors import NoAccountingError, SlurmError
 from spool.batch import Batch
 from spool.merge.merge import merge
 from spool.records.times import DAY
-from tests.collector.polling.scripted import ended, job
+from tests.collector.polling.scripted_slurm import ended, job
 from tests.support import T0, parts
 
 

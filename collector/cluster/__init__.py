@@ -1,0 +1,1 @@
+"""Analysis of a whole cluster: its load, hardware faults and link errors."""

@@ -1,0 +1,53 @@
+"""The cores and GPUs that a cluster's nodes had and kept busy, whoever used them."""
+
+from collections import defaultdict
+
+from collector.jobs.series import Columns, Line
+from collector.jobs.timeline import SampleTimeline
+from collector.jobs.usage import MOST_CORES
+from spool.records.sonar import SampleAttributes
+
+_MEASURES = ("cores", "busy_cores", "gpus", "busy_gpus")
+#: Until a node's interval is known, a step of up to this is taken for no gap.
+_FIRST_STEP_SECONDS = 450
+
+
+class Load:
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self._before: dict[SampleTimeline, tuple[float, int, int]] = {}
+        #: By node: its latest column, and there the seconds seen and each measure's sum over them.
+        self._open: dict[SampleTimeline, tuple[int, list[float]]] = {}
+        self._sums: dict[int, list[float]] = defaultdict(lambda: [0.0] * len(_MEASURES))
+
+    def add(self, node: SampleTimeline, sample: SampleAttributes) -> None:
+        """A sample speaks of the time since the last one. That of a gap stays unknown."""
+        time, cpus, gpus = sample.time.timestamp(), *((s.cpus, s.gpus) if (s := sample.system) else ([], []))
+        then, used, cores = self._before.get(node, (0, 0, 0))
+        self._before[node] = time, (total := sum(cpus)), len(cpus)
+        if time - then >= max(1.5 * node.interval, 0 if node.stretches or node.told_interval else _FIRST_STEP_SECONDS):
+            return
+        if cpus and (total < used or cores != len(cpus)):  # a reboot
+            return
+        uses = (process.cpu_util for job in sample.jobs for process in job.processes)
+        busy = min((total - used) / (time - then), cores) if cpus else min(sum(uses) / 100, MOST_CORES)
+        values = (1, cores, busy, len(gpus), sum(min(gpu.ce_util, 100) for gpu in gpus) / 100)
+        for n, seconds in self._columns.shares(then, time):
+            if node not in self._open or self._open[node][0] != n:
+                self._close(node)
+                self._open[node] = n, [0.0] * len(values)
+            sums = self._open[node][1]
+            for index, value in enumerate(values):
+                sums[index] += value * seconds
+
+    def _close(self, node: SampleTimeline) -> None:
+        if node in self._open:
+            n, (seconds, *sums) = self._open.pop(node)
+            self._sums[n] = [total + value / seconds for total, value in zip(self._sums[n], sums, strict=True)]
+
+    def line(self, measure: str) -> Line:
+        """The sum of each node's mean. None where no node was sampled."""
+        for node in list(self._open):
+            self._close(node)
+        index = _MEASURES.index(measure)
+        return [round(self._sums[n][index], 2) if n in self._sums else None for n in range(self._columns.count)]

@@ -1,0 +1,178 @@
+"""An attempt's figures, from what its scheduler and its samples say. Pure."""
+
+import math
+from collections.abc import Callable
+from datetime import datetime
+
+from collector.jobs.runs import SAMPLES, host_names
+from collector.jobs.stats import ACCOUNTING, ENOUGH_SAMPLES, JobStats, NodeStats, Window, ratio
+from collector.jobs.timeline import SampleTimeline
+from collector.jobs.usage import NodeUsage, Usage
+from spool.records.times import HOUR, moment
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return None if seconds is None else moment(seconds)
+
+
+class EfficiencyCalculator:
+    """`find` gives a node of the attempt's cluster by name."""
+
+    def __init__(self, usage: Usage, window: Window, find: Callable[[str, str], SampleTimeline | None]) -> None:
+        self.usage, self.window = usage, window
+        self.run = run = usage.run
+        tracks = usage.tracks.values()
+        first, last = min((t.first for t in tracks), default=None), max((t.last for t in tracks), default=0)
+        self.start = run.start if run.start is not None else first
+        #: Whether it is the samples that tell when it ran.
+        self.sighted = run.start is None
+        going = run.outcome == "running" or (run.outcome == "pending" and first is not None)
+        overdue = run.start and run.limit_seconds and run.start + run.limit_seconds + HOUR < window.now
+        left = tracks and all(track.node.last > last + HOUR for track in tracks)
+        #: Whether it must be over, though no record tells of its end.
+        self.lost = bool(going and last < window.now - HOUR and (overdue or left))
+        self.end = run.end or max(window.now if going and not self.lost else run.latest, last)
+        self.hosts = list(host_names(run.hosts))
+        self.places: dict[str, SampleTimeline | None] = {name: find(run.cluster, name) for name in self.hosts}
+        if tracks and not usage.on_hosts:
+            self.places = {node.name: node for node in sorted(usage.tracks, key=lambda n: (len(n.name), n.name))}
+        #: The part of its run of which there should be samples.
+        self.since = max(self.start or 0, window.start)
+        self.until = max(min(self.end, window.end, max(window.sampled_until, last)), self.since)
+        started = self.start is not None
+        self.per_node = [self._node(name, node) for name, node in self.places.items()] if started else []
+
+    def _node(self, name: str, node: SampleTimeline | None) -> NodeStats:
+        run, figures, share = self.run, NodeStats(name), 1 / len(self.places)
+        track = self.usage.tracks.get(node) if node else None
+        # A node that was sampled and had no process of the job was idle, unless the job fell between two samples.
+        if node is None or not (track or (self.until - self.since > 2 * node.interval and self.usage.tracks)):
+            return figures
+        stretches = node.within(self.since, self.until)
+        if not stretches and track is None:
+            return figures
+        figures.coverage = round(node.coverage(self.since, self.until), 4) if stretches else 1.0
+        figures.cpu_seconds, figures.peak_memory_kb, figures.busy_cores = 0, 0, 0.0
+        figures.cpu_coverage = figures.coverage
+        figures.busy_gpus = 0.0 if node.has_gpus and run.gpus else None
+        if track:
+            figures.samples, figures.cpu_seconds = track.samples, track.cpu_seconds
+            figures.peak_memory_kb = track.peak_memory_kb
+            figures.busy_cores, figures.cpu_coverage = self._busy_cores(track)
+            if track.cards or figures.busy_gpus is not None:
+                watched = figures.coverage * (self.until - self.since) - 1.5 * node.interval
+                figures.busy_gpus = ratio(track.gpu_seconds, max(track.watched_seconds, watched))
+        figures.cpu_efficiency = ratio(figures.busy_cores, run.cores and run.cores * share)
+        figures.memory_efficiency = ratio(figures.peak_memory_kb, run.memory_kb and run.memory_kb * share)
+        cards = run.gpus * share if run.gpus else len(track.cards) if track else 0
+        figures.gpu_efficiency = ratio(figures.busy_gpus, cards)
+        return figures
+
+    def _busy_cores(self, track: NodeUsage) -> tuple[float | None, float]:
+        """Over the time that the node's counters span. They count across gaps, but not past the last sample."""
+        node, start, used = track.node, self.start or 0, track.cpu_seconds
+        stretches = node.within(self.since, self.until)
+        first = max(stretches[0].first, self.since) if stretches else track.first
+        last = min(stretches[-1].last, self.until) if stretches else track.last
+        if last - track.last < 1.5 * node.interval:
+            last = track.last
+        if self.sighted or first - start > 1.5 * node.interval:
+            start = first
+            used -= track.first_cpu_seconds if track.first < first + node.interval else 0
+        seconds, used = last - start - track.blind[0], used - track.blind[1]
+        if seconds < 2:
+            return (round(track.first_cores, 4), 1.0) if self.sighted else (None, 0.0)
+        unseen = self.until - self.since - seconds
+        share = 1 if unseen < 2.5 * node.interval and seconds >= node.interval else seconds / (seconds + max(unseen, 0))
+        return ratio(used, seconds * self._running_share()), round(share, 4)
+
+    @property
+    def sampled_share(self) -> float:
+        """Of its nodes. Sums of samples are to be seen against this much of what it had."""
+        return sum(node.coverage > 0 for node in self.per_node) / max(len(self.per_node), 1) or 1.0
+
+    def _running_share(self) -> float:
+        return max(1 - self.run.suspended_seconds / max(self.end - (self.start or 0), 1), 0)
+
+    def figures(self) -> JobStats:
+        run = self.run
+        row = JobStats(*(getattr(run, name) for name in JobStats.__struct_fields__[:13]))
+        row.submit_time, row.start_time = _time(run.submit), _time(self.start)
+        row.end_time = _time(self.end if run.source == SAMPLES else run.end)
+        row.cores, row.gpus, row.requested_memory_kb = run.cores, run.gpus, run.memory_kb
+        row.time_limit_seconds, row.nodes = run.limit_seconds, self.hosts or list(self.places)
+        if self.start is None:
+            return row
+        row.outcome = "unknown" if self.lost else "running" if run.outcome == "pending" else run.outcome
+        row.queue_seconds = None if run.submit is None else max(self.start - run.submit, 0)
+        row.run_seconds = round(max(self.end - self.start, 0) * self._running_share(), 3)
+        row.time_efficiency = ratio(row.run_seconds, run.limit_seconds)
+        row.samples = sum(node.samples for node in self.per_node)
+        row.coverage = ratio(sum(node.coverage for node in self.per_node), len(self.per_node)) or 0.0
+        self._add_cpu(row)
+        self._add_memory(row)
+        self._add_gpus(row)
+        self._add_hours(row)
+        return row
+
+    def _whole(self, known: list[float | None]) -> float | None:
+        """Nodes of which nothing is known are taken to be like the others."""
+        values = [value for value in known if value is not None]
+        return ratio(sum(values) * len(known), len(values))
+
+    def _add_cpu(self, row: JobStats) -> None:
+        """Both sources can only miss time: accounting that of killed processes, and samples that after the last."""
+        sampled = sum(track.cpu_seconds for track in self.usage.tracks.values()) if row.samples else None
+        row.sampled_cpu_seconds, row.accounted_cpu_seconds = sampled, self.run.cpu_seconds
+        possible = (sampled or 0) <= 1.05 * (row.cores or math.inf) * (row.run_seconds or 1)
+        if self.run.cpu_seconds is not None and ((sampled or 0) <= 1.05 * self.run.cpu_seconds + 2 or not possible):
+            row.cpu_source, row.cpu_seconds, row.cpu_coverage = ACCOUNTING, self.run.cpu_seconds, 1.0
+            row.busy_cores = ratio(row.cpu_seconds, row.run_seconds)
+        elif sampled is not None:
+            row.cpu_source, row.cpu_seconds = SAMPLES, sampled
+            row.cpu_coverage = ratio(sum(node.cpu_coverage for node in self.per_node), len(self.per_node)) or 0.0
+            row.busy_cores = self._whole([node.busy_cores for node in self.per_node])
+        row.cpu_efficiency = ratio(row.busy_cores, row.cores)
+
+    def _add_memory(self, row: JobStats) -> None:
+        row.accounted_memory_kb = accounted = self.run.peak_memory_kb
+        well_sampled = row.coverage >= 0.5 and row.samples >= ENOUGH_SAMPLES * len(self.usage.tracks)
+        if row.samples and (well_sampled or self.usage.peak_memory_kb >= (accounted or 0)):
+            row.memory_source, row.peak_memory_kb = SAMPLES, self.usage.peak_memory_kb
+        elif accounted:
+            row.memory_source, row.peak_memory_kb = ACCOUNTING, accounted
+        share = self.sampled_share if row.memory_source == SAMPLES else 1
+        row.memory_efficiency = ratio(row.peak_memory_kb, (row.requested_memory_kb or 0) * share)
+
+    def _add_gpus(self, row: JobStats) -> None:
+        tracks = self.usage.tracks.values()
+        row.gpus = row.gpus or sum(len(track.cards) for track in tracks) or None
+        known = [node.busy_gpus for node in self.per_node]
+        if row.gpus and any(busy is not None for busy in known):
+            row.busy_gpus = self._whole(known) if self.run.gpus else sum(busy or 0 for busy in known)
+            row.gpu_seconds = round(sum(track.gpu_seconds for track in tracks), 1)
+            row.gpu_efficiency = ratio(row.busy_gpus, row.gpus)
+            if None not in known or not self.run.gpus:
+                row.unused_gpus = max(row.gpus - sum(sum(track.cards.values()) for track in tracks), 0)
+
+    def _add_hours(self, row: JobStats) -> None:
+        """Of the time that was asked about."""
+        hours = max(min(self.end, self.window.end) - self.since, 0) * self._running_share() / HOUR
+        cores, gpus = (
+            _hours(hours, row.cores, row.busy_cores, row.cpu_coverage),
+            _hours(hours, row.gpus, row.busy_gpus, row.coverage),
+        )
+        row.core_hours, row.used_core_hours, row.wasted_core_hours, row.unmeasured_core_hours = cores
+        row.gpu_hours, row.used_gpu_hours, row.wasted_gpu_hours, row.unmeasured_gpu_hours = gpus
+        if self.run.source == SAMPLES:  # whose start is not known, and its first sample's counters say more
+            tracks = self.usage.tracks.values()
+            before = sum(t.first_cpu_seconds for t in tracks if t.first < self.window.start + t.node.interval)
+            row.used_core_hours = round(((row.cpu_seconds or 0) - before) / HOUR, 4)
+
+
+def _hours(hours: float, held: int | None, busy: float | None, seen: float) -> tuple[float | None, ...]:
+    """Held, used, wasted and unmeasured. Only the share that was `seen` is used or wasted."""
+    used = None if busy is None else busy * seen
+    wasted = None if held is None or busy is None else max(held - busy, 0) * seen
+    unmeasured = held and held * (1 if busy is None else 1 - seen)
+    return tuple(None if count is None else round(count * hours, 4) for count in (held, used, wasted, unmeasured))

@@ -1,0 +1,78 @@
+"""The figures of all attempts in some time, and their sums."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from msgspec import Struct
+
+from collector.archive.reader import Source
+from collector.jobs import runs, scan
+from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.runs import overlaps
+from collector.jobs.stats import JobStats, ratio
+from spool.query import Query
+from spool.records.times import DAY
+
+#: A job that is open is listed in a `jobs` record at least once a day.
+_LOOK_BACK_SECONDS = 2 * DAY
+_SUMMED = [name for name in JobStats.__struct_fields__ if name.endswith("_hours")]
+
+
+def runs_between(source: Source, query: Query) -> list[runs.Run]:
+    """The attempts of that time and of the day before, without revoked ones. An end may be told at any later time."""
+    wider = replace(query, kinds=runs.KINDS, start=max(query.start - _LOOK_BACK_SECONDS, 0), end=math.inf)
+    found = runs.runs_of(source.site, source.read(wider), lambda run: overlaps(run, query.start - DAY, query.end))
+    return [run for run in found if run.outcome != runs.REVOKED]
+
+
+def scan_jobs(source: Source, query: Query, on_sample: scan.OnSample | None = None) -> scan.Scan:
+    """Samples are read for the query's time only."""
+    seen = scan.Scan(source.site, runs_between(source, query))
+    seen.feed(source.read(replace(source.not_far_ahead(query), kinds=scan.KINDS)), on_sample)
+    return seen
+
+
+def figures_of(source: Source, query: Query, seen: scan.Scan) -> Iterator[JobStats]:
+    """It empties `seen.usages` as it goes."""
+    horizons = source.horizons()
+    seen.usages.reverse()
+    while seen.usages:
+        usage = seen.usages.pop()
+        if usage.run.source == runs.SAMPLES or overlaps(usage.run, query.start, query.end):
+            window = source.window(horizons.get(usage.run.cluster, source.now), query.start, query.end)
+            yield EfficiencyCalculator(usage, window, seen.node).figures()
+        usage.tracks.clear()
+
+
+class Total(Struct):
+    """A row of `jobs --by`. Hours whose use is unknown are `unmeasured`, and never `wasted`."""
+
+    group: str | None
+    jobs: int = 0
+    core_hours: float = 0
+    used_core_hours: float = 0
+    wasted_core_hours: float = 0
+    unmeasured_core_hours: float = 0
+    cpu_efficiency: float | None = None
+    gpu_hours: float = 0
+    used_gpu_hours: float = 0
+    wasted_gpu_hours: float = 0
+    unmeasured_gpu_hours: float = 0
+    gpu_efficiency: float | None = None
+
+
+def totals(rows: Iterable[JobStats], field: str) -> list[Total]:
+    """Those that waste the most come first."""
+    groups: dict[str | None, Total] = {}
+    for row in rows:
+        name = getattr(row, field)
+        total = groups.get(name) or groups.setdefault(name, Total(name))
+        total.jobs += 1
+        for column in _SUMMED:
+            setattr(total, column, round(getattr(total, column) + (getattr(row, column) or 0), 4))
+    for total in groups.values():
+        cores, gpus = total.core_hours - total.unmeasured_core_hours, total.gpu_hours - total.unmeasured_gpu_hours
+        total.cpu_efficiency = ratio(cores - total.wasted_core_hours, round(cores, 4))
+        total.gpu_efficiency = ratio(gpus - total.wasted_gpu_hours, round(gpus, 4))
+    return sorted(groups.values(), key=lambda t: (-t.wasted_core_hours, -t.used_core_hours, t.group or ""))

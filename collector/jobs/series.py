@@ -1,0 +1,99 @@
+"""A job's use over time, in columns of equal width. None is a gap."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.timeline import SampleTimeline
+from collector.jobs.usage import NodeUsage
+
+Line = list[float | None]
+MEASURES = ("cores", "memory_kb", "gpus")
+
+
+@dataclass(frozen=True)
+class Columns:
+    start: float
+    width: float
+    count: int
+
+    @property
+    def end(self) -> float:
+        return self.start + self.width * self.count
+
+    def middles(self) -> list[float]:
+        return [self.start + (index + 0.5) * self.width for index in range(self.count)]
+
+    def shares(self, start: float, end: float) -> list[tuple[int, float]]:
+        """The columns that a stretch of time touches, each with the seconds that it has of it."""
+        a, b = max((start - self.start) / self.width, 0), min((end - self.start) / self.width, self.count)
+        return [(n, (min(b, n + 1) - max(a, n)) * self.width) for n in range(int(a), math.ceil(b)) if b > a]
+
+    def held_means(self, readings: Sequence[tuple[float, Mapping[str, float]]], most_seconds: float) -> dict[str, Line]:
+        """Each reading holds until the next, but no longer than that. A name that it lacks is zero."""
+        seconds = [0.0] * self.count
+        sums: dict[str, list[float]] = defaultdict(lambda: [0.0] * self.count)
+        for (time, values), (following, _) in itertools.pairwise([*readings, (math.inf, {})]):
+            for n, share in self.shares(time, min(following, time + most_seconds)):
+                seconds[n] += share
+                for name, value in values.items():
+                    sums[name][n] += value * share
+        return {
+            name: [round(total / seen, 1) if seen else None for total, seen in zip(line, seconds, strict=True)]
+            for name, line in sorted(sums.items())
+        }
+
+
+@dataclass
+class Series:
+    columns: Columns
+    #: By measure, then by node.
+    lines: dict[str, dict[str, Line]]
+
+    def total(self, measure: str) -> Line:
+        """A sum of which a node is missing would look like a dip, so it is a gap. Nodes with no sample are left out."""
+        lines = [line for line in self.lines[measure].values() if any(value is not None for value in line)]
+        return [None if None in values else sum(values) for values in zip(*lines, strict=True)]
+
+
+def series_of(appraisal: EfficiencyCalculator, most_columns: int) -> Series:
+    tracks, span = appraisal.usage.tracks, appraisal.until - appraisal.since
+    interval = max((node.interval for node in tracks), default=1)
+    count = max(min(most_columns, round(span / interval)), 1)
+    columns = Columns(appraisal.since - (0 if span else interval), (span or interval) / count, count)
+    lines: dict[str, dict[str, Line]] = {measure: {} for measure in MEASURES}
+    blank: Line = [None] * count
+    for figures, node in zip(appraisal.per_node, appraisal.places.values(), strict=False):
+        found = _lines(columns, node, tracks.get(node)) if node and figures.coverage else [blank] * len(MEASURES)
+        for measure, line in zip(MEASURES, found, strict=True):
+            lines[measure][figures.node] = line
+    return Series(columns, lines)
+
+
+def _lines(columns: Columns, node: SampleTimeline, track: NodeUsage | None) -> list[Line]:
+    """Means, and for memory the peak. Where the node was sampled and the job had no process, they are zero."""
+    seconds, cores, memory, gpus = ([0.0] * columns.count for _ in range(4))
+    for point in track.points if track else ():
+        for n, share in columns.shares(point.time - point.seconds, point.time):
+            seconds[n] += share
+            cores[n] += point.cores * share
+            gpus[n] += point.gpus * share
+            memory[n] = max(memory[n], point.memory_kb)
+    missing = [0.0] * columns.count
+    for start, end in node.gaps(columns.start, columns.end):
+        for n, share in columns.shares(start, end):
+            missing[n] += share
+    # What follows the job's last sample, up to its end, was never seen.
+    unseen = track.last if track and columns.end - track.last < 1.5 * node.interval else math.inf
+    gaps = [
+        lost > 0.99 * columns.width or (not seen and (lost > 0 or middle > unseen))
+        for lost, seen, middle in zip(missing, seconds, columns.middles(), strict=True)
+    ]
+    means = ([total / (seen or 1) for total, seen in zip(line, seconds, strict=True)] for line in (cores, gpus))
+    return [
+        [None if gap else round(value, 3) for value, gap in zip(line, gaps, strict=True)]
+        for line in (next(means), memory, next(means))
+    ]

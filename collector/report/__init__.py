@@ -1,1 +1,0 @@
-"""Answers from the archive: what jobs did, and where the time went."""

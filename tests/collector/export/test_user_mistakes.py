@@ -1,0 +1,77 @@
+"""Ordinary mistakes and changes, none of which may leak or lose a record."""
+
+import os
+import shutil
+import time
+
+import pytest
+
+from tests.collector.export.test_untrusted import HOURS, fill, site
+from tests.support import T0, envelope, iso, line_of, sample, sealed
+
+
+def job_row(seconds, **fields):
+    return line_of(envelope("jobs", seconds, slurm_jobs=[{"job_id": 7, "partition": "gpu"} | fields]))
+
+
+@pytest.fixture
+def centre(tmp_path):
+    return site(tmp_path / "centre", "centre")
+
+
+def test_an_export_is_not_taken_piecemeal(jobspool, centre, tmp_path):
+    fill(jobspool, *HOURS)
+    jobspool("export", tmp_path / "srv/inbox")
+    for path in ("srv", "srv/inbox/lab"):
+        assert "checked only as a whole" in centre("import", tmp_path / path, code=2).stderr
+    shutil.rmtree(tmp_path / "srv/inbox/_journal")
+    centre.configure(f'[inboxes.lab]\npath = "{tmp_path}/srv/inbox"\nkeys = {{ "lab.pub" = [] }}')
+    assert "only signed exports" in centre("import", tmp_path / "srv/inbox/lab", code=2).stderr
+    assert sealed(centre.root) == []
+
+
+def test_no_slip_sends_names_in_the_clear(jobspool, tmp_path):
+    fill(jobspool, *HOURS)
+    (tmp_path / "key").write_bytes(os.urandom(32))
+    jobspool.configure('[targets.centre]\nto = "out"\npseudonymize = "key"')
+    for words in (["./x", "--pseudonymize", ""], ["./out"], ["centr"]):
+        jobspool("export", *words, code=2, cwd=tmp_path)
+    jobspool.configure('[targets.other]\nto = "x"\npseudonymize = ""')
+    jobspool("export", code=2)
+    assert not list(tmp_path.glob("*/lab"))
+
+
+def test_a_wrong_target_stops_no_other_and_a_missing_inbox_is_told_of(jobspool, tmp_path):
+    fill(jobspool, *HOURS)
+    jobspool.configure('[targets.a]\nto = "a"\nsign = "absent"\n[targets.b]\nto = "b"\n[inboxes.c]\npath = "c"')
+    assert "the target a is not served" in jobspool("export", code=3).stderr
+    assert len(list(tmp_path.glob("b/lab/**/*.zst"))) == 3
+    assert "c is no directory" in jobspool("collect", code=3).stderr
+
+
+@pytest.mark.parametrize("choice", ['types = ["job"]', 'types = ["sample"]\npartitions = ["gpu"]'])
+def test_prune_keeps_the_rows_that_a_target_needs(jobspool, choice):
+    fill(jobspool, job_row(T0), HOURS[1])
+    jobspool.configure(f'[targets.a]\nto = "a"\n{choice}')
+    jobspool("prune", "--older-than", "1d")
+    assert sealed(jobspool.root, "jobs") == [job_row(T0)]
+
+
+def test_an_inbox_notices_that_its_export_was_replaced(jobspool, centre, tmp_path):
+    fill(jobspool, *HOURS, job_row(T0))
+    centre.configure(f'[inboxes.lab]\npath = "{tmp_path}/out"')
+    for options in (["--type", "jobs"], []):
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        jobspool("export", tmp_path / "out", *options)
+        centre("collect")
+    assert sealed(centre.root, "sample") == HOURS
+
+
+def test_a_job_that_moved_is_left_out_and_a_fresh_hour_waits_for_its_rows(jobspool, tmp_path):
+    fill(jobspool, job_row(T0), job_row(T0 + 7200, partition="secret"), HOURS[2], sample(seconds=time.time() - 3600))
+    assert "sent 2 commits with 0 records" in jobspool("export", tmp_path / "out", "--partition", "gpu").stderr
+
+
+def test_sonar_s_days_are_not_cut(jobspool, tmp_path):
+    fill(jobspool, *HOURS)
+    assert "midnight" in jobspool("export", tmp_path / "out", "--layout", "sonar", "--from", iso(T0), code=2).stderr

@@ -1,0 +1,94 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.collector.jobs.generated_records import attempt, busy_cluster, steady, take
+from tests.support import COMMAND
+from tests.testbed.browser import opened, running_browser
+
+EVIL = "<script>alert(1)</script><img src=x onerror=alert(2)>\x1b[2J"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with running_browser() as running:
+        yield running
+
+
+def traces(page, title):
+    """As the browser has drawn them."""
+    every = page.evaluate("[...document.querySelectorAll('.js-plotly-plot')].map(p => [p.layout.title.text, p.data])")
+    return [data for name, data in every if name == title]
+
+
+def test_a_jobs_page_draws_each_node_and_leaves_a_gap_open(jobspool, browser, tmp_path):
+    lines = [*steady("c1", 7, 0, 3600, cores=2), *steady("c2", 7, 0, 3600, skip=range(1200, 1800))]
+    take(jobspool, attempt(7, 0, 3600, "c[1-2]"), *lines)
+    jobspool("job", "7", "--html", tmp_path / "job.html")
+    with opened(browser, tmp_path / "job.html") as page:
+        assert page.locator(".card").first.inner_text().split()[:2] == ["CPU", "75%"]
+        (total, _), (first, second) = traces(page, "Busy cores")
+        assert (set(first["y"]), set(second["y"]), set(total["y"])) == ({2}, {1, None}, {3, None})
+        assert second["y"].count(None) in (9, 10)
+        used = page.locator(".js-plotly-plot").first.locator(".scatterlayer .trace").first
+        assert used.locator("path.js-line").count() == 2
+        assert "c2 lacks samples for 10m" in page.inner_text("body")
+        assert page.locator("section", has_text="Timeline").locator(".barlayer .point").count() == 2
+
+
+def test_the_clusters_page_shows_use_states_waits_waste_and_coverage(jobspool, browser, tmp_path):
+    take(jobspool, *busy_cluster(8, 6))
+    jobspool("report", "--html", tmp_path / "cluster.html")
+    (worst,) = jobspool.rows("jobs", "--sort", "-wasted", "--limit", "1")
+    with opened(browser, tmp_path / "cluster.html") as page:
+        assert {"Utilisation", "Node states", "Queue waits", "Coverage"} < set(page.locator("h2").all_inner_texts())
+        ((busy, held, there),) = traces(page, "Cores")
+        assert None in busy["y"] and max(filter(None, there["y"])) == 256 == max(held["y"])
+        assert {trace["name"] for trace in traces(page, "Nodes")[0]} == {"allocated", "idle", "down"}
+        ((heat,),) = traces(page, "Samples that came, %")
+        means = {node: sum(line) / len(line) for node, line in zip(heat["y"], heat["z"], strict=True)}
+        assert (means["c1"], means["c2"]) == (pytest.approx(96, abs=1), pytest.approx(76, abs=1))
+        assert page.locator("section", has_text="Most wasteful").locator("td").first.inner_text() == worst["job_id"]
+
+
+def test_pages_of_1000_nodes_have_few_elements_and_hide_no_gap(jobspool, browser, tmp_path):
+    lines = [line for n in range(1000) for line in steady(f"n{n}", 7, 0, 600, skip=(240, 300) * (n == 777))]
+    take(jobspool, attempt(7, 0, 600, "n[0-999]", "cpu=1000"), *lines)
+    for command in (("job", "7"), ("report", "--to", "2025-06-15T15:10")):
+        jobspool(*command, "--html", tmp_path / "page.html")
+        with opened(browser, tmp_path / "page.html") as page:
+            assert page.locator("svg *").count() < 3000
+            (heat,) = traces(page, "Busy cores" if command[0] == "job" else "Samples that came, %")[-1]
+            lacking = [name for name, line in zip(heat["y"], heat["z"], strict=True) if not all(line)]
+            assert lacking in (["n777"], ["n776 to n777"])
+
+
+def test_a_users_text_stays_text_in_pages_csv_and_the_terminal(jobspool, browser, tmp_path):
+    named = {"user": EVIL, "account": EVIL, "site": EVIL}
+    take(jobspool, attempt(7, 0, 600, name=EVIL, cpu=60, **named), attempt(8, 0, 600, name="=1+1"))
+    for command in (("job", "7"), ("report",)):
+        jobspool(*command, "--html", tmp_path / "page.html")
+        with opened(browser, tmp_path / "page.html") as page:
+            assert EVIL.replace("\x1b", "\\x1b") in page.inner_text("body")
+            assert page.locator("img").count() == 0
+    for command in (("job", "7"), ("jobs",), ("jobs", "--by", "user")):
+        shown = jobspool(*command).stdout
+        assert b"\x1b" not in shown and b"\\x1b[2J" in shown
+    for command in (("job", "8"), ("jobs",)):
+        assert b",'=1+1," in jobspool(*command, "--format", "csv").stdout
+    assert jobspool.rows("job", "7")[0]["name"] == EVIL
+
+
+def test_a_missing_extra_is_named(jobspool, tmp_path):
+    take(jobspool, attempt(7, 0, 600))
+    hide = "import sys; sys.modules['plotly'] = None; from collector.cli.main import main; main()"
+    words = jobspool.argv("job", "7", "--html", tmp_path / "page.html")[len(COMMAND) :]
+    done = subprocess.run([sys.executable, "-c", hide, *words], capture_output=True, text=True)
+    assert done.returncode == 2 and "pip install '.[html]'" in done.stderr
+
+
+def test_a_report_starts_where_the_records_do(jobspool):
+    take(jobspool, *steady("c1", 7, 1800, 2400))
+    page = jobspool("report", "--html", "-").stdout.decode()
+    assert "<dd>2025-06-15 15:30:00 UTC" in page and "Coverage<b>100%" in page

@@ -1,0 +1,131 @@
+"""The quick form of the harness, and proof that it can fail."""
+
+import os
+import random
+import subprocess
+import sys
+
+import pytest
+
+import spool.durable
+import spool.ship
+import spool.state
+from collector.export import targets
+from collector.export.send import Export, Served
+from spool.archive.sealed import SealedHour
+from spool.durable import Draft
+from spool.merge.sealer import Sealer
+from tests.faults.disk import Disk
+from tests.faults.installation import leave
+from tests.faults.runs import AT_A_POINT, at_point, at_random
+from tests.faults.witness import BrokenPromiseError
+from tests.support import REPO, need
+
+
+@pytest.fixture(autouse=True)
+def zstd():
+    need("zstd")
+
+
+def test_faults_of_every_kind_one_upon_another():
+    runs = [at_random(seed) for seed in range(6)]
+    struck = {fault for run in runs for fault, _ in run.faults}
+    between_steps = {"clock jumps ahead", "clock jumps back", "state deleted", "state damaged", "restore from backup"}
+    assert struck == {*AT_A_POINT, *between_steps}
+    assert any(run.site.witness.pruned for run in runs)
+
+
+def test_one_fault_at_some_of_the_points():
+    points = range(1, at_point(0, None).points, 23)
+    runs = [at_point(point, AT_A_POINT[point % 4]) for point in points]
+    assert sum(run.faults.total() for run in runs) == len(points) > 10
+    assert any(run.site.witness.dropped and run.site.witness.pruned for run in runs)
+
+
+def test_a_seed_gives_the_same_run_in_any_process():
+    command = [sys.executable, "-m", "tests.faults", "--seed=100", "--faults=1"]
+    environments = (os.environ | {"PYTHONHASHSEED": str(number)} for number in (1, 2))
+    first, second = (subprocess.check_output(command, cwd=REPO, env=env).split()[-1] for env in environments)
+    assert first == second
+
+
+def _no_file_sync(patch):
+    patch.setattr(Draft, "_sync", lambda draft: draft._file.close())
+
+
+def _no_directory_sync(patch):
+    patch.setattr(spool.durable, "sync_directory", lambda directory: None)
+
+
+def _spool_emptied_before_the_commit(patch):
+    patch.setattr(Sealer, "seal", lambda sealer, seal=Sealer.seal: (sealer._on_durable(), seal(sealer)))
+
+
+def _outbox_emptied_before_the_copy(patch):
+    def take(path, real=spool.ship.open_regular):
+        file = real(path)
+        path.unlink()
+        return file
+
+    patch.setattr(spool.ship, "open_regular", take)
+
+
+def _no_look_for_copies(patch):
+    patch.setattr(SealedHour, "rivals", lambda *_: [])
+
+
+def _receipts_trusted_by_number(patch):
+    patch.setattr(Export, "_check_history", lambda *_: None)
+
+
+def _bare_mount_point_taken_for_the_target(patch):
+    patch.setattr(Export, "_check_present", lambda *_: None)
+    patch.setattr(targets, "Served", lambda name, _, cursors: Served(name, set(), cursors))
+
+
+def _caches_survive_a_restore(patch):
+    patch.setattr(spool.state, "history_id", lambda store: "")
+
+
+@pytest.mark.parametrize(
+    ("plant", "complaint"),
+    [
+        (_no_file_sync, "lost|changed"),
+        (_no_directory_sync, "lost"),
+        (_spool_emptied_before_the_commit, "lost"),
+        (_outbox_emptied_before_the_copy, "lost"),
+        (_no_look_for_copies, "doubled"),
+        pytest.param(_receipts_trusted_by_number, "lost on the way|the export", marks=pytest.mark.slow),
+        pytest.param(_bare_mount_point_taken_for_the_target, "lost on the way|the export", marks=pytest.mark.slow),
+        pytest.param(_caches_survive_a_restore, "lost log entries", marks=pytest.mark.slow),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, complaint):
+    plant(monkeypatch)
+    with pytest.raises(BrokenPromiseError, match=f"^({complaint})"):
+        for seed in range(20):
+            at_random(seed)
+
+
+@pytest.mark.parametrize(
+    ("synced", "outcomes"),
+    [
+        ((), {"gone", "torn", "whole"}),
+        (("file",), {"gone", "whole"}),
+        (("directory",), {"torn", "whole"}),
+        (("file", "directory"), {"whole"}),
+    ],
+)
+def test_a_power_cut_leaves_every_legal_outcome_and_no_other(tmp_path, monkeypatch, synced, outcomes):
+    disk, seen = Disk(tmp_path, lambda operation: None), set()
+    disk.install(monkeypatch)
+    for seed in range(30):
+        path = tmp_path / str(seed)
+        leave(path, b"0123456789")
+        for what in synced:
+            descriptor = os.open(path if what == "file" else tmp_path, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
+        disk.cut_power(random.Random(seed), 0.5)
+        seen.add("gone" if not path.exists() else "whole" if path.read_bytes() == b"0123456789" else "torn")
+    assert seen == outcomes
