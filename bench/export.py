@@ -20,7 +20,7 @@ _PEER = 'cp -r "$0/archive" "$0/out" && sync && find "$0/out" -type f -exec sha2
 def _fill(directory: Path) -> None:
     """Parts of the size and shape of 500 nodes' hours. Their content does not matter to a plain export."""
     rng, codec = random.Random(1), Codec()
-    with writing(Store.at(directory), 0) as archive:
+    with writing(Store.at(directory)) as archive:
         for time in range(START, START + _HOURS * HOUR, HOUR):
             with Commit(archive, "bench", hour_of(time), codec) as commit:
                 part = commit.part("sysinfo")

@@ -9,9 +9,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from slurm.backend import Answer, NodeRow
 from slurm.errors import SlurmError, accounting_error
 from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS, Complain, Row, from_sacct, from_squeue
-from slurm.run import Run
+from slurm.run import RunCommand
 from slurm.states import ENDED, RUNNING_CODE
 from spool.records.event import PolledJob
+from spool.text import decode_text
 
 _SINFO_COLUMNS = ("NodeList", "PartitionName", "StateComplete")
 
@@ -31,7 +32,7 @@ def split_rows(command: str, output: bytes, mark: str, columns: Sequence[str]) -
     while start < len(output):
         # A name that starts with a line end looks like the end of a row, so the fields are counted.
         end = output.index(marker + b"\n", start)
-        found = output[start:end].decode("utf-8", "backslashreplace").split(mark)
+        found = decode_text(output[start:end]).split(mark)
         if fields:
             found[0] = "\n" + found[0]
         fields += found
@@ -44,7 +45,7 @@ def split_rows(command: str, output: bytes, mark: str, columns: Sequence[str]) -
 
 
 class Commands:
-    def __init__(self, run: Run, draw_mark: Callable[[], str] = _draw_mark) -> None:
+    def __init__(self, run: RunCommand, draw_mark: Callable[[], str] = _draw_mark) -> None:
         self._run = run
         self._draw_mark = draw_mark
 

@@ -15,7 +15,7 @@ from slurm.backend import Answer, NodeRow
 from slurm.commands import Commands
 from slurm.errors import NoAccountingError, QueryTooLargeError, SlurmError, SlurmTimeoutError, accounting_error
 from slurm.pyslurm_rows import Raw, from_controller, from_database
-from slurm.run import Run
+from slurm.run import RunCommand
 from slurm.states import ENDED, PHASE_ENDED, RUNNING_CODE, phase
 from spool.records.event import PolledJob
 from spool.records.times import DAY
@@ -43,7 +43,7 @@ def _nodes(raw: Raw) -> Iterable[NodeRow]:
 
 
 class Pyslurm:
-    def __init__(self, run: Run, commands: Commands) -> None:
+    def __init__(self, run: RunCommand, commands: Commands) -> None:
         self._run = run
         self._commands = commands
 

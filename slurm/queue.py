@@ -14,8 +14,9 @@ from slurm import values
 from slurm.commands import Commands
 from slurm.errors import SlurmError
 from slurm.rows import Row
-from slurm.run import Run
+from slurm.run import RunCommand
 from slurm.states import ENDED, PHASE_ENDED, PHASE_WAITING, REVOKED, phase
+from spool.text import decode_text
 
 _SIZES = ("NumNodes", "MaxNodes", "NumCPUs", "MinCpus", "MinMemory", "NumTasks", "Feature", "ReqNodes")
 _NEEDS = (*_SIZES, "tres-alloc", "tres-per-node", "tres-per-socket", "tres-per-task", "tres-per-job")
@@ -139,11 +140,11 @@ def _partitions(text: str) -> tuple[str, ...]:
     return tuple(sorted(set(text.split(","))))
 
 
-def ask_jobs(run: Run, ended_since: float, complain: Callable[[str], None]) -> list[QueuedJob]:
+def ask_jobs(run: RunCommand, ended_since: float, complain: Callable[[str], None]) -> list[QueuedJob]:
     """Raises SlurmError."""
     jobs, known = [], dict[tuple[str, ...], Needs]()
     # Older releases have no long name for this column.
-    listing = run(["squeue", "-ah", "--local", "-t", "PD", "-o", "%A %x"]).decode(errors="replace")
+    listing = decode_text(run(["squeue", "-ah", "--local", "-t", "PD", "-o", "%A %x"]))
     excluded = dict(re.findall(r"(?m)^([0-9]+) (\S+)", listing))
     for row in Commands(run).formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], _JOB_COLUMNS + _NEEDS):
         try:
@@ -168,7 +169,7 @@ def ask_jobs(run: Run, ended_since: float, complain: Callable[[str], None]) -> l
     return jobs
 
 
-def ask_finished(run: Run, start: float, end: float) -> list[QueuedJob]:
+def ask_finished(run: RunCommand, start: float, end: float) -> list[QueuedJob]:
     """The controller forgets jobs soon after their end. Raises SlurmError."""
     codes = [code for state, code in ENDED.items() if state not in _GOES_ON]
     rows = sorted(Commands(run).accounted(int(start), int(end), codes).rows, key=lambda job: job.submit)
@@ -188,10 +189,10 @@ def _tasks(text: str | None) -> int:
     return 1
 
 
-def ask_partitions(run: Run) -> dict[str, Partition]:
+def ask_partitions(run: RunCommand) -> dict[str, Partition]:
     """Raises SlurmError."""
     partitions = {}
-    for line in run(["scontrol", "-ao", "show", "partition"]).decode(errors="replace").splitlines():
+    for line in decode_text(run(["scontrol", "-ao", "show", "partition"])).splitlines():
         if "PartitionName" in (settings := dict(re.findall(r"\b(\w+)=(\S*)", line))):
             partitions[settings["PartitionName"]] = Partition(settings)
     for row in Commands(run).formatted(["sinfo", "-haN", "--local"], _NODE_COLUMNS):
@@ -211,12 +212,12 @@ def ask_partitions(run: Run) -> dict[str, Partition]:
     return partitions
 
 
-def _lineage(run: Run) -> dict[str, set[str]]:
+def _lineage(run: RunCommand) -> dict[str, set[str]]:
     """Without accounting, no account is above another."""
     parents = {}
     with suppress(SlurmError):
         if tuple(map(int, re.findall(rb"[0-9]+", run(["sinfo", "-V"]))[:2])) >= _NESTED_ACCOUNTS:
-            text = run(["sacctmgr", "-nP", "show", "assoc", "format=Account,ParentName"]).decode(errors="replace")
+            text = decode_text(run(["sacctmgr", "-nP", "show", "assoc", "format=Account,ParentName"]))
             parents = dict(re.findall(r"(?m)^([^|\n]+)\|([^|\n]+)$", text))
     lineage: dict[str, set[str]] = {}
     for account in parents:

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from spool.text import decode_file
+
 _USUAL_PLACES = (
     "/etc/slurm/slurm.conf",
     "/etc/slurm-llnl/slurm.conf",
@@ -37,7 +39,7 @@ def settings(config: Path, seen: set[Path] | None = None) -> dict[str, str]:
     if config.resolve() in seen:  # a pattern can match the file that it stands in
         return found
     seen.add(config.resolve())
-    for line in config.read_text("utf-8-sig", "replace").splitlines():
+    for line in decode_file(config.read_bytes()).splitlines():
         line = line.partition("#")[0]
         if match := _INCLUDE.match(line):
             for path in sorted(glob.glob(str(config.parent / match[1]))) if "\0" not in line else ():

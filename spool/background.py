@@ -1,5 +1,6 @@
 """Calls that may never return: into a sick GPU's driver, or onto a hung mount."""
 
+import contextvars
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -13,7 +14,8 @@ class BackgroundCall(Generic[T]):
     def __init__(self, work: Callable[[], T]) -> None:
         self._done = threading.Event()
         self._error: Exception | None = None
-        threading.Thread(target=self._run, args=(work,), daemon=True).start()
+        context = contextvars.copy_context()  # for `spool.control` and `spool.progress`
+        threading.Thread(target=context.run, args=(self._run, work), daemon=True).start()
 
     def _run(self, work: Callable[[], T]) -> None:
         try:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from spool.archive.feed import START, Cursor, Feed, cursor_at, feeds
 from spool.archive.sealed import SealedHour
+from spool.control import stop_requested
 from spool.errors import JobspoolError
 from spool.query import Query
 from spool.records.mentions import jobs_in
@@ -58,7 +59,7 @@ def _names(sealed: SealedHour, kinds: frozenset[str], clue: bytes = b"") -> Iter
                     )
 
 
-def update_index(store: Store, wait_seconds: float = 0, stopping: Callable[[], bool] = lambda: False) -> Report:
+def update_index(store: Store) -> Report:
     """Take in the new commits of every cluster. Raises BusyError."""
 
     def work(state: State) -> Report:
@@ -79,13 +80,13 @@ def update_index(store: Store, wait_seconds: float = 0, stopping: Callable[[], b
                 state.advance(feed, cursor_at(entry))
                 if sealed.kinds() & KINDS:  # so that a reader is never shut out for long
                     state.commit()
-                if stopping():
+                if stop_requested():
                     report.behind = True
                     break
             _forget(state, cluster, pruned)
         return report
 
-    return with_state(store, _NAME, _SCHEMA, work, wait_seconds, shared=True)
+    return with_state(store, _NAME, _SCHEMA, work, shared=True)
 
 
 def _forget(state: State, cluster: str, pruned: dict[tuple[str, int], int]) -> None:

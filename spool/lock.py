@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from spool.control import lock_wait_seconds
 from spool.durable import open_own
 from spool.errors import BusyError, JobspoolError
 
@@ -20,11 +21,12 @@ _WHOLE_FILE = struct.pack("hhqqi0q", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
 @contextmanager
-def locked(path: Path, work: str, wait_seconds: float = 0) -> Iterator[None]:
+def locked(path: Path, work: str) -> Iterator[None]:
     """Hold the lock. It spans hosts on NFS, and on Lustre mounted with `flock`.
 
     Raises BusyError if it is taken and was not to be waited for, and JobspoolError if waiting was in vain.
     """
+    wait_seconds = lock_wait_seconds()
     descriptor = open_own(path)
     try:
         deadline = time.monotonic() + wait_seconds

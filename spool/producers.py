@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from spool.errors import explain
-from spool.records.names import path_text
+from spool.text import path_text
 
 #: Where the merge puts back records that are not yet due. Readers must list it last.
 HELD = "_held"

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from spool.archive.tree import LAST_HOUR
 from spool.hints import Hint
+from spool.records.hosts import HostSet
 from spool.records.mentions import jobs_in
 from spool.records.record import Record
 from spool.records.times import hour_of
@@ -56,9 +57,12 @@ class Query:
     def wants_cluster(self, cluster: str) -> bool:
         return not self.clusters or cluster in self.clusters
 
+    @cached_property
+    def _hosts(self) -> HostSet:
+        return HostSet(self.nodes)
+
     def wants_node(self, node: str) -> bool:
-        """A short name also finds the same name with a domain: `c1` finds `c1.example`."""
-        return not self.nodes or node in self.nodes or node.partition(".")[0] in self.nodes
+        return not self.nodes or node in self._hosts
 
     def wants_file(self, hint: Hint) -> bool:
         return hint.may_hold(self.kinds) and hint.first_hour <= self.last_hour and self.first_hour <= hint.last_hour

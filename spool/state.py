@@ -74,7 +74,6 @@ def with_state(
     name: str,
     schema: str,
     work: Callable[[State], T],
-    wait_seconds: float = 0,
     *,
     shared: bool = False,
     mirrors_archive: bool = False,
@@ -85,7 +84,7 @@ def with_state(
     so it also starts anew after a restore from backup.
     """
     path = store.state.writable() / f"{name}.db"
-    with locked(path.with_suffix(".lock"), f"{name} pass", wait_seconds):
+    with locked(path.with_suffix(".lock"), f"{name} pass"):
         file = _StateFile(path, schema, shared, _known_history(store) if mirrors_archive else None)
         try:
             return file.run_or_rebuild(work)

@@ -62,7 +62,9 @@ def _records(
         others = False
         for listing in range(_MOST_LISTINGS):
             # A listing can miss a file under both names while it is claimed, so there is always a second.
-            names = [n for n in _names(producer) - seen if not listing or producer.name == HELD or unclaimed_name(n)]
+            names = [
+                n for n in input_names(producer) - seen if not listing or producer.name == HELD or unclaimed_name(n)
+            ]
             seen.update(names)
             vanished = False
             for name in sorted(names):
@@ -82,7 +84,8 @@ def _records(
                 break
 
 
-def _names(producer: Producer) -> set[str]:
+def input_names(producer: Producer) -> set[str]:
+    """Return the names of a producer's finished files."""
     names = set()
     for entry in producer.entries():
         with suppress(FileNotFoundError):

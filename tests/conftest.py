@@ -1,8 +1,20 @@
 import pytest
+from hypothesis import HealthCheck, settings
 
 from spool.store import Store
 from tests.support import Jobspool
 from tests.testbed.cluster import VERSIONS, running_cluster
+
+# Every run tries the same examples, and no test depends on the machine's speed.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture

@@ -1,56 +1,138 @@
-"""Finding the holes in something that should happen at an interval. Pure."""
+"""Finding the gaps in something that should happen at a regular interval, such as a node's samples."""
 
 import bisect
 import itertools
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from collector.config.schema import Config
+
+#: Two samples this many intervals apart have a gap between them. Anything less is jitter.
+GAP_INTERVALS = 1.5
+#: At the start or end of a range, time without samples counts as uncovered from this many intervals on.
+_EDGE_INTERVALS = 1.1
+
+
+@dataclass(slots=True)
+class Stretch:
+    """Samples with none missing between them. The interval can change on the way."""
+
+    first: float
+    last: float
+    first_interval: float
+    last_interval: float
 
 
 class Gap(NamedTuple):
-    #: The times around it that are known, or the ends of the range.
+    """The time between two stretches, or between a stretch and an end of the range."""
+
     start: float
     end: float
-    #: Something should have happened at `marks` times, `step` apart. There can be too many to list.
-    first_mark: float
-    step: float
-    marks: int
+    #: The interval at the sample before the gap, and at the one after it. None is an end of the range.
+    interval_before: float | None
+    interval_after: float | None
 
-    def marks_between(self, start: float, end: float) -> int:
-        """Count the marks from `start` up to, but not including, `end`."""
-        first, last = (math.ceil((time - self.first_mark) / self.step) for time in (start, end))
-        return max(min(last, self.marks) - max(first, 0), 0)
+    def uncovered(self) -> tuple[float, float] | None:
+        """Return the part of the gap that no sample covers. A sample covers half an interval on each side."""
+        before, after = self.interval_before or 0, self.interval_after or 0
+        if bool(before) != bool(after) and self.end - self.start <= _EDGE_INTERVALS * (before or after):
+            return None
+        return self.start + before / 2, self.end - after / 2
+
+    def missing_samples(self, default_interval: float) -> "MissingSamples":
+        """Return the times at which samples were due. The default applies if there are no samples at all."""
+        before, after = self.interval_before, self.interval_after
+        length = self.end - self.start
+        if before and after:
+            interval = max(before, after)
+            return MissingSamples(self.start + interval, interval, int(length / interval + 0.5) - 1)
+        if before:
+            return MissingSamples(self.start + before, before, math.ceil(length / before) - 1)
+        if after:
+            count = int(length // after)
+            return MissingSamples(self.end - after * count, after, count)
+        return MissingSamples(self.start, default_interval, math.ceil(length / default_interval))
+
+
+class MissingSamples(NamedTuple):
+    """Evenly spaced times. There can be too many to list."""
+
+    first: float
+    interval: float
+    total: int
+
+    def count_between(self, start: float, end: float) -> int:
+        """Count the times from `start` up to, but not including, `end`."""
+        first_index = math.ceil((start - self.first) / self.interval)
+        end_index = math.ceil((end - self.first) / self.interval)
+        return max(min(end_index, self.total) - max(first_index, 0), 0)
+
+
+def estimate_interval(times: Sequence[float]) -> float | None:
+    """Return the usual step between sorted times, in whole seconds. None if there is no step."""
+    steps = sorted(later - earlier for earlier, later in itertools.pairwise(times) if later > earlier)
+    if not steps:
+        return None
+    upper_quartile = steps[(len(steps) - 1) * 3 // 4]
+    # Much shorter steps come from a sample that a hook asked for, or from a second sampler.
+    regular_steps = [step for step in steps if step >= upper_quartile / 4]
+    return max(round(statistics.median_low(regular_steps)), 1)
+
+
+def extend_stretches(stretches: list[Stretch], times: Iterable[float], interval_at: Callable[[float], float]) -> None:
+    """Add sorted times, which all come after the stretches so far."""
+    for time in times:
+        interval = interval_at(time)
+        current = stretches[-1] if stretches else None
+        if current is None or time - current.last >= GAP_INTERVALS * max(current.last_interval, interval):
+            stretches.append(Stretch(time, time, interval, interval))
+        else:
+            current.last = time
+            current.last_interval = interval
+
+
+def gaps_between(stretches: Sequence[Stretch], start: float, end: float) -> Iterator[Gap]:
+    """Yield the gaps before, between and after the stretches, in the range from `start` to `end`."""
+    if not stretches:
+        yield Gap(start, end, None, None)
+        return
+    first, last = stretches[0], stretches[-1]
+    if start < first.first:
+        yield Gap(start, first.first, None, first.first_interval)
+    for earlier, later in itertools.pairwise(stretches):
+        yield Gap(earlier.last, later.first, earlier.last_interval, later.first_interval)
+    if last.last < end:
+        yield Gap(last.last, end, last.last_interval, None)
 
 
 class Schedule:
-    """The interval at each time. A report speaks of the period that it ends, and the last one of what follows too."""
+    """The interval that applied at each time: as heartbeats report it, or else as the times themselves show."""
 
     def __init__(self, reports: Sequence[tuple[float, float]], times: Sequence[float], default: float) -> None:
+        """Each report is a time and an interval. It covers the time since the report before it."""
         self._reports = sorted(reports)
-        steps = [b - a for a, b in itertools.pairwise(times) if b > a]
-        self._fallback = max(round(statistics.median(steps)), 1) if len(steps) >= 2 else default
+        self._estimate = (estimate_interval(times) if len(times) > 2 else None) or default
 
-    def at(self, time: float) -> float:
+    def interval_at(self, time: float) -> float:
         if not self._reports:
-            return self._fallback
-        return self._reports[min(bisect.bisect_left(self._reports, (time, 0)), len(self._reports) - 1)][1]
+            return self._estimate
+        index = min(bisect.bisect_left(self._reports, (time, 0)), len(self._reports) - 1)
+        _, interval = self._reports[index]
+        return interval
+
+    def gaps(self, times: Sequence[float], start: float, end: float) -> Iterator[Gap]:
+        """Yield the gaps in sorted times."""
+        stretches: list[Stretch] = []
+        count = bisect.bisect_left(times, end + self.interval_at(end) / 2)
+        extend_stretches(stretches, times[:count], self.interval_at)
+        return gaps_between(stretches, start, end)
 
 
-def gaps(times: Sequence[float], schedule: Schedule, start: float, end: float) -> Iterator[Gap]:
-    """`times` are sorted. A step counts as a gap from one and a half intervals on, so jitter makes none."""
-    times = times[: bisect.bisect_left(times, end + schedule.at(end) / 2)]
-    if not times:
-        step = schedule.at(start)
-        yield Gap(start, end, start, step, math.ceil((end - start) / step))
-        return
-    step = schedule.at(times[0])
-    if (count := int((times[0] - start) // step)) > 0:
-        yield Gap(start, times[0], times[0] - step * count, step, count)
-    for before, after in itertools.pairwise(times):
-        step = max(schedule.at(before), schedule.at(after))
-        if after - before >= 1.5 * step:
-            yield Gap(before, after, before + step, step, int((after - before) / step + 0.5) - 1)
-    step = schedule.at(times[-1])
-    if (count := int(-((times[-1] - end) // step)) - 1) > 0:
-        yield Gap(times[-1], end, times[-1] + step, step, count)
+def transit_seconds(config: Config, interval: float) -> float:
+    """Return how long a sample may be on its way from a node before it counts as missing."""
+    agent = config.agent
+    shipping_delay = agent.ship_interval or min(agent.ship_spread, interval / 2)
+    return shipping_delay + min(interval, agent.timeout) + 2

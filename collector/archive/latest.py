@@ -1,52 +1,94 @@
-"""Each node's newest record of a type, found without reading the others."""
+"""Finding each node's newest records without reading the others."""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
-from collector.config.site import Site
-from spool.archive import tree
-from spool.archive.frames import SHARED_BYTES, Codec
+from collector.archive.reader import Archive
+from spool.archive.frames import SHARED_BYTES
 from spool.archive.sealed import SealedHour
-from spool.hints import SUFFIXES, hint_of
+from spool.errors import JobspoolError
+from spool.hints import hint_of
 from spool.intake.read import Intake, Unkept
-from spool.producers import Producer, open_regular, producers
+from spool.producers import Producer, open_input, producers
+from spool.reader import Stored
 from spool.records.decode import seconds_of
 from spool.records.record import Record
 from spool.records.times import hour_of
+from spool.unsealed import input_names
 
-#: A record's time, and its line unless that would have meant unpacking a large frame.
-Latest = tuple[float, bytes | None]
-
-
-def latest_by_node(site: Site, cluster: str, kind: str, since: float) -> dict[str, Latest]:
-    found: dict[str, Latest] = {}
-    intake = Intake(cluster, site.store.limits)
-    for producer in producers(site.store.spool.readable(), lambda _: None):
-        for record in _newest_spooled(producer, intake, kind, hour_of(since)):
-            if (record.cluster, record.kind) == (cluster, kind) and record.seconds >= found.get(record.node, (since,))[
-                0
-            ]:
-                found[record.node] = record.seconds, record.line
-    archive, codec = site.store.archive.readable(), Codec()
-    for hour in tree.hours(archive, cluster, hour_of(since), reverse=True):
-        sealed = SealedHour(archive, cluster, hour, codec, lambda _: None)
-        for node, slices in sealed.slices(kind).items():
-            for piece in slices:
-                if piece.frame.last < found.get(node, (since,))[0]:
-                    continue
-                if kind == "sample" and len(piece.frame.nodes) == 1 and piece.frame.raw_size >= SHARED_BYTES:
-                    found[node] = piece.frame.last, None
-                elif (lines := sealed.lines(piece)) and seconds_of(lines[-1]) >= found.get(node, (since,))[0]:
-                    found[node] = seconds_of(lines[-1]), lines[-1]
-    return found
+#: The end of a spool file's name has the time at which it was written. A claim changes only the start.
+_NAME_END_LENGTH = 38
 
 
-def _newest_spooled(producer: Producer, intake: Intake, kind: str, first_hour: int) -> Iterator[Record]:
-    """Of the files that a node has named in our way, only the last can hold its newest record."""
-    names = [entry.name for entry in producer.entries() if entry.name[0] != "." and entry.name.endswith(SUFFIXES)]
-    hinted = [(hint.last_hour, name[-38:], name) for name in names if (hint := hint_of(name)) and hint.may_hold({kind})]
-    recent = [name for hour, _, name in sorted(hinted) if hour >= first_hour]
-    of_one_node = not producer.name.startswith("_") or producer.name == "_slurm"
-    for name in [*(recent[-1:] if of_one_node else recent), *(name for name in names if hint_of(name) is None)]:
-        with suppress(OSError), open_regular(name, producer.fd) as file:
-            yield from intake.records(file, Unkept())
+class LatestRecord(NamedTuple):
+    time: float
+    #: None if getting it would have meant decompressing a large frame of samples.
+    stored: Stored | None
+
+
+def latest_by_node(archive: Archive, cluster: str, kind: str, since: float) -> dict[str, LatestRecord]:
+    """Return each node's newest record of a type, if that is no older than `since`."""
+    latest: dict[str, LatestRecord] = {}
+
+    def time_to_beat(node: str) -> float:
+        return latest[node].time if node in latest else since
+
+    for record in _newest_spooled(archive, kind, hour_of(since)):
+        if (record.cluster, record.kind) == (cluster, kind) and record.seconds >= time_to_beat(record.node):
+            latest[record.node] = LatestRecord(record.seconds, Stored(cluster, kind, record.node, record.line))
+    for hour in archive.sealed_hours(cluster, hour_of(since), newest_first=True):
+        sealed = archive.sealed_hour(cluster, hour)
+        for node in sealed.nodes(kind):
+            if found := _newest_sealed(sealed, kind, node, time_to_beat(node)):
+                latest[node] = found
+    return latest
+
+
+def _newest_sealed(sealed: SealedHour, kind: str, node: str, since: float) -> LatestRecord | None:
+    newest = None
+    for piece in sealed.slices(kind)[node]:
+        frame = piece.frame
+        if frame.last < since:
+            continue
+        if kind == "sample" and len(frame.nodes) == 1 and frame.raw_size >= SHARED_BYTES:
+            newest = LatestRecord(frame.last, None)
+        elif (lines := sealed.lines(piece)) and (time := seconds_of(lines[-1])) >= since:
+            newest = LatestRecord(time, Stored(sealed.cluster, kind, node, lines[-1]))
+        since = newest.time if newest else since
+    return newest
+
+
+def _newest_spooled(archive: Archive, kind: str, first_hour: int) -> Iterator[Record]:
+    """Yield the records of the spool files that can hold a node's newest record."""
+    spool = archive.store.spool.readable()
+    for producer in producers(spool, lambda problem: archive.report_problem(JobspoolError(problem))):
+        unnamed, recent = [], []
+        for name in sorted(input_names(producer)):
+            hint = hint_of(name)
+            if hint is None:
+                unnamed.append(name)
+            elif hint.may_hold({kind}) and hint.last_hour >= first_hour:
+                recent.append((hint.last_hour, name[-_NAME_END_LENGTH:], name))
+        names = [name for _, _, name in sorted(recent)]
+        has_one_node = not producer.name.startswith("_") or producer.name == "_slurm"
+        yield from _records_of(archive, producer, (names[-1:] if has_one_node else names) + unnamed)
+
+
+def spooled_by(archive: Archive, producer_name: str) -> Iterator[Record]:
+    """Yield the records in one directory of the spool."""
+    with suppress(OSError), Producer(archive.store.spool.readable(), producer_name) as producer:
+        yield from _records_of(archive, producer, sorted(input_names(producer)))
+
+
+def _records_of(archive: Archive, producer: Producer, names: list[str]) -> Iterator[Record]:
+    intake = Intake(archive.own_cluster, archive.store.limits)
+    for name in names:
+        try:
+            file, _ = open_input(name, producer.fd)
+            with file:
+                yield from intake.records(file, Unkept())
+        except FileNotFoundError:
+            continue  # a merge has taken it
+        except OSError as error:
+            archive.report_problem(JobspoolError(f"{producer.label(name)}: {error.strerror}"))

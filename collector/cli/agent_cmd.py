@@ -5,9 +5,9 @@ import click
 from collector.cli.node_options import own_node_option, sampler_option
 from collector.cli.options import DONE, site_options
 from collector.config.site import Site
-from collector.config.units import Seconds
 from collector.node.agent import run_agent
 from collector.node.plan import make_plans
+from collector.units import Seconds
 
 
 @click.command("agent")

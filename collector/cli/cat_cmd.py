@@ -3,20 +3,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
-import msgspec
 
+from collector.archive.filters import make_query
+from collector.archive.reader import Archive, attributes_of
 from collector.cli.options import format_option, node_option, range_options, site_options, type_option
-from collector.cli.reading import Reading, make_query, node_names
+from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.render.output import print_rows, print_uneven_rows
 from spool.query import Query
 from spool.records.metrics import Metrics
 
 
-def _rows(reading: Reading, query: Query) -> Iterator[dict[str, Any]]:
-    for stored in reading.records(query):
-        envelope = msgspec.json.decode(stored.line)
-        yield from [envelope["data"]["attributes"]] if envelope.get("data") else envelope["errors"]
+def _rows(archive: Archive, query: Query) -> Iterator[dict[str, Any]]:
+    for stored in archive.stored(query):
+        yield from attributes_of(stored)
 
 
 def _spread(row: dict[str, Any]) -> dict[str, Any]:
@@ -49,12 +49,12 @@ def command(
 
     Each is printed as it is stored. With --format, only its attributes are.
     """
-    query = make_query(site, clusters, start, end, kinds=frozenset(kinds), nodes=node_names(site, nodes), job=job)
-    reading = Reading(site)
+    query = make_query(site.config, clusters, start, end, kinds=kinds, nodes=nodes, job=job)
+    archive = open_archive(site)
     if form is None:
-        sys.stdout.buffer.writelines(stored.line + b"\n" for stored in reading.records(query))
+        sys.stdout.buffer.writelines(stored.line + b"\n" for stored in archive.stored(query))
     elif form == "json":
-        print_rows(_rows(reading, query), form, ())
+        print_rows(_rows(archive, query), form, ())
     else:
-        print_uneven_rows(map(_spread, _rows(reading, query)), form)
-    return reading.exit_code
+        print_uneven_rows(map(_spread, _rows(archive, query)), form)
+    return exit_code_of(archive)

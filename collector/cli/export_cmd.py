@@ -66,7 +66,7 @@ def command(
     if dest is not None and dest not in targets:
         _refuse_slips(site, dest)
         target = Target(to=dest if is_remote(dest) or "," in dest.partition("/")[0] else os.path.abspath(dest), **given)
-        export = Export(site, target, shard, TRIES_BY_HAND, lambda: False)
+        export = Export(site, target, shard, TRIES_BY_HAND)
         results = [_told("the export", export.run(feeds_of(site, target)))]
     elif given or not targets:
         raise click.UsageError(

@@ -1,6 +1,5 @@
 import itertools
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,8 +9,9 @@ from typing import Any
 import click
 import msgspec
 
+from collector.archive.filters import make_query
 from collector.cli.options import exit_code, format_option, node_option, range_options, site_options, timezone_option
-from collector.cli.reading import Reading, make_query, node_names
+from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.hardware.context import Context
 from collector.hardware.files import Decoding, is_names
@@ -21,7 +21,6 @@ from collector.render.output import print_rows
 from spool.batch import Batch
 from spool.query import Query
 from spool.records.base import NodeAttributes
-from spool.records.decode import decode
 from spool.records.hardware import Hardware
 from spool.records.kinds import MODELS
 from spool.records.names import NAME_RULE, NODE
@@ -86,21 +85,19 @@ def _print_found(records: Iterator[NodeAttributes], form: str, wanted: str | Non
 
 
 def _of_archive(site: Site, query: Query, form: str, view: str | None, by: str) -> int:
-    from collector.archive.reader import Source
     from collector.cluster.faults import Component, summarise
 
-    reading = Reading(site)
+    archive = open_archive(site)
 
     if view:
-        stored = reading.records(replace(query, kinds=frozenset(_KINDS[view])))
-        _print(view, (decode(found.line, MODELS[found.kind]) for found in stored), form, by)
-    elif rows := summarise(Source(site, time.time(), reading.complain), query):
+        _print(view, archive.records(query, *(MODELS[kind] for kind in _KINDS[view])), form, by)
+    elif rows := summarise(archive, query):
         table = ["node", "component", "kind", "severity", "faults", "errors", "last", "jobs", "message"]
         shown = (msgspec.structs.asdict(row) | {"jobs": _some(row.jobs)} for row in rows) if form == "table" else rows
         print_rows(shown, form, Component.__struct_fields__, ["cluster"] * (len({r.cluster for r in rows}) > 1) + table)
     else:
         logging.info("no hardware errors are archived; docs/hardware.md says how to collect them")
-    return reading.exit_code
+    return exit_code_of(archive)
 
 
 def _some(jobs: list[str]) -> str | None:
@@ -141,7 +138,7 @@ def command(
     FILES are kernel logs (dmesg, syslog or journal text), Cray's HWERR lines, SEDC readings and Redfish events,
     or the output of ipmitool and mlxlink. With one --node, what names no node is that one's.
     """
-    query = make_query(site, clusters, start, end, nodes=node_names(site, nodes))
+    query = make_query(site.config, clusters, start, end, nodes=nodes)
     if not files:
         if archive or maps or names or timezone:
             raise click.UsageError("--archive, --map, --names and --timezone are for FILES")

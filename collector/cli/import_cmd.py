@@ -14,7 +14,7 @@ from collector.config.site import Site
 from collector.export.inboxes import pins_of, refuse_unchecked
 from collector.export.places import is_remote, place_of
 from collector.export.receive import Receiver, is_export
-from collector.service.passes import attempt
+from collector.service.results import run_guarded
 from spool.index import update_index
 from spool.merge.importing import import_records
 from spool.report import Merged
@@ -74,5 +74,5 @@ def command(site: Site, paths: tuple[str, ...], keys: tuple[str, ...], **remote:
         reports.append(import_records(site.store, site.cluster, time.time(), inputs))
     for report in reports:
         logging.info("%s", summary(report))
-    attempt("index", lambda: {"index": update_index(site.store)})  # without it, `job` is only slower
+    run_guarded("index", lambda: {"index": update_index(site.store)})  # without it, `job` is only slower
     return exit_code(*reports)

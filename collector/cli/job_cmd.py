@@ -1,12 +1,11 @@
 import logging
-import time
 from pathlib import Path
 
 import click
 
-from collector.archive.reader import Source
+from collector.archive.filters import make_query
 from collector.cli.options import format_option, html_option, range_options, site_options
-from collector.cli.reading import Reading, make_query
+from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.jobs.one_job import find_jobs
 from collector.jobs.stats import JobStats
@@ -38,9 +37,8 @@ def command(
     ID is like 123, 123_4, 123+1 or Condor's 3758.0. That of a whole array lists its tasks. If an id has been
     used twice, --from and --to pick the earlier job.
     """
-    reading = Reading(site)
-    source = Source(site, time.time(), reading.complain)
-    jobs = find_jobs(source, job_id.strip(), make_query(site, clusters, start, end), attempt)
+    archive = open_archive(site)
+    jobs = find_jobs(archive, job_id.strip(), make_query(site.config, clusters, start, end), attempt)
     if html:
         from collector.render.html.job import job_page
         from collector.render.html.page import write_page
@@ -55,4 +53,4 @@ def command(
     else:
         print("\n".join(aligned([JOB_HEADS, *(job_cells(job.figures) for job in jobs)], right=range(5, 11))))
         logging.info("for the report of one part, give its id, like %s", jobs[0].figures.full_id)
-    return reading.exit_code
+    return exit_code_of(archive)

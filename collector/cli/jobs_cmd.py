@@ -1,31 +1,26 @@
-import difflib
 import itertools
 import logging
-import time
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 import click
 import msgspec
 
-from collector.archive.reader import Source
+from collector.archive.filters import make_query
 from collector.cli.options import format_option, node_option, range_options, site_options
-from collector.cli.reading import Reading, make_query, matches, node_names
+from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.formatting import amount
 from collector.jobs.many_jobs import Total, figures_of, scan_jobs, totals
 from collector.jobs.runs import REVOKED
+from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
-from collector.jobs.usage import short
 from collector.lifecycle.summary import OUTCOMES
 from collector.render import job_summary as summary
 from collector.render.output import print_rows
 from collector.render.terminal import aligned
 
-T = TypeVar("T")
 _OUTCOMES = [outcome for outcome in OUTCOMES if outcome != REVOKED]
-_SHORT = {"cpu": "cpu_efficiency", "memory": "memory_efficiency", "gpu": "gpu_efficiency", "start": "start_time"}
-_SHORT |= {"efficiency": "cpu_efficiency", "wasted": "wasted_core_hours", "id": "job_id", "time": "run_seconds"}
 
 
 class Share(click.ParamType[float]):
@@ -39,26 +34,6 @@ class Share(click.ParamType[float]):
         if not 0 <= number <= (1e6 if str(value).endswith("%") else 1):
             self.fail(f"{value!r} is no share. Give 30% or 0.3.")
         return number / 100 if str(value).endswith("%") else number
-
-
-def _column(name: str, columns: Sequence[str]) -> str:
-    name = _SHORT.get(name, name.replace("-", "_"))
-    if name not in columns:
-        near = difflib.get_close_matches(name, columns, 3, 0.4) or columns
-        raise click.BadParameter(f"there is no column {name!r}; try {', '.join(near)}", param_hint="--sort")
-    return name
-
-
-def _sorted(rows: Iterable[T], column: str, descending: bool) -> list[T]:
-    """Unknown values come last either way."""
-
-    def key(row: T) -> tuple[bool, Any]:
-        value = getattr(row, column)
-        if column in ("job_id", "full_id"):
-            value = [part.zfill(20) for part in value.replace("+", "_").replace(".", "_").split("_")]
-        return (value is None) != descending, 0 if value is None else value
-
-    return sorted(rows, key=key, reverse=descending)
 
 
 def _print_table(rows: list[Any], by: str | None) -> None:
@@ -113,27 +88,20 @@ def command(
     Core-hours and GPU-hours count only the time between --from and --to.
     """
     columns = (Total if by else JobStats).__struct_fields__
-    column = sort and ("group" if sort.lstrip("-") == by else _column(sort.lstrip("-"), columns))
-    names, query = set(map(short, node_names(site, nodes))), make_query(site, clusters, start, end)
-
-    def wanted(row: JobStats) -> bool:
-        at_most = (
-            (min_efficiency, min_efficiency, row.cpu_efficiency),
-            (max_efficiency, row.cpu_efficiency, max_efficiency),
-            (max_memory_efficiency, row.memory_efficiency, max_memory_efficiency),
-            (max_gpu_efficiency, row.gpu_efficiency, max_gpu_efficiency),
-        )
-        return (
-            matches(row, patterns)
-            and not (names and names.isdisjoint(map(short, row.nodes)))
-            and all(given is None or (a is not None and b is not None and a <= b) for given, a, b in at_most)
-        )
-
-    reading = Reading(site)
-    source = Source(site, time.time(), reading.complain)
-    rows: Iterable[Any] = filter(wanted, figures_of(source, query, scan_jobs(source, query)))
+    order = SortOrder.parse(sort, columns, by) if sort else None
+    query = make_query(site.config, clusters, start, end)
+    job_filter = JobFilter(
+        patterns=patterns,
+        nodes=make_query(site.config, nodes=nodes).nodes,
+        min_cpu_efficiency=min_efficiency,
+        max_cpu_efficiency=max_efficiency,
+        max_memory_efficiency=max_memory_efficiency,
+        max_gpu_efficiency=max_gpu_efficiency,
+    )
+    archive = open_archive(site)
+    rows: Iterable[Any] = filter(job_filter.matches, figures_of(archive, query, scan_jobs(archive, query)))
     rows = totals(rows, by) if by else rows
-    rows = itertools.islice(_sorted(rows, column, sort[0] == "-") if sort and column else rows, limit)
+    rows = itertools.islice(order.sort(rows) if order else rows, limit)
     if form == "table":
         _print_table(list(rows), by)
     elif by:
@@ -141,4 +109,4 @@ def command(
         print_rows((dict(zip(named, msgspec.structs.astuple(row), strict=True)) for row in rows), form, named)
     else:
         print_rows(rows, form, columns)
-    return reading.exit_code
+    return exit_code_of(archive)

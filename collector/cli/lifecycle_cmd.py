@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
+from collector.archive.filters import make_query, matches_patterns
 from collector.cli.options import exit_code, format_option, range_options, site_options, timezone_option
-from collector.cli.reading import Reading, make_query, matches
+from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.lifecycle.attempts import attempts_of_events, events_of_file
 from collector.lifecycle.clock import Clock, clock_of
@@ -18,15 +19,14 @@ from collector.lifecycle.netlogger import translate
 from collector.lifecycle.rebuild import Rebuild
 from collector.lifecycle.summary import OUTCOMES, Summary, summarise
 from collector.render.output import print_rows
+from spool.control import waiting_for_locks
 from spool.query import Query
-from spool.records.decode import decode
 from spool.records.lifecycle import Lifecycle
 from spool.records.times import DAY
 from spool.report import Report
 
 _TABLE = ("name", "job_id", "attempt", "outcome", "exit_code", "signal", "submit_time", "queue_seconds", "run_seconds")
 _COLUMNS = [name for name in Lifecycle.__struct_fields__ if name not in ("events", "steps", "hooks")]
-_REBUILD_WAIT_SECONDS = 600
 
 
 def _selector(query: Query, wanted: dict[str, tuple[str, ...]]) -> Callable[[Lifecycle], bool]:
@@ -34,7 +34,7 @@ def _selector(query: Query, wanted: dict[str, tuple[str, ...]]) -> Callable[[Lif
         return (
             query.start <= attempt.time.timestamp()
             and attempt.begin.timestamp() < query.end
-            and matches(attempt, wanted)
+            and matches_patterns(attempt, wanted)
         )
 
     return selects
@@ -44,7 +44,8 @@ def _rebuild(site: Site, query: Query, clock: Clock) -> int:
     reports = []
     for cluster in sorted(query.clusters) or [site.cluster]:
         rebuild = Rebuild(query.start, query.end)
-        reports.append(derive(site.store, cluster, time.time(), clock, _REBUILD_WAIT_SECONDS, rebuild))
+        with waiting_for_locks():
+            reports.append(derive(site.store, cluster, time.time(), clock, rebuild))
         logging.info("derived %d attempts of %s again", reports[-1].records, cluster)
     return exit_code(*reports)
 
@@ -86,7 +87,10 @@ def command(
 
     FILES are jobstate logs and Condor event logs in any format. What several tell of one attempt is joined.
     """
-    clock, query = clock_of(site, timezone), make_query(site, clusters, start, end, kinds=frozenset({"lifecycle"}))
+    clock, query = (
+        clock_of(site, timezone),
+        make_query(site.config, clusters, start, end, kinds=frozenset({"lifecycle"})),
+    )
     filtered = bool(sites) or any(wanted.values())
     if rebuild:
         if files or summary or filtered:
@@ -105,9 +109,9 @@ def command(
         code = exit_code(report)
     else:
         # An attempt's latest record can be of any later time, and a rebuild can move it a little earlier.
-        reading, wider = Reading(site), replace(query, start=max(query.start - 2 * DAY, 0), end=float("inf"))
-        attempts = current(decode(stored.line, Lifecycle) for stored in reading.records(wider))
-        code = reading.exit_code
+        archive, wider = open_archive(site), replace(query, start=max(query.start - 2 * DAY, 0), end=float("inf"))
+        attempts = current(archive.records(wider, Lifecycle))
+        code = exit_code_of(archive)
     attempts = list(filter(_selector(query, wanted | {"site": sites}), attempts))
     if summary:
         _print_summary(attempts, form)

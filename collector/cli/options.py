@@ -1,16 +1,14 @@
 """Options that several commands share."""
 
 import functools
-import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from collector.config.site import Site
-from collector.config.units import Seconds
+from collector.times import parse_time
 from spool.records.kinds import kinds_named
 from spool.report import Report
 
@@ -43,16 +41,10 @@ class Time(click.ParamType[float]):
     name = "time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).strip().removesuffix(" ago")
         try:
-            if text == "now":
-                return time.time()
-            if text[-1:].islower() and "-" not in text:
-                return time.time() - Seconds.parse(text)
-            parsed = datetime.fromisoformat(text.upper())
-            return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
-        except ValueError:
-            self.fail(f"{value!r} is no time. Give 2026-03-01T12:00:00Z, 2026-03-01 (UTC), or 90m, 2h or 7d for ago.")
+            return parse_time(str(value))
+        except ValueError as error:
+            self.fail(str(error))
 
 
 timezone_option = click.option(

@@ -5,13 +5,12 @@ import click
 
 from collector.cli.options import DONE, exit_code, format_option, site_options, type_option
 from collector.config.site import Site
-from collector.config.units import Age, Room
 from collector.render.output import print_rows
 from collector.service.unsent import unsent
+from collector.units import Age, Room
 from spool.archive.prune import DEFAULT, Retention, prune
+from spool.control import waiting_for_locks
 from spool.report import Report
-
-_WAIT_SECONDS = 600
 
 
 @click.command("prune")
@@ -38,15 +37,8 @@ def command(
         logging.info("nothing is pruned: give --older-than or --max-size, or fill in the config's [prune]")
         return DONE
     report = Report()
-    removed = prune(
-        site.store,
-        retention,
-        time.time(),
-        report,
-        dry_run=dry_run,
-        wait_seconds=_WAIT_SECONDS,
-        needed=lambda: unsent(site),
-    )
+    with waiting_for_locks():
+        removed = prune(site.store, retention, time.time(), report, dry_run=dry_run, needed=lambda: unsent(site))
     print_rows(removed, form, ("cluster", "hour", "type", "size", "why"))
     logging.info("%s %d bytes", "would remove" if dry_run else "removed", sum(item.size for item in removed))
     if report.note:

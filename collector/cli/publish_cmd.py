@@ -6,23 +6,22 @@ from typing import Any
 import click
 import msgspec
 
+from collector.archive.filters import make_query
 from collector.cli.options import DONE, FAILED, exit_code, range_options, site_options, type_option
-from collector.cli.reading import make_query
 from collector.cli.remote_options import absolute
 from collector.config.load import nearest
 from collector.config.remotes import Publisher
 from collector.config.site import Site
-from collector.config.units import Seconds, decode_quantity
 from collector.publish.delivery import Published
 from collector.publish.indices import OTHER, family_of, template
 from collector.publish.progress import purpose_of, query_of
 from collector.publish.send import send_again, send_new
+from collector.units import Seconds, decode_quantity
+from spool.control import waiting_for_locks
 from spool.errors import JobspoolError, UsageError, explain
 from spool.query import Query
 from spool.records.identity import digest
 from spool.records.kinds import ERROR, MODELS
-
-_WAIT_SECONDS = 600
 
 
 def _at(url: str, keys: dict[str, Any]) -> Publisher:
@@ -105,7 +104,7 @@ def command(
     publisher of the config's.
     """
     keys = {key: value for key, value in options.items() if value is not None}
-    asked = make_query(site, clusters, start, end, kinds=frozenset(kinds))
+    asked = make_query(site.config, clusters, start, end, kinds=kinds)
     again = start is not None or end is not None
     if url := next((name for name in names if "://" in name and len(names) == 1), None):
         own = _at(url, keys | {"types": list(kinds), "clusters": list(clusters)})
@@ -134,7 +133,8 @@ def command(
             if again:
                 report = send_again(site, label, publishers[name], query)
             else:
-                report = send_new(site, name, publishers[name], _WAIT_SECONDS, label=label)
+                with waiting_for_locks():
+                    report = send_new(site, name, publishers[name], label=label)
             logging.info("%s: sent %d records as %d documents", label, report.records, report.documents)
         except (JobspoolError, OSError) as error:  # the others are still served
             (report := Published()).add_error(f"{label}: {explain(error)}")

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from collector.archive.filters import make_query
 from collector.cli.options import Time, exit_code, format_option, site_options
-from collector.cli.reading import Reading, make_query
+from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.queue.documents import monit_documents, wmstats_document
 from collector.queue.elements import read_elements
@@ -15,10 +16,10 @@ from collector.render.output import print_rows
 from collector.render.queue_text import queue_lines
 from spool.errors import JobspoolError, UsageError
 from spool.intake.unpack import CorruptError
-from spool.records.names import path_text
 from spool.records.queue import Queue
 from spool.records.times import moment
 from spool.report import Report
+from spool.text import path_text
 
 _COLUMNS = (
     "agent_url",
@@ -88,13 +89,14 @@ def command(
         from collector.queue.cycle import summary_at, summary_now
 
         if at is not None:
-            reading = Reading(site)
-            queue, code = summary_at(reading.records, make_query(site, clusters, None, None), at), reading.exit_code
+            archive = open_archive(site)
+            queue = summary_at(archive, make_query(site.config, clusters), at)
+            code = exit_code_of(archive)
         elif not site.has_slurm:
             raise UsageError(
                 "there is no Slurm here to ask; give --elements FILE, or --at TIME for an archived summary"
             )
-        elif not site.spellings(site.cluster).issuperset(clusters):
+        elif not site.config.cluster_spellings(site.cluster).issuperset(clusters):
             raise UsageError(f"only the queue of {site.cluster} can be asked here; --at shows another's archived one")
         else:
             queue = summary_now(site, report, band)

@@ -8,8 +8,8 @@ from collector.cli.options import DONE, exit_code, format_option, site_options
 from collector.config.site import Site
 from collector.render.output import print_rows
 from spool.merge.importing import retry_rejected
-from spool.records.names import path_text
 from spool.rejected import list_rejected
+from spool.text import path_text
 
 _TABLE = ("id", "time", "source", "line", "reason")
 

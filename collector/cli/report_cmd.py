@@ -1,11 +1,10 @@
-import time
 from pathlib import Path
 
 import click
 
-from collector.archive.reader import Source
+from collector.archive.filters import make_query
 from collector.cli.options import html_option, range_options, site_options
-from collector.cli.reading import Reading, make_query
+from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 
 
@@ -22,7 +21,6 @@ def command(site: Site, html: Path, clusters: tuple[str, ...], start: float | No
     from collector.render.html.cluster import cluster_page
     from collector.render.html.page import write_page
 
-    reading = Reading(site)
-    source = Source(site, time.time(), reading.complain)
-    write_page(html, cluster_page(overview_of(source, make_query(site, clusters, start, end))))
-    return reading.exit_code
+    archive = open_archive(site)
+    write_page(html, cluster_page(overview_of(archive, make_query(site.config, clusters, start, end))))
+    return exit_code_of(archive)

@@ -3,14 +3,16 @@ from pathlib import Path
 
 import click
 
+from collector.archive.filters import make_query
 from collector.cli.options import DONE, format_option, range_options, site_options
-from collector.cli.reading import Reading, make_query, node_names
+from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.render.output import print_rows
 from collector.sql.scratch import exit_on_signals, scratch
 from collector.sql.values import plain
 from collector.sql.views import views_of
 from spool.records.kinds import ERROR, MODELS
+from spool.text import decode_file
 
 
 def _list_views(form: str) -> None:
@@ -41,13 +43,13 @@ def command(
     if text is None:
         _list_views(form)
         return DONE
-    query, reading = make_query(site, clusters, start, end, nodes=node_names(site, nodes)), Reading(site)
+    query, archive = make_query(site.config, clusters, start, end, nodes=nodes), open_archive(site)
     if text == "-":
-        text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
+        text = decode_file(sys.stdin.buffer.read())
     with scratch() as directory:
         exit_on_signals(Path(directory))
         from collector.sql.database import answer
 
-        with answer(text, None, query, reading.records, Path(directory)) as (columns, rows):
+        with answer(text, None, query, archive, Path(directory)) as (columns, rows):
             print_rows(map(plain, rows), form, columns)
-    return reading.exit_code
+    return exit_code_of(archive)

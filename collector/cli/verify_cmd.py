@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
+from collector.archive.filters import make_query
 from collector.cli.options import DONE, FAILED, format_option, range_options, site_options
-from collector.cli.reading import make_query
 from collector.cli.remote_options import shard_option
 from collector.config.site import Site
 from collector.render.output import print_rows
@@ -39,7 +39,7 @@ def command(
     Lists what is damaged, missing or stray, and exits with 1 if there is any.
     """
     archive = site.store.archive.readable()
-    query = make_query(site, clusters, start, end)
+    query = make_query(site.config, clusters, start, end)
     for path in repair(site.store, query, copy) if copy else ():
         logging.info("restored %s", path)
     verifier = Verifier(archive, query, shard)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.series import Columns, Line
 from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import MOST_CORES
@@ -25,7 +26,9 @@ class Load:
         time, cpus, gpus = sample.time.timestamp(), *((s.cpus, s.gpus) if (s := sample.system) else ([], []))
         then, used, cores = self._before.get(node, (0, 0, 0))
         self._before[node] = time, (total := sum(cpus)), len(cpus)
-        if time - then >= max(1.5 * node.interval, 0 if node.stretches or node.told_interval else _FIRST_STEP_SECONDS):
+        if time - then >= max(
+            GAP_INTERVALS * node.interval, 0 if node.stretches or node.reported_interval else _FIRST_STEP_SECONDS
+        ):
             return
         if cpus and (total < used or cores != len(cpus)):  # a reboot
             return

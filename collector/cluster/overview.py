@@ -7,7 +7,8 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from collector.archive.reader import Source
+from collector.archive.clusters import choose_cluster, first_record_time, has_content, last_record_times
+from collector.archive.reader import Archive
 from collector.cluster.faults import Component, summarise
 from collector.cluster.load import Load
 from collector.health.evidence import is_down, node_groups, node_states
@@ -15,11 +16,10 @@ from collector.jobs.many_jobs import Total, figures_of, scan_jobs, totals
 from collector.jobs.runs import host_names
 from collector.jobs.scan import Scan
 from collector.jobs.series import Columns, Line
-from collector.jobs.stats import JobStats
-from spool.archive import tree
+from collector.jobs.stats import JobStats, window_of
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
-from spool.records.decode import decode, seconds_of
+from spool.records.decode import seconds_of
 from spool.records.queue import Queue, Work
 from spool.records.sonar import ClusterAttributes
 from spool.records.times import DAY, HOUR, hour_of
@@ -52,44 +52,53 @@ class Overview:
     coverage: dict[str, list[float]] = field(default_factory=dict)
 
 
-def overview_of(source: Source, query: Query) -> Overview:
-    site = source.site
-    horizons = {name: last for name, last in source.horizons().items() if query.wants_cluster(name)}
-    own = site.full_name(site.reading_cluster)
-    if not horizons:
-        raise JobspoolError("there are no records to report on; --root, --config or --cluster may be wrong")
-    if len(horizons) > 1 and (query.clusters or own not in horizons):
-        raise UsageError(f"a report is of one cluster; pick one of {', '.join(sorted(horizons))} with --cluster")
-    cluster = own if own in horizons else min(horizons)
-    query = _bounded(source, replace(query, clusters=frozenset(site.spellings(cluster))), horizons[cluster])
+def overview_of(archive: Archive, query: Query) -> Overview:
+    horizons = {name: last for name, last in last_record_times(archive).items() if query.wants_cluster(name)}
+    cluster = _choose_cluster(archive, set(horizons), is_named=bool(query.clusters))
+    query = _bounded(archive, replace(query, clusters=archive.config.cluster_spellings(cluster)), horizons[cluster])
     span = query.end - query.start
     width = next((w for w in _WIDTHS if span / w <= _MOST_COLUMNS), math.ceil(span / _MOST_COLUMNS / DAY) * DAY)
     count = math.ceil(span / width)
     columns = Columns(query.start, span / count, count)
     overview = Overview(cluster, columns, Load(columns))
-    seen = scan_jobs(source, query, overview.load.add)
+    seen = scan_jobs(archive, query, overview.load.add)
     hosts = {name for usage in seen.usages if usage.run.source == "slurm" for name in host_names(usage.run.hosts)}
-    _add_coverage(overview, seen, hosts | _add_states(overview, source, query), source.window(source.now).sampled_until)
-    _add_queue(overview, source, query)
-    overview.components = summarise(source, query)[:_MOST_JOBS]
-    _add_jobs(overview, list(figures_of(source, query, seen)), query, horizons[cluster])
+    _add_coverage(
+        overview, seen, hosts | _add_states(overview, archive, query), window_of(archive, archive.now).sampled_until
+    )
+    _add_queue(overview, archive, query)
+    overview.components = summarise(archive, query)[:_MOST_JOBS]
+    _add_jobs(overview, list(figures_of(archive, query, seen)), query, horizons[cluster])
     return overview
 
 
-def _bounded(source: Source, query: Query, horizon: float) -> Query:
+def _choose_cluster(archive: Archive, candidates: set[str], *, is_named: bool) -> str:
+    """Return the cluster to report on. A collector that only imports has nothing to report of its own cluster."""
+    if not candidates:
+        raise JobspoolError("No records to report on. Check --root, --config and --cluster")
+    if len(candidates) > 1:
+        if is_named:
+            raise UsageError("A report covers one cluster. Give --cluster only once")
+        own = archive.config.full_cluster_name(archive.own_cluster)
+        if not has_content(archive, own):
+            candidates = candidates - {own}
+    return choose_cluster(archive, candidates, "records")
+
+
+def _bounded(archive: Archive, query: Query, horizon: float) -> Query:
     """Without a start, the week up to the end, less the time before the first samples and polls."""
-    end = min(query.end, source.now) if query.end < math.inf else horizon
+    end = min(query.end, archive.now) if query.end < math.inf else horizon
     start = query.start
     if not start:
         week = replace(
             query, kinds=frozenset({"sample", "cluster", "jobs", "queue"}), start=max(end - 7 * DAY, 0), end=end
         )
-        archive, last = source.site.store.archive.readable(), hour_of(end - 1)
-        hours = [hour for name in query.clusters for hour in tree.hours(archive, name, week.first_hour, last)]
+        last = hour_of(end - 1)
+        hours = [hour for name in query.clusters for hour in archive.sealed_hours(name, week.first_hour, last)]
         if not hours or min(hours) > last - 3:  # the spool may hold earlier ones
-            hours += [hour_of(seconds_of(stored.line)) for stored in itertools.islice(source.read(week), 1)]
+            hours += [hour_of(seconds_of(stored.line)) for stored in itertools.islice(archive.stored(week), 1)]
         hour = min(hours, default=last)
-        began = min(source.span(name, hour)[0] for name in query.clusters) - source.site.config.agent.interval
+        began = min(first_record_time(archive, name, hour) for name in query.clusters) - archive.config.agent.interval
         start = max(hour * HOUR, began if began < end else 0, week.start)
     if start >= end:
         raise JobspoolError("there are no records in that time")
@@ -104,14 +113,13 @@ def _state(states: list[str]) -> str:
     return next((state.lower() for state in states if state.lower() in STATES), "other")
 
 
-def _add_states(overview: Overview, source: Source, query: Query) -> set[str]:
+def _add_states(overview: Overview, archive: Archive, query: Query) -> set[str]:
     """Gives the nodes that Slurm listed."""
     columns, names = overview.columns, set[str]()
     polls: list[tuple[float, Counter[str]]] = []
-    most_names = source.site.config.limits.host_names
+    most_names = archive.config.limits.host_names
     before, counts = None, Counter[str]()
-    for stored in source.read(replace(query, kinds=frozenset({"cluster"}), start=max(query.start - _STATE_SECONDS, 0))):
-        record = decode(stored.line, ClusterAttributes)
+    for record in archive.records(replace(query, start=max(query.start - _STATE_SECONDS, 0)), ClusterAttributes):
         if record.nodes != before:
             counts = Counter[str]()
             for group in node_groups(record, most_names):
@@ -131,11 +139,10 @@ def _job_count(work: Work) -> float:
     return jobs if 0 <= jobs <= _MOST_QUEUED_JOBS else 0
 
 
-def _add_queue(overview: Overview, source: Source, query: Query) -> None:
-    lasts = 1.5 * (source.site.config.queue.interval or _STATE_SECONDS)
+def _add_queue(overview: Overview, archive: Archive, query: Query) -> None:
+    lasts = 1.5 * (archive.config.queue.interval or _STATE_SECONDS)
     waiting, running = [], []
-    for stored in source.read(replace(query, kinds=frozenset({"queue"}), start=max(query.start - lasts, 0))):
-        queue = decode(stored.line, Queue)
+    for queue in archive.records(replace(query, start=max(query.start - lasts, 0)), Queue):
         sites = queue.exactJobsPerSite.get("Available", {})
         waiting.append((queue.time.timestamp(), {name: _job_count(work) for name, work in sites.items()}))
         running.append((queue.time.timestamp(), {"": _job_count(queue.workByStatus.get("Running", Work()))}))

@@ -1,6 +1,5 @@
 """Reading the config file, with errors that name the key and the cure."""
 
-import codecs
 import difflib
 import re
 import tomllib
@@ -15,9 +14,10 @@ import msgspec
 from collector.config.remotes import Inbox, Publisher, Target
 from collector.config.schema import Config
 from collector.config.section import Section
-from collector.config.units import Bytes, Quantity, Seconds, decode_quantity
+from collector.units import Bytes, Quantity, Seconds, decode_quantity
 from spool.errors import UsageError, explain
 from spool.records.kinds import ERROR, MODELS
+from spool.text import decode_file, is_valid_text, path_text
 
 _NAMED: dict[str, type[Section]] = {"targets": Target, "inboxes": Inbox, "publishers": Publisher}
 _MAY_BE_ZERO = frozenset(
@@ -73,11 +73,10 @@ def load(path: Path) -> Config:
 
 def parse_toml(data: bytes) -> dict[str, Any]:
     """However an editor has saved it. Raises ValueError."""
-    text = _text(data)
+    text = decode_file(data)
     try:
         document = tomllib.loads(text)
-        if re.search(rb"(?<!\\)(?:\\\\)*\\u0000", msgspec.json.encode(document)):
-            raise ValueError("it has a NUL character, which no name or path can hold")
+        _check_text(document, "")
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
@@ -89,15 +88,21 @@ def parse_toml(data: bytes) -> dict[str, Any]:
     return document
 
 
-def _text(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("latin-1")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def _check_text(value: object, key: str) -> None:
+    """Raise ValueError if any text in this value cannot be used as a name or a path."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            inner_key = f"{key}.{name}".removeprefix(".")
+            _check_text(name, inner_key)
+            _check_text(item, inner_key)
+    elif isinstance(value, list):
+        for item in value:
+            _check_text(item, key)
+    elif isinstance(value, str):
+        if "\0" in value:
+            raise ValueError(f"{path_text(key)} contains a NUL character")
+        if not is_valid_text(value):
+            raise ValueError(f"{path_text(key)} is not valid UTF-8: '{path_text(value)}'. Save the file as UTF-8")
 
 
 def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ import msgspec
 from collector.config.remotes import Inbox, Publisher, Target
 from collector.config.schema import Config
 from collector.config.section import Section
-from collector.config.units import Quantity
+from collector.units import Quantity
 
 #: Stand-ins for the entries of the tables whose keys are names.
 _ENTRIES = {"targets": Target(to=""), "inboxes": Inbox(path=""), "publishers": Publisher(url="https://search.example")}

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from collector.config.section import Section, about
-from collector.config.units import Seconds
+from collector.units import Seconds
 from spool.records.base import Instant
 
 _Filled = Annotated[str, Meta(min_length=1)]

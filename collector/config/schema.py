@@ -6,7 +6,7 @@ from msgspec import Meta, field
 
 from collector.config.remotes import Inbox, Publisher, Target
 from collector.config.section import Section, about
-from collector.config.units import Age, Bytes, Room, Seconds
+from collector.units import Age, Bytes, Room, Seconds
 
 Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")]
 
@@ -216,6 +216,13 @@ class Config(Section, frozen=True):
     node: Annotated[str | None, about("This machine's name in its records. Without it: the host's name.", '"c1-4"')] = (
         None
     )
+    timezone: Annotated[
+        str,
+        about(
+            "The time zone in which commands show times, and read times that have no zone. "
+            'A name such as "Europe/Oslo", an offset such as "-08:00", or "local". JSON and CSV are always in UTC.'
+        ),
+    ] = "UTC"
     aliases: Annotated[
         dict[str, str],
         about(
@@ -257,3 +264,12 @@ class Config(Section, frozen=True):
         ),
     ] = {}
     limits: Limits = field(default_factory=Limits)
+
+    def full_cluster_name(self, cluster: str) -> str:
+        """Return the name that an alias stands for. Any other name is returned as it is."""
+        return self.aliases.get(cluster, cluster)
+
+    def cluster_spellings(self, cluster: str) -> frozenset[str]:
+        """Return every name of a cluster: its full name and its aliases."""
+        full_name = self.full_cluster_name(cluster)
+        return frozenset({cluster, full_name, *(alias for alias, name in self.aliases.items() if name == full_name)})

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,7 @@ import msgspec
 
 from collector.config.load import load
 from collector.config.schema import Config
+from collector.times import parse_zone
 from slurm.site import cluster_name, find_config
 from spool.errors import JobspoolError, UsageError, explain
 from spool.records.names import CLUSTER, NAME_RULE
@@ -28,6 +30,7 @@ class Site:
     environ: Mapping[str, str]
     cluster_option: str | None = None
     node_option: str | None = None
+    zone_option: str | None = None
 
     @classmethod
     def find(
@@ -77,6 +80,15 @@ class Site:
         return re.sub(r"^[^A-Za-z0-9]+|[^A-Za-z0-9._-]", "", os.uname().nodename) or "localhost"
 
     @cached_property
+    def zone(self) -> tzinfo | None:
+        """The time zone in which times are shown and read. None is this machine's."""
+        try:
+            return parse_zone(self.config.timezone if self.zone_option is None else self.zone_option)
+        except ValueError as error:
+            source = f"{self.config_path}: timezone" if self.zone_option is None else "--tz"
+            raise UsageError(f"{source}: {error}") from None
+
+    @cached_property
     def slurm_config(self) -> Path | None:
         return None if self.config.slurm.enabled is False else find_config(self.environ)
 
@@ -109,15 +121,6 @@ class Site:
         if name is None:
             raise UsageError(f"no ClusterName was found in {self.slurm_config or 'a Slurm config'}; {cure}")
         return name
-
-    def full_name(self, cluster: str) -> str:
-        return self.config.aliases.get(cluster, cluster)
-
-    def spellings(self, cluster: str) -> set[str]:
-        """Every name that the aliases make one with this."""
-        aliases = self.config.aliases
-        full = self.full_name(cluster)
-        return {cluster, full, *(alias for alias, name in aliases.items() if name == full)}
 
 
 def _from_config(text: str, config_path: Path | None) -> Path:

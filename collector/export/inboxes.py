@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from collector.config.site import Site
@@ -19,12 +19,12 @@ def pins_of(site: Site, keys: Mapping[str, Sequence[str]]) -> Pins:
     return {public_key(site.path(path)): frozenset(clusters) for path, clusters in keys.items()}
 
 
-def take_inbox(site: Site, name: str, stopping: Callable[[], bool] = lambda: False) -> Merged:
+def take_inbox(site: Site, name: str) -> Merged:
     inbox = site.config.inboxes[name]
     if not is_remote(inbox.path) and not site.path(inbox.path).is_dir():
         raise UsageError(f"{site.path(inbox.path)} is no directory")
     place = place_of(site, inbox.path, inbox)
-    return Receiver(site.store, place, pins_of(site, inbox.keys), time.time(), name, stopping).run()
+    return Receiver(site.store, place, pins_of(site, inbox.keys), time.time(), name).run()
 
 
 def refuse_unchecked(site: Site, path: Path) -> None:

@@ -1,37 +1,41 @@
 """What every layout of an export is given, and must give."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Protocol
 
+from collector.archive.reader import Archive
 from collector.export.selection import Selection
 from spool.archive.frames import Codec
 from spool.archive.manifest import JournalEntry
 from spool.archive.sealed import SealedHour
-from spool.errors import fail
+from spool.query import Query
 
 
 @dataclass
 class Source:
     """One cluster's sealed records, as the destination may see them. Damage raises: none is passed on."""
 
-    archive: Path
+    archive: Archive
     cluster: str
     selection: Selection
     codec: Codec = field(default_factory=Codec)
 
     def sealed(self, hour: int, commit: int | None) -> SealedHour:
-        return SealedHour(self.archive, self.cluster, hour, self.codec, fail, commit)
+        return self.archive.sealed_hour(self.cluster, hour, commit)
 
     def groups(
         self, sealed: SealedHour, hour: int, kind: str, nodes: set[str] | None = None
     ) -> Iterator[tuple[str, list[bytes]]]:
         """Each node's lines, or only those of `nodes`."""
-        for node, slices in sealed.slices(kind).items():
+        query = Query(kinds=frozenset({kind}), nodes=frozenset(nodes or ()))
+        for node, records in itertools.groupby(self.archive.stored_in(sealed, query), attrgetter("node")):
             if nodes is not None and node not in nodes:
                 continue
-            lines = [line for piece in slices for line in sealed.lines(piece)]
+            lines = [stored.line for stored in records]
             if chosen := list(self.selection.lines(self.cluster, hour, kind, lines)):
                 yield node, chosen
 

@@ -18,7 +18,7 @@ class ArchiveLayout:
     def make(self, source: Source, entries: list[JournalEntry], scratch: Path) -> Made:
         (entry,) = entries
         place = f"{source.cluster}/{entry.hour}"
-        directory, sealed = source.archive / place, source.sealed(entry.hour_number, entry.commit)
+        directory, sealed = source.archive.store.archive.path / place, source.sealed(entry.hour_number, entry.commit)
         if sealed.manifests:
             _check(directory / manifest_name(entry.commit), entry.manifest_sha256)
         made, parts = Made(thinned=not sealed.manifests), []

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from collector.export.layout import Made, Source
-from spool.archive import tree
 from spool.archive.manifest import JournalEntry
 from spool.records.conventions import as_sonar_writes
 from spool.records.decode import seconds_of
@@ -30,7 +29,7 @@ def _changed(source: Source, entries: list[JournalEntry]) -> dict[str, set[str]]
     for entry in entries:
         sealed = source.sealed(entry.hour_number, entry.commit)
         for kind in sealed.kinds() & _FILES.keys():
-            changed.setdefault(kind, set()).update(sealed.slices(kind))
+            changed.setdefault(kind, set()).update(sealed.nodes(kind))
     return changed
 
 
@@ -41,7 +40,7 @@ class SonarLayout:
         """The files that these commits add to, each anew for its whole day."""
         changed = _changed(source, entries)
         made, midnight = Made(), entries[0].hour_number // 24 * 24
-        for hour in tree.hours(source.archive, source.cluster, midnight, midnight + 23):
+        for hour in source.archive.sealed_hours(source.cluster, midnight, midnight + 23):
             sealed = source.sealed(hour, None)
             for kind in filter(changed.__contains__, source.kinds(sealed)):
                 nodes = changed[kind] if "{}" in _FILES[kind] else None

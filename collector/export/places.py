@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,7 +13,9 @@ from collector.config.remotes import Remote
 from collector.config.site import Site
 from spool.durable import DRAFT_PREFIX, Draft, make_directory, sync_directory
 from spool.errors import JobspoolError, UsageError
+from spool.process import run_program
 from spool.producers import open_regular
+from spool.text import decode_text
 
 _NOT_FOUND = (3, 4)
 _BUCKET_EXISTS = "--s3-no-check-bucket"
@@ -99,21 +100,15 @@ class Rclone:
             raise UsageError("SFTP and S3 need the program rclone. Install it with apt-get, or with dnf from EPEL")
         options = ["--contimeout=10s", "--timeout=2m", "--retries=1", "--low-level-retries=2", "--ask-password=false"]
         options += [] if names is None else ["--files-from-raw=-", "--no-traverse", "--ignore-times"]
+        listing = "".join(f"{name}\n" for name in names or ()).encode()
         try:
-            done = subprocess.run(
-                [program, *options, *arguments],
-                input="".join(f"{name}\n" for name in names or ()),
-                env=self._environ,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=self._timeout_seconds,
-                check=False,
+            done = run_program(
+                [program, *options, *arguments], self._timeout_seconds, environ=self._environ, stdin=listing
             )
-        except subprocess.TimeoutExpired:
+        except TimeoutError:
             raise JobspoolError(f"rclone did not end within {self._timeout_seconds:g} s") from None
-        if done.returncode and not (absent_is_fine and done.returncode in _NOT_FOUND):
-            said = _cause(done.stderr)
+        if done.exit_code and not (absent_is_fine and done.exit_code in _NOT_FOUND):
+            said = _cause(decode_text(done.stderr))
             for name, value in self._environ.items():
                 if len(value) >= 4 and re.search("KEY_ID|SECRET|PASS|TOKEN", name):
                     said = said.replace(value, "(secret)")
@@ -123,7 +118,7 @@ class Rclone:
                     f"the server's host key is refused ({found[0]}); {hosts} must list its keys of every type"
                 )
             raise JobspoolError(f"rclone failed: {said[:600]}")
-        return done.stdout
+        return decode_text(done.stdout)
 
     def list(self, directory: str) -> set[str]:
         listed = self._run("lsf", "-R", "--files-only", "--", self._remote + directory, absent_is_fine=True)

@@ -11,6 +11,7 @@ from spool.archive.manifest import HourText, Versioned
 from spool.archive.tree import JOURNAL
 from spool.errors import UsageError, explain
 from spool.records.base import Serial
+from spool.text import UTF8_BOM
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -83,7 +84,7 @@ def _load_key(path: Path, private: bool) -> Any:
 
     key: object = None
     try:
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf").strip()
+        data = path.read_bytes().removeprefix(UTF8_BOM).strip()
         if private:
             key = (forms.load_ssh_private_key if b"OPENSSH" in data else forms.load_pem_private_key)(data + b"\n", None)
         else:

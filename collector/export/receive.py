@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,19 +14,21 @@ from spool.archive import tree
 from spool.archive.frames import FRAME_BYTES, Codec
 from spool.archive.journal import Journal
 from spool.archive.manifest import FORMAT, Manifest, Origin, Part, encode, load, manifest_name, part_name
+from spool.control import stop_requested
 from spool.durable import make_directory, write_file
 from spool.errors import DamageError, JobspoolError, explain
 from spool.merge.importing import sealing
 from spool.merge.sealer import SealError
 from spool.records.check import Checker, RefusedError
 from spool.records.identity import digest
-from spool.records.names import CLUSTER, path_text
+from spool.records.names import CLUSTER
 from spool.records.record import Record
 from spool.records.times import hour_of, hour_text
 from spool.rejected import Rejects
 from spool.report import Merged
 from spool.state import State, with_state
 from spool.store import Store
+from spool.text import path_text
 
 _SCHEMA = "CREATE TABLE taken (export TEXT, number INTEGER, receipt BLOB, PRIMARY KEY (export, number)) WITHOUT ROWID;"
 _RECEIPT_BYTES, _SMALL_BYTES, _MANIFEST_BYTES = 1 << 16, 1 << 18, 64 << 20
@@ -61,7 +63,6 @@ class Receiver:
     now: float
     #: With a name, it remembers what it has taken, and skips what has been pruned here since.
     inbox: str | None = None
-    stopping: Callable[[], bool] = lambda: False
     report: Merged = field(default_factory=Merged)
 
     def run(self) -> Merged:
@@ -83,7 +84,7 @@ class Receiver:
             export = self._identity(cluster) if state else ""
             known = self._taken_before(state, export, cluster, commits) if state else set()
             waiting = sorted(commits - known, reverse=True)
-            while waiting and not self.stopping():
+            while waiting and not stop_requested():
                 with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
                     taken = self._batch(cluster, waiting, commits | known | {0}, Path(scratch))
                 if state:

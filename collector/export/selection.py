@@ -6,10 +6,9 @@ from typing import Any
 
 import msgspec
 
+from collector.archive.reader import Archive
 from collector.export.pseudonyms import Json, Pseudonyms
 from spool.query import Query
-from spool.reader import read
-from spool.records.decode import decode
 from spool.records.identity import digest
 from spool.records.mentions import slurm_number
 from spool.records.sonar import JobsAttributes
@@ -79,8 +78,8 @@ class Selection:
         """The jobs with a row that matches, and those with a row that puts them elsewhere."""
         query = Query(frozenset({"jobs"}), frozenset({cluster}), start=hour * HOUR, end=(hour + 1) * HOUR)
         ours, others = set(), set()
-        for stored in read(self._store, query, cluster):
-            for job in (job for job in decode(stored.line, JobsAttributes).slurm_jobs if not job.job_step):
+        for record in Archive(self._store, cluster).records(query, JobsAttributes):
+            for job in (job for job in record.slurm_jobs if not job.job_step):
                 rules = [(self._partitions, set(job.partition.split(","))), (self._accounts, {job.account})]
                 if all(names <= wanted for wanted, names in rules if wanted):
                     ours.add(job.job_id)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from collector.archive.reader import Archive
 from collector.config.remotes import Target
 from collector.config.site import Site
 from collector.export.divergence import check_receipts
@@ -25,6 +26,7 @@ from collector.export.selection import Selection
 from spool.archive import tree
 from spool.archive.feed import START, Cursor, Feed, cursor_at, feeds
 from spool.archive.manifest import FORMAT, JournalEntry, Origin, encode, load
+from spool.control import stop_requested
 from spool.errors import DamageError, JobspoolError, UsageError, explain
 from spool.query import Shard
 from spool.records.kinds import ALIASES
@@ -50,7 +52,7 @@ def hours_of(target: Target) -> range:
 
 def feeds_of(site: Site, target: Target) -> list[Feed]:
     """The feeds of the archive's clusters that the target wants."""
-    chosen = {name for cluster in target.clusters for name in site.spellings(cluster)}
+    chosen = {name for cluster in target.clusters for name in site.config.cluster_spellings(cluster)}
     return [feed for feed in feeds(site.store.archive.readable()) if not chosen or feed.cluster in chosen]
 
 
@@ -92,14 +94,13 @@ class Export:
         target: Target,
         shard: Shard,
         tries: int,
-        stopping: Callable[[], bool],
         served: Served | None = None,
     ) -> None:
         self._archive = site.store.archive.readable()
+        self._reader = Archive.of(site)
         self._target = target
         self._shard = shard
         self._tries = tries
-        self._stopping = stopping
         self._served = served
         self._place = place_of(site, target.to, target, str(shard.index))
         self._layout = _LAYOUTS[target.layout]()
@@ -120,7 +121,7 @@ class Export:
         if self._target.clusters and not wanted:
             log.warning("the archive has nothing of %s", ", ".join(self._target.clusters))
         for feed in wanted:
-            if self._stopping():
+            if stop_requested():
                 self.sent.behind = True
                 break
             with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
@@ -204,7 +205,7 @@ class Export:
         origin = self._claim(cluster, listed, scratch)
         there = {int(match[2]) for name in listed if (match := RECEIPT.fullmatch(name))}
         self._check_history(feed, there, scratch)
-        source, span = Source(self._archive, cluster, self._selection), self._layout.span_hours
+        source, span = Source(self._reader, cluster, self._selection), self._layout.span_hours
         units: dict[int, list[Receipt]] = defaultdict(list)
         entries, previous, last, problems = {}, 0, 0, len(self.sent.problems)
         for commit in feed.numbers_after(START):
@@ -223,7 +224,7 @@ class Export:
                     units[commit if span == 1 else hour // span].append(receipt)
             previous = last = commit
         waiting, total = list(units.values())[::-1], sum(map(len, units.values()))
-        while waiting and not self._stopping():
+        while waiting and not stop_requested():
             self._batch(source, waiting, entries, scratch / "batch")
             log.info("%s: %d of %d commits done", cluster, total - sum(map(len, waiting)), total)
         self.sent.behind |= bool(waiting)

@@ -93,7 +93,6 @@ def send_to(
     name: str,
     *,
     scheduled: bool,
-    stopping: Callable[[], bool] = lambda: False,
     new_destination: bool = False,
 ) -> Sent:
     """On a schedule, a cluster with nothing new is left alone, and a target that fails is tried ever more seldom."""
@@ -116,7 +115,7 @@ def send_to(
         try:
             if not new_destination:
                 _check_parent(site, name)
-            sent = Export(site, target, Shard(), 1 if scheduled else TRIES_BY_HAND, stopping, served).run(feeds)
+            sent = Export(site, target, Shard(), 1 if scheduled else TRIES_BY_HAND, served).run(feeds)
         except UsageError as error:  # the other targets are still served
             sent = Sent()
             sent.add_error(f"the target {name} is not served: {error}")
@@ -133,7 +132,7 @@ def send_to(
 def send_shard(site: Site, name: str, shard: Shard) -> Sent:
     """A shard may run where nothing can be written, so it notes no progress."""
     target, served = site.config.targets[name], Served(name, _served_clusters(site, name), None)
-    return Export(site, target, shard, TRIES_BY_HAND, lambda: False, served).run(feeds_of(site, target))
+    return Export(site, target, shard, TRIES_BY_HAND, served).run(feeds_of(site, target))
 
 
 def unsent(site: Site) -> Callable[[str, int, str], bool]:

@@ -1,6 +1,5 @@
 """Reading a whole file of any kind that tells of hardware. The content says which."""
 
-import codecs
 import importlib
 import io
 import itertools
@@ -25,7 +24,7 @@ from collector.lifecycle.clock import clock_of
 from spool.errors import UsageError, explain
 from spool.intake.unpack import Content, CorruptError, whole_content
 from spool.records.base import NodeAttributes
-from spool.records.names import path_text, text_of
+from spool.text import UTF8_BOM, decode_text, path_text
 
 #: Each is a `Reader`. What none of them claims is a log.
 READERS = ("xids", "redfish", "mlxlink", "sedc", "ipmi")
@@ -34,7 +33,7 @@ _CHUNK, _HEAD = 1 << 18, 1 << 16
 
 
 def _reader(head: bytes) -> Any:
-    text = text_of(head[:_HEAD]).removeprefix("\ufeff")
+    text = decode_text(head[:_HEAD].removeprefix(UTF8_BOM))
     modules = (importlib.import_module(f"collector.hardware.{name}") for name in READERS)
     return next((module for module in modules if module.claims(text)), None)
 
@@ -97,10 +96,10 @@ class Decoding:
             complain(f"{name}: {error}")
 
     def _records(self, content: Content, context: Context) -> Iterator[NodeAttributes]:
-        first = content.read(_CHUNK).removeprefix(codecs.BOM_UTF8)
+        first = content.read(_CHUNK).removeprefix(UTF8_BOM)
         stretches = _whole_lines(content, first, self.most_bytes)
         if reader := _reader(first):
-            lines = (text_of(line) for data in stretches for line in io.BytesIO(data))
+            lines = (decode_text(line) for data in stretches for line in io.BytesIO(data))
             yield from reader.read(lines, context)
             return
         # What is pasted from a ticket or a web page has no-break spaces.
@@ -117,7 +116,7 @@ def _nodes_in(path: Path) -> dict[str, str]:
         cut = str(error)
     if cut:
         raise UsageError(f"{path}: {cut}")
-    return node_map(text_of(data).splitlines())
+    return node_map(decode_text(data).splitlines())
 
 
 def is_names(path: Path) -> bool:
@@ -131,7 +130,7 @@ def is_names(path: Path) -> bool:
     except CorruptError:
         return False
     reader = _reader(head)
-    return hasattr(reader, "is_names") and bool(reader.is_names(text_of(head).removeprefix("\ufeff")))
+    return hasattr(reader, "is_names") and bool(reader.is_names(decode_text(head.removeprefix(UTF8_BOM))))
 
 
 def site_decoding(site: Site, node: str = "", timezone: str | None = None) -> Decoding:

@@ -9,7 +9,7 @@ from collector.hardware.context import Context
 from collector.hardware.faults import Fault, Said, said_by
 from collector.hardware.lines import Line, candidates, parse_line
 from spool.records.identity import digest
-from spool.records.names import text_of
+from spool.text import decode_text
 
 #: The lines of one fault are no further apart than this. Syslog's times are whole seconds.
 NEAR_SECONDS = 1
@@ -72,7 +72,7 @@ class Gatherer(Struct):
     def read(self, data: bytes, offset: int, context: Context, now: float = 0) -> Iterator[Fault]:
         """The faults that these whole lines complete."""
         for start, raw in candidates(data):
-            if line := parse_line(text_of(raw), offset + start, context):
+            if line := parse_line(decode_text(raw), offset + start, context):
                 yield from self.add(line, now)
 
     def add(self, line: Line, now: float) -> Iterator[Fault]:

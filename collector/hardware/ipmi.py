@@ -1,13 +1,10 @@
 """A BMC's sensors, as `ipmitool sdr`, `sdr elist` and `sensor` print them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import ClassVar
+from collections.abc import Callable, Iterable, Iterator
 
 from collector.hardware.context import Context
 from collector.hardware.values import number
-from collector.node.samplers.program import Program
-from collector.node.sources import Node
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import moment
 
@@ -38,7 +35,7 @@ def _reading(line: str) -> Reading | None:
     return Reading(name, value, unit or None, entity or None, key or None, status=status, text=measure[3] or None)
 
 
-def _readings(lines: Iterable[str], complain: Callable[[str], None]) -> Iterator[Reading]:
+def parse_readings(lines: Iterable[str], complain: Callable[[str], None]) -> Iterator[Reading]:
     for count, line in enumerate(lines, 1):
         if reading := _reading(line):
             yield reading
@@ -53,25 +50,6 @@ def claims(head: str) -> bool:
 
 
 def read(lines: Iterator[str], context: Context) -> Iterator[Sensor]:
-    if not (readings := list(_readings(lines, context.complain))):
+    if not (readings := list(parse_readings(lines, context.complain))):
         raise ValueError("it has no row of `ipmitool sdr`, `sdr elist` or `sensor`")
     yield Sensor(moment(context.modified), context.cluster, context.node, "ipmi", readings, time_estimated=True)
-
-
-class Ipmi:
-    options: ClassVar[Mapping[str, str | None]] = {"command": "ipmitool", "deadline": "25s"}
-
-    def __init__(self, node: Node, options: Mapping[str, str]) -> None:
-        self._node = node
-        self._program = Program(options, "ipmitool")
-
-    def take(self, seconds: float) -> Sensor | None:
-        if self._program.absent:
-            return None
-        output, failure = self._program.run("sdr", "elist")
-        if not (readings := list(_readings(output.splitlines(), lambda _: None))):
-            raise OSError(failure)
-        return Sensor(moment(seconds), self._node.cluster, self._node.name, "ipmi", readings)
-
-    def release(self) -> None:
-        pass

@@ -12,8 +12,8 @@ from collector.hardware.gather import NEAR_SECONDS, Gatherer
 from spool.follow.finding import expand
 from spool.follow.format import Format, Log, Stretch
 from spool.intake.read import Refusals
-from spool.records.names import text_of
 from spool.records.record import Record, make_record
+from spool.text import UTF8_BOM, decode_text
 
 #: A fault that has had no line for this long is whole.
 SETTLE_SECONDS = 2.0 * NEAR_SECONDS
@@ -34,7 +34,7 @@ class HardwareLogs(Format):
         """While a fault may get more lines, the last line end is left unread, so that the log is visited again."""
         used, now = stretch.data.rfind(b"\n") + 1, time.time()
         data, known = stretch.data[:used], replace(self._decoding.context, modified=log.modified)
-        if log.read(64, 0).lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{"):
+        if log.read(64, 0).lstrip(UTF8_BOM + b" \r\n").startswith(b"{"):
             self._events(replace(stretch, data=stretch.data if stretch.final else data), log, emit, refusals)
             return used, b""
         gatherer = msgspec.msgpack.decode(context, type=Gatherer) if context else Gatherer()
@@ -65,7 +65,9 @@ class HardwareLogs(Format):
             problems: list[str] = []
             known = replace(self._decoding.context, modified=log.modified, complain=problems.append)
             try:
-                for found in redfish.read(iter([text_of(line).lstrip("\ufeff")]), known) if line.strip() else ():
+                for found in (
+                    redfish.read(iter([decode_text(line.removeprefix(UTF8_BOM))]), known) if line.strip() else ()
+                ):
                     emit(make_record(found))
             except ValueError as error:
                 problems.append(str(error))

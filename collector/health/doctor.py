@@ -89,12 +89,13 @@ def _directory(directory: Directory) -> list[Finding]:
 def check_status(site: Site, status: Status) -> Iterator[Finding]:
     """What the collector itself has met."""
     advice = {
+        "archive": "Run `jobspool verify`.",
         "collector": "Start jobspool-collect.timer or jobspool-serve.service.",
         "rejected": "`jobspool rejected` lists it. Mend it and --retry, or --drop it.",
         "hooks": "Those nodes were overloaded, or their outbox is full. Slurm's own records of the jobs are kept.",
         "spool": "`jobspool status` has the spool's state.",
     }
-    rows = [row for row in status.rows if row.state != OK and row.item != "nodes"]
+    rows = [row for row in status.rows + status.read_problem_rows() if row.state != OK and row.item != "nodes"]
     rejects = [row for row in rows if row.item == "rejected"]
     for row in [row for row in rows if row not in rejects] + rejects[1:4]:
         yield Finding(row.item, row.state, row.detail, advice.get(row.item, "See the collector's log, in journalctl."))
@@ -103,7 +104,7 @@ def check_status(site: Site, status: Status) -> Iterator[Finding]:
         yield Finding("clocks" if trouble == CLOCK_OFF else "nodes", WARNING, f"{ranges(names)}: {trouble}", cure)
     if CLOCK_OFF not in status.nodes.troubled:
         yield Finding("clocks", OK, "no node is known to be off")
-    others = set(tree.clusters(site.store.archive.path)) - site.spellings(site.reading_cluster)
+    others = set(tree.clusters(site.store.archive.path)) - site.config.cluster_spellings(site.reading_cluster)
     if alike := sorted(name for name in others if name.partition(".")[0] == site.reading_cluster.partition(".")[0]):
         detail = f"the archive has {alike[0]} beside {site.reading_cluster}"
         yield Finding(

@@ -5,23 +5,21 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from collector.archive.gaps import transit_seconds
 from collector.archive.latest import latest_by_node
 from collector.config.site import Site
 from collector.health.doctor import Finding
-from collector.health.names import unify
-from collector.health.spans import transit_seconds
 from collector.health.status import FAILED, OK, WARNING, Status
 from collector.polling.backends import backend_of
 from slurm import hostlist
 from slurm.backend import Answer
 from slurm.controller import HOOK_KEYS, accounting_is_private, hidden_by, operator_advice, running_config
 from slurm.errors import NoAccountingError, SlurmError
-from slurm.run import Run, runner
+from slurm.run import RunCommand, runner
 from spool.query import Query
-from spool.reader import read
-from spool.records.decode import decode
 from spool.records.event import PolledJob
 from spool.records.hook import Hook
+from spool.records.hosts import canonical_names
 from spool.records.sonar import SampleAttributes
 from spool.records.times import HOUR
 from spool.records.users import user_name
@@ -67,7 +65,7 @@ def check_slurm(site: Site, status: Status) -> Iterator[Finding]:
     yield check_attribution(site, status, jobs)
 
 
-def _private_data(config: dict[str, str], run: Run, ask_slurmdbd: bool) -> Finding:
+def _private_data(config: dict[str, str], run: RunCommand, ask_slurmdbd: bool) -> Finding:
     """slurm.conf's PrivateData governs squeue and sinfo, and slurmdbd.conf's governs sacct."""
     user = user_name(os.geteuid())
     try:
@@ -89,7 +87,7 @@ def check_hooks(site: Site, status: Status, config: dict[str, str], jobs: list[P
         )
     since = status.now - _HOOK_WINDOW_SECONDS
     query = Query(frozenset({"hook"}), frozenset({status.cluster}), start=since - 60)
-    hooks = [decode(stored.line, Hook) for stored in read(site.store, query, status.cluster, on_problem=lambda _: None)]
+    hooks = list(status.archive.records(query, Hook))
     started = [job for job in jobs if job.start and since <= job.start <= status.now - _HOOK_TRANSIT_SECONDS]
     if not started:
         yield Finding("hooks", OK, f"{len(hooks)} reported lately; no job is at hand to check them by")
@@ -110,12 +108,14 @@ def check_hooks(site: Site, status: Status, config: dict[str, str], jobs: list[P
 def check_attribution(site: Site, status: Status, jobs: list[PolledJob]) -> Finding:
     """Of the jobs that were running when their first node was last sampled."""
     interval = site.config.agent.interval
-    latest = latest_by_node(site, status.cluster, "sample", status.now - 3 * interval - transit_seconds(site, interval))
+    latest = latest_by_node(
+        status.archive, status.cluster, "sample", status.now - 3 * interval - transit_seconds(site.config, interval)
+    )
     first_nodes = {}
     for job in (job for job in jobs if job.state == "RUNNING" and job.nodes and job.start):
         with suppress(ValueError, IndexError):
             first_nodes[job.job_id] = hostlist.expand(hostlist.ranges(job.nodes or "")[0])[0], job.start or 0
-    names = unify([*latest, *(node for node, _ in first_nodes.values())])
+    names = canonical_names([*latest, *(node for node, _ in first_nodes.values())])
     times = {names[node]: time for node, (time, _) in latest.items()}
     due = [job for job, (node, start) in first_nodes.items() if times.get(names[node], 0) > start + 2]
     if not due:
@@ -124,9 +124,7 @@ def check_attribution(site: Site, status: Status, jobs: list[PolledJob]) -> Find
             "samples", state, "no running job has been sampled yet" if first_nodes else "no job is running", cure
         )
     query = Query(frozenset({"sample"}), frozenset({status.cluster}), start=min(times.values()))
-    samples = (
-        decode(s.line, SampleAttributes) for s in read(site.store, query, status.cluster, on_problem=lambda _: None)
-    )
+    samples = status.archive.records(query, SampleAttributes)
     seen = {job.job for sample in samples for job in sample.jobs if not job.epoch}
     if unseen := [job for job in due if job not in seen]:
         cure = "An idle allocation has none. Else see that the agent sees all processes (hidepid), and its filters."

@@ -4,28 +4,25 @@ import math
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
-from collector.config.site import Site
-from collector.health.names import unify
+from collector.archive.reader import Archive
 from slurm import hostlist
-from spool.archive import tree
-from spool.archive.frames import Codec
-from spool.archive.sealed import SealedHour
 from spool.query import Query
 from spool.reader import Stored
-from spool.records.base import Instant
-from spool.records.decode import decode
+from spool.records.base import Attributes, Instant
 from spool.records.heartbeat import Heartbeat
+from spool.records.hosts import HostSet, canonical_names
 from spool.records.sonar import ClusterAttributes
-from spool.records.times import HOUR, hour_of
+from spool.records.times import DAY, HOUR, hour_of
 from spool.rejected import list_rejected
+from spool.text import decode_text
 
 POLLS = ("squeue", "sacct", "sinfo")
 DOWN, REBOOTED, OVERFLOWED = "Slurm had the node down", "it rebooted", "its outbox overflowed"
@@ -33,7 +30,6 @@ CLOCK_OFF, REJECTED, PRUNED = "its clock is off", "samples were rejected", "its 
 #: A clock that is further from another's than this is off.
 CLOCK_SECONDS = 30
 
-Read = Callable[[Query], Iterator[Stored]]
 
 _DOWN_STATES = frozenset({"DOWN", "NOT_RESPONDING", "POWERED_DOWN", "POWERING_UP", "REBOOT_ISSUED", "FUTURE"})
 _FIELD = re.compile(rb'"(type|time|cluster|node)"\s*:\s*"([^"\\]{1,253})"')
@@ -43,20 +39,10 @@ class _System(msgspec.Struct):
     boot: str = ""
 
 
-class _Attributes(msgspec.Struct):
-    time: Instant
+class _SampleHeader(Attributes):
+    """The few fields of a sample that are needed here. Decoding only these is much faster."""
+
     system: _System | None = None
-
-
-class _Data(msgspec.Struct):
-    attributes: _Attributes
-
-
-class _Sample(msgspec.Struct):
-    data: _Data
-
-
-_decode_sample = msgspec.json.Decoder(_Sample).decode
 
 
 def is_down(states: list[str]) -> bool:
@@ -123,24 +109,27 @@ class Series:
 class Evidence:
     """What the records of one cluster say from `start` on. `gather` fills it."""
 
-    def __init__(self, site: Site, cluster: str, start: float, now: float, expected: Iterable[str]) -> None:
-        self._site = site
+    def __init__(self, archive: Archive, cluster: str, start: float, now: float, expected: Iterable[str]) -> None:
+        self._archive = archive
         self._cluster = cluster
         self._start = start
         self._now = now
         self.nodes: dict[str, Series] = defaultdict(Series, {name: Series() for name in expected})
         self.polls: dict[str, Series] = defaultdict(Series)
+        self._canonical_names: dict[str, str] = {}
         self._down_since: dict[str, float] = {}
         self._last_states: object = None
         self._counts: Counter[tuple[str, int]] = Counter()
 
     def add(self, stored: Stored) -> None:
         if stored.kind == "sample":
-            self._sample(stored)
+            if sample := self._archive.decode(stored, _SampleHeader):
+                self._sample(stored.node, sample)
         elif stored.kind == "cluster":
-            self._states(decode(stored.line, ClusterAttributes))
-        else:
-            self._heartbeat(decode(stored.line, Heartbeat))
+            if states := self._archive.decode(stored, ClusterAttributes):
+                self._states(states)
+        elif heartbeat := self._archive.decode(stored, Heartbeat):
+            self._heartbeat(heartbeat)
 
     def end_states(self) -> None:
         """Note that the nodes which Slurm last had down are still down."""
@@ -153,28 +142,34 @@ class Evidence:
             self.nodes[node].trouble(time, time, REJECTED)
 
     def unify_names(self) -> None:
-        for name, short in unify(self.nodes).items():
-            if name != short:
-                self.nodes[short].absorb(self.nodes.pop(name))
+        self._canonical_names = canonical_names(self.nodes)
+        for name, canonical in self._canonical_names.items():
+            if name != canonical:
+                self.nodes[canonical].absorb(self.nodes.pop(name))
+
+    def series_of(self, node: str) -> Series:
+        """Return a node's series, by any of its names."""
+        return self.nodes[self._canonical_names.get(node, node)]
 
     def recall_nodes(self, hours: list[int]) -> None:
         """Without Slurm's list, the nodes that sampled in these earlier hours are expected too."""
-        archive, codec = self._site.store.archive.readable(), Codec()
+        known = HostSet(self.nodes)
         for hour in hours[::-1] if self._last_states is None else ():
-            for node in SealedHour(archive, self._cluster, hour, codec, lambda _: None).slices("sample"):
-                if node not in self.nodes and node.partition(".")[0] not in self.nodes:
+            for node in self._archive.sealed_hour(self._cluster, hour).nodes("sample"):
+                if node not in known:
+                    known.add(node)
                     self.nodes[node].times.append(hour * HOUR)
                     self.nodes[node].first_known = hour * HOUR
 
-    def _sample(self, stored: Stored) -> None:
-        sample, series = _decode_sample(stored.line).data.attributes, self.nodes[stored.node]
+    def _sample(self, node: str, sample: _SampleHeader) -> None:
+        series = self.nodes[node]
         time = sample.time.timestamp()
         series.first_known = min(series.first_known, time)
         if time > self._now + CLOCK_SECONDS:
             series.trouble(0, math.inf, CLOCK_OFF)
             return
         series.times.append(time)
-        self._counts[stored.node, hour_of(time)] += 1
+        self._counts[node, hour_of(time)] += 1
         if sample.system and sample.system.boot not in ("", series.boot):
             series.boot = sample.system.boot
             with suppress(ValueError):
@@ -186,7 +181,7 @@ class Evidence:
         if record.nodes == self._last_states:
             return
         down = set()
-        for name, states in node_states(record, self._site.config.limits.host_names):
+        for name, states in node_states(record, self._archive.config.limits.host_names):
             self.nodes[name].first_known = min(self.nodes[name].first_known, time)
             if is_down(states):
                 down.add(name)
@@ -231,9 +226,8 @@ class Evidence:
 
     def add_commits(self, end: float) -> None:
         """A sample is late if it came after its hour had ended and been sealed."""
-        archive, codec = self._site.store.archive.readable(), Codec()
-        for hour in tree.hours(archive, self._cluster, hour_of(self._start), hour_of(end)):
-            sealed = SealedHour(archive, self._cluster, hour, codec, lambda _: None)
+        for hour in self._archive.sealed_hours(self._cluster, hour_of(self._start), hour_of(end)):
+            sealed = self._archive.sealed_hour(self._cluster, hour)
             if "sample" in sealed.pruned_kinds:
                 for series in self.nodes.values():
                     series.trouble(hour * HOUR, (hour + 1) * HOUR - 1, PRUNED)
@@ -248,23 +242,36 @@ class Evidence:
                     break
 
 
-def gather(
-    site: Site, clusters: Iterable[str], read: Read, start: float, end: float, now: float, expected: Iterable[str] = ()
-) -> dict[str, Evidence]:
-    """Read the evidence of some clusters. `expected` names nodes that may have no record."""
-    found = {cluster: Evidence(site, cluster, start, now, expected) for cluster in clusters}
+def gather(archive: Archive, clusters: Iterable[str], start: float, end: float) -> dict[str, Evidence]:
+    """Read the evidence of some clusters."""
+    found = {cluster: Evidence(archive, cluster, start, archive.now, ()) for cluster in clusters}
+    return _fill(archive, found, Query(clusters=frozenset(found), start=start), end, archive.now)
+
+
+def gather_for_nodes(
+    archive: Archive, cluster: str, nodes: Collection[str], start: float, end: float, now: float
+) -> Evidence:
+    """Read the evidence of some nodes, which may have no record. It reads at most a day past `end`."""
+    found = {cluster: Evidence(archive, cluster, start, now, nodes)}
+    names = frozenset({"", *nodes})  # the empty name is that of the whole cluster's records
+    query = Query(clusters=frozenset(found), nodes=names, start=start, end=end + DAY, own_directories=True)
+    return _fill(archive, found, query, end, now)[cluster]
+
+
+def _fill(archive: Archive, found: dict[str, Evidence], query: Query, end: float, now: float) -> dict[str, Evidence]:
+    start = query.start
     # Samples that are ahead, and heartbeats that tell of a loss, can come long after `end`.
-    ahead = math.inf if end >= now else end + HOUR
-    for stored in read(Query(frozenset({"sample", "cluster"}), frozenset(found), start=start, end=ahead)):
+    samples_end = query.end if end >= now else end + HOUR
+    for stored in archive.stored(replace(query, kinds=frozenset({"sample", "cluster"}), end=samples_end)):
         found[stored.cluster].add(stored)
     for evidence in found.values():
         evidence.end_states()
-    for stored in read(Query(frozenset({"heartbeat"}), frozenset(found), start=start)):
+    for stored in archive.stored(replace(query, kinds=frozenset({"heartbeat"}))):
         found[stored.cluster].add(stored)
     for evidence in found.values():
         evidence.add_commits(end)
     with suppress(PermissionError):  # only the collector may read them
-        for cluster, node, time in _rejected_samples(site):
+        for cluster, node, time in _rejected_samples(archive):
             for name in found if cluster is None else [cluster]:
                 if name in found and start <= time < end:
                     found[name].add_rejected(node, time)
@@ -273,14 +280,14 @@ def gather(
     return found
 
 
-def _rejected_samples(site: Site) -> Iterator[tuple[str | None, str, float]]:
+def _rejected_samples(archive: Archive) -> Iterator[tuple[str | None, str, float]]:
     """The cluster, node and time of each: as far as the refused bytes show them, or else by where and when it came."""
-    for batch in list_rejected(site.store.rejected):
+    for batch in list_rejected(archive.store.rejected):
         with suppress(FileNotFoundError), batch.data.open("rb") as data:
             for refusal in (refusal for refusal in batch.refusals() if refusal.reader == "records"):
                 data.seek(refusal.offset)
                 found = {
-                    key.decode(): value.decode("ascii", "replace")
+                    key.decode(): decode_text(value)
                     for key, value in _FIELD.findall(data.read(min(refusal.size, 1024)))[::-1]
                 }
                 node = found.get("node") or [*refusal.source.split("/"), ""][1]

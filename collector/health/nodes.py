@@ -5,19 +5,17 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from collector.archive.gaps import transit_seconds
 from collector.archive.latest import latest_by_node
-from collector.config.site import Site
+from collector.archive.reader import Archive
 from collector.health.coverage import NEVER
 from collector.health.evidence import CLOCK_OFF, CLOCK_SECONDS, is_down, node_states
-from collector.health.names import unify
-from collector.health.spans import transit_seconds
 from collector.node.hook_drafts import LOST_HOOK
 from slurm import hostlist
 from spool.query import Query
-from spool.reader import read
 from spool.records.base import MetadataObject
-from spool.records.decode import decode
 from spool.records.heartbeat import Heartbeat
+from spool.records.hosts import canonical_names
 from spool.records.sonar import ClusterAttributes
 from spool.records.times import DAY
 
@@ -50,23 +48,26 @@ class _Envelope(msgspec.Struct):
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
-def lost_hooks(site: Site, cluster: str, now: float) -> Counter[str]:
+def lost_hooks(archive: Archive, cluster: str) -> Counter[str]:
     """How many hook records each node has lost in the last day."""
+    now = archive.now
     query = Query(frozenset({"error"}), frozenset({cluster}), start=max(now - DAY, 0), end=now + CLOCK_SECONDS)
-    errors = read(site.store, query, cluster, on_problem=lambda _: None)
+    errors = archive.stored(query)
     return Counter(error.node for error in errors if LOST_HOOK in _decode_envelope(error.line).meta.attrs)
 
 
-def survey(site: Site, cluster: str, now: float) -> Nodes:
+def survey(archive: Archive, cluster: str) -> Nodes:
     """Of the nodes that Slurm lists or that have reported in the last day. None, if no node has."""
-    samples, beats = (latest_by_node(site, cluster, kind, now - DAY) for kind in ("sample", "heartbeat"))
-    _, line = latest_by_node(site, cluster, "cluster", now - DAY).get("", (0, None))
-    states = dict(node_states(decode(line, ClusterAttributes), site.config.limits.host_names)) if line else {}
-    names = unify([*samples, *beats, *states])
+    config, now = archive.config, archive.now
+    samples, beats = (latest_by_node(archive, cluster, kind, now - DAY) for kind in ("sample", "heartbeat"))
+    _, stored = latest_by_node(archive, cluster, "cluster", now - DAY).get("", (0, None))
+    listing = archive.decode(stored, ClusterAttributes) if stored else None
+    states = dict(node_states(listing, config.limits.host_names)) if listing else {}
+    names = canonical_names([*samples, *beats, *states])
     nodes = Nodes()
     intervals: dict[str, float] = {}
-    for name, (_, line) in beats.items():
-        beat = decode(line, Heartbeat) if line else None
+    for name, (_, stored) in beats.items():
+        beat = archive.decode(stored, Heartbeat) if stored else None
         if beat and beat.dropped:
             nodes.troubled["its outbox overflows"].add(names[name])
         for source in beat.sources if beat and beat.role == "agent" else ():
@@ -76,12 +77,12 @@ def survey(site: Site, cluster: str, now: float) -> Nodes:
                 nodes.troubled[CLOCK_OFF].add(names[name])
             if source.problems:
                 nodes.troubled[source.problems[0]].add(names[name])
-    for name, (time, line) in samples.items():
-        foreign = line is not None and b'"producer":"jobspool"' not in line[:40]
-        interval = intervals.get(names[name], max(site.config.agent.interval, _FOREIGN_INTERVAL_SECONDS * foreign))
+    for name, (time, stored) in samples.items():
+        foreign = stored is not None and b'"producer":"jobspool"' not in stored.line[:40]
+        interval = intervals.get(names[name], max(config.agent.interval, _FOREIGN_INTERVAL_SECONDS * foreign))
         if time > now + CLOCK_SECONDS:
             nodes.troubled[CLOCK_OFF].add(names[name])
-        if now - time <= _MISSED_SAMPLES * interval + transit_seconds(site, interval):
+        if now - time <= _MISSED_SAMPLES * interval + transit_seconds(config, interval):
             nodes.reporting.add(names[name])
     down = {names[name] for name, node in states.items() if is_down(node)}
     sampled = {names[name] for name in samples}

@@ -2,17 +2,13 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from collector.config.site import Site
-from spool.intake.read import Intake, Unkept
+from collector.archive.latest import spooled_by
+from collector.archive.reader import Archive
 from spool.mounts import run_unless_hung
-from spool.producers import Producer, open_input
 from spool.query import Query
-from spool.reader import read
-from spool.records.decode import decode
 from spool.records.heartbeat import Heartbeat, SourceResult
 from spool.records.times import DAY, HOUR, hour_of
 
@@ -43,19 +39,13 @@ class Source:
         return None if self.result.ok else "; ".join(self.result.problems[:1]) or "it failed"
 
 
-def _collectors(site: Site, end: float) -> frozenset[str]:
-    nodes: set[str] = set()
-    intake = Intake(site.reading_cluster, site.store.limits)
-    with suppress(OSError), Producer(site.store.spool.readable(), PRODUCER) as producer:
-        for entry in (entry for entry in producer.entries() if entry.name[0] != "."):
-            with suppress(OSError), open_input(entry.name, producer.fd)[0] as file:
-                nodes.update(record.node for record in intake.records(file, Unkept()) if record.seconds < end)
-    return frozenset(nodes)
+def _collectors(archive: Archive, end: float) -> frozenset[str]:
+    return frozenset(record.node for record in spooled_by(archive, PRODUCER) if record.seconds < end)
 
 
-def _beats(site: Site, query: Query) -> Iterator[Heartbeat]:
-    for stored in read(site.store, query, site.reading_cluster, on_problem=lambda _: None, newest_hour_first=True):
-        if b'"collector"' in stored.line and (beat := decode(stored.line, Heartbeat)).role == "collector":
+def _beats(archive: Archive, query: Query) -> Iterator[Heartbeat]:
+    for stored in archive.stored(query, newest_hour_first=True):
+        if b'"collector"' in stored.line and (beat := archive.decode(stored, Heartbeat)) and beat.role == "collector":
             yield beat
 
 
@@ -63,19 +53,19 @@ def _hour(beat: Heartbeat) -> int:
     return hour_of(beat.time.timestamp())
 
 
-def latest_sources(site: Site, clusters: frozenset[str], now: float) -> dict[str, Source]:
+def latest_sources(archive: Archive, clusters: frozenset[str]) -> dict[str, Source]:
     """The newest comes first. The nodes' many heartbeats are not read if the spool shows where the collectors run.
 
     A heartbeat from the future is left out, or it would hide a dead collector until its time came.
     """
-    end = now + _CLOCK_DIFFERENCE_SECONDS
-    collectors = run_unless_hung([site.store.spool], lambda: _collectors(site, end))
+    end = archive.now + _CLOCK_DIFFERENCE_SECONDS
+    collectors = run_unless_hung([archive.store.spool], lambda: _collectors(archive, end))
     query = Query(frozenset({"heartbeat"}), clusters, collectors, end=end, own_directories=True)
     sources: dict[str, Source] = {}
-    if (newest := next(map(_hour, _beats(site, query)), None)) is None:
+    if (newest := next(map(_hour, _beats(archive, query)), None)) is None:
         return sources
     recent = replace(query, start=max(newest - _HISTORY_HOURS, 0) * HOUR)
-    for hour, beats in itertools.groupby(_beats(site, recent), _hour):
+    for hour, beats in itertools.groupby(_beats(archive, recent), _hour):
         if newest - hour > _MEMORY_HOURS and all(source.last_success for source in sources.values()):
             break
         for beat in sorted(beats, key=lambda beat: beat.time, reverse=True):

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from collector.archive.reader import Archive
 from collector.config.site import Site
 from collector.health.nodes import DOWN, Nodes, lost_hooks, ranges, survey
 from collector.health.sources import TIMER_SECONDS, Source, latest_sources
 from spool.archive.journal import Journal, journalled_clusters
-from spool.errors import JobspoolError, explain
+from spool.errors import DamageError, JobspoolError, explain
 from spool.hints import SUFFIXES, hint_of
 from spool.merge.due import everything_due
 from spool.mounts import HungMountError, run_unless_hung
@@ -49,6 +50,8 @@ class Status:
 
     def __post_init__(self) -> None:
         self.cluster = self.site.reading_cluster
+        self._read_problems: list[JobspoolError] = []
+        self.archive = Archive.of(self.site, self._read_problems.append, self.now)
         store = self.site.store
         records = [store.spool, store.archive]
         self._add("collector", self._sources, records)
@@ -57,6 +60,18 @@ class Status:
         self._add("nodes", self._nodes, records)
         self._add("hooks", self._hooks, records)
         self._add("rejected", self._rejected, [store.rejected])
+        self.rows += self.read_problem_rows()
+
+    def read_problem_rows(self) -> list[Row]:
+        """Return a row for each problem that reading the records ran into, unless `rows` has it already."""
+        rows = [
+            Row("archive", FAILED, None, None, str(error))
+            if isinstance(error, DamageError)
+            else Row("spool", WARNING, None, None, str(error))
+            for error in self._read_problems[:_MOST_DETAILS]
+        ]
+        shown = {row.detail for row in self.rows}
+        return [row for row in rows if row.detail not in shown]
 
     def _add(self, item: str, rows: Callable[[], Iterator[Row]], directories: list[Directory]) -> None:
         """Each part fails alone. A mount that hangs has one row, however many parts need it."""
@@ -73,8 +88,8 @@ class Status:
 
     def _sources(self) -> Iterator[Row]:
         # The collector may have been given its name as an option.
-        own = latest_sources(self.site, frozenset({self.cluster}), self.now)
-        self.sources = own or latest_sources(self.site, frozenset(), self.now)
+        own = latest_sources(self.archive, frozenset({self.cluster}))
+        self.sources = own or latest_sources(self.archive, frozenset())
         self.cluster = next((source.cluster for source in self.sources.values()), self.cluster)
         if not self.sources:
             yield Row("collector", FAILED, None, None, "no pass has run yet; run `jobspool collect`")
@@ -128,13 +143,13 @@ class Status:
         yield from (Row("spool", WARNING, None, None, problem) for problem in problems)
 
     def _nodes(self) -> Iterator[Row]:
-        self.nodes = survey(self.site, self.cluster, self.now)
+        self.nodes = survey(self.archive, self.cluster)
         yield Row("nodes", OK, None, len(self.nodes.reporting), "send samples")
         for trouble, names in sorted(self.nodes.troubled.items())[:_MOST_DETAILS]:
             yield Row("nodes", OK if trouble == DOWN else WARNING, None, len(names), f"{ranges(names)}: {trouble}")
 
     def _hooks(self) -> Iterator[Row]:
-        if lost := lost_hooks(self.site, self.cluster, self.now):
+        if lost := lost_hooks(self.archive, self.cluster):
             detail = (
                 f"records were lost in the last day on {ranges(set(lost))}: the hook timed out, or its disk was full"
             )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from datetime import datetime
 
+from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.runs import SAMPLES, host_names
 from collector.jobs.stats import ACCOUNTING, ENOUGH_SAMPLES, JobStats, NodeStats, Window, ratio
 from collector.jobs.timeline import SampleTimeline
@@ -60,7 +61,7 @@ class EfficiencyCalculator:
             figures.peak_memory_kb = track.peak_memory_kb
             figures.busy_cores, figures.cpu_coverage = self._busy_cores(track)
             if track.cards or figures.busy_gpus is not None:
-                watched = figures.coverage * (self.until - self.since) - 1.5 * node.interval
+                watched = figures.coverage * (self.until - self.since) - GAP_INTERVALS * node.interval
                 figures.busy_gpus = ratio(track.gpu_seconds, max(track.watched_seconds, watched))
         figures.cpu_efficiency = ratio(figures.busy_cores, run.cores and run.cores * share)
         figures.memory_efficiency = ratio(figures.peak_memory_kb, run.memory_kb and run.memory_kb * share)
@@ -74,9 +75,9 @@ class EfficiencyCalculator:
         stretches = node.within(self.since, self.until)
         first = max(stretches[0].first, self.since) if stretches else track.first
         last = min(stretches[-1].last, self.until) if stretches else track.last
-        if last - track.last < 1.5 * node.interval:
+        if last - track.last < GAP_INTERVALS * node.interval:
             last = track.last
-        if self.sighted or first - start > 1.5 * node.interval:
+        if self.sighted or first - start > GAP_INTERVALS * node.interval:
             start = first
             used -= track.first_cpu_seconds if track.first < first + node.interval else 0
         seconds, used = last - start - track.blind[0], used - track.blind[1]

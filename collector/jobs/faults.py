@@ -3,12 +3,11 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from collector.archive.reader import Source
+from collector.archive.reader import Archive
 from collector.jobs.efficiency import EfficiencyCalculator
-from collector.jobs.usage import short
 from spool.query import Query
-from spool.records.decode import decode
 from spool.records.hardware import Hardware
+from spool.records.hosts import canonical_names
 from spool.records.sonar import SysinfoAttributes, SysinfoGpuCard
 from spool.records.times import DAY
 
@@ -18,35 +17,42 @@ def _bus(address: str) -> str:
     return address.lower().partition(".")[0].lstrip("0")
 
 
-def faults_of(source: Source, appraisal: EfficiencyCalculator) -> list[Hardware]:
+def faults_of(archive: Archive, appraisal: EfficiencyCalculator) -> list[Hardware]:
     """A fault that is known to be another job's, or on a GPU that it did not have, is left out."""
-    run, nodes = appraisal.run, frozenset(map(short, (*appraisal.hosts, *appraisal.places)))
+    run, nodes = appraisal.run, frozenset((*appraisal.hosts, *appraisal.places))
     if appraisal.start is None or not nodes:
         return []
-    clusters = frozenset(source.site.spellings(run.cluster))
-    query = Query(frozenset({"hardware"}), clusters, nodes, start=appraisal.start, end=appraisal.end + 1)
-    faults = [f for s in source.read(query) if (f := decode(s.line, Hardware)).job_id in (None, run.job_id)]
-    with_gpus = frozenset(short(fault.node) for fault in faults if fault.kind == "xid")
-    query = replace(query, kinds=frozenset({"sysinfo"}), nodes=with_gpus, start=max(query.start - 2 * DAY, 0))
-    cards = {short(s.node): decode(s.line, SysinfoAttributes).cards for s in (source.read(query) if with_gpus else ())}
-    others = _gpus_of_others(appraisal, cards)
-    ours = (f for f in faults if f.kind != "xid" or (short(f.node), _bus(f.component or "")) not in others)
+    clusters = archive.config.cluster_spellings(run.cluster)
+    query = Query(clusters=clusters, nodes=nodes, start=appraisal.start, end=appraisal.end + 1, own_directories=True)
+    faults = [fault for fault in archive.records(query, Hardware) if fault.job_id in (None, run.job_id)]
+    gpu_nodes = frozenset(fault.node for fault in faults if fault.kind == "xid")
+    query = replace(query, nodes=gpu_nodes, start=max(query.start - 2 * DAY, 0))
+    cards = {info.node: info.cards for info in archive.records(query, SysinfoAttributes)} if gpu_nodes else {}
+    hooks = run.lifecycle.hooks if run.lifecycle else []
+    sampled = [timeline.name for timeline in appraisal.usage.tracks]
+    names = canonical_names([*gpu_nodes, *cards, *sampled, *(hook.node for hook in hooks)])
+    others = _gpus_of_others(appraisal, cards, names)
+    ours = (f for f in faults if f.kind != "xid" or (names[f.node], _bus(f.component or "")) not in others)
     return sorted(ours, key=lambda fault: fault.time)
 
 
-def _gpus_of_others(appraisal: EfficiencyCalculator, cards: dict[str, list[SysinfoGpuCard]]) -> set[tuple[str, str]]:
+def _gpus_of_others(
+    appraisal: EfficiencyCalculator, cards: dict[str, list[SysinfoGpuCard]], names: dict[str, str]
+) -> set[tuple[str, str]]:
     """The node and bus of each GPU that it did not have: by the prolog, or else by samples that show all its GPUs."""
     run, tracks = appraisal.run, appraisal.usage.tracks
     held: dict[str, set[int]] = defaultdict(set)
     for hook in run.lifecycle.hooks if run.lifecycle else ():
-        held[short(hook.node)].update(hook.gpus or ())
+        held[names[hook.node]].update(hook.gpus or ())
     used: dict[str, set[str | int]] = defaultdict(set)
     for place, track in tracks.items():
-        used[short(place.name)].update(track.cards)
+        used[names[place.name]].update(track.cards)
     all_seen = run.cores and sum(len(track.cards) for track in tracks.values()) >= (run.gpus or 0)
-    return {
-        (node, _bus(card.address))
-        for node in cards
-        for card in cards[node]
-        if (held[node] or all_seen) and card.index not in held[node] and used[node].isdisjoint({card.uuid, card.index})
-    }
+    others = set()
+    for name, node_cards in cards.items():
+        node = names[name]
+        for card in node_cards:
+            is_ours = card.index in held[node] or not used[node].isdisjoint({card.uuid, card.index})
+            if (held[node] or all_seen) and not is_ours:
+                others.add((node, _bus(card.address)))
+    return others

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from collector.archive.reader import Source
+from collector.archive.clusters import last_record_times
+from collector.archive.reader import Archive
 from collector.jobs import runs, scan
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.runs import overlaps
-from collector.jobs.stats import JobStats, ratio
+from collector.jobs.stats import JobStats, ratio, window_of
 from spool.query import Query
 from spool.records.times import DAY
 
@@ -19,28 +20,30 @@ _LOOK_BACK_SECONDS = 2 * DAY
 _SUMMED = [name for name in JobStats.__struct_fields__ if name.endswith("_hours")]
 
 
-def runs_between(source: Source, query: Query) -> list[runs.Run]:
+def runs_between(archive: Archive, query: Query) -> list[runs.Run]:
     """The attempts of that time and of the day before, without revoked ones. An end may be told at any later time."""
-    wider = replace(query, kinds=runs.KINDS, start=max(query.start - _LOOK_BACK_SECONDS, 0), end=math.inf)
-    found = runs.runs_of(source.site, source.read(wider), lambda run: overlaps(run, query.start - DAY, query.end))
+    wider = replace(query, start=max(query.start - _LOOK_BACK_SECONDS, 0), end=math.inf)
+    found = runs.runs_of(
+        archive.config, archive.records(wider, *runs.MODELS), lambda run: overlaps(run, query.start - DAY, query.end)
+    )
     return [run for run in found if run.outcome != runs.REVOKED]
 
 
-def scan_jobs(source: Source, query: Query, on_sample: scan.OnSample | None = None) -> scan.Scan:
+def scan_jobs(archive: Archive, query: Query, on_sample: scan.OnSample | None = None) -> scan.Scan:
     """Samples are read for the query's time only."""
-    seen = scan.Scan(source.site, runs_between(source, query))
-    seen.feed(source.read(replace(source.not_far_ahead(query), kinds=scan.KINDS)), on_sample)
+    seen = scan.Scan(archive.config, runs_between(archive, query))
+    seen.feed(archive.records(archive.not_far_ahead(query), *scan.MODELS), on_sample)
     return seen
 
 
-def figures_of(source: Source, query: Query, seen: scan.Scan) -> Iterator[JobStats]:
+def figures_of(archive: Archive, query: Query, seen: scan.Scan) -> Iterator[JobStats]:
     """It empties `seen.usages` as it goes."""
-    horizons = source.horizons()
+    horizons = last_record_times(archive)
     seen.usages.reverse()
     while seen.usages:
         usage = seen.usages.pop()
         if usage.run.source == runs.SAMPLES or overlaps(usage.run, query.start, query.end):
-            window = source.window(horizons.get(usage.run.cluster, source.now), query.start, query.end)
+            window = window_of(archive, horizons.get(usage.run.cluster, archive.now), query.start, query.end)
             yield EfficiencyCalculator(usage, window, seen.node).figures()
         usage.tracks.clear()
 

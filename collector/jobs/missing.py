@@ -1,24 +1,20 @@
 """Why an attempt lacks figures or samples."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
 
-from collector.archive.reader import Source
+from collector.archive.reader import Archive
 from collector.formatting import duration, size
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.runs import REVOKED, SAMPLES
 from collector.jobs.stats import ACCOUNTING, JobStats
 from slurm import hostlist
-from spool.query import Query
-from spool.reader import Stored
-from spool.records.times import DAY, HOUR
+from spool.records.times import HOUR
 
 #: A reason can be a sampler's own error, of any length.
 _LONGEST_REASON = 1000
 
 
-def why_missing(source: Source, appraisal: EfficiencyCalculator, job: JobStats) -> list[str]:
+def why_missing(archive: Archive, appraisal: EfficiencyCalculator, job: JobStats) -> list[str]:
     run = appraisal.run
     if run.outcome == REVOKED:
         return ["It was revoked on this cluster, because another cluster of the federation took it."]
@@ -45,30 +41,26 @@ def why_missing(source: Source, appraisal: EfficiencyCalculator, job: JobStats) 
         notes.append("Its nodes' samples have no GPU readings: is the agent's nvidia or amd extra installed?")
     if appraisal.usage.tracks and run.hosts and not appraisal.usage.on_hosts:
         notes.append("Its samples come from nodes of other names than those that Slurm gave it.")
-    return notes + (_gaps(source, appraisal, job) if job.coverage < 1 else [])
+    return notes + (_gaps(archive, appraisal, job) if job.coverage < 1 else [])
 
 
-def _gaps(source: Source, appraisal: EfficiencyCalculator, job: JobStats) -> list[str]:
+def _gaps(archive: Archive, appraisal: EfficiencyCalculator, job: JobStats) -> list[str]:
     from collector.health.coverage import NEVER, SILENT
-    from collector.health.evidence import gather
+    from collector.health.evidence import gather_for_nodes
 
     since, until, places = appraisal.since, appraisal.until, appraisal.places
-    interval = max((node.interval for node in places.values() if node), default=source.site.config.agent.interval)
+    interval = max((node.interval for node in places.values() if node), default=archive.config.agent.interval)
     if not job.samples and until - since < interval:
         if appraisal.run.end is None:
             return ["It has only just started, and no sample of it has come yet."]
         return [f"It ran for {duration(job.run_seconds)}, less than the {duration(interval)} between two samples."]
 
-    def read(query: Query) -> Iterator[Stored]:
-        """The empty name is that of the whole cluster's records."""
-        return source.read(replace(query, nodes=frozenset({"", *places}), end=min(query.end, until + DAY)))
-
     cluster = appraisal.run.cluster
-    evidence = gather(source.site, [cluster], read, max(since - HOUR, 0), until, appraisal.window.now, places)[cluster]
+    evidence = gather_for_nodes(archive, cluster, places, max(since - HOUR, 0), until, appraisal.window.now)
     by_reason, lost = defaultdict(list), defaultdict(list)
     for figures, node in zip(appraisal.per_node, places.values(), strict=True):
         if figures.coverage < 1:
-            series, gaps = evidence.nodes[figures.node], list(node.gaps(since, until)) if node else [(since, until)]
+            series, gaps = evidence.series_of(figures.node), list(node.gaps(since, until)) if node else [(since, until)]
             troubles = [
                 what for a, b, what in series.troubles if any(a <= d + interval and c - interval <= b for c, d in gaps)
             ]

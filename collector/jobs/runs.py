@@ -10,16 +10,15 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from collector.config.site import Site
+from collector.config.schema import Config
 from collector.lifecycle.current import standing
 from slurm import hostlist, values
-from spool.reader import Stored
-from spool.records.decode import decode
 from spool.records.lifecycle import Lifecycle, Step
 from spool.records.sonar import JobsAttributes, SlurmJob
 from spool.records.times import LAST_SECOND
 
 KINDS = frozenset({"jobs", "lifecycle"})
+MODELS: tuple[type[JobsAttributes | Lifecycle], ...] = (JobsAttributes, Lifecycle)
 SAMPLES = "samples"
 #: The outcome of a federation's copy of a job that another cluster took.
 REVOKED = "revoked"
@@ -156,7 +155,9 @@ def _add_accounting(run: Run, attempt: Lifecycle) -> None:
         run.cpu_seconds = None
 
 
-def runs_of(site: Site, records: Iterable[Stored], wanted: Callable[[Run], bool], whole: bool = False) -> list[Run]:
+def runs_of(
+    config: Config, records: Iterable[JobsAttributes | Lifecycle], wanted: Callable[[Run], bool], whole: bool = False
+) -> list[Run]:
     """In the order in which they began. A cluster's aliases become its name."""
     polled: set[tuple[str, str | None]] = set()
     rows: dict[tuple[str, str | None], list[tuple[datetime, SlurmJob]]] = defaultdict(list)
@@ -168,10 +169,10 @@ def runs_of(site: Site, records: Iterable[Stored], wanted: Callable[[Run], bool]
             revoked[key] = max(revoked.get(key, 0), time.timestamp())
 
     def attempts() -> Iterator[Lifecycle]:
-        for stored in records:
-            cluster = site.full_name(stored.cluster)
-            if stored.kind == "lifecycle":
-                attempt = decode(stored.line, Lifecycle)
+        for record in records:
+            cluster = config.full_cluster_name(record.cluster)
+            if isinstance(record, Lifecycle):
+                attempt = record
                 attempt.cluster = cluster
                 note_state((cluster, attempt.job_id), attempt.state, attempt.time)
                 if attempt.source == "slurm" and attempt.state:
@@ -179,7 +180,6 @@ def runs_of(site: Site, records: Iterable[Stored], wanted: Callable[[Run], bool]
                     rows.pop((cluster, attempt.job_id), None)
                 yield attempt
             else:
-                record = decode(stored.line, JobsAttributes)
                 for job in record.slurm_jobs:
                     key = cluster, str(job.job_id)
                     note_state(key, job.job_state, record.time)

@@ -6,17 +6,16 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import datetime
 
-from collector.config.site import Site
+from collector.config.schema import Config
 from collector.jobs.runs import SAMPLES, Run
 from collector.jobs.timeline import SampleTimeline
-from collector.jobs.usage import NodeUsage, Usage, short
-from spool.reader import Stored
-from spool.records.decode import decode
+from collector.jobs.usage import NodeUsage, Usage
 from spool.records.heartbeat import Heartbeat
+from spool.records.hosts import HostSet, same_host
 from spool.records.sonar import SampleAttributes, SampleJob
 from spool.records.times import DAY, HOUR
 
-KINDS = frozenset({"sample", "heartbeat"})
+MODELS: tuple[type[SampleAttributes | Heartbeat], ...] = (SampleAttributes, Heartbeat)
 #: How far a node's clock may be from the scheduler's, and how long a job's processes may outlast it.
 SKEW_SECONDS = 120
 
@@ -27,15 +26,16 @@ class Scan:
     """Only the job ids in `only` are followed, if it is given. `keep_points` keeps what plots need."""
 
     def __init__(
-        self, site: Site, runs: Iterable[Run], only: Collection[int] | None = None, keep_points: bool = False
+        self, config: Config, runs: Iterable[Run], only: Collection[int] | None = None, keep_points: bool = False
     ) -> None:
-        self._site, self._only, self._keep_points = site, only, keep_points
+        self._config, self._only, self._keep_points = config, only, keep_points
         #: Those of the runs given, and then those of the jobs that only samples know.
         self.usages = [Usage(run) for run in runs]
         #: By cluster and name.
         self.nodes: dict[tuple[str, str], SampleTimeline] = {}
-        #: The first node of each cluster and short name.
-        self._by_short_name: dict[tuple[str, str], SampleTimeline] = {}
+        self._names: dict[str, HostSet] = defaultdict(HostSet)
+        #: The longest name under which each node has sent records.
+        self._longest_names: dict[SampleTimeline, str] = {}
         self._by_id: dict[tuple[str, str], list[Usage]] = defaultdict(list)
         for usage in self.usages:
             if usage.run.source == "slurm":
@@ -49,21 +49,19 @@ class Scan:
         self._told: dict[SampleTimeline, float] = {}
 
     def node(self, cluster: str, name: str) -> SampleTimeline | None:
-        """`c1` and `c1.example` are one node, but `c1.a` and `c1.b` are two."""
-        if same := self.nodes.get((cluster, name)):
-            return same
-        return self._by_short_name.get((cluster, name)) or self.nodes.get((cluster, short(name)))
+        """Return the node with this name, or with a matching one."""
+        known_name = self._names[cluster].find(name)
+        return None if known_name is None else self.nodes[cluster, known_name]
 
-    def feed(self, records: Iterable[Stored], on_sample: OnSample | None = None) -> None:
+    def feed(self, records: Iterable[SampleAttributes | Heartbeat], on_sample: OnSample | None = None) -> None:
         place, cluster, node = ("", ""), "", SampleTimeline("", 0)
-        for stored in records:
-            if place != (stored.cluster, stored.node):
-                place, cluster = (stored.cluster, stored.node), self._site.full_name(stored.cluster)
-                node = self.node(cluster, stored.node) or self._new_node(cluster, stored.node)
-            if stored.kind == "heartbeat":
-                self._heartbeat(node, decode(stored.line, Heartbeat))
+        for sample in records:
+            if place != (sample.cluster, sample.node):
+                place, cluster = (sample.cluster, sample.node), self._config.full_cluster_name(sample.cluster)
+                node = self._sender(cluster, sample.node)
+            if isinstance(sample, Heartbeat):
+                self._heartbeat(node, sample)
                 continue
-            sample = decode(stored.line, SampleAttributes)
             time = sample.time.timestamp()
             if time // HOUR != self._hour:
                 self._next_hour(time)
@@ -73,12 +71,18 @@ class Scan:
                     on_sample(node, sample)
         self._next_hour(0)
         for node in self._open:
-            node.settle(for_good=True)
+            node.update_stretches(final=True)
 
-    def _new_node(self, cluster: str, name: str) -> SampleTimeline:
-        node = SampleTimeline(name, self._site.config.agent.interval)
+    def _sender(self, cluster: str, name: str) -> SampleTimeline:
+        """Return the node that sends records under this name. `c1` can stand for `c1.a` or `c1.b`, but not for both."""
+        node = self.node(cluster, name)
+        if node and same_host(name, self._longest_names[node]):
+            self._longest_names[node] = max(name, self._longest_names[node], key=len)
+            return node
+        node = SampleTimeline(name, self._config.agent.interval)
         self.nodes[cluster, name] = node
-        self._by_short_name.setdefault((cluster, short(name)), node)
+        self._names[cluster].add(name)
+        self._longest_names[node] = name
         self._open[node] = {}
         return node
 
@@ -88,7 +92,7 @@ class Scan:
         self._active.add(node)
         for source in beat.sources if beat.role == "agent" else ():
             if source.name == "sample" and (interval := source.plausible_interval_seconds):
-                node.told_interval = self._told[node] = max(interval, self._told.get(node, 1))
+                node.reported_interval = self._told[node] = max(interval, self._told.get(node, 1))
 
     def _sample(self, cluster: str, node: SampleTimeline, time: float, sample: SampleAttributes) -> None:
         self._active.add(node)
@@ -145,7 +149,7 @@ class Scan:
     def _next_hour(self, time: float) -> None:
         """Fold the hour that has ended. Only its nodes are visited, or the cost would be all nodes times all hours."""
         for node in self._active:
-            node.settle()
+            node.update_stretches()
         for usage in self._replaced.union(
             track.usage for node in self._active for track, _ in self._open[node].values()
         ):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import NodeUsage
@@ -87,7 +88,7 @@ def _lines(columns: Columns, node: SampleTimeline, track: NodeUsage | None) -> l
         for n, share in columns.shares(start, end):
             missing[n] += share
     # What follows the job's last sample, up to its end, was never seen.
-    unseen = track.last if track and columns.end - track.last < 1.5 * node.interval else math.inf
+    unseen = track.last if track and columns.end - track.last < GAP_INTERVALS * node.interval else math.inf
     gaps = [
         lost > 0.99 * columns.width or (not seen and (lost > 0 or middle > unseen))
         for lost, seen, middle in zip(missing, seconds, columns.middles(), strict=True)

@@ -1,9 +1,13 @@
 """An attempt's figures, as `job` and `jobs` print them."""
 
+import math
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct
+
+from collector.archive.gaps import transit_seconds
+from collector.archive.reader import Archive
 
 ACCOUNTING = "accounting"
 #: With fewer, a job's peak has more likely been missed than seen.
@@ -17,6 +21,11 @@ class Window(NamedTuple):
     end: float
     now: float
     sampled_until: float
+
+
+def window_of(archive: Archive, last_record_time: float, start: float = 0, end: float = math.inf) -> Window:
+    sampled_until = archive.now - transit_seconds(archive.config, archive.config.agent.interval)
+    return Window(start, end, last_record_time, sampled_until)
 
 
 class NodeStats(Struct):

@@ -5,9 +5,11 @@ import math
 from operator import itemgetter
 from typing import NamedTuple
 
+from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.cpu import UnreapedCpuTime, could_be_new, used_between
 from collector.jobs.runs import Run, host_names
 from collector.jobs.timeline import SampleTimeline
+from spool.records.hosts import HostSet
 from spool.records.sonar import SampleProcess
 from spool.records.times import HOUR
 
@@ -28,13 +30,9 @@ class Point(NamedTuple):
     gpus: float
 
 
-def short(name: str) -> str:
-    return name.partition(".")[0]
-
-
 @functools.lru_cache(maxsize=1024)
-def _short_names(hosts: str) -> frozenset[str]:
-    return frozenset(map(short, host_names(hosts)))
+def _host_set(hosts: str) -> HostSet:
+    return HostSet(host_names(hosts))
 
 
 class NodeUsage:
@@ -110,7 +108,7 @@ class NodeUsage:
         before, used = self.folded or (fresh[0][0] - interval if start is None else start, 0)
         for time, cpu_seconds, memory, gpus in fresh if keep_points or self.node.has_gpus or self.cards else ():
             step = max(time - before, 0)
-            seconds = step if step < 1.5 * interval else interval
+            seconds = step if step < GAP_INTERVALS * interval else interval
             self.gpu_seconds += gpus * seconds
             self.watched_seconds += seconds
             if keep_points:
@@ -150,7 +148,7 @@ class Usage:
 
     def track(self, node: SampleTimeline, time: float, processes: list[SampleProcess]) -> NodeUsage | None:
         if node not in self.tracks:
-            if short(node.name) not in _short_names(self.run.hosts):
+            if node.name not in _host_set(self.run.hosts):
                 if self.on_hosts:
                     return None
             elif not self.on_hosts:

@@ -18,8 +18,8 @@ from spool.follow.format import Log
 from spool.intake.unpack import CorruptError, whole_content
 from spool.records.event import Event
 from spool.records.lifecycle import Lifecycle
-from spool.records.names import path_text
 from spool.report import Report
+from spool.text import path_text
 
 log = logging.getLogger(__name__)
 

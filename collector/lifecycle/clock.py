@@ -2,38 +2,29 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from collector.config.site import Site
+from collector.times import LOCAL, parse_zone
 from spool.errors import UsageError
 from spool.records.times import DAY, LAST_SECOND
 
-MACHINE = "local"
 _NO_YEAR = re.compile(r"(\d\d)/(\d\d)[ T](.*)")
-_OFFSET = re.compile(r"([+-])([01]\d):?([0-5]\d)")
 #: Several daemons write one log, so its times can go back a little without the clocks having done so.
 _JITTER_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class Clock:
-    name: str = MACHINE
+    name: str = LOCAL
     #: None is the machine's.
     zone: tzinfo | None = None
 
     @classmethod
     def named(cls, name: str | None) -> Self:
         """Raises ValueError."""
-        if name is None or name == MACHINE:
-            return cls()
-        if offset := _OFFSET.fullmatch(name):
-            return cls(name, timezone(int(f"{offset[1]}1") * timedelta(hours=int(offset[2]), minutes=int(offset[3]))))
-        try:
-            return cls(name, ZoneInfo(name))
-        except (ZoneInfoNotFoundError, ValueError, OSError, RecursionError):
-            raise ValueError(f"{name[:60]!r} is no time zone; give one like Europe/Oslo, UTC or -08:00") from None
+        return cls() if name is None else cls(name, parse_zone(name))
 
     def read(self, stamp: str, last: float | None, modified: float) -> tuple[float, bool]:
         """The time, and whether its zone was assumed. Raises ValueError.

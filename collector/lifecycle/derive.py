@@ -6,40 +6,35 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from collector.archive.reader import Archive
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.fold_jobstate import OPEN
 from collector.lifecycle.ledger import FACTS, SCHEMA, Ledger, Written, content_of
 from collector.lifecycle.rebuild import Rebuild
 from collector.lifecycle.subjects import fold
 from spool.archive.feed import Feed, cursor_at
-from spool.archive.frames import Codec
-from spool.archive.sealed import SealedHour
 from spool.batch import Batch, sync_delivered
 from spool.errors import explain
 from spool.hints import Hint
 from spool.query import Query
-from spool.reader import Stored, read
-from spool.records.decode import decode
+from spool.reader import Stored
 from spool.records.lifecycle import Lifecycle
 from spool.records.record import make_record
 from spool.records.times import DAY, HOUR
 from spool.report import Report
 from spool.state import State, with_state
 from spool.store import Store
-from spool.unsealed import unsealed_records
 
 PRODUCER = "_lifecycle"
 
 
-def derive(
-    store: Store, cluster: str, now: float, clock: Clock, wait_seconds: float = 0, rebuild: Rebuild | None = None
-) -> Report:
+def derive(store: Store, cluster: str, now: float, clock: Clock, rebuild: Rebuild | None = None) -> Report:
     """Spool a record for each attempt of this cluster that new facts have changed. Raises BusyError."""
 
     def work(state: State) -> Report:
         return _Pass(store, cluster, now, clock, rebuild, state).run()
 
-    return with_state(store, f"lifecycle-{cluster}", SCHEMA, work, wait_seconds, mirrors_archive=True)
+    return with_state(store, f"lifecycle-{cluster}", SCHEMA, work, mirrors_archive=True)
 
 
 @dataclass
@@ -53,6 +48,7 @@ class _Pass:
     report: Report = field(default_factory=Report)
 
     def __post_init__(self) -> None:
+        self.archive = Archive(self.store, self.cluster, self.report.add_error)
         self.ledger = Ledger(self.state, self.now)
         # A new ledger, or one whose last pass died, first learns which lifecycles are written already.
         self.kinds = FACTS if self.state.get("in step") else FACTS | {"lifecycle"}
@@ -62,17 +58,17 @@ class _Pass:
             sync_delivered(self.store.spool, PRODUCER)
         # Sealed events go first, so that they win over copies. The second look catches a merge meanwhile.
         for source in (self._sealed, self._unsealed, self._sealed):
-            for kind, line in source():
-                if kind == "lifecycle":
-                    self.ledger.note_written(decode(line, Lifecycle))
-                else:
-                    self.ledger.add(kind, line)
+            for stored in source():
+                if stored.kind != "lifecycle":
+                    self.ledger.add(stored.kind, stored.line)
+                elif attempt := self.archive.decode(stored, Lifecycle):
+                    self.ledger.note_written(attempt)
         if self.rebuild:
             for stored in self._read(FACTS | {"lifecycle"}, self.rebuild.start, self.rebuild.end):
-                if stored.kind == "lifecycle":
-                    self.rebuild.note_old(decode(stored.line, Lifecycle))
-                else:
+                if stored.kind != "lifecycle":
                     self.ledger.add(stored.kind, stored.line, refold=True)
+                elif attempt := self.archive.decode(stored, Lifecycle):
+                    self.rebuild.note_old(attempt)
         for keys in self.ledger.dirty(self._recall):
             self.state.put("in step", False)
             self.state.commit()
@@ -88,30 +84,26 @@ class _Pass:
         return self.report
 
     def _forget(self, last_hour: int) -> None:
-        codec = Codec()
-
         @functools.cache
         def is_gone(kinds: frozenset[str], hour: int) -> bool:
             if hour > last_hour:
                 return False
-            sealed = SealedHour(self.store.archive.path, self.cluster, hour, codec, self.report.add_error)
+            sealed = self.archive.sealed_hour(self.cluster, hour)
             return bool(kinds & sealed.pruned_kinds) and not kinds & sealed.kinds()
 
         self.ledger.forget(is_gone)
         self.state.put("last pruned hour", None)
 
-    def _sealed(self) -> Iterator[tuple[str, bytes]]:
+    def _sealed(self) -> Iterator[Stored]:
         feed = Feed(self.store.archive.readable(), self.cluster)
         for entry in feed.entries_after(self.state.valid_cursor_of(feed), self.report.add_error):
-            sealed = feed.contents(entry, self.report.add_error)
-            for kind in sorted(self.kinds):
-                for piece in itertools.chain.from_iterable(sealed.slices(kind).values()):
-                    yield from zip(itertools.repeat(kind), sealed.lines(piece))
+            sealed = self.archive.sealed_commit(feed, entry)
+            yield from self.archive.stored_in(sealed, Query(kinds=self.kinds))
             if sealed.pruned_kinds & {*FACTS, "lifecycle"}:
                 self.state.put("last pruned hour", max(sealed.hour, self.state.get("last pruned hour") or 0))
             self.state.advance(feed, cursor_at(entry))
 
-    def _unsealed(self) -> Iterator[tuple[str, bytes]]:
+    def _unsealed(self) -> Iterator[Stored]:
         """Files with other people's names are left to the merge, which seals or renames what they hold."""
         seen = {os.fsdecode(name) for (name,) in self.state.execute("SELECT name FROM seen")}
         present = set()
@@ -122,15 +114,15 @@ class _Pass:
             present.add(name)
             return name not in seen
 
-        for record in unsealed_records(self.store, self.cluster, wanted, self.report.add_error):
+        for record in self.archive.spooled(wanted):
             if record.kind in self.kinds and record.cluster == self.cluster:
-                yield record.kind, record.line
+                yield Stored(record.cluster, record.kind, record.node, record.line)
         self.state.executemany("DELETE FROM seen WHERE name = ?", ((os.fsencode(n),) for n in seen - present))
         self.state.executemany("INSERT INTO seen VALUES (?)", ((os.fsencode(n),) for n in present - seen))
 
     def _read(self, kinds: frozenset[str], start: float, end: float) -> Iterator[Stored]:
         query = Query(kinds, frozenset({self.cluster}), start=start, end=end)
-        return read(self.store, query, self.cluster, on_problem=self.report.add_error)
+        return self.archive.stored(query)
 
     def _recall(self, hours: set[int]) -> Iterator[tuple[str, bytes]]:
         for _, run in itertools.groupby(enumerate(sorted(hours)), key=lambda pair: pair[1] - pair[0]):

@@ -5,6 +5,8 @@ from typing import Protocol
 
 import msgspec
 
+from spool.text import UTF8_BOM, decode_log_entry
+
 
 class Entry(msgspec.Struct, gc=False):
     """What an entry says of itself, without its neighbours."""
@@ -41,8 +43,4 @@ class Syntax(Protocol):
 
 def entry_text(raw: bytes) -> str:
     """The same text whether the log has a BOM, CRLF or Latin-1."""
-    raw = raw.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n\0").replace(b"\r\n", b"\n")
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("latin-1")
+    return decode_log_entry(raw.removeprefix(UTF8_BOM).strip(b" \t\r\n\0").replace(b"\r\n", b"\n"))

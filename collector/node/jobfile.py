@@ -7,6 +7,7 @@ from pathlib import Path
 
 from collector.node.attribution import NodeJob
 from spool.producers import open_regular
+from spool.text import UTF8_BOM, decode_text
 
 _EXITED = 2
 
@@ -38,4 +39,4 @@ def read_job_file(path: Path) -> NodeJob:
     data = b""
     with suppress(OSError), open_regular(os.path.realpath(path)) as file:
         data = file.read(1 << 16)
-    return parse_job_file(data.decode("utf-8-sig", "replace"))
+    return parse_job_file(decode_text(data.removeprefix(UTF8_BOM)))

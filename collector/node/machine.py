@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from spool.text import decode_text
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -20,7 +22,7 @@ class Machine:
 
     def read(self, name: str) -> str:
         """A file such as `/proc/meminfo`. Raises OSError."""
-        return self.path(name).read_text("utf-8", "backslashreplace")
+        return decode_text(self.path(name).read_bytes())
 
     def read_or_empty(self, name: str) -> str:
         try:

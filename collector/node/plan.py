@@ -9,7 +9,7 @@ from typing import Any
 
 from collector.config.load import nearest
 from collector.config.schema import Config, Processes
-from collector.config.units import Seconds
+from collector.units import Seconds
 from spool.background import BackgroundCall
 from spool.errors import UsageError
 from spool.records.times import DAY
@@ -30,7 +30,13 @@ BUILT_IN = {
     "rapl": "rapl",
 }
 #: Samplers of records other than `metrics`: each is a `Source` that is made from the node and its keys.
-HARDWARE = {"kmsg": "kernel_source", "hwmon": "sysfs", "edac": "sysfs", "ipmi": "ipmi", "mlxlink": "mlxlink"}
+HARDWARE = {
+    "kmsg": "kernel_log",
+    "hwmon": "hardware_monitors",
+    "edac": "hardware_monitors",
+    "ipmi": "ipmi",
+    "mlxlink": "mlxlink",
+}
 _SHARED_KEYS = ("enabled", "interval", "offset", "timeout", "on_hook")
 _LEAST_INTERVAL = 0.1
 _LOAD_SECONDS = 5
@@ -54,9 +60,8 @@ class Plan:
 
 def sampler_class(name: str) -> Any:
     """Raises UsageError for an unknown name, and whatever a plugin raises when it is imported."""
-    for package, modules in (("node.samplers", BUILT_IN), ("hardware", HARDWARE)):
-        if name in modules:
-            return getattr(importlib.import_module(f"collector.{package}.{modules[name]}"), name.title())
+    if module := (BUILT_IN | HARDWARE).get(name):
+        return getattr(importlib.import_module(f"collector.node.samplers.{module}"), name.title())
     from importlib.metadata import entry_points
 
     importlib.invalidate_caches()

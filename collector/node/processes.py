@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from collector.node.machine import Machine
 from slurm.membership import STEP_DAEMON, job_of_cgroup, job_of_title, jobs_of_environment
-from spool.records.names import text_of
+from spool.text import decode_text
 
 _KERNEL_THREAD = 0x00200000
 #: The kernel counts CPU time in ticks, so a shorter stretch gives a figure that is mostly rounding.
@@ -103,7 +103,7 @@ class ProcessTable:
         hertz = self._machine.ticks_per_second
         age = max(uptime - start_ticks / hertz, 1 / hertz)
         if head != process.comm or not process.settled or (pid + self._scans) % _TURNS == 0:
-            process.comm, process.cmd = head, text_of(head.partition(b"(")[2])
+            process.comm, process.cmd = head, decode_text(head.partition(b"(")[2])
             self._identify(process, name)
             process.settled = age > _YOUNG_SECONDS
 
@@ -143,9 +143,9 @@ class ProcessTable:
         process.uid = int(self._read(name + "/status").partition(b"\nUid:")[2].split(None, 1)[0])
         process.io_readable = True
         with suppress(OSError):
-            process.exe = text_of(os.readlink(os.fsencode(name + "/exe"), dir_fd=self._proc))
+            process.exe = decode_text(os.readlink(os.fsencode(name + "/exe"), dir_fd=self._proc))
         with suppress(OSError):
-            process.cgroup_job = job_of_cgroup(text_of(self._read(name + "/cgroup", 1 << 14)))
+            process.cgroup_job = job_of_cgroup(decode_text(self._read(name + "/cgroup", 1 << 14)))
         # These two are read from the process's memory, which can wait on a stuck mount: only where needed.
         with suppress(OSError):
             if process.uid == 0 and process.cmd == STEP_DAEMON:

@@ -12,8 +12,8 @@ from collector.node.plan import Plan
 from collector.node.sources import Node, Source, open_source
 from spool.errors import explain
 from spool.records.base import Attributes
-from spool.records.names import path_text
 from spool.report import Report
+from spool.text import path_text
 
 #: A thread cannot be killed. With this many stuck, the sampler is not tried again until one returns.
 _MOST_STUCK = 3

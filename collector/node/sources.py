@@ -20,10 +20,10 @@ from collector.node.sysinfo import read_sysinfo
 from collector.node.system import read_system
 from spool.records.base import Attributes, ErrorObject
 from spool.records.metrics import Metrics
-from spool.records.names import path_text
 from spool.records.sonar import EPOCH_BASE, SampleAttributes
 from spool.records.times import moment, rfc3339
 from spool.report import Report
+from spool.text import path_text
 
 
 @dataclass(frozen=True)

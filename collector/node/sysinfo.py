@@ -3,10 +3,10 @@
 import base64
 import os
 import shutil
-import subprocess
 from datetime import datetime
 
 from collector.node.machine import Machine
+from spool.process import run_program
 from spool.records.sonar import SysinfoAttributes
 
 _LSTOPO_SECONDS = 10
@@ -63,7 +63,7 @@ def _topology(form: str) -> str:
     if program is None:
         return ""
     try:
-        done = subprocess.run([program, "--of", form], capture_output=True, timeout=_LSTOPO_SECONDS, check=True)
-    except (OSError, subprocess.SubprocessError):
+        result = run_program([program, "--of", form], _LSTOPO_SECONDS)
+    except OSError:
         return ""
-    return base64.b64encode(done.stdout).decode()
+    return "" if result.exit_code else base64.b64encode(result.stdout).decode()

@@ -1,7 +1,5 @@
 """The backend and the back-off that the config asks for."""
 
-from collections.abc import Callable
-
 from collector.config.site import Site
 from slurm.backend import Backend
 from slurm.commands import Commands
@@ -9,8 +7,8 @@ from slurm.pyslurm_backend import Pyslurm
 from slurm.run import runner
 
 
-def backend_of(site: Site, timeout_seconds: float, stopping: Callable[[], bool] = lambda: False) -> Backend:
-    run = runner(site.environ, timeout_seconds, stopping)
+def backend_of(site: Site, timeout_seconds: float) -> Backend:
+    run = runner(site.environ, timeout_seconds)
     return Pyslurm(run, Commands(run)) if site.config.slurm.backend == "pyslurm" else Commands(run)
 
 

@@ -6,21 +6,14 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 import msgspec
 
+from collector.archive.reader import Archive
 from collector.polling.changes import Key, key_of, slurm_time
 from slurm.states import LOST, PHASE_ENDED, REVOKED, phase
-from spool.archive.frames import Codec
-from spool.archive.sealed import SealedHour
 from spool.batch import sync_delivered
-from spool.errors import JobspoolError
-from spool.hints import Hint
 from spool.query import Query
-from spool.reader import read
-from spool.records.decode import decode
 from spool.records.event import Event, PolledJob
-from spool.records.times import HOUR, hour_of
+from spool.records.times import HOUR
 from spool.state import State
-from spool.store import Store
-from spool.unsealed import unsealed_records
 
 PRODUCER = "_slurm"
 SCHEMA = """
@@ -53,15 +46,15 @@ def _row(job: PolledJob, seen: float) -> tuple[object, ...]:
 class Known:
     """The cache holds every event from `since` on. Older ones are recalled when a row needs them."""
 
-    def __init__(self, store: Store, cluster: str, state: State, now: float, reload: bool = False) -> None:
-        self._store = store
+    def __init__(self, archive: Archive, state: State, now: float, reload: bool = False) -> None:
+        cluster = archive.own_cluster
+        self._archive = archive
         self._cluster = cluster
         self._state = state
         self._now = now
         self._recalled: set[int] = set()
-        self.problems: list[JobspoolError] = []
         if reload or state.get("writing") or state.get("cluster") != cluster:  # the spool may be ahead of the cache
-            sync_delivered(store.spool, PRODUCER)
+            sync_delivered(archive.store.spool, PRODUCER)
             state.execute("DELETE FROM job")
             state.put("since", None)
             state.put("writing", False)
@@ -113,26 +106,10 @@ class Known:
         self.recall_from(earliest)
         if missing := {hour for hour in hours - self._recalled if hour * HOUR < self._since}:
             # Other events would open jobs again whose ends lie in hours that are not loaded.
-            events = (decode(line, Event) for line in self._lines_of_hours(missing))
-            self._load(event for event in events if event.job and phase(event.job.state) == PHASE_ENDED)
+            found = self._archive.stored_in_hours(self._cluster, "event", missing)
+            events = (self._archive.decode(stored, Event) for stored in found)
+            self._load(event for event in events if event and event.job and phase(event.job.state) == PHASE_ENDED)
             self._recalled |= missing
-
-    def _lines_of_hours(self, hours: set[int]) -> Iterator[bytes]:
-        """The events of some hours, which may lie weeks apart."""
-
-        def wanted(_: str, hint: Hint | None) -> bool:
-            if hint is None:
-                return True
-            return hint.may_hold({"event"}) and any(hint.first_hour <= hour <= hint.last_hour for hour in hours)
-
-        for record in unsealed_records(self._store, self._cluster, wanted, self.problems.append):
-            if (record.kind, record.cluster) == ("event", self._cluster) and hour_of(record.seconds) in hours:
-                yield record.line
-        archive, codec = self._store.archive.readable(), Codec()
-        for hour in sorted(hours):
-            sealed = SealedHour(archive, self._cluster, hour, codec, self.problems.append)
-            for piece in itertools.chain.from_iterable(sealed.slices("event").values()):
-                yield from sealed.lines(piece)
 
     @property
     def is_new(self) -> bool:
@@ -140,9 +117,7 @@ class Known:
 
     def recall_from(self, start: float) -> None:
         if start < self._since:
-            query = Query(frozenset({"event"}), frozenset({self._cluster}), start=start)
-            found = read(self._store, query, self._cluster, on_problem=self.problems.append)
-            self._load(decode(stored.line, Event) for stored in found)
+            self._load(self._archive.records(Query(clusters=frozenset({self._cluster}), start=start), Event))
             self._since = start
             self._state.put("since", start)
 

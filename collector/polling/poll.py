@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from collector.archive.reader import Archive
 from collector.polling.accounting import MOST_ID_CALLS, MOST_WIDTH_SECONDS, Accounting, Window, rows_of
 from collector.polling.backoff import Backoff
 from collector.polling.changes import Jobs, by_key, key_of, submit_times
@@ -21,6 +22,7 @@ from slurm.backend import Answer, Backend
 from slurm.errors import SlurmError, SlurmTimeoutError
 from slurm.states import LOST, PHASE_ENDED, PHASE_LOST, PHASE_RUNNING, phase
 from spool.batch import deliver
+from spool.errors import JobspoolError
 from spool.records.event import PolledJob
 from spool.records.record import make_error, make_record
 from spool.records.sonar import ClusterAttributes
@@ -48,7 +50,7 @@ class Poll:
     clock: Callable[[], float] = time.time
     reports: dict[str, Report] = field(default_factory=dict)
 
-    def run(self, since: float | None = None, wait_seconds: float = 0) -> dict[str, Report]:
+    def run(self, since: float | None = None) -> dict[str, Report]:
         """What came of each command. Raises BusyError."""
         now = self.clock()
 
@@ -60,7 +62,7 @@ class Poll:
                 self.reports["sinfo"].records = 1
             _JobPoll(self, state, since).run()
 
-        with_state(self.store, "slurm", SCHEMA, work, wait_seconds, mirrors_archive=True)
+        with_state(self.store, "slurm", SCHEMA, work, mirrors_archive=True)
         problems = (problem for report in self.reports.values() for problem in report.problems)
         deliver(self.store.spool, PRODUCER, (make_error(self.cluster, self.node, now, text) for text in problems))
         return self.reports
@@ -82,9 +84,11 @@ class _JobPoll:
         self.now = poll.clock()
         self.today = int(self.now // DAY)
         self.report = poll.reports[SOURCE]
-        self.progress = Progress.load(poll.store, poll.cluster, state, self.now)
+        self.read_problems: list[JobspoolError] = []
+        archive = Archive(poll.store, poll.cluster, self.read_problems.append)
+        self.progress = Progress.load(archive, state, self.now)
         # A backfill trusts only the archive, since it is the way to bring back what a restore has lost.
-        self.known = Known(poll.store, poll.cluster, state, self.now, reload=since is not None)
+        self.known = Known(archive, state, self.now, reload=since is not None)
         self.recorder = Recorder(poll.store, poll.cluster, state, self.known, poll.reports, poll.clock)
         self.backoff = Backoff(poll.store, poll.pause_seconds)
         self.accounting = Accounting(
@@ -120,7 +124,7 @@ class _JobPoll:
         progress.save(self.state)
         self.known.forget_before(max(progress.complete_until, self.now - DAY) - 2 * DAY)
         self.report.complete_until = progress.complete_until
-        for problem in self.known.problems:
+        for problem in self.read_problems:
             self.report.add_error(problem)
 
     def _poll_jobs(self) -> None:

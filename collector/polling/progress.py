@@ -11,18 +11,13 @@ from typing import Self
 
 import msgspec
 
+from collector.archive.reader import Archive
 from collector.polling.accounting import FIRST_WIDTH_SECONDS
 from slurm.backend import MOST_IDS
-from spool.archive import tree
-from spool.archive.frames import Codec
-from spool.archive.sealed import SealedHour
 from spool.query import Query
-from spool.reader import read
-from spool.records.decode import decode
 from spool.records.heartbeat import Heartbeat
 from spool.records.times import DAY, HOUR, hour_of, rfc3339
 from spool.state import State
-from spool.store import Store
 
 SOURCE = "sacct"
 FIRST_WINDOW_SECONDS = HOUR
@@ -53,13 +48,14 @@ class Progress(msgspec.Struct):
     last_running_id: int = 0
 
     @classmethod
-    def load(cls, store: Store, cluster: str, state: State, now: float) -> Self:
+    def load(cls, archive: Archive, state: State, now: float) -> Self:
+        cluster = archive.own_cluster
         stored = state.get("progress")
         progress = None if stored is None else msgspec.json.decode(stored, type=cls)
         if progress is None or progress.cluster != cluster:
             today = int(now // DAY)
             # The first poll ever sees every unfinished job as new, so it needs no snapshot.
-            until, snapshot_day = _from_heartbeats(store, cluster, now) or (now - FIRST_WINDOW_SECONDS, today)
+            until, snapshot_day = _from_heartbeats(archive, cluster, now) or (now - FIRST_WINDOW_SECONDS, today)
             progress = cls(cluster, until, snapshot_day, today)
         for name in ("complete_until", "read_until", "settled_until", "sweep_to"):  # the clock may have been set back
             setattr(progress, name, min(getattr(progress, name), now))
@@ -95,11 +91,11 @@ class Progress(msgspec.Struct):
         self.last_running_id = 0
 
 
-def _from_heartbeats(store: Store, cluster: str, now: float) -> tuple[float, int] | None:
+def _from_heartbeats(archive: Archive, cluster: str, now: float) -> tuple[float, int] | None:
     """The earliest time at which the last passes said to resume, and the day of the last pass."""
-    last_sure_hour = _last_sure_hour(store, cluster, now)
+    last_sure_hour = _last_sure_hour(archive, cluster, now)
     found: list[tuple[float, float]] = []
-    for hour, times in itertools.groupby(_resume_times(store, cluster, now), key=lambda times: hour_of(times[0])):
+    for hour, times in itertools.groupby(_resume_times(archive, cluster, now), key=lambda times: hour_of(times[0])):
         found += times
         if hour < last_sure_hour:
             break
@@ -108,25 +104,24 @@ def _from_heartbeats(store: Store, cluster: str, now: float) -> tuple[float, int
     return min(until for _, until in found), int(max(time for time, _ in found) // DAY)
 
 
-def _last_sure_hour(store: Store, cluster: str, now: float) -> int:
+def _last_sure_hour(archive: Archive, cluster: str, now: float) -> int:
     """The newest hour whose heartbeats were sealed over an hour ago, or 0.
 
     After a restore from backup, newer heartbeats come from the spool, and the records before them may be lost.
     """
-    archive, codec, long_ago = store.archive.readable(), Codec(), rfc3339(now - HOUR)
-    for hour in tree.hours(archive, cluster, last=hour_of(now), reverse=True):
-        for manifest in SealedHour(archive, cluster, hour, codec, lambda _: None).manifests:
+    long_ago = rfc3339(now - HOUR)
+    for hour in archive.sealed_hours(cluster, last=hour_of(now), newest_first=True):
+        for manifest in archive.sealed_hour(cluster, hour).manifests:
             if manifest.time < long_ago and any(part.type == "heartbeat" for part in manifest.parts):
                 return hour
     return 0
 
 
-def _resume_times(store: Store, cluster: str, now: float) -> Iterator[tuple[float, float]]:
+def _resume_times(archive: Archive, cluster: str, now: float) -> Iterator[tuple[float, float]]:
     """Each poll's time and its `complete_until`, the newest hour first."""
     query = Query(frozenset({"heartbeat"}), frozenset({cluster}), end=now + 1)
-    for stored in read(store, query, cluster, on_problem=lambda _: None, newest_hour_first=True):
-        if b"complete_until" in stored.line:
-            beat = decode(stored.line, Heartbeat)
+    for stored in archive.stored(query, newest_hour_first=True):
+        if b"complete_until" in stored.line and (beat := archive.decode(stored, Heartbeat)):
             for source in beat.sources:
                 if source.name == SOURCE and source.complete_until:
                     yield beat.time.timestamp(), max(source.complete_until.timestamp(), 0)

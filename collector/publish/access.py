@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from collector.config.remotes import Publisher
 from collector.config.site import Site
 from spool.errors import UsageError, explain
+from spool.text import decode_file
 
 
 class Access:
@@ -39,7 +40,7 @@ def _reading(key: str, file: str | None) -> Iterator[None]:
 def _secret(site: Site, key: str, file: str | None, variable: str | None) -> str | None:
     if file:
         with _reading(f"{key}_file", file):
-            text = site.path(file).read_text("utf-8-sig", "surrogateescape")
+            text = decode_file(site.path(file).read_bytes())
         text = "\n".join(line for line in text.split("\n") if line.strip())
         if text != text.strip():
             raise UsageError(f"{key}_file {file} has a space at its start or end; if that is meant, use {key}_env")

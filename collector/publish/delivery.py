@@ -12,6 +12,7 @@ from collector.config.site import Site
 from collector.publish.access import Access
 from collector.publish.sink import Document, OutageError, Sink, TooLargeError
 from spool.background import BackgroundCall
+from spool.control import stop_requested
 from spool.reader import Stored
 from spool.records.decode import seconds_of
 from spool.records.identity import digest, identity, time_is_identity
@@ -59,10 +60,9 @@ def _sink(publisher: Publisher, access: Access) -> Sink:
 class Delivery(AbstractContextManager["Delivery"]):
     """An outage or a stop ends its block, and goes into the report. Raises UsageError."""
 
-    def __init__(self, site: Site, label: str, publisher: Publisher, stopping: Callable[[], bool]) -> None:
+    def __init__(self, site: Site, label: str, publisher: Publisher) -> None:
         self.report = Published()
         self._label = label
-        self._stopping = stopping
         self._timeout_seconds = publisher.timeout
         self._access = Access(site, publisher)
         self._sink = _sink(publisher, self._access)
@@ -93,7 +93,7 @@ class Delivery(AbstractContextManager["Delivery"]):
         batch: dict[bytes, Parcel] = {}
         count = size = 0
         for record in records:
-            if self._stopping():
+            if stop_requested():
                 raise StoppedError
             if (name := name_of(record)) in batch or is_done(name):
                 continue

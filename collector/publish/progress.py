@@ -30,7 +30,7 @@ CREATE TABLE seen (name TEXT PRIMARY KEY) WITHOUT ROWID;
 def query_of(site: Site, publisher: Publisher) -> Query:
     return Query(
         frozenset(["queue"] if publisher.brokers else (ALIASES.get(kind, kind) for kind in publisher.types)),
-        frozenset(name for cluster in publisher.clusters for name in site.spellings(cluster)),
+        frozenset(name for cluster in publisher.clusters for name in site.config.cluster_spellings(cluster)),
         start=publisher.start.timestamp() if publisher.start else 0,
     )
 

@@ -14,6 +14,7 @@ from collector.publish.shapes import Json
 from collector.publish.sink import Document, OutageError, TooLargeError
 from spool.errors import UsageError, explain
 from spool.reader import Stored
+from spool.text import decode_text
 from spool.version import VERSION
 
 try:
@@ -128,7 +129,7 @@ class SearchSink:
             if response.status == 200 or (response.status, method) == (404, "GET"):
                 return msgspec.json.decode(response.data, type=answer)
             raise OutageError(f"{said}: {msgspec.json.decode(response.data, type=_Outcome).error or response.reason}")
-        raise OutageError(f"{said}: {response.data.decode(errors='replace') or response.reason}")
+        raise OutageError(f"{said}: {decode_text(response.data) or response.reason}")
 
     def close(self) -> None:
         self._pool.clear()

@@ -1,22 +1,21 @@
 """One pass of a publisher. The journal sees to it that every record goes; the spool only lets one go sooner."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from collector.archive.reader import Archive
 from collector.config.remotes import Publisher
 from collector.config.site import Site
 from collector.publish.delivery import Delivery, Parcel, Published
 from collector.publish.progress import SCHEMA, commits_due, purpose_of, query_of
 from spool.archive.feed import START, Feed, cursor_at, feeds
-from spool.archive.sealed import SealedHour
-from spool.errors import DamageError
+from spool.errors import DamageError, JobspoolError
 from spool.hints import Hint
 from spool.query import Query
-from spool.reader import Stored, read
+from spool.reader import Stored
 from spool.records.decode import seconds_of
 from spool.records.times import hour_of
 from spool.state import State, with_state
-from spool.unsealed import unsealed_records
 
 _SPOOL = ""
 
@@ -25,8 +24,6 @@ def send_new(
     site: Site,
     name: str,
     publisher: Publisher,
-    wait_seconds: float = 0,
-    stopping: Callable[[], bool] = lambda: False,
     label: str | None = None,
 ) -> Published:
     """Send what the publisher has not had. Raises BusyError and UsageError."""
@@ -36,17 +33,17 @@ def send_new(
             for table in ("reached", "owed", "sent", "seen"):
                 state.execute(f"DELETE FROM {table}")
             state.put("purpose", purpose)
-        with Delivery(site, label or f"publish:{name}", publisher, stopping) as delivery:
+        with Delivery(site, label or f"publish:{name}", publisher) as delivery:
             _Pass(site, query_of(site, publisher), state, delivery).run()
         return delivery.report
 
-    return with_state(site.store, f"publish-{name}", SCHEMA, work, wait_seconds)
+    return with_state(site.store, f"publish-{name}", SCHEMA, work)
 
 
 def send_again(site: Site, label: str, publisher: Publisher, query: Query) -> Published:
     """Send whatever matches, and leave the progress as it is. Raises UsageError."""
-    with Delivery(site, label, publisher, lambda: False) as delivery:
-        delivery.deliver(read(site.store, query, site.reading_cluster, on_problem=delivery.report.add_error))
+    with Delivery(site, label, publisher) as delivery:
+        delivery.deliver(Archive.of(site, delivery.report.add_error).stored(query))
     return delivery.report
 
 
@@ -91,7 +88,7 @@ class _Pass:
 
     def _commit(self, feed: Feed, number: int, is_new: bool) -> None:
         """A damaged one gives what it can, holds up no other, and is looked at again until it is repaired."""
-        cluster, damage = feed.cluster, list[DamageError]()
+        cluster, damage = feed.cluster, list[JobspoolError]()
         origin = f"{cluster}/{number}"
         try:
             entry = feed.entry(number)
@@ -99,7 +96,8 @@ class _Pass:
             damage.append(error)
         else:
             if entry.hour_number >= self.query.first_hour:
-                self._deliver(self._records(cluster, feed.contents(entry, damage.append)), origin)
+                archive = Archive.of(self.site, damage.append)
+                self._deliver(archive.stored_in(archive.sealed_commit(feed, entry), self.query), origin)
             if is_new:
                 self.state.advance(feed, cursor_at(entry))
         if damage:
@@ -109,16 +107,6 @@ class _Pass:
         else:
             self.state.execute("DELETE FROM owed WHERE cluster = ? AND number = ?", (cluster, number))
             self.state.execute("DELETE FROM sent WHERE origin = ?", (origin,))
-
-    def _records(self, cluster: str, sealed: SealedHour) -> Iterator[Stored]:
-        start = self.query.start
-        for kind in sorted(filter(self.query.wants_kind, sealed.kinds())):
-            for node, slices in sealed.slices(kind).items():
-                for piece in slices:
-                    lines = (
-                        line for line in sealed.lines(piece) if start <= piece.frame.first or start <= seconds_of(line)
-                    )
-                    yield from (Stored(cluster, kind, node, line) for line in lines)
 
     def _unsealed(self) -> set[tuple[int, int]]:
         """Gives the spans of hours that the spool has records of."""
@@ -135,8 +123,7 @@ class _Pass:
             return name not in seen
 
         def records() -> Iterator[Stored]:
-            site = self.site
-            for record in unsealed_records(site.store, site.reading_cluster, wanted, self.delivery.report.add_error):
+            for record in Archive.of(self.site, self.delivery.report.add_error).spooled(wanted):
                 if self.query.wants(record):
                     spans.add((hour_of(record.seconds), hour_of(record.seconds)))
                     yield Stored(record.cluster, record.kind, record.node, record.line)

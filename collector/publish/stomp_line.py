@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from collector.publish.sink import OutageError
 from spool.errors import UsageError, explain
+from spool.text import decode_text
 
 try:
     from stomp.protocol import Protocol11
@@ -83,7 +84,7 @@ class Line(BaseTransport):  # type: ignore[misc]
         self._answers.put(frame.headers["receipt-id"])
 
     def on_error(self, frame: Any) -> None:
-        words = (frame.headers.get("message"), frame.body.decode(errors="replace"))
+        words = (frame.headers.get("message"), decode_text(frame.body))
         self._answers.put(OutageError(": ".join(filter(None, words)) or "it sent an error"))
 
     def on_disconnected(self) -> None:

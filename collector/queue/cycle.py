@@ -1,10 +1,12 @@
 """One summary of the cluster's queue: made now, archived when it is due, or looked up."""
 
+import logging
 import time
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from collector.archive.clusters import choose_cluster
+from collector.archive.reader import Archive
 from collector.config.site import Site
 from collector.health.sources import latest_sources
 from collector.polling.backends import pause_seconds_of
@@ -19,29 +21,31 @@ from spool.durable import write_file
 from spool.errors import JobspoolError
 from spool.lock import locked
 from spool.query import Query
-from spool.reader import Stored
-from spool.records.decode import decode
-from spool.records.names import path_text
 from spool.records.queue import DownComponent, Queue
 from spool.records.record import make_record
 from spool.records.times import DAY, HOUR, moment, rfc3339
 from spool.report import Report
+from spool.text import path_text
 
 PRODUCER = "_queue"
 #: The sources that a summary has just tried for itself.
 _OWN = ("queue", "squeue", "sinfo", "sacct")
 
 
+def _log_problem(error: JobspoolError) -> None:
+    """A problem in old heartbeats is worth a warning, but the summary of the queue is still right."""
+    logging.warning("%s", error)
+
+
 def summary_now(
     site: Site,
     report: Report,
     band: Band | None,
-    stopping: Callable[[], bool] = lambda: False,
     backoff: Backoff | None = None,
 ) -> Queue:
     """Raises JobspoolError if the controller does not answer, as that must not look like an empty queue."""
     config, now = site.config.queue, time.time()
-    run, down = runner(site.environ, site.config.slurm.timeout, stopping), {}
+    run, down = runner(site.environ, site.config.slurm.timeout), {}
     try:
         jobs, partitions = ask_jobs(run, now - config.finished, report.add_error), ask_partitions(run)
     except SlurmError as error:
@@ -62,7 +66,7 @@ def summary_now(
     queue.agent_url, queue.finished_seconds = config.agent_url, float(config.finished)
     queue.total_query_time = max(int(time.time() - now), 0)
     with suppress(JobspoolError, OSError):  # anyone may ask for a summary, but not everyone may read the archive
-        for name, source in latest_sources(site, frozenset({site.cluster}), now).items():
+        for name, source in latest_sources(Archive.of(site, _log_problem, now), frozenset({site.cluster})).items():
             if name not in _OWN and (trouble := source.trouble(now)):
                 down[name] = trouble
     queue.down_components = sorted(down)
@@ -70,25 +74,26 @@ def summary_now(
     return queue
 
 
-def archive_summary(site: Site, now: float, stopping: Callable[[], bool]) -> Report | None:
+def archive_summary(site: Site, now: float) -> Report | None:
     """The first pass in each interval does. Raises BusyError."""
     stamp, turn = site.store.state.writable() / "queued", str(int(now // site.config.queue.interval)).encode()
     with locked(stamp.with_suffix(".lock"), "summary of the queue"):
         if stamp.exists() and stamp.read_bytes() == turn:
             return None
         report = Report(records=1)
-        summary = summary_now(site, report, None, stopping, Backoff(site.store, pause_seconds_of(site)))
+        summary = summary_now(site, report, None, Backoff(site.store, pause_seconds_of(site)))
         deliver(site.store.spool, PRODUCER, [make_record(summary)])
         write_file(stamp, turn, 0o600)
         return report
 
 
-def summary_at(read: Callable[[Query], Iterator[Stored]], query: Query, when: float) -> Queue:
+def summary_at(archive: Archive, query: Query, when: float) -> Queue:
     """The last one made by then, within a day."""
+    full_name = archive.config.full_cluster_name
     for reach in (HOUR, DAY):
-        found = read(replace(query, kinds=frozenset({"queue"}), start=max(when - reach, 0), end=when + 1e-3))
-        if queues := [decode(stored.line, Queue) for stored in found]:
-            if len(clusters := {queue.cluster for queue in queues}) > 1 and not query.clusters:
-                raise JobspoolError(f"{', '.join(sorted(clusters))} each have a summary; pick one with --cluster")
+        if queues := list(archive.records(replace(query, start=max(when - reach, 0), end=when + 1e-3), Queue)):
+            if not query.clusters:
+                cluster = choose_cluster(archive, {full_name(queue.cluster) for queue in queues}, "a queue summary")
+                queues = [queue for queue in queues if full_name(queue.cluster) == cluster]
             return max(queues, key=lambda queue: queue.time)
     raise JobspoolError(f"no summary of the queue was archived in the day up to {rfc3339(when)}")

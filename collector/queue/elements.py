@@ -1,6 +1,5 @@
 """WorkQueue's elements, and reading a file of them."""
 
-import codecs
 from collections.abc import Callable, Iterator
 from typing import Annotated, Literal, get_args
 
@@ -8,6 +7,7 @@ import msgspec
 
 from spool.intake.unpack import whole_content
 from spool.records.explain import explain_mismatch, shown
+from spool.text import UTF8_BOM
 
 State = Literal["Available", "Negotiating", "Acquired", "Running", "Done", "Failed", "CancelRequested", "Canceled"]
 STATUSES: tuple[State, ...] = get_args(State)
@@ -46,14 +46,6 @@ class _Listing(msgspec.Struct):
 _decode = msgspec.json.Decoder(Element).decode
 
 
-def _utf8(data: bytes) -> bytes:
-    try:
-        data.isascii() or data.decode()
-    except UnicodeDecodeError:
-        data = data.decode("cp1252", "replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8)
-
-
 def _pieces(data: bytes) -> Iterator[tuple[str, int, bytes | msgspec.Raw]]:
     """Raises ValueError for a list that is not JSON, since nothing in it can then be trusted."""
     try:
@@ -84,7 +76,7 @@ def read_elements(data: bytes, complain: Callable[[str], None]) -> Iterator[Elem
             raise ValueError("it is empty; a queue with no elements is []")
         if cut:
             complain(cut)
-        pieces = _pieces(_utf8(data))
+        pieces = _pieces(data.removeprefix(UTF8_BOM))
     except MemoryError:
         raise ValueError("it does not fit in memory") from None
     except RecursionError:
@@ -92,6 +84,8 @@ def read_elements(data: bytes, complain: Callable[[str], None]) -> Iterator[Elem
     for unit, number, piece in pieces:
         try:
             yield _decode(piece)
+        except UnicodeDecodeError:
+            complain(f"{unit} {number} is not valid UTF-8. Save the file as UTF-8")
         except (msgspec.DecodeError, RecursionError):
             try:
                 yield _unwrapped(piece)

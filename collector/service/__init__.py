@@ -1,1 +1,1 @@
-"""The head node's passes, run once or on schedules."""
+"""The head node's tasks, run once or on schedules."""

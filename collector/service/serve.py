@@ -1,4 +1,4 @@
-"""The passes on their schedules, each in a thread of its own so that a hung source delays no other."""
+"""The collector's tasks on schedules. Each source has its own thread, so one that hangs delays no other."""
 
 import logging
 import os
@@ -6,41 +6,49 @@ import queue
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import UTC, datetime
+from functools import partial
 
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from collector.config.site import Site
 from collector.service.following import Following
-from collector.service.passes import FOLLOWED, Passes
+from collector.service.results import write_heartbeat
+from collector.service.tasks import Stage, Task, tasks_of
+from collector.service.work import Work
 from collector.systemd import notify, watchdog_seconds
 from spool.background import BackgroundCall
+from spool.control import stop_when
 from spool.errors import JobspoolError, explain
 from spool.mounts import HungMountError, check_mount, run_unless_hung
 from spool.records.heartbeat import SourceResult
 
 log = logging.getLogger(__name__)
 
-_GOODBYE_SECONDS = 20
+_SHUTDOWN_SECONDS = 20
 _MOUNT_CHECK_SECONDS = 5
-#: They are made as needed. There must be one for each source that could hang.
-_MOST_THREADS = 1000
+#: Threads are started as needed. There must be one for each source that could hang.
+_MAX_THREADS = 1000
 
-Work = Callable[[], list[SourceResult]]
+_Job = Callable[[], list[SourceResult]]
 
 
 class Service:
     def __init__(self, site: Site, timezone: str | None) -> None:
         self._stop = threading.Event()
-        self._passes = self._passes_of(site, timezone)
-        self._scheduler = BackgroundScheduler(timezone=UTC, executors={"default": ThreadPoolExecutor(_MOST_THREADS)})
-        self._deriving = threading.Lock()
+        self._scheduler = BackgroundScheduler(timezone=UTC, executors={"default": ThreadPoolExecutor(_MAX_THREADS)})
+        self._scheduled_names: set[str] = set()
+        #: Lifecycles are derived after each merge and after new log entries. One waits for the other.
+        self._lifecycle_lock = threading.Lock()
         self._followings: dict[str, Following] = {}
         self._hung_roles: set[str] = set()
+        self._configure(site, timezone)
 
-    def _passes_of(self, site: Site, timezone: str | None) -> Passes:
-        return run_unless_hung([site.store.spool], lambda: Passes(site, stopping=self._stop.is_set, timezone=timezone))
+    def _configure(self, site: Site, timezone: str | None) -> None:
+        self._work = run_unless_hung([site.store.spool], lambda: Work(site, log_timezone=timezone))
+        self._tasks = {task.name: task for task in tasks_of(self._work)}
 
     def start(self) -> None:
         self._scheduler.start()
@@ -52,9 +60,9 @@ class Service:
             self._scheduler.add_job(notify, "interval", ["WATCHDOG=1"], seconds=seconds, misfire_grace_time=None)
 
     def reload(self) -> None:
-        """Passes under way end with the old config."""
+        """Read the config again. Tasks that are running finish with the old one."""
         try:
-            self._passes = self._passes_of(self._passes.site.reloaded(), self._passes.timezone)
+            self._configure(self._work.site.reloaded(), self._work.log_timezone)
         except (JobspoolError, OSError) as error:
             log.error("the old config is kept: %s", explain(error))
             return
@@ -62,14 +70,15 @@ class Service:
         log.info("reconfigured")
 
     def stop(self) -> None:
-        """Passes end at their next safe point."""
+        """Stop each task at its next safe point, and wait for that."""
         self._stop.set()
         self._scheduler.shutdown()
-        self._beat([result for following in self._followings.values() for result in following.close()], None)
+        unreported = [result for following in self._followings.values() for result in following.close()]
+        self._write_heartbeat(unreported, None)
 
     def _check_mounts(self) -> None:
-        """A pass that waits for a hung mount can log nothing itself. It goes on once the mount answers."""
-        store = self._passes.site.store
+        """Log when a mount hangs or recovers. A task that waits for the mount cannot log that itself."""
+        store = self._work.site.store
         for directory in (store.spool, store.archive):
             try:
                 check_mount(directory)
@@ -83,64 +92,70 @@ class Service:
                 self._hung_roles.discard(directory.role)
 
     def _schedule(self) -> None:
-        site = self._passes.site
-        config = site.config
-        self._every("merge", config.merge.interval, self._merge)
-        self._every("slurm", config.slurm.interval, self._passes.poll if site.has_slurm else None)
-        self._every("queue", min(config.slurm.interval, config.queue.interval or 60), self._passes.queue)
-        for name in FOLLOWED:
-            patterns = getattr(config.follow, name)
-            self._every(name, config.follow.interval, self._following(name).scheduled if patterns else None)
-        exchanges = {name: exchange.run for name, exchange in self._passes.exchanges(self._stop.is_set).items()}
-        for name in {job.id for job in self._scheduler.get_jobs() if ":" in job.id} | exchanges.keys():
-            self._every(name, config.merge.interval, exchanges.get(name))
+        """Schedule the current tasks, and remove those that the config no longer has."""
+        old_names, self._scheduled_names = self._scheduled_names, set()
+        self._add_job("merge", self._work.site.config.merge.interval, self._run_merge_tasks)
+        for task in self._tasks.values():
+            if task.interval_seconds is None:
+                continue
+            job = self._following(task.name).scheduled if task.stage is Stage.FOLLOW else partial(self._run, task)
+            self._add_job(task.name, task.interval_seconds, job)
+        for name in old_names - self._scheduled_names:
+            self._scheduler.remove_job(name)
+
+    def _add_job(self, name: str, seconds: float, job: _Job) -> None:
+        self._scheduled_names.add(name)
+        self._scheduler.add_job(
+            lambda: self._write_heartbeat(job(), float(seconds)),
+            "interval",
+            seconds=seconds,
+            id=name,
+            replace_existing=True,
+            next_run_time=datetime.now(UTC),
+            misfire_grace_time=None,
+            coalesce=True,
+        )
 
     def _following(self, name: str) -> Following:
         if name not in self._followings:
-            scan: Work = self._follow_logs if name == "logs" else lambda: self._passes.follow(name)
-            self._followings[name] = Following(scan, lambda: self._passes.live_directories.get(name, set()), self._stop)
+            self._followings[name] = Following(
+                scan=partial(self._scan_files, name),
+                directories=lambda: self._work.live_directories.get(name, set()),
+                stop=self._stop,
+            )
         return self._followings[name]
 
-    def _every(self, name: str, seconds: float, work: Work | None) -> None:
-        if work is not None:
-            self._scheduler.add_job(
-                lambda: self._beat(work(), float(seconds)),
-                "interval",
-                seconds=seconds,
-                id=name,
-                replace_existing=True,
-                next_run_time=datetime.now(UTC),
-                misfire_grace_time=None,
-                coalesce=True,
-            )
-        elif self._scheduler.get_job(name):
-            self._scheduler.remove_job(name)
+    def _run(self, task: Task) -> list[SourceResult]:
+        lock = self._lifecycle_lock if task.name == "lifecycle" else nullcontext()
+        with lock, stop_when(self._stop.is_set):
+            return task.run()
 
-    def _beat(self, results: list[SourceResult], interval_seconds: float | None) -> None:
-        for result in results:
-            result.interval_seconds = None if result.name == "prune" else result.interval_seconds or interval_seconds
-        try:
-            if results:
-                self._passes.leave_heartbeat(results)
-        except (JobspoolError, OSError) as error:
-            log.error("no heartbeat could be left: %s", explain(error))
-
-    def _merge(self) -> list[SourceResult]:
-        passes = self._passes
-        results = [*passes.ship(), *passes.merge(), *self._derive(), *passes.prune(), *passes.index()]
-        results += passes.write_textfile()
+    def _run_merge_tasks(self) -> list[SourceResult]:
+        """Run the tasks that have no schedule of their own."""
+        tasks = [task for task in self._tasks.values() if task.interval_seconds is None]
+        results = [result for task in tasks for result in self._run(task)]
         for result in results:
             if result.name == "merge" and result.records:
                 log.info("sealed %d records, dropped %d duplicates", result.records, result.duplicates or 0)
         return results
 
-    def _derive(self) -> list[SourceResult]:
-        with self._deriving:
-            return self._passes.derive()
+    def _scan_files(self, name: str) -> list[SourceResult]:
+        task = self._tasks.get(name)  # a reload may have removed it
+        results = self._run(task) if task else []
+        if name == "logs" and any(result.records for result in results):
+            results += self._run(self._tasks["lifecycle"])
+        return results
 
-    def _follow_logs(self) -> list[SourceResult]:
-        results = self._passes.follow("logs")
-        return results + self._derive() if any(result.records for result in results) else results
+    def _write_heartbeat(self, results: list[SourceResult], interval_seconds: float | None) -> None:
+        if not results:
+            return
+        for result in results:
+            if result.name != "prune":  # it has a result only once a day
+                result.interval_seconds = result.interval_seconds or interval_seconds
+        try:
+            write_heartbeat(self._work.site, results)
+        except (JobspoolError, OSError) as error:
+            log.error("cannot write a heartbeat: %s", explain(error))
 
 
 def serve(site: Site, timezone: str | None) -> None:
@@ -160,7 +175,7 @@ def serve(site: Site, timezone: str | None) -> None:
         notify("READY=1")
     notify("STOPPING=1")
     try:
-        BackgroundCall(service.stop).result(_GOODBYE_SECONDS)
+        BackgroundCall(service.stop).result(_SHUTDOWN_SECONDS)
     except TimeoutError:
         log.warning("stopped, leaving a pass that hangs; the next start takes it up")
         os._exit(0)  # Python would wait for its thread

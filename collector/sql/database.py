@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from collector.archive.reader import Archive
 from collector.sql.staging import stage
 from collector.sql.tables import table_of
 from collector.sql.views import quoted, views_of
@@ -22,7 +23,6 @@ except ImportError:
     raise UsageError("SQL needs DuckDB; in jobspool's clone, run: pip install '.[sql]'") from None
 
 Parameters = Sequence[object] | Mapping[str, object] | None
-Read = Callable[[Query], Iterable[Stored]]
 
 _LINE_BYTES = 1 << 20  # DuckDB's buffers grow with the longest line that it is told to expect
 _SETTINGS = {"autoinstall_known_extensions": False, "python_enable_replacements": False, "memory_limit": "1GiB"}
@@ -30,7 +30,7 @@ _SETTINGS = {"autoinstall_known_extensions": False, "python_enable_replacements"
 
 @contextmanager
 def answer(
-    text: str, parameters: Parameters, query: Query, read: Read, directory: Path
+    text: str, parameters: Parameters, query: Query, archive: Archive, directory: Path
 ) -> Iterator[tuple[list[str], Iterator[dict[str, Any]]]]:
     """The columns and rows of the last statement in `text`, over the records that `query` selects."""
     own = {"temp_directory": str(directory / "spill"), "threads": min(len(os.sched_getaffinity(0)), 4)}
@@ -38,7 +38,7 @@ def answer(
     try:
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            _Database(connection, directory, query, read).run(text, parameters)
+            _Database(connection, directory, query, archive).run(text, parameters)
             columns = _distinct(column[0] for column in connection.description or [])
             yield columns, _rows(connection, columns)
     except duckdb.Error as error:
@@ -50,11 +50,11 @@ def answer(
 class _Database:
     """A type's file is missing until DuckDB asks for it. So DuckDB itself tells which types a statement reads."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, directory: Path, query: Query, read: Read) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, directory: Path, query: Query, archive: Archive) -> None:
         self._connection = connection
         self._directory = directory
         self._query = query
-        self._read = read
+        self._archive = archive
         self._missing: dict[Path, str] = {}
 
     def run(self, text: str, parameters: Parameters) -> None:
@@ -88,17 +88,17 @@ class _Database:
             self._refuse_other_spellings(kind)
             # A join of one node's samples with their jobs needs the records that belong to no node.
             nodes = self._query.nodes if kind not in MODELS or "node" in table_of(kind).columns else frozenset()
-            self._load(kind, path, self._read(replace(self._query, kinds=frozenset({kind}), nodes=nodes)))
+            self._load(kind, path, self._archive.stored(replace(self._query, kinds=frozenset({kind}), nodes=nodes)))
 
     def _refuse_other_spellings(self, kind: str) -> None:
         """Raise UsageError if the query names two types that have one view, because SQL's names ignore case."""
         for other in self._missing.values():
             same_view = other.lower() == kind.lower() and {kind, other}.isdisjoint({*MODELS, ERROR})
-            if same_view and any(self._read(replace(self._query, kinds=frozenset({other})))):
+            if same_view and any(self._archive.stored(replace(self._query, kinds=frozenset({other})))):
                 raise UsageError(f"the types {other} and {kind} differ only by case; use one query for each")
 
     def _load(self, kind: str, path: Path, records: Iterable[Stored]) -> None:
-        for view in views_of(kind, str(path), max(stage(records, path), _LINE_BYTES)):
+        for view in views_of(kind, str(path), max(stage(self._archive, records, path), _LINE_BYTES)):
             self._connection.execute(f"CREATE OR REPLACE VIEW {quoted(view.name)} AS {view.select}")
 
 

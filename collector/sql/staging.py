@@ -9,28 +9,29 @@ from pathlib import Path
 import msgspec
 import zstandard
 
+from collector.archive.reader import Archive
 from spool.reader import Stored
-from spool.records.decode import decode, seconds_of
+from spool.records.decode import seconds_of
 from spool.records.kinds import ERROR, MODELS
 from spool.records.times import moment
 
 
-def stage(records: Iterable[Stored], path: Path) -> int:
+def stage(archive: Archive, records: Iterable[Stored], path: Path) -> int:
     """Returns the size of the longest line."""
     longest, encode = 0, msgspec.json.Encoder().encode
     with zstandard.open(path, "wb", zstandard.ZstdCompressor(level=1)) as file:
         for stored in records:
-            line = encode(_attributes(stored)) + b"\n"
+            if (attributes := _attributes(archive, stored)) is None:
+                continue
+            line = encode(attributes) + b"\n"
             longest = max(longest, len(line))
             file.write(line)
     return longest
 
 
-def _attributes(stored: Stored) -> object:
+def _attributes(archive: Archive, stored: Stored) -> object | None:
     if stored.kind in MODELS:
-        attributes = decode(stored.line, MODELS[stored.kind])
-        attributes.cluster = stored.cluster
-        return attributes
+        return archive.decode(stored, MODELS[stored.kind])
     errors = msgspec.json.decode(stored.line).get("errors") if stored.kind == ERROR else None
     return {
         "cluster": stored.cluster,

@@ -48,10 +48,10 @@ from spool.store import Store
 
 
 @contextmanager
-def writing(store: Store, wait_seconds: float) -> Iterator[Path]:
+def writing(store: Store) -> Iterator[Path]:
     """The archive, under the one lock that everything which changes it holds."""
     archive = store.archive.writable()
-    with locked(archive / LOCK, "merge", wait_seconds):
+    with locked(archive / LOCK, "merge"):
         if (archive / ORIGIN).exists():
             load(archive / ORIGIN, Origin)
         else:

@@ -134,13 +134,12 @@ def prune(
     report: Report,
     *,
     dry_run: bool,
-    wait_seconds: float = 0,
     needed: Callable[[], Needed] = lambda: lambda *_: False,
 ) -> list[Pruned]:
     """What was removed, or would be. `needed` is asked under the lock. Raises BusyError."""
     removed = []
     archive = store.archive.path
-    with nullcontext() if dry_run else writing(store, wait_seconds):
+    with nullcontext() if dry_run else writing(store):
         items = sorted(_items(store), key=lambda item: item.end)
         is_needed = needed()
         _choose(items, retention, now, is_needed)

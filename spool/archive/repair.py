@@ -12,19 +12,18 @@ from spool.archive.journal import Journal
 from spool.archive.manifest import MANIFEST_NAME, JournalEntry, load, manifest_name
 from spool.archive.sealed import pruned_files
 from spool.archive.verify import Verifier
+from spool.control import waiting_for_locks
 from spool.durable import Draft, make_directory
 from spool.errors import DamageError
 from spool.producers import open_regular
 from spool.query import Query
 from spool.store import Store
 
-_WAIT_SECONDS = 3600
-
 
 def repair(store: Store, query: Query, copy: Path) -> Iterator[str]:
     """Yields each path that was restored. `copy` is an archive's directory, or a root that holds one."""
     copy = copy / "archive" if (copy / "archive/_journal").is_dir() else copy
-    with writing(store, _WAIT_SECONDS) as archive:
+    with waiting_for_locks(), writing(store) as archive:
         tried: set[tuple[Path, str | None]] = set()
         while fresh := sorted(_wanted(archive, query) - tried, key=lambda pair: (_turn(pair[0]), pair[0])):
             for file, sha256 in (pair for pair in fresh if _turn(pair[0]) == _turn(fresh[0][0])):

@@ -53,6 +53,7 @@ class SealedHour:
     def __init__(
         self, archive: Path, cluster: str, hour: int, codec: Codec, on_damage: OnDamage, commit: int | None = None
     ) -> None:
+        self.cluster = cluster
         self.hour = hour
         self._directory = hour_directory(archive, cluster, hour)
         self._codec = codec
@@ -118,6 +119,14 @@ class SealedHour:
                         start += count
             self._slices[kind] = dict(found)
         return self._slices[kind]
+
+    def frames(self) -> list[Frame]:
+        """Return the frames of all parts."""
+        return [frame for manifest in self.manifests for part in manifest.parts for frame in part.frames]
+
+    def nodes(self, kind: str) -> list[str]:
+        """Return the nodes that have records of a type. The empty name stands for records of the whole cluster."""
+        return list(self.slices(kind))
 
     def lines(self, piece: Slice) -> list[bytes]:
         if self._cached is None or self._cached[0] is not piece.frame:

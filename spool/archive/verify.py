@@ -25,8 +25,8 @@ from spool.archive.manifest import (
 from spool.archive.sealed import pruned_files
 from spool.errors import DamageError, explain
 from spool.query import Query, Shard
-from spool.records.names import path_text
 from spool.records.times import parse_hour
+from spool.text import path_text
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,24 @@
 """One pass over followed files. Records become durable first, and cursors move after."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
 from spool.batch import Batch
+from spool.control import stop_requested
 from spool.errors import JobspoolError, explain
 from spool.follow.cursors import SCHEMA, Cursor, Cursors, anchor_of, stamp_of
 from spool.follow.finding import rotations, unrotated
 from spool.follow.format import SETTLE_SECONDS, Format, Log, Stretch
 from spool.follow.guard import open_guarded
-from spool.records.names import path_text
 from spool.records.record import Record
 from spool.records.times import DAY
 from spool.rejected import Rejects
 from spool.report import Report
 from spool.state import State, with_state
 from spool.store import Store
+from spool.text import path_text
 
 STRETCH_BYTES = 1 << 20
 _BATCH_BYTES = 16 << 20
@@ -39,17 +40,15 @@ def follow(
     now: float,
     *,
     budget: int | None,
-    wait_seconds: float = 0,
-    stopping: Callable[[], bool] = lambda: False,
     to_outbox: bool = False,
 ) -> Followed:
     """Spool what is new, at most about `budget` bytes of each file. Raises BusyError."""
 
     def work(state: State) -> Followed:
         with Batch(store.outbox) if to_outbox else Batch(store.spool, f"_{name}") as batch:
-            return _Pass(store, state, batch, form, now, budget, stopping).run(patterns)
+            return _Pass(store, state, batch, form, now, budget).run(patterns)
 
-    return with_state(store, name, SCHEMA, work, wait_seconds, mirrors_archive=not to_outbox)
+    return with_state(store, name, SCHEMA, work, mirrors_archive=not to_outbox)
 
 
 @dataclass
@@ -60,7 +59,6 @@ class _Pass:
     form: Format
     now: float
     budget: int | None
-    stopping: Callable[[], bool]
     report: Followed = field(default_factory=Followed)
 
     def __post_init__(self) -> None:
@@ -73,7 +71,7 @@ class _Pass:
         for pattern in patterns:
             known = self.cursors.known(pattern, since)
             for path in sorted(known.keys() | set(self.form.files(pattern, since))):
-                if self.stopping():
+                if stop_requested():
                     self.report.behind = True
                 elif path not in visited:
                     visited.add(path)
@@ -149,7 +147,7 @@ class _Pass:
                     at_end = len(data) < size
                     used = self._read(log, cursor, data, at_end and still, rejects)
                     size = STRETCH_BYTES if used else size * 2
-                    if self.stopping():
+                    if stop_requested():
                         break
                     if at_end and (len(data) <= self.store.limits.record_bytes or used in (0, len(data))):
                         cursor.stamp, cursor.settled = stamp_of(status), still or used == len(data)
@@ -161,7 +159,7 @@ class _Pass:
             self.cursors.put(path, base, pattern, cursor)
             if self.batch.waiting_bytes >= _BATCH_BYTES:
                 self._save()
-            if not cursor.stamp and (cursor.offset > stop or self.stopping()):
+            if not cursor.stamp and (cursor.offset > stop or stop_requested()):
                 self.report.behind = True
                 return
 

@@ -9,6 +9,7 @@ from spool.follow.finding import expand
 from spool.follow.format import Format, Log, Stretch
 from spool.intake.read import Intake, Refusals, Unkept
 from spool.records.record import Record
+from spool.text import UTF8_BOM
 
 _DAYS = "[0-9][0-9][0-9][0-9]/[0-9][0-9]/[0-9][0-9]"
 
@@ -34,7 +35,7 @@ class SonarFiles(Format):
     ) -> tuple[int, bytes]:
         lines = stretch.data.split(b"\n")
         for index, line in enumerate(lines):
-            if text := line.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\0"):
+            if text := line.removeprefix(UTF8_BOM).strip(b" \t\r\0"):
                 keeper = refusals if index < len(lines) - 1 or stretch.final else Unkept()
                 for record in self._intake.line_records(stretch.line + index, text, keeper):
                     emit(record)

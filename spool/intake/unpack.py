@@ -1,13 +1,15 @@
 """The plain UTF-8 bytes of a file that may be compressed or in UTF-16. The content tells, not the name."""
 
-import codecs
 import gzip
 import io
+import itertools
 import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
 import zstandard
+
+from spool.text import is_utf16, utf16_to_utf8
 
 _CHUNK = 1 << 20
 # zstandard's decompressobj has no bound on its output, and a kilobyte can hold 32 MiB.
@@ -59,14 +61,6 @@ def _unpacked(file: BinaryIO, head: bytes) -> Iterator[bytes] | None:
     return _zstd(file) if skippable or head.startswith(b"\x28\xb5\x2f\xfd") else None
 
 
-def _utf16(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(head) >= 4 and head[0] and head[2] and not head[1] and not head[3]:
-        return "utf-16-le"
-    return "utf-16-be" if len(head) >= 4 and head[1] and head[3] and not head[0] and not head[2] else None
-
-
 class Content:
     """A seekable file's content. A compressed file is tried whole first, since its checksum comes last.
 
@@ -86,8 +80,8 @@ class Content:
             self._chunks = _unpacked(file, self._first)
             self._first = b""
             self._first = self.read(_CHUNK)
-        if encoding := _utf16(self._first):
-            self._chunks = self._transcoded(encoding, self._first, self._chunks)
+        if is_utf16(self._first):
+            self._chunks = self._transcoded(self._first, self._chunks)
             self._first = b""
         self.verbatim = self._chunks is None
 
@@ -104,12 +98,10 @@ class Content:
         except CutShortError as error:
             self.cut = str(error)
 
-    def _transcoded(self, encoding: str, first: bytes, rest: Iterator[bytes] | None) -> Iterator[bytes]:
-        decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
-        yield decoder.decode(first).encode("utf-8", "surrogatepass")
-        for chunk in rest or iter(lambda: self._file.read(_CHUNK), b""):
-            yield decoder.decode(chunk).encode("utf-8", "surrogatepass")
-        if decoder.getstate()[0]:
+    def _transcoded(self, first: bytes, rest: Iterator[bytes] | None) -> Iterator[bytes]:
+        try:
+            yield from utf16_to_utf8(itertools.chain([first], rest or iter(lambda: self._file.read(_CHUNK), b"")))
+        except UnicodeDecodeError:
             self.cut = "the UTF-16 text is cut short"
 
     def read(self, size: int) -> bytes:

@@ -4,10 +4,11 @@ import itertools
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
+from spool.control import stop_requested
 from spool.durable import DRAFT_PREFIX
 from spool.errors import explain
 from spool.hints import SUFFIXES, claimed_name, hint_of, unclaimed_name
@@ -39,7 +40,6 @@ class Feeder:
     consumed: Consumed
     #: The bytes that one producer may put into the pass.
     budget: float
-    stopping: Callable[[], bool]
 
     def __post_init__(self) -> None:
         self._intake = Intake(self.cluster, self.store.limits)
@@ -62,7 +62,7 @@ class Feeder:
             self._take(workers.drain() if workers else ())
 
     def _must_wait(self, producer: Producer) -> bool:
-        waits = self.stopping() or self._spent[producer.name] >= self.budget
+        waits = stop_requested() or self._spent[producer.name] >= self.budget
         self.report.behind |= waits
         return waits
 

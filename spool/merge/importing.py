@@ -11,6 +11,7 @@ from typing import BinaryIO, cast
 
 from spool.archive.commit import writing
 from spool.archive.tree import JOURNAL, ORIGINS, TARGETS
+from spool.control import waiting_for_locks
 from spool.errors import explain
 from spool.follow.guard import open_guarded
 from spool.intake.read import Intake
@@ -18,20 +19,20 @@ from spool.merge.due import everything_due
 from spool.merge.merge import recover
 from spool.merge.sealer import Sealer
 from spool.producers import open_regular
-from spool.records.names import path_text
 from spool.rejected import Rejected, Rejects
 from spool.report import Merged
 from spool.store import Store
+from spool.text import path_text
 
 _SUFFIXES = tuple(plain + packed for plain in (".json", ".jsonl", ".ndjson") for packed in ("", ".gz", ".zst"))
-_WAIT_SECONDS = 3600
 
 
 @contextmanager
 def sealing(store: Store, now: float, report: Merged, even_pruned: bool = True) -> Iterator[Sealer]:
     """What the sealer takes is durable when the block ends."""
     with (
-        writing(store, _WAIT_SECONDS) as archive,
+        waiting_for_locks(),
+        writing(store) as archive,
         Sealer(store, archive, everything_due(now, even_pruned), report) as sealer,
     ):
         recover(archive, report)

@@ -1,7 +1,6 @@
 """One merge of the spool."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 
 from spool.archive.commit import settle, writing
@@ -22,9 +21,7 @@ def merge(
     *,
     flush: bool = False,
     grace_seconds: float = 600,
-    wait_seconds: float = 0,
     workers: int = 0,
-    stopping: Callable[[], bool] = lambda: False,
 ) -> Merged:
     """Seal what is due. `cluster` is for records that name none. Raises BusyError.
 
@@ -32,7 +29,7 @@ def merge(
     """
     report = Merged()
     spool = store.spool.readable()
-    with writing(store, wait_seconds) as archive:
+    with writing(store) as archive:
         recover(archive, report)
         due = everything_due(now) if flush else due_now(store, now, grace_seconds)
         with (
@@ -40,7 +37,7 @@ def merge(
             Sealer(store, archive, due, report, consumed.remove_all) as sealer,
         ):
             budget = math.inf if flush else store.limits.pass_bytes
-            Feeder(store, cluster, due, now, report, sealer, consumed, budget, stopping).feed(workers)
+            Feeder(store, cluster, due, now, report, sealer, consumed, budget).feed(workers)
             sealer.seal()
         if not flush and not report.behind:
             remember_sealed(store, due, report.hours, now)

@@ -47,11 +47,12 @@ def typed(decoder: msgspec.json.Decoder[T], line: bytes) -> T:
 
 
 def decode(line: bytes, model: type[A]) -> A:
-    """The attributes of a stored record whose type is `model`."""
+    """The attributes of a stored record whose type is `model`. Raises msgspec.ValidationError."""
     envelope: Envelope[A] = typed(_decoder(model), line)
     if _is_early(envelope.meta):
         envelope = _with_todays_names(line, model) or envelope
-    assert envelope.data is not None
+    if envelope.data is None:
+        raise msgspec.ValidationError("Object missing required field `data`")
     attributes = envelope.data.attributes
     if envelope.meta.producer == "sonar" or SONARS_CONVENTIONS in envelope.meta.attrs:
         if isinstance(attributes, SampleAttributes):

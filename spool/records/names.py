@@ -18,16 +18,6 @@ def shortened(name: str, most_length: int) -> str:
     return name[: most_length - len(ending)] + ending
 
 
-def text_of(raw: bytes) -> str:
-    r"""Bytes as text that JSON can hold. A byte that is not UTF-8 is spelt out, as in `\xff`."""
-    return raw.decode("utf-8", "backslashreplace")
-
-
-def path_text(path: object) -> str:
-    """A path as text that JSON can hold, whatever bytes its name has."""
-    return text_of(str(path).encode("utf-8", "surrogateescape"))
-
-
 def printable(text: str) -> str:
     r"""Control characters and the like are spelt out, as in `\x1b`, so that they act on no terminal."""
     if text.isprintable():

@@ -4,8 +4,8 @@ import functools
 import pwd
 import time
 
-from spool.records.names import path_text
 from spool.records.times import HOUR
+from spool.text import path_text
 
 
 def user_name(uid: int) -> str:

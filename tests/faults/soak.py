@@ -13,7 +13,6 @@ import sys
 import threading
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -84,11 +83,6 @@ class Schedule(dict):
 
     def add_job(self, work, *_, id, **__):
         self[id] = work
-
-    def get_jobs(self):
-        return [SimpleNamespace(id=name) for name in self]
-
-    get_job = dict.get
 
     def start(self):
         pass

@@ -2,12 +2,10 @@
 
 import math
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
 from collector.config.schema import Config
-from collector.config.site import Site
 from collector.jobs import (
     runs,
     scan,
@@ -19,13 +17,14 @@ from collector.jobs.one_job import Job
 from collector.jobs.series import series_of
 from collector.jobs.stats import Window
 from collector.render.job_text import job_lines
-from spool.reader import Stored
 from spool.records.check import RefusedError
+from spool.records.decode import decode
+from spool.records.kinds import MODELS
 from tests.collector.jobs import generated_records as made
 from tests.fuzz.oracles import check, target
 from tests.support import T0, envelope, iso, line_of
 
-_SITE = Site(Config(), None, Path("root"), {})
+_CONFIG = Config()
 _STEP = {"step": "0", "max_rss_kb": 500, "ave_rss_kb": 400, "tasks": 2, "user_cpu_seconds": 90}
 _ROW = {"job_id": 7, "job_state": "COMPLETED", "nodes": ["c1"], "requested_cpus": 2, "time_limit": 602}
 _ROW |= {"submit_time": iso(T0 - 5), "start_time": iso(T0), "end_time": iso(T0 + 200), "suspend_time": 5}
@@ -54,10 +53,10 @@ def job_answers(data):
         with suppress(RefusedError):
             records.append(check(line))
     records.sort(key=lambda r: (r.seconds // 3600, r.cluster, r.kind, r.node, r.seconds))
-    stored = [Stored(r.cluster, r.kind, r.node, r.line) for r in records]
-    found = runs.runs_of(_SITE, (s for s in stored if s.kind in runs.KINDS), lambda _: True, whole=True)
-    seen = scan.Scan(_SITE, found, keep_points=True)
-    seen.feed(s for s in stored if s.kind in scan.KINDS)
+    typed = [decode(r.line, MODELS[r.kind]) for r in records if r.kind in MODELS]
+    found = runs.runs_of(_CONFIG, (r for r in typed if isinstance(r, runs.MODELS)), lambda _: True, whole=True)
+    seen = scan.Scan(_CONFIG, found, keep_points=True)
+    seen.feed(r for r in typed if isinstance(r, scan.MODELS))
     for usage in seen.usages:
         appraisal = EfficiencyCalculator(usage, Window(0, math.inf, T0 + 7200, T0 + 7000), seen.node)
         figures = appraisal.figures()

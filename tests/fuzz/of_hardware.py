@@ -9,7 +9,7 @@ from collector.hardware.locations import node_map
 from collector.hardware.registers import Decoder, _load
 from collector.lifecycle.clock import Clock
 from spool.errors import UsageError
-from spool.records.names import text_of
+from spool.text import decode_text
 from tests.fuzz.oracles import assert_archivable, is_slow_toml, saved, target
 from tests.support import DATA, line_of
 
@@ -59,7 +59,7 @@ def xid_catalogue(data):
 
 @target("10.0.0.1 nid00005 c0-0c0s1n1 # a node\nx1000c0s0b0n0,nid001000\n")
 def place_names(data):
-    _read(_HWERR.encode(), nodes=node_map(text_of(data).splitlines()))
+    _read(_HWERR.encode(), nodes=node_map(decode_text(data).splitlines()))
 
 
 _READINGS = "ts,source,id,value\n2025-06-15 15:00:00.5+02,c0-0c0s1n1,991,21.5\n2025-06-15 15:00:01,c0-0,992,\\N\n"

@@ -8,8 +8,8 @@ from collector.lifecycle.logs import JobLogs
 from collector.lifecycle.netlogger import translate
 from spool.follow.format import Log, Stretch
 from spool.intake.read import Unkept
-from spool.records.names import text_of
 from spool.records.times import LAST_SECOND
+from spool.text import decode_text
 from tests.fuzz.oracles import assert_archivable, assert_readable, target
 from tests.support import DATA, T0
 
@@ -61,7 +61,7 @@ def condor_json(data):
 
 @target("Europe/Oslo 2025-10-26 02:30:00", "-08:00 02/29 12:00:00.5Z", "local 2025-06-15T15:00:00+02:00")
 def log_time(data):
-    zone, _, stamp = text_of(data).partition(" ")
+    zone, _, stamp = decode_text(data).partition(" ")
     for last in (None, 0, T0, LAST_SECOND - 1):
         with suppress(ValueError):
             clock = Clock.named(zone)

@@ -9,14 +9,14 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from collector.config.load import load
 from collector.config.site import Site
-from collector.config.units import Age, Bytes, Room, Seconds
 from collector.export.receipts import private_key, public_key
 from collector.queue.elements import read_elements
 from collector.queue.engine import summarise, two_digits
+from collector.units import Age, Bytes, Room, Seconds
 from spool.errors import UsageError
 from spool.intake.unpack import CorruptError
-from spool.records.names import text_of
 from spool.records.times import moment
+from spool.text import decode_text
 from tests.fuzz.oracles import assert_archivable, is_slow_toml, saved, target
 from tests.support import T0, line_of
 
@@ -45,7 +45,7 @@ def config(data):
 def quantity(data):
     for kind in (Seconds, Bytes, Age, Room):
         try:
-            found = kind.parse(text_of(data))
+            found = kind.parse(decode_text(data))
         except ValueError:
             continue
         assert abs(found) < 2**63 and found.spelt()

@@ -8,8 +8,8 @@ from slurm.errors import SlurmError
 from slurm.fit import misfit
 from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS
 from spool.records.event import Event
-from spool.records.names import text_of
 from spool.records.times import moment
+from spool.text import decode_text
 from tests.fuzz.oracles import assert_archivable, saved, target
 from tests.support import T0
 
@@ -31,9 +31,9 @@ def slurm_value(data):
     parsers = (values.count, values.size_kb, values.seconds, values.limit_minutes, values.instant, values.gpu_count)
     for parse in (*parsers, lambda text: values.requested_memory_kb(text, 4, 2)):
         with suppress(ValueError):
-            assert -1 <= (parse(text_of(data)) or 0) < 2**63
+            assert -1 <= (parse(decode_text(data)) or 0) < 2**63
     with suppress(ValueError):
-        assert all(0 <= (number or 0) < 2**63 for number in values.exit_status(text_of(data)))
+        assert all(0 <= (number or 0) < 2**63 for number in values.exit_status(decode_text(data)))
 
 
 @target(_printed(SACCT_COLUMNS), _printed(SQUEUE_COLUMNS, JobID="7", State="FAILED"), "c1|a|idle+drain|\n")
@@ -49,7 +49,7 @@ def slurm_rows(data):
 
 @target("c[1-3,5]-[2-4].fox,g[08-10],login", "a1b[1-2]0")
 def host_list(data):
-    text = text_of(data)
+    text = decode_text(data)
     try:
         names = hostlist.expand(text, 200)
     except ValueError:
@@ -64,7 +64,7 @@ def host_list(data):
     "slurmstepd: [7.batch]\0SLURM_JOB_ID=7\0SLURM_JOB_ID_HET_GROUP_1=8\0",
 )
 def job_membership(data):
-    text = text_of(data)
+    text = decode_text(data)
     claimed = [membership.job_of_cgroup(text), membership.job_of_title(data), *membership.jobs_of_environment(data)]
     assert all(str(job) in text for job in claimed if job)
     assert membership.job_of_cgroup("0::/user.slice/" + text.replace("\n", "")) is None

@@ -42,7 +42,7 @@ def test_a_config_names_the_character_that_only_looks_right(tmp_path, text, word
         load(tmp_path / "c.toml")
 
 
-@pytest.mark.parametrize("data", [MAP.replace("\n", "\r").encode(), MAP.encode("latin-1")])
+@pytest.mark.parametrize("data", [MAP.replace("\n", "\r").encode(), MAP.encode("utf-16")])
 def test_a_register_map(tmp_path, data):
     (tmp_path / "m.toml").write_bytes(data)
     assert Decoder([tmp_path]).decode({"r": 1}, {}) == {"state": "prêt"}

@@ -6,7 +6,6 @@ import io
 import json
 import random
 import re
-import time
 from collections import Counter
 from datetime import datetime, timedelta
 
@@ -16,7 +15,7 @@ import pytest
 import zstandard
 
 from collector.api import Archive
-from collector.archive.reader import Source
+from collector.archive import reader
 from collector.config.site import Site
 from collector.jobs.one_job import find_jobs
 from collector.publish.delivery import name_of
@@ -171,11 +170,11 @@ def test_job(odd):
 
 
 def test_every_job_that_has_odd_records_is_answered(made, site):
-    source, own_cluster = Source(site, time.time()), Query(clusters=frozenset({"lab"}))
+    archive, own_cluster = reader.Archive.of(site), Query(clusters=frozenset({"lab"}))
     for scene in made.scenes:
         for job_id in (*map(str, scene.slurm_jobs), scene.condor_job):
             with bounded():
-                for job in find_jobs(source, job_id, own_cluster):
+                for job in find_jobs(archive, job_id, own_cluster):
                     assert "\n".join(job_lines(job)).startswith("Job ")
                     assert 0 <= job.row()["coverage"] <= 1
                     json.dumps([job.row(), [section.plots for section in job_page(job).sections]], allow_nan=False)

@@ -12,6 +12,7 @@ from slurm.commands import split_rows
 from slurm.errors import SlurmError
 from slurm.rows import from_sacct
 from slurm.run import runner
+from spool.control import stop_when
 from tests.support import epoch, shared
 
 SONARS_COLUMNS = [
@@ -165,8 +166,8 @@ def test_a_call_that_fills_both_pipes_is_read_whole():
 
 
 def test_stopping_ends_a_call_that_hangs():
-    with pytest.raises(SlurmError, match="the collector is stopping"):
-        runner(os.environ, 60, lambda: True)(["sleep", "100"])
+    with pytest.raises(SlurmError, match="the collector is stopping"), stop_when(lambda: True):
+        runner(os.environ, 60)(["sleep", "100"])
 
 
 def test_a_resource_is_found_by_its_whole_name():

@@ -36,7 +36,7 @@ def test_a_commit_that_is_overtaken_fails_and_leaves_the_other_whole(root, store
         commit.part(kind).add("c1", [(T0, line)])
 
     theirs = sample(seconds=T0 + other_hour * 3600, cmd="theirs")
-    with writing(store, 0) as archive, Commit(archive, "lab", T0 // 3600, Codec()) as ours:
+    with writing(store) as archive, Commit(archive, "lab", T0 // 3600, Codec()) as ours:
         add(ours, "sample", sample(cmd="ours"))
         if overtaken == "before its journal entry":
             add(ours, "sysinfo", sample())

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from collector.lifecycle.clock import MACHINE, Clock
+from collector.lifecycle.clock import Clock
 from collector.lifecycle.condor import ad as ads
 from collector.lifecycle.condor.eventlog import parse_event
+from collector.times import LOCAL
 from spool.records.event import Event
 from spool.records.identity import entry_identity
 from spool.records.times import moment
@@ -68,7 +69,7 @@ class Run:
 def _read(event: Event, clock: Clock, before: Told | None) -> Told:
     """A configured zone overrules the one that was assumed when the event was archived."""
     ad, time = parse_event(event.raw or "?"), event.time
-    if event.zone and clock.name not in (MACHINE, event.zone):
+    if event.zone and clock.name not in (LOCAL, event.zone):
         time = moment(clock.read(ad["EventTime"], before.time.timestamp() if before else None, time.timestamp())[0])
     return Told(event, ads.event_name(ad), time, ad)
 

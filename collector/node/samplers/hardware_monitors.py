@@ -9,9 +9,9 @@ from typing import ClassVar
 from collector.hardware.values import number
 from collector.node.machine import Machine
 from collector.node.sources import Node
-from spool.records.names import path_text
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import moment
+from spool.text import path_text
 
 #: Each kind's unit, and how many of the file's make one.
 _KINDS = {

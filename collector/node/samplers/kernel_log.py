@@ -22,9 +22,9 @@ from spool.batch import Batch
 from spool.durable import write_file
 from spool.errors import BusyError, JobspoolError
 from spool.follow.follower import follow
-from spool.records.names import text_of
 from spool.records.record import make_record
 from spool.report import Report
+from spool.text import decode_text
 
 _ENTRY = re.compile(rb"[0-9]+,([0-9]+),")
 #: The longest entry that the kernel gives, and the most that one turn reads.
@@ -108,7 +108,7 @@ class Kmsg:
                         f"the kernel overwrote {sequence - place.sequence - 1} lines before they were read"
                     )
                 place.sequence = sequence
-                if (line := parse_line(text_of(entry), sequence, context)) and line.uptime is not None:
+                if (line := parse_line(decode_text(entry), sequence, context)) and line.uptime is not None:
                     emit(place.gatherer.add(line._replace(time=place.offset_seconds + line.uptime), now))
             emit(place.gatherer.close(now - SETTLE_SECONDS))
             batch.publish()

@@ -3,13 +3,11 @@
 import os
 import shlex
 import shutil
-import signal
-import subprocess
 from collections.abc import Mapping
-from contextlib import suppress
 
-from collector.config.units import Seconds
-from spool.records.names import text_of
+from collector.units import Seconds
+from spool.process import run_program
+from spool.text import decode_text
 
 
 class Program:
@@ -33,23 +31,11 @@ class Program:
         """Its output, which may be good whatever its exit code, and words for when it is not. Raises OSError."""
         name = self._words[0]
         try:
-            child = subprocess.Popen(
-                [*self._words, *arguments],
-                env=os.environ | {"LC_ALL": "C"},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
+            result = run_program([*self._words, *arguments], self._seconds, environ=os.environ | {"LC_ALL": "C"})
+        except TimeoutError:
+            raise TimeoutError(f"{name} did not answer within {self._seconds:g} s (deadline)") from None
         except OSError as error:
             raise OSError(f"{name} could not be run: {error.strerror}") from None
-        try:
-            output, errors = map(text_of, child.communicate(timeout=self._seconds))
-        except subprocess.TimeoutExpired:
-            with suppress(OSError):
-                os.killpg(child.pid, signal.SIGKILL)
-            with suppress(subprocess.TimeoutExpired):  # a child stuck in a driver must not hold us too
-                child.communicate(timeout=1)
-            raise TimeoutError(f"{name} did not answer within {self._seconds:g} s (deadline)") from None
+        output, errors = decode_text(result.stdout), decode_text(result.stderr)
         said = " ".join((errors or output).split())[:300]
-        return output, f"{name} gave no readings, with exit code {child.returncode}: {said}"
+        return output, f"{name} gave no readings, with exit code {result.exit_code}: {said}"

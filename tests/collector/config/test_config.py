@@ -10,7 +10,7 @@ from collector.config.reference import generated
 from collector.config.schema import Config
 from collector.config.section import Section
 from collector.config.site import Site
-from collector.config.units import Quantity
+from collector.units import Quantity
 from spool.errors import UsageError
 from tests.support import REPO
 
@@ -55,10 +55,19 @@ def test_an_error_names_the_file_the_key_and_the_cure(tmp_path, text, message):
         loaded(tmp_path, text.replace("root = ", "root = ?"))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_saved_on_windows_means_the_same(tmp_path, encoding):
     config = loaded(tmp_path, 'root = "/søk"\r\n[merge]\r\ngrace = "2m"'.encode(encoding))
     assert (config.root, config.merge.grace) == ("/søk", 120)
+
+
+def test_a_latin_1_byte_in_a_comment_changes_no_value(tmp_path):
+    assert loaded(tmp_path, b"# M\xfcller\n" + 'root = "/café"'.encode()).root == "/café"
+
+
+def test_a_latin_1_byte_in_a_value_is_an_error_that_names_the_key(tmp_path):
+    with pytest.raises(UsageError, match=r"folders.spool is not valid UTF-8: '/caf\\xe9'"):
+        loaded(tmp_path, '[folders]\nspool = "/café"'.encode("latin-1"))
 
 
 def test_options_come_before_the_environment_and_that_before_the_config(tmp_path):

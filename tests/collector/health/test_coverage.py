@@ -1,9 +1,5 @@
-import random
 import time
 
-import pytest
-
-from collector.archive.gaps import Schedule, gaps
 from tests.support import T0, drop, envelope, iso, line_of, sample
 
 RANGE = ("--from", iso(T0), "--to", iso(T0 + 7200))
@@ -109,12 +105,3 @@ def test_a_node_whose_samples_are_ahead_has_a_wrong_clock(jobspool):
         "c2": "its clock is off",
     }
     assert b"c2: its clock is off" in jobspool("status").stdout
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_jitter_makes_no_gap_and_hides_none(seed):
-    rng = random.Random(seed)
-    lost = set(rng.sample(range(100), rng.randrange(60)))
-    times = [mark * 60 + rng.uniform(0, 12) for mark in range(100) if mark not in lost]
-    found = gaps(times, Schedule([(0, 60)], times, 1), 0, 6000)
-    assert [int((gap.first_mark + gap.step * n) // 60) for gap in found for n in range(gap.marks)] == sorted(lost)

@@ -6,7 +6,7 @@ import shutil
 from msgspec.structs import replace
 
 from collector.polling.poll import Poll
-from collector.service.passes import result_of
+from collector.service.results import result_of
 from slurm.backend import Answer
 from slurm.errors import QueryTooLargeError
 from spool.batch import deliver

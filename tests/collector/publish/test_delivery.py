@@ -15,6 +15,7 @@ from collector.config.load import load
 from collector.config.site import Site
 from collector.publish.progress import unpublished
 from collector.publish.send import send_new
+from spool.control import stop_when
 from spool.errors import UsageError
 from tests.collector.publish.fake_search_server import publisher, stand_in
 from tests.support import T0, drop, envelope, iso, line_of, parts, sample
@@ -78,7 +79,8 @@ def test_only_the_items_that_may_yet_succeed_are_tried_again(jobspool, server, f
 
 def test_a_pass_that_is_stopped_goes_on_from_its_last_batch(jobspool, server):
     jobspool("import", "-", input=b"\n".join(sample(f"c{n}") for n in range(2500)))
-    first = send(jobspool, stopping=lambda: bool(server.taken))
+    with stop_when(lambda: bool(server.taken)):
+        first = send(jobspool)
     assert (first.records, first.behind, send(jobspool).records, len(server.taken)) == (1000, True, 1500, 2500)
 
 

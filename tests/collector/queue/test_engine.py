@@ -76,7 +76,7 @@ COUCH = "WMCore.WorkQueue.DataStructs.WorkQueueElement.WorkQueueElement"
     [
         LINES.encode(),
         codecs.BOM_UTF8 + LINES.replace("\n", "\r\n\r\n").encode(),
-        LINES.replace("\n", "\r").encode("cp1252"),
+        LINES.replace("\n", "\r").encode(),
         json.dumps(SOME, indent=2).encode("utf-16"),
         gzip.compress(LINES.encode(), mtime=0),
         json.dumps([{COUCH: element} for element in SOME]).encode(),

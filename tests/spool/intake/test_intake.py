@@ -55,7 +55,6 @@ SHAPES = {
     "array of lines": b"[\n" + b",\n".join(LINES) + b"\n]\n",
     "pretty array": pretty(VALUES),
     "utf-16": PLAIN.decode().encode("utf-16"),
-    "utf-16 with no bom": PLAIN.decode().encode("utf-16-be"),
     "gzip": gzip.compress(PLAIN[:200]) + gzip.compress(PLAIN[200:]),
     "zstd": zstd(PLAIN[:200]) + zstd(PLAIN[200:]),
     "gzip of utf-16": gzip.compress(PLAIN.decode().encode("utf-16")),

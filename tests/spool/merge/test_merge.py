@@ -138,7 +138,7 @@ def test_half_a_restore_is_left_alone_and_its_names_are_not_reused(root, store):
 
 
 def test_one_merge_at_a_time_and_a_leftover_lock_file_means_nothing(root, store):
-    with writing(store, 0), pytest.raises(BusyError):
+    with writing(store), pytest.raises(BusyError):
         merge(store, "lab", LATER)
     (root / "archive/.lock").write_text("12345")
     drop(root, "c1", "a.jsonl", sample())

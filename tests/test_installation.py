@@ -1,6 +1,5 @@
-"""The project as it is installed, and the rules between its packages."""
+"""The project as it is installed."""
 
-import ast
 import json
 import os
 import subprocess
@@ -9,18 +8,6 @@ import sys
 import pytest
 
 from tests.support import REPO, need
-
-MAY_IMPORT = {"spool": ("spool",), "slurm": ("slurm", "spool.records")}
-
-
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_a_package_imports_only_what_it_may(package):
-    for path in (REPO / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            names = [a.name for a in node.names] if isinstance(node, ast.Import) else [getattr(node, "module", None)]
-            for name in filter(None, names):
-                if name.partition(".")[0] in ("spool", "slurm", "collector"):
-                    assert name.startswith(MAY_IMPORT[package]), f"{path} imports {name}"
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])

@@ -1,0 +1,84 @@
+"""Which clusters have records, how recent those are, and which cluster a question is about."""
+
+import math
+from collections.abc import Collection
+
+from collector.archive.reader import Archive
+from spool.errors import UsageError
+from spool.hints import Hint
+from spool.query import Query
+from spool.records.kinds import MODELS
+from spool.records.times import DAY, HOUR, hour_of
+
+#: A collector writes heartbeats under its own cluster's name, even if it only receives other clusters' records.
+_KINDS_WITH_CONTENT = frozenset(MODELS) - {"heartbeat"}
+
+
+def choose_cluster(archive: Archive, candidates: Collection[str], subject: str) -> str:
+    """Return the only candidate, or else this site's own cluster. `subject` is what they have, as in "a job 42"."""
+    if len(candidates) == 1:
+        return min(candidates)
+    own = archive.config.full_cluster_name(archive.own_cluster)
+    if own in candidates:
+        return own
+    raise UsageError(f"Several clusters have {subject}: {', '.join(sorted(candidates))}. Choose one with --cluster")
+
+
+def has_content(archive: Archive, cluster: str) -> bool:
+    """Return whether a cluster has any records besides heartbeats and errors."""
+    query = Query(_KINDS_WITH_CONTENT, archive.config.cluster_spellings(cluster))
+    for name in query.clusters:
+        for hour in archive.sealed_hours(name, newest_first=True):
+            if archive.sealed_hour(name, hour).kinds() & _KINDS_WITH_CONTENT:
+                return True
+    return any(map(query.wants, archive.spooled(lambda _, hint: hint is None or query.wants_file(hint))))
+
+
+def newest_hours(archive: Archive) -> dict[str, int]:
+    """Return each cluster's last hour with a record, up to now.
+
+    A record that is over a day ahead has a wrong time, and counts only if its cluster has no other.
+    """
+    current_hour = hour_of(archive.now)
+    newest = {
+        cluster: next(archive.sealed_hours(cluster, last=current_hour, newest_first=True), 0)
+        for cluster in archive.sealed_clusters()
+    }
+    seen_hints: set[Hint] = set()
+
+    def wants_file(name: str, hint: Hint | None) -> bool:
+        """One spool file is enough for each hour and set of types."""
+        if hint is None:
+            return True
+        is_first = hint not in seen_hints
+        seen_hints.add(hint)
+        return is_first
+
+    far_ahead = {}
+    for record in archive.spooled(wants_file):
+        if record.seconds > archive.now + DAY:
+            far_ahead[record.cluster] = current_hour
+        else:
+            hour = min(hour_of(record.seconds), current_hour)
+            newest[record.cluster] = max(newest.get(record.cluster, 0), hour)
+    return far_ahead | newest
+
+
+def last_record_times(archive: Archive) -> dict[str, float]:
+    """Return the time up to which each cluster has records, by full name. That is now for a live cluster."""
+    times: dict[str, float] = {}
+    for cluster, hour in newest_hours(archive).items():
+        is_live = (hour + 2) * HOUR > archive.now
+        last = archive.now if is_live else _last_record_time(archive, cluster, hour)
+        name = archive.config.full_cluster_name(cluster)
+        times[name] = max(times.get(name, 0), last)
+    return times
+
+
+def first_record_time(archive: Archive, cluster: str, hour: int) -> float:
+    """Return the time of an hour's first sealed record, or infinity if it has none."""
+    return min((frame.first for frame in archive.sealed_hour(cluster, hour).frames()), default=math.inf)
+
+
+def _last_record_time(archive: Archive, cluster: str, hour: int) -> float:
+    return max((frame.last + 1 for frame in archive.sealed_hour(cluster, hour).frames()), default=(hour + 1) * HOUR)

@@ -1,0 +1,54 @@
+"""Turning bytes into text. Text is UTF-8, or UTF-16 if a file starts with its byte order mark (BOM)."""
+
+import codecs
+import io
+from collections.abc import Iterable, Iterator
+
+UTF8_BOM = codecs.BOM_UTF8
+
+
+def decode_text(data: bytes) -> str:
+    r"""Decode a program's output or a line of a log. A byte that is not UTF-8 is written out, as in `\xff`."""
+    return data.decode("utf-8", "backslashreplace")
+
+
+def decode_file(data: bytes) -> str:
+    """Decode a whole file that a person wrote, without its BOM and with `\\n` for every kind of line end.
+
+    A byte that is not UTF-8 becomes a lone surrogate, as in a file name. So it does no harm in a comment, and
+    `is_valid_text` finds it in a value. Raises UnicodeDecodeError for invalid UTF-16.
+    """
+    encoding = "utf-16" if is_utf16(data) else "utf-8-sig"
+    return io.TextIOWrapper(io.BytesIO(data), encoding, "surrogateescape").read()
+
+
+def is_valid_text(text: str) -> bool:
+    """Return whether text from `decode_file` or the command line was valid UTF-8."""
+    return not any("\ud800" <= character <= "\udfff" for character in text)
+
+
+def decode_log_entry(data: bytes) -> str:
+    """Decode one entry of a job log as UTF-8, or else as Latin-1.
+
+    An event's identity is a hash of this text, so the rule must never change.
+    """
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("latin-1")
+
+
+def path_text(path: object) -> str:
+    """Return a path as text that JSON can hold, whatever bytes its name has."""
+    return decode_text(str(path).encode("utf-8", "surrogateescape"))
+
+
+def is_utf16(head: bytes) -> bool:
+    """Return whether a file that starts with these bytes is UTF-16."""
+    return head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+def utf16_to_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Convert a stream. Raises UnicodeDecodeError at its end if that is in the middle of a character."""
+    for text in codecs.iterdecode(chunks, "utf-16", "surrogatepass"):
+        yield text.encode("utf-8", "surrogatepass")
