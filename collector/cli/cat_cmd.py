@@ -1,40 +1,38 @@
+"""`jobspool cat`."""
+
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from collector.archive.filters import make_query
-from collector.archive.reader import Archive, attributes_of
-from collector.cli.options import format_option, node_option, range_options, site_options, type_option
+from collector.archive.reader import attributes_of
+from collector.cli.options import node_option, output_options, range_options, site_options, type_option
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
-from collector.render.output import print_rows, print_uneven_rows
-from spool.query import Query
+from collector.render.output import Output
 from spool.records.metrics import Metrics
 
 
-def _rows(archive: Archive, query: Query) -> Iterator[dict[str, Any]]:
-    for stored in archive.stored(query):
-        yield from attributes_of(stored)
-
-
-def _spread(row: dict[str, Any]) -> dict[str, Any]:
-    """A metric set gets a column for each metric. One that is called like a field gets its sampler's name too."""
+def _with_metric_columns(row: dict[str, Any]) -> dict[str, Any]:
+    """Give each value of a `metrics` record its own field. A name that is taken gets the sampler's name as a prefix."""
     if "sampler" not in row or not isinstance(row.get("values"), dict):
         return row
-    fields = {name: value for name, value in row.items() if name not in ("values", "units", "counters")}
-    taken = Metrics.__struct_fields__
-    return fields | {f"{row['sampler']}.{name}" if name in taken else name: v for name, v in row["values"].items()}
+    flat = {name: value for name, value in row.items() if name not in ("values", "units", "counters")}
+    for name, value in row["values"].items():
+        flat[f"{row['sampler']}.{name}" if name in Metrics.__struct_fields__ else name] = value
+    return flat
 
 
 @click.command("cat")
-@site_options()
 @type_option()
 @node_option
-@click.option("--job", metavar="ID", help="Only records that mention this job: 42, 42_3, 42+1 or 3758.0.")
+@click.option("-j", "--job", metavar="ID", help="Only records that mention this job: 42, 42_3, 42+1 or 3758.0.")
 @range_options
-@format_option(default=None)
+@output_options(default=None)
+@site_options()
 def command(
     site: Site,
     kinds: tuple[str, ...],
@@ -43,18 +41,27 @@ def command(
     clusters: tuple[str, ...],
     start: float | None,
     end: float | None,
-    form: str | None,
+    output: Output,
 ) -> int:
-    """Print records from the archive and the spool, by hour, cluster, type, node and time.
+    """Print records from the archive and the spool, ordered by hour, cluster, type, node and time.
 
-    Each is printed as it is stored. With --format, only its attributes are.
+    Each record is one line of JSON, exactly as stored. With --format or --columns, only the records' own fields are
+    printed, without the metadata around them.
+
+    \b
+    Examples:
+      jobspool cat --type sample --job 4242
+      jobspool cat --type metrics --node c1 -S 1h --format csv
     """
     query = make_query(site.config, clusters, start, end, kinds=kinds, nodes=nodes, job=job)
     archive = open_archive(site)
-    if form is None:
-        sys.stdout.buffer.writelines(stored.line + b"\n" for stored in archive.stored(query))
-    elif form == "json":
-        print_rows(_rows(archive, query), form, ())
-    else:
-        print_uneven_rows(map(_spread, _rows(archive, query)), form)
+    records = archive.stored(query)
+    if not output.format and not output.columns:
+        sys.stdout.buffer.writelines(stored.line + b"\n" for stored in records)
+        return exit_code_of(archive)
+    output = replace(output, format=output.format or "table")
+    rows: Iterable[dict[str, Any]] = (row for stored in records for row in attributes_of(stored))
+    if output.format != "json":
+        rows = map(_with_metric_columns, rows)
+    output.print_uneven_rows(rows)
     return exit_code_of(archive)

@@ -1,3 +1,5 @@
+"""`jobspool collect`."""
+
 import logging
 import os
 import threading
@@ -5,43 +7,60 @@ import time
 
 import click
 
-from collector.cli.options import DONE, FAILED, PARTLY, Time, site_options, timezone_option
+from collector.cli.exit_codes import DONE, FAILED, PARTLY_DONE
+from collector.cli.options import Time, log_timezone_option, site_options, tz_option
 from collector.config.site import Site
 from collector.service.collect import collect
 from spool.mounts import HungMountError, check_mount
 from spool.store import Store
 
-#: Longer than a reader's, because a merge that is given up must read its backlog again.
-_PATIENCE_SECONDS = 20
-_CHECK_SECONDS = 3
+#: Longer than a reader waits, because a merge that is abandoned must read its backlog again.
+_MOUNT_TIMEOUT_SECONDS = 20
+_MOUNT_CHECK_INTERVAL_SECONDS = 3
 
 
 def _exit_if_a_mount_hangs(store: Store) -> None:
-    """A pass may be ended at any point. One that waited would hold its locks, and report nothing."""
+    """Watch the mounts, and end the process if one hangs.
+
+    It is safe to end a pass at any point. A pass that kept waiting would hold its locks and report nothing.
+    """
     try:
         while True:
-            time.sleep(_CHECK_SECONDS)
-            check_mount(store.spool, _PATIENCE_SECONDS)
-            check_mount(store.archive, _PATIENCE_SECONDS)
+            time.sleep(_MOUNT_CHECK_INTERVAL_SECONDS)
+            check_mount(store.spool, _MOUNT_TIMEOUT_SECONDS)
+            check_mount(store.archive, _MOUNT_TIMEOUT_SECONDS)
     except HungMountError as error:
         logging.error("%s", error)
         os._exit(FAILED)
 
 
 @click.command("collect")
-@site_options(writes=True)
-@click.option("--flush", is_flag=True, help="Seal everything now, the current hour too.")
-@click.option("--since", type=Time(), help="Also backfill Slurm's accounting from this time.")
-@timezone_option
+@click.option("--flush", is_flag=True, help="Archive everything now. Normally the current hour stays in the spool.")
+@click.option(
+    "--since",
+    type=Time(),
+    help="Also load older jobs from Slurm accounting, from this time: 2026-01-01, or an age such as 6mo.",
+)
+@tz_option
+@log_timezone_option
+@site_options(writes=True, shows_progress=True)
 def command(site: Site, flush: bool, since: float | None, timezone: str | None) -> int:
-    """Run one pass of the head node: ship the outbox, poll Slurm, follow logs, and seal the hours that are due."""
+    """Run the collector once: poll Slurm, read logs, and move finished hours from the spool to the archive.
+
+    Run it from a timer on the head node, or use `jobspool serve` instead.
+
+    \b
+    Examples:
+      jobspool collect
+      jobspool collect --since 6mo
+    """
     if since is not None and not site.has_slurm:
-        raise click.UsageError("--since backfills from Slurm, and this machine has none (slurm.enabled)")
+        raise click.UsageError("--since needs Slurm, which was not found on this machine. See `slurm.enabled`")
     threading.Thread(target=_exit_if_a_mount_hangs, args=[site.store], daemon=True).start()
     results = collect(site, flush, since, timezone)
-    merged = next((result for result in results if result.name == "merge"), None)
-    if merged and (merged.records or merged.duplicates):
-        logging.info("sealed %d records, dropped %d duplicates", merged.records or 0, merged.duplicates or 0)
-    if merged and merged.records is None:
+    merge = next((result for result in results if result.name == "merge"), None)
+    if merge and (merge.records or merge.duplicates):
+        logging.info("sealed %d records, dropped %d duplicates", merge.records or 0, merge.duplicates or 0)
+    if merge and merge.records is None:  # it failed as a whole
         return FAILED
-    return PARTLY if any(not result.ok or result.rejected for result in results) else DONE
+    return PARTLY_DONE if any(not result.ok or result.rejected for result in results) else DONE

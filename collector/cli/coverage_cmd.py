@@ -1,21 +1,24 @@
+"""`jobspool coverage`."""
+
 from dataclasses import fields
 
 import click
 
 from collector.archive.filters import make_query
-from collector.cli.options import format_option, node_option, range_options, site_options
+from collector.cli.options import node_option, output_options, range_options, site_options
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.health.coverage import Row, coverage, folded, ranges_to_check
-from collector.render.output import print_rows
+from collector.render import tables
+from collector.render.output import Output
 
 
 @click.command("coverage")
-@site_options()
+@click.option("--gaps", is_flag=True, help="Only rows with missing, late or rejected samples.")
 @node_option
-@click.option("--gaps", is_flag=True, help="Only rows in which something is missing, late or rejected.")
 @range_options
-@format_option()
+@output_options()
+@site_options()
 def command(
     site: Site,
     nodes: tuple[str, ...],
@@ -23,21 +26,25 @@ def command(
     clusters: tuple[str, ...],
     start: float | None,
     end: float | None,
-    form: str,
+    output: Output,
 ) -> int:
-    """For each hour and node, the samples expected, received, late and rejected, and why some are missing.
+    """Show how many samples and Slurm polls were expected and received in each hour, and why any are missing.
 
-    Likewise for the polls of Slurm. By default it covers each cluster's last day. The table folds nodes
-    that fared alike into one row.
+    Without --from and --to, it covers each cluster's last day. In the table, nodes with the same result share a row, and
+    the counts are per node.
+
+    \b
+    Example:
+      jobspool coverage --gaps -S yesterday
     """
     query = make_query(site.config, clusters, start, end, nodes=nodes)
     archive = open_archive(site)
-    rows = [
-        row
-        for row in coverage(archive, ranges_to_check(archive, query, has_start=start is not None))
-        if query.wants_node(row.node or "") and (not gaps or row.missing or row.late or row.rejected)
-    ]
-    columns = [field.name for field in fields(Row)]
-    table = columns if len({row.cluster for row in rows}) > 1 else columns[1:]
-    print_rows(folded(rows) if form == "table" else rows, form, columns, table)
+    rows = coverage(archive, ranges_to_check(archive, query, has_start=start is not None))
+    rows = [row for row in rows if query.wants_node(row.node or "")]
+    if gaps:
+        rows = [row for row in rows if row.missing or row.late or row.rejected]
+    if output.is_table:
+        rows = folded(rows)
+    if_empty = "No gaps found" if gaps else "No samples or polls found"
+    output.print_rows(rows, [field.name for field in fields(Row)], tables.COVERAGE, if_empty)
     return exit_code_of(archive)

@@ -1,31 +1,46 @@
+"""`jobspool doctor`."""
+
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import click
 
-from collector.cli.options import DONE, FAILED, format_option, site_options
+from collector.cli.exit_codes import DONE, FAILED
+from collector.cli.options import output_options, site_options
 from collector.config.site import Site
 from collector.health import status
-from collector.health.doctor import check_config, check_directories, check_status
+from collector.health.doctor import Finding, check_config, check_directories, check_status
 from collector.health.doctor_slurm import check_slurm
-from collector.render.output import print_rows
+from collector.render import tables
+from collector.render.output import Output
+
+
+def _with_advice_rows(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Give each piece of advice a row of its own, to keep the table narrow."""
+    for finding in findings:
+        yield finding
+        if finding.advice:
+            yield replace(finding, check="", state="", detail=f"-> {finding.advice}")
 
 
 @click.command("doctor")
+@output_options()
 @site_options(writes=True)
-@format_option()
-def command(site: Site, form: str) -> int:
-    """Check the config, directories, clocks, Slurm, hooks and agents. Run it as the collector's account.
+def command(site: Site, output: Output) -> int:
+    """Check the config, directories, clocks, Slurm, hooks and agents, and suggest a fix for each problem.
 
-    Exits with 1 if a check fails, and with 0 if there are only warnings.
+    Run it as the account that the collector runs as. The exit code is 1 if a check fails, and 0 if there are only
+    warnings.
+
+    \b
+    Example:
+      runuser -u jobspool -- jobspool doctor
     """
     findings = [*check_config(site), *check_directories(site)]
     if not any(finding.detail.endswith(" hangs") for finding in findings):
         current = status.Status(site, time.time())
         findings += [*check_slurm(site, current), *check_status(site, current)]
-    if form == "table":  # advice gets a line of its own, to keep the table narrow
-        lines = [(f, replace(f, check="", state="", detail=f"-> {f.advice}")) if f.advice else (f,) for f in findings]
-        print_rows((line for pair in lines for line in pair), form, ("check", "state", "detail"))
-    else:
-        print_rows(findings, form, ("check", "state", "detail", "advice"))
+    rows = _with_advice_rows(findings) if output.is_table and not output.columns else findings
+    output.print_rows(rows, ("check", "state", "detail", "advice"), tables.DOCTOR)
     return FAILED if any(finding.state == status.FAILED for finding in findings) else DONE

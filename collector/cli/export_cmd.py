@@ -1,11 +1,14 @@
+"""`jobspool export`."""
+
 import logging
 import os
 from typing import Any
 
 import click
 
-from collector.cli.options import FAILED, exit_code, range_options, site_options, type_option
-from collector.cli.remote_options import absolute, remote_options, shard_option
+from collector.cli.exit_codes import FAILED, exit_code
+from collector.cli.options import range_options, site_options, type_option
+from collector.cli.remote_options import file_option, remote_options, shard_option
 from collector.config.remotes import Target
 from collector.config.site import Site
 from collector.export.places import is_remote
@@ -15,65 +18,102 @@ from spool.query import Shard
 from spool.records.times import moment
 
 
-def _told(where: str, sent: Sent) -> Sent:
-    logging.info("%s: sent %d commits with %d records, in %d bytes", where, sent.commits, sent.records, sent.size)
+def _log_result(name: str, sent: Sent) -> None:
+    logging.info("%s: sent %d commits with %d records, in %d bytes", name, sent.commits, sent.records, sent.size)
     if sent.commits and not sent.records:
-        logging.warning("%s: no record matched the selection", where)
+        logging.warning("%s: no record matched the selection", name)
+
+
+def _target_settings(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that were given, in the form of a target's keys in the config."""
+    settings = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items() if value}
+    for name in settings.keys() & {"start", "end"}:
+        settings[name] = moment(options[name])
+    return settings
+
+
+def _check_not_a_target(site: Site, destination: str) -> None:
+    """Refuse a target's path, or what looks like its misspelled name. Its pseudonyms and filters would not apply."""
+    for name, target in site.config.targets.items():
+        if destination == target.to or os.path.realpath(destination) == os.path.realpath(site.path(target.to)):
+            raise click.UsageError(f"That is the destination of the target {name}. Run: jobspool export {name}")
+    is_bare_name = "/" not in destination and not is_remote(destination) and not os.path.isdir(destination)
+    if site.config.targets and is_bare_name:
+        raise click.UsageError(f"Unknown target {destination}. For a new directory, give ./{destination}")
+
+
+def _export_to(site: Site, destination: str, shard: Shard, settings: dict[str, Any]) -> Sent:
+    """Export to a destination that is not in the config."""
+    _check_not_a_target(site, destination)
+    has_rclone_options = "," in destination.partition("/")[0]
+    if not (is_remote(destination) or has_rclone_options):
+        destination = os.path.abspath(destination)
+    target = Target(to=destination, **settings)
+    sent = Export(site, target, shard, TRIES_BY_HAND).run(feeds_of(site, target))
+    _log_result("Export", sent)
     return sent
 
 
-def _refuse_slips(site: Site, dest: str) -> None:
-    """A target's key and selection must not be lost by misspelling it, or by naming its place."""
-    for name, target in site.config.targets.items():
-        if dest == target.to or os.path.realpath(dest) == os.path.realpath(site.path(target.to)):
-            raise click.UsageError(f"that is where the target {name} goes; run: export {name}")
-    if site.config.targets and "/" not in dest and not is_remote(dest) and not os.path.isdir(dest):
-        raise click.UsageError(f"there is no target {dest}; for a new directory, give ./{dest}")
+def _export_target(site: Site, name: str, shard: Shard, new_destination: bool) -> Sent:
+    if shard == Shard():
+        sent = send_to(site, name, scheduled=False, new_destination=new_destination)
+    else:
+        sent = send_shard(site, name, shard)
+    _log_result(name, sent)
+    return sent
 
 
 @click.command("export")
-@site_options()
 @click.argument("dest", required=False)
 @click.option(
-    "--layout", type=click.Choice(["archive", "sonar", "parquet"]), help="archive, the default, can be imported."
+    "--layout",
+    type=click.Choice(["archive", "sonar", "parquet"]),
+    help="File layout: archive (the default) for `jobspool import`, sonar for Jobanalyzer, or parquet.",
 )
 @type_option()
-@click.option("--partition", "partitions", multiple=True, metavar="NAME", help="Only its jobs. Repeatable.")
-@click.option("--account", "accounts", multiple=True, metavar="NAME", help="Only its jobs. Repeatable.")
+@click.option(
+    "-r", "--partition", "partitions", multiple=True, metavar="NAME", help="Only jobs in this partition. Repeatable."
+)
+@click.option(
+    "-A", "--account", "accounts", multiple=True, metavar="NAME", help="Only jobs of this account. Repeatable."
+)
 @range_options
-@click.option("--pseudonymize", metavar="KEYFILE", callback=absolute, help="Replace names, and drop free text.")
-@click.option("--sign", metavar="KEYFILE", callback=absolute, help="Sign with this Ed25519 private key.")
-@click.option("--new-destination", is_flag=True, help="Send everything again to a target that was emptied on purpose.")
+@file_option(
+    "--pseudonymize", "Replace names with pseudonyms made from this secret key, and remove free text.", "KEYFILE"
+)
+@file_option("--sign", "Sign the export with this Ed25519 private key.", "KEYFILE")
+@click.option(
+    "--new-destination",
+    is_flag=True,
+    help="Send everything again to a target whose destination is new or was emptied on purpose.",
+)
 @shard_option
 @remote_options
+@site_options(shows_progress=True)
 def command(
     site: Site, dest: str | None, shard: Shard, kinds: tuple[str, ...], new_destination: bool, **options: Any
 ) -> int:
-    """Send the sealed hours that DEST lacks.
+    """Copy the archived hours that DEST does not have yet.
 
-    DEST is a directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH, one of rclone's remotes, or a target of the config's.
-    Without it, every target of the config's is served.
+    DEST is a directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH, an rclone remote, or the name of a target in the config.
+    Without DEST, it exports to every target in the config.
+
+    \b
+    Examples:
+      jobspool export /shared/out
+      jobspool export sftp://me@hub.example/in --pseudonymize secret.key
     """
-    options["types"] = kinds
-    given: dict[str, Any] = {
-        name: list(value) if isinstance(value, tuple) else value for name, value in options.items() if value
-    }
-    given |= {name: moment(given[name]) for name in ("start", "end") if name in given}
+    settings = _target_settings(options | {"types": kinds})
     targets = site.config.targets
-    names = [dest] if dest else list(targets)
     if new_destination and (dest not in targets or shard != Shard()):
-        raise click.UsageError("--new-destination needs the name of a target, and no --shard")
+        raise click.UsageError("--new-destination needs the name of a target, and cannot be used with --shard")
     if dest is not None and dest not in targets:
-        _refuse_slips(site, dest)
-        target = Target(to=dest if is_remote(dest) or "," in dest.partition("/")[0] else os.path.abspath(dest), **given)
-        export = Export(site, target, shard, TRIES_BY_HAND)
-        results = [_told("the export", export.run(feeds_of(site, target)))]
-    elif given or not targets:
-        raise click.UsageError(
-            "a target of the config's takes no options" if targets else "give DEST, or [targets] in the config"
-        )
-    elif shard == Shard():
-        results = [_told(name, send_to(site, name, scheduled=False, new_destination=new_destination)) for name in names]
+        results = [_export_to(site, dest, shard, settings)]
+    elif not targets:
+        raise click.UsageError("Give DEST, or add [targets] to the config")
+    elif settings:
+        raise click.UsageError("A target's settings come from the config, and cannot be given as options")
     else:
-        results = [_told(name, send_shard(site, name, shard)) for name in names]
+        names = [dest] if dest else list(targets)
+        results = [_export_target(site, name, shard, new_destination) for name in names]
     return FAILED if all(sent.problems and not sent.commits for sent in results) else exit_code(*results)

@@ -1,13 +1,17 @@
+"""`jobspool import`."""
+
 import logging
 import os
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
-from collector.cli.options import exit_code, site_options
+from collector.cli.exit_codes import exit_code
+from collector.cli.options import site_options
 from collector.cli.remote_options import remote_options
 from collector.config.remotes import Remote
 from collector.config.site import Site
@@ -19,60 +23,91 @@ from spool.index import update_index
 from spool.merge.importing import import_records
 from spool.report import Merged
 
-
-def summary(report: Merged) -> str:
-    ahead = f"; {report.ahead} are over a day ahead of this clock, and wait in the spool" if report.ahead else ""
-    return f"sealed {report.records} records, dropped {report.duplicates} duplicates, rejected {report.rejected}{ahead}"
+#: The clusters that each public key file is accepted for. An empty list means any.
+_Keys = dict[str, list[str]]
 
 
-def _import_export(site: Site, where: str, keys: dict[str, list[str]], remote: Remote) -> Merged | None:
-    """None if it is no export. An inbox's keys hold however it is named."""
+def log_import(report: Merged) -> None:
+    logging.info(
+        "sealed %d records, dropped %d duplicates, rejected %d", report.records, report.duplicates, report.rejected
+    )
+    if report.ahead:
+        logging.info("%d records are over a day ahead of this clock, and wait in the spool", report.ahead)
+
+
+def _parse_keys(values: Iterable[str]) -> _Keys:
+    keys = {}
+    for value in values:
+        file, _, clusters = value.partition("=")
+        keys[os.path.abspath(file)] = [cluster for cluster in clusters.split(",") if cluster]
+    return keys
+
+
+def _import_export(site: Site, location: str, keys: _Keys, remote: Remote) -> Merged | None:
+    """Import another site's export. Return None if the location holds plain records instead."""
     for name, inbox in site.config.inboxes.items():
-        if where in (name, inbox.path) or os.path.realpath(where) == os.path.realpath(site.path(inbox.path)):
-            where, keys, remote = (
-                inbox.path if is_remote(inbox.path) else str(site.path(inbox.path)),
-                keys or inbox.keys,
-                inbox,
-            )
-    if not is_remote(where) and where != "-" and not os.path.exists(where):
-        raise click.UsageError(f"{where} does not exist")
-    place = place_of(site, where if is_remote(where) else os.path.abspath(where), remote)
-    if (is_remote(where) or os.path.isdir(where)) and is_export(place):
+        # An inbox's keys apply whether it is given by its name or by its path.
+        inbox_path = inbox.path if is_remote(inbox.path) else str(site.path(inbox.path))
+        if location in (name, inbox.path) or os.path.realpath(location) == os.path.realpath(site.path(inbox.path)):
+            location = inbox_path
+            keys = keys or inbox.keys
+            remote = inbox
+    if not is_remote(location) and location != "-" and not os.path.exists(location):
+        raise click.UsageError(f"{location} does not exist")
+    place = place_of(site, location if is_remote(location) else os.path.abspath(location), remote)
+    if (is_remote(location) or os.path.isdir(location)) and is_export(place):
         return Receiver(site.store, place, pins_of(site, keys), time.time()).run()
-    if keys or is_remote(where):
-        raise click.ClickException(f"{where} holds no export")
-    if where != "-":
-        refuse_unchecked(site, Path(where))
+    if keys or is_remote(location):
+        raise click.ClickException(f"No export found in {location}")
+    if location != "-":
+        refuse_unchecked(site, Path(location))
     return None
 
 
+def _plain_input(location: str) -> Path | BinaryIO:
+    path = Path(location)
+    if location == "-":
+        return sys.stdin.buffer
+    return path.open("rb") if path.is_fifo() else path
+
+
 @click.command("import")
-@site_options(writes=True)
-@click.argument("paths", nargs=-1, required=True)
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.option(
     "--key",
     "keys",
     multiple=True,
     metavar="FILE[=CLUSTER,...]",
-    help="Take only exports signed with this public key, and only for these clusters. Repeatable.",
+    help="Accept only exports signed with this public key, optionally only for these clusters. Repeatable.",
 )
 @remote_options
+@site_options(writes=True, shows_progress=True)
 def command(site: Site, paths: tuple[str, ...], keys: tuple[str, ...], **remote: Any) -> int:
-    """Seal the records of PATHS: files, directories such as a Sonar tree, - for the standard input, or exports.
+    """Add records to the archive. Duplicates are skipped, and the input is never changed.
 
-    Files may be plain, gzip or zstd, and hold JSON Lines, pretty-printed JSON or a JSON array. An export is
-    checked first, and may be remote or one of the config's inboxes. Nothing that is read is changed.
+    PATH is a file of records, a directory of such files (such as Sonar's output), or - for standard input. Files may be
+    JSON Lines, pretty-printed JSON or a JSON array, and may be compressed with gzip or zstd.
+
+    PATH can also be another site's export: a directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH, or the name of an inbox
+    in the config. An export's checksums are checked first.
+
+    \b
+    Examples:
+      jobspool import /var/lib/sonar/data
+      jobspool import /srv/inbox/fox --key fox.pub=fox
     """
-    pinned = {
-        os.path.abspath(file): list(filter(None, names.split(",")))
-        for file, _, names in (k.partition("=") for k in keys)
-    }
-    outcomes = {where: _import_export(site, where, pinned, Remote(**remote)) for where in paths}
-    reports = [report for report in outcomes.values() if report]
-    if plain := [Path(where) for where, report in outcomes.items() if report is None]:
-        inputs = [sys.stdin.buffer if str(p) == "-" else p.open("rb") if p.is_fifo() else p for p in plain]
+    accepted_keys = _parse_keys(keys)
+    reports = []
+    plain_locations = []
+    for location in dict.fromkeys(paths):
+        if report := _import_export(site, location, accepted_keys, Remote(**remote)):
+            reports.append(report)
+        else:
+            plain_locations.append(location)
+    if plain_locations:
+        inputs = list(map(_plain_input, plain_locations))
         reports.append(import_records(site.store, site.cluster, time.time(), inputs))
     for report in reports:
-        logging.info("%s", summary(report))
-    run_guarded("index", lambda: {"index": update_index(site.store)})  # without it, `job` is only slower
+        log_import(report)
+    run_guarded("index", lambda: {"index": update_index(site.store)})  # if this fails, `job` is only slower
     return exit_code(*reports)

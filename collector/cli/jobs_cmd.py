@@ -1,5 +1,7 @@
+"""`jobspool jobs`."""
+
 import itertools
-import logging
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,66 +9,87 @@ import click
 import msgspec
 
 from collector.archive.filters import make_query
-from collector.cli.options import format_option, node_option, range_options, site_options
+from collector.cli.options import (
+    node_option,
+    output_options,
+    pattern_option,
+    range_options,
+    site_options,
+)
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
-from collector.formatting import amount
 from collector.jobs.many_jobs import Total, figures_of, scan_jobs, totals
 from collector.jobs.runs import REVOKED
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
 from collector.lifecycle.summary import OUTCOMES
-from collector.render import job_summary as summary
-from collector.render.output import print_rows
-from collector.render.terminal import aligned
+from collector.render import job_tables
+from collector.render.columns import Column, always_showing
+from collector.render.output import Output
 
 _OUTCOMES = [outcome for outcome in OUTCOMES if outcome != REVOKED]
+_MAX_PERCENT = 1e6
 
 
-class Share(click.ParamType[float]):
-    name = "share"
+class Efficiency(click.ParamType[float]):
+    """A percentage such as `30%`, or a fraction from 0 to 1."""
+
+    name = "percent"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value)
+        is_percent = text.endswith("%")
         try:
-            number = float(str(value).removesuffix("%"))
+            number = float(text.removesuffix("%"))
         except ValueError:
-            number = -1
-        if not 0 <= number <= (1e6 if str(value).endswith("%") else 1):
-            self.fail(f"{value!r} is no share. Give 30% or 0.3.")
-        return number / 100 if str(value).endswith("%") else number
+            number = math.nan
+        if not 0 <= number <= (_MAX_PERCENT if is_percent else 1):
+            self.fail(f"{text!r}. Use a percentage such as 30%, or a fraction such as 0.3")
+        return number / 100 if is_percent else number
 
 
-def _print_table(rows: list[Any], by: str | None) -> None:
-    if not rows:
-        logging.info("no job matches")
-    elif by:
-        print("\n".join(aligned([(by.title(), *summary.TOTAL_HEADS), *map(summary.total_cells, rows)], range(1, 12))))
-    else:
-        skipped = int(len({row.cluster for row in rows}) == 1)
-        heads = ["Cluster", *summary.JOB_HEADS, "Used core-h", "Wasted"]
-        cells = (
-            [r.cluster, *summary.job_cells(r), amount(r.used_core_hours), amount(r.wasted_core_hours)] for r in rows
-        )
-        print("\n".join(aligned([line[skipped:] for line in (heads, *cells)], range(6 - skipped, 14))))
+def _field_of_header(sort: str, columns: Iterable[Column]) -> str:
+    """Replace a table header in the value of `--sort` by its field's name."""
+    name = sort.lstrip("-")
+    fields_by_header = {column.header: column.field for column in columns}
+    return sort.removesuffix(name) + (fields_by_header.get(name.upper()) or name)
+
+
+def _total_row(total: Total, group: str) -> dict[str, Any]:
+    """Return a total's fields, with the first one named after what was grouped by."""
+    values = msgspec.structs.asdict(total)
+    return {group: values.pop("group")} | values
 
 
 @click.command("jobs")
-@site_options()
-@click.option("--user", multiple=True, metavar="GLOB", help="Only this user. Repeatable, like the next five.")
-@click.option("--account", multiple=True, metavar="GLOB", help="Only this account.")
-@click.option("--partition", multiple=True, metavar="GLOB", help="Only this partition.")
-@click.option("--name", multiple=True, metavar="GLOB", help="Only jobs of this name.")
-@click.option("--outcome", multiple=True, type=click.Choice(_OUTCOMES), help="Only this outcome.")
+@pattern_option("-u", "--user", what="user")
+@pattern_option("-A", "--account", what="account")
+@pattern_option("-r", "--partition", what="partition")
+@click.option("--name", multiple=True, metavar="GLOB", help="Only this job name. Repeatable.")
+@click.option(
+    "--outcome",
+    multiple=True,
+    type=click.Choice(_OUTCOMES),
+    metavar="OUTCOME",
+    help=f"Only this outcome: {', '.join(_OUTCOMES)}. Repeatable.",
+)
 @node_option
-@click.option("--min-efficiency", type=Share(), help="Only jobs that used at least this of their cores: 30% or 0.3.")
-@click.option("--max-efficiency", type=Share(), help="Only jobs that used at most this of their cores.")
-@click.option("--max-memory-efficiency", type=Share(), help="Likewise for memory.")
-@click.option("--max-gpu-efficiency", type=Share(), help="Likewise for GPUs.")
-@click.option("--by", type=click.Choice(["user", "account", "partition"]), help="Sum up used and wasted hours.")
-@click.option("--sort", metavar="[-]COLUMN", help="Any column of the CSV, or cpu, memory, gpu, wasted. - descends.")
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the first N rows.")
+@click.option("--min-efficiency", type=Efficiency(), help="Only jobs with at least this CPU efficiency, such as 30%.")
+@click.option("--max-efficiency", type=Efficiency(), help="Only jobs with at most this CPU efficiency.")
+@click.option("--max-memory-efficiency", type=Efficiency(), help="Only jobs with at most this memory efficiency.")
+@click.option("--max-gpu-efficiency", type=Efficiency(), help="Only jobs with at most this GPU efficiency.")
+@click.option(
+    "--by", type=click.Choice(["user", "account", "partition"]), help="Show totals for each user, account or partition."
+)
+@click.option(
+    "--sort",
+    metavar="[-]COLUMN",
+    help="Sort by a table header, a CSV field, or cpu, memory, gpu or wasted. A leading - puts the largest first.",
+)
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Show only the first N rows.")
 @range_options
-@format_option()
+@output_options()
+@site_options()
 def command(
     site: Site,
     nodes: tuple[str, ...],
@@ -80,15 +103,22 @@ def command(
     clusters: tuple[str, ...],
     start: float | None,
     end: float | None,
-    form: str,
+    output: Output,
     **patterns: tuple[str, ...],
 ) -> int:
-    """List the attempts that ran or waited in some time, with their efficiency. By default it reads everything.
+    """List jobs with their efficiency: the share of the allocated CPUs, memory and GPUs that they used.
 
-    Core-hours and GPU-hours count only the time between --from and --to.
+    A requeued job has a row for each attempt. Without --from and --to, the whole archive is read. With them, CPU-hours
+    (CPU_H) and GPU-hours (GPU_H) count only the time in that range. Wasted hours were allocated but idle.
+
+    \b
+    Examples:
+      jobspool jobs -u ann -S 7d --sort -wasted --limit 10
+      jobspool jobs --by account -S 2026-03 -E 2026-04
     """
-    columns = (Total if by else JobStats).__struct_fields__
-    order = SortOrder.parse(sort, columns, by) if sort else None
+    field_names = (Total if by else JobStats).__struct_fields__
+    columns = job_tables.total_columns(by) if by else job_tables.JOBS
+    order = SortOrder.parse(_field_of_header(sort, columns), field_names, by) if sort else None
     query = make_query(site.config, clusters, start, end)
     job_filter = JobFilter(
         patterns=patterns,
@@ -100,13 +130,15 @@ def command(
     )
     archive = open_archive(site)
     rows: Iterable[Any] = filter(job_filter.matches, figures_of(archive, query, scan_jobs(archive, query)))
-    rows = totals(rows, by) if by else rows
-    rows = itertools.islice(order.sort(rows) if order else rows, limit)
-    if form == "table":
-        _print_table(list(rows), by)
-    elif by:
-        named = [by, *columns[1:]]
-        print_rows((dict(zip(named, msgspec.structs.astuple(row), strict=True)) for row in rows), form, named)
-    else:
-        print_rows(rows, form, columns)
+    if by:
+        rows = totals(rows, by)
+    if order:
+        rows = order.sort(rows)
+    rows = itertools.islice(rows, limit)
+    if by:
+        rows = (_total_row(total, by) for total in rows)
+        field_names = (by, *field_names[1:])
+        columns = job_tables.total_columns(by, field=by)
+    shown_columns = always_showing(order.field if order else None, columns)
+    output.print_rows(rows, field_names, shown_columns, if_empty="No jobs match")
     return exit_code_of(archive)

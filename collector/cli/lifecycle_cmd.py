@@ -1,15 +1,26 @@
+"""`jobspool lifecycle`."""
+
 import logging
+import math
 import time
-from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
 
 import click
 
 from collector.archive.filters import make_query, matches_patterns
-from collector.cli.options import exit_code, format_option, range_options, site_options, timezone_option
+from collector.cli.exit_codes import exit_code
+from collector.cli.options import (
+    INPUT_FILE,
+    log_timezone_option,
+    output_options,
+    pattern_option,
+    range_options,
+    site_options,
+)
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
+from collector.formatting import counted
 from collector.lifecycle.attempts import attempts_of_events, events_of_file
 from collector.lifecycle.clock import Clock, clock_of
 from collector.lifecycle.current import current
@@ -18,58 +29,61 @@ from collector.lifecycle.logs import JobLogs
 from collector.lifecycle.netlogger import translate
 from collector.lifecycle.rebuild import Rebuild
 from collector.lifecycle.summary import OUTCOMES, Summary, summarise
-from collector.render.output import print_rows
+from collector.render import tables
+from collector.render.output import Output, print_lines
 from spool.control import waiting_for_locks
 from spool.query import Query
 from spool.records.lifecycle import Lifecycle
 from spool.records.times import DAY
 from spool.report import Report
 
-_TABLE = ("name", "job_id", "attempt", "outcome", "exit_code", "signal", "submit_time", "queue_seconds", "run_seconds")
-_COLUMNS = [name for name in Lifecycle.__struct_fields__ if name not in ("events", "steps", "hooks")]
-
-
-def _selector(query: Query, wanted: dict[str, tuple[str, ...]]) -> Callable[[Lifecycle], bool]:
-    def selects(attempt: Lifecycle) -> bool:
-        return (
-            query.start <= attempt.time.timestamp()
-            and attempt.begin.timestamp() < query.end
-            and matches_patterns(attempt, wanted)
-        )
-
-    return selects
+_CSV_FIELDS = [name for name in Lifecycle.__struct_fields__ if name not in ("events", "steps", "hooks")]
 
 
 def _rebuild(site: Site, query: Query, clock: Clock) -> int:
     reports = []
     for cluster in sorted(query.clusters) or [site.cluster]:
-        rebuild = Rebuild(query.start, query.end)
         with waiting_for_locks():
-            reports.append(derive(site.store, cluster, time.time(), clock, rebuild))
-        logging.info("derived %d attempts of %s again", reports[-1].records, cluster)
+            report = derive(site.store, cluster, time.time(), clock, Rebuild(query.start, query.end))
+        logging.info("Rebuilt %s of %s", counted(report.records, "attempt"), cluster)
+        reports.append(report)
     return exit_code(*reports)
 
 
-def _print_summary(attempts: list[Lifecycle], form: str) -> None:
-    rows, columns = summarise(attempts), [field.name for field in fields(Summary)]
-    unused = {name for name in OUTCOMES if not any(getattr(row, name) for row in rows)}
-    print_rows(rows, form, columns, [name for name in columns if name not in {"cluster", "attempts", *unused}])
+def _archived_attempts(site: Site, query: Query) -> tuple[list[Lifecycle], int]:
+    """Return the current record of each attempt that may be in the range, and the exit code."""
+    archive = open_archive(site)
+    # An attempt's latest record can be of any later time, and a rebuild can move it a little earlier.
+    wider = replace(query, start=max(query.start - 2 * DAY, 0), end=math.inf)
+    attempts = current(archive.records(wider, Lifecycle))
+    return attempts, exit_code_of(archive)
+
+
+def _is_in_range(attempt: Lifecycle, query: Query) -> bool:
+    return query.start <= attempt.time.timestamp() and attempt.begin.timestamp() < query.end
 
 
 @click.command("lifecycle")
-@site_options()
-@click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path))
-@click.option("--summary", is_flag=True, help="Sum up each workflow, by site.")
-@click.option("--rebuild", is_flag=True, help="Derive the time range again from the archived events.")
-@click.option("--outcome", multiple=True, type=click.Choice(OUTCOMES), help="Only this outcome. Repeatable.")
-@click.option("--name", multiple=True, metavar="GLOB", help="Only nodes or jobs of this name. Repeatable.")
-@click.option("--site", "--partition", "sites", multiple=True, metavar="GLOB", help="Only this site. Repeatable.")
-@click.option("--user", multiple=True, metavar="GLOB", help="Only this user. Repeatable.")
+@click.argument("files", nargs=-1, type=INPUT_FILE, metavar="[FILE]...")
+@click.option("--summary", is_flag=True, help="Show totals for each workflow (DAG) and site.")
+@click.option("--rebuild", is_flag=True, help="Recompute the archived attempts in the time range from their events.")
+@click.option(
+    "--outcome",
+    multiple=True,
+    type=click.Choice(OUTCOMES),
+    metavar="OUTCOME",
+    help=f"Only this outcome: {', '.join(OUTCOMES)}. Repeatable.",
+)
+@click.option("--name", multiple=True, metavar="GLOB", help="Only this job name or DAG node name. Repeatable.")
+@pattern_option("-r", "--partition", "--site", "sites", what="Slurm partition or Pegasus site")
+@pattern_option("-u", "--user", what="user")
+@pattern_option("-A", "--account", what="account")
 @click.option("--workflow", multiple=True, metavar="GLOB", help="Only this workflow. Repeatable.")
-@click.option("--job", "job_id", multiple=True, metavar="GLOB", help="Only this job id. Repeatable.")
+@pattern_option("-j", "--job", "job_id", what="job ID")
 @range_options
-@timezone_option
-@format_option("netlogger")
+@log_timezone_option
+@output_options("netlogger")
+@site_options(shows_progress=True)
 def command(
     site: Site,
     files: tuple[Path, ...],
@@ -80,41 +94,48 @@ def command(
     start: float | None,
     end: float | None,
     timezone: str | None,
-    form: str,
-    **wanted: tuple[str, ...],
+    output: Output,
+    **patterns: tuple[str, ...],
 ) -> int:
-    """Show each attempt of each job: from the log FILES, which needs no set-up, or else from the archive.
+    """List each attempt to run a job, with its wait, run time and outcome. A requeued or retried job has several.
 
-    FILES are jobstate logs and Condor event logs in any format. What several tell of one attempt is joined.
+    Without FILE, the attempts come from the archive. FILE is a DAGMan or Pegasus jobstate.log, or an HTCondor event log in
+    any format, and needs no installation. What several files say about one attempt is combined.
+
+    \b
+    Examples:
+      jobspool lifecycle -S today --outcome failed
+      jobspool lifecycle run0001/jobstate.log --summary
     """
-    clock, query = (
-        clock_of(site, timezone),
-        make_query(site.config, clusters, start, end, kinds=frozenset({"lifecycle"})),
-    )
-    filtered = bool(sites) or any(wanted.values())
+    clock = clock_of(site, timezone)
+    query = make_query(site.config, clusters, start, end)
+    patterns["site"] = sites
+    has_filter = any(patterns.values())
     if rebuild:
-        if files or summary or filtered:
-            raise click.UsageError("--rebuild works on the archive, and takes only --from, --to, --cluster, --timezone")
+        if files or summary or has_filter:
+            raise click.UsageError(
+                "--rebuild works on the archive, and takes only --from, --to, --cluster and --timezone"
+            )
         return _rebuild(site, query, clock)
-    report, logs = Report(), JobLogs(clusters[0] if clusters else site.reading_cluster, clock)
-    if form == "netlogger":
-        if not files or summary or filtered or start or end:
-            raise click.UsageError("--format netlogger translates whole FILES, and takes no filter")
+
+    report = Report()
+    logs = JobLogs(clusters[0] if clusters else site.reading_cluster, clock)
+    if output.format == "netlogger":
+        if not files or summary or has_filter or start or end:
+            raise click.UsageError("--format netlogger converts whole files. Give FILE, and no filter")
         for path in files:
-            for line in translate(events_of_file(path, logs, report), clock):
-                print(line)
+            print_lines(translate(events_of_file(path, logs, report), clock))
         return exit_code(report)
+
     if files:
         attempts = attempts_of_events((event for path in files for event in events_of_file(path, logs, report)), clock)
         code = exit_code(report)
     else:
-        # An attempt's latest record can be of any later time, and a rebuild can move it a little earlier.
-        archive, wider = open_archive(site), replace(query, start=max(query.start - 2 * DAY, 0), end=float("inf"))
-        attempts = current(archive.records(wider, Lifecycle))
-        code = exit_code_of(archive)
-    attempts = list(filter(_selector(query, wanted | {"site": sites}), attempts))
+        attempts, code = _archived_attempts(site, query)
+    attempts = [attempt for attempt in attempts if _is_in_range(attempt, query) and matches_patterns(attempt, patterns)]
     if summary:
-        _print_summary(attempts, form)
+        summary_fields = [field.name for field in fields(Summary)]
+        output.print_rows(summarise(attempts), summary_fields, tables.WORKFLOW_SUMMARY, if_empty="No attempts match")
     else:
-        print_rows(attempts, form, _COLUMNS, _TABLE)
+        output.print_rows(attempts, _CSV_FIELDS, tables.LIFECYCLE, if_empty="No attempts match")
     return code

@@ -1,4 +1,4 @@
-"""The `jobspool` command. A command's module is imported only when it runs."""
+"""The `jobspool` command. A subcommand's module is imported only when it runs, so that start-up is quick."""
 
 import importlib
 import io
@@ -6,42 +6,70 @@ import logging
 import os
 import signal
 import sys
-from contextlib import suppress
 
 import click
 
+from collector.cli.messages import set_up_logging
 from spool.errors import JobspoolError, explain
-from spool.records.names import printable
 from spool.version import VERSION
 
-COMMANDS = {
-    "collect": "Run one pass of the head node: poll, follow, merge.",
-    "serve": "Run the same passes on schedules.",
-    "sample": "Sample this machine once.",
-    "agent": "Sample this machine on a schedule, and ship the samples.",
-    "ship": "Move this machine's outbox to the spool.",
-    "import": "Take in files, Sonar trees, or another site's export.",
-    "cat": "Print records as JSON Lines.",
-    "lifecycle": "Show the attempts of jobs, from log files or the archive.",
-    "job": "Show what one job did, and what it could do better.",
-    "jobs": "List jobs with their efficiency, or sum up where the time went.",
-    "report": "Write a page about the cluster.",
-    "sql": "Query the records with SQL.",
-    "queue": "Show how much work waits, at what priority, and where it could run.",
-    "hardware": "Decode hardware errors, sensors and links, or sum up the archive's.",
-    "status": "Show whether it is running, and what waits or was refused.",
-    "coverage": "Show what is missing, hour by hour and node by node, and why.",
-    "doctor": "Check the set-up, and say what to do about it.",
-    "verify": "Check that the archive is intact.",
-    "rejected": "List what was refused; try it again, or let it go.",
-    "export": "Send sealed hours to a directory or another site.",
-    "publish": "Send records to a STOMP broker, or to OpenSearch or Elasticsearch.",
-    "prune": "Remove old records.",
-    "setup": "Write a site's config, hook and systemd units, and make its directories.",
+_GROUPS = {
+    "Jobs and usage": {
+        "job": "Show one job's efficiency and events, with advice.",
+        "jobs": "List jobs with their efficiency, or total their usage.",
+        "queue": "Show pending jobs by reason, priority and partition.",
+        "report": "Write an HTML report on a cluster.",
+        "lifecycle": "List job attempts, from the archive or from HTCondor logs.",
+        "hardware": "Show hardware errors, sensor readings and link errors.",
+    },
+    "Raw records": {
+        "cat": "Print records as JSON Lines.",
+        "sql": "Query the records with SQL.",
+    },
+    "Set-up and health": {
+        "setup": "Create the config, Slurm hook, systemd units and directories.",
+        "doctor": "Check the installation and suggest fixes.",
+        "status": "Show whether collection is working.",
+        "coverage": "Show which samples and polls are missing, and why.",
+    },
+    "Collecting, on the head node": {
+        "collect": "Poll Slurm, read logs and update the archive, once.",
+        "serve": "Do the same continuously, as a service.",
+    },
+    "Sampling, on each compute node": {
+        "agent": "Sample this machine continuously, as a service.",
+        "sample": "Sample this machine once.",
+        "ship": "Move this machine's records from its outbox to the spool.",
+    },
+    "Maintaining the archive": {
+        "verify": "Check the archive for damage, and repair it from a copy.",
+        "rejected": "List, retry or delete invalid input.",
+        "prune": "Delete old records.",
+    },
+    "Exchanging records": {
+        "import": "Add records from files or from another site's export.",
+        "export": "Copy the archive to a directory, or to an SFTP or S3 server.",
+        "publish": "Send records to OpenSearch, Elasticsearch or a STOMP broker.",
+    },
 }
+COMMANDS = {name: summary for commands in _GROUPS.values() for name, summary in commands.items()}
+
+_EPILOG = """\b
+Examples:
+  jobspool job 4242
+  jobspool jobs -u ann -S 7d
+  jobspool COMMAND --help
+
+\b
+Exit codes:
+  0  Success
+  1  Failure, or damage was found
+  2  Invalid options or config
+  3  Finished, but some input was rejected or a source failed
+"""
 
 
-class _Lazy(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -52,41 +80,31 @@ class _Lazy(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        name_width = max(map(len, COMMANDS))
+        for heading, commands in _GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(name_width), summary) for name, summary in commands.items()])
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_paragraph()
+        formatter.write_text(_EPILOG)
 
 
-class _Log(logging.Formatter):
-    """One line a message. journald adds the time and the name, and reads a priority at the start."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._to_journal = False
-        with suppress(OSError):
-            status = os.fstat(2)
-            self._to_journal = os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        priority = {logging.INFO: 6, logging.WARNING: 4}.get(record.levelno, 3)
-        return (f"<{priority}>" if self._to_journal else "jobspool: ") + printable(record.message)
-
-
-@click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(VERSION, prog_name="jobspool")
 def cli() -> None:
-    """A complete, checkable history of a cluster's jobs and nodes, in plain files.
+    """Keep a complete history of a cluster's jobs and nodes in plain files, and answer questions from it.
 
-    Exit codes: 0 done; 1 failed, or damage found; 2 wrong usage or config; 3 done, but some input was
-    rejected or a source did not answer.
+    Each node writes its measurements to a shared directory, the spool. The collector on the head node adds Slurm's job
+    records, and merges everything into the archive: compressed files, one directory per hour.
     """
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack a user's letters
+    """Run the command, turn any expected error into one message, and exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack letters in users' names
         sys.stdout.reconfigure(errors="backslashreplace")
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Log())
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    set_up_logging()
     try:
         try:
             code = cli.main(prog_name="jobspool", standalone_mode=False)
@@ -98,11 +116,11 @@ def main() -> None:
     except click.Abort:
         code = 128 + signal.SIGINT
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush would fail too
         code = 128 + signal.SIGPIPE
     except MemoryError:
+        logging.error("Out of memory. Try fewer files or a shorter time range")
         code = 1
-        logging.error("it ran out of memory; give it fewer files or a shorter time")
     except (JobspoolError, OSError) as error:
         logging.error("%s", explain(error))
         code = error.exit_code if isinstance(error, JobspoolError) else 1

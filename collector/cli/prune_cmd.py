@@ -1,46 +1,71 @@
+"""`jobspool prune`."""
+
 import logging
 import time
 
 import click
 
-from collector.cli.options import DONE, exit_code, format_option, site_options, type_option
+from collector.cli.exit_codes import DONE, exit_code
+from collector.cli.options import output_options, site_options, type_option
 from collector.config.site import Site
-from collector.render.output import print_rows
+from collector.render import tables
+from collector.render.columns import select_columns
+from collector.render.output import Output
 from collector.service.unsent import unsent
 from collector.units import Age, Room
 from spool.archive.prune import DEFAULT, Retention, prune
 from spool.control import waiting_for_locks
 from spool.report import Report
 
+_FIELDS = ("cluster", "hour", "type", "size", "why")
 
-@click.command("prune")
-@site_options()
-@click.option("--older-than", type=Age.parse, metavar="AGE", help="Remove hours that ended this long ago.")
-@type_option("Only this record type, or `rejected`.")
-@click.option("--max-size", type=Room.parse, metavar="SIZE", help="Remove the oldest hours until the rest fits.")
-@click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
-@format_option()
-def command(
-    site: Site, older_than: float | None, kinds: tuple[str, ...], max_size: float | None, dry_run: bool, form: str
-) -> int:
-    """Remove old records and rejected input: as the options say, or with none, as the config's [prune] does."""
+
+def _retention(site: Site, older_than: float | None, kinds: tuple[str, ...], max_size: float | None) -> Retention:
+    """Return the retention that the options ask for, or with no options that of the config."""
     if kinds and (older_than is None or max_size is not None):
-        raise click.UsageError("--type goes with --older-than alone")
-    if any(amount is not None and amount <= 0 for amount in (older_than, max_size)):
+        raise click.UsageError("--type needs --older-than, and cannot be used with --max-size")
+    if any(limit is not None and limit <= 0 for limit in (older_than, max_size)):
         raise click.UsageError("--older-than and --max-size must be above zero")
     if older_than is None and max_size is None:
-        retention = Retention(site.config.prune.keep, site.config.prune.max_size)
-    else:
-        ages = {kind: older_than for kind in kinds or [DEFAULT] if older_than}
-        retention = Retention(ages, max_size)
+        return Retention(site.config.prune.keep, site.config.prune.max_size)
+    ages = dict.fromkeys(kinds or [DEFAULT], older_than) if older_than else {}
+    return Retention(ages, max_size)
+
+
+@click.command("prune")
+@click.option("--older-than", type=Age.parse, metavar="AGE", help="Delete hours older than this, such as 180d or 2y.")
+@type_option("With --older-than: only this record type, or `rejected` for rejected input.")
+@click.option(
+    "--max-size",
+    type=Room.parse,
+    metavar="SIZE",
+    help="Delete the oldest hours until the archive is no larger than this, such as 500G.",
+)
+@click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
+@output_options()
+@site_options()
+def command(
+    site: Site, older_than: float | None, kinds: tuple[str, ...], max_size: float | None, dry_run: bool, output: Output
+) -> int:
+    """Permanently delete old records and old rejected input.
+
+    Without --older-than or --max-size, the [prune] settings in the config apply. Records that a configured export target
+    or publisher has not received yet are kept.
+
+    \b
+    Example:
+      jobspool prune --older-than 180d --type sample --dry-run
+    """
+    retention = _retention(site, older_than, kinds, max_size)
     if retention == Retention():
-        logging.info("nothing is pruned: give --older-than or --max-size, or fill in the config's [prune]")
+        logging.info("Nothing to prune. Give --older-than or --max-size, or set [prune] in the config")
         return DONE
+    select_columns(output.columns, tables.PRUNE, _FIELDS)  # a mistake must be found before anything is deleted
     report = Report()
     with waiting_for_locks():
         removed = prune(site.store, retention, time.time(), report, dry_run=dry_run, needed=lambda: unsent(site))
-    print_rows(removed, form, ("cluster", "hour", "type", "size", "why"))
-    logging.info("%s %d bytes", "would remove" if dry_run else "removed", sum(item.size for item in removed))
+    output.print_rows(removed, _FIELDS, tables.PRUNE)
+    logging.info("%s %d bytes", "Would delete" if dry_run else "Deleted", sum(item.size for item in removed))
     if report.note:
         logging.info("%s", report.note)
     return exit_code(report)

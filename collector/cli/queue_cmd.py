@@ -1,18 +1,22 @@
+"""`jobspool queue`."""
+
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from collector.archive.filters import make_query
-from collector.cli.options import Time, exit_code, format_option, site_options
+from collector.cli.exit_codes import exit_code
+from collector.cli.options import INPUT_FILE, Time, output_options, site_options, tz_option
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.queue.documents import monit_documents, wmstats_document
 from collector.queue.elements import read_elements
 from collector.queue.engine import Band, bands_from, summarise
-from collector.render.output import print_rows
+from collector.render.output import Output, print_lines
 from collector.render.queue_text import queue_lines
 from spool.errors import JobspoolError, UsageError
 from spool.intake.unpack import CorruptError
@@ -21,7 +25,7 @@ from spool.records.times import moment
 from spool.report import Report
 from spool.text import path_text
 
-_COLUMNS = (
+_CSV_FIELDS = (
     "agent_url",
     "type",
     "status",
@@ -34,76 +38,105 @@ _COLUMNS = (
 )
 
 
-class Bands(click.ParamType[Band | None]):
+class PriorityBands(click.ParamType[Band | None]):
+    """One number, which is the width of each band, or the lower bounds of the bands."""
+
     name = "bands"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Band | None:
         try:
-            width, *more = map(int, str(value).split(","))
+            numbers = [int(part) for part in str(value).split(",")]
         except ValueError:
-            width, more = 0, []
-        if not more and width < 1:
-            self.fail(f"{value!r} names no bands. Give their width, as in 1000, or their floors, as in 0,100,5000.")
-        return bands_from([width, *more]) if more else lambda priority: priority // width * width
+            numbers = [0]
+        if len(numbers) > 1:
+            return bands_from(numbers)
+        (width,) = numbers
+        if width < 1:
+            self.fail(f"{value!r}. Use a width such as 1000, or lower bounds such as 0,100,5000")
+        return lambda priority: priority // width * width
 
 
-def _of_file(site: Site, path: Path, band: Band | None, report: Report) -> Queue:
-    config, name, started = site.config.queue, path_text(path), time.time()
+def _queue_of_file(site: Site, path: Path, band: Band | None, report: Report) -> Queue:
+    config = site.config.queue
+    name = path_text(path)
+    started = time.time()
     data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     elements = read_elements(data, lambda problem: report.add_error(f"{name} {problem}"))
     try:
-        band = band or bands_from(config.priority_bands)
-        queue = summarise(elements, moment(int(started)), "", band)
+        queue = summarise(elements, moment(int(started)), "", band or bands_from(config.priority_bands))
     except (ValueError, CorruptError) as error:
         raise JobspoolError(f"{name}: {error}") from None
     if report.problems and not any(work.num_elem for work in queue.workByStatus.values()):
-        raise JobspoolError(f"{name} holds no element that can be read")
-    queue.agent_url, queue.total_query_time = config.agent_url, max(int(time.time() - started), 0)
+        raise JobspoolError(f"{name} contains no valid element")
+    queue.agent_url = config.agent_url
+    queue.total_query_time = max(int(time.time() - started), 0)
     return queue
 
 
+def _current_queue(site: Site, clusters: tuple[str, ...], band: Band | None, report: Report) -> Queue:
+    from collector.queue.cycle import summary_now
+
+    if not site.has_slurm:
+        raise UsageError(
+            "Slurm was not found on this machine. Use --at TIME for an archived summary, or --elements FILE"
+        )
+    if not site.config.cluster_spellings(site.cluster).issuperset(clusters):
+        raise UsageError(f"Only the queue of {site.cluster} can be queried from here. For another cluster, use --at")
+    return summary_now(site, report, band)
+
+
+def _print_queue(queue: Queue, output: Output) -> None:
+    if output.is_table:
+        print_lines(queue_lines(queue, output.terminal, output.columns))
+    elif output.format == "json":
+        document = wmstats_document(queue)
+        output.print_rows([document], list(document))
+    elif output.format == "monit":
+        replace(output, format="json").print_rows(monit_documents(queue), _CSV_FIELDS)
+    else:
+        output.print_rows(monit_documents(queue), _CSV_FIELDS)
+
+
 @click.command("queue")
-@site_options()
+@click.option("--at", type=Time(), help="Show the last summary that was archived by this time, such as 07:15 or 2h.")
+@click.option("-M", "--cluster", "clusters", multiple=True, metavar="NAME", help="With --at: the cluster to show.")
+@click.option(
+    "--priority-bands",
+    "band",
+    type=PriorityBands(),
+    help="Group priorities by a width such as 1000, or by lower bounds such as 0,100,5000.",
+)
 @click.option(
     "--elements",
-    type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
-    help="WorkQueue's elements, as a JSON list or JSON Lines, in place of Slurm's queue.",
+    type=INPUT_FILE,
+    metavar="FILE",
+    help="Instead of Slurm's queue, summarise this JSON file of CMS WorkQueue elements.",
 )
-@click.option("--at", type=Time(), help="The last summary that the collector archived by this time.")
-@click.option("--cluster", "clusters", multiple=True, metavar="NAME", help="With --at: the cluster.")
-@click.option("--priority-bands", "band", type=Bands(), help="Their width, as in 1000, or floors, as in 0,100,5000.")
-@format_option("monit")
+@tz_option
+@output_options("monit")
+@site_options()
 def command(
-    site: Site, elements: Path | None, at: float | None, clusters: tuple[str, ...], band: Band | None, form: str
+    site: Site, elements: Path | None, at: float | None, clusters: tuple[str, ...], band: Band | None, output: Output
 ) -> int:
-    """Sum up the work that waits: by status, priority and agent, and by the sites at which it could run.
+    """Summarise Slurm's queue: jobs by state, and pending jobs by reason, priority and partition.
 
-    json is one WMStats document. monit and csv are MonIT's flat documents, one a line.
+    It also lists pending jobs that no partition can run. The other formats are those of CERN's CMS monitoring: json is
+    one WMStats document, and monit and csv have one MonIT document per line.
+
+    \b
+    Examples:
+      jobspool queue
+      jobspool queue --at 07:15
     """
-    report, code = Report(), 0
     if at is not None and (elements or band):
-        raise click.UsageError("--at shows a summary as it was made, and takes no --elements or --priority-bands")
-    if elements:
-        queue = _of_file(site, elements, band, report)
-    else:
-        from collector.queue.cycle import summary_at, summary_now
+        raise click.UsageError("--at cannot be used with --elements or --priority-bands")
+    if at is not None:
+        from collector.queue.cycle import summary_at
 
-        if at is not None:
-            archive = open_archive(site)
-            queue = summary_at(archive, make_query(site.config, clusters), at)
-            code = exit_code_of(archive)
-        elif not site.has_slurm:
-            raise UsageError(
-                "there is no Slurm here to ask; give --elements FILE, or --at TIME for an archived summary"
-            )
-        elif not site.config.cluster_spellings(site.cluster).issuperset(clusters):
-            raise UsageError(f"only the queue of {site.cluster} can be asked here; --at shows another's archived one")
-        else:
-            queue = summary_now(site, report, band)
-    if form == "table":
-        print("\n".join(queue_lines(queue)))
-    elif form == "json":
-        print_rows([wmstats_document(queue)], form, ())
-    else:
-        print_rows(monit_documents(queue), "json" if form == "monit" else form, _COLUMNS)
-    return code or exit_code(report)
+        archive = open_archive(site)
+        _print_queue(summary_at(archive, make_query(site.config, clusters), at), output)
+        return exit_code_of(archive)
+    report = Report()
+    queue = _queue_of_file(site, elements, band, report) if elements else _current_queue(site, clusters, band, report)
+    _print_queue(queue, output)
+    return exit_code(report)

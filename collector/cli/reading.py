@@ -3,7 +3,7 @@
 import logging
 
 from collector.archive.reader import Archive
-from collector.cli.options import DONE, FAILED
+from collector.cli.exit_codes import DONE, FAILED
 from collector.config.site import Site
 from spool.mounts import check_mount, run_unless_hung
 

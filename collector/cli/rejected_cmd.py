@@ -1,46 +1,71 @@
+"""`jobspool rejected`."""
+
 import logging
 import time
+from datetime import datetime
 
 import click
 
-from collector.cli.import_cmd import summary
-from collector.cli.options import DONE, exit_code, format_option, site_options
+from collector.cli.exit_codes import DONE, exit_code
+from collector.cli.import_cmd import log_import
+from collector.cli.options import output_options, site_options, tz_option
 from collector.config.site import Site
-from collector.render.output import print_rows
+from collector.formatting import counted
+from collector.render import tables
+from collector.render.output import Output
 from spool.merge.importing import retry_rejected
 from spool.rejected import list_rejected
 from spool.text import path_text
 
-_TABLE = ("id", "time", "source", "line", "reason")
+_FIELDS = ("id", "time", "source", "line", "reason", "file", "offset", "size")
 
 
 @click.command("rejected")
-@site_options(writes=True)
-@click.argument("ids", nargs=-1)
-@click.option("--retry", is_flag=True, help="Try the records again. Mend them in rejected/ID.data first if need be.")
-@click.option("--drop", is_flag=True, help="Delete them for good.")
-@format_option()
-def command(site: Site, ids: tuple[str, ...], retry: bool, drop: bool, form: str) -> int:
-    """List what was refused and why. IDS pick some of it."""
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option(
+    "--retry", is_flag=True, help="Import the input again. If needed, first fix it in the file rejected/ID.data."
+)
+@click.option("--drop", is_flag=True, help="Delete the input permanently.")
+@tz_option
+@output_options()
+@site_options(writes=True, shows_progress=True)
+def command(site: Site, ids: tuple[str, ...], retry: bool, drop: bool, output: Output) -> int:
+    """List the input that was rejected as invalid, with the reasons. It is kept until you retry or delete it.
+
+    Without an ID, the options apply to all rejected input.
+
+    \b
+    Examples:
+      jobspool rejected
+      jobspool rejected --retry
+    """
     if retry and drop:
-        raise click.UsageError("give --retry or --drop, not both")
+        raise click.UsageError("--retry and --drop cannot be used together")
     batches = [batch for batch in list_rejected(site.store.rejected) if not ids or batch.id in ids]
     if unknown := set(ids) - {batch.id for batch in batches}:
-        raise click.UsageError(f"nothing rejected has the id {min(unknown)!r}")
+        raise click.UsageError(f"No rejected input has the ID {min(unknown)!r}")
     if retry:
         report = retry_rejected(site.store, site.cluster, time.time(), batches)
-        logging.info("%s", summary(report))
+        log_import(report)
         return exit_code(report)
     if drop:
         for batch in batches:
             batch.remove()
-        logging.info("dropped %d files of rejected input", len(batches))
+        logging.info("Deleted %s of rejected input", counted(len(batches), "file"))
         return DONE
     rows = (
-        {"id": batch.id, "time": r.time, "source": r.source, "line": r.line, "reason": r.reason}
-        | {"file": path_text(batch.data), "offset": r.offset, "size": r.size}
+        {
+            "id": batch.id,
+            "time": datetime.fromisoformat(refusal.time) if output.is_table else refusal.time,
+            "source": refusal.source,
+            "line": refusal.line,
+            "reason": refusal.reason,
+            "file": path_text(batch.data),
+            "offset": refusal.offset,
+            "size": refusal.size,
+        }
         for batch in batches
-        for r in batch.refusals()
+        for refusal in batch.refusals()
     )
-    print_rows(rows, form, (*_TABLE, "file", "offset", "size"), _TABLE)
+    output.print_rows(rows, _FIELDS, tables.REJECTED, if_empty="No input has been rejected")
     return DONE

@@ -1,42 +1,45 @@
-"""Options for reaching an export by SFTP or S3, and for splitting work."""
+"""Options for reaching an export by SFTP or S3, and for splitting work into shards."""
 
 import os
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 import click
 
+from collector.cli.options import F, combined
 from spool.query import Shard
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def absolute(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
-    """A path on the command line starts here, and not at the config's directory."""
-    if path == "":  # as an unset variable gives: it must not pass for no key at all
-        raise click.BadParameter("it is empty")
+def absolute_path(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
+    """An option's callback. A path in an option starts at the current directory, not at the config file's."""
+    if path == "":  # an unset shell variable must not silently mean "no key"
+        raise click.BadParameter("the path is empty")
     return path and os.path.abspath(path)
 
 
-def remote_options(function: F) -> F:
-    for option in (
-        click.option("--rclone-config", metavar="FILE", callback=absolute, help="Where rclone's remotes are defined."),
-        click.option("--endpoint", metavar="URL", help="The S3 server, if it is not Amazon's."),
-        click.option(
-            "--known-hosts", metavar="FILE", callback=absolute, help="Host keys; by default ~/.ssh/known_hosts."
-        ),
-        click.option("--ssh-key", metavar="FILE", callback=absolute, help="For SFTP; by default ssh-agent's."),
-    ):
-        function = option(function)
-    return function
+def file_option(name: str, text: str, metavar: str = "FILE") -> Callable[[F], F]:
+    return click.option(name, metavar=metavar, callback=absolute_path, help=text)
 
 
-def _shard(_: click.Context, __: click.Parameter, text: str | None) -> Shard:
+remote_options = combined(
+    file_option("--ssh-key", "Private key for SFTP. Default: the keys in ssh-agent."),
+    file_option("--known-hosts", "SSH host keys for SFTP. Default: ~/.ssh/known_hosts."),
+    click.option("--endpoint", metavar="URL", help="URL of the S3 server. Default: Amazon S3."),
+    file_option("--rclone-config", "rclone config file that defines the remote."),
+)
+
+
+def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> Shard:
     match = re.fullmatch(r"([0-9]+)/([1-9][0-9]*)", text or "0/1")
     if match is None or int(match[1]) > int(match[2]):
-        raise click.BadParameter(f"{text!r} is not I/N, with I from 1 to N, or from 0 to N - 1")
-    return Shard(int(match[1]) % int(match[2]), int(match[2]))
+        raise click.BadParameter(f"{text!r}. Use I/N, with I from 1 to N, or from 0 to N - 1")
+    number, count = int(match[1]), int(match[2])
+    return Shard(number % count, count)
 
 
-shard_option = click.option("--shard", metavar="I/N", callback=_shard, help="Only the I-th of N shares of the hours.")
+shard_option = click.option(
+    "--shard",
+    metavar="I/N",
+    callback=_parse_shard,
+    help="Do only part I of N, so that N processes can share the work.",
+)

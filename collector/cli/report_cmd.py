@@ -1,3 +1,5 @@
+"""`jobspool report`."""
+
 from pathlib import Path
 
 import click
@@ -9,18 +11,23 @@ from collector.config.site import Site
 
 
 @click.command("report")
-@site_options()
 @html_option(required=True)
 @range_options
+@site_options()
 def command(site: Site, html: Path, clusters: tuple[str, ...], start: float | None, end: float | None) -> int:
-    """Write a page about a cluster: its use, node states, queue, most wasteful jobs and coverage.
+    """Write an HTML report on a cluster: utilisation, node states, the queue, the most wasteful jobs and missing data.
 
-    By default it covers the last week of which there are records.
+    Without --from and --to, it covers the last week that has records.
+
+    \b
+    Example:
+      jobspool report --html march.html -S 2026-03 -E 2026-04
     """
     from collector.cluster.overview import overview_of
     from collector.render.html.cluster import cluster_page
     from collector.render.html.page import write_page
 
     archive = open_archive(site)
-    write_page(html, cluster_page(overview_of(archive, make_query(site.config, clusters, start, end))))
+    overview = overview_of(archive, make_query(site.config, clusters, start, end))
+    write_page(html, cluster_page(overview, site.zone))
     return exit_code_of(archive)

@@ -1,10 +1,13 @@
+"""`jobspool setup`."""
+
 import os
 from pathlib import Path
 
 import click
 
-from collector.cli.options import DONE
+from collector.cli.exit_codes import DONE
 from collector.config.site import Site
+from collector.render.output import print_lines
 from collector.setup.setup import CONFIG, set_up
 
 _SYSTEM_ROOT = Path("/var/lib/jobspool")
@@ -12,13 +15,29 @@ _DIRECTORY = click.Path(file_okay=False, readable=False, path_type=Path)
 
 
 @click.command("setup")
-@click.option("--into", required=True, type=_DIRECTORY, help="Where the config, the hook and the units go.")
-@click.option("--root", type=_DIRECTORY, help=f"The directory of all files. For root, {_SYSTEM_ROOT} by default.")
-@click.option("--spool", type=_DIRECTORY, help="The spool, if it is to be on a shared file system.")
-@click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="Take the root and cluster from here.")
-@click.option("--cluster", metavar="NAME", help="The cluster's name, for good. By default Slurm's.")
-@click.option("--user", metavar="NAME", help="The service account. By default the caller.")
-@click.option("--readers", metavar="GROUP", help="The group that may read records. By default the account's own.")
+@click.option(
+    "--into",
+    required=True,
+    type=_DIRECTORY,
+    metavar="DIR",
+    help="Directory for the config, the Slurm hook and the systemd units.",
+)
+@click.option(
+    "--root",
+    type=_DIRECTORY,
+    metavar="DIR",
+    help=f"jobspool's data directory. Default when run as root: {_SYSTEM_ROOT}.",
+)
+@click.option("--spool", type=_DIRECTORY, metavar="DIR", help="Spool directory on a file system that all nodes share.")
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Existing config file from which to take the data directory and the cluster's name.",
+)
+@click.option("--cluster", metavar="NAME", help="This cluster's permanent name. Default: Slurm's ClusterName.")
+@click.option("--user", metavar="NAME", help="Account that the services run as. Default: the current user.")
+@click.option("--readers", metavar="GROUP", help="Group that may read the records. Default: that account's group.")
 def command(
     into: Path,
     root: Path | None,
@@ -28,14 +47,18 @@ def command(
     user: str | None,
     readers: str | None,
 ) -> int:
-    """Write a site's config, hook and systemd units, make its directories, and print the lines for slurm.conf.
+    """Create the config, the Slurm hook, the systemd units and the data directories, and print the next steps.
 
-    Nothing is overwritten. On another machine, run it with a copy of the same --into directory to make the directories there.
+    Existing files are never overwritten. To set up another machine, copy the --into directory there and run setup again.
+
+    \b
+    Example:
+      jobspool setup --into /etc/jobspool --user jobspool --spool /nfs/spool
     """
     into = Path(os.path.abspath(into))
     site = Site.find(root, into / CONFIG if (into / CONFIG).exists() else config, cluster)
-    if os.geteuid() == 0 and not (root or site.config.root or os.environ.get("JOBSPOOL_ROOT")):
+    root_is_given = root or site.config.root or os.environ.get("JOBSPOOL_ROOT")
+    if os.geteuid() == 0 and not root_is_given:
         site = Site.find(_SYSTEM_ROOT, site.config_path, cluster)
-    for line in set_up(site, into, spool and Path(os.path.abspath(spool)), user, readers):
-        print(line)
+    print_lines(set_up(site, into, spool and Path(os.path.abspath(spool)), user, readers))
     return DONE

@@ -1,13 +1,19 @@
+"""`jobspool sql`."""
+
 import sys
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
 from collector.archive.filters import make_query
-from collector.cli.options import DONE, format_option, range_options, site_options
+from collector.cli.exit_codes import DONE
+from collector.cli.options import node_option, output_options, range_options, site_options
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
-from collector.render.output import print_rows
+from collector.render import tables
+from collector.render.output import Output
 from collector.sql.scratch import exit_on_signals, scratch
 from collector.sql.values import plain
 from collector.sql.views import views_of
@@ -15,18 +21,29 @@ from spool.records.kinds import ERROR, MODELS
 from spool.text import decode_file
 
 
-def _list_views(form: str) -> None:
-    views = (view for kind in (*MODELS, ERROR) for view in views_of(kind))
-    rows = ({"view": v.name, "column": column, "type": kind} for v in views for column, kind in v.columns.items())
-    print_rows(rows, form, ("view", "column", "type"))
+def _list_views(output: Output) -> None:
+    rows = (
+        {"view": view.name, "column": column, "type": column_type}
+        for kind in (*MODELS, ERROR)
+        for view in views_of(kind)
+        for column, column_type in view.columns.items()
+    )
+    output.print_rows(rows, ("view", "column", "type"), tables.SQL_VIEWS)
+
+
+def _table_row(row: dict[str, Any]) -> dict[str, Any]:
+    """Return a row's printable values. Times stay times, so that the table shows them in the chosen zone."""
+    return {
+        name: value if isinstance(value, datetime) and value.tzinfo else plain(value) for name, value in row.items()
+    }
 
 
 @click.command("sql")
-@site_options()
 @click.argument("text", metavar="[QUERY]", required=False)
-@click.option("--node", "nodes", multiple=True, metavar="NODES", help="Only these nodes, as in c[1-4]. Repeatable.")
+@node_option
 @range_options
-@format_option()
+@output_options()
+@site_options()
 def command(
     site: Site,
     text: str | None,
@@ -34,22 +51,35 @@ def command(
     clusters: tuple[str, ...],
     start: float | None,
     end: float | None,
-    form: str,
+    output: Output,
 ) -> int:
-    """Run a DuckDB query over flat views of the records. `-` reads it from the standard input.
+    """Run a DuckDB SQL query on the records. Each record type is one or more views.
 
-    With no QUERY, list the views and their columns. Only the options limit what is read; a WHERE clause does not.
+    Without QUERY, list the views and their columns. With - as QUERY, read it from standard input. Times inside the query
+    are UTC. To make a query faster, use --from, --to and --node: a WHERE clause does not reduce what is read.
+
+    \b
+    Example:
+      jobspool sql -S 1d 'SELECT node, count(*) FROM sample GROUP BY node'
     """
     if text is None:
-        _list_views(form)
+        _list_views(output)
         return DONE
-    query, archive = make_query(site.config, clusters, start, end, nodes=nodes), open_archive(site)
+    query = make_query(site.config, clusters, start, end, nodes=nodes)
+    archive = open_archive(site)
     if text == "-":
-        text = decode_file(sys.stdin.buffer.read())
+        text = _read_query()
     with scratch() as directory:
         exit_on_signals(Path(directory))
         from collector.sql.database import answer
 
         with answer(text, None, query, archive, Path(directory)) as (columns, rows):
-            print_rows(map(plain, rows), form, columns)
+            output.print_rows(map(_table_row, rows) if output.is_table else map(plain, rows), columns)
     return exit_code_of(archive)
+
+
+def _read_query() -> str:
+    try:
+        return decode_file(sys.stdin.buffer.read())
+    except UnicodeDecodeError as error:
+        raise click.UsageError(f"Cannot read the query from standard input: {error}") from None

@@ -5,7 +5,10 @@ import sys
 
 
 def main() -> None:
-    """A service's reload may come while Python still imports. SIGHUP would end it, so it waits for the handler."""
+    """Run the command. For a service, first block SIGHUP until its handler is installed.
+
+    systemd may send a reload while Python is still importing, and that would end the process.
+    """
     if sys.argv[1:2] in (["agent"], ["serve"]):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     from collector.cli.main import main as run_command

@@ -1,43 +1,78 @@
+"""`jobspool status`."""
+
 import sys
 import time
 
 import click
 
-from collector.cli.options import DONE, format_option, site_options
+from collector.cli.exit_codes import DONE
+from collector.cli.options import output_options, site_options, tz_option
 from collector.config.site import Site
-from collector.health.status import FAILED, WARNING, Status
-from collector.render.output import print_rows
+from collector.formatting import counted
+from collector.health import status as health
+from collector.render import tables
+from collector.render.output import Output
 from spool.records.names import printable
 
+_FIELDS = ("item", "state", "time", "last_success", "count", "detail")
+#: The index of each is its exit code.
+_NAGIOS_STATES = ("OK", "WARNING", "CRITICAL")
+_MAX_NAGIOS_PROBLEMS = 5
 
-def _check(status: Status) -> int:
-    """One line and an exit code, as Nagios wants them."""
-    failed, warned = ([row for row in status.rows if row.state == state] for state in (FAILED, WARNING))
-    code = 2 if failed else 1 if warned else 0
-    told = [
-        f"{row.item}: {f'{row.count} ' if row.count and row.time is None and row.item != 'nodes' else ''}{row.detail}"
-        for row in failed + warned
-    ]
-    text = "; ".join(told[:5]) or f"{len(status.sources)} sources work, {len(status.nodes.reporting)} nodes report"
-    figures = {"spool_files": status.spool_files, "overdue_files": status.overdue_files, "rejected": status.rejected}
-    data = " ".join(f"{name}={value}" for name, value in (figures | {"silent_nodes": len(status.nodes.silent)}).items())
-    print(f"JOBSPOOL {('OK', 'WARNING', 'CRITICAL')[code]} - {printable(text).replace('|', '/')} | {data}")
-    return code
+
+def _problem_text(row: health.Row) -> str:
+    """Return a row as a phrase. The count is part of that where the detail names what was counted."""
+    if row.count and row.time is None and row.item != "nodes":
+        return f"{row.item}: {row.count} {row.detail}"
+    return f"{row.item}: {row.detail}"
+
+
+def _print_nagios_line(status: health.Status) -> int:
+    """Print the one line of a Nagios plugin, and return its exit code."""
+    failures = [row for row in status.rows if row.state == health.FAILED]
+    warnings = [row for row in status.rows if row.state == health.WARNING]
+    state = "OK"
+    text = f"{counted(len(status.sources), 'source')} working, {counted(len(status.nodes.reporting), 'node')} reporting"
+    if problems := failures + warnings:
+        state = "CRITICAL" if failures else "WARNING"
+        text = "; ".join(map(_problem_text, problems[:_MAX_NAGIOS_PROBLEMS]))
+    metrics = {
+        "spool_files": status.spool_files,
+        "overdue_files": status.overdue_files,
+        "rejected": status.rejected,
+        "silent_nodes": len(status.nodes.silent),
+    }
+    performance_data = " ".join(f"{name}={value}" for name, value in metrics.items())
+    print(f"JOBSPOOL {state} - {printable(text).replace('|', '/')} | {performance_data}")
+    return _NAGIOS_STATES.index(state)
 
 
 @click.command("status")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Act as a Nagios plugin: print one line, and exit with 0 (OK), 1 (warning) or 2 (critical).",
+)
+@tz_option
+@output_options("prometheus")
 @site_options(writes=True)
-@click.option("--check", is_flag=True, help="Print one line, and exit with 0 (ok), 1 (warning) or 2 (critical).")
-@format_option("prometheus")
-def command(site: Site, check: bool, form: str) -> int:
-    """Show each source's last pass and last success, the backlog, silent nodes, and what was refused."""
-    status = Status(site, time.time())
+def command(site: Site, check: bool, output: Output) -> int:
+    """Show whether collection is working: each task's last run, the spool's backlog, silent nodes and rejected input.
+
+    For a task, COUNT is the number of records in its last run.
+
+    \b
+    Examples:
+      jobspool status
+      jobspool status --check
+    """
+    status = health.Status(site, time.time())
     if check:
-        return _check(status)
-    if form == "prometheus":
+        return _print_nagios_line(status)
+    if output.format == "prometheus":
         from collector.health.prometheus import exposition
 
         sys.stdout.buffer.write(exposition(status))
     else:
-        print_rows(status.rows, form, ("item", "state", "time", "last_success", "count", "detail"))
+        output.print_rows(status.rows, _FIELDS, tables.STATUS)
     return DONE

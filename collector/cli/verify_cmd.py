@@ -1,52 +1,67 @@
+"""`jobspool verify`."""
+
 import logging
 from pathlib import Path
 
 import click
 
 from collector.archive.filters import make_query
-from collector.cli.options import DONE, FAILED, format_option, range_options, site_options
+from collector.cli.exit_codes import DONE, FAILED
+from collector.cli.options import output_options, range_options, site_options
 from collector.cli.remote_options import shard_option
 from collector.config.site import Site
-from collector.render.output import print_rows
+from collector.formatting import counted
+from collector.render import tables
+from collector.render.output import Output
 from spool.archive.repair import repair
 from spool.archive.verify import Verifier
 from spool.query import Shard
 
+_FIELDS = ("problem", "path", "detail")
+
 
 @click.command("verify")
-@site_options()
 @click.option(
     "--repair",
-    "copy",
+    "backup",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    metavar="FROM",
-    help="First restore what this copy of the archive has with the right hash.",
+    metavar="DIR",
+    help="First replace damaged and missing files with intact ones from this copy of the archive.",
 )
 @shard_option
 @range_options
-@format_option()
+@output_options()
+@site_options(shows_progress=True)
 def command(
     site: Site,
-    copy: Path | None,
+    backup: Path | None,
     shard: Shard,
     clusters: tuple[str, ...],
     start: float | None,
     end: float | None,
-    form: str,
+    output: Output,
 ) -> int:
-    """Check every part against its manifest, and every manifest against the journal.
+    """Check the archive's files against their recorded sizes and checksums.
 
-    Lists what is damaged, missing or stray, and exits with 1 if there is any.
+    It lists the files that are damaged, missing or stray (not written by jobspool), and exits with 1 if there are any.
+
+    \b
+    Examples:
+      jobspool verify -S 7d
+      jobspool verify --repair /backup/jobspool/archive
     """
-    archive = site.store.archive.readable()
+    archive_path = site.store.archive.readable()
     query = make_query(site.config, clusters, start, end)
-    for path in repair(site.store, query, copy) if copy else ():
-        logging.info("restored %s", path)
-    verifier = Verifier(archive, query, shard)
+    if backup:
+        for path in repair(site.store, query, backup):
+            logging.info("Restored %s", path)
+    verifier = Verifier(archive_path, query, shard)
     findings = list(verifier.findings())
-    columns = ("problem", "path", "detail")
-    print_rows(({name: getattr(finding, name) for name in columns} for finding in findings), form, columns)
-    sound = f"{verifier.parts} sound parts with {verifier.records} records in {verifier.commits} commits"
-    sound += f", and {verifier.pruned_records} records pruned" if verifier.pruned_records else ""
-    logging.info("%s: %s; %s", archive, sound, f"{len(findings)} problems" if findings else "no damage")
+    output.print_rows(
+        ({name: getattr(finding, name) for name in _FIELDS} for finding in findings), _FIELDS, tables.VERIFY
+    )
+    intact = f"{verifier.parts} intact parts with {verifier.records} records in {verifier.commits} commits"
+    if verifier.pruned_records:
+        intact += f", and {verifier.pruned_records} records pruned"
+    logging.info("%s: %s; %s", archive_path, intact, counted(len(findings), "problem") if findings else "no damage")
     return FAILED if findings else DONE

@@ -1,79 +1,135 @@
 """One job's report for a terminal."""
 
-import sys
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from collector.cluster.faults import components
-from collector.formatting import amount, clock, counted, percent, size
+from collector.formatting import amount, counted, percent, size
 from collector.jobs.one_job import Job
 from collector.jobs.series import Line, series_of
-from collector.render import job_summary as summary
-from collector.render.terminal import aligned
+from collector.render import job_summary
+from collector.render.columns import Column
+from collector.render.hardware_tables import COMPONENTS
+from collector.render.job_tables import EVENTS, NODES_OF_JOB
+from collector.render.table import table_lines
+from collector.render.terminal import PLAIN, Terminal, supports_unicode
 from spool.records.names import printable
 
-_WIDTH = 100
-_MOST_NODES, _MOST_EVENTS = 16, 12
+_INDENT = "  "
+_MAX_NODES = 16
+_MAX_EVENTS = 12
+_MAX_COMPONENTS = 16
+#: The number of bars in the graphs of the whole job, and in that of each node.
+_JOB_GRAPH_WIDTH = 48
+_NODE_GRAPH_WIDTH = 24
+
+_FACT_COLUMNS = (Column("LABEL", compute=lambda fact: f"{fact.label}:"), Column("TEXT", "text"))
+_EFFICIENCY_COLUMNS = (
+    Column("RESOURCE", "resource"),
+    Column("USED", "share", percent),
+    Column("DETAIL", "detail"),
+    Column("SOURCE", "source"),
+)
+_GRAPH_COLUMNS = (
+    Column("RESOURCE", "resource"),
+    Column("GRAPH", "bars", min_width=_JOB_GRAPH_WIDTH),
+    Column("SCALE", "scale", min_width=12),
+)
 
 
-def sparkline(line: Line, top: float) -> str:
-    """A gap is a dot, and zero the lowest bar."""
-    bars, gap = ("▁▂▃▄▅▆▇█", "·") if "utf" in (sys.stdout.encoding or "").lower() else ("_.-=+*%#", " ")
-    return "".join(gap if value is None else bars[min(round(7 * value / (top or 1)), 7)] for value in line)
+class _Graph(NamedTuple):
+    resource: str
+    bars: str
+    scale: str
 
 
-def _section(heading: str, lines: Sequence[str]) -> Iterator[str]:
-    if lines:
-        yield from ("", heading, *(f"  {line}" for line in lines))
+def job_lines(job: Job, terminal: Terminal = PLAIN) -> Iterator[str]:
+    """Yield the lines of the report. A section with nothing to say is left out."""
+    inner = replace(terminal, width=terminal.width - len(_INDENT)) if terminal.width else terminal
+    yield from map(terminal.bold, terminal.paragraph(printable(job_summary.title(job.figures))))
+    yield from (_INDENT + line for line in _fact_lines(job, inner))
+    sections: dict[str, Iterable[str]] = {
+        "Efficiency": table_lines(job_summary.efficiencies(job.figures), _EFFICIENCY_COLUMNS, inner, show_header=False),
+        "Use over time": table_lines(_graphs(job), _GRAPH_COLUMNS, inner, show_header=False),
+        "Nodes": _node_lines(job, inner),
+        "Events": _event_lines(job, inner),
+        "Hardware errors during the job": table_lines(components(job.faults)[:_MAX_COMPONENTS], COMPONENTS, inner),
+        "Advice": _bullets([advice.text for advice in job.advice], inner),
+        "Missing data": _bullets(job.missing, inner),
+    }
+    for heading, lines in sections.items():
+        if indented := [_INDENT + line for line in lines]:
+            yield from ("", terminal.bold(heading), *indented)
 
 
-def _bullets(texts: Sequence[str]) -> list[str]:
-    return [line for text in texts for line in textwrap.wrap(f"- {printable(text)}", _WIDTH, subsequent_indent="  ")]
+def _fact_lines(job: Job, terminal: Terminal) -> Iterator[str]:
+    outcome = job.figures.outcome
+    for line in table_lines(job_summary.facts(job, terminal.zone), _FACT_COLUMNS, terminal, show_header=False):
+        yield terminal.coloured(line, outcome) if line.startswith("Outcome:") else line
 
 
-def _highest(line: Line) -> float:
-    return max((value for value in line if value is not None), default=0)
+def _bullets(texts: Sequence[str], terminal: Terminal) -> list[str]:
+    return [line for text in texts for line in terminal.paragraph(printable(text), "- ")]
 
 
-def _over_time(job: Job) -> list[str]:
-    row, series, lines = job.figures, series_of(job.appraisal, 60), []
-    for name, measure, had, words in (
-        ("CPU", "cores", row.cores, lambda top: f"{amount(top)} cores"),
-        ("Memory", "memory_kb", row.requested_memory_kb, size),
-        ("GPU", "gpus", row.gpus, lambda top: f"{amount(top)} GPUs"),
-    ):
-        if row.samples > 1 and (measure != "gpus" or row.busy_gpus is not None):
-            top = max((had or 0) * job.appraisal.sampled_share, _highest(line := series.total(measure)))
-            lines.append([name, sparkline(line, top), f"0 to {words(top)}"])
-    return aligned(lines)
+def _sparkline(values: Line, top: float) -> str:
+    """Draw values from zero to `top` as bars. A gap is a dot, and zero is the lowest bar."""
+    bars, gap = ("▁▂▃▄▅▆▇█", "·") if supports_unicode() else ("_.-=+*%#", " ")
+    highest_bar = len(bars) - 1
+
+    def bar(value: float | None) -> str:
+        return gap if value is None else bars[min(round(highest_bar * value / (top or 1)), highest_bar)]
+
+    return "".join(map(bar, values))
 
 
-def _nodes(job: Job) -> list[str]:
-    nodes, more = job.appraisal.per_node, []
-    if len(nodes) < 2:
-        return []
-    if len(nodes) > _MOST_NODES:
-        more = [f"These are the least and the most busy of {counted(len(nodes), 'node')}; --html and JSON have all."]
-        nodes = sorted(nodes, key=lambda node: -1 if node.busy_cores is None else node.busy_cores)
-        nodes = nodes[: _MOST_NODES // 2] + nodes[-_MOST_NODES // 2 :]
-    lines = series_of(job.appraisal, 24).lines["cores"]
-    top = max((job.figures.cores or 0) / len(lines), *map(_highest, lines.values()))
-    rows = [[*summary.node_cells(node), sparkline(lines[node.node], top)] for node in nodes]
-    return aligned([[*summary.NODE_HEADS, "CPU over time"], *rows], right=range(1, 7)) + more
+def _highest(values: Line) -> float:
+    return max((value for value in values if value is not None), default=0)
 
 
-def job_lines(job: Job) -> Iterator[str]:
-    yield printable(summary.title(job.figures))
-    yield from (f"  {line}" for line in aligned(summary.facts(job)))
-    shares = [(e.what, percent(e.share), e.detail, f"({e.source})") for e in summary.efficiencies(job.figures)]
-    yield from _section("Efficiency", aligned(shares, right={1}))
-    yield from _section("Over time", _over_time(job))
-    yield from _section("Nodes", _nodes(job))
-    events = [(clock(event.time), event.event, event.detail or "") for event in job.events]
-    if len(events) > _MOST_EVENTS:
-        events[_MOST_EVENTS // 2 : -_MOST_EVENTS // 2] = [("...", f"{len(events) - _MOST_EVENTS} more", "")]
-    yield from _section("Events", aligned(events))
-    faults = [summary.fault_cells(part) for part in components(job.faults)[:_MOST_NODES]]
-    yield from _section("Hardware errors while it ran", aligned([summary.FAULT_HEADS, *faults], {6}) if faults else [])
-    yield from _section("Advice", _bullets([advice.text for advice in job.advice]))
-    yield from _section("Missing", _bullets(job.missing))
+def _graphs(job: Job) -> Iterator[_Graph]:
+    stats = job.figures
+    if stats.samples < 2:
+        return
+    series = series_of(job.appraisal, _JOB_GRAPH_WIDTH)
+
+    def draw(measure: str, allocated: int | None) -> tuple[str, float]:
+        values = series.total(measure)
+        top = max((allocated or 0) * job.appraisal.sampled_share, _highest(values))
+        return _sparkline(values, top), top
+
+    bars, top = draw("cores", stats.cores)
+    yield _Graph("CPU", bars, f"0 to {amount(top)} CPUs")
+    bars, top = draw("memory_kb", stats.requested_memory_kb)
+    yield _Graph("Memory", bars, f"0 to {size(top)}")
+    if stats.busy_gpus is not None:
+        bars, top = draw("gpus", stats.gpus)
+        yield _Graph("GPU", bars, f"0 to {amount(top)} GPUs")
+
+
+def _node_lines(job: Job, terminal: Terminal) -> Iterator[str]:
+    all_nodes = job.appraisal.per_node
+    if len(all_nodes) < 2:
+        return
+    shown = all_nodes
+    if len(all_nodes) > _MAX_NODES:
+        by_load = sorted(all_nodes, key=lambda node: -1 if node.busy_cores is None else node.busy_cores)
+        shown = by_load[: _MAX_NODES // 2] + by_load[-_MAX_NODES // 2 :]
+    loads = series_of(job.appraisal, _NODE_GRAPH_WIDTH).lines["cores"]
+    top = max((job.figures.cores or 0) / len(loads), *map(_highest, loads.values()))
+    graph = Column("CPU_OVER_TIME", compute=lambda node: _sparkline(loads[node.node], top), rank=4)
+    yield from table_lines(shown, [*NODES_OF_JOB, graph], terminal)
+    if len(shown) < len(all_nodes):
+        total = counted(len(all_nodes), "node")
+        yield from terminal.paragraph(f"These are the least and most busy of {total}. --html and JSON show all.")
+
+
+def _event_lines(job: Job, terminal: Terminal) -> Iterator[str]:
+    events = job.events
+    omitted = len(events) - _MAX_EVENTS
+    if omitted > 0:
+        events = events[: _MAX_EVENTS // 2] + events[-_MAX_EVENTS // 2 :]
+    yield from table_lines(events, EVENTS, terminal, show_header=False)
+    if omitted > 0:
+        yield from terminal.paragraph(f"{counted(omitted, 'event')} in the middle omitted. --html and JSON show all.")

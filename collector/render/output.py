@@ -1,84 +1,162 @@
-"""Rows as a table, as JSON Lines or as CSV."""
+"""Printing rows as a table, as JSON Lines or as CSV."""
 
 import csv
+import itertools
+import logging
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from collector.render.terminal import aligned
+from collector.render.columns import Column, plain_text, select_columns
+from collector.render.table import table_lines
+from collector.render.terminal import PLAIN, Terminal
 from spool.records.names import printable
 
-Row = Mapping[str, Any]
-
-_FRACTION = re.compile(r"(?<=\A.{10}T\d\d:\d\d:\d\d)\.\d+(?=Z\Z)")  # of a time, which a table does without
-_NUMBERS = {int, float, type(None)}
+#: The start of a text that a spreadsheet would run as a formula.
 _FORMULA = re.compile(r"[=+@\t\r]|-(?![0-9.]*\Z)")
+_FIRST_FIELDS = ("time", "cluster", "node")
+_BUFFER_BYTES = 16 << 20
+_MAX_NAMED_COLUMNS = 10
 
 
-def print_rows(rows: Iterable[object], form: str, columns: Sequence[str], table: Sequence[str] | None = None) -> None:
-    """`columns` are those of CSV, and of the table unless `table` picks fewer. JSON has every field."""
-    plain: Iterable[Row] = (msgspec.to_builtins(row) for row in rows)
-    if form == "json":
-        _json(plain)
-    elif form == "csv":
-        _csv(plain, columns)
-    else:
-        _table(plain, table or columns)
+@dataclass(frozen=True)
+class Output:
+    """How the user wants rows printed."""
 
+    format: str = "table"
+    #: The names that were given with `--columns`.
+    columns: Sequence[str] = ()
+    terminal: Terminal = PLAIN
 
-def print_uneven_rows(rows: Iterable[Row], form: str) -> None:
-    """Every field of any row is a column. The rows wait on disk until all columns are known."""
-    columns: dict[str, None] = {}
-    first = ("time", "cluster", "node")
-    with tempfile.SpooledTemporaryFile(16 << 20) as waiting:
-        for row in rows:
-            columns.update(dict.fromkeys(row))
-            waiting.write(msgspec.json.encode(row) + b"\n")
-        waiting.seek(0)
+    @property
+    def is_table(self) -> bool:
+        return self.format == "table"
+
+    def print_rows(
+        self, rows: Iterable[object], fields: Sequence[str], table: Sequence[Column] | None = None, if_empty: str = ""
+    ) -> None:
+        """Print rows as they come. JSON has all of a row's fields, CSV has `fields`, and a table has `table`.
+
+        Without `table`, the table has a column for each field, and the last ones are dropped first. A table with no rows
+        is not printed, and the message `if_empty` is logged instead.
+        """
+        selected = select_columns(self.columns, table or (), fields)
+        if self.is_table:
+            if not self._print_table(rows, fields, selected or table) and if_empty:
+                logging.info("%s", if_empty)
+            return
+        plain_rows: Iterable[Mapping[str, Any]] = map(msgspec.to_builtins, rows)
+        if selected:
+            fields = [column.field or column.header.lower() for column in selected]
+            plain_rows = (_selected_values(row, selected) for row in rows)
+        if self.format == "csv":
+            _print_csv(plain_rows, fields)
+        else:
+            print_json_lines(plain_rows)
+
+    def print_uneven_rows(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Print rows whose fields differ. Every field of any row is a column, so the rows wait in a file first."""
+        if self.columns:
+            self.print_rows(self._with_typed_times(rows), self.columns)
+            return
+        if self.format == "json":
+            print_json_lines(rows)
+            return
+        import jsonlines
+
+        fields: dict[str, None] = {}
+        with tempfile.SpooledTemporaryFile(_BUFFER_BYTES) as buffer:
+            with jsonlines.Writer(buffer, dumps=msgspec.json.encode) as writer:
+                for row in rows:
+                    fields.update(dict.fromkeys(row))
+                    writer.write(row)
+            buffer.seek(0)
+            if fields:
+                first = [name for name in _FIRST_FIELDS if name in fields]
+                others = [name for name in fields if name not in first]
+                buffered_rows = jsonlines.Reader(buffer, loads=msgspec.json.decode)
+                self.print_rows(self._with_typed_times(buffered_rows), first + others)
+
+    def _with_typed_times(self, rows: Iterable[Mapping[str, Any]]) -> Iterable[Mapping[str, Any]]:
+        """For a table, turn each row's `time` from text into a time, so that it is shown in the chosen zone."""
+        return map(_with_typed_time, rows) if self.is_table else rows
+
+    def _print_table(self, rows: Iterable[object], fields: Sequence[str], columns: Sequence[Column] | None) -> bool:
+        """Print the table, and return whether it had any rows."""
         if columns:
-            print_rows(
-                map(msgspec.json.decode, waiting),
-                form,
-                [*(name for name in first if name in columns), *(name for name in columns if name not in first)],
-            )
+            lines = table_lines(rows, columns, self.terminal)
+        else:
+            lines = table_lines(rows, _columns_of(fields), self.terminal, on_dropped=_log_dropped)
+        header = next(lines, None)
+        if header is not None:
+            print_lines(itertools.chain([header], lines))
+        return header is not None
 
 
-def _json(rows: Iterable[Row]) -> None:
+def _with_typed_time(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    try:
+        return {**row, "time": datetime.fromisoformat(row["time"])}
+    except (KeyError, ValueError):  # an error may have no time
+        return row
+
+
+def _columns_of(fields: Sequence[str]) -> list[Column]:
+    """Return a column for each field. Names that differ only by case keep it, so that no two headers are alike."""
+    columns = [Column.of_field(field, rank) for rank, field in enumerate(fields)]
+    if len({column.header for column in columns}) < len(columns):
+        columns = [replace(column, header=field) for column, field in zip(columns, fields, strict=True)]
+    return [replace(column, header=printable(column.header)) for column in columns]
+
+
+def _log_dropped(columns: list[Column]) -> None:
+    names = [column.field or "" for column in columns[:_MAX_NAMED_COLUMNS]]
+    if len(columns) > _MAX_NAMED_COLUMNS:
+        names.append(f"and {len(columns) - _MAX_NAMED_COLUMNS} more")
+    logging.warning("No room for these columns: %s. Use --columns or --format csv", ", ".join(names))
+
+
+def _selected_values(row: object, columns: Sequence[Column]) -> Mapping[str, Any]:
+    """Return the field of each column as it is stored, not as the table formats it."""
+    values = {}
+    for column in columns:
+        if column.field:
+            values[column.field] = Column.of_field(column.field).value(row)
+        else:
+            values[column.header.lower()] = column.value(row)
+    plain: Mapping[str, Any] = msgspec.to_builtins(values)
+    return plain
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """Print lines as they come, and flush them, so that a later message does not appear before them."""
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+    sys.stdout.flush()
+
+
+def print_json_lines(rows: Iterable[object]) -> None:
     import jsonlines
 
     with jsonlines.Writer(sys.stdout.buffer, dumps=msgspec.json.encode) as writer:
         writer.write_all(rows)
 
 
-def _text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return "" if value is None else msgspec.json.encode(value).decode()
+def _print_csv(rows: Iterable[Mapping[str, Any]], fields: Sequence[str]) -> None:
+    is_terminal = sys.stdout.isatty()
 
-
-def _csv(rows: Iterable[Row], columns: Sequence[str]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
-    shown = printable if sys.stdout.isatty() else str
-
-    def cell(value: object) -> str:
-        text = shown(_text(value))
-        return f"'{text}" if isinstance(value, str) and _FORMULA.match(text) else text
+    def cells(values: Iterable[object]) -> Iterator[str]:
+        for value in values:
+            text = "" if value is None else plain_text(value)
+            if is_terminal:
+                text = printable(text)
+            is_formula = isinstance(value, str) and _FORMULA.match(text)
+            yield f"'{text}" if is_formula else text
 
     writer = csv.writer(sys.stdout)
-    writer.writerow(map(cell, columns))
-    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
-
-
-def _table(rows: Iterable[Row], columns: Sequence[str]) -> None:
-    values = [[row.get(column) for column in columns] for row in rows]
-    if not values:
-        return
-    numbers = {n for n, column in enumerate(zip(*values, strict=True)) if set(map(type, column)) <= _NUMBERS}
-    cells = (["-" if value is None else _FRACTION.sub("", _text(value)) for value in row] for row in values)
-    print("\n".join(aligned([[column.upper() for column in columns], *cells], numbers)))
+    writer.writerow(cells(fields))
+    writer.writerows(cells(map(row.get, fields)) for row in rows)

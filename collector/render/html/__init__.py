@@ -1,1 +1,1 @@
-"""Pages that open with no network. Importing any of these modules needs the extra `html`."""
+"""HTML pages that open with no network. Importing any of these modules needs the extra `html`."""

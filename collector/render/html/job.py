@@ -1,83 +1,127 @@
-"""The page of one job."""
+"""The HTML page of one job."""
 
 import itertools
+from collections.abc import Iterator
+from datetime import UTC, tzinfo
+from typing import NamedTuple
 
 from collector.cluster.faults import components
-from collector.formatting import clock, duration, percent
+from collector.formatting import duration, percent
 from collector.jobs.one_job import Job
 from collector.jobs.series import Line, series_of
-from collector.render import job_summary as summary
+from collector.render import job_summary
+from collector.render.hardware_tables import COMPONENTS
 from collector.render.html import plots
 from collector.render.html.page import Card, Page, Plot, Section, Table
-from spool.records.times import rfc3339
+from collector.render.job_tables import EVENTS, NODES_OF_JOB
 
-_MOST_LINES = len(plots.COLOURS)
-_GIB = 1 << 20
-_SCALE = ("#f7fbff", plots.LIGHT, plots.BLUE, "#08306b")
-
-
-def job_page(job: Job) -> Page:
-    cards = [Card(e.what, percent(e.share), e.detail, e.source, e.share) for e in summary.efficiencies(job.figures)]
-    page = Page(summary.title(job.figures), summary.facts(job), cards)
-    for heading, points in (("Advice", [advice.text for advice in job.advice]), ("Missing", job.missing)):
-        page.sections += [Section(heading, points=points)] if points else []
-    if job.faults:
-        faults = Table(summary.FAULT_HEADS, [summary.fault_cells(part) for part in components(job.faults)], 6)
-        page.sections.append(Section("Hardware errors while it ran", tables=[faults]))
-    page.sections += _use(job) if job.figures.samples else []
-    if job.events:
-        events = Table(("Time", "Event", "Detail"), [(clock(e.time), e.event, e.detail or "") for e in job.events], 3)
-        page.sections.append(Section("Timeline", plots=[_timeline(job)], tables=[events]))
-    return page
+_KB_PER_GIB = 1 << 20
+_HEAT_COLOURS = ("#f7fbff", plots.LIGHT_BLUE, plots.BLUE, "#08306b")
+_PHASE_COLOURS = {"waiting": plots.LIGHT_BLUE, "running": plots.BLUE, "suspended": plots.ORANGE}
 
 
-def _timeline(job: Job) -> Plot:
-    """A row an attempt."""
-    phases: dict[str, list[tuple[str, float, float]]] = {"waiting": [], "running": [], "suspended": []}
-    for run in job.attempts:
-        name = f"attempt {run.attempt or 1}"
-        end = job.appraisal.end if run is job.appraisal.run and run.start else run.end or run.latest
-        phases["waiting"].append((name, run.begin, run.start or run.end or job.appraisal.window.now))
-        phases["running"] += [(name, run.start, end)] if run.start else []
-        for a, b in itertools.pairwise(run.lifecycle.events if run.lifecycle else ()):
-            phases["suspended"] += [(name, a.time.timestamp(), b.time.timestamp())] * ("SUSPENDED" in a.event)
-    data = [
-        {"type": "bar", "orientation": "h", "name": phase, "marker": {"color": colour}, "hoverinfo": "text+name"}
-        | {"y": [name for name, _, _ in spans], "base": [rfc3339(start) for _, start, _ in spans]}
-        | {"x": [1000 * (b - a) for _, a, b in spans], "hovertext": [duration(b - a) for _, a, b in spans]}
-        for (phase, spans), colour in zip(phases.items(), (plots.LIGHT, plots.BLUE, plots.ORANGE), strict=True)
-        if spans
+class _Phase(NamedTuple):
+    name: str
+    attempt: str
+    start: float
+    end: float
+
+
+class _Resource(NamedTuple):
+    title: str
+    measure: str
+    allocated: int | None
+    #: Values are divided by this for the plot.
+    unit: int = 1
+
+
+def job_page(job: Job, zone: tzinfo | None = UTC) -> Page:
+    cards = [
+        Card(efficiency.resource, percent(efficiency.share), efficiency.detail, efficiency.source, efficiency.share)
+        for efficiency in job_summary.efficiencies(job.figures)
     ]
-    more = {"barmode": "overlay", "xaxis": {"type": "date"}, "yaxis": {"autorange": "reversed"}, "showlegend": True}
-    return plots.figure("", data, min(90 + 30 * len(job.attempts), 400), **more)
+    sections = []
+    if job.advice:
+        sections.append(Section("Advice", points=[advice.text for advice in job.advice]))
+    if job.missing:
+        sections.append(Section("Missing data", points=job.missing))
+    if job.faults:
+        faults = Table.of(components(job.faults), COMPONENTS, zone)
+        sections.append(Section("Hardware errors during the job", tables=[faults]))
+    if job.figures.samples:
+        sections += _usage_sections(job, zone)
+    if job.events:
+        sections.append(Section("Timeline", plots=[_timeline(job, zone)], tables=[Table.of(job.events, EVENTS, zone)]))
+    return Page(job_summary.title(job.figures), job_summary.facts(job, zone), cards, zone, sections)
 
 
-def _scaled(line: Line, unit: int) -> Line:
-    return [value and round(value / unit, 3) for value in line]
+def _phases(job: Job) -> Iterator[_Phase]:
+    for attempt in job.attempts:
+        name = f"attempt {attempt.attempt or 1}"
+        yield _Phase("waiting", name, attempt.begin, attempt.start or attempt.end or job.appraisal.window.now)
+        if attempt.start:
+            end = job.appraisal.end if attempt is job.appraisal.run else attempt.end or attempt.latest
+            yield _Phase("running", name, attempt.start, end)
+        events = attempt.lifecycle.events if attempt.lifecycle else []
+        for event, next_event in itertools.pairwise(events):
+            if "SUSPENDED" in event.event:
+                yield _Phase("suspended", name, event.time.timestamp(), next_event.time.timestamp())
 
 
-def _use(job: Job) -> list[Section]:
-    row, nodes = job.figures, job.appraisal.per_node
+def _timeline(job: Job, zone: tzinfo | None) -> Plot:
+    """Draw a row of bars for each attempt."""
+    all_phases = list(_phases(job))
+    traces = []
+    for name, colour in _PHASE_COLOURS.items():
+        if phases := [phase for phase in all_phases if phase.name == name]:
+            traces.append(
+                {
+                    "type": "bar",
+                    "orientation": "h",
+                    "name": name,
+                    "marker": {"color": colour},
+                    "y": [phase.attempt for phase in phases],
+                    "base": [plots.plot_time(phase.start, zone) for phase in phases],
+                    "x": [1000 * (phase.end - phase.start) for phase in phases],
+                    "hovertext": [duration(phase.end - phase.start) for phase in phases],
+                    "hoverinfo": "text+name",
+                }
+            )
+    height = min(90 + 30 * len(job.attempts), 400)
+    return plots.figure(
+        "", traces, height, barmode="overlay", xaxis={"type": "date"}, yaxis={"autorange": "reversed"}, showlegend=True
+    )
+
+
+def _scaled(values: Line, unit: int) -> Line:
+    return [None if value is None else round(value / unit, 3) for value in values]
+
+
+def _usage_sections(job: Job, zone: tzinfo | None) -> list[Section]:
+    stats = job.figures
+    nodes = job.appraisal.per_node
     series = series_of(job.appraisal, 240 if len(nodes) <= 100 else 120)
-    columns, whole, each = series.columns, [], []
-    for title, measure, had, unit in (
-        ("Busy cores", "cores", row.cores, 1),
-        ("Memory, GiB", "memory_kb", row.requested_memory_kb, _GIB),
-        ("Busy GPUs", "gpus", row.gpus, 1),
-    ):
-        if measure == "gpus" and row.busy_gpus is None:
-            continue
-        bound = {"allocated": [round(had * job.appraisal.sampled_share / unit, 3)] * columns.count} if had else {}
-        whole.append(plots.lines(title, columns, {"used": _scaled(series.total(measure), unit)}, bound))
-        lines = {name: _scaled(line, unit) for name, line in series.lines[measure].items()}
-        if len(lines) > _MOST_LINES:
-            top = max(value or 0 for line in lines.values() for value in line)
-            each.append(plots.heat_map(title, columns, lines, top, _SCALE))
+    plotter = plots.TimePlots(series.columns, zone)
+    resources = [
+        _Resource("Busy CPUs", "cores", stats.cores),
+        _Resource("Memory, GiB", "memory_kb", stats.requested_memory_kb, _KB_PER_GIB),
+    ]
+    if stats.busy_gpus is not None:
+        resources.append(_Resource("Busy GPUs", "gpus", stats.gpus))
+    job_plots, node_plots = [], []
+    for title, measure, allocated, unit in resources:
+        limits = {}
+        if allocated:
+            limits["allocated"] = [round(allocated * job.appraisal.sampled_share / unit, 3)] * series.columns.count
+        job_plots.append(plotter.lines(title, {"used": _scaled(series.total(measure), unit)}, limits))
+        by_node = {node: _scaled(values, unit) for node, values in series.lines[measure].items()}
+        if len(by_node) > len(plots.COLOURS):
+            top = max(value or 0 for values in by_node.values() for value in values)
+            node_plots.append(plotter.heat_map(title, by_node, top, _HEAT_COLOURS))
         else:
-            each.append(plots.lines(title, columns, lines, {}))
-    sections = [Section("Over time", "Grey is a time for which samples are missing.", plots=whole)]
+            node_plots.append(plotter.lines(title, by_node, {}))
+    sections = [Section("Use over time", "Grey marks the times for which samples are missing.", plots=job_plots)]
     if len(nodes) > 1:
-        table = Table(summary.NODE_HEADS, [summary.node_cells(node) for node in nodes])
-        note = "Each node is taken to have had an equal share of the job's cores, memory and GPUs."
-        sections.append(Section("Nodes", note, plots=each, tables=[table]))
+        note = "Each node is assumed to have an equal share of the job's CPUs, memory and GPUs."
+        sections.append(Section("Nodes", note, plots=node_plots, tables=[Table.of(nodes, NODES_OF_JOB, zone)]))
     return sections

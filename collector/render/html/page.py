@@ -1,4 +1,4 @@
-"""A page as a list of blocks, and its one file."""
+"""An HTML page as a list of sections, and writing it as one self-contained file."""
 
 import base64
 import hashlib
@@ -6,9 +6,12 @@ import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any
 
+from collector.formatting import zone_name
+from collector.render.columns import Column, informative
 from spool.errors import UsageError
 from spool.records.names import printable
 from spool.version import VERSION
@@ -17,7 +20,9 @@ try:
     import jinja2
     from plotly.offline import get_plotlyjs
 except ImportError:
-    raise UsageError("pages need Plotly and Jinja; in jobspool's clone, run: pip install '.[html]'") from None
+    raise UsageError(
+        "HTML pages need Plotly and Jinja. In jobspool's source directory, run: pip install '.[html]'"
+    ) from None
 
 log = logging.getLogger(__name__)
 _DIRECTORY = Path(__file__).parent
@@ -28,7 +33,9 @@ Plot = dict[str, Any]
 
 @dataclass
 class Card:
-    what: str
+    """One headline figure. With a `share`, it also has a bar."""
+
+    title: str
     value: str
     detail: str = ""
     source: str = ""
@@ -37,10 +44,20 @@ class Card:
 
 @dataclass
 class Table:
-    heads: Sequence[str]
+    headers: Sequence[str]
     rows: Sequence[Sequence[str]]
-    #: From this column on, they hold numbers.
-    numbers_from: int = 1
+    #: For each column, whether it holds numbers, which are aligned to the right.
+    is_number: Sequence[bool]
+
+    @classmethod
+    def of(cls, rows: Sequence[object], columns: Sequence[Column], zone: tzinfo | None) -> "Table":
+        """Make a table from the columns that the terminal uses."""
+        columns = informative(columns, rows)
+        return cls(
+            headers=[column.header.replace("_", " ") for column in columns],
+            rows=[[column.text(column.value(row), zone) for column in columns] for row in rows],
+            is_number=[column.holds_numbers(rows) for column in columns],
+        )
 
 
 @dataclass
@@ -57,11 +74,13 @@ class Page:
     title: str
     facts: Sequence[tuple[str, str]]
     cards: Sequence[Card]
+    #: The zone of its times. None is this machine's.
+    zone: tzinfo | None
     sections: list[Section] = field(default_factory=list)
 
 
 def render(page: Page) -> str:
-    """Its policy lets the browser run this one script and fetch nothing."""
+    """Return the HTML. Its security policy lets the browser run this one script, and fetch nothing."""
     script = get_plotlyjs() + "\n" + (_DIRECTORY / "draw.js").read_text()
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_DIRECTORY),
@@ -71,14 +90,15 @@ def render(page: Page) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return environment.get_template("page.html").render(page=page, script=script, digest=digest, version=VERSION)
+    template = environment.get_template("page.html")
+    return template.render(page=page, script=script, digest=digest, version=VERSION, zone=zone_name(page.zone))
 
 
 def write_page(path: Path, page: Page) -> None:
-    """`-` is the standard output."""
+    """Write the page to a file, or to the standard output for `-`."""
     data = render(page).encode()
     if str(path) == "-":
         sys.stdout.buffer.write(data)
     else:
         path.write_bytes(data)
-        log.info("wrote %s", path)
+        log.info("Wrote %s", path)

@@ -1,31 +1,42 @@
-"""The kinds of plot, as Plotly's figures. None is drawn as a gap, on grey."""
+"""Building Plotly figures. A value of None is drawn as a gap, on a grey background."""
 
 import html
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
 from typing import Any
 
 from collector.jobs.series import Columns
 from collector.render.html.page import Plot
 from spool.records.names import printable
-from spool.records.times import rfc3339
+from spool.records.times import DAY, LAST_SECOND
 
 Values = Sequence[float | None]
-BLUE, LIGHT, ORANGE, RED, GREY, DARK = "#2166ac", "#92c5de", "#e08214", "#b2182b", "#d9d9d9", "#586675"
-COLOURS = (BLUE, ORANGE, "#1b9e77", "#7570b3", "#e7298a", "#66a61e", "#a6761d", DARK)
-_MOST_BANDS = 100
+
+BLUE = "#2166ac"
+LIGHT_BLUE = "#92c5de"
+ORANGE = "#e08214"
+RED = "#b2182b"
+GREY = "#d9d9d9"
+DARK_GREY = "#586675"
+COLOURS = (BLUE, ORANGE, "#1b9e77", "#7570b3", "#e7298a", "#66a61e", "#a6761d", DARK_GREY)
+
+_MAX_GAP_BANDS = 100
+_DOT_SIZE = 6
 
 
 def label(text: str) -> str:
-    """Plotly reads tags in its texts."""
+    """Escape users' text, because Plotly reads HTML tags in its labels."""
     return html.escape(printable(text), quote=False)
 
 
-def _times(columns: Columns) -> list[str]:
-    return [rfc3339(time) for time in columns.middles()]
+def plot_time(seconds: float, zone: tzinfo | None) -> str:
+    """Format a time as the clock shows it in a zone. Plotly itself knows no zones."""
+    return f"{datetime.fromtimestamp(min(seconds, LAST_SECOND - DAY), zone):%Y-%m-%dT%H:%M:%S}"
 
 
-def figure(title: str, data: list[dict[str, Any]], height: int = 230, **more: Any) -> Plot:
+def figure(title: str, traces: list[dict[str, Any]], height: int = 230, **more_layout: Any) -> Plot:
     layout = {
         "title": {"text": title, "x": 0, "xref": "paper", "font": {"size": 14}},
         "height": height,
@@ -34,54 +45,85 @@ def figure(title: str, data: list[dict[str, Any]], height: int = 230, **more: An
         "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom", "traceorder": "normal"},
         "yaxis": {"rangemode": "tozero"},
     }
-    return {"data": data, "layout": layout | more}
-
-
-def _time_axis(columns: Columns) -> dict[str, Any]:
-    return {"type": "date", "range": [rfc3339(columns.start), rfc3339(columns.end)], "showgrid": False}
-
-
-def _gap_bands(columns: Columns, lines: Sequence[Values]) -> list[dict[str, Any]]:
-    bands, at = [], columns.start
-    for is_gap, same in itertools.groupby(all(v is None for v in values) for values in zip(*lines, strict=True)):
-        start, at = at, at + columns.width * len(list(same))
-        if is_gap:
-            place = {"x0": rfc3339(start), "x1": rfc3339(at), "y0": 0, "y1": 1, "yref": "paper"}
-            bands.append({"type": "rect", "fillcolor": GREY, "line": {"width": 0}, "layer": "below"} | place)
-    return bands[:_MOST_BANDS]
-
-
-def lines(title: str, columns: Columns, measured: Mapping[str, Values], bounds: Mapping[str, Values]) -> Plot:
-    """`bounds` are what the measured lines are to be seen against."""
-    styles = [{"color": colour, "width": 2} for colour, _ in zip(itertools.cycle(COLOURS), measured)]
-    styles += [{"color": DARK, "width": 1.5, "dash": dash} for dash in ("dash", "dot")]
-    data = []
-    for (name, values), style in zip([*measured.items(), *bounds.items()], styles, strict=False):
-        # A value between two gaps has no line, so it gets a dot.
-        alone = [6 * (a is None and b is None) for a, b in zip([None, *values], [*values[1:], None], strict=False)]
-        marks = {"mode": "lines+markers", "marker": {"size": alone, "opacity": 1}} if any(alone) else {"mode": "lines"}
-        data.append({"name": label(name), "x": _times(columns), "y": values, "line": style} | marks)
-    shapes = _gap_bands(columns, list(measured.values()))
-    return figure(title, data, xaxis=_time_axis(columns), shapes=shapes, hovermode="x unified", showlegend=True)
-
-
-def stacked(title: str, columns: Columns, parts: Mapping[str, Values], colours: Mapping[str, str]) -> Plot:
-    shared = {"type": "bar", "x": _times(columns), "width": columns.width * 1000}
-    data = [shared | {"name": label(n), "y": v, "marker": {"color": colours.get(n)}} for n, v in parts.items()]
-    more = {"shapes": _gap_bands(columns, list(parts.values())), "hovermode": "x unified", "showlegend": True}
-    return figure(title, data, 260, xaxis=_time_axis(columns), barmode="stack", **more)
-
-
-def heat_map(title: str, columns: Columns, rows: Mapping[str, Values], top: float, scale: Sequence[str]) -> Plot:
-    """A row a node. The browser draws it as one picture, however many there are."""
-    trace: Plot = {"type": "heatmap", "x": _times(columns), "y": list(map(label, rows)), "z": list(rows.values())}
-    trace |= {"zmin": 0, "zmax": top or 1, "colorscale": [[n / (len(scale) - 1), c] for n, c in enumerate(scale)]}
-    trace |= {"colorbar": {"thickness": 12}, "hoverongaps": False, "hovertemplate": "%{y}, %{x}: %{z}<extra></extra>"}
-    nodes = {"type": "category", "autorange": "reversed", "showgrid": False, "automargin": True, "nticks": 30}
-    height = min(110 + 18 * len(rows), 560)
-    return figure(title, [trace], height, xaxis=_time_axis(columns), yaxis=nodes, plot_bgcolor=GREY)
+    return {"data": traces, "layout": layout | more_layout}
 
 
 def bars(title: str, counts: Mapping[str, int]) -> Plot:
     trace = {"type": "bar", "x": list(map(label, counts)), "y": list(counts.values()), "marker": {"color": BLUE}}
     return figure(title, [trace], xaxis={"type": "category"})
+
+
+@dataclass(frozen=True)
+class TimePlots:
+    """Builds plots that share one time axis. Each series has one value for each of the `bins`."""
+
+    bins: Columns
+    zone: tzinfo | None
+
+    def lines(self, title: str, measured: Mapping[str, Values], limits: Mapping[str, Values]) -> Plot:
+        """Draw measured values as solid lines, and up to two limits to compare them with as broken lines."""
+        traces = [
+            self._line(name, values, {"color": colour, "width": 2})
+            for (name, values), colour in zip(measured.items(), itertools.cycle(COLOURS))
+        ]
+        for (name, values), dash in zip(limits.items(), ("dash", "dot"), strict=False):
+            traces.append(self._line(name, values, {"color": DARK_GREY, "width": 1.5, "dash": dash}))
+        return figure(title, traces, **self._layout_with_gaps(measured))
+
+    def stacked(self, title: str, parts: Mapping[str, Values], colours: Mapping[str, str]) -> Plot:
+        shared = {"type": "bar", "x": self._times(), "width": self.bins.width * 1000}
+        traces = [
+            shared | {"name": label(name), "y": values, "marker": {"color": colours.get(name)}}
+            for name, values in parts.items()
+        ]
+        return figure(title, traces, height=260, barmode="stack", **self._layout_with_gaps(parts))
+
+    def heat_map(self, title: str, rows: Mapping[str, Values], top: float, colours: Sequence[str]) -> Plot:
+        """Draw a row for each node. The browser shows it as one picture, however many rows there are."""
+        trace = {
+            "type": "heatmap",
+            "x": self._times(),
+            "y": list(map(label, rows)),
+            "z": list(rows.values()),
+            "zmin": 0,
+            "zmax": top or 1,
+            "colorscale": [[index / (len(colours) - 1), colour] for index, colour in enumerate(colours)],
+            "colorbar": {"thickness": 12},
+            "hoverongaps": False,
+            "hovertemplate": "%{y}, %{x}: %{z}<extra></extra>",
+        }
+        node_axis = {"type": "category", "autorange": "reversed", "showgrid": False, "automargin": True, "nticks": 30}
+        height = min(110 + 18 * len(rows), 560)
+        return figure(title, [trace], height, xaxis=self._time_axis(), yaxis=node_axis, plot_bgcolor=GREY)
+
+    def _line(self, name: str, values: Values, style: dict[str, Any]) -> dict[str, Any]:
+        trace = {"name": label(name), "x": self._times(), "y": values, "line": style, "mode": "lines"}
+        # A value between two gaps has no line, so it gets a dot.
+        neighbours = zip([None, *values], [*values[1:], None], strict=False)
+        sizes = [_DOT_SIZE if before is None and after is None else 0 for before, after in neighbours]
+        if any(sizes):
+            return trace | {"mode": "lines+markers", "marker": {"size": sizes, "opacity": 1}}
+        return trace
+
+    def _times(self) -> list[str]:
+        return [plot_time(time, self.zone) for time in self.bins.middles()]
+
+    def _time_axis(self) -> dict[str, Any]:
+        limits = [plot_time(self.bins.start, self.zone), plot_time(self.bins.end, self.zone)]
+        return {"type": "date", "range": limits, "showgrid": False}
+
+    def _layout_with_gaps(self, series: Mapping[str, Values]) -> dict[str, Any]:
+        """Return the layout, with a grey band wherever no series has a value."""
+        is_gap_by_bin = (all(value is None for value in values) for values in zip(*series.values(), strict=True))
+        bands = []
+        start = self.bins.start
+        for is_gap, run in itertools.groupby(is_gap_by_bin):
+            end = start + self.bins.width * len(list(run))
+            if is_gap:
+                band = {"type": "rect", "fillcolor": GREY, "line": {"width": 0}, "layer": "below", "yref": "paper"}
+                bands.append(
+                    band | {"x0": plot_time(start, self.zone), "x1": plot_time(end, self.zone), "y0": 0, "y1": 1}
+                )
+            start = end
+        shapes = bands[:_MAX_GAP_BANDS]
+        return {"xaxis": self._time_axis(), "shapes": shapes, "hovermode": "x unified", "showlegend": True}
