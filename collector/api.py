@@ -27,7 +27,7 @@ _When = datetime | str | None
 
 
 class Archive:
-    """A site's records, sealed or not. `root` and `config` are found as the commands find them."""
+    """Reads a site's archive and spool. `root` and `config` have the same defaults as `--root` and `--config`."""
 
     def __init__(self, root: str | PathLike[str] | None = None, config: str | PathLike[str] | None = None) -> None:
         self._site = Site.find(Path(root) if root else None, Path(config) if config else None, None)
@@ -42,7 +42,7 @@ class Archive:
         start: _When = None,
         end: _When = None,
     ) -> Iterator[dict[str, Any]]:
-        """Each record's attributes as they are stored, and its `type`. Raises DamageError when it comes to damage."""
+        """Yield each record's stored attributes and its `type`. Raises DamageError on reaching a damaged file."""
         kinds = frozenset(kinds_named(_names(type)))
         query = replace(self._query(cluster, node, start, end), kinds=kinds, job=None if job is None else str(job))
         records = self._existing_archive().stored(query)
@@ -58,7 +58,7 @@ class Archive:
         start: _When = None,
         end: _When = None,
     ) -> list[dict[str, Any]]:
-        """The rows that `jobspool sql` gives, with Python's values. `parameters` fill `?` or `$name`."""
+        """Return the rows of `jobspool sql` as Python values. `parameters` fill `?` or `$name`."""
         from collector.sql.database import answer
 
         wanted = self._query(cluster, node, start, end)
@@ -69,12 +69,12 @@ class Archive:
             return list(rows)
 
     def job(self, id: str | int, *, attempt: int | None = None, cluster: _Names = ()) -> list[dict[str, Any]]:
-        """The rows of `jobspool job --format json`: one, or one for each part of an array."""
+        """Return the rows of `jobspool job --format json`: one, or one for each part of an array."""
         query = self._query(cluster, (), None, None)
         return [job.row() for job in find_jobs(reader.Archive.of(self._site), str(id), query, attempt)]
 
     def jobs(self, *, cluster: _Names = (), start: _When = None, end: _When = None) -> Iterator[dict[str, Any]]:
-        """The rows of `jobspool jobs --format json`."""
+        """Yield the rows of `jobspool jobs --format json`."""
         archive, query = reader.Archive.of(self._site), self._query(cluster, (), start, end)
         return map(msgspec.to_builtins, figures_of(archive, query, scan_jobs(archive, query)))
 

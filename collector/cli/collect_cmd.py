@@ -11,6 +11,7 @@ from collector.cli.exit_codes import DONE, FAILED, PARTLY_DONE
 from collector.cli.options import Time, log_timezone_option, site_options, tz_option
 from collector.config.site import Site
 from collector.service.collect import collect
+from collector.service.results import log_archived
 from spool.mounts import HungMountError, check_mount
 from spool.store import Store
 
@@ -60,7 +61,7 @@ def command(site: Site, flush: bool, since: float | None, timezone: str | None) 
     results = collect(site, flush, since, timezone)
     merge = next((result for result in results if result.name == "merge"), None)
     if merge and (merge.records or merge.duplicates):
-        logging.info("sealed %d records, dropped %d duplicates", merge.records or 0, merge.duplicates or 0)
+        log_archived(merge.records or 0, merge.duplicates or 0)
     if merge and merge.records is None:  # it failed as a whole
         return FAILED
     return PARTLY_DONE if any(not result.ok or result.rejected for result in results) else DONE

@@ -30,8 +30,8 @@ def command(
 ) -> int:
     """Show how many samples and Slurm polls were expected and received in each hour, and why any are missing.
 
-    Without --from and --to, it covers each cluster's last day. In the table, nodes with the same result share a row, and
-    the counts are per node.
+    Without --from and --to, it covers each cluster's last day. In the table, nodes with the same result share a row,
+    and the counts are per node.
 
     \b
     Example:

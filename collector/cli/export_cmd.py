@@ -14,12 +14,14 @@ from collector.config.site import Site
 from collector.export.places import is_remote
 from collector.export.send import Export, Sent, feeds_of
 from collector.export.targets import TRIES_BY_HAND, send_shard, send_to
+from collector.formatting import counted
 from spool.query import Shard
 from spool.records.times import moment
 
 
 def _log_result(name: str, sent: Sent) -> None:
-    logging.info("%s: sent %d commits with %d records, in %d bytes", name, sent.commits, sent.records, sent.size)
+    commits, records = counted(sent.commits, "commit"), counted(sent.records, "record")
+    logging.info("%s: sent %s with %s (%s)", name, commits, records, counted(sent.size, "byte"))
     if sent.commits and not sent.records:
         logging.warning("%s: no record matched the selection", name)
 
@@ -95,8 +97,8 @@ def command(
 ) -> int:
     """Copy the archived hours that DEST does not have yet.
 
-    DEST is a directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH, an rclone remote, or the name of a target in the config.
-    Without DEST, it exports to every target in the config.
+    DEST is a directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH, an rclone remote, or the name of a target in the
+    config. Without DEST, it exports to every target in the config.
 
     \b
     Examples:

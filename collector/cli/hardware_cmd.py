@@ -164,8 +164,8 @@ def command(
 
     Without FILE, it summarises the archived errors by component, with the jobs that were running there.
 
-    FILE needs no installation. It can be a kernel log (dmesg, syslog or journal text), the output of ipmitool or mlxlink,
-    or Cray HWERR, SEDC or Redfish data. If it does not name its node, give that with --node.
+    FILE needs no installation. It can be a kernel log (dmesg, syslog or journal text), the output of ipmitool or
+    mlxlink, or Cray HWERR, SEDC or Redfish data. If it does not name its node, give that with --node.
 
     \b
     Examples:

@@ -18,7 +18,8 @@ from collector.config.site import Site
 from collector.export.inboxes import pins_of, refuse_unchecked
 from collector.export.places import is_remote, place_of
 from collector.export.receive import Receiver, is_export
-from collector.service.results import run_guarded
+from collector.formatting import counted
+from collector.service.results import future_records_note, log_archived, run_guarded
 from spool.index import update_index
 from spool.merge.importing import import_records
 from spool.report import Merged
@@ -28,11 +29,11 @@ _Keys = dict[str, list[str]]
 
 
 def log_import(report: Merged) -> None:
-    logging.info(
-        "sealed %d records, dropped %d duplicates, rejected %d", report.records, report.duplicates, report.rejected
-    )
+    log_archived(report.records, report.duplicates)
+    if report.rejected:
+        logging.info("Rejected %s. See `jobspool rejected`", counted(report.rejected, "record"))
     if report.ahead:
-        logging.info("%d records are over a day ahead of this clock, and wait in the spool", report.ahead)
+        logging.info("%s", future_records_note(report.ahead))
 
 
 def _parse_keys(values: Iterable[str]) -> _Keys:
@@ -88,8 +89,8 @@ def command(site: Site, paths: tuple[str, ...], keys: tuple[str, ...], **remote:
     PATH is a file of records, a directory of such files (such as Sonar's output), or - for standard input. Files may be
     JSON Lines, pretty-printed JSON or a JSON array, and may be compressed with gzip or zstd.
 
-    PATH can also be another site's export: a directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH, or the name of an inbox
-    in the config. An export's checksums are checked first.
+    PATH can also be another site's export: a directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH, or the name of an
+    inbox in the config. An export's checksums are checked first.
 
     \b
     Examples:

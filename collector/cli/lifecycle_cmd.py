@@ -99,8 +99,8 @@ def command(
 ) -> int:
     """List each attempt to run a job, with its wait, run time and outcome. A requeued or retried job has several.
 
-    Without FILE, the attempts come from the archive. FILE is a DAGMan or Pegasus jobstate.log, or an HTCondor event log in
-    any format, and needs no installation. What several files say about one attempt is combined.
+    Without FILE, the attempts come from the archive. FILE is a DAGMan or Pegasus jobstate.log, or an HTCondor event log
+    in any format, and needs no installation. What several files say about one attempt is combined.
 
     \b
     Examples:

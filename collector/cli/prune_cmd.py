@@ -49,8 +49,8 @@ def command(
 ) -> int:
     """Permanently delete old records and old rejected input.
 
-    Without --older-than or --max-size, the [prune] settings in the config apply. Records that a configured export target
-    or publisher has not received yet are kept.
+    Without --older-than or --max-size, the [prune] settings in the config apply. Records that a configured export
+    target or publisher has not received yet are kept.
 
     \b
     Example:

@@ -49,7 +49,8 @@ def command(
 ) -> int:
     """Create the config, the Slurm hook, the systemd units and the data directories, and print the next steps.
 
-    Existing files are never overwritten. To set up another machine, copy the --into directory there and run setup again.
+    Existing files are never overwritten. To set up another machine, copy the --into directory there and run setup
+    again.
 
     \b
     Example:

@@ -55,8 +55,8 @@ def command(
 ) -> int:
     """Run a DuckDB SQL query on the records. Each record type is one or more views.
 
-    Without QUERY, list the views and their columns. With - as QUERY, read it from standard input. Times inside the query
-    are UTC. To make a query faster, use --from, --to and --node: a WHERE clause does not reduce what is read.
+    Without QUERY, list the views and their columns. With - as QUERY, read it from standard input. Times inside the
+    query are UTC. To make a query faster, use --from, --to and --node: a WHERE clause does not reduce what is read.
 
     \b
     Example:

@@ -60,8 +60,10 @@ def command(
     output.print_rows(
         ({name: getattr(finding, name) for name in _FIELDS} for finding in findings), _FIELDS, tables.VERIFY
     )
-    intact = f"{verifier.parts} intact parts with {verifier.records} records in {verifier.commits} commits"
+    summary = f"{counted(verifier.parts, 'intact file')} with {counted(verifier.records, 'record')}"
+    summary += f" in {counted(verifier.commits, 'commit')}"
     if verifier.pruned_records:
-        intact += f", and {verifier.pruned_records} records pruned"
-    logging.info("%s: %s; %s", archive_path, intact, counted(len(findings), "problem") if findings else "no damage")
+        summary += f", and {counted(verifier.pruned_records, 'pruned record')}"
+    result = f"Found {counted(len(findings), 'problem')}" if findings else "No damage found"
+    logging.info("%s in %s: %s", result, archive_path, summary)
     return FAILED if findings else DONE

@@ -43,8 +43,8 @@ class Output:
     ) -> None:
         """Print rows as they come. JSON has all of a row's fields, CSV has `fields`, and a table has `table`.
 
-        Without `table`, the table has a column for each field, and the last ones are dropped first. A table with no rows
-        is not printed, and the message `if_empty` is logged instead.
+        Without `table`, the table has a column for each field, and the last ones are dropped first. A table with no
+        rows is not printed, and the message `if_empty` is logged instead.
         """
         selected = select_columns(self.columns, table or (), fields)
         if self.is_table:

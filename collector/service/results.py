@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from collector.config.site import Site
+from collector.formatting import counted
 from collector.health.sources import PRODUCER
 from spool.batch import deliver
 from spool.errors import BusyError, JobspoolError, explain
@@ -48,7 +49,7 @@ def log_failure(name: str, cause: str, *, with_traceback: bool = False) -> Sourc
 def result_of(name: str, report: Report, seconds: float) -> SourceResult:
     notes = [report.note] if report.note else []
     if report.behind:
-        notes.append("more input waits for the next pass")
+        notes.append("more input remains for the next pass")
     return SourceResult(
         name,
         ok=not report.problems,
@@ -60,6 +61,14 @@ def result_of(name: str, report: Report, seconds: float) -> SourceResult:
         note="; ".join(notes) or None,
         complete_until=None if report.complete_until is None else moment(int(report.complete_until)),
     )
+
+
+def log_archived(records: int, duplicates: int) -> None:
+    log.info("Archived %s, skipped %s", counted(records, "record"), counted(duplicates, "duplicate"))
+
+
+def future_records_note(count: int) -> str:
+    return f"{counted(count, 'record')} dated over a day in the future, and kept in the spool. Check the clocks"
 
 
 def write_heartbeat(site: Site, results: Iterable[SourceResult]) -> None:

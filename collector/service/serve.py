@@ -15,7 +15,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from collector.config.site import Site
 from collector.service.following import Following
-from collector.service.results import write_heartbeat
+from collector.service.results import log_archived, write_heartbeat
 from collector.service.tasks import Stage, Task, tasks_of
 from collector.service.work import Work
 from collector.systemd import notify, watchdog_seconds
@@ -64,10 +64,10 @@ class Service:
         try:
             self._configure(self._work.site.reloaded(), self._work.log_timezone)
         except (JobspoolError, OSError) as error:
-            log.error("the old config is kept: %s", explain(error))
+            log.error("Reload failed, so the previous config stays in use: %s", explain(error))
             return
         self._schedule()
-        log.info("reconfigured")
+        log.info("Reloaded the config")
 
     def stop(self) -> None:
         """Stop each task at its next safe point, and wait for that."""
@@ -88,7 +88,7 @@ class Service:
                 self._hung_roles.add(directory.role)
             else:
                 if directory.role in self._hung_roles:
-                    log.info("%s answers again", directory.path)
+                    log.info("%s is responding again", directory.path)
                 self._hung_roles.discard(directory.role)
 
     def _schedule(self) -> None:
@@ -136,7 +136,7 @@ class Service:
         results = [result for task in tasks for result in self._run(task)]
         for result in results:
             if result.name == "merge" and result.records:
-                log.info("sealed %d records, dropped %d duplicates", result.records, result.duplicates or 0)
+                log_archived(result.records, result.duplicates or 0)
         return results
 
     def _scan_files(self, name: str) -> list[SourceResult]:
@@ -155,7 +155,7 @@ class Service:
         try:
             write_heartbeat(self._work.site, results)
         except (JobspoolError, OSError) as error:
-            log.error("cannot write a heartbeat: %s", explain(error))
+            log.error("Cannot write a heartbeat: %s", explain(error))
 
 
 def serve(site: Site, timezone: str | None) -> None:
@@ -166,9 +166,9 @@ def serve(site: Site, timezone: str | None) -> None:
         signal.signal(number, lambda number, _: signals.put(number))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     service = Service(site, timezone)
-    log.info("collecting for %s into %s", site.cluster, site.store.archive.path)
+    log.info("Collecting for cluster %s into %s", site.cluster, site.store.archive.path)
     service.start()
-    notify("READY=1", f"STATUS=collecting for {site.cluster}")
+    notify("READY=1", f"STATUS=Collecting for cluster {site.cluster}")
     while _next_signal(signals) == signal.SIGHUP:
         notify("RELOADING=1")
         service.reload()
@@ -177,9 +177,9 @@ def serve(site: Site, timezone: str | None) -> None:
     try:
         BackgroundCall(service.stop).result(_SHUTDOWN_SECONDS)
     except TimeoutError:
-        log.warning("stopped, leaving a pass that hangs; the next start takes it up")
+        log.warning("Stopped without waiting for a task that hangs. The next start repeats that task")
         os._exit(0)  # Python would wait for its thread
-    log.info("stopped")
+    log.info("Stopped")
 
 
 def _next_signal(signals: queue.SimpleQueue[int]) -> int:

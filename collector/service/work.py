@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from collector.config.site import Site
 from collector.lifecycle.clock import clock_of
 from collector.node.shipper import ship_outbox
-from collector.service.results import Reports
+from collector.service.results import Reports, future_records_note
 from spool.archive.prune import Retention, prune
 from spool.control import stop_when, waiting_for_locks
 from spool.durable import write_file
@@ -85,7 +85,7 @@ class Work:
         budget = None if self._flush else store.limits.pass_bytes
         report = follow(store, name, self._file_format(name), patterns, time.time(), budget=budget)
         self.live_directories[name] = report.live_directories
-        report.note = None if report.files else f"follow.{name} matches no current file"
+        report.note = None if report.files else f"follow.{name} matches no file"
         return {name: report}
 
     def _file_format(self, name: str) -> Format:
@@ -110,7 +110,7 @@ class Work:
             self.site.store, self._cluster, time.time(), flush=self._flush, grace_seconds=config.grace, workers=workers
         )
         if report.ahead:
-            report.note = f"{report.ahead} records are over a day ahead of this clock, and wait in the spool"
+            report.note = future_records_note(report.ahead)
             log.warning("%s", report.note)
         elif report.pruned:
             report.note = f"{report.pruned} records were skipped, because their hour and type are pruned"
@@ -133,7 +133,7 @@ class Work:
 
         report = Report()
         removed = prune(store, retention, time.time(), report, dry_run=False, needed=lambda: unsent(self.site))
-        summary = f"removed {sum(item.size for item in removed)} bytes"
+        summary = f"deleted {sum(item.size for item in removed)} bytes"
         report.note = f"{summary}; {report.note}" if report.note else summary
         write_file(store.state.writable() / stamp_path.name, stamp, 0o600)
         return {"prune": report}

@@ -2,13 +2,13 @@ import json
 import random
 
 import pytest
+from collector.render.hardware_views import is_link, print_links
 
 from collector.cluster.links import ranked_links
 from collector.hardware import mlxlink
 from collector.node.jobs import NodeJobs
 from collector.node.plan import Plan
 from collector.node.sources import Node, open_source
-from collector.render.hardware_views import is_link, print_links
 from spool.records.metrics import Metrics
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import DAY, moment

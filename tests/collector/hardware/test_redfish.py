@@ -2,9 +2,9 @@ import json
 import random
 
 import pytest
+from collector.render.hardware_views import sensor_rows
 
 from collector.hardware import redfish
-from collector.render.hardware_views import sensor_rows
 from spool.records.identity import identity
 from spool.records.record import make_record
 from tests.collector.hardware.run_reader import read

@@ -4,12 +4,12 @@ import re
 import time
 
 import pytest
+from collector.render.hardware_views import print_sensors
 
 from collector.hardware import ipmi, mlxlink, redfish, sedc
 from collector.node.jobs import NodeJobs
 from collector.node.plan import Plan
 from collector.node.sources import Node, open_source
-from collector.render.hardware_views import print_sensors
 from tests.collector.hardware.run_reader import accepted, read
 from tests.support import DATA, T0, epoch, shared
 
