@@ -8,6 +8,7 @@ import click
 from collector.cli.exit_codes import DONE, exit_code
 from collector.cli.options import output_options, site_options, type_option
 from collector.config.site import Site
+from collector.formatting import counted
 from collector.render import tables
 from collector.render.columns import select_columns
 from collector.render.output import Output
@@ -65,7 +66,8 @@ def command(
     with waiting_for_locks():
         removed = prune(site.store, retention, time.time(), report, dry_run=dry_run, needed=lambda: unsent(site))
     output.print_rows(removed, _FIELDS, tables.PRUNE)
-    logging.info("%s %d bytes", "Would delete" if dry_run else "Deleted", sum(item.size for item in removed))
+    freed = counted(sum(item.size for item in removed), "byte")
+    logging.info("%s %s", "Would delete" if dry_run else "Deleted", freed)
     if report.note:
         logging.info("%s", report.note)
     return exit_code(report)

@@ -28,7 +28,7 @@ _FAULT_COLUMNS = (
     Column("NODE", "node", rank=1, hide=Hide.IF_UNKNOWN, min_width=12),
     Column("KIND", "kind", rank=5),
     Column("SEVERITY", "severity", is_state=True),
-    Column("COMPONENT", "component", rank=2, hide=Hide.IF_UNKNOWN, min_width=12),
+    Column("COMPONENT", "component", rank=2, hide=Hide.IF_UNKNOWN, min_width=14),
     Column("COUNT", "count", rank=4, hide=Hide.IF_UNKNOWN),
     Column("STATUS", "status", rank=7, hide=Hide.IF_UNKNOWN),
     Column("MESSAGE", "message"),
@@ -64,7 +64,7 @@ def _message_start(component: Component) -> str | None:
 COMPONENTS = (
     CLUSTER,
     Column("NODE", "node", min_width=12),
-    Column("COMPONENT", "component", min_width=12),
+    Column("COMPONENT", "component", min_width=40),
     Column("KIND", "kind", rank=3),
     Column("SEVERITY", "severity", is_state=True),
     Column("FAULTS", "faults", rank=6),

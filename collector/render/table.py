@@ -23,6 +23,8 @@ class _Layout:
 
     column: Column
     is_number: bool
+    #: Only text is cut, or continued on further lines. Numbers and times stay whole.
+    is_text: bool
     #: The width that it gets if there is room.
     preferred_width: int
     #: It is never made narrower than this.
@@ -70,7 +72,7 @@ def _measure(column: Column, rows: Sequence[object], terminal: Terminal, show_he
         widths = {width for width in widths if width <= _MAX_COLUMN_WIDTH}
     preferred = max(widths, default=0)
     fixed_width = header_width if is_text else preferred
-    return _Layout(column, is_number, preferred, fixed_width, width=preferred)
+    return _Layout(column, is_number, is_text, preferred, fixed_width, width=preferred)
 
 
 def _fit(layouts: list[_Layout], line_width: int) -> list[_Layout]:
@@ -111,7 +113,7 @@ def _row_lines(row: object, layouts: list[_Layout], terminal: Terminal) -> Itera
 def _cell_lines(row: object, layout: _Layout, terminal: Terminal) -> list[str]:
     column = layout.column
     text = column.text(column.value(row), terminal.zone)
-    if terminal.width is None or layout.width == layout.preferred_width:
+    if terminal.width is None or not layout.is_text:
         return [text]
     return [truncate(text, layout.width)] if column.truncate else wrap(text, layout.width)
 

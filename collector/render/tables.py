@@ -27,7 +27,7 @@ COVERAGE = (
     Column("MISSING", "missing"),
     Column("LATE", "late", rank=3, hide=Hide.IF_EMPTY),
     Column("REJECTED", "rejected", rank=2, hide=Hide.IF_EMPTY),
-    Column("REASON", "reason", hide=Hide.IF_EMPTY, min_width=20),
+    Column("REASON", "reason", hide=Hide.IF_EMPTY, min_width=28),
 )
 
 LIFECYCLE = (
@@ -36,16 +36,16 @@ LIFECYCLE = (
     Column("JOB", "job_id"),
     Column("ATTEMPT", "attempt", rank=3),
     Column("OUTCOME", "outcome", is_state=True),
-    Column("EXIT", "exit_code", rank=1),
+    Column("EXIT", "exit_code", rank=1, hide=Hide.IF_UNKNOWN),
     Column("SIGNAL", "signal", rank=2, hide=Hide.IF_EMPTY),
     Column("SUBMITTED", "submit_time", rank=5, show_seconds=False),
-    Column("WAITED", "queue_seconds", duration, rank=6),
+    Column("WAITED", "queue_seconds", duration, rank=6, hide=Hide.IF_UNKNOWN),
     Column("ELAPSED", "run_seconds", duration, rank=4),
 )
 
 WORKFLOW_SUMMARY = (
     CLUSTER,
-    Column("WORKFLOW", "workflow", min_width=16),
+    Column("WORKFLOW", "workflow", min_width=40),
     Column("SITE", "site", rank=2, hide=Hide.IF_EMPTY, min_width=12),
     Column("WALL_TIME", "wall_seconds", duration, rank=4),
     Column("NODES", "nodes"),

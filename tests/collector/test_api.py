@@ -37,7 +37,8 @@ def test_filters(archive, filters, nodes):
 
 
 @pytest.mark.parametrize(
-    ("filters", "message"), [({"start": "soon"}, "is no time"), ({"start": "1h", "end": "2h"}, "start is after end")]
+    ("filters", "message"),
+    [({"start": "soon"}, "Invalid time"), ({"start": "1h", "end": "2h"}, "start is after its end")],
 )
 def test_a_wrong_filter_is_told_at_once(archive, filters, message):
     with pytest.raises(UsageError, match=message):

@@ -24,7 +24,7 @@ from collector.queue.documents import wmstats_document
 from collector.render.html import page
 from collector.render.html.job import job_page
 from collector.render.job_text import job_lines
-from collector.render.output import print_rows
+from collector.render.output import Output
 from collector.render.queue_text import queue_lines
 from collector.sql.values import plain
 from collector.sql.views import views_of
@@ -256,7 +256,7 @@ def test_sql(odd, stored):
             assert all(isinstance(row["time"], datetime) for row in rows)
         for name in (name for name, sql_type in view.columns.items() if sql_type == "TIMESTAMPTZ"):
             assert all(isinstance(row[name], datetime | None) for row in rows or ()), (view.name, name)
-        _, text = printed(print_rows, map(plain, rows or ()), "csv", list(view.columns))
+        _, text = printed(Output("csv").print_rows, map(plain, rows or ()), list(view.columns))
         assert len(list(csv.reader(io.StringIO(text, newline="")))) == len(rows or ()) + 1
 
 

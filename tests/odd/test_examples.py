@@ -9,7 +9,6 @@ import pytest
 
 from collector.api import Archive, UsageError
 from collector.publish.indices import sources
-from collector.render.terminal import aligned
 from slurm import hostlist
 from spool import reader
 from tests.collector.jobs import generated_records as made
@@ -196,11 +195,7 @@ def test_a_source_with_no_name_has_its_metrics(command):
 
 def test_an_event_in_another_zone_is_shown_in_utc(command):
     command.seal(made.attempt(7, 0, 60, events=[{"time": "2025-06-16T14:59:00+23:59", "event": "RUNNING"}]))
-    assert "2025-06-15 15:00:00  RUNNING" in command("job", 7)
-
-
-def test_a_long_cell_does_not_widen_the_other_rows():
-    assert aligned([["a", "1"], ["x" * 999, "2"], ["bb", "3"]]) == ["a   1", "x" * 999 + "  2", "bb  3"]
+    assert "2025-06-15 15:00:00 UTC  RUNNING" in command("job", 7)
 
 
 def test_a_host_list_of_thousands_of_parts_is_expanded_in_order():

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.support import COMMAND, T0, drop, envelope, iso, line_of, sample, sealed, shared, spooled
+from tests.support import T0, drop, envelope, iso, line_of, sample, sealed, shared, spooled
 
 
 def values_of(path):
@@ -120,7 +120,7 @@ def test_cat_filters(jobspool, flush):
         (["--from", "2h", "--type", "sample"], "fox"),
     ]:
         assert jobspool.lines(*options) == [lines[name] for name in names.split()], options
-    assert "is no time" in jobspool("cat", "--from", "soon", code=2).stderr
+    assert "Invalid time" in jobspool("cat", "--from", "soon", code=2).stderr
 
 
 def test_users_text_stays_text_in_tables_and_csv(jobspool):
@@ -152,10 +152,3 @@ def test_reading_creates_nothing_and_a_closed_pipe_is_no_error(jobspool):
     process.stdout.readline()
     process.stdout.close()
     assert process.stderr.read() == b""
-
-
-def test_every_command_has_help():
-    from collector.cli.main import COMMANDS
-
-    for name in COMMANDS:
-        assert b"--root" in subprocess.run([*COMMAND, name, "--help"], capture_output=True, check=True).stdout

@@ -28,7 +28,7 @@ def test_a_jobs_page_draws_each_node_and_leaves_a_gap_open(jobspool, browser, tm
     jobspool("job", "7", "--html", tmp_path / "job.html")
     with opened(browser, tmp_path / "job.html") as page:
         assert page.locator(".card").first.inner_text().split()[:2] == ["CPU", "75%"]
-        (total, _), (first, second) = traces(page, "Busy cores")
+        (total, _), (first, second) = traces(page, "Busy CPUs")
         assert (set(first["y"]), set(second["y"]), set(total["y"])) == ({2}, {1, None}, {3, None})
         assert second["y"].count(None) in (9, 10)
         used = page.locator(".js-plotly-plot").first.locator(".scatterlayer .trace").first
@@ -43,10 +43,10 @@ def test_the_clusters_page_shows_use_states_waits_waste_and_coverage(jobspool, b
     (worst,) = jobspool.rows("jobs", "--sort", "-wasted", "--limit", "1")
     with opened(browser, tmp_path / "cluster.html") as page:
         assert {"Utilisation", "Node states", "Queue waits", "Coverage"} < set(page.locator("h2").all_inner_texts())
-        ((busy, held, there),) = traces(page, "Cores")
+        ((busy, held, there),) = traces(page, "CPUs")
         assert None in busy["y"] and max(filter(None, there["y"])) == 256 == max(held["y"])
         assert {trace["name"] for trace in traces(page, "Nodes")[0]} == {"allocated", "idle", "down"}
-        ((heat,),) = traces(page, "Samples that came, %")
+        ((heat,),) = traces(page, "Samples received, %")
         means = {node: sum(line) / len(line) for node, line in zip(heat["y"], heat["z"], strict=True)}
         assert (means["c1"], means["c2"]) == (pytest.approx(96, abs=1), pytest.approx(76, abs=1))
         assert page.locator("section", has_text="Most wasteful").locator("td").first.inner_text() == worst["job_id"]
@@ -59,7 +59,7 @@ def test_pages_of_1000_nodes_have_few_elements_and_hide_no_gap(jobspool, browser
         jobspool(*command, "--html", tmp_path / "page.html")
         with opened(browser, tmp_path / "page.html") as page:
             assert page.locator("svg *").count() < 3000
-            (heat,) = traces(page, "Busy cores" if command[0] == "job" else "Samples that came, %")[-1]
+            (heat,) = traces(page, "Busy CPUs" if command[0] == "job" else "Samples received, %")[-1]
             lacking = [name for name, line in zip(heat["y"], heat["z"], strict=True) if not all(line)]
             assert lacking in (["n777"], ["n776 to n777"])
 
