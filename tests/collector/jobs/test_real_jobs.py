@@ -7,6 +7,7 @@ import pytest
 
 from slurm.values import size_kb
 from tests.support import wait_for
+from tests.testbed.cluster import SUITES
 
 #: Keeps one core `share` busy with `mib` resident, by itself or in children, and writes down what that came to.
 WORK = """
@@ -31,6 +32,8 @@ json.dump(own, open(name + os.environ.get("SLURM_RESTART_COUNT", ""), "w"))
 
 @pytest.fixture(scope="module")
 def scene(cluster):
+    if cluster.version in SUITES:
+        pytest.skip("the jobs need Python, which that release's root does not have")
     head = cluster.jobspool("head", 'node = "c1"\n[agent]\ninterval = "1s"\n')
     cluster.install_hook(cluster.directory / "nodes")
     (cluster.directory / "work/work.py").write_text(WORK)
