@@ -54,9 +54,12 @@ class Commands:
         output = self._run([*command, "-O", ",".join(f"{column}:{mark}" for column in columns)])
         return split_rows(command[0], output, mark, columns)
 
+    def queue_rows(self) -> Iterator[Row]:
+        """Return the unparsed row of every job that slurmctld knows."""
+        return self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], SQUEUE_COLUMNS)
+
     def queue(self) -> Answer[PolledJob]:
-        rows = self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], SQUEUE_COLUMNS)
-        return _jobs("squeue", rows, from_squeue)
+        return _jobs("squeue", self.queue_rows(), from_squeue)
 
     def accounted(
         self, start: int, end: int, codes: Sequence[str] = (*ENDED.values(), RUNNING_CODE)

@@ -3,8 +3,8 @@
 import functools
 import re
 import sys
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -167,6 +167,32 @@ def ask_jobs(run: RunCommand, ended_since: float, complain: Callable[[str], None
         except ValueError as error:
             complain(f"squeue: the row of job {row['JobID']!r} was not understood: {error}")
     return jobs
+
+
+def reason_code(reason: str) -> str:
+    """Return a pending reason without its details: `ReqNodeNotAvail` for `ReqNodeNotAvail, UnavailableNodes:c1`.
+
+    For some reasons squeue prints a sentence and no code. The start of that sentence is returned.
+    """
+    if reason.startswith("Nodes required for job are DOWN"):  # squeue's description of one case of `Resources`
+        return "Resources"
+    return re.split("[,:(]", reason, maxsplit=1)[0].strip() or "None"
+
+
+def ask_pending_reasons(run: RunCommand, jobs: Iterable[QueuedJob]) -> dict[str, int]:
+    """Count the pending jobs among `jobs` by reason code, most common first. Raises SlurmError.
+
+    Each array task counts as a job. squeue is called only if a job is pending. A job that has left the queue since
+    `jobs` was read counts under Slurm's code `None`, so the counts add up to the number of pending jobs.
+    """
+    pending = [job for job in jobs if phase(job.state) == PHASE_WAITING]
+    if not pending:
+        return {}
+    reasons = {row["JobID"]: row["Reason"] for row in Commands(run).queue_rows()}
+    counts: Counter[str] = Counter()
+    for job in pending:
+        counts[reason_code(reasons.get(job.job_id, ""))] += job.tasks
+    return dict(counts.most_common())
 
 
 def ask_finished(run: RunCommand, start: float, end: float) -> list[QueuedJob]:

@@ -14,7 +14,7 @@ from collector.polling.backoff import Backoff
 from collector.queue.engine import Band, bands_from
 from collector.queue.from_slurm import summarise_slurm
 from slurm.errors import NoAccountingError, SlurmError, SlurmTimeoutError
-from slurm.queue import ask_finished, ask_jobs, ask_partitions
+from slurm.queue import ask_finished, ask_jobs, ask_partitions, ask_pending_reasons
 from slurm.run import runner
 from spool.batch import deliver
 from spool.durable import write_file
@@ -48,6 +48,7 @@ def summary_now(
     run, down = runner(site.environ, site.config.slurm.timeout), {}
     try:
         jobs, partitions = ask_jobs(run, now - config.finished, report.add_error), ask_partitions(run)
+        pending_by_reason = ask_pending_reasons(run, jobs)
     except SlurmError as error:
         raise JobspoolError(str(error)) from None
     try:
@@ -64,6 +65,7 @@ def summary_now(
     band = band or bands_from(config.priority_bands)
     queue = summarise_slurm(jobs, partitions, moment(int(now)), site.cluster, band)
     queue.agent_url, queue.finished_seconds = config.agent_url, float(config.finished)
+    queue.pending_by_reason = pending_by_reason
     queue.total_query_time = max(int(time.time() - now), 0)
     with suppress(JobspoolError, OSError):  # anyone may ask for a summary, but not everyone may read the archive
         for name, source in latest_sources(Archive.of(site, _log_problem, now), frozenset({site.cluster})).items():

@@ -11,7 +11,9 @@ Document = dict[str, Any]
 
 def wmstats_document(queue: Queue) -> Document:
     header = {"_id": queue.agent_url, "type": "agent_info", "agent_team": "", "timestamp": int(queue.time.timestamp())}
-    return header | dict(msgspec.to_builtins(queue))
+    document: Document = header | dict(msgspec.to_builtins(queue))
+    del document["pending_by_reason"]  # only the record and the table have it
+    return document
 
 
 def monit_documents(queue: Queue) -> list[Document]:

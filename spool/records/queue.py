@@ -65,3 +65,5 @@ class Queue(Attributes, omit_defaults=False):
     jobs_by_state: dict[str, Uint] = {}
     sites: list[Site] = []
     stranded: list[Stranded] = []
+    #: The number of pending jobs for each of Slurm's reason codes, most common first. Each array task counts as a job.
+    pending_by_reason: dict[str, Uint] = {}

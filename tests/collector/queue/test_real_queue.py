@@ -85,6 +85,9 @@ def test_the_collector_archives_one_summary_an_interval_and_the_report_plots_it(
     (past,) = head.rows("queue", "--at", "now")
     assert (len(head.records("queue")), past["workByStatus"]) == (1, live["workByStatus"])
     assert (past["workByStatus"]["Failed"]["sum_jobs"], past["down_components"]) == (1, [])
+    (record,) = head.records("queue")
+    assert sum(record["pending_by_reason"].values()) == 1 and "pending_by_reason" not in past
+    assert record["pending_by_reason"].keys() <= {"BeginTime", "PartitionDown"}
     head("report", "--html", tmp_path / "page.html")
     with running_browser() as browser, opened(browser, tmp_path / "page.html") as page:
         assert (

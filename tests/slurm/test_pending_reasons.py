@@ -1,0 +1,58 @@
+"""Counting pending jobs by Slurm's reason code."""
+
+import pytest
+
+from slurm.queue import ask_jobs, ask_pending_reasons, reason_code
+
+
+def squeue_showing(*rows):
+    """Return a stand-in for squeue that prints the requested columns of these rows."""
+
+    def run(command):
+        if "-O" not in command:
+            return b""
+        columns = [column.split(":") for column in command[-1].split(",")]
+        return "".join("".join(row.get(name, "") + mark for name, mark in columns) + "\n" for row in rows).encode()
+
+    return run
+
+
+def row(job_id, reason, state="PENDING", tasks=""):
+    return {"JobID": str(job_id), "JobArrayID": f"{job_id}{tasks}", "State": state, "Reason": reason}
+
+
+@pytest.mark.parametrize(
+    ("reason", "code"),
+    [
+        ("Priority", "Priority"),
+        ("ReqNodeNotAvail, UnavailableNodes:c1", "ReqNodeNotAvail"),
+        ("ReqNodeNotAvail(Unavailable:c1)", "ReqNodeNotAvail"),
+        ("Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions", "Resources"),
+        ("launch failed requeued held", "launch failed requeued held"),
+        ("", "None"),
+    ],
+)
+def test_a_reason_is_reduced_to_its_code(reason, code):
+    assert reason_code(reason) == code
+
+
+def test_pending_jobs_and_array_tasks_are_counted_by_reason():
+    run = squeue_showing(
+        row(1, "Priority"),
+        row(2, "ReqNodeNotAvail, UnavailableNodes:c1"),
+        row(3, "ReqNodeNotAvail, UnavailableNodes:c2"),
+        row(4, "JobArrayTaskLimit", tasks="_[1-99:2%1]"),
+        row(5, "None", state="RUNNING"),
+    )
+    counts = ask_pending_reasons(run, ask_jobs(run, 0, pytest.fail))
+    assert list(counts.items()) == [("JobArrayTaskLimit", 50), ("ReqNodeNotAvail", 2), ("Priority", 1)]
+
+
+def test_a_job_that_leaves_the_queue_between_the_calls_is_still_counted():
+    jobs = ask_jobs(squeue_showing(row(1, "Priority")), 0, pytest.fail)
+    assert ask_pending_reasons(squeue_showing(), jobs) == {"None": 1}
+
+
+def test_squeue_is_not_called_if_no_job_is_pending():
+    jobs = ask_jobs(squeue_showing(row(1, "None", state="RUNNING")), 0, pytest.fail)
+    assert ask_pending_reasons(pytest.fail, jobs) == {}
