@@ -1,1 +1,1 @@
-"""Records and their files: the spool, the merge, the archive and its readers. Knows no scheduler."""
+"""Records and their storage: the spool, the merge, the archive and its readers. Nothing here talks to a scheduler."""

@@ -1,4 +1,4 @@
-"""Calls that may never return: into a sick GPU's driver, or onto a hung mount."""
+"""Running a call that may never return, such as one to the driver of a faulty GPU or to a hung mount."""
 
 import contextvars
 import threading
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class BackgroundCall(Generic[T]):
-    """Starts at once, on a thread that does not keep the process alive."""
+    """A call that starts at once on its own thread. The thread does not prevent the process from exiting."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._done = threading.Event()
@@ -23,7 +23,7 @@ class BackgroundCall(Generic[T]):
         except Exception as error:
             self._error = error
         except SystemExit as error:
-            self._error = RuntimeError(f"it exited with {error.code}")
+            self._error = RuntimeError(f"the call exited with code {error.code}")
         self._done.set()
 
     @property
@@ -31,13 +31,15 @@ class BackgroundCall(Generic[T]):
         return self._done.is_set()
 
     def wait(self, seconds: float) -> bool:
-        """Whether it has ended within that time."""
+        """Wait for up to `seconds`, and return whether the call has ended."""
         return self._done.wait(max(seconds, 0))
 
     def result(self, timeout_seconds: float | None) -> T:
-        """Raises what the work did, or TimeoutError."""
-        if not self._done.wait(timeout_seconds and max(timeout_seconds, 0)):
-            raise TimeoutError("it does not answer")
+        """Wait for the call and return its result. Raises the call's own exception, or TimeoutError."""
+        if timeout_seconds is None:
+            self._done.wait()
+        elif not self.wait(timeout_seconds):
+            raise TimeoutError("no response before the timeout")
         if self._error is not None:
             raise self._error
         return self._value

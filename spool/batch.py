@@ -12,7 +12,7 @@ from spool.store import Directory
 
 
 class Batch(AbstractContextManager["Batch"]):
-    """Records that become visible together, as one file, at each `publish`. The rest is discarded."""
+    """Collects records into one file, which `publish` makes visible. Unpublished records are discarded on exit."""
 
     def __init__(self, directory: Directory, producer: str = "") -> None:
         self._directory = directory
@@ -24,6 +24,7 @@ class Batch(AbstractContextManager["Batch"]):
 
     @property
     def waiting_bytes(self) -> int:
+        """The size of the records that are not yet published."""
         return self._draft.size if self._draft else 0
 
     def add(self, record: Record) -> None:
@@ -35,11 +36,13 @@ class Batch(AbstractContextManager["Batch"]):
         self.records += 1
 
     def publish(self) -> Path | None:
+        """Make the added records durable and visible. Return the new file, or None if there were no records."""
         if self._draft is None:
             return None
-        path = self._draft.publish(hinted_name(Hint(min(self._hours), max(self._hours), frozenset(self._kinds))))
+        hint = Hint(first_hour=min(self._hours), last_hour=max(self._hours), kinds=frozenset(self._kinds))
+        path = self._draft.publish(hinted_name(hint))
         self._draft, self._hours, self._kinds = None, set(), set()
-        self._directory.readable()  # had it been unmounted meanwhile, the file would lie in the mount point
+        self._directory.readable()  # fails if it was unmounted meanwhile, and the file went into the mount point
         return path
 
     def __exit__(self, *details: object) -> None:
@@ -56,6 +59,6 @@ def deliver(directory: Directory, producer: str, records: Iterable[Record]) -> P
 
 
 def sync_delivered(directory: Directory, producer: str) -> None:
-    """Before trusting the files of a writer that died, perhaps between a rename and its sync."""
+    """Make a producer's files durable. Call this before relying on them: the writer may have died before its sync."""
     with suppress(FileNotFoundError):
         sync_directory(directory.readable() / producer)

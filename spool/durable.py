@@ -1,4 +1,8 @@
-"""The one durable write: under a dot name, sync, rename, sync the directory."""
+"""Writing files so that they survive a crash.
+
+Every file is written in the same way: write it under a name that starts with a dot, sync it, rename it, and sync the
+directory.
+"""
 
 import errno
 import os
@@ -16,7 +20,10 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 def sync_directory(directory: Path) -> None:
-    """Some network file systems refuse to sync a directory; there a rename is durable when it returns."""
+    """Make a directory's entries durable.
+
+    Some network file systems cannot sync a directory. That is ignored, because there a rename is durable at once.
+    """
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
@@ -27,37 +34,43 @@ def sync_directory(directory: Path) -> None:
         os.close(descriptor)
 
 
-def _secure_if_empty(directory: Path) -> None:
-    """Whoever made a directory may have died before its name was durable. Its first entry waits until that is so."""
-    with suppress(PermissionError), os.scandir(directory) as entries:  # one that we cannot read was made by the site
+def _sync_parent_if_empty(directory: Path) -> None:
+    """Make a directory's own name durable before its first entry is created.
+
+    The process that created the directory may have died before it synced the parent.
+    """
+    with suppress(PermissionError), os.scandir(directory) as entries:  # an unreadable one was made by the site
         if next(entries, None) is None:
             sync_directory(directory.parent)
 
 
-def hand_over(descriptor: int, directory: Path) -> None:
-    """What root makes belongs to the directory's owner, or one `sudo` would lock the service account out."""
+def _chown_to_directory_owner(descriptor: int, directory: Path) -> None:
+    """When running as root, give a new file to the owner of its directory.
+
+    Otherwise one command run with `sudo` would leave files that the service account cannot use.
+    """
     if os.geteuid() == 0 and (owner := directory.stat()).st_uid:
-        with suppress(PermissionError):  # a file system that squashes root
+        with suppress(PermissionError):  # as on NFS with root_squash
             os.fchown(descriptor, owner.st_uid, owner.st_gid)
 
 
 def open_own(path: Path) -> int:
-    """Open or create a private file that is changed in place: a lock, or a database."""
-    _secure_if_empty(path.parent)
+    """Open or create a private file that is changed in place, such as a lock or a database. Return its descriptor."""
+    _sync_parent_if_empty(path.parent)
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError:
         return os.open(path, os.O_RDWR | os.O_NOFOLLOW)
-    hand_over(descriptor, path.parent)
+    _chown_to_directory_owner(descriptor, path.parent)
     return descriptor
 
 
 def make_directory(directory: Path, mode: int = DIRECTORY_MODE) -> None:
-    """Create a directory and its parents durably, with `mode` whatever the umask. An existing one is left."""
+    """Create a directory and its parents durably, ignoring the umask. An existing directory is not changed."""
     if directory.is_dir():
         return
     make_directory(directory.parent)
-    _secure_if_empty(directory.parent)
+    _sync_parent_if_empty(directory.parent)
     try:
         directory.mkdir(mode)
     except FileExistsError:
@@ -66,8 +79,8 @@ def make_directory(directory: Path, mode: int = DIRECTORY_MODE) -> None:
         return
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        hand_over(descriptor, directory.parent)
-        if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:  # a needless chmod can clear an inherited setgid bit
+        _chown_to_directory_owner(descriptor, directory.parent)
+        if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:  # an unnecessary chmod can clear an inherited setgid bit
             os.fchmod(descriptor, mode)
     finally:
         os.close(descriptor)
@@ -75,33 +88,37 @@ def make_directory(directory: Path, mode: int = DIRECTORY_MODE) -> None:
 
 
 class Draft:
-    """A file that nobody sees until it is whole and durable. Leaving the block removes an unfinished one."""
+    """A new file that stays hidden until it is complete and durable. An unfinished one is deleted on exit.
+
+    With `give_away`, a file that root creates gets the owner of its directory.
+    """
 
     def __init__(self, directory: Path, mode: int = FILE_MODE, name: str | None = None, give_away: bool = True) -> None:
         self.path = directory / (name or DRAFT_PREFIX + os.urandom(12).hex())
         self.size = 0
         self._kept = False
-        _secure_if_empty(directory)
+        _sync_parent_if_empty(directory)
         self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
         self._inode = os.fstat(self._file.fileno()).st_ino
         os.fchmod(self._file.fileno(), mode)
         if give_away:
-            hand_over(self._file.fileno(), directory)
+            _chown_to_directory_owner(self._file.fileno(), directory)
 
     def write(self, data: bytes) -> None:
         self._file.write(data)
         self.size += len(data)
 
     def clock_offset(self) -> float:
-        """Called at once, how far this machine's clock is ahead of the file server's."""
+        """Return by how many seconds our clock is ahead of the file server's. Call this right after creation."""
         return time.time() - os.fstat(self._file.fileno()).st_mtime
 
     def keep(self) -> None:
-        """Make the bytes durable, and leave them under the dot name for the caller to rename."""
+        """Make the content durable, and leave the file under its hidden name for the caller to rename."""
         self._sync()
         self._kept = True
 
     def publish(self, name: str) -> Path:
+        """Make the file durable under `name`, replacing any file of that name. Return its path."""
         self._sync()
         path = self.path.rename(self.path.with_name(name))
         self._kept = True
@@ -109,7 +126,7 @@ class Draft:
         return path
 
     def publish_new(self, name: str) -> None:
-        """Publish under a name that must not exist. Raises FileExistsError, which a rename would not."""
+        """Like `publish`, but raise FileExistsError if the name exists. It uses a link, as a rename would not fail."""
         self._sync()
         path = self.path.with_name(name)
         try:
@@ -128,16 +145,17 @@ class Draft:
         sync_directory(path.parent)
 
     def _is_at(self, path: Path) -> bool:
-        """Whether that name leads to this very file."""
+        """Return whether `path` is this same file."""
         try:
             return path.stat().st_ino == self._inode
         except FileNotFoundError:
             return False
 
     def discard(self) -> None:
+        """Delete the file, unless it was published or kept."""
         if not self._kept:
             try:
-                if self._is_at(self.path):  # a file that has replaced it is another writer's
+                if self._is_at(self.path):  # any other file of this name belongs to another writer
                     self.path.unlink(missing_ok=True)
             finally:
                 self._file.close()
@@ -157,6 +175,7 @@ class Draft:
 
 
 def write_file(path: Path, data: bytes, mode: int = FILE_MODE, give_away: bool = True) -> None:
+    """Create or replace a file atomically and durably."""
     with Draft(path.parent, mode, give_away=give_away) as draft:
         draft.write(data)
         draft.publish(path.name)

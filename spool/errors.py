@@ -4,8 +4,8 @@ import errno
 import os
 from typing import NoReturn
 
-_SQUASHED = (
-    "On NFS with root_squash, root has no rights. "
+_ROOT_SQUASH_ADVICE = (
+    "On NFS with root_squash, root has no access. "
     "Run the command as the service account, as in: runuser -u jobspool -- COMMAND"
 )
 
@@ -23,7 +23,7 @@ class UsageError(JobspoolError):
 
 
 class DamageError(JobspoolError):
-    """A sealed file is not what its manifest says."""
+    """A file in the archive is damaged: it does not match its manifest."""
 
 
 class BusyError(JobspoolError):
@@ -31,13 +31,17 @@ class BusyError(JobspoolError):
 
 
 def explain(error: BaseException) -> str:
-    """One line about an error, naming the file if the system did."""
+    """Return a one-line description of an error. It includes the file name if the error has one."""
     if isinstance(error, OSError) and error.strerror:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-        return f"{cause}. {_SQUASHED}" if error.errno == errno.EACCES and os.geteuid() == 0 else cause
-    return str(error) if isinstance(error, JobspoolError) else f"{type(error).__name__}: {error}"
+        if error.errno == errno.EACCES and os.geteuid() == 0:
+            return f"{cause}. {_ROOT_SQUASH_ADVICE}"
+        return cause
+    if isinstance(error, JobspoolError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
 
 
 def fail(error: JobspoolError) -> NoReturn:
-    """For a reader's `on_problem`, where nothing may be passed over."""
+    """Raise the error. Pass this as a reader's `on_problem` when no record may be skipped."""
     raise error

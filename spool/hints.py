@@ -1,7 +1,7 @@
-"""Our own names for spool files, which say what is inside so that a pass or a reader can skip them.
+"""The names that jobspool gives to spool files. A name describes the content, so that readers can skip the file.
 
-`<first hour>[_<last hour>]-<types joined by +>-<32 hex digits>.jsonl`. The digits begin with the time of
-writing, so names sort in the order of arrival. No types means any.
+The form is `<first hour>[_<last hour>]-<types joined by +>-<32 hex digits>.jsonl`. The digits begin with the time of
+writing, so names sort in the order of arrival. If no types are listed, the file may hold any type.
 """
 
 import functools
@@ -14,55 +14,63 @@ from typing import NamedTuple
 from spool.records.times import hour_text, parse_hour
 
 SUFFIXES = (".jsonl", ".json", ".jsonl.zst")
-_UNIQUE = re.compile(r"[0-9a-f]{32}\.jsonl(?:\.zst)?")
+_UNIQUE_ENDING = re.compile(r"[0-9a-f]{32}\.jsonl(?:\.zst)?")
 _HINT = re.compile(r"([0-9]{10})(?:_([0-9]{10}))?-([a-z+]*)")
 _CLAIMED = re.compile(r"claimed-[0-9a-f]{32}-(.*)", re.DOTALL)
 
 
 class Hint(NamedTuple):
+    """What a file's name says about the hours and types of its records."""
+
     first_hour: int
     last_hour: int
     kinds: frozenset[str]
 
     def may_hold(self, kinds: Collection[str]) -> bool:
+        """Return whether the file may hold one of these types. An empty collection means any type."""
         return not self.kinds or not kinds or not self.kinds.isdisjoint(kinds)
 
 
-def _unique() -> str:
+def _unique_id() -> str:
     return f"{time.time_ns():016x}{os.urandom(8).hex()}"
 
 
 def hinted_name(hint: Hint) -> str:
+    """Return a new, unique file name that contains the hint."""
     hours = "_".join(hour_text(hour) for hour in sorted({hint.first_hour, hint.last_hour}))
     kinds = "+".join(sorted(hint.kinds))
-    return f"{hours}-{kinds if re.fullmatch(r'[a-z+]{1,120}', kinds) else ''}-{_unique()}.jsonl"
+    if not re.fullmatch(r"[a-z+]{1,120}", kinds):
+        kinds = ""
+    return f"{hours}-{kinds}-{_unique_id()}.jsonl"
 
 
 def hint_of(name: str) -> Hint | None:
+    """Return the hint in a file name, or None if jobspool did not choose the name."""
     start, _, end = name.rpartition("-")
-    return _parse(start) if _UNIQUE.fullmatch(end) else None
+    return _parse_hint(start) if _UNIQUE_ENDING.fullmatch(end) else None
 
 
 @functools.lru_cache(maxsize=1024)
-def _parse(text: str) -> Hint | None:
+def _parse_hint(text: str) -> Hint | None:
     match = _HINT.fullmatch(text)
     if match is None:
         return None
+    first_text, last_text, kinds_text = match[1], match[2] or match[1], match[3]
     try:
-        first, last = parse_hour(match[1]), parse_hour(match[2] or match[1])
+        first, last = parse_hour(first_text), parse_hour(last_text)
     except ValueError:
         return None
-    if first > last or (hour_text(first), hour_text(last)) != (match[1], match[2] or match[1]):
+    if first > last or hour_text(first) != first_text or hour_text(last) != last_text:
         return None
-    return Hint(first, last, frozenset(filter(None, match[3].split("+"))))
+    return Hint(first, last, frozenset(filter(None, kinds_text.split("+"))))
 
 
 def claimed_name(name: str) -> str:
-    """A name that nobody else will write to, for a file whose producer might reuse its own."""
-    return f"claimed-{_unique()}-{os.fsdecode(os.fsencode(name)[-200:])}"
+    """Return a unique name to rename a file to before it is read, because its producer might reuse the old name."""
+    return f"claimed-{_unique_id()}-{os.fsdecode(os.fsencode(name)[-200:])}"
 
 
 def unclaimed_name(name: str) -> str | None:
-    """What a claimed file was called, or None if it is not claimed."""
+    """Return the original name of a claimed file, or None if the file is not claimed."""
     match = _CLAIMED.fullmatch(name)
     return match[1] if match else None

@@ -1,4 +1,4 @@
-"""Locks that the kernel drops when their holder dies. The files stay, and mean nothing by themselves."""
+"""File locks. The kernel releases a lock when its process dies, so a lock file that is left behind does no harm."""
 
 import errno
 import fcntl
@@ -22,28 +22,30 @@ _WHOLE_FILE = struct.pack("hhqqi0q", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 @contextmanager
 def locked(path: Path, work: str) -> Iterator[None]:
-    """Hold the lock. It spans hosts on NFS, and on Lustre mounted with `flock`.
+    """Hold the lock during a `with` block. It works across hosts on NFS, and on Lustre mounted with `flock`.
 
-    Raises BusyError if it is taken and was not to be waited for, and JobspoolError if waiting was in vain.
+    `work` names the holder in messages. If another process holds the lock, this raises BusyError. Inside
+    `waiting_for_locks` it waits instead, and raises JobspoolError if the wait times out.
     """
     wait_seconds = lock_wait_seconds()
     descriptor = open_own(path)
     try:
         deadline = time.monotonic() + wait_seconds
-        if not _take(descriptor, path):
+        if not _try_lock(descriptor, path):
             if wait_seconds:
-                log.info("waiting for another %s to end", work)
-            while not _take(descriptor, path):
+                log.info("Waiting for another %s to finish", work)
+            while not _try_lock(descriptor, path):
                 if time.monotonic() >= deadline:
-                    raise (JobspoolError if wait_seconds else BusyError)(f"another {work} is running (it holds {path})")
+                    error_class = JobspoolError if wait_seconds else BusyError
+                    raise error_class(f"Another {work} is running and holds the lock {path}. Try again later")
                 time.sleep(0.05)
         yield
     finally:
         os.close(descriptor)
 
 
-def _take(descriptor: int, path: Path) -> bool:
-    """Take both kinds of lock, or neither.
+def _try_lock(descriptor: int, path: Path) -> bool:
+    """Take both a `flock` and a byte-range lock, or neither. Return whether they were taken.
 
     On an NFS server's own disk, only a byte-range lock excludes the clients. Release 0.1 takes only `flock`.
     """
@@ -57,5 +59,7 @@ def _take(descriptor: int, path: Path) -> bool:
     except OSError as error:
         if error.errno in (errno.EAGAIN, errno.EACCES):
             return False
-        raise JobspoolError(f"{path} cannot be locked ({error.strerror}): is it mounted with locks?") from None
+        raise JobspoolError(
+            f"{path} cannot be locked: {error.strerror}. Mount its file system with lock support"
+        ) from None
     return True

@@ -1,6 +1,6 @@
-"""Deadlines for work on a file system that may hang, such as NFS whose server is away.
+"""Timeouts for work on a file system that may hang, such as an NFS mount whose server is down.
 
-Slow work is allowed. It is given up only if the file system also fails to answer a trivial question in time.
+Slow work is allowed. It is abandoned only if the file system also does not respond to a trivial request in time.
 """
 
 import os
@@ -16,19 +16,21 @@ from spool.store import Directory
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _PROBE_INTERVAL_SECONDS = 1
 
 
 class HungMountError(JobspoolError):
-    """A directory's file system does not answer."""
+    """A directory's file system does not respond."""
 
     def __init__(self, directory: Directory, seconds: float) -> None:
-        super().__init__(f"{directory.path} has not answered for {seconds:g} s: its mount hangs. Check the file server")
+        super().__init__(f"{directory.path} did not respond for {seconds:g} s: its mount hangs. Check the file server")
         self.role = directory.role
 
 
 class _Probe(NamedTuple):
+    """A trivial request to a file system, and its start on the monotonic clock."""
+
     call: BackgroundCall[None]
     started: float
 
@@ -37,29 +39,29 @@ class _Probe(NamedTuple):
 _probes: dict[Path, _Probe] = {}
 
 
-def _ask_server(path: Path) -> None:
-    with suppress(OSError):  # an error is an answer too
+def _contact_server(path: Path) -> None:
+    with suppress(OSError):  # an error is also a response
         os.statvfs(path)  # unlike stat, it is never answered from a cache
 
 
-def _unanswered_probe(directory: Directory) -> _Probe | None:
+def _pending_probe(directory: Directory) -> _Probe | None:
     probe = _probes.get(directory.path)
     return probe if probe and not probe.call.done else None
 
 
-def check_mount(directory: Directory, patience_seconds: float = PATIENCE_SECONDS) -> None:
-    """Raises HungMountError."""
-    probe = _unanswered_probe(directory) or _Probe(
-        BackgroundCall(lambda: _ask_server(directory.path)), time.monotonic()
-    )
-    _probes[directory.path] = probe
-    if not probe.call.wait(probe.started + patience_seconds - time.monotonic()):
-        raise HungMountError(directory, patience_seconds)
+def check_mount(directory: Directory, timeout_seconds: float = _TIMEOUT_SECONDS) -> None:
+    """Raise HungMountError if the directory's file system does not respond in time."""
+    probe = _pending_probe(directory)
+    if probe is None:
+        probe = _Probe(BackgroundCall(lambda: _contact_server(directory.path)), time.monotonic())
+        _probes[directory.path] = probe
+    if not probe.call.wait(probe.started + timeout_seconds - time.monotonic()):
+        raise HungMountError(directory, timeout_seconds)
 
 
 def run_unless_hung(directories: Sequence[Directory], work: Callable[[], T]) -> T:
-    """Do `work`, or raise HungMountError and leave it behind on its thread."""
-    for directory in filter(_unanswered_probe, directories):
+    """Return the result of `work`. If one of the directories hangs, raise HungMountError and abandon its thread."""
+    for directory in filter(_pending_probe, directories):
         check_mount(directory)
     call = BackgroundCall(work)
     while not call.wait(_PROBE_INTERVAL_SECONDS):

@@ -1,4 +1,7 @@
-"""The spool's directories. Many hosts write there, so everything goes by descriptor and no link is followed."""
+"""The producers' directories in the spool.
+
+Many hosts can write there. So files are opened relative to a directory descriptor, and no symbolic link is followed.
+"""
 
 import errno
 import io
@@ -12,11 +15,11 @@ from typing import BinaryIO
 from spool.errors import explain
 from spool.text import path_text
 
-#: Where the merge puts back records that are not yet due. Readers must list it last.
+#: The directory where the merge puts records that it cannot archive yet. Readers must list it last.
 HELD = "_held"
 
-_SMALL_BYTES = 1 << 20
-_SPECIAL = {
+_SMALL_FILE_BYTES = 1 << 20
+_FILE_TYPE_NAMES = {
     stat.S_IFLNK: "a symbolic link",
     stat.S_IFIFO: "a FIFO",
     stat.S_IFSOCK: "a socket",
@@ -25,16 +28,17 @@ _SPECIAL = {
 
 
 def special_kind(mode: int) -> str:
-    return _SPECIAL.get(stat.S_IFMT(mode), "a device")
+    """Return the type of a file that is not regular, in words such as "a FIFO"."""
+    return _FILE_TYPE_NAMES.get(stat.S_IFMT(mode), "a device")
 
 
 def _open(name: str | Path, dir_fd: int | None) -> tuple[int, int]:
-    """The descriptor and the size."""
+    """Open a regular file, and return its descriptor and its size."""
     descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=dir_fd)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         os.close(descriptor)
-        raise OSError(errno.EINVAL, f"is {special_kind(status.st_mode)}, and only regular files are read", str(name))
+        raise OSError(errno.EINVAL, f"Not a regular file, but {special_kind(status.st_mode)}", str(name))
     return descriptor, status.st_size
 
 
@@ -44,9 +48,12 @@ def open_regular(name: str | Path, dir_fd: int | None = None) -> BinaryIO:
 
 
 def open_input(name: str, dir_fd: int) -> tuple[BinaryIO, int]:
-    """Likewise, with its size. A small file is read at once, as each call to a shared file system is a round trip."""
+    """Like `open_regular`, but also return the size.
+
+    A small file is read with one call, because each call to a shared file system is a network round trip.
+    """
     descriptor, size = _open(name, dir_fd)
-    if size < _SMALL_BYTES:
+    if size < _SMALL_FILE_BYTES:
         try:
             data = os.pread(descriptor, size + 1, 0)
         except OSError:
@@ -59,7 +66,7 @@ def open_input(name: str, dir_fd: int) -> tuple[BinaryIO, int]:
 
 
 class Producer(AbstractContextManager["Producer"]):
-    """An open producer's directory. The empty name is the spool's own top, where files are accepted too."""
+    """A producer's open directory. The empty name means the spool directory itself, which may also hold files."""
 
     def __init__(self, spool: Path, name: str) -> None:
         self.name = name
@@ -67,34 +74,39 @@ class Producer(AbstractContextManager["Producer"]):
         self.fd = os.open(spool / name, os.O_RDONLY | os.O_DIRECTORY | (os.O_NOFOLLOW if name else 0))
 
     def entries(self) -> Iterator[os.DirEntry[str]]:
+        """Yield the directory's entries. At the top of the spool, skip the producers' directories."""
         with os.scandir(self.fd) as entries:
             yield from (e for e in entries if self.name or not e.is_dir(follow_symlinks=False))
 
     def label(self, name: str) -> str:
+        """Return a file's path for messages, such as `spool/c1/a.jsonl`."""
         return path_text(self._prefix + name)
 
     def __exit__(self, *details: object) -> None:
         os.close(self.fd)
 
 
-def producers(spool: Path, complain: Callable[[str], None]) -> Iterator[Producer]:
-    """Each producer in turn, open until the next is asked for. One that cannot be opened is reported."""
-    for name in _names(spool):
+def producers(spool: Path, on_error: Callable[[str], None]) -> Iterator[Producer]:
+    """Yield each producer, and close it before the next. Report and skip one that cannot be opened."""
+    for name in _producer_names(spool):
         try:
             producer = Producer(spool, name)
         except FileNotFoundError:
             continue
         except OSError as error:
-            complain(path_text(explain(error)))
+            on_error(path_text(explain(error)))
             continue
         with producer:
             yield producer
 
 
-def _names(spool: Path) -> list[str]:
+def _producer_names(spool: Path) -> list[str]:
     try:
         with os.scandir(spool) as entries:
             names = [e.name for e in entries if e.name[0] != "." and e.is_dir(follow_symlinks=False)]
     except FileNotFoundError:
         return []
-    return ["", *sorted(set(names) - {HELD}), *([] if (spool / HELD).is_symlink() else [HELD])]
+    ordered = ["", *sorted(set(names) - {HELD})]
+    if not (spool / HELD).is_symlink():
+        ordered.append(HELD)  # even if it was not listed: the merge may create it while we read
+    return ordered

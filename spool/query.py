@@ -1,4 +1,4 @@
-"""Which records a reader wants."""
+"""Filters that select the records to read."""
 
 import math
 import re
@@ -15,27 +15,32 @@ from spool.records.times import hour_of
 
 @dataclass(frozen=True)
 class Shard:
-    """One of `count` shares of some work. They take turns, so that each gets as much of the busy times."""
+    """One of `count` shares of some work. Items are dealt out in rotation, so busy periods are shared evenly."""
 
     index: int = 0
     count: int = 1
 
-    def has(self, turn: int) -> bool:
-        return turn % self.count == self.index
+    def has(self, number: int) -> bool:
+        """Return whether the item with this number belongs to this share."""
+        return number % self.count == self.index
 
 
 @dataclass(frozen=True)
 class Query:
-    """An empty set means any. Times are seconds since the epoch, from `start` up to but not including `end`."""
+    """A filter for records. An empty set matches everything.
+
+    Times are seconds since the epoch, from `start` up to but not including `end`.
+    """
 
     kinds: frozenset[str] = frozenset()
     clusters: frozenset[str] = frozenset()
     nodes: frozenset[str] = frozenset()
-    #: As its scheduler writes it: `42`, `42_3`, `42+1`, `3758.0`.
+    #: A job ID as its scheduler writes it: `42`, `42_3`, `42+1`, `3758.0`.
     job: str | None = None
     start: float = 0
     end: float = math.inf
-    #: Whether to pass over the spool directories of other nodes, after a glance at each. An agent ships only its own.
+    #: Whether to skip the rest of a spool directory once a record shows that it belongs to another node.
+    #: An agent ships only the records of its own node.
     own_directories: bool = False
 
     @cached_property
@@ -47,8 +52,8 @@ class Query:
         return LAST_HOUR if math.isinf(self.end) else hour_of(self.end - 1e-6)
 
     @cached_property
-    def job_clue(self) -> bytes:
-        """What every record that mentions the job has in it."""
+    def job_number(self) -> bytes:
+        """The job ID up to its first `_`, `+` or `.`. Every record that mentions the job contains these bytes."""
         return re.split(r"[_+.]", self.job or "")[0].encode()
 
     def wants_kind(self, kind: str) -> bool:
@@ -77,4 +82,4 @@ class Query:
         )
 
     def wants_job(self, kind: str, line: bytes) -> bool:
-        return self.job is None or (self.job_clue in line and self.job in jobs_in(kind, line))
+        return self.job is None or (self.job_number in line and self.job in jobs_in(kind, line))

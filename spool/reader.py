@@ -1,4 +1,4 @@
-"""Reading the archive and the spool as one, each record once. It takes no lock and needs no write access."""
+"""Reading the archive and the spool together, without duplicates. This takes no lock and needs no write access."""
 
 import heapq
 import itertools
@@ -21,6 +21,8 @@ from spool.unsealed import unsealed_records
 
 
 class Stored(NamedTuple):
+    """A record's JSON line as it is stored, and the cluster, type and node that it is filed under."""
+
     cluster: str
     kind: str
     node: str
@@ -35,24 +37,25 @@ def read(
     on_problem: Callable[[JobspoolError], None] = fail,
     newest_hour_first: bool = False,
 ) -> Iterator[Stored]:
-    """Records by hour, cluster, type, node and time. `cluster` is for spooled records that name none.
+    """Yield the matching records, ordered by hour, cluster, type, node and time.
 
-    What is damaged or unreadable raises, unless `on_problem` takes it: then the rest is still read.
+    `cluster` is the default for spooled records that have none. A damaged or unreadable file is passed to `on_problem`,
+    which raises by default. If it returns, the remaining files are still read.
     """
     codec = Codec()
     with Sorter(codec) as sorter:
         for record in unsealed_records(
             store,
             cluster,
-            lambda _, h: h is None or query.wants_file(h),
-            on_problem,
-            lambda node: not query.own_directories or query.wants_node(node),
+            wanted=lambda _, hint: hint is None or query.wants_file(hint),
+            on_problem=on_problem,
+            wants_node=lambda node: not query.own_directories or query.wants_node(node),
         ):
             if query.wants(record):
                 sorter.add(record, hour_of(record.seconds))
         unsealed = sorter.groups()
         archive = store.archive.readable()
-        for hour, name in _hours(archive, query, sorted((h, c) for c, h in unsealed), newest_hour_first):
+        for hour, name in _hours_and_clusters(archive, query, sorted((h, c) for c, h in unsealed), newest_hour_first):
             sealed = SealedHour(archive, name, hour, codec, on_problem)
             waiting = unsealed.get((name, hour), {})
             for kind in sorted(filter(query.wants_kind, sealed.kinds() | set(waiting))):
@@ -62,19 +65,24 @@ def read(
                         yield Stored(name, kind, node, line)
 
 
-def _hours(archive: Path, query: Query, unsealed: list[tuple[int, str]], reverse: bool) -> Iterator[tuple[int, str]]:
+def _hours_and_clusters(
+    archive: Path, query: Query, unsealed: list[tuple[int, str]], reverse: bool
+) -> Iterator[tuple[int, str]]:
+    """Yield in order each (hour, cluster) that is in the archive or in the sorted list `unsealed`."""
     clusters = filter(CLUSTER.fullmatch, query.clusters) if query.clusters else tree.clusters(archive)
     streams = [
         zip(tree.hours(archive, cluster, query.first_hour, query.last_hour, reverse), itertools.repeat(cluster))
         for cluster in clusters
     ]
-    merged = heapq.merge(unsealed[:: -1 if reverse else 1], *streams, reverse=reverse)
+    merged = heapq.merge(reversed(unsealed) if reverse else unsealed, *streams, reverse=reverse)
     return (key for key, _ in itertools.groupby(merged))
 
 
 def _node_lines(
     query: Query, sealed: SealedHour, kind: str, node: str, sorter: Sorter, group: Group | None
 ) -> Iterator[bytes]:
+    """Return one node's lines of one type and hour in time order, from the archive and from the spooled `group`."""
+
     def lines(piece: Slice) -> Iterator[bytes]:
         inside = query.start <= piece.frame.first and piece.frame.last < query.end
         for line in sealed.lines(piece):
@@ -90,14 +98,7 @@ def _node_lines(
         return (line for piece in slices for line in lines(piece))
     streams = [entries(pieces) for pieces in parts]
     if group is not None:
-        overlapping_slices = sealed.overlapping_slices(kind, node, *group.span())
-        streams.append(
-            iter(
-                in_order(
-                    kind,
-                    sorter.load(group),
-                    sealed.identities(kind, overlapping_slices) if overlapping_slices else None,
-                )
-            )
-        )
+        overlapping = sealed.overlapping_slices(kind, node, *group.span())
+        archived = sealed.identities(kind, overlapping) if overlapping else None
+        streams.append(iter(in_order(kind, sorter.load(group), archived)))
     return (line for _, line in distinct(kind, heapq.merge(*streams, key=itemgetter(0))))

@@ -1,6 +1,7 @@
-"""What was refused: `<id>.data` has the bytes as they came, and `<id>.why` a JSON line for each piece.
+"""The `rejected/` directory, which keeps invalid input.
 
-The id comes from the content and its source, so refusing the same input again adds nothing.
+`<id>.data` has the original bytes, and `<id>.why` has a JSON line for each rejected piece of them. The ID is a hash of
+the content and its source, so rejecting the same input again adds no files.
 """
 
 import hashlib
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, cast
 
 import msgspec
 
@@ -18,35 +20,45 @@ from spool.records.times import rfc3339
 from spool.store import Directory
 
 log = logging.getLogger(__name__)
-_LOGGED_PIECES = 5
+_MAX_LOGGED_REJECTIONS = 5
 
 
 class Refusal(msgspec.Struct):
+    """One line of a `.why` file: where a rejected piece came from, and why it was rejected."""
+
     time: str
     source: str
-    #: In the source. None where the file was kept whole.
+    #: The line number in the source, or None if the whole file was rejected.
     line: int | None
     reason: str
-    #: The piece's place in the `.data` file.
+    #: The position of the piece in the `.data` file.
     data_line: int
     offset: int
     size: int
-    #: What read the source: `records`, or `log` for a job log.
+    #: The reader of the source, such as `records`, or `log` for a job log.
     reader: str = "records"
 
     def __str__(self) -> str:
-        return f"{self.source}{f' line {self.line}' if self.line else ''}: {self.reason}"
+        location = f"{self.source} line {self.line}" if self.line else self.source
+        return f"{location}: {self.reason}"
 
 
-class _Pair:
+class _FilePair:
+    """A `.data` file and its `.why` file, while they are being written."""
+
     def __init__(self, directory: Path, stack: ExitStack) -> None:
+        import jsonlines  # only when needed, because the node agent loads this module
+
         self.data = stack.enter_context(Draft(directory, 0o600))
         self.why = stack.enter_context(Draft(directory, 0o600))
+        self._why_writer = jsonlines.Writer(cast(BinaryIO, self.why), dumps=msgspec.json.encode)
         self.hash = hashlib.sha256()
         self.lines = 1
 
     def add(self, refusal: Refusal, data: Iterable[bytes]) -> None:
-        refusal.data_line, refusal.offset = self.lines, self.data.size
+        """Append a piece, and set its position in `refusal`."""
+        refusal.data_line = self.lines
+        refusal.offset = self.data.size
         self.hash.update(msgspec.json.encode((refusal.source, refusal.line)))
         for chunk in data:
             self.data.write(chunk)
@@ -56,9 +68,10 @@ class _Pair:
         if refusal.line is not None:
             self.data.write(b"\n")
             self.lines += 1
-        self.why.write(msgspec.json.encode(refusal) + b"\n")
+        self._why_writer.write(refusal)
 
     def publish(self) -> str:
+        """Make both files durable, and return their ID."""
         name = self.hash.hexdigest()[:16]
         self.data.publish(f"{name}.data")
         self.why.publish(f"{name}.why")
@@ -66,7 +79,10 @@ class _Pair:
 
 
 class Rejects(AbstractContextManager["Rejects"]):
-    """Keeps what is refused from one source. It is durable once the block has ended without an error."""
+    """Writes the invalid input of one source. It is durable when the `with` block has ended without an error.
+
+    `source_line` converts a line number of the data that is read to a line number of the source.
+    """
 
     def __init__(
         self,
@@ -80,7 +96,8 @@ class Rejects(AbstractContextManager["Rejects"]):
         self._reader = reader
         self._source_line = source_line
         self._stack: ExitStack | None = None
-        self._pairs: dict[bool, _Pair] = {}
+        #: One pair for pieces (False), and one for the whole file (True).
+        self._pairs: dict[bool, _FilePair] = {}
         self.count = 0
         self.ids: list[str] = []
 
@@ -94,11 +111,12 @@ class Rejects(AbstractContextManager["Rejects"]):
         self._stack = self._stack or ExitStack()
         whole = line is None
         if whole not in self._pairs:
-            self._pairs[whole] = _Pair(self._directory.writable(), self._stack)
-        refusal = Refusal(rfc3339(time.time()), self._source, line, reason, 0, 0, 0, self._reader)
+            self._pairs[whole] = _FilePair(self._directory.writable(), self._stack)
+        now = rfc3339(time.time())
+        refusal = Refusal(now, self._source, line, reason, data_line=0, offset=0, size=0, reader=self._reader)
         self._pairs[whole].add(refusal, data)
         self.count += 1
-        if self.count <= _LOGGED_PIECES:
+        if self.count <= _MAX_LOGGED_REJECTIONS:
             log.warning("%s; kept in rejected/", refusal)
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
@@ -107,14 +125,17 @@ class Rejects(AbstractContextManager["Rejects"]):
         with self._stack:
             if kind is None:
                 self.ids = [pair.publish() for pair in self._pairs.values()]
-                self._directory.readable()  # had it been unmounted meanwhile, they would lie in the mount point
-        if self.count > _LOGGED_PIECES:
-            log.warning("%s: %d more refused; see `jobspool rejected`", self._source, self.count - _LOGGED_PIECES)
+                self._directory.readable()  # fails if it was unmounted meanwhile, and they went into the mount point
+        if self.count > _MAX_LOGGED_REJECTIONS:
+            not_logged = self.count - _MAX_LOGGED_REJECTIONS
+            log.warning(
+                "%s: %d more entries were rejected. List them with: jobspool rejected", self._source, not_logged
+            )
 
 
 @dataclass(frozen=True)
 class Rejected:
-    """One pair of files."""
+    """A `.data` file in `rejected/`, with its `.why` file."""
 
     data: Path
 
@@ -123,16 +144,24 @@ class Rejected:
         return self.data.stem
 
     def refusals(self) -> Iterator[Refusal]:
-        """If the reasons are lost, the data is still listed."""
+        """Yield the rejected pieces. If the `.why` file is missing or damaged, yield one for the whole data file."""
+        import jsonlines  # only when needed, because the node agent loads this module
+
         try:
             with self.data.with_suffix(".why").open("rb") as file:
-                for line in file:
-                    yield msgspec.json.decode(line, type=Refusal)
-        except (FileNotFoundError, msgspec.DecodeError):
+                yield from jsonlines.Reader(file, loads=msgspec.json.Decoder(Refusal).decode)
+        except (FileNotFoundError, jsonlines.InvalidLineError, msgspec.DecodeError):
             with suppress(FileNotFoundError):
                 status = self.data.stat()
-                source = f"rejected/{self.data.name}"
-                yield Refusal(rfc3339(status.st_mtime), source, None, "the reason is lost", 1, 0, status.st_size)
+                yield Refusal(
+                    time=rfc3339(status.st_mtime),
+                    source=f"rejected/{self.data.name}",
+                    line=None,
+                    reason="the reason is unknown, because the .why file is missing or damaged",
+                    data_line=1,
+                    offset=0,
+                    size=status.st_size,
+                )
 
     def remove(self) -> None:
         self.data.with_suffix(".why").unlink(missing_ok=True)
@@ -140,7 +169,7 @@ class Rejected:
 
 
 def list_rejected(directory: Directory) -> list[Rejected]:
-    """Oldest first."""
+    """Return the files in `rejected/`, oldest first."""
     found = []
     with suppress(FileNotFoundError):
         for path in directory.readable().iterdir():

@@ -1,10 +1,10 @@
-"""What a pass over some input did."""
+"""The counts and errors of one pass over some input."""
 
 import logging
 from dataclasses import dataclass, field
 
 log = logging.getLogger(__name__)
-_MOST_PROBLEMS = 20
+_MAX_PROBLEMS = 20
 
 
 @dataclass
@@ -12,27 +12,34 @@ class Report:
     records: int = 0
     duplicates: int = 0
     rejected: int = 0
-    #: Whether a budget, or a request to stop, left input for the next pass.
+    #: Whether input is left for the next pass, because of a size limit or a request to stop.
     behind: bool = False
     problems: list[str] = field(default_factory=list)
-    #: Worth knowing, and no failure.
+    #: Information for the administrator that is not an error.
     note: str | None = None
+    #: The time at which the source must resume so that nothing is missed, in seconds since the epoch.
     complete_until: float | None = None
+    #: By how many seconds this machine's clock is ahead of the spool's file server.
     clock_offset: float | None = None
 
     def add_error(self, problem: object) -> None:
-        if len(self.problems) < _MOST_PROBLEMS:
+        """Log an error and add it to `problems`, unless there are too many already."""
+        if len(self.problems) < _MAX_PROBLEMS:
             log.warning("%s", problem)
             self.problems.append(str(problem))
         else:
-            self.problems[_MOST_PROBLEMS:] = ["and more problems"]
+            self.problems[_MAX_PROBLEMS:] = ["More errors occurred and are not listed"]
 
 
 @dataclass
 class Merged(Report):
-    #: Records that went back into the spool, and those of them that are over a day ahead.
+    """The result of a merge or an import."""
+
+    #: Records that were put back into the spool.
     held: int = 0
+    #: The held records whose time is more than a day in the future.
     ahead: int = 0
     #: Records that were skipped because their type and hour are pruned.
     pruned: int = 0
+    #: The hours to which records were added.
     hours: set[int] = field(default_factory=set)

@@ -1,4 +1,4 @@
-"""Moving a machine's outbox to the spool."""
+"""Moving the files of a machine's outbox to the spool."""
 
 import os
 from collections.abc import Callable
@@ -16,14 +16,18 @@ _BUNDLE_BYTES = 4 << 20
 
 
 def waiting_files(outbox: Path) -> list[str]:
-    """The oldest hour first."""
+    """Return the names of the finished files in the outbox, oldest hour first."""
     with suppress(FileNotFoundError):
         return sorted(name for name in os.listdir(outbox) if name[0] != "." and name.endswith(SUFFIXES))
     return []
 
 
 def ship(store: Store, producer: str, hold_back: Callable[[str], bool] | None = None) -> Report:
-    """Files of one hour go as one. Each leaves once its copy is durable; a crash makes a harmless double."""
+    """Move the outbox's files to the spool, except those for which `hold_back` is true.
+
+    Files of the same hours are joined into one. A file is deleted only when its copy is durable. So a crash can cause
+    a duplicate, which the merge removes.
+    """
     report = Report()
     try:
         outbox = store.outbox.readable()
@@ -31,25 +35,34 @@ def ship(store: Store, producer: str, hold_back: Callable[[str], bool] | None = 
         for name in waiting_files(outbox):
             if hold_back and hold_back(name):
                 continue
-            hint = hint_of(name) if name.endswith(".jsonl") else None
-            bundles.setdefault(hint[:2] if hint else name, []).append(name)
+            hint = _joinable_hint(name)
+            key = (hint.first_hour, hint.last_hour) if hint else name
+            bundles.setdefault(key, []).append(name)
         for names in bundles.values():
             while names:
-                names = names[_ship_some(store, producer, names, report) :]
+                handled = _ship_bundle(store, producer, names, report)
+                names = names[handled:]
     except (OSError, JobspoolError) as error:
-        report.add_error(f"the outbox keeps its files for now: {explain(error)}")
+        report.add_error(f"Cannot move files to the spool, so they stay in the outbox: {explain(error)}")
     return report
 
 
-def _ship_some(store: Store, producer: str, names: list[str], report: Report) -> int:
-    """Returns how many of the names it has dealt with."""
-    outbox, directory = store.outbox.path, store.spool.subdirectory(producer)
-    hint = hint_of(names[0]) if names[0].endswith(".jsonl") else None
-    taken, count, lines = [], 0, 0
-    with Draft(directory) as draft:
+def _joinable_hint(name: str) -> Hint | None:
+    """Return a file's hint if the file can be joined with others, which a compressed one cannot."""
+    return hint_of(name) if name.endswith(".jsonl") else None
+
+
+def _ship_bundle(store: Store, producer: str, names: list[str], report: Report) -> int:
+    """Join the first few files into one spool file and delete them. Return how many names were handled."""
+    outbox = store.outbox.path
+    hint = _joinable_hint(names[0])
+    copied = []
+    handled = lines = 0
+    with Draft(store.spool.subdirectory(producer)) as draft:
         report.clock_offset = draft.clock_offset()
-        while count < len(names) and draft.size < _BUNDLE_BYTES:
-            name, count = names[count], count + 1
+        while handled < len(names) and draft.size < _BUNDLE_BYTES:
+            name = names[handled]
+            handled += 1
             try:
                 with open_regular(outbox / name) as file:
                     data = file.read()
@@ -58,18 +71,21 @@ def _ship_some(store: Store, producer: str, names: list[str], report: Report) ->
             except OSError as error:
                 report.add_error(explain(error))
                 continue
-            draft.write(data + b"\n" if hint and data[-1:] not in b"\n" else data)
-            taken.append(name)
             lines += data.count(b"\n")
-        if taken:
-            draft.publish(hinted_name(_joined(hint, taken)) if hint else claimed_name(names[0]))
-    store.spool.readable()  # had it been unmounted meanwhile, the copy would lie in the mount point
-    for name in taken:
+            if hint and data and not data.endswith(b"\n"):
+                data += b"\n"
+            draft.write(data)
+            copied.append(name)
+        if copied:
+            draft.publish(hinted_name(_combined_hint(hint, copied)) if hint else claimed_name(names[0]))
+    store.spool.readable()  # fails if it was unmounted meanwhile, and the copy went into the mount point
+    for name in copied:
         (outbox / name).unlink(missing_ok=True)
     report.records += lines
-    return count
+    return handled
 
 
-def _joined(hours: Hint, names: list[str]) -> Hint:
+def _combined_hint(first: Hint, names: list[str]) -> Hint:
+    """Return the hint for the joined files. If one of them may hold any type, so may the result."""
     kinds = [hint.kinds for name in names if (hint := hint_of(name))]
-    return hours._replace(kinds=frozenset[str]().union(*kinds) if all(kinds) else frozenset())
+    return first._replace(kinds=frozenset[str]().union(*kinds) if all(kinds) else frozenset())

@@ -1,7 +1,7 @@
 """Grouping records by cluster, hour, type and node, in bounded memory.
 
-What outgrows the buffer goes to a nameless scratch file as finished frames. A group that arrived in one
-stretch, as a node's file does, can then be copied into its part without being touched again.
+When the buffer is full, its records are written to an unnamed scratch file as compressed frames. If a group arrived all
+at once, as a node's file does, its frame can later be copied into the archive without being decompressed.
 """
 
 import os
@@ -24,36 +24,40 @@ from spool.records.record import Record
 BUFFER_BYTES = 24 << 20
 MOST_GROUP_BYTES = 32 << 20
 MOST_RUNS = 100_000
-_ENTRY_BYTES = 130
-_GROUP_BYTES = 400
+_ENTRY_OVERHEAD_BYTES = 130
+_GROUP_OVERHEAD_BYTES = 400
+_TIME_BYTES = array("d").itemsize
 
 
 def distinct(kind: str, entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Drop the copies from entries in time order. Only records of equal time need to be hashed."""
-    before: Entry | None = None
+    """Remove the duplicates from entries that are in time order. Only records with equal times are hashed."""
+    previous: bytes | None = None
+    previous_time = 0.0
     seen: set[bytes] = set()
     for entry in entries:
-        if before is None or entry[0] != before[0]:
-            before, seen = entry, set()
+        time, line = entry
+        if previous is None or time != previous_time:
+            previous, previous_time, seen = line, time, set()
             yield entry
             continue
         if not seen:
-            seen.add(identity(kind, before[1]))
-        if (key := identity(kind, entry[1])) not in seen:
+            seen.add(identity(kind, previous))
+        if (key := identity(kind, line)) not in seen:
             seen.add(key)
             yield entry
 
 
 def in_order(kind: str, entries: list[Entry], known: Iterable[bytes] | None = None) -> list[Entry]:
-    """Sort by time, keeping the first copy of each record, and none whose identity is `known`."""
+    """Sort entries by time. Keep the first of any duplicates, and drop records whose identity is in `known`."""
     if known is None and time_is_identity(kind):
         return list(distinct(kind, sorted(entries, key=itemgetter(0))))
-    fresh: dict[bytes, Entry] = {}
+    unique: dict[bytes, Entry] = {}
     for entry in entries:
-        fresh.setdefault(identity(kind, entry[1]), entry)
+        _, line = entry
+        unique.setdefault(identity(kind, line), entry)
     for key in known or ():
-        fresh.pop(key, None)
-    return sorted(fresh.values(), key=itemgetter(0))
+        unique.pop(key, None)
+    return sorted(unique.values(), key=itemgetter(0))
 
 
 #: A cluster, an hour, a type and a node.
@@ -61,42 +65,45 @@ Key = tuple[str, int, str, str]
 
 
 class Packed(NamedTuple):
-    """Some of a group's records as runs: each a frame, and its bytes followed by its records' times."""
+    """Some of a group's records, compressed."""
 
-    runs: list[tuple[Frame, bytes]]
-    #: How many there were before copies were dropped.
+    #: Each frame with its data: the compressed lines, followed by the time of each record.
+    frames: list[tuple[Frame, bytes]]
+    #: The number of records, including the duplicates that were removed.
     records: int
     jobs: set[int] | None
 
 
-def _runs(codec: Codec, kind: str, node: str, entries: list[Entry]) -> Iterator[tuple[Frame, bytes]]:
-    for some in frame_sized(in_order(kind, entries)):
-        data, frame = codec.pack(some, {node: len(some)})
-        yield frame, data + array("d", [time for time, _ in some]).tobytes()
+def _compress(codec: Codec, kind: str, node: str, entries: list[Entry]) -> Iterator[tuple[Frame, bytes]]:
+    for frame_entries in frame_sized(in_order(kind, entries)):
+        data, frame = codec.pack(frame_entries, {node: len(frame_entries)})
+        yield frame, data + array("d", [time for time, _ in frame_entries]).tobytes()
 
 
 def pack(codec: Codec, records: list[Record]) -> Packed:
-    """They are all of one group."""
-    runs = _runs(codec, records[0].kind, records[0].node, [(record.seconds, record.line) for record in records])
-    known = [record.jobs for record in records if record.jobs is not None]
-    return Packed(list(runs), len(records), set[int]().union(*known) if len(known) == len(records) else None)
+    """Compress records that all belong to one group."""
+    entries = [(record.seconds, record.line) for record in records]
+    frames = list(_compress(codec, records[0].kind, records[0].node, entries))
+    job_lists = [record.jobs for record in records if record.jobs is not None]
+    jobs = set[int]().union(*job_lists) if len(job_lists) == len(records) else None
+    return Packed(frames, len(records), jobs)
 
 
 class Group:
-    """One node's records of one type and hour: `runs` in the scratch file, then `entries` in memory."""
+    """One node's records of one type and hour: `frames` in the scratch file, then `entries` in memory."""
 
-    __slots__ = ("buffered", "entries", "jobs", "kind", "node", "runs", "spilled")
+    __slots__ = ("buffered_bytes", "entries", "frames", "jobs", "kind", "node", "spilled_bytes")
 
     def __init__(self, kind: str, node: str) -> None:
         self.kind = kind
         self.node = node
-        self.buffered = self.spilled = 0
-        self.runs: list[Frame] = []
+        self.buffered_bytes = self.spilled_bytes = 0
+        self.frames: list[Frame] = []
         self.entries: list[Entry] = []
-        #: None once a record has come whose jobs are not known.
+        #: The jobs in the records, or None if those of any record are unknown.
         self.jobs: set[int] | None = set()
 
-    def note(self, jobs: Iterable[int] | None) -> None:
+    def add_jobs(self, jobs: Iterable[int] | None) -> None:
         if jobs is None:
             self.jobs = None
         elif self.jobs is not None:
@@ -107,7 +114,8 @@ class Group:
         return None if self.jobs is None else sorted(self.jobs)
 
     def span(self) -> tuple[float, float]:
-        times = [time for time, _ in self.entries] + [t for run in self.runs for t in (run.first, run.last)]
+        """Return the times of the first and the last record."""
+        times = [time for time, _ in self.entries] + [t for frame in self.frames for t in (frame.first, frame.last)]
         return min(times), max(times)
 
 
@@ -115,69 +123,84 @@ Groups = dict[tuple[str, int], dict[str, list[Group]]]
 
 
 class Sorter(AbstractContextManager["Sorter"]):
+    """Collects records into groups. The caller should take the groups and call `clear` when `full` is set."""
+
     def __init__(self, codec: Codec, scratch_directory: Path | None = None) -> None:
         self._codec = codec
         self._scratch_directory = scratch_directory
         self._scratch: IO[bytes] | None = None
         self._groups: dict[Key, Group] = {}
-        self._large: dict[Group, None] = {}
-        self._buffered = self._runs = self._scratch_size = 0
+        self._large_groups: dict[Group, None] = {}
+        self._buffered_bytes = self._frame_count = self._scratch_bytes = 0
         self.records = 0
-        #: Set when more input would take memory beyond its bound.
+        #: Whether more input would exceed the memory limit.
         self.full = False
 
     def _new_group(self, key: Key) -> Group:
-        self._buffered += _GROUP_BYTES
-        return self._groups.setdefault(key, Group(*key[2:]))
+        self._buffered_bytes += _GROUP_OVERHEAD_BYTES
+        _, _, kind, node = key
+        return self._groups.setdefault(key, Group(kind, node))
 
     def adopt(self, key: Key, packed: Packed) -> None:
+        """Add records that a worker process has already compressed."""
         group = self._groups.get(key) or self._new_group(key)
-        group.note(packed.jobs)
-        group.runs += [self._write(*run) for run in packed.runs]
-        group.spilled += sum(frame.raw_size for frame, _ in packed.runs) + packed.records * _ENTRY_BYTES
+        group.add_jobs(packed.jobs)
+        group.frames += [self._write(frame, data) for frame, data in packed.frames]
+        group.spilled_bytes += (
+            sum(frame.raw_size for frame, _ in packed.frames) + packed.records * _ENTRY_OVERHEAD_BYTES
+        )
         self.records += packed.records
-        self.full = self.full or group.spilled + group.buffered > MOST_GROUP_BYTES or self._runs > MOST_RUNS
+        self.full = (
+            self.full or group.spilled_bytes + group.buffered_bytes > MOST_GROUP_BYTES or self._frame_count > MOST_RUNS
+        )
 
     def add(self, record: Record, hour: int) -> None:
         key = (record.cluster, hour, record.kind, record.node)
         group = self._groups.get(key) or self._new_group(key)
-        group.note(record.jobs)
+        group.add_jobs(record.jobs)
         group.entries.append((record.seconds, record.line))
-        size = len(record.line) + _ENTRY_BYTES
-        group.buffered += size
-        self._buffered += size
+        size = len(record.line) + _ENTRY_OVERHEAD_BYTES
+        group.buffered_bytes += size
+        self._buffered_bytes += size
         self.records += 1
-        if group.buffered > 2 * SHARED_BYTES:
-            self._large[group] = None
-        if group.spilled + group.buffered > MOST_GROUP_BYTES:
+        if group.buffered_bytes > 2 * SHARED_BYTES:
+            self._large_groups[group] = None
+        if group.spilled_bytes + group.buffered_bytes > MOST_GROUP_BYTES:
             self.full = True
-        if self._buffered > BUFFER_BYTES:
+        if self._buffered_bytes > BUFFER_BYTES:
             self._spill(self._groups.values())
-            self._buffered = 0
+            self._buffered_bytes = 0
 
     def lull(self) -> None:
-        """A producer has ended, so its groups are probably whole: pack them while they are in the CPU's cache."""
-        self._spill(self._large)
+        """Move the large groups to the scratch file.
+
+        Call this after each producer. Its groups are then probably complete, and still in the CPU's cache.
+        """
+        self._spill(self._large_groups)
 
     def _spill(self, groups: Iterable[Group]) -> None:
+        """Compress the groups' entries and move them to the scratch file."""
         for group in groups:
             if group.entries:
-                group.runs += [self._write(*run) for run in _runs(self._codec, group.kind, group.node, group.entries)]
-                self._buffered -= group.buffered
-                group.entries, group.spilled, group.buffered = [], group.spilled + group.buffered, 0
-        self._large = {}
-        self.full = self.full or self._runs > MOST_RUNS
+                compressed = _compress(self._codec, group.kind, group.node, group.entries)
+                group.frames += [self._write(frame, data) for frame, data in compressed]
+                self._buffered_bytes -= group.buffered_bytes
+                group.spilled_bytes += group.buffered_bytes
+                group.buffered_bytes = 0
+                group.entries = []
+        self._large_groups = {}
+        self.full = self.full or self._frame_count > MOST_RUNS
 
     def _write(self, frame: Frame, data: bytes) -> Frame:
         if self._scratch is None:
             self._scratch = tempfile.TemporaryFile(prefix=".scratch-", dir=self._scratch_directory)  # noqa: SIM115
-        frame.offset = self._scratch_size
-        self._scratch_size += self._scratch.write(data)
-        self._runs += 1
+        frame.offset = self._scratch_bytes
+        self._scratch_bytes += self._scratch.write(data)
+        self._frame_count += 1
         return frame
 
     def groups(self) -> Groups:
-        """By cluster and hour, then by type, then in the order of the nodes' names."""
+        """Return the groups by (cluster, hour) and then by type. Each list is sorted by node name."""
         found: Groups = defaultdict(lambda: defaultdict(list))
         for (cluster, hour, kind, _), group in sorted(self._groups.items(), key=itemgetter(0)):
             found[cluster, hour][kind].append(group)
@@ -189,24 +212,28 @@ class Sorter(AbstractContextManager["Sorter"]):
         return os.pread(self._scratch.fileno(), size, offset)
 
     def finished_frame(self, group: Group) -> tuple[bytes, Frame] | None:
-        """The group as it can go into a part, if it is one frame that is worth its own."""
-        if group.entries or len(group.runs) != 1 or (run := group.runs[0]).raw_size < SHARED_BYTES:
+        """Return the group's frame, ready for the archive, if it has exactly one and that is not too small."""
+        if group.entries or len(group.frames) != 1:
             return None
-        return self._read(run.offset, run.size), replace(run, jobs=group.job_list)
+        (frame,) = group.frames
+        if frame.raw_size < SHARED_BYTES:
+            return None
+        return self._read(frame.offset, frame.size), replace(frame, jobs=group.job_list)
 
     def load(self, group: Group) -> list[Entry]:
+        """Return all of a group's entries. They may be unsorted and contain duplicates."""
         entries: list[Entry] = []
-        for run in group.runs:
-            data = self._read(run.offset, run.size + 8 * run.nodes[group.node])
-            lines = self._codec.unpack(data[: run.size], run)
-            entries += zip(array("d", data[run.size :]), lines, strict=True)
+        for frame in group.frames:
+            data = self._read(frame.offset, frame.size + _TIME_BYTES * frame.nodes[group.node])
+            lines = self._codec.unpack(data[: frame.size], frame)
+            entries += zip(array("d", data[frame.size :]), lines, strict=True)
         return entries + group.entries
 
     def clear(self) -> None:
         if self._scratch is not None:
             self._scratch.close()
-        self._scratch, self._groups, self._large = None, {}, {}
-        self._buffered = self._runs = self._scratch_size = self.records = 0
+        self._scratch, self._groups, self._large_groups = None, {}, {}
+        self._buffered_bytes = self._frame_count = self._scratch_bytes = self.records = 0
         self.full = False
 
     def __exit__(self, *details: object) -> None:

@@ -1,4 +1,4 @@
-"""Cursors and caches under `state/`. Each is an SQLite file that its user can rebuild from nothing."""
+"""Cursors and caches under `state/`. Each is an SQLite file that can be rebuilt if it is lost."""
 
 import logging
 import os
@@ -21,11 +21,11 @@ from spool.store import Store
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_VALUES = "CREATE TABLE value (name TEXT PRIMARY KEY, value);"
-#: For the schema of a consumer of the commit feed.
+_VALUE_TABLE = "CREATE TABLE value (name TEXT PRIMARY KEY, value);"
+#: The table of cursors. A consumer of the commit feed adds this to its schema.
 CURSORS = "CREATE TABLE reached (cluster TEXT PRIMARY KEY, number INTEGER, sha256 TEXT);"
-#: SQLite's errors that say nothing about the file's content.
-_OUTSIDE_CAUSES = (
+#: SQLite errors that are not caused by the file's content.
+_EXTERNAL_ERROR_CODES = (
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_FULL,
@@ -39,12 +39,12 @@ class StaleStateError(Exception):
     """A state file cannot be used, and must be rebuilt."""
 
 
-#: What a damaged page, row or value leads to. SQLite has no checksums, so any value can come back changed.
-_SIGNS_OF_DAMAGE = (StaleStateError, sqlite3.Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+#: The exceptions that a damaged file can cause. SQLite has no checksums, so any value that is read may be wrong.
+_DAMAGE_ERRORS = (StaleStateError, sqlite3.Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class State(sqlite3.Connection):
-    """A database with a table of named values beside its user's own tables."""
+    """A connection to a state file. The file has a table of named values in addition to the caller's tables."""
 
     def get(self, name: str, default: Any = None) -> Any:
         row = self.execute("SELECT value FROM value WHERE name = ?", (name,)).fetchone()
@@ -54,18 +54,19 @@ class State(sqlite3.Connection):
         self.execute("REPLACE INTO value VALUES (?, ?)", (name, value))
 
     def cursor_of(self, feed: Feed) -> Cursor:
-        """How far the feed has been consumed. The schema needs CURSORS."""
+        """Return how far the feed has been consumed. The schema must include CURSORS."""
         row = self.execute("SELECT number, sha256 FROM reached WHERE cluster = ?", (feed.cluster,)).fetchone()
         return START if row is None else Cursor(int(row[0]), str(row[1]))
 
     def valid_cursor_of(self, feed: Feed) -> Cursor:
-        """The same for a cache, which is rebuilt if the archive no longer has that commit."""
+        """Like `cursor_of`, but cause a rebuild of this file if the archive no longer has the cursor's commit."""
         cursor = self.cursor_of(feed)
         if not feed.has(cursor):
-            raise StaleStateError(f"the archive no longer has commit {cursor.commit} of {feed.cluster}")
+            raise StaleStateError(f"the archive no longer has commit {cursor.commit} of cluster {feed.cluster}")
         return cursor
 
     def advance(self, feed: Feed, cursor: Cursor) -> None:
+        """Save how far the feed has been consumed."""
         self.execute("REPLACE INTO reached VALUES (?, ?, ?)", (feed.cluster, *cursor))
 
 
@@ -78,14 +79,15 @@ def with_state(
     shared: bool = False,
     mirrors_archive: bool = False,
 ) -> T:
-    """Run `work` as the only writer of a state file. A damaged file, or one of another schema, starts anew.
+    """Run `work` as the only writer of a state file. A file that is damaged or has another schema is rebuilt.
 
-    The archive's readers may read one that is `shared`. One that `mirrors_archive` says what the archive holds,
-    so it also starts anew after a restore from backup.
+    A `shared` file can be read by everyone who can read the archive. A file that `mirrors_archive` describes the
+    archive's content, so it is also rebuilt after the archive is restored from a backup.
     """
     path = store.state.writable() / f"{name}.db"
     with locked(path.with_suffix(".lock"), f"{name} pass"):
-        file = _StateFile(path, schema, shared, _known_history(store) if mirrors_archive else None)
+        history = _history_id_if_reachable(store) if mirrors_archive else None
+        file = _StateFile(path, schema, shared, history)
         try:
             return file.run_or_rebuild(work)
         except sqlite3.Error as error:
@@ -93,22 +95,24 @@ def with_state(
 
 
 def read_state(store: Store, name: str, work: Callable[[State], T]) -> T | None:
-    """Run `work` on a state file without a lock or write access. None if the file is missing or damaged."""
-    address = f"{(store.state.path / f'{name}.db').as_uri()}?mode=ro"
-    with suppress(*_SIGNS_OF_DAMAGE), closing(sqlite3.connect(address, uri=True, factory=State)) as state:
+    """Run `work` on a state file without a lock or write access. Return None if the file is missing or damaged."""
+    path = store.state.path / f"{name}.db"
+    uri = f"{path.as_uri()}?mode=ro"
+    with suppress(*_DAMAGE_ERRORS), closing(sqlite3.connect(uri, uri=True, factory=State)) as state:
         return work(state)
     return None
 
 
-def _known_history(store: Store) -> str | None:
-    """None while the archive is out of reach, which must not stop a source from filling the spool."""
+def _history_id_if_reachable(store: Store) -> str | None:
+    """Return the archive's history ID, or None if it is unreachable. Sources must still be able to fill the spool."""
     with suppress(JobspoolError, OSError):
         return run_unless_hung([store.archive], lambda: history_id(store))
     return None
 
 
-def _has_outside_cause(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _OUTSIDE_CAUSES
+def _has_external_cause(error: Exception) -> bool:
+    primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return primary_code in _EXTERNAL_ERROR_CODES
 
 
 @dataclass
@@ -119,27 +123,31 @@ class _StateFile:
     history: str | None
 
     def run_or_rebuild(self, work: Callable[[State], T]) -> T:
-        """An error that a new file gives too has another cause. It is noted, so that it costs only one rebuild."""
+        """Run `work`. If it fails in a way that suggests damage, run it again on a new file.
+
+        If the new file fails too, damage was not the cause. The error's class is then recorded in the file, so that
+        the same error does not cause another rebuild.
+        """
         try:
             return self._run(work)
-        except _SIGNS_OF_DAMAGE as error:
-            if _has_outside_cause(error) or type(error).__name__ == self._noted_error():
+        except _DAMAGE_ERRORS as error:
+            if _has_external_cause(error) or type(error).__name__ == self._recorded_error():
                 raise
-            cause = str(error) if isinstance(error, StaleStateError) else f"it is damaged: {explain(error)}"
-            log.warning("rebuilding %s, because %s", self.path, cause)
+            cause = str(error) if isinstance(error, StaleStateError) else f"the file is damaged ({explain(error)})"
+            log.warning("Rebuilding %s: %s", self.path, cause)
         self._remove()
         try:
             return self._run(work)
         except StaleStateError:
             raise
-        except _SIGNS_OF_DAMAGE as error:
+        except _DAMAGE_ERRORS as error:
             with suppress(sqlite3.Error), closing(self._connect()) as state:
                 state.put("error", type(error).__name__)
                 state.commit()
             raise
 
-    def _noted_error(self) -> object:
-        with suppress(*_SIGNS_OF_DAMAGE), closing(self._connect()) as state:
+    def _recorded_error(self) -> object:
+        with suppress(*_DAMAGE_ERRORS), closing(self._connect()) as state:
             return state.get("error")
         return None
 
@@ -167,18 +175,19 @@ class _StateFile:
             return result
 
     def _check(self, state: State) -> None:
-        # SQLite reads zeros for the rest of a page that is cut short, and would give wrong rows without a word.
+        """Raise StaleStateError if the file is truncated or describes another history of the archive."""
+        # SQLite reads zeros for the rest of a truncated page, and would return wrong rows without an error.
         if self.path.stat().st_size % state.execute("PRAGMA page_size").fetchone()[0]:
-            raise StaleStateError("it is cut short")
+            raise StaleStateError("the file is truncated")
         if self.history is not None and state.get("history", "") != self.history:
-            raise StaleStateError("the archive has lost commits, as after a restore from backup")
+            raise StaleStateError("the archive has lost commits, probably because it was restored from a backup")
 
     def _create(self, version: int) -> None:
         self._remove()
         with closing(self._connect()) as state:
             if self.shared:
                 self.path.chmod(FILE_MODE)
-            state.executescript(f"PRAGMA auto_vacuum = FULL; BEGIN; {_VALUES} {self.schema}")
+            state.executescript(f"PRAGMA auto_vacuum = FULL; BEGIN; {_VALUE_TABLE} {self.schema}")
             state.execute(f"PRAGMA user_version = {version}")
             state.put("history", self.history or "")
             state.commit()

@@ -1,4 +1,4 @@
-"""Where an installation keeps its files, and the limits on what goes into them."""
+"""The directories of an installation, and the size limits for its input."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,10 @@ _MODES = {"outbox": 0o2770, "spool": 0o2770, "archive": 0o2750, "rejected": 0o70
 
 @dataclass(frozen=True)
 class Directory:
-    """One of the five top directories. A moved one must carry a marker, so that a lost mount is noticed."""
+    """One of the five top directories.
+
+    One that is `moved` out of the root must contain a marker file. That tells an empty directory from a missing mount.
+    """
 
     role: str
     path: Path
@@ -27,7 +30,7 @@ class Directory:
         return self.path / f".jobspool-{self.role}"
 
     def readable(self) -> Path:
-        """The directory, which may not exist yet."""
+        """Return the path, which may not exist yet. Raises JobspoolError if the marker is missing."""
         if self.moved and not self.marker.exists():
             raise JobspoolError(
                 f"{self.path} has no {self.marker.name}: is its file system mounted? "
@@ -39,11 +42,12 @@ class Directory:
         return self.readable().exists()
 
     def writable(self) -> Path:
+        """Like `readable`, but create the directory if necessary."""
         make_directory(self.readable(), self.mode)
         return self.path
 
     def subdirectory(self, name: str) -> Path:
-        """It lets the group write only if the site has let it write here."""
+        """Return a subdirectory, and create it if necessary. It is group-writable only if this directory is."""
         directory = self.writable()
         if not (directory / name).is_dir():
             make_directory(directory / name, self.mode & (directory.stat().st_mode | 0o2750))
@@ -54,7 +58,7 @@ class Directory:
 class Limits:
     record_bytes: int = 64 << 20
     nesting: int = 64
-    #: What one producer or one followed file may put into one pass.
+    #: How much one pass reads from one producer or one followed file.
     pass_bytes: int = 1 << 30
 
 
@@ -69,6 +73,7 @@ class Store:
 
     @classmethod
     def at(cls, root: Path, moved: dict[str, Path] | None = None, limits: Limits | None = None) -> Self:
+        """Return the store under `root`. `moved` maps roles to the directories that are somewhere else."""
         paths = {role: root / role for role in _MODES} | (moved or {})
-        directories = {role: Directory(role, path, path != root / role) for role, path in paths.items()}
+        directories = {role: Directory(role, path, moved=path != root / role) for role, path in paths.items()}
         return cls(**directories, limits=limits or Limits())

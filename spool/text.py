@@ -2,9 +2,20 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterable, Iterator
 
+from spool.errors import UsageError
+
 UTF8_BOM = codecs.BOM_UTF8
+UTF16_WITHOUT_BOM = "the file looks like UTF-16 text without a byte order mark (BOM). Convert it to UTF-8"
+
+#: Four ASCII characters in UTF-16, in either byte order.
+_ASCII_IN_UTF16 = re.compile(rb"(?:[\t\n\r -~]\0){4}|(?:\0[\t\n\r -~]){4}")
+
+
+class TextEncodingError(UsageError, ValueError):
+    """A file cannot be decoded. The message does not name the file, so the caller should add that."""
 
 
 def decode_text(data: bytes) -> str:
@@ -16,10 +27,24 @@ def decode_file(data: bytes) -> str:
     """Decode a whole file that a person wrote, without its BOM and with `\\n` for every kind of line end.
 
     A byte that is not UTF-8 becomes a lone surrogate, as in a file name. So it does no harm in a comment, and
-    `is_valid_text` finds it in a value. Raises UnicodeDecodeError for invalid UTF-16.
+    `is_valid_text` finds it in a value. Raises TextEncodingError for UTF-16 that is invalid or has no BOM.
     """
+    if looks_like_utf16_without_bom(data):
+        raise TextEncodingError(UTF16_WITHOUT_BOM)
     encoding = "utf-16" if is_utf16(data) else "utf-8-sig"
-    return io.TextIOWrapper(io.BytesIO(data), encoding, "surrogateescape").read()
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding, "surrogateescape").read()
+    except UnicodeDecodeError as error:
+        raise TextEncodingError(f"the UTF-16 text is invalid ({error.reason}). Save the file as UTF-8") from None
+
+
+def first_invalid_byte(data: bytes) -> int | None:
+    """Return the offset of the first byte that is not valid UTF-8, or None if all are valid."""
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        return error.start
+    return None
 
 
 def is_valid_text(text: str) -> bool:
@@ -46,6 +71,11 @@ def path_text(path: object) -> str:
 def is_utf16(head: bytes) -> bool:
     """Return whether a file that starts with these bytes is UTF-16."""
     return head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+def looks_like_utf16_without_bom(head: bytes) -> bool:
+    """Return whether text starts like UTF-16 with no BOM. Use this only to explain an error, never to decode."""
+    return _ASCII_IN_UTF16.match(head) is not None
 
 
 def utf16_to_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,7 +1,7 @@
 """Reading the spool without a lock, while a merge may be emptying it.
 
-Records only move one way: from a producer's file, perhaps renamed by a claim, to `_held`, to the archive.
-Looking in that same order cannot miss one.
+Records move in only one direction: from a producer's file (which the merge may rename to claim it) to `_held`, and then
+to the archive. A reader that looks in the same order cannot miss a record.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from spool.producers import HELD, Producer, open_input, producers
 from spool.records.record import Record
 from spool.store import Store
 
-_MOST_LISTINGS = 20
+_MAX_LISTINGS = 20
 _BATCH_BYTES = 2 << 20
 
 
@@ -26,10 +26,10 @@ def unsealed_records(
     on_problem: Callable[[JobspoolError], None],
     wants_node: Callable[[str], bool] = lambda _: True,
 ) -> Iterator[Record]:
-    """The records of the files whose names are `wanted`, copies included.
+    """Yield the records of the spool files for which `wanted(name, hint)` is true, including duplicates.
 
-    Once a directory proves to be that of a node that is not wanted, its other files with our names are passed over.
-    A spool that hangs is a problem like an unreadable file, so that a reader goes on with the archive.
+    Once a record shows that a directory belongs to an unwanted node, its other files are skipped if they have hints.
+    A hung spool is passed to `on_problem` like an unreadable file, so that the reader can continue with the archive.
     """
     records = _records(store, cluster, wanted, on_problem, wants_node)
     try:
@@ -59,28 +59,31 @@ def _records(
     intake = Intake(cluster, store.limits)
     for producer in producers(store.spool.readable(), lambda problem: on_problem(JobspoolError(problem))):
         seen: set[str] = set()
-        others = False
-        for listing in range(_MOST_LISTINGS):
-            # A listing can miss a file under both names while it is claimed, so there is always a second.
-            names = [
-                n for n in input_names(producer) - seen if not listing or producer.name == HELD or unclaimed_name(n)
-            ]
+        is_unwanted_node = False
+        for listing in range(_MAX_LISTINGS):
+            # A listing can miss a file under both of its names while it is being claimed. So always list again.
+            names = input_names(producer) - seen
+            is_repeat = listing > 0
+            if is_repeat and producer.name != HELD:
+                names = {name for name in names if unclaimed_name(name)}
             seen.update(names)
             vanished = False
             for name in sorted(names):
                 hint = hint_of(name)
-                if (others and hint) or not wanted(name, hint):
+                if (is_unwanted_node and hint) or not wanted(name, hint):
                     continue
                 try:
-                    with open_input(name, producer.fd)[0] as file:
+                    file, _ = open_input(name, producer.fd)
+                    with file:
                         for record in intake.records(file, Unkept()):
-                            others = others or (record.node == producer.name and not wants_node(record.node))
+                            if not is_unwanted_node and record.node == producer.name:
+                                is_unwanted_node = not wants_node(record.node)
                             yield record
                 except FileNotFoundError:
                     vanished = True
                 except OSError as error:
                     on_problem(JobspoolError(f"{producer.label(name)}: {error.strerror}"))
-            if listing and not vanished:
+            if is_repeat and not vanished:
                 break
 
 

@@ -27,21 +27,22 @@ def capped(jobspool, *arguments, mib=400, seconds=20, **options):
     return jobspool(*arguments, preexec_fn=cap, **options)
 
 
-def take(jobspool, way, data, **options):
-    """By the spool, by `import`, or as a followed file."""
+def ingest(jobspool, way, data, **options):
+    """Give the data to jobspool through the spool, with `import`, or as a followed file."""
     if way == "spool":
         drop(jobspool.root, "p", "a.jsonl").write_bytes(data)
         done = capped(jobspool, "collect", "--flush", **options)
     else:
         (path := jobspool.config.with_name("a.jsonl")).write_bytes(data)
-        jobspool.configure(f'[follow]\nsonar = ["{path}"]' * (way == "follow"))
-        done = capped(jobspool, *(("import", path) if way == "import" else ("collect", "--flush")), **options)
+        jobspool.configure(f'[follow]\nsonar = ["{path}"]' if way == "follow" else "")
+        command = ("import", path) if way == "import" else ("collect", "--flush")
+        done = capped(jobspool, *command, **options)
         assert path.read_bytes() == data
     assert not spooled(jobspool.root)
     return done
 
 
-def kept(jobspool):
+def rejected_data(jobspool):
     return sorted((path.read_bytes() for path in jobspool.root.glob("rejected/*.data")), key=len)
 
 
@@ -62,23 +63,23 @@ def sample_of(size, **more):
 )
 def test_a_record_of_64_mib_is_archived_and_read(jobspool, way, more):
     large = sample_of(64 * MIB, **more)
-    take(jobspool, way, between_good(large), mib=1000, seconds=60)
+    ingest(jobspool, way, between_good(large), mib=1000, seconds=60)
     assert sorted(sealed(jobspool.root, "sample")) == sorted([*GOOD, large])
     assert capped(jobspool, "cat", "--node", "large", mib=500).stdout == large + b"\n"
 
 
 @pytest.mark.parametrize("way", ["spool", slow("import"), slow("follow")])
-def test_a_byte_more_is_kept_and_costs_no_other(jobspool, way):
+def test_a_record_one_byte_larger_is_rejected_and_the_others_are_archived(jobspool, way):
     large = sample_of(64 * MIB + 1)
-    assert "limits.record_size" in take(jobspool, way, between_good(large), mib=1000, seconds=60, code=3).stderr
-    assert (sealed(jobspool.root, "sample"), kept(jobspool)) == (GOOD, [large + b"\n"])
+    assert "limits.record_size" in ingest(jobspool, way, between_good(large), mib=1000, seconds=60, code=3).stderr
+    assert (sealed(jobspool.root, "sample"), rejected_data(jobspool)) == (GOOD, [large + b"\n"])
 
 
 @pytest.mark.slow
-def test_a_record_whose_parts_do_not_fit_in_memory_is_kept(jobspool):
+def test_a_record_that_cannot_be_parsed_in_memory_is_rejected(jobspool):
     dense = sample(parts="#").replace(b'"#"', b"[" + b"[]," * (8 * MIB) + b"[]]")
-    assert "memory" in take(jobspool, "spool", between_good(dense), code=3, seconds=60).stderr
-    assert (sealed(jobspool.root, "sample"), kept(jobspool)) == (GOOD, [dense + b"\n"])
+    assert "memory" in ingest(jobspool, "spool", between_good(dense), code=3, seconds=60).stderr
+    assert (sealed(jobspool.root, "sample"), rejected_data(jobspool)) == (GOOD, [dense + b"\n"])
 
 
 def nested(depth):
@@ -88,10 +89,10 @@ def nested(depth):
 @pytest.mark.parametrize("way", ["spool", slow("import"), slow("follow")])
 def test_nesting_of_64_and_over(jobspool, way):
     deeper = [nested(65), nested(100_000)]
-    done = take(jobspool, way, between_good(b"\n".join([nested(64), *deeper])), code=3)
+    done = ingest(jobspool, way, between_good(b"\n".join([nested(64), *deeper])), code=3)
     assert done.stderr.count("nested deeper than 64 levels (limits.nesting)") == 2
     assert sealed(jobspool.root, "sample") == [GOOD[0], nested(64), GOOD[1]]
-    assert b"".join(kept(jobspool)).split() == deeper
+    assert b"".join(rejected_data(jobspool)).split() == deeper
 
 
 @pytest.mark.parametrize("names", ["r[1-1000]c[1-1000]", slow("c[1-1000000]")])
@@ -102,7 +103,7 @@ def test_a_host_list_of_a_million_names(jobspool, names):
 
 
 @pytest.mark.parametrize("names", ["c[0-1000000]", "a[1-99999]b[1-99999]c[1-99999]"])
-def test_a_longer_host_list_is_refused_unexpanded(jobspool, names):
+def test_a_longer_host_list_is_rejected_without_being_expanded(jobspool, names):
     assert "limits.host_names" in capped(jobspool, "cat", "--node", names, seconds=3, code=2).stderr
 
 
@@ -149,12 +150,13 @@ def bomb(packer, unit, mib):
     ],
     ids=lambda value: repr(value[:4]) + str(len(value)) if isinstance(value, bytes) else None,
 )
-def test_a_bomb_is_kept_as_it_came_and_fills_no_disk(jobspool, way, packer, unit, mib):
+def test_a_decompression_bomb_is_rejected_unchanged_and_does_not_fill_the_disk(jobspool, way, packer, unit, mib):
     if way == "spool":
         drop(jobspool.root, "other", "b.jsonl", GOOD[0])
     data = bomb(packer, unit, mib)
-    assert "kept in rejected/" in take(jobspool, way, data, mib=600, seconds=60, code=3).stderr
-    assert data in kept(jobspool) and sealed(jobspool.root, "sample") == GOOD[:1] * (way == "spool")
+    assert "kept in rejected/" in ingest(jobspool, way, data, mib=600, seconds=60, code=3).stderr
+    assert data in rejected_data(jobspool)
+    assert sealed(jobspool.root, "sample") == (GOOD[:1] if way == "spool" else [])
     assert sum(path.stat().st_size for path in jobspool.root.glob("rejected/*")) < 32 * MIB
 
 
@@ -175,10 +177,10 @@ READERS = {
         slow("queue", "zstd", 248),
     ],
 )
-def test_a_reader_of_files_refuses_a_bomb(jobspool, tmp_path, reader, packer, mib):
+def test_commands_that_read_files_reject_a_decompression_bomb(jobspool, tmp_path, reader, packer, mib):
     command, _, _, code = READERS[reader]
     (tmp_path / "bomb").write_bytes(bomb(packer, b"a\n", mib))
-    assert "unpack it first" in capped(jobspool, *command, tmp_path / "bomb", code=code).stderr
+    assert "Decompress it first" in capped(jobspool, *command, tmp_path / "bomb", code=code).stderr
 
 
 @pytest.mark.slow
@@ -189,8 +191,8 @@ def test_hardware_streams_what_is_too_large_to_hold(jobspool, tmp_path, unit):
 
 
 @pytest.mark.parametrize("reader", ["lifecycle", slow("queue")])
-def test_a_file_that_must_be_held_and_does_not_fit_is_refused(jobspool, tmp_path, reader):
-    """Noise makes its ratio look fair."""
+def test_a_file_that_must_fit_in_memory_and_does_not_is_rejected(jobspool, tmp_path, reader):
+    """Random bytes keep the compression ratio under the limit."""
     command, good, _, code = READERS[reader]
     noise = gzip.compress(random.Random(1).randbytes(2 * MIB), 0)
     (tmp_path / "large.gz").write_bytes(gzip.compress(good) + bomb("gzip", b"a\n", 100) + noise)
@@ -199,7 +201,7 @@ def test_a_file_that_must_be_held_and_does_not_fit_is_refused(jobspool, tmp_path
 
 @pytest.mark.slow
 @pytest.mark.parametrize("reader", READERS)
-def test_the_most_that_any_packed_file_may_hold_is_read(jobspool, tmp_path, reader):
+def test_a_compressed_file_just_under_the_size_limit_is_read(jobspool, tmp_path, reader):
     command, good, answer, _ = READERS[reader]
     (tmp_path / "junk.zst").write_bytes(zstandard.compress(good + b"a\n" * (2 * MIB - 1000)))
     done = capped(

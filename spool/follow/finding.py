@@ -1,4 +1,4 @@
-"""Which files a pattern names, and what they are called once rotated."""
+"""Finding the files that match a pattern, and their rotated copies."""
 
 import glob
 import os
@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-_ROTATED = r"[.-](?:[0-9]+|old|[0-9]{8}T[0-9]{6})"
-_ROTATED_LOG = re.compile(rf"(.*[Ll]og){_ROTATED}", re.DOTALL)
+_ROTATION_SUFFIX = r"[.-](?:[0-9]+|old|[0-9]{8}T[0-9]{6})"
+_ROTATED_LOG = re.compile(rf"(.*[Ll]og){_ROTATION_SUFFIX}", re.DOTALL)
 
 
 def expand(pattern: str) -> Iterator[str]:
-    """As a shell would, but `**` enters no linked directory: a user could make a loop."""
-    start, deep, rest = pattern.partition("/**")
-    if not deep:
+    """Yield the paths that match a glob pattern. `**` follows no symbolic link, because a user could make a loop."""
+    start, recursive, rest = pattern.partition("/**")
+    if not recursive:
         yield from sorted(glob.glob(pattern))
         return
     for top in sorted(glob.glob(start or "/")):
@@ -23,15 +23,15 @@ def expand(pattern: str) -> Iterator[str]:
 
 
 def unrotated(path: str) -> str:
-    """`jobstate.log` for `jobstate.log.000`."""
+    """Return a log's path without its rotation suffix: `jobstate.log` for `jobstate.log.000`."""
     match = _ROTATED_LOG.fullmatch(path)
     return match[1] if match else path
 
 
-def rotations(path: str, inode: int | None) -> list[str]:
-    """The files beside `path` that it was rotated to, by their names or its former inode. Oldest first."""
+def rotated_files(path: str, inode: int | None) -> list[str]:
+    """Return the rotated copies in the directory of `path`, oldest first. They match by name or by its old `inode`."""
     directory, name = os.path.split(path)
-    rotated = re.compile(re.escape(name) + _ROTATED)
+    rotated = re.compile(re.escape(name) + _ROTATION_SUFFIX)
     found = []
     with suppress(OSError), os.scandir(directory) as entries:
         for entry in entries:

@@ -1,4 +1,4 @@
-"""What the follower needs from the reader of one kind of file."""
+"""The interface between the follower and the parser for one file format."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,48 +7,53 @@ from typing import Protocol
 from spool.intake.read import Refusals
 from spool.records.record import Record
 
-#: How long a file must be still before an entry with no end mark is judged.
+#: How long a file must be unchanged before a last entry without a terminator is accepted or rejected.
 SETTLE_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
 class Log:
-    #: The name under which it is written, whatever rotation has made of that.
+    """A followed file."""
+
+    #: The path that the writer uses. For a rotated file, this is the path before the rotation.
     path: str
     owner: int
     modified: float
-    #: `read(size, offset)`.
+    #: `read(size, offset)` returns bytes from any part of the file.
     read: Callable[[int, int], bytes]
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """Bytes that start where the last whole entry ended."""
+    """A chunk of a file. It starts where the last complete entry ended."""
 
     data: bytes
     offset: int
     line: int
-    #: Whether they reach the end of a file that nobody writes any more, so that a last entry can be judged.
+    #: Whether it reaches the end of an idle file, so that an unterminated last entry can be accepted or rejected.
     final: bool
 
 
 class Format(Protocol):
-    #: As `Refusal.reader` has it.
+    """The parser for one kind of followed file."""
+
+    #: The value of `reader` in the `.why` files of `rejected/`.
     reader: str
-    #: How soon a file of which some was left unread is offered again, though it has not changed.
+    #: After how long an unchanged file is read again, if `read` did not consume all of it.
     revisit_seconds: float = SETTLE_SECONDS
 
     def files(self, pattern: str, changed_since: float) -> Iterator[str]:
-        """What a configured pattern names. Directories of files untouched since that time may be left out."""
+        """Yield the files for a configured pattern. Directories with no change since that time may be skipped."""
 
     def read(
         self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals
     ) -> tuple[int, bytes]:
-        """Emit the whole entries. Return their size, and the context for the next call; the first gets none.
+        """Emit the complete entries. Return the number of bytes consumed, and the context for the next call.
 
-        An entry with no end mark may be emitted, but is not counted: it is offered again when it has one.
+        The first call gets an empty context. An entry without a terminator may be emitted, but must not be counted as
+        consumed. It is then passed in again when it is complete.
         """
 
     def abandon(self, context: bytes, modified: float, emit: Callable[[Record], None]) -> None:
-        """The file is gone or cut. Emit what waits in its context."""
+        """Emit the records that are still pending in the context of a file that was deleted or truncated."""
         return

@@ -1,4 +1,4 @@
-"""Opening a file in a directory that users can write, without being led to someone else's."""
+"""Safely opening a file in a directory where a user could put a symbolic link to another user's file."""
 
 import errno
 import os
@@ -8,35 +8,40 @@ from typing import BinaryIO
 
 from spool.producers import open_regular
 
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 def open_guarded(path: str) -> BinaryIO:
-    """A link is followed only to a file of the link's owner. Root's links to directories are the site's own."""
-    steps = list(PurePath(os.path.abspath(path)).parts)
-    owners: list[int] = []
+    """Open a regular file. Raise PermissionError if a symbolic link in the path has another owner than the file.
+
+    Root's links to directories are exempt, because they are part of the site's own layout.
+    """
+    remaining = list(PurePath(os.path.abspath(path)).parts)
+    link_owners: list[int] = []
     links = 0
     directory = os.open("/", os.O_PATH)
     try:
         while True:
-            name = steps.pop(0)
-            step = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory)
-            status = os.fstat(step)
+            name = remaining.pop(0)
+            descriptor = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory)
+            status = os.fstat(descriptor)
             if stat.S_ISLNK(status.st_mode):
                 try:
-                    target = os.readlink("", dir_fd=step)
+                    target = os.readlink("", dir_fd=descriptor)
                 finally:
-                    os.close(step)
-                if (links := links + 1) > _MOST_LINKS:
+                    os.close(descriptor)
+                links += 1
+                if links > _MAX_LINKS:
                     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-                if status.st_uid or not steps:
-                    owners.append(status.st_uid)
-                steps[:0] = PurePath(target).parts or (".",)
-            elif steps:
+                is_roots_directory_link = status.st_uid == 0 and bool(remaining)
+                if not is_roots_directory_link:
+                    link_owners.append(status.st_uid)
+                remaining[:0] = PurePath(target).parts or (".",)
+            elif remaining:
                 os.close(directory)
-                directory = step
+                directory = descriptor
             else:
-                os.close(step)
+                os.close(descriptor)
                 file = open_regular(name, directory)
                 break
     except OSError as error:
@@ -44,7 +49,8 @@ def open_guarded(path: str) -> BinaryIO:
     finally:
         os.close(directory)
     owner = os.fstat(file.fileno()).st_uid
-    if strangers := [uid for uid in owners if uid != owner]:
+    if other_owners := [uid for uid in link_owners if uid != owner]:
         file.close()
-        raise OSError(errno.EPERM, f"a link of user {strangers[0]} leads to a file of user {owner}", path)
+        reason = f"A symbolic link of user {other_owners[0]} points to a file of user {owner}. They must have one owner"
+        raise OSError(errno.EPERM, reason, path)
     return file

@@ -11,10 +11,12 @@ from spool.intake.read import Intake, Refusals, Unkept
 from spool.records.record import Record
 from spool.text import UTF8_BOM
 
-_DAYS = "[0-9][0-9][0-9][0-9]/[0-9][0-9]/[0-9][0-9]"
+_DAY_DIRECTORIES = "[0-9][0-9][0-9][0-9]/[0-9][0-9]/[0-9][0-9]"
 
 
 class SonarFiles(Format):
+    """Files with one record per line. A pattern may match files, or directories with Sonar's YYYY/MM/DD layout."""
+
     reader = "records"
 
     def __init__(self, intake: Intake) -> None:
@@ -25,7 +27,7 @@ class SonarFiles(Format):
             if not os.path.isdir(path):
                 yield path
                 continue
-            for day in expand(f"{glob.escape(path)}/{_DAYS}"):
+            for day in expand(f"{glob.escape(path)}/{_DAY_DIRECTORIES}"):
                 with suppress(FileNotFoundError):
                     if os.stat(day).st_mtime >= changed_since:
                         yield from expand(f"{glob.escape(day)}/*.json")
@@ -36,7 +38,8 @@ class SonarFiles(Format):
         lines = stretch.data.split(b"\n")
         for index, line in enumerate(lines):
             if text := line.removeprefix(UTF8_BOM).strip(b" \t\r\0"):
-                keeper = refusals if index < len(lines) - 1 or stretch.final else Unkept()
-                for record in self._intake.line_records(stretch.line + index, text, keeper):
+                may_be_unfinished = index == len(lines) - 1 and not stretch.final
+                receiver = Unkept() if may_be_unfinished else refusals
+                for record in self._intake.line_records(stretch.line + index, text, receiver):
                     emit(record)
         return len(stretch.data) - len(lines[-1]), b""

@@ -1,1 +1,1 @@
-"""From a file of any accepted shape to checked records."""
+"""Reading validated records from a file in any accepted format."""

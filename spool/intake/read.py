@@ -1,34 +1,35 @@
-"""The records of one file, with everything else handed to whoever keeps refusals."""
+"""Reading the valid records of one file. Everything else in it is rejected, with a reason."""
 
 import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
-from spool.intake.split import Oversize, Splitter
+from spool.intake.split import OversizedPiece, Splitter
 from spool.intake.unpack import Content, CorruptError
 from spool.records.check import Checker, MalformedError, RefusedError
 from spool.records.record import Record
 from spool.store import Limits
 
 _BEFORE_RECORD = re.compile(rb'(?=\{\s*"meta"\s*:)')
-#: What a small packed file or one line can make us refuse is bounded, or it could fill the disk and stall the merge.
-_MOST_PIECES, _MOST_BYTES = 10_000, 16 << 20
-
-_Outcomes = list[tuple[bytes, Record | str]]
+# A small compressed file or a single line could otherwise cause enough rejections to fill the disk and stall the merge.
+_MAX_REJECTED_PIECES = 10_000
+_MAX_REJECTED_BYTES = 16 << 20
 
 
 class Refusals(Protocol):
+    """Receives the invalid input of one file."""
+
     def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
-        """Keep one piece of the file."""
+        """Reject one piece of the file."""
 
     def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
-        """Keep the file whole."""
+        """Reject the whole file."""
 
 
 class Unkept:
-    """For readers, which leave bad input for the merge to find."""
+    """Ignores invalid input. Readers use this, because only the merge writes to `rejected/`."""
 
     def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
         pass
@@ -37,12 +38,13 @@ class Unkept:
         pass
 
 
-class _Sparing:
-    """Keeps the pieces of a packed file while they are few and small. After that the file itself must be kept."""
+class _LimitedRejections:
+    """Passes on the rejected pieces of a compressed file, up to a limit. Beyond it, the whole file must be kept."""
 
-    def __init__(self, refusals: Refusals, packed_size: int) -> None:
+    def __init__(self, refusals: Refusals, compressed_size: int) -> None:
         self._refusals = refusals
-        self.pieces_left, self.bytes_left = max(_MOST_PIECES, packed_size // 20), _MOST_BYTES
+        self.pieces_left = max(_MAX_REJECTED_PIECES, compressed_size // 20)
+        self.bytes_left = _MAX_REJECTED_BYTES
 
     def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
         piece = b"".join(data)
@@ -55,77 +57,107 @@ class _Sparing:
         self._refusals.refuse_file(reason, data)
 
 
+class _InvalidPart(NamedTuple):
+    data: bytes
+    reason: str
+
+
+class _CheckedParts(NamedTuple):
+    """The result of one way to split a piece."""
+
+    records: list[Record]
+    invalid: list[_InvalidPart]
+
+
 class Intake:
+    """Reads and validates records. `cluster` is the default for records that have none."""
+
     def __init__(self, cluster: str, limits: Limits) -> None:
         self._check = Checker(cluster, limits.nesting).check
-        self._limit = limits.record_bytes
+        self._max_bytes = limits.record_bytes
 
     def records(self, file: BinaryIO, refusals: Refusals) -> Iterator[Record]:
+        """Yield the valid records of a seekable file, and reject the rest."""
         try:
             content = Content(file)
         except CorruptError as error:
-            refusals.refuse_file(str(error), _stretch(file, 0, None))
+            refusals.refuse_file(str(error), _read_range(file))
             return
-        keep_whole = None
-        sparing = _Sparing(refusals, content.packed_size) if content.packed_size else None
-        for line, piece in Splitter(content.read, self._limit):
-            if isinstance(piece, Oversize):
-                reason = f"a record of over {self._limit} bytes (limits.record_size)"
+        whole_file_reason = None
+        limited = _LimitedRejections(refusals, content.compressed_size) if content.compressed_size else None
+        for line, piece in Splitter(content.read, self._max_bytes):
+            if isinstance(piece, OversizedPiece):
+                reason = f"the record is larger than {self._max_bytes} bytes (limits.record_size)"
                 if content.verbatim:
-                    refusals.refuse(line, reason, _stretch(file, *piece))
+                    refusals.refuse(line, reason, _read_range(file, piece.offset, piece.size))
                 else:
-                    keep_whole = f"line {line} is {reason}"
+                    whole_file_reason = f"line {line}: {reason}"
                 continue
             try:
                 yield self._check(piece)
             except RefusedError as error:
-                yield from self._salvage(line, piece, error, sparing or refusals)
-                if sparing and (sparing.pieces_left < 0 or sparing.bytes_left < -self._limit):
-                    keep_whole = f"so much is refused that it was not read past line {line}; unpack it first"
+                yield from self._salvage(line, piece, error, limited or refusals)
+                if limited and (limited.pieces_left < 0 or limited.bytes_left < -self._max_bytes):
+                    whole_file_reason = (
+                        f"too much of the file is invalid, so reading stopped at line {line}. Decompress it first"
+                    )
                     break
-                if sparing and sparing.bytes_left < 0:
-                    keep_whole = keep_whole or f"line {line}: {error}"
-        if whole_reason := keep_whole or content.cut:
-            refusals.refuse_file(whole_reason, _stretch(file, 0, None))
+                if limited and limited.bytes_left < 0:
+                    whole_file_reason = whole_file_reason or f"line {line}: {error}"
+        whole_file_reason = whole_file_reason or content.cut
+        if whole_file_reason:
+            refusals.refuse_file(whole_file_reason, _read_range(file))
 
     def line_records(self, line: int, piece: bytes, refusals: Refusals) -> list[Record]:
-        """The records of one line of a followed file."""
+        """Return the valid records in one line of a followed file, and reject the rest."""
         try:
             return [self._check(piece)]
         except RefusedError as error:
             return self._salvage(line, piece, error, refusals)
 
     def _salvage(self, line: int, piece: bytes, error: RefusedError, refusals: Refusals) -> list[Record]:
-        """Find records that share a line: back to back, or appended to one that a crash tore."""
-        outcomes: _Outcomes = [(piece, str(error))]
-        if isinstance(error, MalformedError) and b'"meta"' in piece:
-            marks = itertools.chain([0], (mark.start() for mark in _BEFORE_RECORD.finditer(piece)), [len(piece)])
-            scanned = Splitter(io.BytesIO(piece).read, len(piece), trust_lines=False)
-            cuts = (piece[a:b] for a, b in itertools.pairwise(marks)), (p for _, p in scanned if isinstance(p, bytes))
-            outcomes = max(
-                outcomes, *map(self._attempt, cuts), key=lambda way: sum(isinstance(o, Record) for _, o in way)
-            )
-        for part, outcome in outcomes:
-            if isinstance(outcome, str):
-                refusals.refuse(line, outcome, [part])
-        return [outcome for _, outcome in outcomes if isinstance(outcome, Record)]
+        """Return the valid records inside an invalid piece, and reject the rest.
 
-    def _attempt(self, parts: Iterable[bytes]) -> _Outcomes:
-        """Each with its record, or the reason against it. None at all if too many are refused."""
-        outcomes: _Outcomes = []
-        refused = itertools.count(1)
+        Records can share a line: they may be concatenated, or appended to one that a crash left incomplete. Two ways
+        to split the piece are tried, and the one that finds more records is used.
+        """
+        best = _CheckedParts(records=[], invalid=[_InvalidPart(piece, str(error))])
+        if isinstance(error, MalformedError) and b'"meta"' in piece:
+            for parts in (_split_before_meta(piece), _split_by_brackets(piece)):
+                checked = self._check_parts(parts)
+                if checked is not None and len(checked.records) > len(best.records):
+                    best = checked
+        for part in best.invalid:
+            refusals.refuse(line, part.reason, [part.data])
+        return best.records
+
+    def _check_parts(self, parts: Iterable[bytes]) -> _CheckedParts | None:
+        """Validate each part. Return None if too many are invalid."""
+        checked = _CheckedParts(records=[], invalid=[])
         for part in filter(None, (part.strip(b" \t\r\n\0,") for part in parts)):
             try:
-                outcomes.append((part, self._check(part)))
+                checked.records.append(self._check(part))
             except RefusedError as error:
-                outcomes.append((part, str(error)))
-                if next(refused) > _MOST_PIECES:
-                    return []
-        return outcomes
+                checked.invalid.append(_InvalidPart(part, str(error)))
+                if len(checked.invalid) > _MAX_REJECTED_PIECES:
+                    return None
+        return checked
 
 
-def _stretch(file: BinaryIO, offset: int, size: int | None) -> Iterator[bytes]:
-    """Some of a file's bytes, leaving its position as it was."""
+def _split_before_meta(piece: bytes) -> Iterator[bytes]:
+    starts = (match.start() for match in _BEFORE_RECORD.finditer(piece))
+    for start, end in itertools.pairwise(itertools.chain([0], starts, [len(piece)])):
+        yield piece[start:end]
+
+
+def _split_by_brackets(piece: bytes) -> Iterator[bytes]:
+    for _, part in Splitter(io.BytesIO(piece).read, len(piece), trust_lines=False):
+        if isinstance(part, bytes):
+            yield part
+
+
+def _read_range(file: BinaryIO, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
+    """Yield a range of a file in chunks, by default all of it. Then restore the file's position."""
     position = file.tell()
     file.seek(offset)
     while chunk := file.read(1 << 20 if size is None else min(size, 1 << 20)):

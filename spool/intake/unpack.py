@@ -1,111 +1,133 @@
-"""The plain UTF-8 bytes of a file that may be compressed or in UTF-16. The content tells, not the name."""
+"""Reading a file as UTF-8 bytes, even if it is compressed or in UTF-16. The format is detected from the content."""
 
 import gzip
 import io
 import itertools
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import zstandard
 
-from spool.text import is_utf16, utf16_to_utf8
+from spool.text import UTF16_WITHOUT_BOM, is_utf16, looks_like_utf16_without_bom, utf16_to_utf8
 
-_CHUNK = 1 << 20
-# zstandard's decompressobj has no bound on its output, and a kilobyte can hold 32 MiB.
-_ZSTD_BITE = 1024
-#: A bomb unpacks to over so many times its size, and to over so many bytes. What is held whole may have less.
-_STREAMED, _HELD = (2000, 256 << 20), (500, 4 << 20)
+_CHUNK_BYTES = 1 << 20
+# zstandard's decompressobj does not limit its output, and one kilobyte of input can expand to 32 MiB.
+_ZSTD_INPUT_BYTES = 1024
 
 
-class CutShortError(Exception):
-    """The stream ends early. What came before is sound."""
+class _ExpansionLimit(NamedTuple):
+    """A file that expands beyond both of these is rejected as a decompression bomb."""
+
+    ratio: int
+    size_bytes: int
+
+
+_STREAMING_LIMIT = _ExpansionLimit(ratio=2000, size_bytes=256 << 20)
+_IN_MEMORY_LIMIT = _ExpansionLimit(ratio=500, size_bytes=4 << 20)
+
+
+class _TruncatedError(Exception):
+    """The stream ends early. The data before that point is valid."""
 
 
 class CorruptError(Exception):
-    """Nothing that came from the stream can be trusted."""
+    """The file is damaged or cannot be decoded, so none of its content can be used."""
 
 
 def _zstd(file: BinaryIO) -> Iterator[bytes]:
     decompressor = zstandard.ZstdDecompressor()
     frame = None
     try:
-        while block := file.read(_CHUNK):
-            for start in range(0, len(block), _ZSTD_BITE):
-                data = block[start : start + _ZSTD_BITE]
+        while block := file.read(_CHUNK_BYTES):
+            for start in range(0, len(block), _ZSTD_INPUT_BYTES):
+                data = block[start : start + _ZSTD_INPUT_BYTES]
                 while data:
                     frame = frame or decompressor.decompressobj()
                     yield frame.decompress(data)
-                    data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+                    if not frame.eof:
+                        break
+                    data = frame.unused_data
+                    frame = None
     except zstandard.ZstdError as error:
         raise CorruptError(f"the zstd data is damaged ({error})") from None
     if frame is not None:
-        raise CutShortError("the zstd data is cut short")
+        raise _TruncatedError("the zstd data is truncated")
 
 
 def _gzip(file: BinaryIO) -> Iterator[bytes]:
     try:
         with gzip.GzipFile(fileobj=file) as stream:
-            while chunk := stream.read1(_CHUNK):
+            while chunk := stream.read1(_CHUNK_BYTES):
                 yield chunk
     except EOFError:
-        raise CutShortError("the gzip data is cut short") from None
+        raise _TruncatedError("the gzip data is truncated") from None
     except (gzip.BadGzipFile, zlib.error) as error:
         raise CorruptError(f"the gzip data is damaged ({error})") from None
 
 
-def _unpacked(file: BinaryIO, head: bytes) -> Iterator[bytes] | None:
+def _decompressed(file: BinaryIO, head: bytes) -> Iterator[bytes] | None:
+    """Return the decompressed chunks of a file that starts with `head`, or None if it is not compressed."""
     if head.startswith(b"\x1f\x8b"):
         return _gzip(file)
-    skippable = head[1:4] == b"\x2a\x4d\x18" and head[0] & 0xF0 == 0x50
-    return _zstd(file) if skippable or head.startswith(b"\x28\xb5\x2f\xfd") else None
+    is_skippable_zstd_frame = head[1:4] == b"\x2a\x4d\x18" and head[0] & 0xF0 == 0x50
+    if is_skippable_zstd_frame or head.startswith(b"\x28\xb5\x2f\xfd"):
+        return _zstd(file)
+    return None
 
 
 class Content:
-    """A seekable file's content. A compressed file is tried whole first, since its checksum comes last.
+    """The content of a seekable file. Raises CorruptError.
 
-    Raises CorruptError. `cut` says why the content ends early, if it does. With `verbatim`, offsets in the
-    content are offsets in the file.
+    A compressed file is first decompressed once as a test, because its checksum is at the end.
     """
 
-    def __init__(self, file: BinaryIO, bomb: tuple[int, int] = _STREAMED) -> None:
+    def __init__(self, file: BinaryIO, limit: _ExpansionLimit = _STREAMING_LIMIT) -> None:
+        #: Why the content ends early, or None if it is complete.
         self.cut: str | None = None
-        self.packed_size: int | None = None
+        #: The file's size, or None if it is not compressed.
+        self.compressed_size: int | None = None
         self._file = file
-        self._first = file.read(_CHUNK)
+        self._first = file.read(_CHUNK_BYTES)
         self._chunks: Iterator[bytes] | None = None
-        if trial := _unpacked(file, self._first):
-            self._try(trial, *bomb)
+        if chunks := _decompressed(file, self._first):
+            self._test_decompression(chunks, limit)
             file.seek(0)
-            self._chunks = _unpacked(file, self._first)
+            self._chunks = _decompressed(file, self._first)
             self._first = b""
-            self._first = self.read(_CHUNK)
+            self._first = self.read(_CHUNK_BYTES)
+        if looks_like_utf16_without_bom(self._first):
+            raise CorruptError(UTF16_WITHOUT_BOM)
         if is_utf16(self._first):
-            self._chunks = self._transcoded(self._first, self._chunks)
+            self._chunks = self._converted_from_utf16(self._first, self._chunks)
             self._first = b""
+        #: Whether the content is the file's own bytes, so that offsets in the two are the same.
         self.verbatim = self._chunks is None
 
-    def _try(self, chunks: Iterator[bytes], ratio: int, least_bytes: int) -> None:
-        self.packed_size = self._file.seek(0, 2)
-        limit = max(least_bytes, self.packed_size * ratio)
+    def _test_decompression(self, chunks: Iterator[bytes], limit: _ExpansionLimit) -> None:
+        self.compressed_size = self._file.seek(0, io.SEEK_END)
+        max_bytes = max(limit.size_bytes, self.compressed_size * limit.ratio)
         self._file.seek(0)
         size = 0
         try:
             for chunk in chunks:
                 size += len(chunk)
-                if size > limit:
-                    raise CorruptError(f"it unpacks to over {ratio} times its size; unpack it first")
-        except CutShortError as error:
+                if size > max_bytes:
+                    raise CorruptError(
+                        f"the file expands to more than {limit.ratio} times its size. Decompress it first"
+                    )
+        except _TruncatedError as error:
             self.cut = str(error)
 
-    def _transcoded(self, first: bytes, rest: Iterator[bytes] | None) -> Iterator[bytes]:
+    def _converted_from_utf16(self, first: bytes, rest: Iterator[bytes] | None) -> Iterator[bytes]:
+        rest = rest or iter(lambda: self._file.read(_CHUNK_BYTES), b"")
         try:
-            yield from utf16_to_utf8(itertools.chain([first], rest or iter(lambda: self._file.read(_CHUNK), b"")))
+            yield from utf16_to_utf8(itertools.chain([first], rest))
         except UnicodeDecodeError:
-            self.cut = "the UTF-16 text is cut short"
+            self.cut = "the UTF-16 text is truncated"
 
     def read(self, size: int) -> bytes:
-        """About `size` bytes, or none at the end."""
+        """Return about `size` bytes, or no bytes at the end."""
         if self._first:
             data, self._first = self._first, b""
             return data
@@ -118,12 +140,14 @@ class Content:
                 size -= len(chunk)
                 if size <= 0:
                     break
-        except CutShortError:
-            pass  # the trial has set `cut`
+        except _TruncatedError:
+            pass  # the test decompression has already set `cut`
         return b"".join(parts)
 
 
 def whole_content(data: bytes) -> tuple[bytes, str | None]:
-    """The content of a file held in memory, and why it ends early if it does. Raises CorruptError."""
-    content = Content(io.BytesIO(data), _HELD)
-    return data if content.verbatim else b"".join(iter(lambda: content.read(_CHUNK), b"")), content.cut
+    """Return the content of a file that is in memory, and why it ends early if it does. Raises CorruptError."""
+    content = Content(io.BytesIO(data), _IN_MEMORY_LIMIT)
+    if not content.verbatim:
+        data = b"".join(iter(lambda: content.read(_CHUNK_BYTES), b""))
+    return data, content.cut

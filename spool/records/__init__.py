@@ -1,1 +1,1 @@
-"""What a record is: its types, its checks and its identity."""
+"""The record types, the validation of records, and the rules for finding duplicates."""

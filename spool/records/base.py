@@ -5,15 +5,15 @@ from typing import Annotated, Generic, TypeVar
 
 from msgspec import Meta, Struct
 
-#: Intake refuses a larger whole number.
+#: Intake rejects a record with a larger whole number.
 LARGEST_UINT = 2**64 - 1
 
 Uint = Annotated[int, Meta(ge=0)]
-#: For numbers that are stored in SQLite, or counted on from.
+#: A number that is stored in SQLite or incremented, and so must stay well below 64 bits.
 Serial = Annotated[int, Meta(ge=0, le=2**53)]
 Ufloat = Annotated[float, Meta(ge=0)]
 Instant = Annotated[datetime, Meta(tz=True)]
-#: Sonar's timestamps below the record's own: RFC 3339 with a zone, or empty for unknown.
+#: A Sonar timestamp other than the record's `time`: RFC 3339 with a zone, or empty for unknown.
 Timestamp = Annotated[str, Meta(pattern=r"^(?:\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d))?\Z")]
 
 
@@ -42,14 +42,14 @@ class ErrorObject(Wire):
 
 
 class Attributes(Wire):
-    """What every record has. Its subclasses are the record types."""
+    """The fields that every record has. The subclasses are the record types."""
 
     time: Instant
     cluster: str = ""
 
 
 class NodeAttributes(Attributes):
-    """A record of a type that may belong to a node, and of which nothing more is known."""
+    """The fields of a record that may belong to a node. This is also the model for records of unknown types."""
 
     node: str = ""
 

@@ -1,4 +1,4 @@
-"""Deciding whether some bytes are a record, and where it belongs."""
+"""Validating a record, and finding the cluster, type, node and time that it is filed under."""
 
 import functools
 import itertools
@@ -10,50 +10,53 @@ import msgspec
 
 from spool.records import amend, names
 from spool.records.base import Envelope, ErrorObject, Instant, NodeAttributes
-from spool.records.exact import exact_decoder
 from spool.records.explain import explain_mismatch, shown
-from spool.records.kinds import ALIASES, ERROR, MODELS, NEED_NODE
+from spool.records.kinds import ALIASES, ERROR, KINDS_REQUIRING_NODE, MODELS
 from spool.records.record import Record
+from spool.records.strict import strict_decoder
 from spool.records.times import LAST_SECOND
+from spool.text import first_invalid_byte, looks_like_utf16_without_bom
 
 _NOT_BRACKETS = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+"?)++', re.DOTALL)
-_STEPS = bytes.maketrans(b"{[}]", b"\x01\x01\xff\xff")
+#: Maps an opening bracket to 1 and a closing one to -1, as signed bytes.
+_DEPTH_CHANGES = bytes.maketrans(b"{[}]", b"\x01\x01\xff\xff")
 _LONG_NUMBER = re.compile(rb"\d{19}")
 
 
 class RefusedError(Exception):
-    """These bytes are no record. The message says why."""
+    """The input is not a valid record. The message says why."""
 
 
 class MalformedError(RefusedError):
-    """These bytes are not one JSON value, though records may lie among them."""
+    """The input is not a single JSON value. It may still contain valid records."""
 
 
 class Checker:
-    """Checks records. `cluster` is given to those that name none."""
+    """Validates records. `cluster` is the default for records that have none."""
 
     def __init__(self, cluster: str, nesting: int = 64) -> None:
         self._cluster = cluster
         self._nesting = nesting
-        self._decode = exact_decoder().decode
+        self._decode = strict_decoder().decode
 
     def check(self, line: bytes) -> Record:
-        """The record as it will be stored. Raises RefusedError."""
+        """Return the record as it will be stored, or raise RefusedError."""
         try:
             data = self._decode(line).data
         except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError, MemoryError):
-            return self._check_closely(line)
+            return self._check_slowly(line)
         attributes = data.attributes
         if not attributes.cluster:
-            return self._check_closely(line)
+            return self._check_slowly(line)
         node = getattr(attributes, "node", None) or ""
-        record = _placed(attributes.cluster, data.kind, node, attributes.time.timestamp(), _one_line(line))
+        record = _checked_record(attributes.cluster, data.kind, node, attributes.time.timestamp(), _as_one_line(line))
         return _with_jobs(record, attributes)
 
-    def _check_closely(self, line: bytes) -> Record:
+    def _check_slowly(self, line: bytes) -> Record:
+        """Validate a record that the strict decoder did not accept, and give a precise reason if it is invalid."""
         with suppress(MemoryError):
             return self._parsed_record(line)
-        raise RefusedError("the record's parts do not fit in memory")
+        raise RefusedError("there is not enough memory to parse the record")
 
     def _parsed_record(self, line: bytes) -> Record:
         document = self._parse(line)
@@ -65,8 +68,8 @@ class Checker:
         except msgspec.ValidationError as error:
             raise RefusedError(explain_mismatch(error, document)) from None
         if _LONG_NUMBER.search(line):
-            _check_range(msgspec.to_builtins(envelope), "the record")
-        line = _one_line(line)
+            _check_integer_range(msgspec.to_builtins(envelope), "the record")
+        line = _as_one_line(line)
         if "token" in document["meta"]:
             line = amend.remove_token(line)
         if envelope.data is None:
@@ -75,39 +78,40 @@ class Checker:
         if not attributes.cluster:
             line = amend.fill_cluster(line, self._cluster)
         node = getattr(attributes, "node", "")
-        record = _placed(attributes.cluster or self._cluster, kind, node, attributes.time.timestamp(), line)
+        record = _checked_record(attributes.cluster or self._cluster, kind, node, attributes.time.timestamp(), line)
         return _with_jobs(record, attributes)
 
     def _parse(self, line: bytes) -> Any:
-        try:
-            line.decode()
-        except UnicodeDecodeError as error:
-            raise MalformedError(f"byte {error.start + 1} (0x{line[error.start]:02x}) is not UTF-8") from None
-        steps = memoryview(_NOT_BRACKETS.sub(b"", line).translate(_STEPS)).cast("b")
-        if max(itertools.accumulate(steps), default=0) > self._nesting:
-            raise MalformedError(f"nested deeper than {self._nesting} levels (limits.nesting)")
+        offset = first_invalid_byte(line)
+        if offset is not None:
+            raise MalformedError(f"byte {offset + 1} (0x{line[offset]:02x}) is not UTF-8")
+        if _nesting_depth(line) > self._nesting:
+            raise MalformedError(f"the JSON is nested deeper than {self._nesting} levels (limits.nesting)")
         try:
             return msgspec.json.decode(line)
         except msgspec.DecodeError as error:
+            if looks_like_utf16_without_bom(line):
+                raise MalformedError("the line looks like UTF-16 text. Convert the file to UTF-8") from None
             cause = str(error).removeprefix("JSON is malformed: ")
-            raise MalformedError(
-                "not valid JSON: the line is cut short" if "truncated" in cause else f"not valid JSON: {cause}"
-            ) from None
+            if "truncated" in cause:  # msgspec has no separate exception for this
+                cause = "the line is truncated"
+            raise MalformedError(f"invalid JSON: {cause}") from None
 
     def _error_record(self, errors: list[ErrorObject], line: bytes) -> Record:
+        """Return a record that has `errors` instead of `data`. It is filed under the first error that has a time."""
         if not errors:
             raise RefusedError("the record has neither data nor errors")
         index = next((index for index, error in enumerate(errors) if error.time), None)
         if index is None:
-            raise RefusedError("the error record has no time, so it belongs to no hour")
+            raise RefusedError("the error record has no time, so it cannot be archived")
         error = errors[index]
         try:
             seconds = msgspec.convert(error.time, Instant).timestamp()
         except msgspec.ValidationError:
-            raise RefusedError(f"errors[{index}].time is {shown(error.time)}, which is no time") from None
+            raise RefusedError(f"errors[{index}].time is {shown(error.time)}, expected a valid date and time") from None
         if not error.cluster:
             line = amend.fill_error_cluster(line, index, self._cluster)
-        return _placed(error.cluster or self._cluster, ERROR, error.node, seconds, line)
+        return _checked_record(error.cluster or self._cluster, ERROR, error.node, seconds, line)
 
 
 @functools.cache
@@ -115,23 +119,31 @@ def _decoder(model: Any) -> msgspec.json.Decoder[Envelope[Any]]:
     return msgspec.json.Decoder(Envelope[model])
 
 
+def _nesting_depth(line: bytes) -> int:
+    """Return how deeply the brackets outside strings are nested, without parsing the JSON."""
+    brackets = _NOT_BRACKETS.sub(b"", line)
+    changes = memoryview(brackets.translate(_DEPTH_CHANGES)).cast("b")
+    return max(itertools.accumulate(changes), default=0)
+
+
 def _with_jobs(record: Record, attributes: Any) -> Record:
+    """Add a sample's batch job IDs to the record, so that the merge does not have to parse it again."""
     if record.kind == "sample":
         record.jobs = [job.job or 0 for job in attributes.jobs or () if not job.epoch]
     return record
 
 
-def _one_line(line: bytes) -> bytes:
+def _as_one_line(line: bytes) -> bytes:
     return msgspec.json.format(line, indent=-1) if b"\n" in line or b"\r" in line else line
 
 
-def _check_range(value: Any, name: str) -> None:
+def _check_integer_range(value: Any, name: str) -> None:
     if isinstance(value, dict):
         for key, item in value.items():
-            _check_range(item, key)
+            _check_integer_range(item, key)
     elif isinstance(value, list):
         for item in value:
-            _check_range(item, name)
+            _check_integer_range(item, name)
     elif isinstance(value, int) and not -(2**63) <= value < 2**64:
         raise RefusedError(f"{name} is {shown(value)}, which does not fit in 64 bits")
 
@@ -144,11 +156,11 @@ def _check_names(cluster: str, kind: str, node: str) -> None:
         raise RefusedError(f"type is {shown(kind)}, expected up to 64 letters, digits, '_' and '-'")
     if node and not names.NODE.fullmatch(node):
         raise RefusedError(f"node is {shown(node)}, expected {names.NAME_RULE}")
-    if not node and kind in NEED_NODE:
+    if not node and kind in KINDS_REQUIRING_NODE:
         raise RefusedError(f"the {kind} record has no node")
 
 
-def _placed(cluster: str, kind: str, node: str, seconds: float, line: bytes) -> Record:
+def _checked_record(cluster: str, kind: str, node: str, seconds: float, line: bytes) -> Record:
     _check_names(cluster, kind, node)
     if not 0 <= seconds < LAST_SECOND:
         raise RefusedError("time is outside the years 1970 to 9999")

@@ -1,6 +1,6 @@
-"""Stored lines as typed values that mean what the specification says, whoever wrote them.
+"""Decoding stored lines into objects whose values follow Sonar's specification, whichever program wrote them.
 
-This is the one place that knows where Sonar's output departs from Sonar's specification.
+This module corrects the places where Sonar's own output deviates from its specification.
 """
 
 import functools
@@ -12,7 +12,7 @@ import msgspec
 from spool.records.base import LARGEST_UINT, A, Attributes, Envelope, Instant, KVPair, MetadataObject
 from spool.records.sonar import EXTENDED_BASE, INFINITE, JobsAttributes, SampleAttributes, SlurmJob
 
-#: Marks another producer's record that has Sonar's departures on purpose.
+#: Marks a record from another producer that deliberately has Sonar's deviations.
 SONARS_CONVENTIONS = KVPair("conventions", "sonar")
 
 T = TypeVar("T")
@@ -37,8 +37,11 @@ def _decoder(model: Any) -> msgspec.json.Decoder[Envelope[Any]]:
     return msgspec.json.Decoder(Envelope[model])
 
 
-def typed(decoder: msgspec.json.Decoder[T], line: bytes) -> T:
-    """Of a key that is given twice the last counts, and the first `data` may be of another type."""
+def decode_last_keys(decoder: msgspec.json.Decoder[T], line: bytes) -> T:
+    """Decode a line, using only the last value of a duplicate key.
+
+    The decoder alone would also validate the earlier value, and an earlier `data` may be of another record type.
+    """
     try:
         return decoder.decode(line)
     except msgspec.ValidationError:
@@ -47,24 +50,24 @@ def typed(decoder: msgspec.json.Decoder[T], line: bytes) -> T:
 
 
 def decode(line: bytes, model: type[A]) -> A:
-    """The attributes of a stored record whose type is `model`. Raises msgspec.ValidationError."""
-    envelope: Envelope[A] = typed(_decoder(model), line)
-    if _is_early(envelope.meta):
-        envelope = _with_todays_names(line, model) or envelope
+    """Return the attributes of a stored record whose type is `model`. Raises msgspec.ValidationError."""
+    envelope: Envelope[A] = decode_last_keys(_decoder(model), line)
+    if _is_sonar_devel(envelope.meta):
+        envelope = _with_current_field_names(line, model) or envelope
     if envelope.data is None:
         raise msgspec.ValidationError("Object missing required field `data`")
     attributes = envelope.data.attributes
     if envelope.meta.producer == "sonar" or SONARS_CONVENTIONS in envelope.meta.attrs:
         if isinstance(attributes, SampleAttributes):
-            _mend_sample(attributes, envelope.meta)
+            _convert_sample(attributes, envelope.meta)
         elif isinstance(attributes, JobsAttributes):
             for job in attributes.slurm_jobs:
-                _mend_job(job, _is_early(envelope.meta))
+                _convert_job(job, _is_sonar_devel(envelope.meta))
     return attributes
 
 
 def seconds_of(line: bytes) -> float:
-    """The time by which a stored record was filed."""
+    """Return the time that a stored record is filed under, in seconds since the epoch."""
     envelope = _decoder(Attributes).decode(line)
     if envelope.data is not None:
         return float(envelope.data.attributes.time.timestamp())
@@ -72,11 +75,12 @@ def seconds_of(line: bytes) -> float:
     return float(msgspec.convert(text, Instant).timestamp())
 
 
-def _is_early(meta: MetadataObject) -> bool:
+def _is_sonar_devel(meta: MetadataObject) -> bool:
     return meta.version == "0.13.0-devel" and meta.producer == "sonar"
 
 
-def _with_todays_names(line: bytes, model: Any) -> Envelope[Any] | None:
+def _with_current_field_names(line: bytes, model: Any) -> Envelope[Any] | None:
+    """Decode a record of Sonar 0.13.0-devel, which had other field names. Return None if their values are invalid."""
     document = msgspec.json.decode(line)
     attributes = document["data"]["attributes"]
     if model is SampleAttributes:
@@ -86,15 +90,23 @@ def _with_todays_names(line: bytes, model: Any) -> Envelope[Any] | None:
     elif model is JobsAttributes:
         for job in attributes.get("slurm_jobs", []):
             _copy_to_new_names(job, _OLD_JOB_NAMES)
-            if raw := re.fullmatch(r"([0-9]{1,18})(?:\.(.*))?", str(job.get("JobIDRaw"))):
-                job.update(job_id=int(raw[1]), job_step=raw[2] or "")
-            if part := re.match(r"([0-9]{1,18})([_+])([0-9]{1,18})", str(job.get("JobID"))):
-                keys = ("array_job_id", "array_task_id") if part[2] == "_" else ("het_job_id", "het_job_offset")
-                job.update(zip(keys, (int(part[1]), int(part[3])), strict=True))
+            _copy_job_ids(job)
     try:
         return msgspec.convert(document, Envelope[model])
-    except msgspec.ValidationError:  # fields under old names were not checked on the way in
+    except msgspec.ValidationError:  # intake does not validate the fields with old names
         return None
+
+
+def _copy_job_ids(job: dict[str, Any]) -> None:
+    """Set the current ID fields from sacct's columns JobIDRaw and JobID."""
+    if match := re.fullmatch(r"(?P<job>[0-9]{1,18})(?:\.(?P<step>.*))?", str(job.get("JobIDRaw"))):
+        job.update(job_id=int(match["job"]), job_step=match["step"] or "")
+    if match := re.match(r"([0-9]{1,18})([_+])([0-9]{1,18})", str(job.get("JobID"))):
+        parent, separator, index = match.groups()
+        if separator == "_":
+            job.update(array_job_id=int(parent), array_task_id=int(index))
+        else:
+            job.update(het_job_id=int(parent), het_job_offset=int(index))
 
 
 def _copy_to_new_names(fields: dict[str, Any], new_names: dict[str, str]) -> None:
@@ -105,7 +117,7 @@ def _copy_to_new_names(fields: dict[str, Any], new_names: dict[str, str]) -> Non
             fields[new] = fields[old]
 
 
-def _mend_sample(sample: SampleAttributes, meta: MetadataObject) -> None:
+def _convert_sample(sample: SampleAttributes, meta: MetadataObject) -> None:
     for gpu in sample.system.gpus if sample.system else []:
         if 0 < gpu.performance_state < LARGEST_UINT:
             gpu.performance_state += EXTENDED_BASE - 1
@@ -115,13 +127,13 @@ def _mend_sample(sample: SampleAttributes, meta: MetadataObject) -> None:
                 process.cpu_util = round(process.cpu_util * 100, 3)
 
 
-def _mend_job(job: SlurmJob, early: bool) -> None:
-    base = 1 if early else EXTENDED_BASE
+def _convert_job(job: SlurmJob, is_devel: bool) -> None:
+    base = 1 if is_devel else EXTENDED_BASE
     if job.time_limit < 0:
         job.time_limit = INFINITE
     elif job.time_limit >= base:
         job.time_limit = (job.time_limit - base) // 60 + EXTENDED_BASE
-    if early and 0 < job.priority < LARGEST_UINT:
+    if is_devel and 0 < job.priority < LARGEST_UINT:
         job.priority += 1
     job.requested_memory_per_node //= max(job.requested_node_count, 1)
     job.job_state = job.job_state.partition(" ")[0]

@@ -7,17 +7,17 @@ from msgspec import Meta
 from spool.records.base import Attributes, Instant, Serial, Uint, Wire
 from spool.records.times import LAST_SECOND
 
-Epoch = Annotated[int, Meta(ge=0, lt=LAST_SECOND)]
+EpochSeconds = Annotated[int, Meta(ge=0, lt=LAST_SECOND)]
 
 
 class PolledJob(Wire):
-    """All that Slurm said of one run of a job, or of one step. Times are seconds since the epoch."""
+    """Everything that Slurm reported about one run of a job or step. Times are seconds since the epoch."""
 
     job_id: Serial
-    submit: Epoch
+    submit: EpochSeconds
     state: str
     step: str = ""
-    #: Whether accounting, and not the controller alone, has confirmed this state.
+    #: Whether accounting (slurmdbd), and not only the controller, has confirmed this state.
     accounted: bool = False
     name: str | None = None
     user: str | None = None
@@ -31,9 +31,9 @@ class PolledJob(Wire):
     array_tasks: str | None = None
     het_job_id: Serial | None = None
     het_job_offset: Uint | None = None
-    eligible: Epoch | None = None
-    start: Epoch | None = None
-    end: Epoch | None = None
+    eligible: EpochSeconds | None = None
+    start: EpochSeconds | None = None
+    end: EpochSeconds | None = None
     reason: str | None = None
     restarts: Uint | None = None
     exit_code: Uint | None = None
@@ -72,7 +72,7 @@ class Event(Attributes):
     name: str | None = None
     user: str | None = None
     workflow: str | None = None
-    #: The zone in which a time that had none was read: a name, or `local` for the collector's.
+    #: The time zone that was assumed if the entry's time had none: a name, or `local` for the collector's zone.
     zone: str | None = None
     # `raw`, `log` and `rank` are the event's identity.
     raw: str | None = None

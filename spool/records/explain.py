@@ -1,12 +1,13 @@
-"""msgspec's complaints, in words that name the value."""
+"""Turning msgspec's validation errors into messages that show the invalid value."""
 
 import re
 from typing import Any
 
 import msgspec
 
-_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
+_PATH_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 _TIME = "an RFC 3339 time with a zone"
+#: The start of msgspec's message, which is all that it tells about an error, and our words for what was expected.
 _EXPECTED = (
     ("Expected `int` >= 0", "a whole number, not negative"),
     ("Expected `float` >= 0", "a number, not negative"),
@@ -24,12 +25,13 @@ _EXPECTED = (
 
 
 def shown(value: object) -> str:
+    """Return a value as JSON for a message, shortened to 60 characters."""
     text = msgspec.json.encode(value).decode()
     return text if len(text) <= 60 else text[:57] + "..."
 
 
 def explain_mismatch(error: msgspec.ValidationError, document: Any) -> str:
-    """For instance: `jobs[0].processes[2].cpu_time is "n/a", expected a whole number`."""
+    """Describe a validation error, as in `jobs[0].processes[2].cpu_time is "n/a", expected a whole number`."""
     message, _, path = str(error).partition(" - at `$")
     path = path.removesuffix("`")
     place = path.removeprefix(".data.attributes").lstrip(".") or ("attributes" if path else "the record")
@@ -39,8 +41,8 @@ def explain_mismatch(error: msgspec.ValidationError, document: Any) -> str:
     if expected is None or "[...]" in path:
         return f"{place}: {message}"
     try:
-        for name, index in _STEP.findall(path):
+        for name, index in _PATH_STEP.findall(path):
             document = document[name or int(index)]
-    except (LookupError, TypeError):  # a key that is given twice hides the first value
+    except (LookupError, TypeError):  # a duplicate key hides the first value
         return f"{place}: {message}"
     return f"{place} is {shown(document)}, expected {expected}"

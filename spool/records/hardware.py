@@ -1,8 +1,8 @@
-"""The `hardware` record: one fault, however many lines told of it. An absent field is unknown."""
+"""The `hardware` record: one fault, which may span several log lines. An absent field is unknown."""
 
 from spool.records.base import NodeAttributes, Ufloat, Uint
 
-#: From the least to the worst.
+#: From the least to the most severe.
 SEVERITIES = ("info", "unknown", "corrected", "warning", "uncorrected", "fatal")
 
 Decoded = dict[str, bool | int | str | list[str] | None]
@@ -13,21 +13,21 @@ class Hardware(NodeAttributes):
     kind: str | None = None
     severity: str | None = None
     component: str | None = None
-    #: The levels of a cname or an xname.
+    #: The position in a Cray system, parsed from a cname or an xname.
     location: dict[str, Uint] = {}
     message: str | None = None
-    #: How many errors it stands for.
+    #: The number of errors that this record represents.
     count: Uint | None = None
-    #: Its main register or its code, and all of them, as hex text.
+    #: The main status register or the error code. `registers` has all registers, as hexadecimal text.
     status: str | None = None
     registers: dict[str, str] = {}
     decoded: Decoded = {}
-    #: The job that the source itself names.
+    #: The job, if the source reported one.
     job_id: str | None = None
     uptime_seconds: Ufloat | None = None
-    #: The source gave no time, so `time` is when its file was last written.
+    #: True if the source gave no time. Then `time` is the modification time of its file.
     time_estimated: bool = False
-    # These three are its identity.
+    # `raw`, `log` and `rank` are the record's identity.
     raw: str | None = None
     log: str | None = None
     rank: Uint = 0

@@ -14,24 +14,24 @@ class SourceResult(Wire):
     records: Uint | None = None
     duplicates: Uint | None = None
     rejected: Uint | None = None
-    #: Marks at which a sampler gave nothing.
+    #: The number of scheduled times at which a sampler produced nothing.
     missed: Uint | None = None
     problems: list[str] = []
     note: str | None = None
-    #: Where this source must resume for nothing to be missed.
+    #: The time at which this source must resume so that nothing is missed.
     complete_until: Instant | None = None
-    #: How far the clock of an agent that ships is ahead of the spool's file server's.
+    #: How far the agent's clock is ahead of the clock of the spool's file server.
     clock_offset_seconds: int | None = None
 
     @property
     def plausible_interval_seconds(self) -> float | None:
-        """The interval, unless it is under a millisecond or over a month."""
+        """The interval, or None if it is under a millisecond or over a month."""
         seconds = self.interval_seconds or 0
         return seconds if _SHORTEST_INTERVAL_SECONDS <= seconds <= _LONGEST_INTERVAL_SECONDS else None
 
 
 class Dropped(Wire):
-    """Records of one type that a full outbox lost."""
+    """Records of one type that were deleted because the outbox was full."""
 
     type: str
     records: Uint

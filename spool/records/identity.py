@@ -1,4 +1,4 @@
-"""When two records are the same one. These rules are part of the archive format."""
+"""Record identities. Two records with the same identity are duplicates. These rules are part of the archive format."""
 
 import hashlib
 import re
@@ -7,7 +7,7 @@ import msgspec
 
 from spool.records.base import Wire
 
-_FROM_LOGS = ("event", "hardware")
+_KINDS_FROM_LOGS = ("event", "hardware")
 _VERSION = re.compile(rb'"version"\s*:\s*"(?:[^"\\]|\\.)*"')
 
 
@@ -29,28 +29,33 @@ class _Meta(msgspec.Struct):
     meta: msgspec.Raw
 
 
-_event = msgspec.json.Decoder(_Event).decode
-_meta = msgspec.json.Decoder(_Meta).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_meta = msgspec.json.Decoder(_Meta).decode
 
 
 def digest(data: bytes) -> bytes:
+    """Return the first 16 bytes of the SHA-256 hash."""
     return hashlib.sha256(data).digest()[:16]
 
 
 def entry_identity(raw: str, log: str, rank: int) -> bytes:
+    """Return the identity of a log entry. `rank` tells identical entries of one log apart."""
     return digest(msgspec.json.encode((raw, log, rank)))
 
 
 def identity(kind: str, line: bytes) -> bytes:
-    """The stored bytes less `meta.version`; for what came from a log, its raw text, its log and its rank."""
-    if kind in _FROM_LOGS:
-        entry = _event(line).data.attributes
+    """Return a hash of the stored bytes without `meta.version`.
+
+    For a record that came from a log, return a hash of its `raw`, `log` and `rank` instead.
+    """
+    if kind in _KINDS_FROM_LOGS:
+        entry = _decode_event(line).data.attributes
         if entry.raw is not None and entry.log is not None:
             return entry_identity(entry.raw, entry.log, entry.rank)
-    meta = bytes(_meta(line).meta)
+    meta = bytes(_decode_meta(line).meta)
     return digest(line.replace(meta, _VERSION.sub(b"", meta, 1), 1))
 
 
 def time_is_identity(kind: str) -> bool:
-    """Whether two copies of a record of this type always have the same time."""
-    return kind not in _FROM_LOGS
+    """Return whether duplicate records of this type always have the same time."""
+    return kind not in _KINDS_FROM_LOGS

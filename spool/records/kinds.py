@@ -35,10 +35,10 @@ KIND_OF_MODEL = {model: kind for kind, model in MODELS.items()}
 #: Sonar's other spellings of a type.
 ALIASES = {"job": "jobs", "slurm_jobs": "jobs"}
 
-#: Types that mean nothing without a node.
-NEED_NODE = frozenset({"sample", "sysinfo"})
+#: A record of these types is invalid without a node.
+KINDS_REQUIRING_NODE = frozenset({"sample", "sysinfo"})
 
 
 def kinds_named(texts: Iterable[str]) -> tuple[str, ...]:
-    """Each text may list several, with commas."""
+    """Return the types in some comma-separated lists, with aliases resolved."""
     return tuple(ALIASES.get(kind, kind) for text in texts for kind in text.split(","))

@@ -10,5 +10,5 @@ class Metrics(NodeAttributes):
     #: A metric of one device is called `metric#device`.
     values: dict[str, int | float | str] = {}
     units: dict[str, str] = {}
-    #: The metrics that only rise, until a reboot.
+    #: The metrics that only increase, until a reboot.
     counters: list[str] = []

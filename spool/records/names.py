@@ -1,4 +1,4 @@
-"""Names that become paths, and text that comes from outside."""
+"""The rules for names that are used in paths, and making untrusted text safe to print."""
 
 import hashlib
 import re
@@ -10,16 +10,16 @@ KIND = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 NAME_RULE = "letters, digits, '.', '_' and '-', starting with a letter or digit"
 
 
-def shortened(name: str, most_length: int) -> str:
-    """Cut a name that is too long for a file name, and end it with `~` and a digest, which no real name has."""
-    if len(name) <= most_length:
+def shortened(name: str, max_length: int) -> str:
+    """Shorten a name that is too long for a file name. The result ends with a hash after `~`, which no name has."""
+    if len(name) <= max_length:
         return name
     ending = "~" + hashlib.sha256(name.encode()).hexdigest()[:16]
-    return name[: most_length - len(ending)] + ending
+    return name[: max_length - len(ending)] + ending
 
 
 def printable(text: str) -> str:
-    r"""Control characters and the like are spelt out, as in `\x1b`, so that they act on no terminal."""
+    r"""Escape unprintable characters, as in `\x1b`, so that they cannot control a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,4 +1,4 @@
-"""A record in transit: its one line, and where that belongs in the archive."""
+"""A record on its way to the archive: its JSON line, and the cluster, type, node and time that it is filed under."""
 
 from collections.abc import Sequence
 
@@ -19,13 +19,14 @@ class Record(msgspec.Struct, gc=False):
     #: Empty for a record of the whole cluster.
     node: str
     seconds: float
-    #: With no line end.
+    #: The JSON text, without a newline.
     line: bytes
-    #: A sample's batch jobs, if they were at hand when it was checked.
+    #: The IDs of a sample's batch jobs, if they were found during validation.
     jobs: list[int] | None = None
 
 
 def make_record(attributes: Attributes) -> Record:
+    """Return a record with jobspool as its producer. The class of `attributes` determines its type."""
     kind = KIND_OF_MODEL[type(attributes)]
     line = msgspec.json.encode(Envelope(_META, Data(kind, attributes)))
     node = getattr(attributes, "node", "")
@@ -33,6 +34,7 @@ def make_record(attributes: Attributes) -> Record:
 
 
 def make_error(cluster: str, node: str, seconds: float, detail: str, attrs: Sequence[KVPair] = ()) -> Record:
-    error = ErrorObject(rfc3339(seconds), detail, cluster, node)
+    """Return an `error` record with jobspool as its producer."""
+    error = ErrorObject(time=rfc3339(seconds), detail=detail, cluster=cluster, node=node)
     meta = MetadataObject(PRODUCER, VERSION, attrs=list(attrs))
     return Record(cluster, ERROR, node, int(seconds), msgspec.json.encode(Envelope(meta, errors=[error])))

@@ -10,12 +10,12 @@ class Reading(Wire):
     component: str | None = None
     #: The source's own id for the sensor, such as `temp1`, `30h` or `991`.
     key: str | None = None
-    #: The levels of a cname or an xname.
+    #: The position in a Cray system, parsed from a cname or an xname.
     location: dict[str, Uint] = {}
     status: str | None = None
-    #: What the source gave in words, beside a number or in place of one.
+    #: Text that the source gave with the number, or instead of one.
     text: str | None = None
-    #: Where it is not the record's time.
+    #: The time of the reading, if it differs from the record's time.
     read_time: Instant | None = None
 
 
@@ -23,5 +23,5 @@ class Sensor(NodeAttributes):
     #: `hwmon`, `edac`, `ipmi`, `mlxlink`, `sedc` or `redfish`.
     source: str | None = None
     readings: list[Reading] = []
-    #: The source gave no time, so `time` is when its file was last written.
+    #: True if the source gave no time. Then `time` is the modification time of its file.
     time_estimated: bool = False

@@ -9,7 +9,7 @@ from spool.records.base import Attributes, Data, Envelope, ErrorObject, Timestam
 #: An `ExtendedUint` is 0 for unset, 1 for infinite, and otherwise its value plus 2.
 ExtendedUint = Uint
 UNSET, INFINITE, EXTENDED_BASE = 0, 1, 2
-#: `SampleJob.epoch` is the boot time less this.
+#: `SampleJob.epoch` is the boot time minus this.
 EPOCH_BASE = 1_577_836_800
 
 

@@ -1,4 +1,4 @@
-"""Users' names, as records have them."""
+"""Looking up the user names that are written into records."""
 
 import functools
 import pwd
@@ -9,7 +9,7 @@ from spool.text import path_text
 
 
 def user_name(uid: int) -> str:
-    """Asked again each hour, in case the directory was down."""
+    """Return a user's name, or `_user_UID`. It is cached for only an hour, in case the user database was down."""
     return _look_up(uid, int(time.monotonic() // HOUR))
 
 

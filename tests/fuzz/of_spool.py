@@ -1,4 +1,4 @@
-"""Files of records, records, the names of spool files, and the archive's bookkeeping."""
+"""Fuzz targets for record files, single records, spool file names, manifests and export receipts."""
 
 import gzip
 import io
@@ -15,7 +15,7 @@ from spool import hints
 from spool.archive import manifest
 from spool.errors import JobspoolError
 from spool.intake.read import Intake
-from spool.intake.split import Oversize, Splitter
+from spool.intake.split import OversizedPiece, Splitter
 from spool.intake.unpack import CorruptError, whole_content
 from spool.records.check import RefusedError
 from spool.records.conventions import as_sonar_writes
@@ -48,7 +48,7 @@ _PRETTY = json.dumps(envelope(node="c1"), indent=1).encode()
 _FILES = [b"\n".join(RECORDS[:2]), sample()[:50] + sample() + b"\r\n\0", b"[" + _PRETTY + b",\n" + _PRETTY + b"]"]
 
 
-class _Kept(list):
+class _CollectedRejections(list):
     def refuse(self, line, reason, data):
         self.append(b"".join(data))
 
@@ -56,28 +56,28 @@ class _Kept(list):
         self.refuse(None, reason, data)
 
 
-def _substance(data):
+def _without_separators(data):
     return re.sub(rb"[\s\0,\x1e\[\]\xef\xbb\xbf]+", b"", data)
 
 
 @target(*_FILES)
 def splitter(data):
-    """No byte is dropped or doubled, wherever the reads end."""
-    for bite, limit in ((len(data), 1 << 20), (7 + len(data) // 20, 300)):
+    """No byte is dropped or duplicated, wherever the reads end."""
+    for read_size, limit in ((len(data), 1 << 20), (7 + len(data) // 20, 300)):
         read = io.BytesIO(data).read
-        pieces = [piece for _, piece in Splitter(lambda _, read=read, bite=bite: read(bite), limit)]
+        pieces = [piece for _, piece in Splitter(lambda _, read=read, read_size=read_size: read(read_size), limit)]
         assert all(len(piece) <= limit for piece in pieces if isinstance(piece, bytes))
-        whole = b"".join(data[p.offset : p.offset + p.size] if isinstance(p, Oversize) else p for p in pieces)
-        assert _substance(whole) == _substance(data)
+        whole = b"".join(data[p.offset : p.offset + p.size] if isinstance(p, OversizedPiece) else p for p in pieces)
+        assert _without_separators(whole) == _without_separators(data)
 
 
 @target(*_FILES, gzip.compress(sample(), mtime=0), zstandard.compress(sample()), sample().decode().encode("utf-16"))
 def intake(data):
-    kept = _Kept()
+    kept = _CollectedRejections()
     records = list(Intake("lab", Limits()).records(io.BytesIO(data), kept))
     for found in records:
         assert_readable(found)
-    assert records or kept or not _substance(whole_content(data)[0])
+    assert records or kept or not _without_separators(whole_content(data)[0])
     with suppress(CorruptError):
         content, cut = whole_content(data)
         assert cut or content != data or whole_content(zstandard.compress(data)) == (data, None)
@@ -131,7 +131,7 @@ _RECEIPT.sign(Ed25519PrivateKey.from_private_bytes(bytes(32)))
 
 @target(manifest.encode(_RECEIPT), manifest.encode(Header(1, "a" * 32, "archive", "")))
 def receipt(data):
-    """The signature holds for the one receipt that was signed."""
+    """The signature is valid only for the exact receipt that was signed."""
     path = saved("receipt.json", data)
     with suppress(JobspoolError):
         manifest.load(path, Header)

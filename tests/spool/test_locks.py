@@ -1,4 +1,4 @@
-"""Keeping writers apart, and what happens where that fails. `tests/vm` has the locks on real NFS."""
+"""Locks between writers, and what happens if they fail. `tests/vm` tests the locks on real NFS."""
 
 import fcntl
 import os
@@ -31,7 +31,7 @@ def test_both_kinds_of_lock_are_excluded_and_respected(tmp_path, take):
 
 @pytest.mark.parametrize("other_hour", [0, 1])
 @pytest.mark.parametrize("overtaken", ["before its first byte", "before its journal entry"])
-def test_a_commit_that_is_overtaken_fails_and_leaves_the_other_whole(root, store, other_hour, overtaken):
+def test_an_overtaken_commit_fails_and_leaves_the_other_intact(root, store, other_hour, overtaken):
     def add(commit, kind, line):
         commit.part(kind).add("c1", [(T0, line)])
 
@@ -48,9 +48,9 @@ def test_a_commit_that_is_overtaken_fails_and_leaves_the_other_whole(root, store
     assert sealed(root) == [theirs] and list(Verifier(archive, Query()).findings()) == []
 
 
-def test_two_imports_with_no_lock_between_them_lose_and_double_nothing(root, store, monkeypatch):
+def test_two_imports_without_locks_lose_and_duplicate_nothing(root, store, monkeypatch):
     merge(store, "lab", T0)
-    monkeypatch.setattr(lock, "_take", lambda *_: True)
+    monkeypatch.setattr(lock, "_try_lock", lambda *_: True)
     lines = [sample(f"c{node}", T0 + hour * 3600) for hour in range(80) for node in range(3)]
     sources = [drop(root / "in", "p", f"{seed}.jsonl", *random.Random(seed).sample(lines, 200)) for seed in (1, 2)]
     now = T0 + 100 * 3600
@@ -61,7 +61,7 @@ def test_two_imports_with_no_lock_between_them_lose_and_double_nothing(root, sto
     assert list(Verifier(root / "archive", Query()).findings()) == []
 
 
-def test_a_file_system_without_hard_links_still_takes_commits(root, store, monkeypatch):
+def test_commits_work_without_hard_links(root, store, monkeypatch):
     def refuse(*_):
         raise PermissionError(1, "Operation not permitted")
 

@@ -35,7 +35,7 @@ def slurm(store):
     return slurm
 
 
-def test_a_row_that_cannot_be_decoded_means_a_rebuild_that_adds_and_loses_nothing(slurm, root):
+def test_an_undecodable_row_causes_a_rebuild_without_duplicates_or_losses(slurm, root):
     for name, statement in {
         "slurm": "UPDATE job SET body = x'c1' WHERE id = 3",
         "lifecycle-lab": "UPDATE fact SET line = x'7b'",
@@ -66,7 +66,7 @@ def test_no_changed_byte_stops_a_pass(slurm, root, tmp_path, name):
         assert mentions(again.store, Query(frozenset({"lifecycle"}), job="99"), "lab", fail)
 
 
-def test_an_error_that_is_not_the_caches_costs_one_rebuild(store):
+def test_an_error_with_another_cause_leads_to_only_one_rebuild(store):
     rows_seen = []
 
     def work(state):

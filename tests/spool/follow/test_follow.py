@@ -22,7 +22,7 @@ from tests.support import T0, need_root, sample, sealed
 LINES = [f"{T0 + n} node{n} SUBMIT {n}.0 - - {n}\n" for n in range(1, 10)]
 
 
-class Followed:
+class FollowedLog:
     def __init__(self, store, directory):
         self.store = store
         self.path = directory / "jobstate.log"
@@ -42,7 +42,7 @@ class Followed:
 
 @pytest.fixture
 def log(store, tmp_path):
-    return Followed(store, tmp_path)
+    return FollowedLog(store, tmp_path)
 
 
 def rename(log):
@@ -77,7 +77,7 @@ def rotate_twice(log):
     "change", [rename, rename_to_anything, copy_and_truncate, swap_for_a_copy, swap_for_a_link, rotate_twice]
 )
 @pytest.mark.parametrize("scan_between", [False, True])
-def test_unread_lines_survive(log, change, scan_between):
+def test_unread_lines_survive_rotation(log, change, scan_between):
     log.append(*LINES[:3])
     log.scan()
     log.append(*LINES[3:5])
@@ -90,7 +90,7 @@ def test_unread_lines_survive(log, change, scan_between):
 
 
 @pytest.mark.parametrize("rest", [LINES[3:4], LINES[3:6], LINES[3:9]], ids=["shorter", "as long", "longer"])
-def test_a_log_rewritten_in_place_is_read_anew(log, rest):
+def test_a_log_rewritten_in_place_is_read_from_the_start(log, rest):
     log.append(*LINES[:3])
     log.scan()
     log.path.write_text("".join(rest))
@@ -98,7 +98,7 @@ def test_a_log_rewritten_in_place_is_read_anew(log, rest):
     assert log.lines() == LINES[:3] + rest
 
 
-def test_a_replay_by_monitord_doubles_no_job_line(log):
+def test_a_replay_by_monitord_causes_no_duplicates(log):
     log.append(f"{T0} INTERNAL *** MONITORD_STARTED ***\n")
     log.scan()
     log.append(*LINES[:3])
@@ -110,9 +110,9 @@ def test_a_replay_by_monitord_doubles_no_job_line(log):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_equal_lines_stay_apart_however_the_log_is_cut_and_the_state_is_lost(log, root, seed, monkeypatch):
+def test_identical_lines_are_all_kept_despite_partial_writes_and_lost_state(log, root, seed, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr(follower, "STRETCH_BYTES", rng.choice([16, 200, 1 << 20]))
+    monkeypatch.setattr(follower, "CHUNK_BYTES", rng.choice([16, 200, 1 << 20]))
     lines = [f"{T0 + rng.choice([0, 1, n * 50])} A EXECUTE 1.0 - - 1\n" for n in range(40)]
     text = "".join(lines)
     while text:
@@ -133,7 +133,7 @@ def test_an_unchanged_log_is_not_opened(log, monkeypatch):
 
 
 def test_a_budget_leaves_the_rest_for_the_next_pass(log, monkeypatch):
-    monkeypatch.setattr(follower, "STRETCH_BYTES", 64)
+    monkeypatch.setattr(follower, "CHUNK_BYTES", 64)
     log.append(*LINES)
     assert log.scan(budget=64).behind and len(log.lines()) < len(LINES)
     while log.scan(budget=64).behind:
@@ -141,7 +141,7 @@ def test_a_budget_leaves_the_rest_for_the_next_pass(log, monkeypatch):
     assert log.lines() == LINES
 
 
-def test_a_last_line_with_no_end_is_taken_once_the_log_is_still(log):
+def test_an_unterminated_last_line_is_read_once_the_log_is_idle(log):
     log.append(LINES[0], LINES[1][:-1])
     log.scan()
     assert log.lines() == LINES[:1]
@@ -154,7 +154,7 @@ def test_a_last_line_with_no_end_is_taken_once_the_log_is_still(log):
     assert log.lines() == LINES[:4]
 
 
-def test_an_empty_log_nul_bytes_and_a_bad_line_cost_nothing_else(log, root):
+def test_an_empty_log_nul_bytes_and_an_invalid_line_do_not_affect_other_lines(log, root):
     log.append("")
     assert log.scan().problems == []
     log.append(LINES[0], "\0\0\0", LINES[1], "what is this\n", LINES[2])
@@ -169,7 +169,7 @@ def test_a_fifo_is_reported_and_not_waited_for(log):
 
 
 @pytest.mark.parametrize(("link", "target", "path"), [("l", "private/log", "l"), ("l", "private", "l/log")])
-def test_a_users_link_does_not_lead_to_anothers_file(tmp_path, link, target, path):
+def test_a_link_to_another_users_file_is_not_followed(tmp_path, link, target, path):
     need_root()
     (tmp_path / "private").mkdir()
     (tmp_path / "private/log").write_text("secret")
@@ -200,17 +200,17 @@ def test_a_running_sonars_tree_is_followed_and_left_unchanged(jobspool, tmp_path
     assert len(jobspool.rows("rejected")) == 1 and path.read_bytes() == written
 
 
-def test_two_logs_that_open_alike_stay_two(store, tmp_path):
+def test_two_logs_with_the_same_first_lines_are_not_duplicates(store, tmp_path):
     for number in (1, 2):
         (tmp_path / str(number)).mkdir()
-        log = Followed(store, tmp_path / str(number))
+        log = FollowedLog(store, tmp_path / str(number))
         for line in ("9 INTERNAL *** DAGMAN_STARTED ***", "9 A UN_READY - - -", f"9 A SUBMIT {number}.0 s -"):
             log.append(line + "\n")
             log.scan()
     assert len(log.lines()) == 6
 
 
-def test_a_log_that_never_says_who_it_is_is_refused_in_stretches(root, tmp_path):
-    log = Followed(Store.at(root, limits=Limits(record_bytes=1 << 20)), tmp_path)
+def test_a_log_that_cannot_be_identified_is_rejected_in_chunks(root, tmp_path):
+    log = FollowedLog(Store.at(root, limits=Limits(record_bytes=1 << 20)), tmp_path)
     log.append(f"{T0} INTERNAL *** MONITORD_STARTED ***\n" * 80_000)
     assert 1 <= log.scan().rejected <= 3

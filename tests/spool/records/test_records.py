@@ -1,3 +1,5 @@
+"""Validating, identifying and decoding records."""
+
 import json
 import typing
 
@@ -39,20 +41,21 @@ def test_every_type_and_field_of_the_specification_is_there():
         (line_of(envelope("../x")), 'type is "../x"'),
         (sample(extra="X").replace(b'"X"', b'"\xff"'), "(0xff) is not UTF-8"),
         (sample(cmd="X").replace(b'"X"', b'"\xff"'), "(0xff) is not UTF-8"),
-        (sample(cmd="X").replace(b'"X"', b'"\\ud800"'), "not valid JSON"),
+        (sample(cmd="X").replace(b'"X"', b'"\\ud800"'), "invalid JSON"),
+        (sample().decode().encode("utf-16-le"), "looks like UTF-16"),
         (sample(extra="X").replace(b'"X"', b"[" * 62 + b"]" * 62), "nested deeper than 64"),
         (sample(extra="X").replace(b'"X"', b"[" * 200_000 + b"]" * 200_000), "nested deeper than 64"),
         (line_of(envelope("lifecycle", revision=2**64 - 1)), "expected a smaller number"),
-        (sample()[:70], "cut short"),
+        (sample()[:70], "truncated"),
         (b'{"meta":{}}', "neither data nor errors"),
         (b'{"meta":{},"errors":[{"detail":"x"}]}', "has no time"),
-        (b'{"meta":{},"errors":[{"time":"2025-13-45T00:00:00Z"}]}', "is no time"),
+        (b'{"meta":{},"errors":[{"time":"2025-13-45T00:00:00Z"}]}', "expected a valid date and time"),
         (b'{"data":{"type":"sample"}}', "has no"),
         (b"[1]", "the record is [1], expected an object"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_refusal_names_the_place_and_the_cause(line, reason):
+def test_a_rejection_names_the_field_and_the_cause(line, reason):
     with pytest.raises(RefusedError) as caught:
         check(line)
     assert reason in str(caught.value)
@@ -93,7 +96,7 @@ def test_identity_ignores_the_version_and_nothing_else():
     assert identity("thing", one) != identity("thing", other)
 
 
-def test_an_event_is_its_text_its_log_and_its_rank():
+def test_an_events_identity_is_its_text_its_log_and_its_rank():
     def event(**more):
         return identity("event", line_of(envelope("event", **{"raw": "1 A SUBMIT 1.0", "log": "x"} | more)))
 
@@ -111,7 +114,7 @@ def test_time_limits_are_read_as_the_specification_has_them(producer, version, w
     assert decode(check(line).line, sonar.JobsAttributes).slurm_jobs[0].time_limit == minutes
 
 
-def test_sonars_other_departures_are_mended_on_reading():
+def test_sonars_other_deviations_are_corrected_on_reading():
     job = {"job_state": "CANCELLED by 12", "nodes": ["None assigned"], "requested_memory_per_node": 8}
     line = line_of(envelope("job", slurm_jobs=[job | {"requested_node_count": 2}]))
     (read,) = decode(line, sonar.JobsAttributes).slurm_jobs
