@@ -1,1 +1,1 @@
-"""Everything that knows Slurm. Returns typed values and writes no file."""
+"""All code that is specific to Slurm. It returns typed values and writes no files."""

@@ -1,4 +1,4 @@
-"""What a way of asking Slurm must offer. Each method is one call, has a deadline, and raises SlurmError."""
+"""The interface of a backend, which is one way to query Slurm."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -8,39 +8,45 @@ from spool.records.event import PolledJob
 
 T = TypeVar("T")
 
-#: From 200 ids in a query (MariaDB's `eq_range_index_dive_limit`), the database reads its whole job table.
-MOST_IDS = 190
+#: With 200 or more ids in a query (MariaDB's `eq_range_index_dive_limit`), the database scans its whole job table.
+MAX_IDS_PER_QUERY = 190
 
 
 @dataclass
 class Answer(Generic[T]):
+    """The result of one query to Slurm."""
+
     rows: list[T] = field(default_factory=list)
-    #: What could not be understood. Each costs only its own value or row.
+    #: Messages about values and rows that could not be parsed. Only that value or row is skipped.
     problems: list[str] = field(default_factory=list)
-    #: Worth knowing, such as that another backend had to answer.
+    #: A warning for the administrator, for example that another backend had to be used.
     note: str | None = None
 
 
 @dataclass(frozen=True)
 class NodeRow:
+    """A node in one of its partitions."""
+
     name: str
     partition: str | None
-    #: In upper case, the base state first.
+    #: The base state and then its flags, in upper case.
     states: tuple[str, ...]
 
 
 class Backend(Protocol):
+    """Each method makes one query, has a timeout, and raises SlurmError if it fails."""
+
     def queue(self) -> Answer[PolledJob]:
-        """Every job that the controller knows, the recently ended too."""
+        """Return every job that slurmctld knows, including those that ended recently."""
 
     def accounted(self, start: int, end: int) -> Answer[PolledJob]:
-        """The runs that ran or ended in the window. Of their steps, at least those that touch it."""
+        """Return the runs that were running or ended in the time window, with at least the steps that overlap it."""
 
     def ended(self, start: int, end: int) -> Answer[PolledJob]:
-        """At least the runs that ended in the window. Unlike `accounted`, it is cheap for an old window."""
+        """Return at least the runs that ended in the time window. Unlike `accounted`, it is cheap for an old window."""
 
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
-        """Every run of at most MOST_IDS jobs, with all their steps."""
+        """Return every run of at most MAX_IDS_PER_QUERY jobs, with all their steps."""
 
     def nodes(self) -> Answer[NodeRow]:
-        """A row for each node in each of its partitions."""
+        """Return one row for each node in each of its partitions."""

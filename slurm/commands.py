@@ -1,6 +1,6 @@
-"""The backend that asks sacct, squeue and sinfo.
+"""The backend that runs sacct, squeue and sinfo.
 
-Names can hold any separator and any line end, so fields are cut at a random word drawn for each call.
+A job name can contain any character, even a newline. So each call separates its fields with a new random delimiter.
 """
 
 import os
@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from slurm.backend import Answer, NodeRow
 from slurm.errors import SlurmError, accounting_error
-from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS, Complain, Row, from_sacct, from_squeue
+from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS, AddError, Row, from_sacct, from_squeue
 from slurm.run import RunCommand
 from slurm.states import ENDED, RUNNING_CODE
 from spool.records.event import PolledJob
@@ -17,54 +17,61 @@ from spool.text import decode_text
 _SINFO_COLUMNS = ("NodeList", "PartitionName", "StateComplete")
 
 
-def _draw_mark() -> str:
-    """It starts with a character that cannot be read as part of a column's width."""
+def _random_delimiter() -> str:
+    """Return a new delimiter. It starts with `~`, so that `-O` cannot read it as a column width."""
     return "~" + os.urandom(6).hex()
 
 
-def split_rows(command: str, output: bytes, mark: str, columns: Sequence[str]) -> Iterator[Row]:
-    """Every field ends with the mark, and every row with the mark and a line end. Raises SlurmError."""
-    marker, width = mark.encode(), len(columns)
-    if output and not output.endswith(marker + b"\n"):
-        raise SlurmError(f"{command}'s output ends inside a row")
+def split_rows(command: str, output: bytes, delimiter: str, columns: Sequence[str]) -> Iterator[Row]:
+    """Split a command's output into rows. Raises SlurmError.
+
+    Every field ends with the delimiter, and a newline follows the last field of each row.
+    """
+    row_end = delimiter.encode() + b"\n"
+    column_count = len(columns)
+    if output and not output.endswith(row_end):
+        raise SlurmError(f"The output of {command} is incomplete: it ends in the middle of a row")
     start = 0
     fields: list[str] = []
     while start < len(output):
-        # A name that starts with a line end looks like the end of a row, so the fields are counted.
-        end = output.index(marker + b"\n", start)
-        found = decode_text(output[start:end]).split(mark)
+        # A field that starts with a newline looks like the end of a row, so the fields must be counted.
+        end = output.index(row_end, start)
+        found = decode_text(output[start:end]).split(delimiter)
         if fields:
             found[0] = "\n" + found[0]
         fields += found
-        start = end + len(marker) + 1
-        if len(fields) == width:
+        start = end + len(row_end)
+        if len(fields) == column_count:
             yield dict(zip(columns, fields, strict=True))
             fields = []
-        elif len(fields) > width or start == len(output):
-            raise SlurmError(f"{command} printed a row of {len(fields)} fields, expected {width}")
+        elif len(fields) > column_count or start == len(output):
+            raise SlurmError(f"Invalid output from {command}: a row has {len(fields)} fields, expected {column_count}")
 
 
 class Commands:
-    def __init__(self, run: RunCommand, draw_mark: Callable[[], str] = _draw_mark) -> None:
+    """A `Backend` that runs Slurm's commands."""
+
+    def __init__(self, run: RunCommand, make_delimiter: Callable[[], str] = _random_delimiter) -> None:
         self._run = run
-        self._draw_mark = draw_mark
+        self._make_delimiter = make_delimiter
 
     def formatted(self, command: Sequence[str], columns: Sequence[str]) -> Iterator[Row]:
-        mark = self._draw_mark()
-        output = self._run([*command, "-O", ",".join(f"{column}:{mark}" for column in columns)])
-        return split_rows(command[0], output, mark, columns)
+        """Run squeue or sinfo with these `-O` columns, and return the unparsed rows."""
+        delimiter = self._make_delimiter()
+        output = self._run([*command, "-O", ",".join(f"{column}:{delimiter}" for column in columns)])
+        return split_rows(command[0], output, delimiter, columns)
 
     def queue_rows(self) -> Iterator[Row]:
         """Return the unparsed row of every job that slurmctld knows."""
         return self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], SQUEUE_COLUMNS)
 
     def queue(self) -> Answer[PolledJob]:
-        return _jobs("squeue", self.queue_rows(), from_squeue)
+        return _parse_jobs("squeue", self.queue_rows(), from_squeue)
 
     def accounted(
-        self, start: int, end: int, codes: Sequence[str] = (*ENDED.values(), RUNNING_CODE)
+        self, start: int, end: int, state_codes: Sequence[str] = (*ENDED.values(), RUNNING_CODE)
     ) -> Answer[PolledJob]:
-        return self._sacct("-s", ",".join(codes), "-S", f"uts{max(start, 1)}", "-E", f"uts{end}")
+        return self._sacct("-s", ",".join(state_codes), "-S", f"uts{max(start, 1)}", "-E", f"uts{end}")
 
     def ended(self, start: int, end: int) -> Answer[PolledJob]:
         return self.accounted(start, end, list(ENDED.values()))
@@ -73,32 +80,33 @@ class Commands:
         return self._sacct("-j", ",".join(map(str, sorted(job_ids))))
 
     def _sacct(self, *selection: str) -> Answer[PolledJob]:
-        mark = self._draw_mark()
-        command = ["sacct", "-aDnp", "--local", "--noconvert", f"--delimiter={mark}", *selection]
+        delimiter = self._make_delimiter()
+        command = ["sacct", "-aDnp", "--local", "--noconvert", f"--delimiter={delimiter}", *selection]
         try:
             output = self._run([*command, "-o", ",".join(SACCT_COLUMNS)])
         except SlurmError as error:
             raise accounting_error(error) from None
-        return _jobs("sacct", split_rows("sacct", output, mark, SACCT_COLUMNS), from_sacct)
+        return _parse_jobs("sacct", split_rows("sacct", output, delimiter, SACCT_COLUMNS), from_sacct)
 
     def nodes(self) -> Answer[NodeRow]:
         rows = self.formatted(["sinfo", "-haN", "--local"], _SINFO_COLUMNS)
-        return Answer([_node(row) for row in rows])
+        return Answer([_parse_node(row) for row in rows])
 
 
-def _node(row: Row) -> NodeRow:
+def _parse_node(row: Row) -> NodeRow:
     return NodeRow(row["NodeList"], row["PartitionName"] or None, tuple(row["StateComplete"].upper().split("+")))
 
 
-def _jobs(command: str, rows: Iterator[Row], convert: Callable[[Row, Complain], PolledJob]) -> Answer[PolledJob]:
+def _parse_jobs(command: str, rows: Iterator[Row], convert: Callable[[Row, AddError], PolledJob]) -> Answer[PolledJob]:
+    """Convert rows to jobs. An invalid row is skipped and listed in the answer's problems."""
     answer: Answer[PolledJob] = Answer()
 
-    def complain(problem: str) -> None:
+    def add_error(problem: str) -> None:
         answer.problems.append(f"{command}: {problem}")
 
     for row in rows:
         try:
-            answer.rows.append(convert(row, complain))
+            answer.rows.append(convert(row, add_error))
         except ValueError as error:
-            complain(f"the row of job {row['JobID']!r} was not understood: {error}")
+            add_error(f"skipped job {row['JobID']!r}: {error}")
     return answer

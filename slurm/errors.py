@@ -1,27 +1,27 @@
-"""How a question to Slurm fails."""
+"""The errors of queries to Slurm."""
 
 
 class SlurmError(Exception):
-    """Slurm did not answer. The message says what was asked and what came back."""
+    """A query to Slurm failed. The message names the command and gives its error."""
 
 
 class NoAccountingError(SlurmError):
-    """The cluster keeps no accounting, which is a choice and no failure."""
+    """Accounting is disabled on the cluster. That is the site's choice, and not a failure."""
 
 
 class SlurmTimeoutError(SlurmError):
-    """The call passed its deadline. If it was a query, the database is still working on it."""
+    """A command timed out. If it queried slurmdbd, the query is still running in the database."""
 
 
 class QueryTooLargeError(SlurmError):
-    """slurmdbd refused the window's width (MaxQueryTimeRange) or the size of its result. A narrower one may work."""
+    """slurmdbd refused a query for its time range (MaxQueryTimeRange) or its result size. A smaller one may work."""
 
 
 def accounting_error(error: SlurmError) -> SlurmError:
-    """The error of a query to accounting, as its own class where Slurm's message names a known cause."""
+    """Return a more specific error if Slurm's message names a known cause, or else the same error."""
     message = str(error)
     if "accounting storage is disabled" in message:
-        return NoAccountingError("this cluster keeps no accounting")
+        return NoAccountingError("Slurm accounting is disabled on this cluster")
     if "Too wide of a date range" in message or "Query result exceeds size limit" in message:
         return QueryTooLargeError(message)
     return error

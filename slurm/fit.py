@@ -1,100 +1,172 @@
-"""Whether a partition has the nodes that a job needs, were they all up and free. Pure."""
+"""Checking whether a partition has the nodes that a job requests, assuming that they are all up and idle."""
 
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from slurm import hostlist
-from slurm.queue import Gres, Hardware, Needs, Partition
+from slurm.queue import Gres, JobRequest, NodeType, Partition
 
-Kinds = frozenset[Hardware]
-#: One way to meet a constraint: the kinds of node that may be used, and how many there must be of some.
-Way = tuple[Kinds, tuple[tuple[Kinds, int], ...]]
+NodeTypes = frozenset[NodeType]
 
-_TOKEN = re.compile(r"[&|,()\[\]]|\*[0-9]{1,9}|[^&|,()\[\]*]+")
-_MOST_WAYS = 256
+_CONSTRAINT_TOKEN = re.compile(r"[&|,()\[\]]|\*[0-9]{1,9}|[^&|,()\[\]*]+")
+_MAX_ALTERNATIVES = 256
 
 
-def ways(tokens: Iterator[str], kinds: Kinds, bracketed: bool = False) -> list[Way]:
-    """Slurm reads `&` and `|` from left to right. In brackets, `|` means that all nodes have the same one."""
-    found: list[Way] = [(kinds, ())]
-    terms: list[tuple[str, list[Way]]] = []
+class _Minimum(NamedTuple):
+    """The smallest number of nodes that must be of these types, as in the constraint `intel*2`."""
+
+    types: NodeTypes
+    node_count: int
+
+
+class _Alternative(NamedTuple):
+    """One way to satisfy a `--constraint` expression."""
+
+    usable_types: NodeTypes
+    minimums: tuple[_Minimum, ...] = ()
+
+
+def _alternatives(tokens: Iterator[str], types: NodeTypes, in_brackets: bool = False) -> list[_Alternative]:
+    """Return the ways to satisfy a constraint, reading its tokens up to the next closing bracket.
+
+    Slurm applies `&` and `|` from left to right. In square brackets, `|` means that all nodes have the same feature.
+    """
+    result = [_Alternative(types)]
+    for operator, term in _terms(tokens, types):
+        if operator == "|" and in_brackets:
+            result += term
+        else:
+            join = NodeTypes.union if operator == "|" else NodeTypes.intersection
+            result = [
+                _Alternative(join(left.usable_types, right.usable_types), left.minimums + right.minimums)
+                for left, right in itertools.product(result, term)
+            ]
+        del result[_MAX_ALTERNATIVES:]
+    return result
+
+
+def _terms(tokens: Iterator[str], types: NodeTypes) -> list[tuple[str, list[_Alternative]]]:
+    """Return each term up to the next closing bracket: the operator before it, and the ways to satisfy it."""
+    terms: list[tuple[str, list[_Alternative]]] = []
     operator = "&"
     for token in itertools.takewhile(lambda token: token not in ")]", tokens):
         if token in "&|,":
             operator = token
         elif token in "([":
-            terms.append((operator, ways(tokens, kinds, token == "[")))
-        elif token[0] != "*":
-            having = frozenset(kind for kind in kinds if (token.lstrip("!") in kind.features) != (token[0] == "!"))
-            terms.append((operator, [(having, ())]))
-        elif terms:
+            terms.append((operator, _alternatives(tokens, types, in_brackets=token == "[")))
+        elif not token.startswith("*"):
+            feature = token.lstrip("!")
+            having = frozenset(node_type for node_type in types if feature in node_type.features)
+            matching = types - having if token.startswith("!") else having
+            terms.append((operator, [_Alternative(matching)]))
+        elif terms:  # `*2` turns the term before it into a minimum number of nodes
             operator, term = terms.pop()
-            terms.append((operator, [(kinds, (*counts, (some, int(token[1:])))) for some, counts in term]))
-    for operator, term in terms:
-        if operator == "|" and bracketed:
-            found += term
-        else:
-            join = Kinds.union if operator == "|" else Kinds.intersection
-            found = [(join(a, b), more + counts) for (a, more), (b, counts) in itertools.product(found, term)]
-        del found[_MOST_WAYS:]
-    return found
+            node_count = int(token[1:])
+            counted = [_Alternative(types, (*way.minimums, _Minimum(way.usable_types, node_count))) for way in term]
+            terms.append((operator, counted))
+    return terms
 
 
-def _has(gres: Gres, name: str, kind: str) -> int:
-    return sum(count for own, model, count in gres if own == name and kind in ("", model))
+def _gres_count(node_type: NodeType, wanted: Gres) -> int:
+    """Return how many units of this GRES one node has. A request without a type matches every type."""
+    return sum(gres.amount for gres in node_type.gres if gres.name == wanted.name and wanted.type in ("", gres.type))
 
 
-def _names(text: str) -> set[str]:
+def _host_names(text: str) -> set[str]:
+    """Expand a host list. An invalid one counts as empty."""
     with suppress(ValueError):
         return set(hostlist.expand(text) if text else ())
     return set()
 
 
-def misfit(partition: Partition, needs: Needs) -> str | None:
-    """What the partition lacks, in words that follow its name."""
-    listed, excluded = _names(needs.listed), _names(needs.excluded)
-    nodes = {kind: names - excluded if excluded else names for kind, names in partition.nodes.items()}
-    if 0 < needs.most_nodes < len(listed):  # a list to choose from
-        nodes, listed = {kind: names & listed for kind, names in nodes.items()}, set()
-    counts = Counter({kind: len(names) for kind, names in nodes.items() if names})
-    required = {kind for kind, names in nodes.items() if names & listed}
-    limit = partition.settings.get("MaxNodes", "")
-    most = min(
-        needs.most_nodes or counts.total(), int(limit) if limit.isdecimal() and len(limit) < 10 else counts.total()
+class _Candidates:
+    """The nodes of a partition that a job may use, counted by type."""
+
+    def __init__(self, partition: Partition, request: JobRequest) -> None:
+        self._request = request
+        required = _host_names(request.node_list)
+        excluded = _host_names(request.excluded_nodes)
+        nodes = {node_type: names - excluded if excluded else names for node_type, names in partition.nodes.items()}
+        if 0 < request.max_nodes < len(required):  # Slurm then chooses among the listed nodes
+            nodes = {node_type: names & required for node_type, names in nodes.items()}
+            required = set()
+        self.counts = Counter({node_type: len(names) for node_type, names in nodes.items() if names})
+        self.has_required_nodes = sum(len(names & required) for names in nodes.values()) >= len(required)
+        self._required_types = {node_type for node_type, names in nodes.items() if names & required}
+        available = self.counts.total()
+        partition_limit = available if partition.max_nodes is None else partition.max_nodes
+        self.max_nodes = min(request.max_nodes or available, partition_limit)
+
+    def node_count(self, types: NodeTypes) -> int:
+        return sum(self.counts[node_type] for node_type in types)
+
+    def usable_cpus(self, node_type: NodeType) -> int:
+        """Return how many CPUs of one node the job can use, given the memory that it requests for each CPU."""
+        if self._request.memory_per_cpu_kb:
+            return min(node_type.cpus, node_type.memory_kb // self._request.memory_per_cpu_kb)
+        return node_type.cpus
+
+    def have_enough_cpus(self, types: NodeTypes) -> bool:
+        """Return whether the nodes of these types give the job its required nodes, its node count and its CPUs."""
+        if not self._required_types <= types or self.node_count(types) < self._request.min_nodes:
+            return False
+        return self._best_total({node_type: self.usable_cpus(node_type) for node_type in types}) >= self._request.cpus
+
+    def have_enough_cpus_and_gres(self, types: NodeTypes) -> bool:
+        return self.have_enough_cpus(types) and all(
+            self._best_total({node_type: _gres_count(node_type, gres) for node_type in types}) >= gres.amount
+            for gres in self._request.gres_per_job
+        )
+
+    def satisfy(self, alternative: _Alternative) -> bool:
+        usable = alternative.usable_types
+        return self.have_enough_cpus_and_gres(usable) and all(
+            self.node_count(minimum.types & usable) >= minimum.node_count for minimum in alternative.minimums
+        )
+
+    def _best_total(self, amount_per_node: dict[NodeType, int]) -> int:
+        """Return the total amount of a resource on the `max_nodes` nodes that have the most of it."""
+        total = 0
+        nodes_left = self.max_nodes
+        for node_type in sorted(amount_per_node, key=amount_per_node.__getitem__, reverse=True):
+            used_nodes = min(self.counts[node_type], nodes_left)
+            total += used_nodes * amount_per_node[node_type]
+            nodes_left -= used_nodes
+        return total
+
+
+def why_job_does_not_fit(partition: Partition, request: JobRequest) -> str | None:
+    """Return what the partition lacks, as words that follow its name in a sentence. Return None if the job fits."""
+    candidates = _Candidates(partition, request)
+    if request.min_nodes > candidates.max_nodes or not candidates.has_required_nodes:
+        return "does not have the nodes in --nodelist" if request.node_list else "has too few nodes for the job"
+
+    large_enough = frozenset(
+        node_type
+        for node_type in candidates.counts
+        if candidates.usable_cpus(node_type) >= request.cpus_per_node
+        and node_type.memory_kb >= request.memory_per_node_kb
     )
-    if needs.nodes > most or sum(len(names & listed) for names in nodes.values()) < len(listed):
-        return "lacks the nodes that it names" if needs.listed else "has too few nodes for it"
+    if not candidates.have_enough_cpus(large_enough):
+        return "has too few CPUs or too little memory for the job"
 
-    def cpus(kind: Hardware) -> int:
-        return min(kind.cpus, kind.memory_kb // needs.cpu_memory_kb) if needs.cpu_memory_kb else kind.cpus
+    # Each node of the job must have at least one unit of a GRES that is requested for the whole job.
+    gres_per_node = [*request.gres_per_node, *(gres._replace(amount=1) for gres in request.gres_per_job)]
+    with_gres = frozenset(
+        node_type
+        for node_type in large_enough
+        if all(_gres_count(node_type, gres) >= gres.amount for gres in gres_per_node)
+    )
+    if not candidates.have_enough_cpus_and_gres(with_gres):
+        names = ", ".join(sorted({gres.name for gres in gres_per_node}))
+        return f"does not have the requested GRES ({names})"
 
-    def total(kinds: Kinds, amounts: dict[Hardware, int]) -> int:
-        each = (itertools.repeat(amounts[kind], counts[kind]) for kind in sorted(kinds, key=lambda k: -amounts[k]))
-        return sum(itertools.islice(itertools.chain.from_iterable(each), most))
-
-    def enough(kinds: Kinds) -> bool:
-        return required <= kinds and sum(counts[kind] for kind in kinds) >= needs.nodes
-
-    def is_large(kinds: Kinds) -> bool:
-        return enough(kinds) and total(kinds, {kind: cpus(kind) for kind in kinds}) >= needs.cpus
-
-    def has_gres(kinds: Kinds) -> bool:
-        wanted = ((count, {k: _has(k.gres, name, model) for k in kinds}) for name, model, count in needs.job_gres)
-        return is_large(kinds) and all(total(kinds, amounts) >= count for count, amounts in wanted)
-
-    large = frozenset(k for k in counts if cpus(k) >= needs.node_cpus and k.memory_kb >= needs.node_memory_kb)
-    if not is_large(large):
-        return "has too few CPUs or too little memory for it"
-    # What is asked for the whole job must also be on each of its nodes.
-    each = [*needs.node_gres, *((name, model, 1) for name, model, _ in needs.job_gres)]
-    equipped = frozenset(k for k in large if all(_has(k.gres, name, model) >= count for name, model, count in each))
-    if not has_gres(equipped):
-        return f"lacks its {', '.join(sorted({name for name, _, _ in each}))}"
-    with suppress(RecursionError):
-        for kinds, some in ways(iter(_TOKEN.findall(needs.features)), equipped):
-            if has_gres(kinds) and all(sum(counts[kind] for kind in part & kinds) >= count for part, count in some):
-                return None
-    return "lacks its features"
+    with suppress(RecursionError):  # a user can nest brackets to any depth
+        tokens = iter(_CONSTRAINT_TOKEN.findall(request.constraint))
+        if any(map(candidates.satisfy, _alternatives(tokens, with_gres))):
+            return None
+    return "does not have the features in --constraint"

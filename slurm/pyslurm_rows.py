@@ -1,4 +1,4 @@
-"""pyslurm's raw values as typed jobs, with its known wrong values mended or left out."""
+"""Converting pyslurm's raw values to jobs. Values that pyslurm is known to get wrong are corrected or left out."""
 
 import pwd
 from collections.abc import Iterator
@@ -6,16 +6,17 @@ from contextlib import suppress
 from typing import Any
 
 from slurm import values
-from slurm.rows import drop_forecasts, show_next_run
+from slurm.rows import keep_only_what_happened, mark_requeued_as_pending
 from slurm.states import PHASE_ENDED, phase
 from spool.records.event import PolledJob
 
-Raw = dict[str, Any]
+RawValues = dict[str, Any]
 
+#: Slurm's NO_VAL. The next number is its INFINITE.
 _NO_VALUE = 0xFFFFFFFE
-#: What pyslurm makes of that as an exit status.
+#: The signal that pyslurm reports when the exit status is NO_VAL.
 _NO_SIGNAL = 126
-_STEP_USAGE = {"ave_cpu_seconds": "avg_cpu_time", "min_cpu_seconds": "min_cpu_time"}
+_STEP_CPU_TIMES = {"ave_cpu_seconds": "avg_cpu_time", "min_cpu_seconds": "min_cpu_time"}
 _STEP_SIZES = {
     "ave_rss_kb": "avg_resident_memory",
     "max_rss_kb": "max_resident_memory",
@@ -27,15 +28,18 @@ _STEP_SIZES = {
 
 
 def _number(value: object) -> int | None:
+    """Return the value if it is a real count, or None if it is a placeholder."""
     return value if isinstance(value, int) and 0 <= value < 2**53 and value not in (_NO_VALUE, _NO_VALUE + 1) else None
 
 
-def _resources(tres: dict[str, int] | None) -> str | None:
-    return ",".join(sorted(f"{name}={count}{'M' * (name == 'mem')}" for name, count in (tres or {}).items())) or None
+def _tres_text(tres: dict[str, int] | None) -> str | None:
+    """Format resources as sacct does, for example `cpu=2,mem=2000M`."""
+    items = (f"mem={count}M" if name == "mem" else f"{name}={count}" for name, count in (tres or {}).items())
+    return ",".join(sorted(items)) or None
 
 
-def _tasks(raw: Raw) -> str | None:
-    """The database has a pending array's tasks as a mask."""
+def _pending_tasks(raw: RawValues) -> str | None:
+    """Return an array's pending tasks as text such as `1-5%1`. The database stores them as a hexadecimal bit mask."""
     tasks: str | None = raw["array_tasks_waiting"]
     if tasks and tasks.startswith("0x"):
         from ClusterShell.RangeSet import RangeSet
@@ -50,73 +54,89 @@ def _uid(user: str | None) -> int | None:
     return None
 
 
-def _set_course(job: PolledJob, raw: Raw, nodes: str | None) -> None:
-    job.name, job.nodes = raw["name"], values.word(nodes or "")
+def _set_run_fields(job: PolledJob, raw: RawValues, nodes: str | None) -> None:
+    """Set the name, nodes, times and exit status of a job or step."""
+    job.name, job.nodes = raw["name"], values.text_or_none(nodes or "")
     job.eligible, job.start, job.end = (_number(raw[f"{n}_time"]) or None for n in ("eligible", "start", "end"))
-    # An exit code of 128 or more has lost 128, so none can be believed but the 0 of what did not fail.
-    sure = raw["exit_code_signal"] or (not raw["exit_code"] and job.state != "FAILED")
-    sure = sure and raw["exit_code_signal"] != _NO_SIGNAL
-    drop_forecasts(job, f"0:{raw['exit_code_signal']}" if sure else "")
+    # pyslurm subtracts 128 from an exit code of 128 or more. So only a signal, or the 0 of a success, is reliable.
+    signal = raw["exit_code_signal"]
+    succeeded = not raw["exit_code"] and job.state != "FAILED"
+    is_reliable = (signal or succeeded) and signal != _NO_SIGNAL
+    keep_only_what_happened(job, f"0:{signal}" if is_reliable else "")
 
 
-def _job(raw: Raw, nodes: str | None) -> PolledJob:
+def _new_job(raw: RawValues, nodes: str | None) -> PolledJob:
     job = PolledJob(raw["id"], _number(raw["submit_time"]) or 0, raw["state"])
-    job.user, job.uid, job.account, job.partition = raw["user_name"], raw["user_id"], raw["account"], raw["partition"]
-    job.qos, job.reservation, job.priority = raw["qos"], raw["reservation"], _number(raw["priority"])
-    job.reason = values.word(raw["state_reason"] or "")
+    job.user, job.uid = raw["user_name"], raw["user_id"]
+    job.account = raw["account"]
+    job.partition = raw["partition"]
+    job.qos = raw["qos"]
+    job.reservation = raw["reservation"]
+    job.priority = _number(raw["priority"])
+    job.reason = values.text_or_none(raw["state_reason"] or "")
     features = raw["constraints"]
     job.constraints = (",".join(features) if isinstance(features, list) else features) or None
-    if raw["array_id"]:  # task 0 and offset 0 come as None
-        job.array_job_id, job.array_tasks = raw["array_id"], _tasks(raw)
+    if raw["array_id"]:  # pyslurm gives None for task 0 and for offset 0
+        job.array_job_id, job.array_tasks = raw["array_id"], _pending_tasks(raw)
         job.array_task_id = None if job.array_tasks else _number(raw["array_task_id"]) or 0
     if _number(raw["heterogeneous_id"]):
         job.het_job_id, job.het_job_offset = raw["heterogeneous_id"], _number(raw["heterogeneous_offset"]) or 0
     job.time_limit_minutes = (
         values.UNLIMITED if raw["time_limit"] in (None, "UNLIMITED") else _number(raw["time_limit"])
     )
-    asked = raw["requested_tres"] or {}
-    job.requested_cpus, job.requested_nodes = asked.get("cpu"), asked.get("node")
-    job.requested_memory_kb = _number(asked["mem"] * 1024) if "mem" in asked else None
-    job.requested_resources, job.allocated_resources = _resources(asked), _resources(raw["allocated_tres"])
-    _set_course(job, raw, nodes)
+    requested = raw["requested_tres"] or {}
+    job.requested_cpus, job.requested_nodes = requested.get("cpu"), requested.get("node")
+    job.requested_memory_kb = _number(requested["mem"] * 1024) if "mem" in requested else None
+    job.requested_resources, job.allocated_resources = _tres_text(requested), _tres_text(raw["allocated_tres"])
+    _set_run_fields(job, raw, nodes)
     return job
 
 
-def from_controller(raw: Raw) -> PolledJob:
-    job = _job(raw, raw["allocated_nodes"])
+def from_controller(raw: RawValues) -> PolledJob:
+    """Convert a job that came from slurmctld."""
+    job = _new_job(raw, raw["allocated_nodes"])
     job.restarts, job.elapsed_seconds = raw["requeue_count"] or 0, _number(raw["run_time"]) or 0
-    show_next_run(job)
+    mark_requeued_as_pending(job)
     return job
 
 
-def from_database(raw: Raw) -> Iterator[PolledJob]:
-    """The job, then its steps."""
-    job = _job(raw, raw["nodelist"])
-    _with_accounts(job, raw)
-    if not raw["requested_tres"]:  # accounting has the job's end, and not yet its request
-        job.accounted, job.name, job.priority, job.time_limit_minutes = False, None, None, None
+def from_database(raw: RawValues) -> Iterator[PolledJob]:
+    """Convert a job that came from slurmdbd. Yield the job, and then its steps."""
+    job = _new_job(raw, raw["nodelist"])
+    _with_accounting_fields(job, raw)
+    if not raw["requested_tres"]:  # accounting has received the job's end, but not yet its request
+        job.accounted = False
+        job.name = job.priority = job.time_limit_minutes = None
     yield job
-    for part in raw["steps"]:
+    for raw_step in raw["steps"]:
         step = PolledJob(
-            job.job_id, _number(part["start_time"]) or 0, part["state"], str(part["id"]), account=job.account
+            job.job_id,
+            _number(raw_step["start_time"]) or 0,
+            raw_step["state"],
+            str(raw_step["id"]),
+            account=job.account,
         )
         step.array_job_id, step.array_task_id = job.array_job_id, job.array_task_id
         step.het_job_id, step.het_job_offset = job.het_job_id, job.het_job_offset
-        held = part["tres"] or {}
-        step.requested_cpus, step.requested_nodes = held.get("cpu"), held.get("node")
-        step.allocated_resources, step.tasks = _resources(held), _number(part["ntasks"])
-        _set_course(step, part, part["nodelist"])
-        if phase(step.state) == PHASE_ENDED and part["max_virtual_memory"]:  # what was not measured comes as 0
-            for name, source in _STEP_USAGE.items():
-                setattr(step, name, _number(part[source]))
+        allocated = raw_step["tres"] or {}
+        step.requested_cpus, step.requested_nodes = allocated.get("cpu"), allocated.get("node")
+        step.allocated_resources, step.tasks = _tres_text(allocated), _number(raw_step["ntasks"])
+        _set_run_fields(step, raw_step, raw_step["nodelist"])
+        if phase(step.state) == PHASE_ENDED and raw_step["max_virtual_memory"]:  # usage that was not measured is 0
+            for name, source in _STEP_CPU_TIMES.items():
+                setattr(step, name, _number(raw_step[source]))
             for name, source in _STEP_SIZES.items():
-                setattr(step, name, None if _number(part[source]) is None else values.size_kb(str(part[source])))
-        yield _with_accounts(step, part)
+                setattr(
+                    step, name, None if _number(raw_step[source]) is None else values.size_kb(str(raw_step[source]))
+                )
+        yield _with_accounting_fields(step, raw_step)
 
 
-def _with_accounts(job: PolledJob, raw: Raw) -> PolledJob:
+def _with_accounting_fields(job: PolledJob, raw: RawValues) -> PolledJob:
+    """Set the fields that only accounting has, and return the same job or step."""
     job.accounted = True
-    job.elapsed_seconds, job.suspended_seconds = _number(raw["elapsed_time"]) or 0, _number(raw["suspended_time"]) or 0
+    job.elapsed_seconds = _number(raw["elapsed_time"]) or 0
+    job.suspended_seconds = _number(raw["suspended_time"]) or 0
     if job.state == "CANCELLED":
         job.cancelled_by = _uid(raw["cancelled_by"])
     if phase(job.state) == PHASE_ENDED:

@@ -1,4 +1,7 @@
-"""What waits in Slurm's queue and what it needs, and the partitions that it could run in. No call is for one job."""
+"""Reading the jobs in Slurm's queue, what they request, and the partitions that they could run in.
+
+The number of commands that are run does not depend on the number of jobs.
+"""
 
 import functools
 import re
@@ -16,65 +19,88 @@ from slurm.errors import SlurmError
 from slurm.rows import Row
 from slurm.run import RunCommand
 from slurm.states import ENDED, PHASE_ENDED, PHASE_WAITING, REVOKED, phase
+from spool.records.event import PolledJob
 from spool.text import decode_text
 
-_SIZES = ("NumNodes", "MaxNodes", "NumCPUs", "MinCpus", "MinMemory", "NumTasks", "Feature", "ReqNodes")
-_NEEDS = (*_SIZES, "tres-alloc", "tres-per-node", "tres-per-socket", "tres-per-task", "tres-per-job")
-_needs_text = itemgetter(*_NEEDS)
 _JOB_COLUMNS = ("JobID", "JobArrayID", "State", "PriorityLong", "Partition", "Account", "QOS", "EndTime", "NodeList")
+_REQUEST_COLUMNS = (
+    *("NumNodes", "MaxNodes", "NumCPUs", "MinCpus", "MinMemory", "NumTasks", "Feature", "ReqNodes"),
+    *("tres-alloc", "tres-per-node", "tres-per-socket", "tres-per-task", "tres-per-job"),
+)
+_request_texts = itemgetter(*_REQUEST_COLUMNS)
 _NODE_COLUMNS = ("NodeList", "PartitionName", "StateComplete", "CPUs", "Memory", "Gres", "Features")
-_GOES_ON = ("REQUEUED", "RESIZING")
-#: From this release on, a partition's lists of accounts include their sub-accounts.
-_NESTED_ACCOUNTS = (23, 2)
+#: The states that end one run of a job but not the job, each with the state in which the job continues.
+_CONTINUES_AS = {"REQUEUED": "PENDING", "RESIZING": "RUNNING"}
+#: An idle node with one of these flags cannot start a job.
+_UNAVAILABLE_FLAGS = frozenset({"DRAIN", "NOT_RESPONDING", "MAINTENANCE"})
+#: From this Slurm release on, AllowAccounts and DenyAccounts also apply to sub-accounts.
+_FIRST_RELEASE_WITH_SUB_ACCOUNTS = (23, 2)
 
-#: Each with its name, its type or nothing, and its count.
-Gres = tuple[tuple[str, str, int], ...]
+
+class Gres(NamedTuple):
+    """A generic resource, such as `gpu:a100:2`."""
+
+    name: str
+    #: Empty if no type is given.
+    type: str
+    amount: int
 
 
-class Needs(NamedTuple):
-    nodes: int = 1
-    #: 0 is any number.
-    most_nodes: int = 0
+class JobRequest(NamedTuple):
+    """The resources that a pending job requests."""
+
+    min_nodes: int = 1
+    #: 0 means no limit.
+    max_nodes: int = 0
     cpus: int = 1
-    node_cpus: int = 1
-    node_memory_kb: int = 0
-    cpu_memory_kb: int = 0
-    features: str = ""
-    listed: str = ""
-    excluded: str = ""
-    node_gres: Gres = ()
-    job_gres: Gres = ()
+    cpus_per_node: int = 1
+    memory_per_node_kb: int = 0
+    memory_per_cpu_kb: int = 0
+    constraint: str = ""
+    #: The host lists of `--nodelist` and `--exclude`.
+    node_list: str = ""
+    excluded_nodes: str = ""
+    gres_per_node: tuple[Gres, ...] = ()
+    gres_per_job: tuple[Gres, ...] = ()
+
+
+_NO_REQUEST = JobRequest()
 
 
 class QueuedJob(NamedTuple):
+    """One job, or all the tasks of an array that Slurm still keeps as one record."""
+
     job_id: str
-    #: That of its array, if it is in one.
-    whole_id: str
+    #: The id of the job's array. For a job that is not in an array, its own id.
+    array_or_job_id: str
     tasks: int
     state: str
     started: bool
     priority: int
     partitions: tuple[str, ...]
-    # The rest is known only while it waits.
+    # The other fields are set only for a pending job.
     account: str = ""
     qos: str = ""
-    needs: Needs = Needs()
+    request: JobRequest = _NO_REQUEST
 
 
-class Hardware(NamedTuple):
+class NodeType(NamedTuple):
+    """The resources and features that a group of identical nodes has."""
+
     cpus: int
     memory_kb: int
-    gres: Gres
+    gres: tuple[Gres, ...]
     features: frozenset[str]
 
 
 @dataclass
 class Partition:
-    """`settings` are scontrol's. `lineage` has each account with those above it, where that counts."""
-
+    #: The output of `scontrol show partition`, by key.
     settings: dict[str, str]
-    lineage: dict[str, set[str]] = field(default_factory=dict)
-    nodes: dict[Hardware, set[str]] = field(default_factory=lambda: defaultdict(set))
+    #: For each account, itself and all accounts above it. Empty if parent accounts do not affect access.
+    account_ancestors: dict[str, set[str]] = field(default_factory=dict)
+    #: The names of the nodes of each type.
+    nodes: dict[NodeType, set[str]] = field(default_factory=lambda: defaultdict(set))
     idle_nodes: int = 0
 
     @property
@@ -85,88 +111,133 @@ class Partition:
     def node_count(self) -> int:
         return sum(map(len, self.nodes.values()))
 
-    def refusal(self, account: str, qos: str) -> str | None:
-        """A partition that drains still starts the jobs that it has."""
+    @property
+    def max_nodes(self) -> int | None:
+        """The most nodes that one job may have, or None if there is no limit."""
+        text = self.settings.get("MaxNodes", "")
+        return int(text) if text.isdecimal() and len(text) < 10 else None
+
+    def why_closed_to(self, account: str, qos: str) -> str | None:
+        """Return why no job with this account and QOS can start here, as words that follow the partition's name.
+
+        Return None if such a job can start. A draining partition still starts the jobs that are already queued.
+        """
         if self.state in ("DOWN", "INACTIVE"):
             return f"is {self.state.lower()}"
-        for key, what, names in (("Accounts", "account", self.lineage.get(account, {account})), ("Qos", "QOS", {qos})):
-            allowed, denied = (self.settings.get(verb + key, "ALL").split(",") for verb in ("Allow", "Deny"))
-            if names.isdisjoint(allowed) if allowed != ["ALL"] else not names.isdisjoint(denied):
-                return f"denies its {what}"
+        if not self._allows("Accounts", self.account_ancestors.get(account, {account})):
+            return "does not allow the job's account"
+        if not self._allows("Qos", {qos}):
+            return "does not allow the job's QOS"
         return None
+
+    def _allows(self, key: str, names: set[str]) -> bool:
+        """Apply the settings `Allow<key>` and `Deny<key>`. Slurm ignores the second if the first is set."""
+        allowed = self.settings.get(f"Allow{key}", "ALL").split(",")
+        if allowed != ["ALL"]:
+            return not names.isdisjoint(allowed)
+        return names.isdisjoint(self.settings.get(f"Deny{key}", "ALL").split(","))
 
 
 def task_count(tasks: str) -> int:
-    """Of a list such as `1-100:2,200%5`. Raises ValueError."""
+    """Count the array tasks in a list such as `1-100:2,200%5`. Raises ValueError."""
     total = 0
     for item in tasks.partition("%")[0].split(","):
         span, _, step = item.partition(":")
         first, _, last = span.partition("-")
-        total += len(range(values.number(first), values.number(last or first) + 1, int(step or 1)))
+        total += len(range(values.id_number(first), values.id_number(last or first) + 1, int(step or 1)))
     return total
 
 
-def gres_of(text: str, times: int = 1) -> Gres:
-    """From a node's `gpu:a100:2(S:0)`, or a job's `gres:gpu:2`, `gres/gpu:a100=2` or `gres/gpu`."""
+def parse_gres(text: str, multiplier: int = 1) -> tuple[Gres, ...]:
+    """Parse a node's `gpu:a100:2(S:0)`, or a job's `gres:gpu:2`, `gres/gpu:a100=2` or `gres/gpu`."""
     found = []
-    for item in re.sub(r"\([^()]*\)", "", values.word(text) or "").split(","):
-        name, *rest = re.split("[:=]", re.sub("^gres[:/]", "", item))
-        rest = [word for word in rest if word != "no_consume"]
-        count = values.count(rest.pop()) if rest and re.fullmatch("[0-9]+[KMGTP]?", rest[-1]) else 1
-        if name and name != "cpu" and "/" not in name and count:  # the others are licences and the like
-            found.append((name, "".join(rest[:1]), count * times))
+    without_sockets = re.sub(r"\([^()]*\)", "", values.text_or_none(text) or "")
+    for item in without_sockets.split(","):
+        name, *parts = re.split("[:=]", re.sub("^gres[:/]", "", item))
+        parts = [part for part in parts if part != "no_consume"]
+        ends_with_amount = parts and re.fullmatch("[0-9]+[KMGTP]?", parts[-1])
+        amount = values.count(parts.pop()) if ends_with_amount else 1
+        if name and name != "cpu" and "/" not in name and amount:  # a name with a slash is another TRES, like a licence
+            found.append(Gres(name, type=parts[0] if parts else "", amount=amount * multiplier))
     return tuple(found)
 
 
-def needs_of(row: Row, excluded: str) -> Needs:
-    """Raises ValueError."""
-    shown, cpus, node_cpus = (values.count(row[column]) or 1 for column in ("NumNodes", "NumCPUs", "MinCpus"))
-    nodes = values.count(values.resource(row["tres-alloc"], "node")) or shown
-    # Where the job names no number of nodes, squeue shows its own guess as the least and the most.
-    most = (values.count(row["MaxNodes"]) or 0) if shown == nodes else 0
-    least = values.requested_memory_kb(row["MinMemory"], None, None) or 0
-    total = values.requested_memory_kb(values.resource(row["tres-alloc"], "mem"), None, None)
-    each_cpu = total == least * cpus != least * nodes  # squeue does not say which of the two it shows
-    features, listed = (values.word(row[column]) or "" for column in ("Feature", "ReqNodes"))
-    return Needs(
-        *(nodes, most, cpus, node_cpus, least, least * each_cpu, features, listed, excluded),
-        tuple(gres for each in ("node", "socket", "task") for gres in gres_of(row[f"tres-per-{each}"])),
-        gres_of(row["tres-per-job"]) + gres_of(row["tres-per-task"], values.count(row["NumTasks"]) or 1),
+def _parse_request(row: Row, excluded_nodes: str) -> JobRequest:
+    """Parse the request in a pending job's squeue row. Raises ValueError."""
+    shown_nodes = values.count(row["NumNodes"]) or 1
+    cpus = values.count(row["NumCPUs"]) or 1
+    nodes = values.count(values.resource(row["tres-alloc"], "node")) or shown_nodes
+    # If the job requests no number of nodes, squeue shows its own estimate as both the minimum and the maximum.
+    max_nodes = (values.count(row["MaxNodes"]) or 0) if shown_nodes == nodes else 0
+    # squeue does not say whether MinMemory is for each CPU or for each node, so compare it with the total.
+    min_memory_kb = values.requested_memory_kb(row["MinMemory"], None, None) or 0
+    total_memory_kb = values.requested_memory_kb(values.resource(row["tres-alloc"], "mem"), None, None)
+    is_per_cpu = total_memory_kb == min_memory_kb * cpus and total_memory_kb != min_memory_kb * nodes
+    tasks = values.count(row["NumTasks"]) or 1
+    return JobRequest(
+        min_nodes=nodes,
+        max_nodes=max_nodes,
+        cpus=cpus,
+        cpus_per_node=values.count(row["MinCpus"]) or 1,
+        memory_per_node_kb=min_memory_kb,
+        memory_per_cpu_kb=min_memory_kb if is_per_cpu else 0,
+        constraint=values.text_or_none(row["Feature"]) or "",
+        node_list=values.text_or_none(row["ReqNodes"]) or "",
+        excluded_nodes=excluded_nodes,
+        gres_per_node=tuple(
+            gres for unit in ("node", "socket", "task") for gres in parse_gres(row[f"tres-per-{unit}"])
+        ),
+        gres_per_job=parse_gres(row["tres-per-job"]) + parse_gres(row["tres-per-task"], multiplier=tasks),
     )
 
 
 @functools.lru_cache(maxsize=4096)
-def _partitions(text: str) -> tuple[str, ...]:
+def _partition_names(text: str) -> tuple[str, ...]:
     return tuple(sorted(set(text.split(","))))
 
 
-def ask_jobs(run: RunCommand, ended_since: float, complain: Callable[[str], None]) -> list[QueuedJob]:
-    """Raises SlurmError."""
-    jobs, known = [], dict[tuple[str, ...], Needs]()
-    # Older releases have no long name for this column.
+def read_jobs(run: RunCommand, ended_since: float, add_error: Callable[[str], None]) -> list[QueuedJob]:
+    """Return the jobs that squeue shows, except those that ended before `ended_since`. Raises SlurmError."""
+    # The excluded nodes need their own call, because older Slurm releases have no `-O` name for `%x`.
     listing = decode_text(run(["squeue", "-ah", "--local", "-t", "PD", "-o", "%A %x"]))
-    excluded = dict(re.findall(r"(?m)^([0-9]+) (\S+)", listing))
-    for row in Commands(run).formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], _JOB_COLUMNS + _NEEDS):
+    excluded_by_job = dict(re.findall(r"(?m)^([0-9]+) (\S+)", listing))
+    requests: dict[tuple[str, ...], JobRequest] = {}
+
+    def request_of(row: Row) -> JobRequest:
+        """Parse each distinct request once, because many jobs have the same one."""
+        excluded_nodes = excluded_by_job.get(row["JobID"], "")
+        key = (excluded_nodes, *_request_texts(row))
+        return requests.get(key) or requests.setdefault(key, _parse_request(row, excluded_nodes))
+
+    jobs = []
+    command = ["squeue", "-ah", "--local", "-t", "all", "--noconvert"]
+    for row in Commands(run).formatted(command, _JOB_COLUMNS + _REQUEST_COLUMNS):
+        state = _CONTINUES_AS.get(row["State"], row["State"])
+        if state == REVOKED:
+            continue
         try:
-            state = "PENDING" if row["State"] == "REQUEUED" else "RUNNING" if row["State"] in _GOES_ON else row["State"]
-            if state == REVOKED:
-                continue
-            if phase(state) == PHASE_ENDED and (values.instant(row["EndTime"]) or 0) < ended_since:
-                continue
-            whole, _, tasks = row["JobArrayID"].partition("_")
-            waits, count = phase(state) == PHASE_WAITING, task_count(tasks.strip("[]")) if tasks else 1
-            started = not waits and bool(values.word(row["NodeList"]) or state == "COMPLETING")
-            priority, partitions = values.count(row["PriorityLong"]) or 0, _partitions(row["Partition"])
-            job = (row["JobID"], whole, count, sys.intern(state), started, priority, partitions)
-            if waits:
-                key = (excluded.get(row["JobID"], ""), *_needs_text(row))
-                needs = known.get(key) or known.setdefault(key, needs_of(row, key[0]))
-                jobs.append(QueuedJob(*job, sys.intern(row["Account"]), sys.intern(row["QOS"]), needs))
-            else:
-                jobs.append(QueuedJob(*job))
+            if phase(state) != PHASE_ENDED or (values.timestamp(row["EndTime"]) or 0) >= ended_since:
+                jobs.append(_queued_job(row, state, request_of))
         except ValueError as error:
-            complain(f"squeue: the row of job {row['JobID']!r} was not understood: {error}")
+            add_error(f"squeue: skipped job {row['JobID']!r}: {error}")
     return jobs
+
+
+def _queued_job(row: Row, state: str, request_of: Callable[[Row], JobRequest]) -> QueuedJob:
+    array_or_job_id, _, tasks = row["JobArrayID"].partition("_")
+    is_pending = phase(state) == PHASE_WAITING
+    return QueuedJob(
+        job_id=row["JobID"],
+        array_or_job_id=array_or_job_id,
+        tasks=task_count(tasks.strip("[]")) if tasks else 1,
+        state=sys.intern(state),
+        started=not is_pending and bool(values.text_or_none(row["NodeList"]) or state == "COMPLETING"),
+        priority=values.count(row["PriorityLong"]) or 0,
+        partitions=_partition_names(row["Partition"]),
+        account=sys.intern(row["Account"]) if is_pending else "",
+        qos=sys.intern(row["QOS"]) if is_pending else "",
+        request=request_of(row) if is_pending else _NO_REQUEST,
+    )
 
 
 def reason_code(reason: str) -> str:
@@ -179,7 +250,7 @@ def reason_code(reason: str) -> str:
     return re.split("[,:(]", reason, maxsplit=1)[0].strip() or "None"
 
 
-def ask_pending_reasons(run: RunCommand, jobs: Iterable[QueuedJob]) -> dict[str, int]:
+def count_pending_reasons(run: RunCommand, jobs: Iterable[QueuedJob]) -> dict[str, int]:
     """Count the pending jobs among `jobs` by reason code, most common first. Raises SlurmError.
 
     Each array task counts as a job. squeue is called only if a job is pending. A job that has left the queue since
@@ -195,60 +266,81 @@ def ask_pending_reasons(run: RunCommand, jobs: Iterable[QueuedJob]) -> dict[str,
     return dict(counts.most_common())
 
 
-def ask_finished(run: RunCommand, start: float, end: float) -> list[QueuedJob]:
-    """The controller forgets jobs soon after their end. Raises SlurmError."""
-    codes = [code for state, code in ENDED.items() if state not in _GOES_ON]
-    rows = sorted(Commands(run).accounted(int(start), int(end), codes).rows, key=lambda job: job.submit)
+def read_finished_jobs(run: RunCommand, start: float, end: float) -> list[QueuedJob]:
+    """Return the jobs that finished in this time. It asks sacct, as slurmctld soon forgets them. Raises SlurmError."""
+    state_codes = [code for state, code in ENDED.items() if state not in _CONTINUES_AS]
+    rows = Commands(run).accounted(int(start), int(end), state_codes).rows
+    last_runs = {job.job_id: job for job in sorted(rows, key=lambda job: job.submit) if not job.step}
     return [
-        QueuedJob(
-            *(str(job.job_id), str(job.array_job_id or job.job_id), _tasks(job.array_tasks), job.state),
-            *(bool(job.start), job.priority or 0, tuple(sorted((job.partition or "").split(",")))),
-        )
-        for job in {job.job_id: job for job in rows if not job.step}.values()
-        if job.state in ENDED and job.state not in (*_GOES_ON, REVOKED)
+        _finished_job(job)
+        for job in last_runs.values()
+        if job.state in ENDED and job.state not in (*_CONTINUES_AS, REVOKED)
     ]
 
 
-def _tasks(text: str | None) -> int:
-    with suppress(ValueError):
-        return task_count(text or "")
-    return 1
+def _finished_job(job: PolledJob) -> QueuedJob:
+    try:
+        tasks = task_count(job.array_tasks or "")
+    except ValueError:  # the row is a single job or a single task
+        tasks = 1
+    return QueuedJob(
+        job_id=str(job.job_id),
+        array_or_job_id=str(job.array_job_id or job.job_id),
+        tasks=tasks,
+        state=job.state,
+        started=bool(job.start),
+        priority=job.priority or 0,
+        partitions=tuple(sorted((job.partition or "").split(","))),
+    )
 
 
-def ask_partitions(run: RunCommand) -> dict[str, Partition]:
-    """Raises SlurmError."""
+def read_partitions(run: RunCommand) -> dict[str, Partition]:
+    """Return every partition by name, with its nodes. Raises SlurmError."""
     partitions = {}
     for line in decode_text(run(["scontrol", "-ao", "show", "partition"])).splitlines():
-        if "PartitionName" in (settings := dict(re.findall(r"\b(\w+)=(\S*)", line))):
+        settings = dict(re.findall(r"\b(\w+)=(\S*)", line))
+        if "PartitionName" in settings:
             partitions[settings["PartitionName"]] = Partition(settings)
     for row in Commands(run).formatted(["sinfo", "-haN", "--local"], _NODE_COLUMNS):
         if partition := partitions.get(row["PartitionName"]):
-            try:
-                cpus, memory_mib = (values.count(row[column].rstrip("+")) or 0 for column in ("CPUs", "Memory"))
-            except ValueError as error:
-                raise SlurmError(f"sinfo: node {row['NodeList']}: {error}") from None
-            hardware = Hardware(cpus, memory_mib << 10, gres_of(row["Gres"]), frozenset(row["Features"].split(",")))
-            partition.nodes[hardware].add(row["NodeList"])
-            base, *flags = row["StateComplete"].upper().split("+")
-            partition.idle_nodes += base == "IDLE" and {"DRAIN", "NOT_RESPONDING", "MAINTENANCE"}.isdisjoint(flags)
-    if any(p.settings.get("AllowAccounts") != "ALL" or "DenyAccounts" in p.settings for p in partitions.values()):
-        lineage = _lineage(run)
+            partition.nodes[_node_type(row)].add(row["NodeList"])
+            base_state, *flags = row["StateComplete"].upper().split("+")
+            if base_state == "IDLE" and _UNAVAILABLE_FLAGS.isdisjoint(flags):
+                partition.idle_nodes += 1
+    if any(map(_restricts_accounts, partitions.values())):
+        ancestors = _read_account_ancestors(run)
         for partition in partitions.values():
-            partition.lineage = lineage
+            partition.account_ancestors = ancestors
     return partitions
 
 
-def _lineage(run: RunCommand) -> dict[str, set[str]]:
-    """Without accounting, no account is above another."""
+def _node_type(row: Row) -> NodeType:
+    try:
+        cpus = values.count(row["CPUs"].rstrip("+")) or 0
+        memory_mib = values.count(row["Memory"].rstrip("+")) or 0
+    except ValueError as error:
+        raise SlurmError(f"sinfo: node {row['NodeList']}: {error}") from None
+    features = frozenset(row["Features"].split(","))
+    return NodeType(cpus=cpus, memory_kb=memory_mib * 1024, gres=parse_gres(row["Gres"]), features=features)
+
+
+def _restricts_accounts(partition: Partition) -> bool:
+    return partition.settings.get("AllowAccounts") != "ALL" or "DenyAccounts" in partition.settings
+
+
+def _read_account_ancestors(run: RunCommand) -> dict[str, set[str]]:
+    """Return each account with itself and all accounts above it. Without accounting, the result is empty."""
     parents = {}
     with suppress(SlurmError):
-        if tuple(map(int, re.findall(rb"[0-9]+", run(["sinfo", "-V"]))[:2])) >= _NESTED_ACCOUNTS:
+        release = tuple(map(int, re.findall(rb"[0-9]+", run(["sinfo", "-V"]))[:2]))
+        if release >= _FIRST_RELEASE_WITH_SUB_ACCOUNTS:
             text = decode_text(run(["sacctmgr", "-nP", "show", "assoc", "format=Account,ParentName"]))
             parents = dict(re.findall(r"(?m)^([^|\n]+)\|([^|\n]+)$", text))
-    lineage: dict[str, set[str]] = {}
+    ancestors: dict[str, set[str]] = {}
     for account in parents:
-        name, names = account, lineage.setdefault(account, set())
-        while name and name not in names:
-            names.add(name)
+        ancestors[account] = set()
+        name = account
+        while name and name not in ancestors[account]:
+            ancestors[account].add(name)
             name = parents.get(name, "")
-    return lineage
+    return ancestors

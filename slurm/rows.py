@@ -1,4 +1,4 @@
-"""Rows of sacct and squeue as typed jobs."""
+"""Converting rows of sacct and squeue output to jobs."""
 
 import functools
 import re
@@ -15,30 +15,30 @@ def _text(text: str) -> str | None:
     return text or None
 
 
-def _named(text: str) -> str | None:
+def _text_unless_null(text: str) -> str | None:
     return None if text == "(null)" else text or None
 
 
-def _memory_of_resources(text: str) -> int | None:
+def _memory_kb_of_resources(text: str) -> int | None:
     return values.requested_memory_kb(values.resource(text, "mem"), None, None)
 
 
 @functools.lru_cache(maxsize=4096)
 def _sorted_resources(text: str) -> str | None:
-    """In sacct's order, so that a change of source is no change."""
-    return values.word(text) and ",".join(sorted(text.split(",")))
+    """Sort a TRES list as sacct does, so that the same list from squeue does not look like a change."""
+    return values.text_or_none(text) and ",".join(sorted(text.split(",")))
 
 
-#: Column, the field that it fills, and its parser.
+#: For each column: its name in Slurm, the field of PolledJob that it sets, and its parser.
 Columns = tuple[tuple[str, str, Callable[[str], Any]], ...]
 
 
-def _remembering(*columns: tuple[str, str, Callable[[str], Any]]) -> Columns:
-    """Most values recur from job to job. Each is then parsed once, and the jobs share it in memory."""
+def _with_cached_parsers(*columns: tuple[str, str, Callable[[str], Any]]) -> Columns:
+    """Add a cache to each parser. Most values repeat from job to job, so this saves both time and memory."""
     return tuple((column, name, functools.lru_cache(maxsize=4096)(parse)) for column, name, parse in columns)
 
 
-_SACCT = _remembering(
+_SACCT = _with_cached_parsers(
     ("JobName", "name", _text),
     ("User", "user", _text),
     ("UID", "uid", values.count),
@@ -46,14 +46,14 @@ _SACCT = _remembering(
     ("Partition", "partition", _text),
     ("QOS", "qos", _text),
     ("Reservation", "reservation", _text),
-    ("Eligible", "eligible", values.instant),
-    ("Start", "start", values.instant),
-    ("End", "end", values.instant),
-    ("Reason", "reason", values.word),
+    ("Eligible", "eligible", values.timestamp),
+    ("Start", "start", values.timestamp),
+    ("End", "end", values.timestamp),
+    ("Reason", "reason", values.text_or_none),
     ("Priority", "priority", values.count),
     ("TimelimitRaw", "time_limit_minutes", values.limit_minutes),
-    ("NodeList", "nodes", values.word),
-    ("Layout", "distribution", values.word),
+    ("NodeList", "nodes", values.text_or_none),
+    ("Layout", "distribution", values.text_or_none),
     ("Constraints", "constraints", _text),
     ("ReqCPUS", "requested_cpus", values.count),
     ("ReqNodes", "requested_nodes", values.count),
@@ -75,29 +75,29 @@ _SACCT_USAGE: Columns = (
     ("AveDiskRead", "ave_read_kb", values.size_kb),
     ("AveDiskWrite", "ave_write_kb", values.size_kb),
 )
-_SQUEUE = _remembering(
+_SQUEUE = _with_cached_parsers(
     ("Name", "name", _text),
     ("UserName", "user", _text),
     ("UserID", "uid", values.count),
-    ("Account", "account", _named),
-    ("Partition", "partition", _named),
-    ("QOS", "qos", _named),
-    ("Reservation", "reservation", _named),
-    ("EligibleTime", "eligible", values.instant),
-    ("StartTime", "start", values.instant),
-    ("EndTime", "end", values.instant),
-    ("Reason", "reason", values.word),
+    ("Account", "account", _text_unless_null),
+    ("Partition", "partition", _text_unless_null),
+    ("QOS", "qos", _text_unless_null),
+    ("Reservation", "reservation", _text_unless_null),
+    ("EligibleTime", "eligible", values.timestamp),
+    ("StartTime", "start", values.timestamp),
+    ("EndTime", "end", values.timestamp),
+    ("Reason", "reason", values.text_or_none),
     ("RestartCnt", "restarts", values.count),
     ("PriorityLong", "priority", values.count),
     ("TimeLimit", "time_limit_minutes", values.limit_minutes),
-    ("NodeList", "nodes", values.word),
-    ("Feature", "constraints", _named),
+    ("NodeList", "nodes", values.text_or_none),
+    ("Feature", "constraints", _text_unless_null),
     ("TimeUsed", "elapsed_seconds", values.seconds),
 )
-_SQUEUE_SIZES = _remembering(
+_SQUEUE_SIZES = _with_cached_parsers(
     ("NumCPUs", "requested_cpus", values.count),
     ("NumNodes", "requested_nodes", values.count),
-    ("tres-alloc", "requested_memory_kb", _memory_of_resources),
+    ("tres-alloc", "requested_memory_kb", _memory_kb_of_resources),
 )
 
 SACCT_COLUMNS = (
@@ -109,89 +109,95 @@ SQUEUE_COLUMNS = (
     *(column for column, _, _ in _SQUEUE),
 )
 
-_PART_OF = re.compile(r"([0-9]+)(?:_([0-9]+)|_\[([^\]]*)\]?|\+([0-9]+))")
+#: An array task (`6_1`), an array's pending tasks (`6_[2-9]`), or a component of a heterogeneous job (`6+1`).
+_ARRAY_OR_HET_ID = re.compile(r"(?P<id>[0-9]+)(?:_(?P<task>[0-9]+)|_\[(?P<tasks>[^\]]*)\]?|\+(?P<offset>[0-9]+))")
 
 Row = Mapping[str, str]
-Complain = Callable[[str], None]
+AddError = Callable[[str], None]
 
 
-def _fill(job: PolledJob, row: Row, columns: Columns, complain: Complain) -> None:
+def _set_fields(job: PolledJob, row: Row, columns: Columns, add_error: AddError) -> None:
+    """Set the job's fields from these columns. An invalid value is reported, and its field stays unset."""
     for column, name, parse in columns:
         if text := row.get(column):
             try:
                 setattr(job, name, parse(text))
             except ValueError as error:
-                complain(f"job {job.job_id}: {column}: {error}")
+                add_error(f"job {job.job_id}: {column}: {error}")
 
 
 def _new_job(raw_id: str, shown_id: str, submit: str, state: str) -> PolledJob:
-    """Raises ValueError: without these a row is nothing."""
+    """Return a job with only its ids, submit time and state. Raises ValueError, since a row is useless without them."""
     number, _, step = raw_id.partition(".")
-    state, _, by = state.partition(" by ")
-    job = PolledJob(values.number(number), values.instant(submit) or 0, sys.intern(state.rstrip("+")), sys.intern(step))
-    if by.isdigit():
-        job.cancelled_by = values.number(by)
-    if part := _PART_OF.match(shown_id):
-        if part[4] is not None:
-            job.het_job_id, job.het_job_offset = values.number(part[1]), values.number(part[4])
+    state, _, cancelled_by = state.partition(" by ")
+    job = PolledJob(
+        values.id_number(number), values.timestamp(submit) or 0, sys.intern(state.rstrip("+")), sys.intern(step)
+    )
+    if cancelled_by.isdigit():
+        job.cancelled_by = values.id_number(cancelled_by)
+    if match := _ARRAY_OR_HET_ID.match(shown_id):
+        if match["offset"] is not None:
+            job.het_job_id, job.het_job_offset = values.id_number(match["id"]), values.id_number(match["offset"])
         else:
-            job.array_job_id, job.array_tasks = values.number(part[1]), part[3]
-            job.array_task_id = None if part[2] is None else values.number(part[2])
+            job.array_job_id, job.array_tasks = values.id_number(match["id"]), match["tasks"]
+            job.array_task_id = None if match["task"] is None else values.id_number(match["task"])
     return job
 
 
-def drop_forecasts(job: PolledJob, status: str) -> None:
-    """Slurm fills in times and codes for what has not happened."""
-    reached = phase(job.state)
-    if reached < PHASE_ENDED:
+def keep_only_what_happened(job: PolledJob, status: str) -> None:
+    """Clear the times and nodes that Slurm only predicts. If the job ran and has ended, set its exit status."""
+    job_phase = phase(job.state)
+    if job_phase < PHASE_ENDED:
         job.end = None
-    if reached == PHASE_WAITING or (job.nodes is None and not job.step):
+    if job_phase == PHASE_WAITING or (job.nodes is None and not job.step):
         job.start = job.nodes = job.allocated_resources = None
-    elif reached == PHASE_ENDED:
+    elif job_phase == PHASE_ENDED:
         job.exit_code, job.signal = values.exit_status(status)
 
 
-def show_next_run(job: PolledJob) -> None:
-    """While a requeued run is cleaned up, the controller's record is already the next run's."""
+def mark_requeued_as_pending(job: PolledJob) -> None:
+    """Set a requeued job to PENDING. While the old run is cleaned up, slurmctld already describes the next run."""
     if job.state == "REQUEUED" or (job.state == "COMPLETING" and (job.start or 0) < job.submit):
         job.state = "PENDING"
-        drop_forecasts(job, "")
+        keep_only_what_happened(job, "")
 
 
-def from_sacct(row: Row, complain: Complain) -> PolledJob:
-    """Raises ValueError."""
+def from_sacct(row: Row, add_error: AddError) -> PolledJob:
+    """Convert a row of sacct. Raises ValueError if the row must be skipped."""
     job = _new_job(row["JobIDRaw"], row["JobID"], row["Submit"], row["State"])
     job.accounted = True
-    _fill(job, row, _SACCT, complain)
+    _set_fields(job, row, _SACCT, add_error)
 
     def memory(text: str) -> int | None:
         return values.requested_memory_kb(text, job.requested_cpus, job.requested_nodes)
 
-    _fill(job, row, (("ReqMem", "requested_memory_kb", memory),), complain)
+    _set_fields(job, row, (("ReqMem", "requested_memory_kb", memory),), add_error)
     if not job.requested_cpus:  # a short job's end can reach accounting before its request does
         job.requested_cpus = job.requested_nodes = job.requested_memory_kb = job.priority = None
-        job.accounted, job.name = bool(job.step), job.name if job.step else None
-    drop_forecasts(job, row["ExitCode"])
+        if not job.step:
+            job.accounted = False
+            job.name = None
+    keep_only_what_happened(job, row["ExitCode"])
     if job.state == "FAILED" and job.exit_code == 0 and job.signal is None:
         job.exit_code = None  # sacct shows exit code 128 as 0
     if phase(job.state) == PHASE_ENDED:
-        _fill(job, row, _SACCT_USAGE, complain)
-        # sacct rounds disk figures to 0.01M, but has them to the byte among the TRES.
+        _set_fields(job, row, _SACCT_USAGE, add_error)
+        # sacct rounds AveDiskRead and AveDiskWrite to 0.01M. The TRES usage columns have the exact bytes.
         for column, name in (("TRESUsageInAve", "ave_read_kb"), ("TRESUsageOutAve", "ave_write_kb")):
             if exact := values.resource(row.get(column, ""), "fs/disk"):
-                _fill(job, {column: exact}, ((column, name, values.size_kb),), complain)
+                _set_fields(job, {column: exact}, ((column, name, values.size_kb),), add_error)
     return job
 
 
-def from_squeue(row: Row, complain: Complain) -> PolledJob:
-    """Raises ValueError."""
+def from_squeue(row: Row, add_error: AddError) -> PolledJob:
+    """Convert a row of squeue. Raises ValueError if the row must be skipped."""
     job = _new_job(row["JobID"], row["JobArrayID"], row["SubmitTime"], row["State"])
-    _fill(job, row, _SQUEUE, complain)
-    show_next_run(job)
-    # The same columns show the request while a job waits, and the allocation after.
+    _set_fields(job, row, _SQUEUE, add_error)
+    mark_requeued_as_pending(job)
+    # The same columns show the request while a job is pending, and the allocation after it has started.
     job.allocated_resources = resources = _sorted_resources(row["tres-alloc"])
-    drop_forecasts(job, row["exit_code"])
+    keep_only_what_happened(job, row["exit_code"])
     if job.start is None:
         job.requested_resources = resources
-    _fill(job, row, _SQUEUE_SIZES, complain)
+    _set_fields(job, row, _SQUEUE_SIZES, add_error)
     return job

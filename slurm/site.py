@@ -1,4 +1,4 @@
-"""Whether this machine has Slurm, and what its cluster is called. No Slurm command is run."""
+"""Finding and reading slurm.conf on this machine, without running a Slurm command."""
 
 import glob
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spool.text import decode_file
 
-_USUAL_PLACES = (
+_USUAL_CONFIG_PATHS = (
     "/etc/slurm/slurm.conf",
     "/etc/slurm-llnl/slurm.conf",
     "/usr/local/etc/slurm.conf",
@@ -22,28 +22,30 @@ _INCLUDE = re.compile(r"\s*include\s+(\S{1,1024})", re.IGNORECASE)
 
 
 def find_config(environ: Mapping[str, str]) -> Path | None:
-    """Slurm's config file, if its commands are on the path too."""
+    """Return the path of slurm.conf. Return None if there is none, or if squeue is not in PATH."""
     squeue = shutil.which("squeue", path=environ.get("PATH"))
     if squeue is None:
         return None
-    if named := environ.get("SLURM_CONF"):
-        return Path(named)
-    beside = Path(squeue).resolve().parents[1] / "etc/slurm.conf"
-    return next((path for path in (*map(Path, _USUAL_PLACES), beside) if path.exists()), None)
+    if configured_path := environ.get("SLURM_CONF"):
+        return Path(configured_path)
+    in_install_prefix = Path(squeue).resolve().parents[1] / "etc/slurm.conf"
+    return next((path for path in (*map(Path, _USUAL_CONFIG_PATHS), in_install_prefix) if path.exists()), None)
 
 
 def settings(config: Path, seen: set[Path] | None = None) -> dict[str, str]:
-    """By their keys in lower case, with those of included files. Raises OSError."""
+    """Return the settings in a config file and the files that it includes, with keys in lower case. Raises OSError."""
     found: dict[str, str] = {}
     seen = seen or set()
-    if config.resolve() in seen:  # a pattern can match the file that it stands in
+    if config.resolve() in seen:  # an Include pattern can match the file that contains it
         return found
     seen.add(config.resolve())
     for line in decode_file(config.read_bytes()).splitlines():
         line = line.partition("#")[0]
         if match := _INCLUDE.match(line):
-            for path in sorted(glob.glob(str(config.parent / match[1]))) if "\0" not in line else ():
-                with suppress(PermissionError):  # what it would have told is then missed, and said to be
+            if "\0" in line:  # not a valid path
+                continue
+            for path in sorted(glob.glob(str(config.parent / match[1]))):
+                with suppress(PermissionError):  # the caller reports a setting that is missing as a result
                     found |= settings(Path(path), seen)
         else:
             found.update((key.lower(), value) for key, value in _SETTING.findall(line))
@@ -51,5 +53,5 @@ def settings(config: Path, seen: set[Path] | None = None) -> dict[str, str]:
 
 
 def cluster_name(config: Path) -> str | None:
-    """In lower case, as Slurm has it. Raises OSError."""
+    """Return ClusterName in lower case, as Slurm uses it. Raises OSError."""
     return settings(config).get("clustername", "").lower() or None

@@ -1,6 +1,6 @@
 """Slurm's job states."""
 
-#: States in which a run of a job is over, with sacct's codes for them.
+#: The states that end a run of a job, each with its code for `sacct --state`.
 ENDED = {
     "BOOT_FAIL": "BF",
     "CANCELLED": "CA",
@@ -15,12 +15,12 @@ ENDED = {
     "REVOKED": "RV",
     "TIMEOUT": "TO",
 }
-#: Never add `S` for suspended: it makes slurmdbd read its whole job table. squeue shows those jobs.
+#: Never add `S` for suspended: it makes slurmdbd scan its whole job table. squeue shows suspended jobs.
 RUNNING_CODE = "R"
-#: In a federation, this cluster's copy of a job that another cluster runs.
+#: In a federation, the state of this cluster's copy of a job that another cluster runs.
 REVOKED = "REVOKED"
 WAITING = frozenset({"PENDING", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
-#: Ours, for a job that left the queue unseen and that accounting does not know.
+#: jobspool's own state for a job that left the queue without a known end, and that accounting does not have.
 LOST = "UNKNOWN"
 
 PHASE_WAITING, PHASE_RUNNING, PHASE_LOST, PHASE_ENDED = range(4)
@@ -28,5 +28,5 @@ _PHASES = dict.fromkeys(WAITING, PHASE_WAITING) | {LOST: PHASE_LOST} | dict.from
 
 
 def phase(state: str) -> int:
-    """How far a run has come. It never goes back: a requeue is a new run, with a new submit time."""
+    """Return the phase of a state. A run never goes back a phase: a requeue is a new run, with a new submit time."""
     return _PHASES.get(state, PHASE_RUNNING)

@@ -1,10 +1,11 @@
-"""Slurm's ways of writing values. A placeholder gives None, and anything else unknown raises ValueError."""
+"""Parsing the values that Slurm prints. A placeholder such as `N/A` gives None. An invalid value raises ValueError."""
 
 import functools
 import math
 import re
 from datetime import datetime
 from fractions import Fraction
+from typing import NamedTuple
 
 UNLIMITED = -1
 _PLACEHOLDERS = frozenset(
@@ -16,81 +17,102 @@ _DURATION = re.compile(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)(?:\.[0-9]
 _cached = functools.lru_cache(maxsize=4096)
 
 
-def word(text: str) -> str | None:
+class _ScaledNumber(NamedTuple):
+    """A number such as `1.5Gn`."""
+
+    #: The number multiplied by its unit.
+    value: Fraction
+    #: `K`, `M`, `G` and so on, or empty.
+    unit: str
+    #: `c` for each CPU, `n` for each node, or empty.
+    per: str
+
+
+def text_or_none(text: str) -> str | None:
+    """Return the text, or None if it is a placeholder."""
     return None if text in _PLACEHOLDERS else text
 
 
-def _real(value: int) -> int | None:
-    """Slurm sometimes prints its own mark for no value, which is near 2**64, as if it were one."""
+def _unless_no_value(value: int) -> int | None:
+    """Return None for a number near 2**64. Slurm sometimes prints its NO_VAL64 as if it were a real value."""
     return value if value < 2**53 else None
 
 
-def number(text: str) -> int:
-    """An id or an index, which has no sign, unit or placeholder."""
+def id_number(text: str) -> int:
+    """Parse an id or an index. It cannot have a sign or a unit, or be a placeholder."""
     if len(text) > 15 or not text.isdigit():
-        raise ValueError(f"{text[:40]!r} is no id")
+        raise ValueError(f"invalid id {text[:40]!r}")
     return int(text)
 
 
-def _scaled(text: str, what: str) -> tuple[Fraction, str, str]:
+def _parse_scaled(text: str, what: str) -> _ScaledNumber:
     match = _SCALED.fullmatch(text)
     if match is None:
-        raise ValueError(f"{text!r} is no {what}")
-    whole, _, decimals = match[1].partition(".")
-    scale = 1024 ** " KMGTPE".index(match[2] or " ")
-    return Fraction(int(whole + decimals) * scale, 10 ** len(decimals)), match[2], match[3]
+        raise ValueError(f"invalid {what} {text!r}")
+    number, unit, per = match.groups()
+    whole, _, decimals = number.partition(".")
+    scale = 1024 ** " KMGTPE".index(unit or " ")
+    return _ScaledNumber(Fraction(int(whole + decimals) * scale, 10 ** len(decimals)), unit, per)
 
 
 def count(text: str) -> int | None:
-    """`1K` is 1024, and of a range such as `2-4` the least counts."""
+    """Parse a count. `1K` is 1024, and a range such as `2-4` gives its minimum."""
     if text.isdigit():
-        return _real(int(text))
-    return None if text in _PLACEHOLDERS else _real(round(_scaled(text.partition("-")[0], "count")[0]))
+        return _unless_no_value(int(text))
+    if text in _PLACEHOLDERS:
+        return None
+    minimum, _, _ = text.partition("-")
+    return _unless_no_value(round(_parse_scaled(minimum, "count").value))
 
 
 def size_kb(text: str) -> int | None:
-    """Rounded up. A bare number is bytes."""
+    """Parse a size into KiB, rounded up. A number without a unit is in bytes."""
     if text in _PLACEHOLDERS:
         return None
-    size_bytes = int(text) if text.isdigit() else math.ceil(_scaled(text, "size")[0])
-    return _real(-(-size_bytes // 1024))
+    size_bytes = int(text) if text.isdigit() else math.ceil(_parse_scaled(text, "size").value)
+    return _unless_no_value(-(-size_bytes // 1024))
 
 
 @_cached
 def requested_memory_kb(text: str, cpus: int | None, nodes: int | None) -> int | None:
-    """The job's total. A bare number is MiB, and before 21.08 `c` and `n` meant for each CPU or node."""
+    """Parse a memory request into the job's total in KiB.
+
+    A number without a unit is in MiB. Before Slurm 21.08, a final `c` or `n` meant for each CPU or for each node.
+    """
     if text in _PLACEHOLDERS:
         return None
-    value, unit, each = _scaled(text, "size")
-    return _real(math.ceil(value * (Fraction(1, 1024) if unit else 1024) * ({"c": cpus, "n": nodes}.get(each) or 1)))
+    size = _parse_scaled(text, "size")
+    memory_kb = size.value / 1024 if size.unit else size.value * 1024
+    multiplier = {"c": cpus, "n": nodes}.get(size.per) or 1
+    return _unless_no_value(math.ceil(memory_kb * multiplier))
 
 
 @_cached
 def seconds(text: str) -> int | None:
-    """`[[D-]HH:]MM:SS[.mmm]` in whole seconds."""
+    """Parse `[[D-]HH:]MM:SS[.mmm]` into whole seconds."""
     if text in _PLACEHOLDERS:
         return None
     match = _DURATION.fullmatch(text)
     if match is None:
-        raise ValueError(f"{text!r} is no duration")
+        raise ValueError(f"invalid duration {text!r}")
     days, hours, minutes, rest = (int(group or 0) for group in match.groups())
     total = ((days * 24 + hours) * 60 + minutes) * 60 + rest
-    return total if total < 2**44 else None  # the mark for no value, read as microseconds
+    return total if total < 2**44 else None  # a larger one is NO_VAL64, printed as if it were microseconds
 
 
 @_cached
 def limit_minutes(text: str) -> int | None:
-    """From minutes, or from a duration."""
+    """Parse a time limit, given in minutes or as a duration, into minutes."""
     if text in ("UNLIMITED", "INFINITE"):
         return UNLIMITED
     if text.isdigit():
-        return _real(int(text))
+        return _unless_no_value(int(text))
     duration = seconds(text)
     return None if duration is None else math.ceil(duration / 60)
 
 
-def instant(text: str) -> int | None:
-    """From seconds since the epoch, or from Slurm's default format, which is in the machine's zone."""
+def timestamp(text: str) -> int | None:
+    """Parse seconds since the epoch, or Slurm's default time format, which is in this machine's time zone."""
     if text in _PLACEHOLDERS:
         return None
     stamp = int(text) if text.isdigit() else int(datetime.fromisoformat(text).timestamp())
@@ -99,11 +121,11 @@ def instant(text: str) -> int | None:
 
 @_cached
 def exit_status(text: str) -> tuple[int | None, int | None]:
-    """The exit code and the signal, from `7:0` or from the wait status that 22.05's squeue prints."""
+    """Return the exit code and the signal, from `7:0` or from the wait status that squeue 22.05 prints."""
     if text in _PLACEHOLDERS:
         return None, None
     if not re.fullmatch("[0-9]{1,10}(?::[0-9]{1,10})?", text):
-        raise ValueError(f"{text!r} is no exit status")
+        raise ValueError(f"invalid exit status {text!r}")
     code, colon, signal = text.partition(":")
     if colon:
         return int(code), int(signal) or None
@@ -112,11 +134,11 @@ def exit_status(text: str) -> tuple[int | None, int | None]:
 
 
 def resource(text: str, name: str) -> str:
-    """One value of a list such as `cpu=2,mem=2000M`, or the empty string."""
+    """Return one value from a TRES list such as `cpu=2,mem=2000M`, or an empty string if it is not there."""
     return f",{text}".partition(f",{name}=")[2].partition(",")[0]
 
 
 def gpu_count(resources: str) -> int | None:
-    """Slurm lists GPUs in all, by type, or in both ways."""
+    """Return the number of GPUs in a TRES list. Slurm lists the total, the number of each type, or both."""
     typed = (count(item.partition("=")[2]) or 0 for item in resources.split(",") if item.startswith("gres/gpu:"))
-    return count(resource(resources, "gres/gpu")) or _real(sum(typed)) or None
+    return count(resource(resources, "gres/gpu")) or _unless_no_value(sum(typed)) or None

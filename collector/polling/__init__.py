@@ -1,1 +1,1 @@
-"""Turning Slurm's answers into records of what changed."""
+"""Polling Slurm, and recording the changes in its jobs and nodes."""

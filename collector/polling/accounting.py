@@ -1,4 +1,4 @@
-"""One poll's queries to accounting: a bounded number, each of a size that slurmdbd can answer from its indexes."""
+"""The accounting queries of one poll. They are few, and each is small enough to use the database's indexes."""
 
 import logging
 import math
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from collector.polling.backoff import Backoff
-from collector.polling.changes import Jobs, by_key
-from slurm.backend import MOST_IDS, Answer, Backend
+from collector.polling.changes import JobsByKey, by_key
+from slurm.backend import MAX_IDS_PER_QUERY, Answer, Backend
 from slurm.errors import NoAccountingError, QueryTooLargeError, SlurmError, SlurmTimeoutError
 from spool.records.event import PolledJob
 from spool.records.times import DAY, HOUR
@@ -17,25 +17,38 @@ from spool.report import Report
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-MOST_WINDOW_CALLS, MOST_ID_CALLS = 8, 10
+MAX_WINDOW_CALLS = 8
+MAX_ID_CALLS = 10
 FIRST_WIDTH_SECONDS = 6 * HOUR
-#: A window can grow over a quiet time and then meet a busy one, so it must not grow without limit.
-MOST_WIDTH_SECONDS = 7 * DAY
-_MOST_LONE_FAILURES, _MOST_FAILING_JOBS = 3, 100
-#: Timeouts alone make it no narrower than this, since they may have nothing to do with the width.
-_LEAST_WIDTH_SECONDS = 60
-#: A window with fewer rows makes the next one wider, and one with more makes it narrower.
-_FEW_ROWS, _MANY_ROWS = 10_000, 50_000
+#: A window can grow during a quiet period and then reach a busy one, so its width needs a limit.
+MAX_WIDTH_SECONDS = 7 * DAY
+#: Timeouts never make a window narrower than this, because their cause may have nothing to do with the width.
+_MIN_WIDTH_SECONDS = 60
+#: A window with fewer than _FEW_ROWS makes the next one wider. One with more than _MANY_ROWS makes it narrower.
+_FEW_ROWS = 10_000
+_MANY_ROWS = 50_000
+#: A job is no longer queried by id once a query for it alone has failed this many times.
+_MAX_FAILURES_PER_JOB = 3
+#: Failures are remembered for at most this many jobs.
+_MAX_FAILING_JOBS = 100
 
 
-class Window(NamedTuple):
+class AccountingWindow(NamedTuple):
+    """A time range, and the jobs and steps that accounting returned for it."""
+
     start: int
     end: int
-    jobs: Jobs
+    jobs: JobsByKey
+
+
+class IdQueryResult(NamedTuple):
+    jobs: JobsByKey
+    #: The ids that were queried, whether or not accounting had them. The other ids must wait for a later poll.
+    queried_ids: list[int]
 
 
 def rows_of(answer: Answer[T], report: Report) -> list[T]:
-    """Put an answer's problems and its note into the report."""
+    """Return an answer's rows, and add its problems and its note to the report."""
     for problem in answer.problems:
         report.add_error(problem)
     if answer.note and answer.note != report.note:
@@ -46,30 +59,35 @@ def rows_of(answer: Answer[T], report: Report) -> list[T]:
 
 @dataclass
 class Accounting:
-    """After a failure it makes no more calls. None is no answer, which is not the same as no rows."""
+    """Queries accounting within the limits of one poll. After a failure, it makes no more calls.
+
+    A method returns None if it got no answer, which is not the same as an answer without rows.
+    """
 
     backend: Backend
     report: Report
     backoff: Backoff
     clock: Callable[[], float]
-    #: Of the next window. It adapts to the answers.
+    #: The width of the next window. It adapts to the answers.
     width_seconds: float
-    most_width_seconds: float
-    #: Of the next query by id. That adapts too.
-    ids_a_call: int
-    #: How often each job's query has failed when it was asked for alone.
-    lone_failures: dict[int, int]
-    window_calls: float = MOST_WINDOW_CALLS
-    id_calls: float = MOST_ID_CALLS
+    max_width_seconds: float
+    #: The number of ids in the next query by id. It also adapts.
+    ids_per_call: int
+    #: For each job id, how often a query for that job alone has failed.
+    single_job_failures: dict[int, int]
+    window_calls_left: float = MAX_WINDOW_CALLS
+    id_calls_left: float = MAX_ID_CALLS
     has_failed: bool = False
+    #: Whether the cluster has no accounting.
     is_disabled: bool = False
 
-    def lift_limits(self) -> None:
-        """For a backfill, which runs to its end."""
-        self.window_calls = self.id_calls = math.inf
-        self.lone_failures.clear()
+    def remove_limits(self) -> None:
+        """Allow any number of calls, and retry the jobs that have failed. A backfill needs this to run to its end."""
+        self.window_calls_left = self.id_calls_left = math.inf
+        self.single_job_failures.clear()
 
     def fail(self, error: SlurmError) -> None:
+        """Report the error, and make no more calls in this poll. After a timeout, also start a pause."""
         self.has_failed = True
         if isinstance(error, NoAccountingError):
             self.is_disabled = True
@@ -79,90 +97,99 @@ class Accounting:
         if isinstance(error, SlurmTimeoutError):
             self.backoff.note_timeout(self.clock())
 
-    def recent(self, earliest: float, now: float) -> Window | None:
-        """The jobs that run or have ended, from `earliest` if the window may be that wide."""
+    def recent(self, earliest: float, now: float) -> AccountingWindow | None:
+        """Return the running and ended jobs of a window that ends now. It starts at `earliest` if its width allows."""
         end = math.ceil(now)
-        while self._may_ask_window():
+        while self._may_query_window():
             start = int(max(earliest, end - self._width()))
-            if (jobs := self._window(self.backend.accounted, start, end)) is not None:
-                return Window(start, end, jobs)
+            jobs = self._query_window(self.backend.accounted, start, end)
+            if jobs is not None:
+                return AccountingWindow(start, end, jobs)
         if not self.has_failed:
-            self.fail(
-                QueryTooLargeError("slurmdbd refused every window as too large. The next poll tries smaller ones")
-            )
+            message = "slurmdbd refused every time range as too large. The next poll will try shorter ranges"
+            self.fail(QueryTooLargeError(message))
         return None
 
-    def ended(self, earliest: float, latest: float) -> Window | None:
-        """The jobs that ended in the first window of that time."""
+    def ended(self, earliest: float, latest: float) -> AccountingWindow | None:
+        """Return the jobs that ended in a window that starts at `earliest`. It ends at `latest` if its width allows."""
         start = int(earliest)
-        while self._may_ask_window():
+        while self._may_query_window():
             end = min(math.ceil(latest), start + self._width())
-            if (jobs := self._window(self.backend.ended, start, end)) is not None:
+            jobs = self._query_window(self.backend.ended, start, end)
+            if jobs is not None:
                 if len(jobs) > _MANY_ROWS:
                     self.width_seconds = (end - start) / 2
                 elif len(jobs) < _FEW_ROWS:
-                    self.width_seconds = min(max(self.width_seconds, 2 * (end - start)), self.most_width_seconds)
-                # A job that ran past the window would have only some of its CPU time.
-                return Window(start, end, {key: job for key, job in jobs.items() if job.step or (job.end or 0) <= end})
+                    self.width_seconds = min(max(self.width_seconds, 2 * (end - start)), self.max_width_seconds)
+                # Skip a job that ended after the window, because its row has only part of its CPU time.
+                jobs = {key: job for key, job in jobs.items() if job.step or (job.end or 0) <= end}
+                return AccountingWindow(start, end, jobs)
         return None
 
-    def _may_ask_window(self) -> bool:
-        return not self.has_failed and self.window_calls > 0
+    def _may_query_window(self) -> bool:
+        return not self.has_failed and self.window_calls_left > 0
 
     def _width(self) -> int:
-        return max(int(min(self.width_seconds, self.most_width_seconds)), 1)
+        return max(int(min(self.width_seconds, self.max_width_seconds)), 1)
 
-    def _window(self, ask: Callable[[int, int], Answer[PolledJob]], start: int, end: int) -> Jobs | None:
-        self.window_calls -= 1
+    def _query_window(self, query: Callable[[int, int], Answer[PolledJob]], start: int, end: int) -> JobsByKey | None:
+        """Make one call. If it is refused as too large or times out, halve the width of the next window."""
+        self.window_calls_left -= 1
         try:
-            return by_key(rows_of(ask(start, end), self.report))
+            return by_key(rows_of(query(start, end), self.report))
         except QueryTooLargeError as error:
-            self.width_seconds = self.most_width_seconds = (end - start) / 2
+            self.width_seconds = self.max_width_seconds = (end - start) / 2
             if self.width_seconds < 1:
                 self.fail(error)
         except SlurmError as error:
             if isinstance(error, SlurmTimeoutError):
-                self.width_seconds = max((end - start) / 2, _LEAST_WIDTH_SECONDS)
+                self.width_seconds = max((end - start) / 2, _MIN_WIDTH_SECONDS)
             self.fail(error)
         return None
 
-    def by_id(self, submit_times: Mapping[int, int], most_calls: float = math.inf) -> tuple[Jobs, list[int]]:
-        """The rows of as many of these jobs as the calls allow, in the order given, and the ids that were asked.
+    def by_id(self, submit_times: Mapping[int, int], max_calls: float = math.inf) -> IdQueryResult:
+        """Query as many of these jobs as the remaining calls allow, in the order given.
 
-        An id that has wrapped also names jobs from long ago, so each comes with its earliest submit time.
-        A job that has been given up counts as asked, so that it cannot hold up the others.
+        `submit_times` has the earliest submit time of each id. Older rows are ignored: job ids wrap around, so those
+        rows belong to other jobs. A job that has been given up counts as queried, so that it cannot delay the others.
         """
         ids = [job_id for job_id in submit_times if not self.has_given_up(job_id)]
         rows: list[PolledJob] = []
-        count = 0
-        while count < len(ids) and min(self.id_calls, most_calls) > 0 and not self.has_failed:
-            self.id_calls -= 1
-            most_calls -= 1
-            some = set(ids[count : count + self.ids_a_call])
+        done = 0
+        while done < len(ids) and min(self.id_calls_left, max_calls) > 0 and not self.has_failed:
+            self.id_calls_left -= 1
+            max_calls -= 1
+            batch = set(ids[done : done + self.ids_per_call])
             try:
-                found = rows_of(self.backend.accounted_by_id(some), self.report)
+                found = rows_of(self.backend.accounted_by_id(batch), self.report)
             except (QueryTooLargeError, SlurmTimeoutError) as error:
-                self.ids_a_call = max(len(some) // 4, 1)
-                if len(some) == 1:
-                    self._note_lone_failure(ids[count])
-                    if self.has_given_up(ids[count]):
-                        del ids[count]
+                self.ids_per_call = max(len(batch) // 4, 1)
+                if len(batch) == 1:
+                    self._note_single_job_failure(ids[done])
+                    if self.has_given_up(ids[done]):
+                        del ids[done]
                 if isinstance(error, SlurmTimeoutError):
                     self.fail(error)
             except SlurmError as error:
                 self.fail(error)
             else:
-                rows += [job for job in found if job.job_id in some and job.submit >= submit_times[job.job_id]]
-                count += len(some)
-                self.ids_a_call = min(max(self.ids_a_call, 2 * len(some)), MOST_IDS)
-        return by_key(rows), [*filter(self.has_given_up, submit_times), *ids[:count]]
+                rows += [job for job in found if job.job_id in batch and job.submit >= submit_times[job.job_id]]
+                done += len(batch)
+                self.ids_per_call = min(max(self.ids_per_call, 2 * len(batch)), MAX_IDS_PER_QUERY)
+        return IdQueryResult(by_key(rows), queried_ids=[*filter(self.has_given_up, submit_times), *ids[:done]])
 
     def has_given_up(self, job_id: int) -> bool:
-        return self.lone_failures.get(job_id, 0) >= _MOST_LONE_FAILURES
+        """Return whether queries for this job have failed so often that it is no longer queried by id."""
+        return self.single_job_failures.get(job_id, 0) >= _MAX_FAILURES_PER_JOB
 
-    def _note_lone_failure(self, job_id: int) -> None:
-        self.lone_failures[job_id] = self.lone_failures.get(job_id, 0) + 1
-        if len(self.lone_failures) > _MOST_FAILING_JOBS:
-            del self.lone_failures[next(iter(self.lone_failures))]
+    def _note_single_job_failure(self, job_id: int) -> None:
+        failures = self.single_job_failures
+        failures[job_id] = failures.get(job_id, 0) + 1
+        if len(failures) > _MAX_FAILING_JOBS:
+            oldest_id = next(iter(failures))
+            del failures[oldest_id]
         if self.has_given_up(job_id):
-            self.report.add_error(f"job {job_id} is too large for slurmdbd, so its early steps may be missing")
+            self.report.add_error(
+                f"The accounting query for job {job_id} timed out or was too large {_MAX_FAILURES_PER_JOB} times, "
+                "and will not be repeated. The job's early steps and their CPU time may be missing"
+            )

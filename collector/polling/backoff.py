@@ -1,4 +1,7 @@
-"""Leaving slurmdbd alone after a timeout. Killing sacct does not stop its query, so more of them would pile up."""
+"""Pausing accounting queries after a timeout.
+
+Killing sacct does not stop its query in the database, so new queries would only add to the load.
+"""
 
 from contextlib import suppress
 
@@ -18,7 +21,7 @@ class _Pause(msgspec.Struct):
 
 
 class Backoff:
-    """The poll and the queue's summary share it, through a file in `state/`."""
+    """The current pause. The poll and the queue summary share it through a file in `state/`."""
 
     def __init__(self, store: Store, first_pause_seconds: float) -> None:
         self._store = store
@@ -30,21 +33,21 @@ class Backoff:
         return _Pause()
 
     def check(self, now: float) -> None:
-        """Raises SlurmError during a pause."""
+        """Raise SlurmError if queries are paused."""
         pause = self._last_pause()
         end = pause.start + min(pause.seconds, HOUR)
         if pause.start <= now < end:
             raise SlurmError(
                 f"sacct did not answer at {rfc3339(pause.start)}. "
-                f"To protect slurmdbd, it is not asked again until {rfc3339(end)}"
+                f"To protect slurmdbd, accounting queries are paused until {rfc3339(end)}"
             )
 
     def note_timeout(self, now: float) -> None:
-        """Each pause is twice as long as the one before it, up to an hour."""
+        """Start a pause that is twice as long as the previous one, up to an hour."""
         seconds = min(max(2 * self._last_pause().seconds, self._first_pause_seconds), HOUR)
         write_file(self._store.state.writable() / _FILE, msgspec.json.encode(_Pause(now, seconds)), 0o600)
 
     def note_success(self, since: float) -> None:
-        """Start again from the first pause, unless another query has timed out since that time."""
+        """Reset the pause to its first length, unless another query has timed out at or after `since`."""
         if self._last_pause().start < since:
             (self._store.state.path / _FILE).unlink(missing_ok=True)

@@ -1,4 +1,7 @@
-"""What is true of a job, given what we knew and what the controller and accounting say now. Pure."""
+"""Combining a job's archived row with its new rows from slurmctld and accounting, and detecting changes.
+
+Here `known` is the archived row, `queued` is slurmctld's, and `accounted` is accounting's. Nothing here does I/O.
+"""
 
 from collections.abc import Iterable
 from operator import attrgetter
@@ -8,22 +11,24 @@ from msgspec.structs import replace
 from slurm.states import PHASE_ENDED, PHASE_RUNNING, PHASE_WAITING, phase
 from spool.records.event import PolledJob
 
-#: A run of a job, or a step: ids are reused by requeues, and they wrap.
-Key = tuple[int, int, str]
+#: The job id, submit time and step. The id alone is not unique, because a requeue reuses it and ids wrap around.
+JobKey = tuple[int, int, str]
 key_of = attrgetter("job_id", "submit", "step")
-Jobs = dict[Key, PolledJob]
+JobsByKey = dict[JobKey, PolledJob]
 
 _FIELDS = PolledJob.__struct_fields__
-#: These describe the moment, so an older answer cannot fill them in.
-_MOMENTARY = frozenset({"reason", "array_tasks", "end", "exit_code", "signal", "elapsed_seconds", "start", "nodes"})
-#: Once a job runs, the controller shows its allocation in place of these.
-_REQUESTS = ("requested_cpus", "requested_nodes", "requested_memory_kb", "requested_resources")
-_TOP_BIT = 128
-_LASTING = [name for name in _FIELDS if name not in _MOMENTARY]
+#: These fields are true only at the time of an answer, so they are never copied from another answer.
+_VOLATILE_FIELDS = frozenset(
+    {"reason", "array_tasks", "end", "exit_code", "signal", "elapsed_seconds", "start", "nodes"}
+)
+#: Once a job has started, slurmctld shows its allocation in these fields instead of its request.
+_REQUEST_FIELDS = ("requested_cpus", "requested_nodes", "requested_memory_kb", "requested_resources")
+_EXIT_CODE_TOP_BIT = 128
+_STABLE_FIELDS = [name for name in _FIELDS if name not in _VOLATILE_FIELDS]
 
 
-def by_key(rows: list[PolledJob]) -> Jobs:
-    """Of rows with one key, which a requeue within a second can make, the one that has come furthest."""
+def by_key(rows: list[PolledJob]) -> JobsByKey:
+    """Index rows by key. A requeue within one second gives two rows the same key; the more advanced one is kept."""
     jobs = {key_of(job): job for job in rows}
     if len(jobs) == len(rows):
         return jobs
@@ -31,7 +36,7 @@ def by_key(rows: list[PolledJob]) -> Jobs:
 
 
 def submit_times(jobs: Iterable[PolledJob]) -> dict[int, int]:
-    """Each id's earliest submit time, in the order of the jobs."""
+    """Return the earliest submit time of each job id, in the order of the jobs."""
     earliest: dict[int, int] = {}
     for job in jobs:
         earliest[job.job_id] = min(job.submit, earliest.get(job.job_id, job.submit))
@@ -39,38 +44,44 @@ def submit_times(jobs: Iterable[PolledJob]) -> dict[int, int]:
 
 
 def combine(known: PolledJob | None, queued: PolledJob | None, accounted: PolledJob | None) -> PolledJob:
-    """The answer that has come furthest wins, and the others fill its gaps.
+    """Return the current row of a job: the most advanced of these rows, with missing fields copied from the others.
 
-    Accounting lags, so the controller wins a tie while the job lives. Accounting has the last word on its end.
+    Accounting lags, so slurmctld's row is preferred until the job has ended. After that, accounting's is preferred.
     """
     answers = [job for job in (queued, known, accounted) if job]
     if len(answers) == 1:
         return answers[0]
-    settled = [job for job in (accounted, known) if job and job.accounted]
-    ended = [job for job in (*settled, queued, known, accounted) if job and phase(job.state) == PHASE_ENDED]
-    best = ended[0] if ended else queued or max(answers, key=lambda job: phase(job.state))
+    from_accounting = [job for job in (accounted, known) if job and job.accounted]
+    ended = [job for job in (*from_accounting, queued, known, accounted) if job and phase(job.state) == PHASE_ENDED]
+    if ended:
+        best = ended[0]
+    elif queued:
+        best = queued
+    else:
+        best = max(answers, key=lambda job: phase(job.state))
     result = replace(best)
-    gaps = [name for name in _LASTING if getattr(best, name) is None]
+    missing_fields = [name for name in _STABLE_FIELDS if getattr(best, name) is None]
     for other in reversed(answers):
         if other is not best:
-            for name in gaps:
+            for name in missing_fields:
                 if (value := getattr(other, name)) is not None:
                     setattr(result, name, value)
     if best is queued and best.start is not None:
-        for name in _REQUESTS:
+        for name in _REQUEST_FIELDS:
             setattr(result, name, getattr(accounted, name, None) or getattr(known, name, None) or getattr(best, name))
-    for other in ended:  # sacct loses an exit code's top bit, and the controller does not
-        if other.exit_code == (result.exit_code or 0) + _TOP_BIT:
+    for other in ended:  # sacct drops the top bit of an exit code, but slurmctld keeps it
+        if other.exit_code == (result.exit_code or 0) + _EXIT_CODE_TOP_BIT:
             result.exit_code = other.exit_code
     return result
 
 
 def is_change(known: PolledJob | None, job: PolledJob) -> bool:
+    """Return whether the row differs from the known one in a way that must be archived."""
     if known is None:
         return True
     if phase(job.state) == PHASE_ENDED:
         return job != known
-    # These drift without anything happening to the job.
+    # Ignore the fields that change by themselves while nothing happens to the job.
     return job != replace(
         known,
         priority=job.priority,
@@ -80,21 +91,21 @@ def is_change(known: PolledJob | None, job: PolledJob) -> bool:
     )
 
 
-def repeats(known: PolledJob, queued: PolledJob | None, accounted: PolledJob | None) -> bool:
-    """Whether neither answer is a change by itself. Then `combine` makes none of them either."""
+def is_unchanged(known: PolledJob, queued: PolledJob | None, accounted: PolledJob | None) -> bool:
+    """Return whether neither new row is a change by itself. If so, the result of `combine` is not a change either."""
     return not (queued and is_change(known, queued)) and not (accounted and is_change(known, accounted))
 
 
 def slurm_time(job: PolledJob) -> int | None:
-    """Slurm's own timestamp for the job's coming this far."""
-    reached = phase(job.state)
-    return {PHASE_WAITING: job.submit, PHASE_RUNNING: job.start, PHASE_ENDED: job.end}.get(reached) or None
+    """Return the job's submit, start or end time, whichever began its current phase."""
+    job_phase = phase(job.state)
+    return {PHASE_WAITING: job.submit, PHASE_RUNNING: job.start, PHASE_ENDED: job.end}.get(job_phase) or None
 
 
 def change_time(known: PolledJob | None, job: PolledJob) -> int | None:
-    """When the change happened, or None if Slurm does not say and the poll's time must do."""
-    reached = phase(job.state)
-    if reached == PHASE_ENDED:
+    """Return when the change happened, or None if Slurm has no time for it. The caller then uses the poll's time."""
+    job_phase = phase(job.state)
+    if job_phase == PHASE_ENDED:
         return job.end
-    first_of_phase = known is None or phase(known.state) != reached
-    return slurm_time(job) if first_of_phase and job.state in ("PENDING", "RUNNING") else None
+    is_new_phase = known is None or phase(known.state) != job_phase
+    return slurm_time(job) if is_new_phase and job.state in ("PENDING", "RUNNING") else None

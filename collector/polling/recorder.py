@@ -1,11 +1,11 @@
-"""Putting what has changed into the spool, and into the cache of what is known."""
+"""Writing changed jobs to the spool and to the job cache."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from collector.polling.changes import Jobs, change_time, combine, is_change, key_of, repeats
-from collector.polling.known import PRODUCER, Known
-from collector.polling.progress import SOURCE
+from collector.polling.changes import JobsByKey, change_time, combine, is_change, is_unchanged, key_of
+from collector.polling.checkpoint import ACCOUNTING_SOURCE
+from collector.polling.job_cache import PRODUCER, JobCache
 from collector.polling.records import event_record, jobs_records
 from slurm.states import PHASE_LOST, REVOKED, phase
 from spool.batch import Batch
@@ -16,31 +16,32 @@ from spool.store import Store
 
 
 @dataclass
-class Recorder:
+class ChangeRecorder:
     store: Store
     cluster: str
     state: State
-    known: Known
+    cache: JobCache
     reports: dict[str, Report]
     clock: Callable[[], float]
 
-    def record(self, queued: Jobs, accounted: Jobs, guesses: Jobs, snapshot: bool = False) -> None:
-        """Events and `jobs` records go into one file, so that a crash cannot part them.
+    def record(self, queued: JobsByKey, accounted: JobsByKey, inferred: JobsByKey, snapshot: bool = False) -> None:
+        """Record each job that has changed. `inferred` has the final rows of jobs that Slurm no longer knows.
 
-        With `snapshot`, unfinished jobs get a row even if they have not changed.
+        Events and `jobs` records go into one file, so that a crash cannot keep one without the other. With `snapshot`,
+        unfinished jobs get a row even if they have not changed. `queued` and `accounted` are emptied.
         """
         seen = self.clock()
         changed, rows = [], []
         with Batch(self.store.spool, PRODUCER) as batch:
-            for source, known, job in self._changes(queued, accounted, guesses, snapshot):
+            for source, known, job in self._changes(queued, accounted, inferred, snapshot):
                 if known is None and job.state == REVOKED:  # a federation's copy of another cluster's job
                     continue
                 if is_change(known, job):
                     happened = change_time(known, job)
                     batch.add(event_record(self.cluster, job, happened, seen))
                     changed.append(job)
-                    # A later `jobs` record overrides an earlier one, so this must not come before the last.
-                    last_change = min(self.known.seen(key_of(job)), seen) if known else 0
+                    # A later `jobs` record overrides an earlier one, so this row must not predate the previous row.
+                    last_change = min(self.cache.last_change_time(key_of(job)), seen) if known else 0
                     rows.append((max(happened or seen, last_change), job))
                     self.reports[source].records += 1
                 elif snapshot and phase(job.state) < PHASE_LOST:
@@ -49,25 +50,27 @@ class Recorder:
                 batch.add(record)
             if not rows:
                 return
+            # If this flag is still set after a crash, the cache is rebuilt from the archive and the spool.
             self.state.put("writing", True)
             self.state.commit()
             batch.publish()
-        self.known.put(changed, seen)
+        self.cache.put(changed, seen)
         self.state.put("writing", False)
         self.state.commit()
 
     def _changes(
-        self, queued: Jobs, accounted: Jobs, guesses: Jobs, snapshot: bool
+        self, queued: JobsByKey, accounted: JobsByKey, inferred: JobsByKey, snapshot: bool
     ) -> Iterator[tuple[str, PolledJob | None, PolledJob]]:
-        """The source, what was known and what is true, for each job that may have changed or for a snapshot all.
+        """Yield the source, the known row and the current row of each job that may have changed.
 
-        The answers are emptied on the way, or a snapshot would hold every job twice.
+        With `snapshot`, yield every job. Rows are removed from `queued` and `accounted` as they are used. Otherwise a
+        snapshot would hold every job in memory twice.
         """
-        keys = sorted(queued | accounted | guesses)
-        for key, known in zip(keys, self.known.each(keys), strict=True):
+        keys = sorted(queued | accounted | inferred)
+        for key, known in zip(keys, self.cache.get_many(keys), strict=True):
             in_queue, in_accounting = queued.pop(key, None), accounted.pop(key, None)
-            source = SOURCE if in_accounting else "squeue"
-            if key in guesses:
-                yield source, known, guesses[key]
-            elif snapshot or not (known and repeats(known, in_queue, in_accounting)):
+            source = ACCOUNTING_SOURCE if in_accounting else "squeue"
+            if key in inferred:
+                yield source, known, inferred[key]
+            elif snapshot or not (known and is_unchanged(known, in_queue, in_accounting)):
                 yield source, known, combine(known, in_queue, in_accounting)

@@ -1,45 +1,51 @@
-"""Completing the jobs that a window cuts.
+"""Fetching all steps of the jobs that started before an accounting window.
 
-sacct gives only the steps that touch its window, and sums a job's CPU time from those alone. So a job that
-started before the window is asked for again by id, which gives all of its steps.
+sacct returns only the steps that overlap its time window, and adds up a job's CPU time from those steps alone. So a
+job that started before the window is queried again by id, which returns all of its steps.
 """
 
 import math
 
-from collector.polling.accounting import Accounting, Window
+from collector.polling.accounting import Accounting, AccountingWindow
 from collector.polling.changes import combine, is_change, submit_times
-from collector.polling.known import Known
+from collector.polling.job_cache import JobCache
 from slurm.states import PHASE_ENDED, phase
 from spool.records.event import PolledJob
 
 
-def complete_ended_jobs(window: Window, known: Known, accounting: Accounting, even_known: bool = False) -> float:
-    """Give the window's ended jobs all their steps, and return the time up to which that was done.
+def add_early_steps(
+    window: AccountingWindow, cache: JobCache, accounting: Accounting, even_if_archived: bool = False
+) -> float:
+    """Add the missing steps of the window's ended jobs to the window.
 
-    A job for which no call is left is taken out of the window, and waits for a later poll. One that the archive
-    has as the window shows it needs no call, unless `even_known`.
+    If the calls run out, the remaining jobs are removed from the window, and left for a later poll. Return the
+    earliest end time among them, or infinity if there are none.
+
+    A job whose rows are already archived and unchanged is not queried, unless `even_if_archived` is set.
     """
-    cut = sorted((job for job in window.jobs.values() if _is_cut(job, window.start)), key=lambda job: job.end or 0)
-    for job in cut:
+    partial_jobs = [job for job in window.jobs.values() if _has_partial_steps(job, window.start)]
+    partial_jobs.sort(key=lambda job: job.end or 0)
+    for job in partial_jobs:
         job.user_cpu_seconds = job.system_cpu_seconds = None
-    if not even_known:
-        changed = _changed_ids(window, {job.job_id for job in cut}, known)
-        cut = [job for job in cut if job.job_id in changed]
-    found, asked = accounting.by_id(submit_times(cut))
-    known.recall_for(found.values())
+    if not even_if_archived:
+        changed_ids = _changed_ids(window, {job.job_id for job in partial_jobs}, cache)
+        partial_jobs = [job for job in partial_jobs if job.job_id in changed_ids]
+    found, queried_ids = accounting.by_id(submit_times(partial_jobs))
+    cache.load_for(found.values())
     window.jobs.update(found)
-    waiting = {job.job_id for job in cut}.difference(asked)
-    for key in [key for key, job in window.jobs.items() if job.job_id in waiting]:
+    postponed_ids = {job.job_id for job in partial_jobs}.difference(queried_ids)
+    for key in [key for key, job in window.jobs.items() if job.job_id in postponed_ids]:
         del window.jobs[key]
-    return min((job.end or window.start for job in cut if job.job_id in waiting), default=math.inf)
+    return min((job.end or window.start for job in partial_jobs if job.job_id in postponed_ids), default=math.inf)
 
 
-def _is_cut(job: PolledJob, window_start: int) -> bool:
+def _has_partial_steps(job: PolledJob, window_start: int) -> bool:
+    """Return whether this row is an ended job that started before the window."""
     return not job.step and phase(job.state) == PHASE_ENDED and job.start is not None and job.start < window_start
 
 
-def _changed_ids(window: Window, ids: set[int], known: Known) -> set[int]:
-    """Those with a job or step row that is new or has changed."""
+def _changed_ids(window: AccountingWindow, ids: set[int], cache: JobCache) -> set[int]:
+    """Return those of the ids that have a new or changed job row or step row in the window."""
     rows = {key: job for key, job in window.jobs.items() if job.job_id in ids}
-    pairs = zip(known.each(list(rows)), rows.values(), strict=True)
-    return {job.job_id for before, job in pairs if is_change(before, combine(before, None, job))}
+    pairs = zip(cache.get_many(list(rows)), rows.values(), strict=True)
+    return {job.job_id for known, job in pairs if is_change(known, combine(known, queued=None, accounted=job))}

@@ -1,1 +1,1 @@
-"""Summaries of the work that waits, as CMS's Global WorkQueue makes them."""
+"""Summaries of the job queue, with the same metrics as CMS's Global WorkQueue."""

@@ -1,4 +1,4 @@
-"""A summary as WMStats's one document, and as MonIT's flat ones. Pure."""
+"""Converting a queue summary to a WMStats document or to MonIT documents."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ Document = dict[str, Any]
 
 
 def wmstats_document(queue: Queue) -> Document:
+    """Return the summary as one nested WMStats document."""
     header = {"_id": queue.agent_url, "type": "agent_info", "agent_team": "", "timestamp": int(queue.time.timestamp())}
     document: Document = header | dict(msgspec.to_builtins(queue))
     del document["pending_by_reason"]  # only the record and the table have it
@@ -17,11 +18,11 @@ def wmstats_document(queue: Queue) -> Document:
 
 
 def monit_documents(queue: Queue) -> list[Document]:
-    """The order is fixed, so that a document can be known by its place."""
-    found: list[Document] = []
+    """Return the summary as flat MonIT documents. The order is fixed, as a document's index is part of its id."""
+    documents: list[Document] = []
 
     def add(kind: str, work: Work, **keys: object) -> None:
-        found.append({"agent_url": queue.agent_url, "type": kind, **keys, **msgspec.to_builtins(work)})
+        documents.append({"agent_url": queue.agent_url, "type": kind, **keys, **msgspec.to_builtins(work)})
 
     for status, work in queue.workByStatus.items():
         add("work_info", work if work.num_elem else Work(num_elem=0, sum_jobs=0, max_jobs_elem=0), status=status)
@@ -40,4 +41,4 @@ def monit_documents(queue: Queue) -> list[Document]:
         for status, sites in metric.items():
             for site, work in sites.items():
                 add(f"work_site_{kind}", work, status=status, site_name=site)
-    return found
+    return documents

@@ -1,4 +1,4 @@
-"""WorkQueue's elements, and reading a file of them."""
+"""WorkQueue elements, and reading them from a file."""
 
 from collections.abc import Callable, Iterator
 from typing import Annotated, Literal, get_args
@@ -7,25 +7,27 @@ import msgspec
 
 from spool.intake.unpack import whole_content
 from spool.records.explain import explain_mismatch, shown
-from spool.text import UTF8_BOM
+from spool.text import UTF8_BOM, is_valid_text
 
-State = Literal["Available", "Negotiating", "Acquired", "Running", "Done", "Failed", "CancelRequested", "Canceled"]
-STATUSES: tuple[State, ...] = get_args(State)
-#: Work that has not started.
+ElementStatus = Literal[
+    "Available", "Negotiating", "Acquired", "Running", "Done", "Failed", "CancelRequested", "Canceled"
+]
+STATUSES: tuple[ElementStatus, ...] = get_args(ElementStatus)
+#: The statuses of work that has not started.
 WAITING = STATUSES[:3]
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)] | Annotated[float, msgspec.Meta(ge=0, le=2**53)]
 _Priority = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)] | Annotated[float, msgspec.Meta(ge=-(2**53), le=2**53)]
-#: The sites that have each block of data.
+#: For each block of data, the sites that have it.
 _Locations = dict[str, list[str] | None] | None
-#: CouchDB's documents hold the element under its class's name.
-_CLASS = "WMCore.WorkQueue.DataStructs.WorkQueueElement.WorkQueueElement"
+#: A CouchDB document has the element under this key.
+_COUCHDB_KEY = "WMCore.WorkQueue.DataStructs.WorkQueueElement.WorkQueueElement"
 
 
 class Element(msgspec.Struct, gc=False):
-    """A null is false, or empty."""
+    """One unit of work, with WorkQueue's field names. A null value means false or empty."""
 
-    Status: State
+    Status: ElementStatus
     Jobs: _Count
     Priority: _Priority | None = 0
     ChildQueueUrl: str | None = None
@@ -39,25 +41,29 @@ class Element(msgspec.Struct, gc=False):
     NoPileupUpdate: bool | int | None = None
 
 
-class _Listing(msgspec.Struct):
+class _ElementList(msgspec.Struct):
     elements: list[msgspec.Raw]
 
 
 _decode = msgspec.json.Decoder(Element).decode
 
 
-def _pieces(data: bytes) -> Iterator[tuple[str, int, bytes | msgspec.Raw]]:
-    """Raises ValueError for a list that is not JSON, since nothing in it can then be trusted."""
+def _split_elements(data: bytes) -> Iterator[tuple[str, int, bytes | msgspec.Raw]]:
+    """Split a file into undecoded elements, each with the unit (`line` or `element`) and number of its position.
+
+    Raises ValueError for a list that is not valid JSON, because no part of it can then be trusted.
+    """
     try:
-        whole = msgspec.json.decode(data, type=list[msgspec.Raw] | _Listing)
+        document = msgspec.json.decode(data, type=list[msgspec.Raw] | _ElementList)
     except msgspec.DecodeError as error:
         if data.lstrip().startswith(b"["):
-            at = str(error).rpartition("(byte ")[2].rstrip(")")
-            line = data.count(b"\n", 0, int(at) if at.isdigit() else len(data)) + 1
+            offset = str(error).rpartition("(byte ")[2].rstrip(")")  # msgspec gives it only in the message
+            line = data.count(b"\n", 0, int(offset) if offset.isdigit() else len(data)) + 1
             raise ValueError(f"line {line}: {error}") from None
         lines = [data] if _is_json(data) else data.splitlines()
         return (("line", number, line) for number, line in enumerate(lines, 1) if line.strip())
-    return (("element", n, piece) for n, piece in enumerate(whole if isinstance(whole, list) else whole.elements, 1))
+    elements = document if isinstance(document, list) else document.elements
+    return (("element", number, piece) for number, piece in enumerate(elements, 1))
 
 
 def _is_json(data: bytes) -> bool:
@@ -68,34 +74,45 @@ def _is_json(data: bytes) -> bool:
     return True
 
 
-def read_elements(data: bytes, complain: Callable[[str], None]) -> Iterator[Element]:
-    """From a JSON list or JSON Lines. A bad element costs only itself. Raises ValueError and CorruptError."""
+def read_elements(data: bytes, add_error: Callable[[str], None]) -> Iterator[Element]:
+    """Yield the elements of a JSON list or of JSON Lines. An invalid element is reported and skipped.
+
+    Raises ValueError or CorruptError if the whole file cannot be read.
+    """
     try:
-        data, cut = whole_content(data)
+        data, truncation = whole_content(data)
         if not data.strip():
-            raise ValueError("it is empty; a queue with no elements is []")
-        if cut:
-            complain(cut)
-        pieces = _pieces(data.removeprefix(UTF8_BOM))
+            raise ValueError("the file is empty. For a queue with no elements, write []")
+        if 0 < data[:4].count(0) < 4:  # how JSON starts in UTF-32, or in UTF-16 without a byte order mark
+            raise ValueError("the file is not valid UTF-8. Save it as UTF-8")
+        if truncation:
+            add_error(truncation)
+        pieces = _split_elements(data.removeprefix(UTF8_BOM))
     except MemoryError:
-        raise ValueError("it does not fit in memory") from None
+        raise ValueError("the file does not fit in memory") from None
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise ValueError("the JSON is nested too deeply") from None
     for unit, number, piece in pieces:
         try:
             yield _decode(piece)
-        except UnicodeDecodeError:
-            complain(f"{unit} {number} is not valid UTF-8. Save the file as UTF-8")
-        except (msgspec.DecodeError, RecursionError):
+        except (UnicodeDecodeError, msgspec.DecodeError, RecursionError):
             try:
-                yield _unwrapped(piece)
+                yield _decode_leniently(piece)
             except (ValueError, msgspec.DecodeError, RecursionError) as error:
-                complain(f"{unit} {number}: {error}")
+                if _is_utf8(piece):
+                    add_error(f"{unit} {number}: {error}")
+                else:
+                    add_error(f"{unit} {number} is not valid UTF-8. Save the file as UTF-8")
 
 
-def _unwrapped(piece: bytes | msgspec.Raw) -> Element:
+def _is_utf8(piece: bytes | msgspec.Raw) -> bool:
+    return is_valid_text(bytes(piece).decode("utf-8", "surrogateescape"))
+
+
+def _decode_leniently(piece: bytes | msgspec.Raw) -> Element:
+    """Decode an element that is in a CouchDB document or has numbers as strings. Raises ValueError with the reason."""
     value = msgspec.json.decode(piece)
-    value = value.get(_CLASS, value) if isinstance(value, dict) else value
+    value = value.get(_COUCHDB_KEY, value) if isinstance(value, dict) else value
     try:
         return msgspec.convert(value, Element, strict=False)
     except msgspec.ValidationError as error:

@@ -1,65 +1,99 @@
-"""Slurm's queue as elements: a site is a partition, and locality is having the nodes that a job needs. Pure."""
+"""Summarising Slurm's queue in WorkQueue's terms.
+
+A partition is a site. A job's data counts as local to a partition if that has the nodes which the job requests.
+"""
 
 import functools
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
-from collector.queue.elements import Element, State
+from collector.queue.elements import Element, ElementStatus
 from collector.queue.engine import Band, summarise, two_digits
-from slurm.fit import misfit
-from slurm.queue import Partition, QueuedJob
+from slurm.fit import why_job_does_not_fit
+from slurm.queue import JobRequest, Partition, QueuedJob
 from slurm.states import PHASE_ENDED, PHASE_WAITING, phase
 from spool.records.queue import Queue, Site, Stranded
 
-_STATUSES: dict[str, State] = {
+_STATUS_BY_STATE: dict[str, ElementStatus] = {
     "CONFIGURING": "Acquired",
     "COMPLETED": "Done",
     "CANCELLED": "Canceled",
     "PREEMPTED": "Canceled",
     "REVOKED": "Canceled",
 }
-_MOST_PRIORITIES, _MOST_STRANDED = 100, 20
+_STATUS_BY_PHASE: dict[int, ElementStatus] = {PHASE_WAITING: "Available", PHASE_ENDED: "Failed"}
+#: With more distinct priorities than this, they are grouped into bands even if no bands are configured.
+_MAX_PRIORITIES = 100
+_MAX_STRANDED = 20
 
 
-def status_of(state: str) -> State:
-    by_phase: dict[int, State] = {PHASE_WAITING: "Available", PHASE_ENDED: "Failed"}
-    return _STATUSES.get(state) or by_phase.get(phase(state), "Running")
+def status_of(state: str) -> ElementStatus:
+    """Return WorkQueue's status for a Slurm job state."""
+    return _STATUS_BY_STATE.get(state) or _STATUS_BY_PHASE.get(phase(state), "Running")
 
 
 def summarise_slurm(
     jobs: Iterable[QueuedJob], partitions: dict[str, Partition], time: datetime, cluster: str, band: Band | None
 ) -> Queue:
-    """An element is a job, or the tasks of an array that are alike."""
-    tasks: Counter[QueuedJob] = Counter()
-    states: Counter[str] = Counter()
+    """Return the queue record. Each job is one element, and so is each group of identical tasks of an array."""
+    task_counts: Counter[QueuedJob] = Counter()
+    jobs_by_state: Counter[str] = Counter()
     for job in jobs:
-        tasks[job._replace(tasks=0, job_id=job.whole_id, state=status_of(job.state))] += job.tasks
-        states[job.state] += job.tasks
-    fits = functools.cache(lambda name, needs: misfit(partitions[name], needs))
-    elements, stranded, running = [], [], Counter[str]()
-    for job, count in tasks.items():
-        status: State = job.state  # type: ignore[assignment]
-        element = Element(status, count, job.priority, cluster if job.started else None, job.partitions)
+        group = job._replace(tasks=0, job_id=job.array_or_job_id, state=status_of(job.state))
+        task_counts[group] += job.tasks
+        jobs_by_state[job.state] += job.tasks
+
+    @functools.cache
+    def why_no_fit(name: str, request: JobRequest) -> str | None:
+        return why_job_does_not_fit(partitions[name], request)
+
+    elements = []
+    stranded = []
+    running_by_partition: Counter[str] = Counter()
+    for job, count in task_counts.items():
+        status: ElementStatus = job.state  # type: ignore[assignment]
+        element = Element(
+            Status=status,
+            Jobs=count,
+            Priority=job.priority,
+            ChildQueueUrl=cluster if job.started else None,
+            SiteWhitelist=job.partitions,
+        )
         if status == "Available":
-            closed = {name: why for name in job.partitions if (why := _closed(partitions.get(name), job))}
-            unfit = {name: why for name in job.partitions if name not in closed and (why := fits(name, job.needs))}
+            closed: dict[str, str] = {}
+            unsuitable: dict[str, str] = {}
+            for name in job.partitions:
+                if why := _why_closed(partitions.get(name), job):
+                    closed[name] = why
+                elif why := why_no_fit(name, job.request):
+                    unsuitable[name] = why
             element.SiteBlacklist = tuple(closed)
-            element.Inputs = {"nodes": [name for name in job.partitions if name not in unfit]}
-            if len(closed) + len(unfit) == len(job.partitions):
-                reason = "; ".join(f"{name} {why}" for name, why in (closed | unfit).items())
-                stranded.append(Stranded(job.job_id, count, reason))
-        elif status == "Running":
-            running.update(dict.fromkeys(job.partitions[:1], count))
+            element.Inputs = {"nodes": [name for name in job.partitions if name not in unsuitable]}
+            if len(closed) + len(unsuitable) == len(job.partitions):
+                reason = "; ".join(f"{name} {why}" for name, why in (closed | unsuitable).items())
+                stranded.append(Stranded(job_id=job.job_id, jobs=count, reason=reason))
+        elif status == "Running" and job.partitions:
+            running_by_partition[job.partitions[0]] += count
         elements.append(element)
-    if band is None and len({element.Priority for element in elements}) > _MOST_PRIORITIES:
+
+    if band is None and len({element.Priority for element in elements}) > _MAX_PRIORITIES:
         band = two_digits
     queue = summarise(elements, time, cluster, band)
-    queue.jobs_by_state = dict(sorted(states.items()))
-    queue.sites = [Site(n, p.state, p.node_count, p.idle_nodes, running[n]) for n, p in sorted(partitions.items())]
-    queue.stranded = sorted(stranded, key=lambda work: -work.jobs)[:_MOST_STRANDED]
+    queue.jobs_by_state = dict(sorted(jobs_by_state.items()))
+    queue.sites = [
+        Site(
+            name=name,
+            state=partition.state,
+            nodes=partition.node_count,
+            idle_nodes=partition.idle_nodes,
+            running_jobs=running_by_partition[name],
+        )
+        for name, partition in sorted(partitions.items())
+    ]
+    queue.stranded = sorted(stranded, key=lambda work: -work.jobs)[:_MAX_STRANDED]
     return queue
 
 
-def _closed(partition: Partition | None, job: QueuedJob) -> str | None:
-    return "does not exist" if partition is None else partition.refusal(job.account, job.qos)
+def _why_closed(partition: Partition | None, job: QueuedJob) -> str | None:
+    return "does not exist" if partition is None else partition.why_closed_to(job.account, job.qos)

@@ -1,10 +1,13 @@
-"""The `queue` record: one summary of the work that waits. The metrics have WorkQueue's names and shapes."""
+"""The `queue` record: one summary of the job queue. The metrics have WorkQueue's names and structure."""
 
 from spool.records.base import Attributes, Ufloat, Uint, Wire
 
 
 class Work(Wire):
-    """Some elements' count, and the sum and the most of their jobs. What they share is named where no key does."""
+    """The totals of a group of elements: their number, the sum of their jobs, and the jobs of the largest one.
+
+    The agent, status and priority are set only if the group has them in common and no enclosing key gives them.
+    """
 
     agent_name: str | None = None
     status: str | None = None
@@ -15,7 +18,7 @@ class Work(Wire):
 
 
 class Site(Wire):
-    """A partition."""
+    """A Slurm partition."""
 
     name: str
     state: str
@@ -25,7 +28,7 @@ class Site(Wire):
 
 
 class Stranded(Wire):
-    """Work that can run nowhere."""
+    """A pending job or array that cannot run in any of its partitions."""
 
     job_id: str
     jobs: Uint
@@ -33,11 +36,13 @@ class Stranded(Wire):
 
 
 class DownComponent(Wire):
+    """A source of the collector that is failing or has stopped."""
+
     name: str
     error_message: str
 
 
-#: By status, then by site.
+#: A metric by status, and then by site.
 BySite = dict[str, dict[str, Work]]
 
 
@@ -55,12 +60,13 @@ class Queue(Attributes, omit_defaults=False):
     possibleJobsPerSite: BySite = {}
     uniqueJobsPerSiteAAA: BySite = {}
     possibleJobsPerSiteAAA: BySite = {}
-    # The rest is ours. The first two are the unique jobs, not rounded up.
+    # WorkQueue does not have the remaining fields. The next two are the unique jobs without rounding up.
     exactJobsPerSite: BySite = {}
     exactJobsPerSiteAAA: BySite = {}
-    #: Whether each priority is the lowest of a band.
+    #: Whether each priority stands for a band of priorities that starts at that value.
     priorities_banded: bool = False
-    # Only Slurm has these.
+    # The remaining fields are set only for Slurm's queue.
+    #: Finished jobs are counted for this long after their end.
     finished_seconds: Ufloat | None = None
     jobs_by_state: dict[str, Uint] = {}
     sites: list[Site] = []

@@ -1,11 +1,11 @@
-"""What Slurm prints, its host lists and its config."""
+"""Fuzz targets for the output of Slurm's commands, host lists and slurm.conf."""
 
 from contextlib import suppress
 
 from slurm import hostlist, membership, queue, site, values
 from slurm.commands import Commands
 from slurm.errors import SlurmError
-from slurm.fit import misfit
+from slurm.fit import why_job_does_not_fit
 from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS
 from spool.records.event import Event
 from spool.records.times import moment
@@ -28,7 +28,7 @@ def _printed(columns, **own):
 
 @target("1.5Gn", "2-4", "1-02:03:04.5", "2025-06-15T15:00:00", "7:9", "256", _TRES)
 def slurm_value(data):
-    parsers = (values.count, values.size_kb, values.seconds, values.limit_minutes, values.instant, values.gpu_count)
+    parsers = (values.count, values.size_kb, values.seconds, values.limit_minutes, values.timestamp, values.gpu_count)
     for parse in (*parsers, lambda text: values.requested_memory_kb(text, 4, 2)):
         with suppress(ValueError):
             assert -1 <= (parse(decode_text(data)) or 0) < 2**63
@@ -80,8 +80,8 @@ def slurm_config(data):
 
 _WAITING = {"JobID": "7", "State": "PENDING", "MinMemory": "1G", "Feature": "[(a|!b)*1&c],a", "ReqNodes": "c[1-2]"}
 _WAITING |= {"tres-per-node": "gres/gpu:a100=1", "tres-per-job": "gres:gpu:2", "Account": "bio"}
-_SCENE = (
-    _printed(queue._JOB_COLUMNS + queue._NEEDS, **_WAITING).replace("a|!", "a^!"),
+_COMMAND_OUTPUTS = (
+    _printed(queue._JOB_COLUMNS + queue._REQUEST_COLUMNS, **_WAITING).replace("a|!", "a^!"),
     "c1|a|idle|4+|8000|gpu:a100:2(S:0)|a,c|\nc2|a|mixed|4|8000|gpu:a100:2|a,c|\n",
     "PartitionName=a State=UP MaxNodes=4 AllowAccounts=all DenyQos=low\n",
     "7 c3\n",
@@ -89,9 +89,9 @@ _SCENE = (
 )
 
 
-@target("\f".join(_SCENE))
+@target("\f".join(_COMMAND_OUTPUTS))
 def slurm_queue(data):
-    """The answers of five commands, parted by form feeds. `^` stands for the `|` of a constraint."""
+    """The input is the output of five commands, separated by form feeds. `^` stands for the `|` of a constraint."""
     jobs, nodes, partitions, excluded, accounts, *_ = *data.split(b"\f"), *[b""] * 4
 
     def run(command):
@@ -101,9 +101,9 @@ def slurm_queue(data):
         return {"squeue": excluded, "scontrol": partitions, "sacctmgr": accounts}.get(command[0], b"slurm 24.11")
 
     with suppress(SlurmError):
-        known = queue.ask_partitions(run)
-        for job in queue.ask_jobs(run, 0, len):
+        known = queue.read_partitions(run)
+        for job in queue.read_jobs(run, 0, len):
             assert 0 <= job.tasks < 2**63
             for partition in known.values():
-                partition.refusal(job.account, job.qos)
-                assert misfit(partition, job.needs) or job.needs.nodes <= partition.node_count
+                partition.why_closed_to(job.account, job.qos)
+                assert why_job_does_not_fit(partition, job.request) or job.request.min_nodes <= partition.node_count

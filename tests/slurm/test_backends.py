@@ -1,4 +1,4 @@
-"""One suite for both backends, on awkward jobs: of live clusters, and as recorded from other versions."""
+"""One test suite for both backends. It polls unusual jobs on live clusters and in recordings of other versions."""
 
 import importlib.util
 import json
@@ -28,7 +28,7 @@ CASES = [
 
 
 class Scene:
-    """What one poll made of a recording."""
+    """The records that one poll of a recording produced."""
 
     def __init__(self, recording, backend, root):
         vars(self).update(recording["jobs"])
@@ -77,7 +77,7 @@ def test_every_row_of_sacct_is_in_the_archive_as_slurm_has_it(scene):
     assert 999 not in {job_id for job_id, _, _ in scene.rows}
 
 
-def test_exit_codes_of_128_and_more_are_whole(scene):
+def test_exit_codes_of_128_and_more_are_kept(scene):
     assert [scene.job(job)["exit_code"] for job in scene.high] == [128, 137]
 
 
@@ -163,12 +163,12 @@ def test_without_the_commands_pyslurms_doubtful_exit_codes_are_unknown():
     answer = Pyslurm(replaying(recording), Commands(absent)).queue()
     codes = {job.job_id: job.exit_code for job in answer.rows}
     assert [codes[job] for job in (*recording["jobs"]["high"], recording["jobs"]["steps"])] == [None] * 3
-    assert "gaps were not filled" in answer.note
+    assert "that pyslurm does not report may be missing" in answer.note
 
 
 @pytest.mark.parametrize("fault", ["import os; os._exit(1)", "import time; time.sleep(99)"], ids=["exits", "hangs"])
-def test_a_pyslurm_that_exits_or_hangs_costs_only_its_child(tmp_path, fault):
+def test_the_commands_are_used_if_pyslurm_exits_or_hangs(tmp_path, fault):
     (tmp_path / "pyslurm.py").write_text(fault)
     commands = backend_on(replaying(json.loads(RECORDED["25.11.7"].read_text())), "commands")
     answer = Pyslurm(runner(os.environ | {"PYTHONPATH": str(tmp_path)}, 1), commands).nodes()
-    assert len(answer.rows) == 5 and "the commands answered" in answer.note
+    assert len(answer.rows) == 5 and "Used Slurm's commands" in answer.note

@@ -1,51 +1,57 @@
-import random
+"""Whether a job fits a partition, and whether the partition allows it."""
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
-from slurm.fit import misfit
-from slurm.queue import Hardware, Needs, Partition, ask_partitions, gres_of, task_count
+from slurm.fit import why_job_does_not_fit
+from slurm.queue import JobRequest, NodeType, Partition, parse_gres, read_partitions, task_count
 
 GIB = 1 << 20
 PARTITION = Partition(
     {},
     nodes={
-        Hardware(8, 16 * GIB, (), frozenset({"intel", "r1"})): {"a1", "a2"},
-        Hardware(8, 16 * GIB, (), frozenset({"intel", "r2"})): {"b1"},
-        Hardware(32, 64 * GIB, gres_of("gpu:a100:2(S:0,1),gpu:t4:1,scratch:no_consume:1K"), frozenset({"amd"})): {"g1"},
+        NodeType(8, 16 * GIB, (), frozenset({"intel", "r1"})): {"a1", "a2"},
+        NodeType(8, 16 * GIB, (), frozenset({"intel", "r2"})): {"b1"},
+        NodeType(32, 64 * GIB, parse_gres("gpu:a100:2(S:0,1),gpu:t4:1,scratch:no_consume:1K"), frozenset({"amd"})): {
+            "g1"
+        },
     },
 )
 
 
 @pytest.mark.parametrize(
-    ("fitting", "other", "said"),
+    ("fitting", "other", "message"),
     [
-        ({"nodes": 4}, {"nodes": 5}, "too few nodes"),
+        ({"min_nodes": 4}, {"min_nodes": 5}, "too few nodes"),
         ({"cpus": 56}, {"cpus": 57}, "CPUs"),
-        ({"cpus": 40, "most_nodes": 2}, {"cpus": 41, "most_nodes": 2}, "CPUs"),
-        ({"node_memory_kb": 64 * GIB}, {"node_memory_kb": 17 * GIB, "nodes": 2}, "memory"),
-        ({"cpus": 14, "cpu_memory_kb": 8 * GIB}, {"cpus": 15, "cpu_memory_kb": 8 * GIB}, "memory"),
-        ({"node_gres": gres_of("gres:gpu:3")}, {"node_gres": gres_of("gres/gpu:a100=3")}, "its gpu"),
-        ({"job_gres": gres_of("gres/gpu:t4")}, {"job_gres": gres_of("gres/gpu:v100")}, "its gpu"),
-        ({"node_gres": gres_of("scratch:1024")}, {"node_gres": gres_of("scratch:2K")}, "its scratch"),
-        ({"listed": "a[1-2]"}, {"listed": "a[1-3]"}, "that it names"),
-        ({"listed": "a[1-9]", "most_nodes": 1}, {"listed": "z[1-9]", "most_nodes": 1}, "that it names"),
-        ({"excluded": "a1", "nodes": 3}, {"excluded": "a[1-2]", "nodes": 3}, "too few nodes"),
-        ({"features": "intel&r2"}, {"features": "amd&r2"}, "features"),
-        ({"features": "r1|r2", "nodes": 3}, {"features": "[r1|r2]", "nodes": 3}, "features"),
-        ({"features": "[r1*2&amd*1]", "nodes": 3}, {"features": "[r2*2&amd*1]", "nodes": 3}, "features"),
-        ({"features": "amd|(intel&x)"}, {"features": "amd|intel&x"}, "features"),
-        ({"features": "!amd", "nodes": 3}, {"features": "intel", "node_cpus": 9}, "features"),
+        ({"cpus": 40, "max_nodes": 2}, {"cpus": 41, "max_nodes": 2}, "CPUs"),
+        ({"memory_per_node_kb": 64 * GIB}, {"memory_per_node_kb": 17 * GIB, "min_nodes": 2}, "memory"),
+        ({"cpus": 14, "memory_per_cpu_kb": 8 * GIB}, {"cpus": 15, "memory_per_cpu_kb": 8 * GIB}, "memory"),
+        ({"gres_per_node": parse_gres("gres:gpu:3")}, {"gres_per_node": parse_gres("gres/gpu:a100=3")}, "GRES (gpu)"),
+        ({"gres_per_job": parse_gres("gres/gpu:t4")}, {"gres_per_job": parse_gres("gres/gpu:v100")}, "GRES (gpu)"),
+        ({"gres_per_node": parse_gres("scratch:1024")}, {"gres_per_node": parse_gres("scratch:2K")}, "GRES (scratch)"),
+        ({"node_list": "a[1-2]"}, {"node_list": "a[1-3]"}, "--nodelist"),
+        ({"node_list": "a[1-9]", "max_nodes": 1}, {"node_list": "z[1-9]", "max_nodes": 1}, "--nodelist"),
+        ({"excluded_nodes": "a1", "min_nodes": 3}, {"excluded_nodes": "a[1-2]", "min_nodes": 3}, "too few nodes"),
+        ({"constraint": "intel&r2"}, {"constraint": "amd&r2"}, "features"),
+        ({"constraint": "r1|r2", "min_nodes": 3}, {"constraint": "[r1|r2]", "min_nodes": 3}, "features"),
+        ({"constraint": "[r1*2&amd*1]", "min_nodes": 3}, {"constraint": "[r2*2&amd*1]", "min_nodes": 3}, "features"),
+        ({"constraint": "amd|(intel&x)"}, {"constraint": "amd|intel&x"}, "features"),
+        ({"constraint": "!amd", "min_nodes": 3}, {"constraint": "intel", "cpus_per_node": 9}, "features"),
     ],
 )
-def test_a_job_fits_up_to_what_the_nodes_have(fitting, other, said):
-    assert misfit(PARTITION, Needs(**fitting)) is None
-    assert said in misfit(PARTITION, Needs(**other))
+def test_a_job_fits_up_to_what_the_nodes_have(fitting, other, message):
+    assert why_job_does_not_fit(PARTITION, JobRequest(**fitting)) is None
+    assert message in why_job_does_not_fit(PARTITION, JobRequest(**other))
 
 
-def test_no_constraint_that_a_user_can_write_raises():
-    rng = random.Random(1)
-    texts = ["".join(rng.choices(["intel", "x", *"&|,()[]*!2"], k=rng.randrange(12))) for _ in range(2000)]
-    assert {misfit(PARTITION, Needs(features=text)) for text in [*texts, "(" * 5000]} == {None, "lacks its features"}
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(["intel", "x", *"&|,()[]*!2"]), max_size=12).map("".join))
+@example("(" * 5000)
+def test_no_constraint_that_a_user_can_write_raises(constraint):
+    why = why_job_does_not_fit(PARTITION, JobRequest(constraint=constraint))
+    assert why in (None, "does not have the features in --constraint")
 
 
 def test_tasks_are_counted_without_being_listed():
@@ -59,6 +65,6 @@ def test_an_allowed_account_covers_those_below_it_in_newer_releases(version, ref
         "sinfo -V": f"slurm {version}",
         "sacctmgr -nP": "root|\ntop|root\nsub|top\nsub|\nother|root\n",
     }
-    partition = ask_partitions(lambda command: answers.get(" ".join(command[:2]), "").encode())["p"]
-    assert [name for name in ("top", "sub", "other") if partition.refusal(name, "normal")] == refused
-    assert partition.refusal("top", "low") == "denies its QOS"
+    partition = read_partitions(lambda command: answers.get(" ".join(command[:2]), "").encode())["p"]
+    assert [name for name in ("top", "sub", "other") if partition.why_closed_to(name, "normal")] == refused
+    assert partition.why_closed_to("top", "low") == "does not allow the job's QOS"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slurm.queue import ask_jobs, ask_pending_reasons, reason_code
+from slurm.queue import count_pending_reasons, read_jobs, reason_code
 
 
 def squeue_showing(*rows):
@@ -44,15 +44,15 @@ def test_pending_jobs_and_array_tasks_are_counted_by_reason():
         row(4, "JobArrayTaskLimit", tasks="_[1-99:2%1]"),
         row(5, "None", state="RUNNING"),
     )
-    counts = ask_pending_reasons(run, ask_jobs(run, 0, pytest.fail))
+    counts = count_pending_reasons(run, read_jobs(run, 0, pytest.fail))
     assert list(counts.items()) == [("JobArrayTaskLimit", 50), ("ReqNodeNotAvail", 2), ("Priority", 1)]
 
 
 def test_a_job_that_leaves_the_queue_between_the_calls_is_still_counted():
-    jobs = ask_jobs(squeue_showing(row(1, "Priority")), 0, pytest.fail)
-    assert ask_pending_reasons(squeue_showing(), jobs) == {"None": 1}
+    jobs = read_jobs(squeue_showing(row(1, "Priority")), 0, pytest.fail)
+    assert count_pending_reasons(squeue_showing(), jobs) == {"None": 1}
 
 
 def test_squeue_is_not_called_if_no_job_is_pending():
-    jobs = ask_jobs(squeue_showing(row(1, "None", state="RUNNING")), 0, pytest.fail)
-    assert ask_pending_reasons(pytest.fail, jobs) == {}
+    jobs = read_jobs(squeue_showing(row(1, "None", state="RUNNING")), 0, pytest.fail)
+    assert count_pending_reasons(pytest.fail, jobs) == {}

@@ -1,10 +1,13 @@
+"""Parsing Slurm's values, rows and host lists, and running its commands."""
+
 import os
-import random
 import time
 from collections import Counter
 from fractions import Fraction
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from slurm import hostlist, values
 from slurm.as_sonar import sonar_job
@@ -73,7 +76,7 @@ SONARS_COLUMNS = [
         (values.exit_status, "0:9", (0, 9)),
         (values.exit_status, "768", (3, None)),
         (values.exit_status, "9", (0, 9)),
-        (values.instant, "Unknown", None),
+        (values.timestamp, "Unknown", None),
     ],
 )
 def test_value(parse, text, value):
@@ -89,7 +92,7 @@ def test_requested_memory_is_the_jobs_total():
     ]
 
 
-@pytest.mark.parametrize("parse", [values.seconds, values.size_kb, values.count, values.instant, values.exit_status])
+@pytest.mark.parametrize("parse", [values.seconds, values.size_kb, values.count, values.timestamp, values.exit_status])
 def test_nonsense_is_an_error_and_not_a_zero(parse):
     with pytest.raises(ValueError, match="lots"):
         parse("lots")
@@ -100,9 +103,9 @@ def test_a_july_time_read_in_december_is_the_right_instant():
         patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
         time.tzset()
         found = (
-            values.instant("2025-07-01T12:00:00"),
-            values.instant("2025-12-01T12:00:00"),
-            values.instant("1751364000"),
+            values.timestamp("2025-07-01T12:00:00"),
+            values.timestamp("2025-12-01T12:00:00"),
+            values.timestamp("1751364000"),
         )
     time.tzset()
     assert found == (epoch("2025-07-01T10:00:00Z"), epoch("2025-12-01T11:00:00Z"), 1751364000)
@@ -134,11 +137,14 @@ def test_301_real_rows_give_the_right_sizes_and_durations():
     assert len(lines) == 301 and min(seen["MaxRSS"], seen["UserCPU"], seen["AveDiskRead"]) > 20
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_no_name_can_forge_or_break_a_row(seed):
-    rng = random.Random(seed)
-    pieces = ["|", "\n", "\r", "\x1f", "\u2028", "~", "9|COMPLETED|", "é", "a"]
-    rows = [[str(n), *("".join(rng.choices(pieces, k=rng.randrange(4))) for _ in range(2))] for n in range(30)]
+AWKWARD_NAMES = st.lists(
+    st.sampled_from(["|", "\n", "\r", "\x1f", "\u2028", "~", "9|COMPLETED|", "é", "a"]), max_size=3
+).map("".join)
+
+
+@given(st.lists(st.tuples(AWKWARD_NAMES, AWKWARD_NAMES), min_size=1, max_size=30))
+def test_no_name_can_forge_or_break_a_row(name_pairs):
+    rows = [[str(number), *names] for number, names in enumerate(name_pairs)]
     output = "".join("".join(f"{field}~mark" for field in row) + "\n" for row in rows).encode()
     assert [list(row.values()) for row in split_rows("sacct", output, "~mark", "abc")] == rows
     for broken in (output[:-1], output + b"x~mark\n"):
@@ -183,9 +189,9 @@ def test_host_lists():
             hostlist.expand(text)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_folding_loses_no_name(seed):
-    rng = random.Random(seed)
-    shapes = ["c{}", "c{:03}", "r1-{}.fox", "login"]
-    names = {rng.choice(shapes).format(rng.randrange(120)) for _ in range(200)}
+HOST_NAMES = st.builds(str.format, st.sampled_from(["c{}", "c{:03}", "r1-{}.fox", "login"]), st.integers(0, 119))
+
+
+@given(st.sets(HOST_NAMES, min_size=1, max_size=200) | st.sets(HOST_NAMES, min_size=60, max_size=200))
+def test_folding_loses_no_name(names):
     assert set(hostlist.expand(",".join(hostlist.fold(names)))) == names

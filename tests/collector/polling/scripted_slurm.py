@@ -1,4 +1,4 @@
-"""A scripted Slurm, whose accounting cuts jobs at a window's edge as the real one does."""
+"""A scripted Slurm. Like the real sacct, it returns only the steps that overlap the time window."""
 
 import math
 import shutil
@@ -35,8 +35,8 @@ class Scripted:
         self.now = T0 + 60
         self.live, self.database, self.windows = [], [], []
         self.id_lists = []
-        self.failure = self.failure_of_the_past = None
-        self.most_range = math.inf
+        self.failure = self.old_window_failure = None
+        self.max_range_seconds = math.inf
         self.calls = 0
 
     def queue(self):
@@ -55,7 +55,7 @@ class Scripted:
         return Answer(jobs + [replace(step, accounted=True) for step in steps])
 
     def _window(self, start, end, with_running):
-        if end - start > self.most_range:
+        if end - start > self.max_range_seconds:
             raise QueryTooLargeError("Too wide of a date range in query")
         self.windows.append(end - start)
         return self._rows(lambda row: start <= row.end <= end if row.end else with_running, start)
@@ -64,8 +64,8 @@ class Scripted:
         return self._window(start, end, with_running=True)
 
     def ended(self, start, end):
-        if self.failure_of_the_past:
-            raise self.failure_of_the_past
+        if self.old_window_failure:
+            raise self.old_window_failure
         return self._window(start, end, with_running=False)
 
     def accounted_by_id(self, job_ids):
@@ -95,7 +95,7 @@ class Scripted:
         return [(event.job.job_id, event.event) for event in events]
 
     def latest(self):
-        """The last event's job, by id and step."""
+        """Return the job row of the last event of each job id and step."""
         events = sorted((decode(line, Event) for line in self.lines("event")), key=lambda event: event.seen)
         return {(event.job.job_id, event.job.step): event.job for event in events}
 

@@ -1,4 +1,4 @@
-"""The poll's reasoning about time, against a scripted Slurm. `test_real_slurm.py` has the real one."""
+"""What the poll archives over time, tested with a scripted Slurm. `test_real_slurm.py` uses a real one."""
 
 import itertools
 from collections import Counter
@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from collector.polling.changes import combine, is_change, repeats
+from collector.polling.changes import combine, is_change, is_unchanged
 from slurm.errors import NoAccountingError, SlurmError
 from spool.batch import Batch
 from spool.merge.merge import merge
@@ -15,8 +15,8 @@ from tests.collector.polling.scripted_slurm import ended, job
 from tests.support import T0, parts
 
 
-@pytest.mark.parametrize("forgetful", [False, True])
-def test_only_changes_are_archived_with_or_without_state(slurm, forgetful):
+@pytest.mark.parametrize("loses_state", [False, True])
+def test_only_changes_are_archived_with_or_without_state(slurm, loses_state):
     held, waiting = job(1, "PENDING", reason="JobHeldUser"), job(1, "PENDING", reason="Priority", priority=5)
     running = job(1, "RUNNING", start=T0 + 400, nodes="c1", elapsed_seconds=1)
     for state in (
@@ -30,7 +30,7 @@ def test_only_changes_are_archived_with_or_without_state(slurm, forgetful):
     ):
         slurm.live = [state]
         slurm.poll()
-        if forgetful:
+        if loses_state:
             slurm.lose_state()
     assert slurm.events() == slurm.rows() == [(1, "PENDING")] * 3 + [(1, "RUNNING")]
 
@@ -53,8 +53,8 @@ def test_unfinished_jobs_are_archived_again_once_a_day(slurm):
     assert (len(slurm.events()), len(slurm.rows())) == (1, 3)
 
 
-@pytest.mark.parametrize("forgetful", [False, True])
-def test_records_that_reach_accounting_late_after_an_outage_are_not_missed(slurm, forgetful):
+@pytest.mark.parametrize("loses_state", [False, True])
+def test_records_that_reach_accounting_late_after_an_outage_are_not_missed(slurm, loses_state):
     for _ in range(30):
         slurm.poll()
     missed = ended(5, slurm.now + 3600)
@@ -64,7 +64,7 @@ def test_records_that_reach_accounting_late_after_an_outage_are_not_missed(slurm
     slurm.failure = None
     slurm.poll()
     slurm.poll()
-    if forgetful:
+    if loses_state:
         slurm.lose_state()
     slurm.database = [missed]
     for _ in range(30):
@@ -85,7 +85,7 @@ def test_a_backfill_goes_into_the_hours_when_things_happened_and_a_second_adds_n
     assert Counter(slurm.rows()) == Counter(slurm.events()) == {(n, "COMPLETED"): 1 for n in range(40)}
 
 
-def test_a_crash_between_the_spool_and_the_state_doubles_nothing(slurm, monkeypatch):
+def test_a_crash_between_the_spool_and_the_state_creates_no_duplicates(slurm, monkeypatch):
     slurm.live = [job(1, "PENDING")]
     slurm.poll()
     slurm.live = [job(1, "PENDING", reason="Resources")]
@@ -101,7 +101,7 @@ def test_a_crash_between_the_spool_and_the_state_doubles_nothing(slurm, monkeypa
     assert slurm.events() == slurm.rows() == [(1, "PENDING")] * 2
 
 
-def test_a_job_that_left_unseen_is_asked_about_and_at_last_closed(slurm):
+def test_a_job_that_vanishes_from_the_queue_is_queried_by_id_and_finally_marked_unknown(slurm):
     slurm.live = [job(1, "PENDING", T0 - 9 * DAY), job(2, "PENDING")]
     slurm.poll()
     slurm.live, slurm.database = [], [job(1, "CANCELLED", T0 - 9 * DAY, end=T0 - 8 * DAY)]
@@ -151,5 +151,5 @@ def test_answers_that_repeat_what_is_known_combine_to_no_change():
         for accounted, priority, cpus in itertools.product((False, True), (None, 5), (None, 0, 2))
     ]
     for known, queued, accounted in itertools.product(rows, [None, *rows], [None, *rows]):
-        if repeats(known, queued, accounted):
+        if is_unchanged(known, queued, accounted):
             assert not is_change(known, combine(known, queued, accounted))

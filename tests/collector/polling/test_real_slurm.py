@@ -50,7 +50,7 @@ def test_a_catch_up_in_windows_keeps_early_steps_true_requests_and_high_exit_cod
     assert runs(rows, long)[0]["exit_code"] == 255
 
 
-def test_a_frozen_slurmdbd_costs_only_its_own_source(cluster):
+def test_a_frozen_slurmdbd_does_not_stop_the_other_sources(cluster):
     jobspool = cluster.jobspool("frozen", '[slurm]\ntimeout = "2s"')
     cluster.signal("slurmdbd", "STOP")
     try:
@@ -60,7 +60,7 @@ def test_a_frozen_slurmdbd_costs_only_its_own_source(cluster):
     assert all(sealed(jobspool.root, kind) for kind in ("error", "jobs", "cluster", "heartbeat"))
     states = {row["item"]: row["state"] for row in jobspool.rows("status")}
     assert (states["sacct"], states["squeue"]) == ("failed", "ok")
-    assert "To protect slurmdbd, it is not asked again" in jobspool("collect", code=3).stderr
+    assert "To protect slurmdbd, accounting queries are paused" in jobspool("collect", code=3).stderr
 
 
 @pytest.mark.slow
@@ -104,4 +104,4 @@ def test_a_pyslurm_that_is_not_there_falls_back_to_the_commands_and_says_so(clus
     job = cluster.submit("true", "--hold")
     assert "pip install '.[pyslurm]'" in jobspool("collect").stderr
     assert runs(latest(jobspool), job)[0]["job_state"] == "PENDING"
-    assert "the commands answered" in {row["item"]: row["detail"] for row in jobspool.rows("status")}["squeue"]
+    assert "Used Slurm's commands" in {row["item"]: row["detail"] for row in jobspool.rows("status")}["squeue"]

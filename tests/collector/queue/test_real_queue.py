@@ -14,7 +14,7 @@ def head(cluster):
 
 @pytest.fixture
 def waiting(cluster, head):
-    """Submits a job that waits, and gives the waiting jobs at each site by a metric."""
+    """Return a function that submits a job, and returns the summary with the pending jobs of each partition."""
     jobs = []
 
     def submit(*options, begin="now+1hour"):
@@ -73,7 +73,7 @@ def test_a_partition_that_does_not_allow_the_account_is_no_site(cluster, head):
         cluster.run("scontrol", "update", "PartitionName=own", "State=UP", f"AllowAccounts={accounts}")
         reasons.append([work["reason"] for work in head.rows("queue")[0]["stranded"]])
     cluster.run("scancel", str(job))
-    assert reasons == [["own denies its account"], []]
+    assert reasons == [["own does not allow the job's account"], []]
 
 
 def test_the_collector_archives_one_summary_an_interval_and_the_report_plots_it(cluster, head, waiting, tmp_path):

@@ -1,30 +1,32 @@
-"""The poll spares slurmdbd, and never takes an incomplete answer for a complete one."""
+"""The poll limits its load on slurmdbd, and never treats an incomplete answer as complete."""
 
 import shutil
 import time
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 from msgspec.structs import replace
 
 from collector.lifecycle.fold_slurm import fold_job
-from collector.polling import known
-from collector.polling.accounting import MOST_ID_CALLS, MOST_WINDOW_CALLS
+from collector.polling import job_cache
+from collector.polling.accounting import MAX_ID_CALLS, MAX_WINDOW_CALLS
 from slurm.backend import Answer
 from slurm.errors import SlurmError, SlurmTimeoutError
 from spool.merge.merge import merge
 from spool.mounts import HungMountError
+from spool.progress import displayed_by
 from spool.records.decode import decode
 from spool.records.event import Event
 from spool.records.times import DAY, HOUR
 from tests.collector.polling.scripted_slurm import ended, job
 from tests.support import T0
 
-MOST_CALLS = 1 + MOST_WINDOW_CALLS + MOST_ID_CALLS
+MAX_CALLS = 1 + MAX_WINDOW_CALLS + MAX_ID_CALLS
 
 
 def long_job(number, end):
-    """Its first step, which used nearly all of its CPU time, ended long before it did."""
+    """Return a job and its steps. The first step used nearly all the CPU time, and ended long before the job."""
     start = T0 - 5 * DAY
     whole = job(number, "COMPLETED" if end else "RUNNING", start, start=start, end=end, nodes="c1")
     early = replace(whole, step="0", state="COMPLETED", end=start + HOUR, user_cpu_seconds=3000)
@@ -34,7 +36,7 @@ def long_job(number, end):
 def poll_counting(slurm, **settings):
     before = slurm.calls
     reports = slurm.poll(**settings)
-    assert slurm.calls - before <= MOST_CALLS
+    assert slurm.calls - before <= MAX_CALLS
     return reports["sacct"]
 
 
@@ -103,13 +105,13 @@ def test_after_a_timeout_accounting_is_left_alone_for_ever_longer_and_nothing_is
     assert slurm.poll(after=HOUR)["sacct"].problems == [] and slurm.events() == [(1, "COMPLETED")]
 
 
-@pytest.mark.parametrize("most_range", [5 * 60, HOUR, DAY])
-def test_max_query_time_range_blocks_neither_the_present_nor_the_daily_reread(slurm, most_range):
-    slurm.most_range = most_range
+@pytest.mark.parametrize("max_range_seconds", [5 * 60, HOUR, DAY])
+def test_max_query_time_range_blocks_neither_the_present_nor_the_daily_reread(slurm, max_range_seconds):
+    slurm.max_range_seconds = max_range_seconds
     slurm.now = (T0 // DAY + 1) * DAY - 300
     slurm.poll()
     slurm.database = [ended(1, slurm.now - 20 * HOUR), ended(2, slurm.now + 350)]
-    reports = [poll_counting(slurm) for _ in range(150 if most_range < HOUR else 40)]
+    reports = [poll_counting(slurm) for _ in range(150 if max_range_seconds < HOUR else 40)]
     assert not any(report.problems for report in reports)
     assert sorted(slurm.events()) == [(1, "COMPLETED"), (2, "COMPLETED")]
     assert reports[-1].complete_until > slurm.now - HOUR
@@ -119,7 +121,7 @@ def test_a_reread_that_fails_does_not_hold_up_the_present(slurm):
     slurm.now = (T0 // DAY + 1) * DAY - 2 * HOUR
     for _ in range(20):
         slurm.poll(after=300)
-    slurm.failure_of_the_past = SlurmError("sacct failed")
+    slurm.old_window_failure = SlurmError("sacct failed")
     for _ in range(20):
         report = slurm.poll(after=300)["sacct"]
     slurm.database = [ended(1, slurm.now)]
@@ -145,8 +147,22 @@ def test_a_busy_window_makes_the_next_one_narrower(slurm, monkeypatch):
     assert slurm.windows[1:5] == [6 * HOUR, 3 * HOUR, 1.5 * HOUR, 1.5 * HOUR] and len(slurm.events()) == 279
 
 
+def test_a_backfill_reports_its_progress(slurm):
+    totals, amounts = [], []
+
+    def display(description, total):
+        totals.append(total)
+        return nullcontext(amounts.append)
+
+    with displayed_by(display):
+        slurm.poll()
+        assert totals == []
+        slurm.poll(since=T0 - 10 * DAY)
+    assert len(amounts) > 1 and totals == [sum(amounts)] and 9 * DAY < sum(amounts) < 11 * DAY
+
+
 def test_a_backfill_that_fails_says_where_to_continue(slurm):
-    slurm.failure_of_the_past = SlurmError("sacct failed")
+    slurm.old_window_failure = SlurmError("sacct failed")
     assert slurm.poll(since=T0 - DAY)["sacct"].problems[-1].endswith("collect --since 2025-06-14T15:00:00Z")
 
 
@@ -213,7 +229,7 @@ def test_an_unchanged_poll_decodes_each_step_of_a_job_once(slurm, monkeypatch):
     slurm.live, slurm.database = [running], [running, *(replace(running, step=str(n)) for n in range(3000))]
     slurm.poll()
     decoded = []
-    monkeypatch.setattr(known, "_decode", lambda body, decode=known._decode: decoded.append(1) or decode(body))
+    monkeypatch.setattr(job_cache, "_decode", lambda body, decode=job_cache._decode: decoded.append(1) or decode(body))
     slurm.poll()
     assert len(slurm.events()) == 3001 <= len(decoded) <= 3010
 

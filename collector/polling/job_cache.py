@@ -1,4 +1,4 @@
-"""What the archive already says of each job: a cache of its Slurm events, refilled from them on demand."""
+"""A cache of the last archived row of each job and step. It is filled on demand from the archive's Slurm events."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 import msgspec
 
 from collector.archive.reader import Archive
-from collector.polling.changes import Key, key_of, slurm_time
+from collector.polling.changes import JobKey, key_of, slurm_time
 from slurm.states import LOST, PHASE_ENDED, REVOKED, phase
 from spool.batch import sync_delivered
 from spool.query import Query
@@ -16,6 +16,7 @@ from spool.records.times import HOUR
 from spool.state import State
 
 PRODUCER = "_slurm"
+#: A job is `open` until accounting has confirmed its end. `seen` is when its last change was polled.
 SCHEMA = """
 CREATE TABLE job (
     id INTEGER, submit INTEGER, step TEXT, seen REAL, end REAL, open INTEGER, body BLOB,
@@ -27,15 +28,15 @@ CREATE TABLE missing (id INTEGER, submit INTEGER, since REAL, PRIMARY KEY (id, s
 """
 _decode = msgspec.msgpack.Decoder(PolledJob).decode
 _encode = msgspec.msgpack.Encoder().encode
-#: SQLite before 3.32 takes at most 999 values in a statement.
-_KEYS_A_QUERY = 333
-_PUT = """
+#: SQLite before 3.32 accepts at most 999 values in a statement, and a key has three.
+_KEYS_PER_QUERY = 333
+_UPSERT = """
 INSERT INTO job VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, submit, step)
 DO UPDATE SET seen = excluded.seen, end = excluded.end, open = excluded.open, body = excluded.body
 """
 
 
-def _row(job: PolledJob, seen: float) -> tuple[object, ...]:
+def _table_row(job: PolledJob, seen: float) -> tuple[object, ...]:
     ended = phase(job.state) == PHASE_ENDED
     never_ran = job.state == REVOKED or (job.state == LOST and job.start is None)
     is_open = not job.step and not (ended and job.accounted) and not never_ran
@@ -43,8 +44,8 @@ def _row(job: PolledJob, seen: float) -> tuple[object, ...]:
     return job.job_id, job.submit, job.step, seen, end, int(is_open), _encode(job)
 
 
-class Known:
-    """The cache holds every event from `since` on. Older ones are recalled when a row needs them."""
+class JobCache:
+    """Holds the result of all events from a certain time on. Older events are loaded when a polled row needs them."""
 
     def __init__(self, archive: Archive, state: State, now: float, reload: bool = False) -> None:
         cluster = archive.own_cluster
@@ -52,8 +53,8 @@ class Known:
         self._cluster = cluster
         self._state = state
         self._now = now
-        self._recalled: set[int] = set()
-        if reload or state.get("writing") or state.get("cluster") != cluster:  # the spool may be ahead of the cache
+        self._loaded_hours: set[int] = set()
+        if reload or state.get("writing") or state.get("cluster") != cluster:  # the cache may be out of date
             sync_delivered(archive.store.spool, PRODUCER)
             state.execute("DELETE FROM job")
             state.put("since", None)
@@ -61,72 +62,76 @@ class Known:
             state.put("cluster", cluster)
         self._since: float = state.get("since", None) or math.inf
 
-    def each(self, keys: Sequence[Key]) -> Iterator[PolledJob | None]:
-        """What is known for each key, in their order. A query for each would cost more than the rest of a poll."""
-        for first in range(0, len(keys), _KEYS_A_QUERY):
-            some = keys[first : first + _KEYS_A_QUERY]
+    def get_many(self, keys: Sequence[JobKey]) -> Iterator[PolledJob | None]:
+        """Yield the row of each key, or None, in order. A query for each key would take longer than the whole poll."""
+        for first in range(0, len(keys), _KEYS_PER_QUERY):
+            batch = keys[first : first + _KEYS_PER_QUERY]
             query = (
-                f"WITH wanted (id, submit, step) AS (VALUES {','.join(['(?, ?, ?)'] * len(some))}) "
+                f"WITH wanted (id, submit, step) AS (VALUES {','.join(['(?, ?, ?)'] * len(batch))}) "
                 "SELECT body FROM wanted CROSS JOIN job USING (id, submit, step)"
             )
-            jobs = [_decode(body) for (body,) in self._state.execute(query, list(itertools.chain(*some)))]
-            yield from map({key_of(job): job for job in jobs}.get, some)
+            jobs = [_decode(body) for (body,) in self._state.execute(query, list(itertools.chain(*batch)))]
+            yield from map({key_of(job): job for job in jobs}.get, batch)
 
-    def seen(self, key: Key) -> float:
-        """When the job's last change was seen, or 0."""
+    def last_change_time(self, key: JobKey) -> float:
+        """Return when the job's last change was polled, or 0 if the job is not in the cache."""
         row = self._state.execute("SELECT seen FROM job WHERE id = ? AND submit = ? AND step = ?", key).fetchone()
         return row[0] if row else 0
 
     def put(self, jobs: Iterable[PolledJob], seen: float) -> None:
-        self._state.executemany(_PUT, (_row(job, seen) for job in jobs))
+        self._state.executemany(_UPSERT, (_table_row(job, seen) for job in jobs))
 
-    def unseen(self, queued: Container[Key], accounted: Container[Key]) -> list[PolledJob]:
-        """The jobs whose end accounting has not told us, less those that it lists or that live on in the queue."""
+    def missing_jobs(self, queued: Container[JobKey], accounted: Container[JobKey]) -> list[PolledJob]:
+        """Return the open jobs that accounting does not list and that are no longer active in the queue."""
         keys = []
         for job_id, submit, end in self._state.execute("SELECT id, submit, end FROM job WHERE open"):
-            if (key := (job_id, submit, "")) not in accounted and (end is not None or key not in queued):
+            key = (job_id, submit, "")
+            if key not in accounted and (end is not None or key not in queued):
                 keys.append(key)
-        return [job for job in self.each(keys) if job]
+        return [job for job in self.get_many(keys) if job]
 
     def missing_since(self, job: PolledJob) -> float:
-        """When it was first noticed that Slurm knows nothing of the job."""
+        """Return when the job was first found to be missing from Slurm. The first call stores the current time."""
         key = (job.job_id, job.submit)
         self._state.execute("INSERT OR IGNORE INTO missing VALUES (?, ?, ?)", (*key, self._now))
         return float(self._state.execute("SELECT since FROM missing WHERE id = ? AND submit = ?", key).fetchone()[0])
 
-    def recall_for(self, jobs: Iterable[PolledJob]) -> None:
-        """Load the events that could already say what these rows say."""
-        hours, earliest = set(), self._since
+    def load_for(self, jobs: Iterable[PolledJob]) -> None:
+        """Load the older events that may already contain these rows, so that the rows are not archived twice."""
+        end_hours = set()
+        earliest = self._since
         old = [job for job in jobs if (slurm_time(job) or job.submit) < self._since]
-        for job, known in zip(old, self.each([key_of(job) for job in old]), strict=True):
+        for job, known in zip(old, self.get_many([key_of(job) for job in old]), strict=True):
             if phase(job.state) != PHASE_ENDED:
-                earliest = earliest if known else min(earliest, job.submit)
+                if not known:
+                    earliest = min(earliest, job.submit)
             elif not (known and known.accounted and phase(known.state) == PHASE_ENDED):
-                hours.add((job.end or job.submit) // HOUR)
-        self.recall_from(earliest)
-        if missing := {hour for hour in hours - self._recalled if hour * HOUR < self._since}:
-            # Other events would open jobs again whose ends lie in hours that are not loaded.
+                end_hours.add((job.end or job.submit) // HOUR)
+        self.load_since(earliest)
+        if missing := {hour for hour in end_hours - self._loaded_hours if hour * HOUR < self._since}:
+            # Load only end events. Other events would reopen jobs whose ends are in hours that are not loaded.
             found = self._archive.stored_in_hours(self._cluster, "event", missing)
             events = (self._archive.decode(stored, Event) for stored in found)
             self._load(event for event in events if event and event.job and phase(event.job.state) == PHASE_ENDED)
-            self._recalled |= missing
+            self._loaded_hours |= missing
 
     @property
     def is_new(self) -> bool:
         return math.isinf(self._since)
 
-    def recall_from(self, start: float) -> None:
+    def load_since(self, start: float) -> None:
+        """Load all events from this time on, unless they are already loaded."""
         if start < self._since:
             self._load(self._archive.records(Query(clusters=frozenset({self._cluster}), start=start), Event))
             self._since = start
             self._state.put("since", start)
 
     def _load(self, events: Iterable[Event]) -> None:
-        rows = (_row(event.job, event.seen.timestamp()) for event in events if event.job and event.seen)
-        self._state.executemany(f"{_PUT} WHERE excluded.seen >= seen", rows)
+        rows = (_table_row(event.job, event.seen.timestamp()) for event in events if event.job and event.seen)
+        self._state.executemany(f"{_UPSERT} WHERE excluded.seen >= seen", rows)
 
-    def forget_before(self, time: float) -> None:
-        """The steps of an open job stay, since all of them are compared again when it ends."""
+    def remove_before(self, time: float) -> None:
+        """Remove the rows that ended before this time. An open job keeps its steps, which are compared when it ends."""
         of_open_job = "step != '' AND id IN (SELECT id FROM job WHERE open)"
         self._state.execute(f"DELETE FROM job WHERE end < ? AND NOT ({of_open_job})", (time,))
         self._state.execute("DELETE FROM missing WHERE since < ?", (time,))
