@@ -50,7 +50,7 @@ def _expand_part(part: str) -> list[str]:
         return [part]
     longest_name = _GROUP.sub(lambda group: max(_NUMBER.findall(group[1]), key=len), part)
     if len(longest_name) > _MAX_NAME_LENGTH:
-        raise ValueError(f"Host list {part[:60]!r} has names longer than {_MAX_NAME_LENGTH} characters")
+        raise ValueError(f"Host list {part[:60]!r} has names of more than {_MAX_NAME_LENGTH} characters")
     # ClusterShell would read `c1[8-12]` as c18 to c112, so put a temporary `=` between digits and brackets.
     separated = re.sub(r"(?<=[\d\]])(?=\[)|(?<=\])(?=\d)", "=", part)
     try:

@@ -271,7 +271,7 @@ def test_an_archive_that_hangs_does_not_stop_the_poll(slurm, monkeypatch):
         raise HungMountError(directories[0], 10)
 
     slurm.poll()
-    monkeypatch.setattr("spool.state.unless_hung", hang)
+    monkeypatch.setattr("spool.state.run_unless_hung", hang)
     slurm.database = [ended(1, slurm.now)]
     assert slurm.poll()["sacct"].records == 1
 
