@@ -1,1 +1,1 @@
-"""From job logs and Slurm's changes to one record for each attempt."""
+"""Lifecycles: one record for each attempt of a job, derived from job logs, Slurm's job changes and hook records."""

@@ -1,4 +1,4 @@
-"""The attempts of the log files given."""
+"""Reading attempts directly from log files, without an archive."""
 
 import logging
 import os
@@ -10,8 +10,9 @@ from pathlib import Path
 
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.current import current
+from collector.lifecycle.fold import fold_subject
 from collector.lifecycle.logs import JobLogs
-from collector.lifecycle.subjects import Fact, InMemory, fold
+from collector.lifecycle.subjects import Fact, InMemoryFacts
 from spool.errors import explain
 from spool.follow.finding import unrotated
 from spool.follow.format import Log
@@ -24,46 +25,59 @@ from spool.text import path_text
 log = logging.getLogger(__name__)
 
 
-class _Complaints:
-    def __init__(self, source: str, report: Report) -> None:
-        self._source = source
+class _ReportedRefusals:
+    """Reports each invalid entry as an error, instead of saving it in `rejected/`."""
+
+    def __init__(self, file_name: str, report: Report) -> None:
+        self._file_name = file_name
         self._report = report
 
     def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
-        self._report.add_error(f"{self._source} line {line}: {reason}")
+        self._report.add_error(f"{self._file_name} line {line}: {reason}")
 
     def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
-        self._report.add_error(f"{self._source}: {reason}")
+        self._report.add_error(f"{self._file_name}: {reason}")
 
 
 def events_of_file(path: Path, logs: JobLogs, report: Report) -> list[Event]:
-    """In the file's order. `-` is the standard input."""
+    """Return the events of a log file, in the file's order. The path `-` means standard input."""
     with suppress(MemoryError):
-        return _events(path, logs, report)
-    report.add_error(f"{path_text(path)} does not fit in memory; follow.logs reads a log of any size")
+        return _read_events(path, logs, report)
+    report.add_error(
+        f"{path_text(path)} does not fit in memory. Add it to follow.logs in the config, which reads logs of any size"
+    )
     return []
 
 
-def _events(path: Path, logs: JobLogs, report: Report) -> list[Event]:
+def _read_events(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     name = path_text(path)
     try:
-        piped = str(path) == "-"
-        data, cut = whole_content(sys.stdin.buffer.read() if piped else path.read_bytes())
-        owner, modified = (os.getuid(), time.time()) if piped else (path.stat().st_uid, path.stat().st_mtime)
-    except (OSError, CorruptError) as error:
-        report.add_error(path_text(explain(error)) if isinstance(error, OSError) else f"{name}: {error}")
+        if str(path) == "-":
+            data, problem = whole_content(sys.stdin.buffer.read())
+            owner, modified = os.getuid(), time.time()
+        else:
+            data, problem = whole_content(path.read_bytes())
+            status = path.stat()
+            owner, modified = status.st_uid, status.st_mtime
+    except OSError as error:
+        report.add_error(path_text(explain(error)))
         return []
-    if b"\n" not in data.rstrip():
+    except CorruptError as error:
+        report.add_error(f"{name}: {error}")
+        return []
+    if b"\n" not in data.rstrip():  # The lines may end in CR alone.
         data = data.replace(b"\r", b"\n")
-    if cut:
-        report.add_error(f"{name}: {cut}")
-    whole = Log(unrotated(path_text(os.path.abspath(path))), owner, modified, lambda size, at: data[at : at + size])
-    events, unfinished = logs.whole_file(whole, data, _Complaints(name, report))
-    if unfinished:
-        log.warning("%s ends inside an entry, which is left out; is it still being written?", name)
+    if problem:
+        report.add_error(f"{name}: {problem}")
+    original_path = unrotated(path_text(os.path.abspath(path)))
+    log_file = Log(original_path, owner, modified, lambda size, offset: data[offset : offset + size])
+    events, last_is_incomplete = logs.whole_file(log_file, data, _ReportedRefusals(name, report))
+    if last_is_incomplete:
+        log.warning("%s: skipped the last entry, because it is incomplete. The file may still be being written", name)
     return events
 
 
 def attempts_of_events(events: Iterable[Fact], clock: Clock) -> list[Lifecycle]:
-    facts = InMemory(events)
-    return current(attempt for subject in facts.subjects for attempt in fold(subject, facts, clock))
+    """Return the attempts that these event and hook records describe, in the order in which they began."""
+    facts = InMemoryFacts(events)
+    return current(attempt for subject in facts.subjects() for attempt in fold_subject(subject, facts, clock))

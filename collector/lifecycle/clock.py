@@ -1,4 +1,4 @@
-"""Times as event logs write them: perhaps with no zone, and perhaps with no year."""
+"""Parsing the timestamps in logs, which may have no time zone and no year."""
 
 import re
 from dataclasses import dataclass
@@ -11,30 +11,33 @@ from spool.errors import UsageError
 from spool.records.times import DAY, LAST_SECOND
 
 _NO_YEAR = re.compile(r"(\d\d)/(\d\d)[ T](.*)")
-#: Several daemons write one log, so its times can go back a little without the clocks having done so.
+#: Several daemons write to one log, so its times can go back this far although daylight saving time has not ended.
 _JITTER_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class Clock:
+    """Parses a log's timestamps, and assumes one time zone for those that have none."""
+
+    #: The zone's name, as it was configured.
     name: str = LOCAL
-    #: None is the machine's.
+    #: None means this machine's zone.
     zone: tzinfo | None = None
 
     @classmethod
     def named(cls, name: str | None) -> Self:
-        """Raises ValueError."""
+        """Return the clock for a zone's name, or for this machine's zone if there is none. Raises ValueError."""
         return cls() if name is None else cls(name, parse_zone(name))
 
     def read(self, stamp: str, last: float | None, modified: float) -> tuple[float, bool]:
-        """The time, and whether its zone was assumed. Raises ValueError.
+        """Return a timestamp as seconds since the epoch, and whether its zone was assumed. Raises ValueError.
 
-        `last` is the time of the entry before. It tells the year, and which of two equal hours is meant when
-        daylight saving ends. For the first entry, the year is the latest that fits the file's `modified` time.
+        `last` is the time of the previous entry. It decides the year, and which of the two equal hours is meant when
+        daylight saving time ends. The first entry gets the latest year that fits the file's `modified` time.
         """
         try:
-            if short := _NO_YEAR.fullmatch(stamp):
-                written = self._with_year(short, last, modified)
+            if without_year := _NO_YEAR.fullmatch(stamp):
+                written = self._with_year(without_year, last, modified)
             else:
                 written = datetime.fromisoformat(stamp)
             seconds = self._seconds(written)
@@ -43,30 +46,37 @@ class Clock:
         except (ValueError, OverflowError, OSError):
             seconds = -1
         if not 0 <= seconds < LAST_SECOND:
-            raise ValueError(f"{stamp[:40]!r} is no time")
+            raise ValueError(f"invalid time {stamp[:40]!r}, expected a time such as 2026-03-01 07:15:00")
         return seconds, written.tzinfo is None
 
     def _seconds(self, written: datetime) -> float:
-        return (written if written.tzinfo or self.zone is None else written.replace(tzinfo=self.zone)).timestamp()
+        if written.tzinfo is None and self.zone is not None:
+            written = written.replace(tzinfo=self.zone)
+        return written.timestamp()
 
-    def _with_year(self, short: re.Match[str], last: float | None, modified: float) -> datetime:
+    def _with_year(self, without_year: re.Match[str], last: float | None, modified: float) -> datetime:
+        """Complete a timestamp with the latest year that is plausible."""
+        month, day, time_of_day = without_year.groups()
         latest = modified + 2 * DAY if last is None else last + 335 * DAY
-        year = datetime.fromtimestamp(latest, self.zone).year
-        for candidate in range(year + 1, year - 8, -1):  # far enough back for 29 February
+        latest_year = datetime.fromtimestamp(latest, self.zone).year
+        for year in range(latest_year + 1, latest_year - 8, -1):  # Far enough back to find a 29 February.
             try:
-                written = datetime.fromisoformat(f"{candidate}-{short[1]}-{short[2]}T{short[3]}")
+                written = datetime.fromisoformat(f"{year}-{month}-{day}T{time_of_day}")
             except ValueError:
                 continue
             if self._seconds(written) <= latest:
                 return written
-        raise ValueError(short[0])
+        raise ValueError(without_year[0])
 
     def local(self, seconds: float) -> datetime:
+        """Convert seconds since the epoch to a time in this clock's zone."""
         return datetime.fromtimestamp(seconds, UTC).astimezone(self.zone)
 
 
 def clock_of(site: Site, option: str | None) -> Clock:
+    """Return the clock for `--timezone`, or else for `follow.timezone`, or else for this machine's zone."""
     try:
         return Clock.named(option or site.config.follow.timezone)
     except ValueError as error:
-        raise UsageError(f"{'--timezone' if option else 'follow.timezone'}: {error}") from None
+        setting = "--timezone" if option else "follow.timezone"
+        raise UsageError(f"{setting}: {error}") from None

@@ -1,17 +1,20 @@
-"""The attempts of one DAG node, from its lines and the workflow's. Pure."""
+"""Computing the attempts of one DAG node from its lines in `jobstate.log` and the workflow's lines. No I/O."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from collector.lifecycle.jobstate import Line, parse_line
-from collector.lifecycle.timeline import OUTCOMES, REMOVED, TERMINATED, Timeline, seconds_between
+from collector.lifecycle.jobstate import JobstateLine, parse_line
+from collector.lifecycle.timeline import CondorState, Timeline, Verdict, seconds_between
 from spool.records.event import Event
 from spool.records.identity import entry_identity
 from spool.records.lifecycle import Lifecycle, LifecycleEvent
 
-#: What each event makes of the attempt. The last one stands, so a POST script overrules the job.
-_VERDICTS = {
+#: The outcomes of an attempt that has not finished.
+OPEN_OUTCOMES = ("pending", "running")
+
+#: The events with which DAGMan decides an attempt's outcome. The last one counts, so a POST script overrides the job.
+_OUTCOME_AFTER_EVENT = {
     "PRE_SCRIPT_FAILURE": "failed",
     "PRESKIP": "succeeded",
     "DATAFLOW_JOB_SKIPPED": "succeeded",
@@ -23,157 +26,223 @@ _VERDICTS = {
     "POST_SCRIPT_SUCCESS": "succeeded",
     "POST_SCRIPT_FAILURE": "failed",
 }
-_OPENERS = frozenset({"PRE_SCRIPT_STARTED", "SUBMIT", "SUBMIT_FAILURE", "SUBMIT_FAILED"})
-_BEFORE_SUBMIT = frozenset(
+#: The events that can start an attempt.
+_STARTING_EVENTS = frozenset({"PRE_SCRIPT_STARTED", "SUBMIT", "SUBMIT_FAILURE", "SUBMIT_FAILED"})
+_EVENTS_BEFORE_SUBMIT = frozenset(
     {"PRE_SCRIPT_STARTED", "PRE_SCRIPT_TERMINATED", "PRE_SCRIPT_SUCCESS", "SUBMIT_FAILURE", "SUBMIT_FAILED"}
     | {"DAGMAN_SUBMIT", "CLUSTER_SUBMIT", "UNSUBMITTED"}
 )
-_JOB_REMOVED, _LAST_SIGNAL = -1002, 64
-_DAG_REMOVED, _DAG_RESTARTS = 2, 3
-OPEN = ("pending", "running")
+#: The code of JOB_FAILURE for a job that was removed. The codes from -1 to -_MAX_SIGNAL are signals.
+_JOB_REMOVED_CODE = -1002
+_MAX_SIGNAL = 64
+#: Exit codes of DAGMan.
+_DAG_REMOVED_CODE = 2
+_DAGMAN_WILL_RESTART_CODE = 3
+_AWS_BATCH_COLUMNS = 4
 
 
-def cluster_of(job_id: str | None) -> str | None:
+def condor_cluster_of(job_id: str | None) -> str | None:
+    """Return the first part of a job id, which all processes of one submission share."""
     return job_id and job_id.partition(".")[0]
 
 
+def _code_text(line: JobstateLine) -> str | None:
+    return None if line.code is None else str(line.code)
+
+
 @dataclass
-class _Attempt:
-    #: Its first event in each file, since a rotated log can be found after its successor.
-    firsts: dict[str | None, Event]
-    #: The DAGMan job under which it last had a line.
-    run: str | None
-    number: str | None = None
+class _AttemptBuilder:
+    """Collects the lines of one attempt."""
+
+    #: The job id of the DAGMan process that wrote the attempt's latest line.
+    dagman_id: str | None
+    #: The attempt's first record in each log, because a rotated log can be found after its successor.
+    first_records: dict[str | None, Event] = field(default_factory=dict)
+    sequence_number: str | None = None
     job_id: str | None = None
     site: str | None = None
-    outcome: str = "pending"
-    word: str | None = None
-    decided: bool = False
-    #: The outcome and word that it had when DAGMan stopped, for a restart to bring back.
-    paused: tuple[str, str | None] | None = None
+    verdict: Verdict = field(default=Verdict("pending", None))
+    #: Whether the verdict comes from `_OUTCOME_AFTER_EVENT`, and not from the job's state.
+    is_decided: bool = False
+    #: The verdict at the time when DAGMan exited, which a restart of DAGMan restores. None while DAGMan runs.
+    verdict_at_dagman_exit: Verdict | None = None
     exit_code: int | None = None
     signal: int | None = None
     timeline: Timeline = field(default_factory=Timeline)
-    times: dict[str, datetime] = field(default_factory=dict)
+    #: The latest time of each event, by name.
+    event_times: dict[str, datetime] = field(default_factory=dict)
     events: list[LifecycleEvent] = field(default_factory=list)
+    #: The number of changes that added no event. They must raise the revision too.
     extra_revisions: int = 0
 
-    def takes(self, line: Line, run: str | None) -> bool:
-        """Whether a line of this node belongs here, or starts the next attempt."""
-        opens = line.event in _OPENERS
-        if line.number and self.number:  # a forced rerun counts from 1 again
-            return line.number == self.number and not (opens and run != self.run and self._under_way)
-        if line.job_id and self.job_id:
-            return cluster_of(line.job_id) == cluster_of(self.job_id)
-        return not (opens and self._under_way)
+    @property
+    def is_open(self) -> bool:
+        return self.verdict.outcome in OPEN_OUTCOMES
 
     @property
-    def _under_way(self) -> bool:
-        return not _BEFORE_SUBMIT.issuperset(self.times) or (self.decided and self.paused is not None)
+    def _is_past_submit(self) -> bool:
+        """Whether the attempt has gone so far that another PRE script or submit must belong to a new attempt."""
+        gave_up = self.is_decided and self.verdict_at_dagman_exit is not None
+        return gave_up or not _EVENTS_BEFORE_SUBMIT.issuperset(self.event_times)
 
-    def add(self, time: datetime, line: Line, run: str | None) -> None:
-        self.run, self.paused = run, None
-        self.number, self.job_id, self.site = (
-            self.number or line.number,
-            self.job_id or line.job_id,
-            self.site or line.site,
-        )
-        self.times[line.event] = time
-        self.events.append(LifecycleEvent(time, line.event, line.job_id, None if line.code is None else str(line.code)))
-        before = self.timeline.state
-        self.timeline.move(time, line.event, line.job_id)
-        if line.event in _VERDICTS:
-            self.outcome, self.word, self.decided = _VERDICTS[line.event], line.event, True
+    def owns(self, line: JobstateLine, dagman_id: str | None) -> bool:
+        """Return whether a line of this node belongs to this attempt. If not, it starts the next attempt."""
+        starts_again = line.event in _STARTING_EVENTS and self._is_past_submit
+        if line.sequence_number and self.sequence_number:
+            # In a forced rerun, a new DAGMan process counts from 1 again.
+            is_forced_rerun = starts_again and dagman_id != self.dagman_id
+            return line.sequence_number == self.sequence_number and not is_forced_rerun
+        if line.job_id and self.job_id:
+            return condor_cluster_of(line.job_id) == condor_cluster_of(self.job_id)
+        return not starts_again
+
+    def add_node_line(self, record: Event, line: JobstateLine, dagman_id: str | None) -> None:
+        time = record.time
+        self.first_records.setdefault(record.log, record)
+        self.dagman_id = dagman_id
+        self.verdict_at_dagman_exit = None
+        self.sequence_number = self.sequence_number or line.sequence_number
+        self.job_id = self.job_id or line.job_id
+        self.site = self.site or line.site
+        self.event_times[line.event] = time
+        self.events.append(LifecycleEvent(time, line.event, line.job_id, _code_text(line)))
+        old_state = self.timeline.state
+        self.timeline.add_event(time, line.event, line.job_id)
+        if line.event in _OUTCOME_AFTER_EVENT:
+            self.verdict = Verdict(_OUTCOME_AFTER_EVENT[line.event], line.event)
+            self.is_decided = True
             if line.event in ("JOB_SUCCESS", "JOB_FAILURE"):
-                self._job_ended(time, line)
-        elif self.timeline.state and (not self.decided or before is None or not self.timeline.is_over):
-            if "POST_SCRIPT_STARTED" not in self.times:
-                self.outcome, self.decided = OUTCOMES.get(self.timeline.state, "unknown"), False
-                self.word = line.event if self.timeline.state != before else self.word
-        elif not self.decided:
-            self.outcome, self.word = "pending", line.event
+                self._end_job(time, line)
+        elif self.timeline.state:
+            self._follow_job_state(line.event, old_state)
+        elif not self.is_decided:
+            self.verdict = Verdict("pending", line.event)
 
-    def _job_ended(self, time: datetime, line: Line) -> None:
-        code = 0 if line.event == "JOB_SUCCESS" and line.columns != 4 else line.code
-        self.timeline.stop(time, TERMINATED)
-        if code == _JOB_REMOVED:
-            self.outcome = "cancelled"
-        elif code is not None and code >= 0:
+    def _follow_job_state(self, event: str, old_state: CondorState | None) -> None:
+        """Take the outcome from the job's state, unless DAGMan has decided it since the job was submitted."""
+        if "POST_SCRIPT_STARTED" in self.event_times:
+            return
+        if self.is_decided and old_state is not None and self.timeline.has_ended:
+            return
+        deciding_event = event if self.timeline.state != old_state else self.verdict.state
+        self.verdict = Verdict(self.timeline.outcome, deciding_event)
+        self.is_decided = False
+
+    def _end_job(self, time: datetime, line: JobstateLine) -> None:
+        self.timeline.end_all_processes(time, CondorState.TERMINATED)
+        code = line.code
+        if line.event == "JOB_SUCCESS" and line.column_count != _AWS_BATCH_COLUMNS:
+            code = 0
+        if code is None:
+            return
+        if code == _JOB_REMOVED_CODE:
+            self.verdict = Verdict("cancelled", line.event)
+        elif code >= 0:
             self.exit_code = code
-        elif code is not None and -code <= _LAST_SIGNAL:
+        elif -code <= _MAX_SIGNAL:
             self.signal = -code
 
-    def hear(self, time: datetime, line: Line, run: str | None) -> None:
-        """A line of the workflow's matters only while DAGMan owes this attempt an answer."""
-        if line.event == "DAGMAN_FINISHED" and line.code != _DAG_RESTARTS and self.paused is None:
-            self.paused = self.outcome, self.word
-            if self.outcome not in OPEN:
+    def add_workflow_line(self, time: datetime, line: JobstateLine, dagman_id: str | None) -> None:
+        """Apply an exit or a restart of DAGMan. These change the outcome only of an unfinished attempt."""
+        at_exit = self.verdict_at_dagman_exit
+        if line.event == "DAGMAN_FINISHED" and line.code != _DAGMAN_WILL_RESTART_CODE and at_exit is None:
+            self.verdict_at_dagman_exit = self.verdict
+            if not self.is_open:
                 return
-            self.outcome, self.word = "cancelled" if line.code == _DAG_REMOVED else "unknown", line.event
-        elif line.event == "DAGMAN_STARTED" and self.paused and self.paused[0] in OPEN and run == self.run:
-            (self.outcome, self.word), self.paused = self.paused, None
+            self.verdict = Verdict("cancelled" if line.code == _DAG_REMOVED_CODE else "unknown", line.event)
+        elif line.event == "DAGMAN_STARTED" and dagman_id == self.dagman_id and at_exit is not None:
+            if at_exit.outcome not in OPEN_OUTCOMES:
+                return
+            self.verdict = at_exit
+            self.verdict_at_dagman_exit = None
         else:
             return
-        self.events.append(LifecycleEvent(time, line.event, detail=None if line.code is None else str(line.code)))
+        self.events.append(LifecycleEvent(time, line.event, detail=_code_text(line)))
 
-    def overtaken(self) -> None:
-        if self.outcome in OPEN:
-            self.outcome = "unknown"
+    def close(self) -> None:
+        """End the attempt because the node's next attempt has started."""
+        if self.is_open:
+            self.verdict = Verdict("unknown", self.verdict.state)
             self.extra_revisions += 1
 
-    def _first_time(self, *events: str) -> datetime | None:
-        return next((self.times[event] for event in events if event in self.times), None)
+    def _script_end(self, script: str) -> datetime | None:
+        """Return the time at which the script `PRE` or `POST` ended."""
+        for ending in ("TERMINATED", "SUCCESS", "FAILURE"):
+            if time := self.event_times.get(f"{script}_SCRIPT_{ending}"):
+                return time
+        return None
 
-    def record(self, name: str, attempt: int) -> Lifecycle:
-        first = next(iter(self.firsts.values()))
-        result = Lifecycle(self.events[-1].time, first.cluster, source="jobstate", name=name, attempt=attempt)
-        result.id, *later = (entry_identity(e.raw or "", e.log or "", e.rank).hex() for e in self.firsts.values())
-        result.supersedes = sorted(later)
-        result.revision = len(self.events) + self.extra_revisions
-        result.job_id, result.user, result.workflow, result.site = (self.job_id, first.user, first.workflow, self.site)
-        result.outcome, result.state, result.events = self.outcome, self.word, self.events
-        result.exit_code, result.signal = self.exit_code, self.signal
-        if self.word == "DAGMAN_FINISHED" and self.outcome == "cancelled" and self.timeline.state:
-            self.timeline.stop(result.time, REMOVED)
-        self.timeline.fill(result)
-        if self.timeline.state is None and self.decided and self.outcome not in OPEN and not self.job_id:
-            result.end_time = result.time
-        pre_end = self._first_time("PRE_SCRIPT_TERMINATED", "PRE_SCRIPT_SUCCESS", "PRE_SCRIPT_FAILURE")
-        result.pre_seconds = seconds_between(self.times.get("PRE_SCRIPT_STARTED"), pre_end)
-        post_start = self.times.get("POST_SCRIPT_STARTED")
-        post_end = self._first_time("POST_SCRIPT_TERMINATED", "POST_SCRIPT_SUCCESS", "POST_SCRIPT_FAILURE")
-        result.post_seconds = seconds_between(post_start and max(post_start, result.end_time or post_start), post_end)
-        return result
+    def build(self, node_name: str, attempt_number: int) -> Lifecycle:
+        records = list(self.first_records.values())
+        attempt_id, *other_ids = (entry_identity(record.raw or "", record.log or "", record.rank) for record in records)
+        attempt = Lifecycle(
+            time=self.events[-1].time,
+            cluster=records[0].cluster,
+            id=attempt_id.hex(),
+            revision=len(self.events) + self.extra_revisions,
+            supersedes=sorted(other_id.hex() for other_id in other_ids),
+            source="jobstate",
+            name=node_name,
+            job_id=self.job_id,
+            attempt=attempt_number,
+            user=records[0].user,
+            workflow=records[0].workflow,
+            site=self.site,
+            outcome=self.verdict.outcome,
+            state=self.verdict.state,
+            exit_code=self.exit_code,
+            signal=self.signal,
+            events=self.events,
+        )
+        if self.verdict == Verdict("cancelled", "DAGMAN_FINISHED") and self.timeline.state:
+            self.timeline.end_all_processes(attempt.time, CondorState.REMOVED)
+        self.timeline.fill_times(attempt)
+        never_submitted = self.timeline.state is None and not self.job_id
+        if never_submitted and self.is_decided and not self.is_open:
+            attempt.end_time = attempt.time
+        attempt.pre_seconds = seconds_between(self.event_times.get("PRE_SCRIPT_STARTED"), self._script_end("PRE"))
+        post_start = self.event_times.get("POST_SCRIPT_STARTED")
+        if post_start and attempt.end_time:
+            post_start = max(post_start, attempt.end_time)
+        attempt.post_seconds = seconds_between(post_start, self._script_end("POST"))
+        return attempt
 
 
-def in_log_order(events: Iterable[Event]) -> list[Event]:
-    """Without the copies that a log which lost its first lines repeats under a new identity."""
-    ordered = sorted(events, key=lambda e: (e.log_start or e.time, e.log or "", e.position or 0, e.time))
-    first: dict[tuple[str | None, int], Event] = {}
-    for event in ordered:
-        first.setdefault((event.raw, event.rank), event)
-    return list(first.values())
+def _in_log_order(records: Iterable[Event]) -> list[Event]:
+    """Sort records in the order of their logs, and remove duplicates.
+
+    A log that loses its first lines gets a new identity, so its remaining lines are archived a second time.
+    """
+
+    def sort_key(record: Event) -> tuple[datetime, str, int, datetime]:
+        return record.log_start or record.time, record.log or "", record.position or 0, record.time
+
+    distinct: dict[tuple[str | None, int], Event] = {}
+    for record in sorted(records, key=sort_key):
+        distinct.setdefault((record.raw, record.rank), record)
+    return list(distinct.values())
 
 
-def fold_node(events: Iterable[Event]) -> list[Lifecycle]:
-    """`events` are one node's and its workflow's, in any order."""
-    attempts: list[_Attempt] = []
-    name, run = "", None
-    for event in in_log_order(events):
+def fold_jobstate(records: Iterable[Event]) -> list[Lifecycle]:
+    """Return a node's attempts, from the event records of the node and of its workflow in any order."""
+    attempts: list[_AttemptBuilder] = []
+    node_name = ""
+    dagman_id = None
+    for record in _in_log_order(records):
         try:
-            line = parse_line(event.raw or "")
+            line = parse_line(record.raw or "")
         except ValueError:
             continue
         if line.node is None:
-            run = line.job_id if line.event == "DAGMAN_STARTED" else run
+            if line.event == "DAGMAN_STARTED":
+                dagman_id = line.job_id
             if attempts:
-                attempts[-1].hear(event.time, line, run)
+                attempts[-1].add_workflow_line(record.time, line, dagman_id)
         elif line.event != "UN_READY":
-            name = line.node
-            if not attempts or not attempts[-1].takes(line, run):
+            node_name = line.node
+            if not attempts or not attempts[-1].owns(line, dagman_id):
                 if attempts:
-                    attempts[-1].overtaken()
-                attempts.append(_Attempt({}, run))
-            attempts[-1].firsts.setdefault(event.log, event)
-            attempts[-1].add(event.time, line, run)
-    return [attempt.record(name, number) for number, attempt in enumerate(attempts, 1)]
+                    attempts[-1].close()
+                attempts.append(_AttemptBuilder(dagman_id))
+            attempts[-1].add_node_line(record, line, dagman_id)
+    return [attempt.build(node_name, number) for number, attempt in enumerate(attempts, 1)]

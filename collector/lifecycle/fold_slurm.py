@@ -1,4 +1,4 @@
-"""The attempts of one Slurm job id, from its polled changes and its hook records. Pure."""
+"""Computing the attempts of one Slurm job id from its polled changes and its hook records. No I/O."""
 
 import bisect
 import itertools
@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from collector.lifecycle.episodes import Episode, episodes_of
+from collector.lifecycle.hook_groups import HookGroup, group_hooks
 from collector.lifecycle.timeline import seconds_between
 from slurm import hostlist
 from slurm.states import LOST, PHASE_ENDED, PHASE_RUNNING, PHASE_WAITING, phase
@@ -21,7 +21,7 @@ from spool.records.identity import digest
 from spool.records.lifecycle import Lifecycle, LifecycleEvent, Step
 from spool.records.times import moment
 
-_OUTCOMES = {
+_OUTCOME_OF_STATE = {
     "COMPLETED": "succeeded",
     "CANCELLED": "cancelled",
     "PREEMPTED": "cancelled",
@@ -32,258 +32,366 @@ _OUTCOMES = {
     "RESIZING": "running",
     LOST: "unknown",
 }
-_BY_PHASE = {PHASE_WAITING: "pending", PHASE_RUNNING: "running", PHASE_ENDED: "failed"}
-#: Ends after which Slurm may requeue the job, and how soon the next run is then submitted.
-_MAY_REQUEUE, _REQUEUE_SECONDS = ("NODE_FAIL", "PREEMPTED", "BOOT_FAIL"), 3600
-_HOLDS = ("JobHeld", "job requeued in held state", "launch failed requeued held", "JobHoldMaxRequeue")
+#: For all other states.
+_OUTCOME_OF_PHASE = {PHASE_WAITING: "pending", PHASE_RUNNING: "running", PHASE_ENDED: "failed"}
+#: The final states after which Slurm may requeue a job, and how soon it then submits the next run.
+_REQUEUEABLE_STATES = ("NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
+_MAX_REQUEUE_SECONDS = 3600
+#: The states in which the controller may already show the restart count of the next run.
+_CLEANUP_STATES = ("COMPLETING", "REQUEUED", *_REQUEUEABLE_STATES)
+_HOLD_REASON_PREFIXES = ("JobHeld", "job requeued in held state", "launch failed requeued held", "JobHoldMaxRequeue")
+#: How far a hook's time may lie outside its run.
 _SKEW_SECONDS = 300
-_TOP_BIT = 128
-#: Fields that a lifecycle takes as they were polled, and those that it can take from a hook.
-_POLLED = ("name", "user", "account", "qos", "requested_resources", "allocated_resources", "time_limit_minutes")
-_PARTS = ("array_job_id", "array_task_id", "het_job_id", "het_job_offset")
+#: The same after the run's end, for epilogs that have no prolog.
+_MAX_EPILOG_DELAY_SECONDS = 3600
+#: sacct drops this bit of an exit code, but an epilog has it.
+_EXIT_CODE_TOP_BIT = 128
 
-Change = tuple[datetime, PolledJob]
+_ARRAY_AND_HET_FIELDS = ("array_job_id", "array_task_id", "het_job_id", "het_job_offset")
+#: The fields that a lifecycle copies from the polled job.
+_POLLED_FIELDS = (
+    "name",
+    "user",
+    "account",
+    "qos",
+    "requested_resources",
+    "allocated_resources",
+    "time_limit_minutes",
+    "cancelled_by",
+    "user_cpu_seconds",
+    "system_cpu_seconds",
+    *_ARRAY_AND_HET_FIELDS,
+)
+#: The fields that a lifecycle takes from a hook if they were not polled, each with its name in the hook record.
+_HOOK_FIELDS = {name: name for name in ("name", "user", "account", *_ARRAY_AND_HET_FIELDS)} | {"site": "partition"}
 
 
-def _when(seconds: int | None) -> datetime | None:
-    return moment(seconds) if seconds else None
+class _JobChange(NamedTuple):
+    time: datetime
+    job: PolledJob
 
 
 @dataclass
-class _Run:
-    changes: list[Change]
+class _PolledRun:
+    """One run of a job, from its submit or requeue to its end. It becomes one attempt."""
+
+    changes: list[_JobChange]
     steps: dict[str, PolledJob] = field(default_factory=dict)
-    episode: Episode | None = None
-    number: int = 1
-    followed: bool = False
+    hook_group: HookGroup | None = None
+    attempt_number: int = 1
+    #: Whether the next run is a requeue of this job, and not another job with the same id.
+    was_requeued: bool = False
 
     @property
     def job(self) -> PolledJob:
-        """The last that is known, but with the first row's beginning, and the first end that was seen."""
-        jobs = [job for _, job in self.changes]
-        first = [job for job in jobs if job.submit == jobs[0].submit][-1]
-        # Requeuing a job that has ended moves its end in accounting.
-        ends = [job.end for job in jobs if job.end and job.submit == jobs[-1].submit]
-        end = (
-            None
-            if jobs[-1].state == "RESIZING"
-            else min(ends)
-            if ends and jobs[-1].state == "REQUEUED"
-            else jobs[-1].end
-        )
-        return replace(jobs[-1], submit=first.submit, eligible=first.eligible, start=first.start, end=end)
+        """The job as it was last polled, but with the times of the whole run.
+
+        A resized job has several rows in accounting, each with its own submit time. The first row gives the start.
+        """
+        jobs = [change.job for change in self.changes]
+        first_row = [job for job in jobs if job.submit == jobs[0].submit][-1]
+        last = jobs[-1]
+        end = last.end
+        if last.state == "RESIZING":
+            end = None
+        elif last.state == "REQUEUED":
+            # Requeuing a job that has already ended moves its end in accounting, so use the earliest end.
+            end = min((job.end for job in jobs if job.end and job.submit == last.submit), default=end)
+        return replace(last, submit=first_row.submit, eligible=first_row.eligible, start=first_row.start, end=end)
 
     @property
-    def restarts(self) -> int | None:
-        """While a requeued run is cleaned up, the controller already shows the next one's count."""
-        sure = (job.restarts for _, job in self.changes if job.state not in ("COMPLETING", "REQUEUED", *_MAY_REQUEUE))
-        return min((count for count in sure if count is not None), default=None)
-
-
-def _runs(events: Iterable[Event]) -> list[_Run]:
-    changes: dict[int, list[Change]] = defaultdict(list)
-    steps = []
-    polled = [(event, event.job) for event in events if event.job]
-    for event, job in sorted(polled, key=lambda p: (phase(p[1].state), p[0].seen or p[0].time, p[0].raw or "")):
-        if job.step:
-            steps.append(job)
-        else:
-            changes[job.submit].append((event.time, job))
-    runs: list[_Run] = []
-    for _, found in sorted(changes.items()):
-        if runs and runs[-1].job.state == "RESIZING":  # accounting starts a new row, but the job goes on
-            runs[-1].changes += found
-        else:
-            runs.append(_Run(found))
-    started = sorted((run.job.start, index) for index, run in enumerate(runs) if run.job.start)
-    for step in steps:  # a step's submit time is its start
-        if begun := bisect.bisect_right(started, (step.start or step.submit, len(runs))):
-            runs[started[begun - 1][1]].steps[step.step] = step
-    for before, run in itertools.pairwise(runs):
-        soon = run.job.submit - (before.job.end or 0) < _REQUEUE_SECONDS and before.job.state in _MAY_REQUEUE
-        before.followed = _OUTCOMES.get(before.job.state) == "requeued" or soon or bool(run.restarts)
-    earlier = 0
-    for run in runs:
-        run.number = min(max(run.restarts or 0, earlier) + 1, LARGEST_UINT)
-        earlier = run.number if run.followed else 0
-    return runs
-
-
-def _distance(run: _Run, episode: Episode) -> float | None:
-    """How badly the episode's time fits the run, if it can be the run's at all."""
-    job, time = run.job, episode.first.time.timestamp()
-    ended = job.end is not None
-    if (ended and not job.start) or (None not in (job.uid, episode.first.uid) and job.uid != episode.first.uid):
-        return None
-    if None not in (run.restarts, episode.restarts) and run.restarts != episode.restarts:
-        return None
-    if (
-        not (job.start or job.submit) - _SKEW_SECONDS
-        <= time
-        <= (job.end or time) + _SKEW_SECONDS * (1 if episode.start else 12)
-    ):
-        return None
-    return abs(time - ((job.start if episode.start else job.end) or (job.start or job.submit) - _SKEW_SECONDS))
+    def restart_count(self) -> int | None:
+        counts = (change.job.restarts for change in self.changes if change.job.state not in _CLEANUP_STATES)
+        return min((count for count in counts if count is not None), default=None)
 
 
 def fold_job(events: Iterable[Event], hooks: Iterable[Hook], cluster: str) -> list[Lifecycle]:
-    runs, episodes = _runs(events), episodes_of(hooks)
-    pairs = [
-        (d, r, e)
-        for r, run in enumerate(runs)
-        for e, one in enumerate(episodes)
-        if (d := _distance(run, one)) is not None
-    ]
-    alone = dict(enumerate(episodes))
-    for _, r, e in sorted(pairs):
-        if runs[r].episode is None and e in alone:
-            runs[r].episode = alone.pop(e)
-    attempts = [_polled(run, cluster) for run in runs]
-    for index, episode in alone.items():
-        attempt = Lifecycle(episode.first.time, cluster, source="slurm", job_id=episode.first.job_id)
-        attempt.attempt = min((episode.first.restart_count or 0) + 1, LARGEST_UINT)
-        _add_hooks(attempt, episode, any((later.restarts or 0) >= attempt.attempt for later in episodes[index + 1 :]))
-        attempt.id, attempt.supersedes = episode.ids[0], sorted(episode.ids[1:])
-        attempts.append(attempt)
-    own = {attempt.id for attempt in attempts}
+    """Return the attempts of one job id, from its event and hook records in any order."""
+    runs = _group_into_runs(events)
+    groups = group_hooks(hooks)
+    unmatched_indexes = _match_hooks_to_runs(runs, groups)
+    attempts = [_attempt_from_run(run, cluster) for run in runs]
+    for index in unmatched_indexes:
+        attempts.append(_attempt_from_hooks(groups[index], groups[index + 1 :], cluster))
+    current_ids = {attempt.id for attempt in attempts}
     for attempt in attempts:
-        attempt.supersedes = [old for old in attempt.supersedes if old not in own]
+        attempt.supersedes = [old_id for old_id in attempt.supersedes if old_id not in current_ids]
     return attempts
 
 
-def _id(job_id: int, submit: int) -> str:
+def _change_order(event: Event) -> tuple[int, datetime, str]:
+    assert event.job
+    return phase(event.job.state), event.seen or event.time, event.raw or ""
+
+
+def _group_into_runs(events: Iterable[Event]) -> list[_PolledRun]:
+    changes_by_submit: dict[int, list[_JobChange]] = defaultdict(list)
+    steps = []
+    for event in sorted((event for event in events if event.job), key=_change_order):
+        assert event.job
+        if event.job.step:
+            steps.append(event.job)
+        else:
+            changes_by_submit[event.job.submit].append(_JobChange(event.time, event.job))
+    runs: list[_PolledRun] = []
+    for _, changes in sorted(changes_by_submit.items()):
+        if runs and runs[-1].job.state == "RESIZING":  # Accounting starts a new row, but the same run continues.
+            runs[-1].changes += changes
+        else:
+            runs.append(_PolledRun(changes))
+    _assign_steps(runs, steps)
+    _number_runs(runs)
+    return runs
+
+
+def _assign_steps(runs: list[_PolledRun], steps: list[PolledJob]) -> None:
+    """Give each step to the last run that started no later than the step."""
+    runs_by_start = {start: run for run in runs if (start := run.job.start)}
+    starts = sorted(runs_by_start)
+    for step in steps:
+        # A step's submit time is the time at which it started.
+        if started_count := bisect.bisect_right(starts, step.start or step.submit):
+            runs_by_start[starts[started_count - 1]].steps[step.step] = step
+
+
+def _number_runs(runs: list[_PolledRun]) -> None:
+    """Set `was_requeued` and `attempt_number`. A new job that reuses the id counts from 1 again."""
+    for run, next_run in itertools.pairwise(runs):
+        job = run.job
+        follows_soon = next_run.job.submit - (job.end or 0) < _MAX_REQUEUE_SECONDS
+        run.was_requeued = (
+            job.state == "REQUEUED"
+            or (job.state in _REQUEUEABLE_STATES and follows_soon)
+            or bool(next_run.restart_count)
+        )
+    earlier_attempts = 0
+    for run in runs:
+        run.attempt_number = min(max(run.restart_count or 0, earlier_attempts) + 1, LARGEST_UINT)
+        earlier_attempts = run.attempt_number if run.was_requeued else 0
+
+
+def _match_hooks_to_runs(runs: list[_PolledRun], groups: list[HookGroup]) -> list[int]:
+    """Give each run its hook group, closest pairs first. Return the indexes of the groups that match no run."""
+    pairs = []
+    for run_index, run in enumerate(runs):
+        for group_index, group in enumerate(groups):
+            if (distance := _distance_seconds(run, group)) is not None:
+                pairs.append((distance, run_index, group_index))
+    unmatched = dict(enumerate(groups))
+    for _, run_index, group_index in sorted(pairs):
+        if runs[run_index].hook_group is None and group_index in unmatched:
+            runs[run_index].hook_group = unmatched.pop(group_index)
+    return list(unmatched)
+
+
+def _distance_seconds(run: _PolledRun, group: HookGroup) -> float | None:
+    """Return how far the hooks are from the time that the run predicts. None if they cannot belong to the run."""
+    job = run.job
+    ended_without_starting = job.end is not None and not job.start
+    if ended_without_starting or not group.matches_user(job.uid):
+        return None
+    if None not in (run.restart_count, group.restart_count) and run.restart_count != group.restart_count:
+        return None
+    hook_time = group.first.time.timestamp()
+    if group.prologs:
+        expected_time, max_delay = job.start, _SKEW_SECONDS
+    else:
+        expected_time, max_delay = job.end, _MAX_EPILOG_DELAY_SECONDS
+    earliest = (job.start or job.submit) - _SKEW_SECONDS
+    if hook_time < earliest or (job.end and hook_time > job.end + max_delay):
+        return None
+    return abs(hook_time - (expected_time or earliest))
+
+
+def _attempt_id(job_id: int, submit: int) -> str:
     return digest(f"slurm {job_id} {submit}".encode()).hex()
 
 
-def _polled(run: _Run, cluster: str) -> Lifecycle:
+def _time_or_none(seconds: int | None) -> datetime | None:
+    return moment(seconds) if seconds else None
+
+
+def _attempt_from_run(run: _PolledRun, cluster: str) -> Lifecycle:
     job = run.job
-    attempt = Lifecycle(run.changes[-1][0], cluster, source="slurm", job_id=str(job.job_id), attempt=run.number)
-    attempt.id = _id(job.job_id, job.submit)
-    attempt.revision = len(run.changes) + len(run.steps)
-    for name in _POLLED + _PARTS:
-        setattr(attempt, name, getattr(job, name))
-    attempt.site, attempt.hosts, attempt.cancelled_by = (
-        job.partition,
-        hostlist.ranges(job.nodes or ""),
-        job.cancelled_by,
+    outcome = _OUTCOME_OF_STATE.get(job.state) or _OUTCOME_OF_PHASE[phase(job.state)]
+    steps = sorted(run.steps.values(), key=lambda step: (step.submit, len(step.step), step.step))
+    attempt = Lifecycle(
+        time=run.changes[-1].time,
+        cluster=cluster,
+        id=_attempt_id(job.job_id, job.submit),
+        revision=len(run.changes) + len(run.steps),
+        source="slurm",
+        job_id=str(job.job_id),
+        attempt=run.attempt_number,
+        site=job.partition,
+        outcome="requeued" if run.was_requeued else outcome,
+        state=job.state,
+        submit_time=_time_or_none(job.submit),
+        eligible_time=_time_or_none(job.eligible),
+        start_time=_time_or_none(job.start),
+        end_time=_time_or_none(job.end),
+        hosts=hostlist.ranges(job.nodes or ""),
+        steps=[_step_of(step) for step in steps],
+        events=_lifecycle_events(run),
     )
-    attempt.state, attempt.outcome = job.state, _OUTCOMES.get(job.state) or _BY_PHASE[phase(job.state)]
-    if run.followed:
-        attempt.outcome = "requeued"
-    attempt.submit_time, attempt.eligible_time = _when(job.submit), _when(job.eligible)
-    attempt.start_time, attempt.end_time = _when(job.start), _when(job.end)
-    batch = run.steps.get("batch")
-    attempt.signal = job.signal or (batch.signal if batch else None)
-    if not attempt.signal and (job.exit_code or job.state == "COMPLETED"):  # Slurm shows 0 for a job that it ended
+    for name in _POLLED_FIELDS:
+        setattr(attempt, name, getattr(job, name))
+    batch_step = run.steps.get("batch")
+    attempt.signal = job.signal or (batch_step.signal if batch_step else None)
+    # Slurm also shows exit code 0 for a job that Slurm itself ended, so 0 counts only for a completed job.
+    if not attempt.signal and (job.exit_code or job.state == "COMPLETED"):
         attempt.exit_code = job.exit_code
-    attempt.user_cpu_seconds, attempt.system_cpu_seconds = job.user_cpu_seconds, job.system_cpu_seconds
-    attempt.steps = [_step(step) for step in sorted(run.steps.values(), key=lambda s: (s.submit, len(s.step), s.step))]
-    attempt.events = _happenings(run)
-    _fill_waits(attempt, run)
-    if run.episode:
-        _add_hooks(attempt, run.episode, run.followed)
-        attempt.supersedes = run.episode.ids
-    later_rows = {polled.submit for _, polled in run.changes} - {job.submit}
-    attempt.supersedes = sorted([*attempt.supersedes, *(_id(job.job_id, submit) for submit in later_rows)])
+    _fill_pending_and_held(attempt, run)
+    _fill_suspended_seconds(attempt, job)
+    if run.hook_group:
+        _add_hooks(attempt, run.hook_group, run.was_requeued)
+        attempt.supersedes = run.hook_group.attempt_ids
+    submits_after_resize = {change.job.submit for change in run.changes} - {job.submit}
+    ids_after_resize = [_attempt_id(job.job_id, submit) for submit in submits_after_resize]
+    attempt.supersedes = sorted(attempt.supersedes + ids_after_resize)
     _fill_durations(attempt)
     return attempt
 
 
-def _step(job: PolledJob) -> Step:
+def _attempt_from_hooks(group: HookGroup, later_groups: list[HookGroup], cluster: str) -> Lifecycle:
+    """Return the attempt of a run that no poll has seen."""
+    first = group.first
+    attempt_number = min((first.restart_count or 0) + 1, LARGEST_UINT)
+    attempt_id, *former_ids = group.attempt_ids
+    attempt = Lifecycle(
+        time=first.time,
+        cluster=cluster,
+        id=attempt_id,
+        supersedes=sorted(former_ids),
+        source="slurm",
+        job_id=first.job_id,
+        attempt=attempt_number,
+    )
+    was_requeued = any((later.restart_count or 0) >= attempt_number for later in later_groups)
+    _add_hooks(attempt, group, was_requeued)
+    _fill_durations(attempt)
+    return attempt
+
+
+def _step_of(job: PolledJob) -> Step:
     return Step(
-        job.step,
-        job.name,
-        job.state,
-        _when(job.start),
-        _when(job.end),
-        None if job.signal else job.exit_code,
-        job.signal,
-        hostlist.ranges(job.nodes or ""),
-        job.user_cpu_seconds,
-        job.system_cpu_seconds,
-        job.max_rss_kb,
-        job.ave_rss_kb,
-        job.tasks,
+        step=job.step,
+        name=job.name,
+        state=job.state,
+        start_time=_time_or_none(job.start),
+        end_time=_time_or_none(job.end),
+        exit_code=None if job.signal else job.exit_code,
+        signal=job.signal,
+        hosts=hostlist.ranges(job.nodes or ""),
+        user_cpu_seconds=job.user_cpu_seconds,
+        system_cpu_seconds=job.system_cpu_seconds,
+        max_rss_kb=job.max_rss_kb,
+        ave_rss_kb=job.ave_rss_kb,
+        tasks=job.tasks,
     )
 
 
-def _happenings(run: _Run) -> list[LifecycleEvent]:
-    """With the submit and the start, also of a job that was first seen when it had ended."""
+def _lifecycle_events(run: _PolledRun) -> list[LifecycleEvent]:
+    """Return the run's events. They include the submit and the start, even if it was first polled after its end."""
     job = run.job
-    found = [LifecycleEvent(moment(job.submit), "SUBMITTED")]
-    for (state, reason), same in itertools.groupby(run.changes, lambda c: (c[1].state, _waiting_reason(c[1]))):
-        time, first = next(same)
-        if phase(state) > PHASE_WAITING and job.start and all(happening.event != "RUNNING" for happening in found):
-            found.append(LifecycleEvent(moment(job.start), "RUNNING"))
+    events = [LifecycleEvent(moment(job.submit), "SUBMITTED")]
+    has_start_event = False
+    for (state, reason), equal_changes in itertools.groupby(run.changes, _state_and_pending_reason):
+        change = next(equal_changes)
+        if phase(state) > PHASE_WAITING and job.start and not has_start_event:
+            events.append(LifecycleEvent(moment(job.start), "RUNNING"))
+            has_start_event = True
             if state == "RUNNING":
                 continue
         if state not in ("COMPLETING", "CONFIGURING"):
-            found.append(LifecycleEvent(_when(first.end) or time, state, detail=reason))
-    return found
+            events.append(LifecycleEvent(_time_or_none(change.job.end) or change.time, state, detail=reason))
+    return events
 
 
-def _waiting_reason(job: PolledJob) -> str | None:
-    return job.reason if phase(job.state) == PHASE_WAITING else None
+def _is_pending(change: _JobChange) -> bool:
+    return phase(change.job.state) == PHASE_WAITING
 
 
-def _fill_waits(attempt: Lifecycle, run: _Run) -> None:
+def _state_and_pending_reason(change: _JobChange) -> tuple[str, str | None]:
+    return change.job.state, change.job.reason if _is_pending(change) else None
+
+
+def _fill_pending_and_held(attempt: Lifecycle, run: _PolledRun) -> None:
+    """Set the pending reasons, the hold reasons and the time on hold."""
     job = run.job
-    waits = [(time, polled) for time, polled in run.changes if phase(polled.state) == PHASE_WAITING]
-    attempt.pending_reasons = list(dict.fromkeys(polled.reason for _, polled in waits if polled.reason))
-    attempt.hold_reasons = [reason for reason in attempt.pending_reasons if reason.startswith(_HOLDS)]
-    if waits or job.eligible == job.submit:
+    pending = list(filter(_is_pending, run.changes))
+    attempt.pending_reasons = list(dict.fromkeys(change.job.reason for change in pending if change.job.reason))
+    attempt.hold_reasons = [reason for reason in attempt.pending_reasons if reason.startswith(_HOLD_REASON_PREFIXES)]
+    if pending or job.eligible == job.submit:
         attempt.held_seconds = 0.0
-    ends = [*(time for time, _ in waits[1:]), attempt.start_time or attempt.end_time]
-    for (since, polled), until in zip(waits, ends, strict=False):
-        if polled.reason in attempt.hold_reasons:
-            if until and attempt.eligible_time and since < attempt.eligible_time:  # exact, where a poll's time is not
-                until = min(until, attempt.eligible_time)
-            held = seconds_between(since, until)
-            attempt.held_seconds = None if held is None else round((attempt.held_seconds or 0) + held, 3)
-    pauses = [
-        seconds_between(a.time, b.time) or 0 for a, b in itertools.pairwise(attempt.events) if a.event == "SUSPENDED"
-    ]
-    if job.start and job.end:
-        attempt.suspended_seconds = float(job.suspended_seconds or (0 if job.accounted else round(sum(pauses), 3)))
+    end_times = [*(change.time for change in pending[1:]), attempt.start_time or attempt.end_time]
+    for change, end_time in zip(pending, end_times, strict=False):
+        if change.job.reason not in attempt.hold_reasons:
+            continue
+        # The eligible time is the exact end of a hold. The next poll only gives an upper limit.
+        if end_time and attempt.eligible_time and change.time < attempt.eligible_time:
+            end_time = min(end_time, attempt.eligible_time)
+        held_seconds = seconds_between(change.time, end_time)
+        attempt.held_seconds = None if held_seconds is None else round((attempt.held_seconds or 0) + held_seconds, 3)
+
+
+def _fill_suspended_seconds(attempt: Lifecycle, job: PolledJob) -> None:
+    """Set the suspended time of an ended job. It comes from accounting, or else from the polled suspensions."""
+    if not (job.start and job.end):
+        return
+    if job.suspended_seconds or job.accounted:
+        attempt.suspended_seconds = float(job.suspended_seconds or 0)
+        return
+    suspensions = (
+        seconds_between(event.time, next_event.time) or 0
+        for event, next_event in itertools.pairwise(attempt.events)
+        if event.event == "SUSPENDED"
+    )
+    attempt.suspended_seconds = float(round(sum(suspensions), 3))
 
 
 def _first_value(hooks: list[Hook], name: str) -> Any:
+    """Return a field from the first hook that has it."""
     return next((value for hook in hooks if (value := getattr(hook, name)) is not None), None)
 
 
-def _add_hooks(attempt: Lifecycle, episode: Episode, followed: bool) -> None:
-    """They also tell what the last poll had not seen yet."""
-    hooks = episode.hooks
-    for name, source in ({name: name for name in ("name", "user", "account", *_PARTS)} | {"site": "partition"}).items():
+def _add_hooks(attempt: Lifecycle, group: HookGroup, was_requeued: bool) -> None:
+    """Add a run's hooks to its attempt. They also supply a start or an end that no poll has seen yet."""
+    hooks = group.hooks
+    for name, name_in_hook in _HOOK_FIELDS.items():
         if getattr(attempt, name) is None:
-            setattr(attempt, name, _first_value(hooks, source))
-    attempt.hooks = episode.by_node()
-    nodes = _first_value(hooks, "nodes")
-    attempt.hosts = attempt.hosts or hostlist.ranges(nodes or "") or [h.node for h in attempt.hooks if not h.controller]
-    code, signal = episode.status()
-    lost = attempt.state == LOST and episode.end is not None
-    if attempt.state is None or lost or (attempt.outcome in ("pending", "running") and not followed):
-        attempt.start_time, attempt.end_time = attempt.start_time or episode.start, episode.end
-        last_count = max(hook.restart_count or 0 for hook in hooks)
-        if followed or (episode.restarts is not None and last_count > episode.restarts):
+            setattr(attempt, name, _first_value(hooks, name_in_hook))
+    attempt.hooks = group.by_node()
+    if not attempt.hosts:
+        listed_nodes = hostlist.ranges(_first_value(hooks, "nodes") or "")
+        attempt.hosts = listed_nodes or [daemon.node for daemon in attempt.hooks if not daemon.controller]
+    status = group.exit_status()
+    was_never_polled = attempt.state is None
+    polling_missed_end = attempt.state == LOST and group.end is not None
+    was_open_at_last_poll = attempt.outcome in ("pending", "running") and not was_requeued
+    if was_never_polled or polling_missed_end or was_open_at_last_poll:
+        attempt.start_time = attempt.start_time or group.start
+        attempt.end_time = group.end
+        highest_restart_count = max(hook.restart_count or 0 for hook in hooks)
+        if was_requeued or (group.restart_count is not None and highest_restart_count > group.restart_count):
             attempt.outcome = "requeued"
-        elif episode.end is None:
+        elif group.end is None:
             attempt.outcome = "running"
         else:
-            attempt.exit_code, attempt.signal = code, signal
-            attempt.outcome = "failed" if code or signal else "unknown"
-    elif attempt.state == "FAILED" and code == (attempt.exit_code or 0) + _TOP_BIT:  # which sacct loses
-        attempt.exit_code = code
-    # One of each kind: a wide job has thousands, and `hooks` has their times.
-    firsts = {hook.hook: hook for hook in reversed(hooks)}
-    told = [LifecycleEvent(hook.time, (kind or "").upper(), detail=hook.node) for kind, hook in firsts.items()]
-    attempt.events = sorted([*attempt.events, *told], key=lambda happening: happening.time)
+            attempt.exit_code, attempt.signal = status
+            attempt.outcome = "failed" if status.is_failure else "unknown"
+    elif attempt.state == "FAILED" and status.exit_code == (attempt.exit_code or 0) + _EXIT_CODE_TOP_BIT:
+        attempt.exit_code = status.exit_code
+    # Only the first hook of each kind becomes an event. A job can have thousands, and `attempt.hooks` has their times.
+    first_by_kind = {hook.hook: hook for hook in reversed(hooks)}
+    events = [LifecycleEvent(hook.time, (kind or "").upper(), detail=hook.node) for kind, hook in first_by_kind.items()]
+    attempt.events = sorted(attempt.events + events, key=lambda event: event.time)
     attempt.time = max(attempt.time, hooks[-1].time)
     attempt.revision += len(hooks)
-    _fill_durations(attempt)
 
 
 def _fill_durations(attempt: Lifecycle) -> None:
     attempt.queue_seconds = seconds_between(attempt.submit_time, attempt.start_time)
-    elapsed = seconds_between(attempt.start_time, attempt.end_time)
-    attempt.run_seconds = None if elapsed is None else max(elapsed - (attempt.suspended_seconds or 0), 0)
+    elapsed_seconds = seconds_between(attempt.start_time, attempt.end_time)
+    if elapsed_seconds is not None:
+        attempt.run_seconds = max(elapsed_seconds - (attempt.suspended_seconds or 0), 0)

@@ -1,73 +1,91 @@
-"""One attempt from a DAG's `jobstate.log` and its event logs together. Pure."""
+"""Joining an attempt from a DAG's `jobstate.log` with its jobs from the event logs. No I/O."""
 
 from collections import Counter, defaultdict, deque
 
 from msgspec.structs import replace
 
-from collector.lifecycle.condor.fold import fill_course, fill_facts, happenings, workflow_of
-from collector.lifecycle.condor.runs import Run
-from collector.lifecycle.timeline import MOVES
+from collector.lifecycle.condor.fold import fill_details, fill_times_and_judge, lifecycle_events, workflow_of
+from collector.lifecycle.condor.jobs import CondorJob
+from collector.lifecycle.timeline import STATE_AFTER_EVENT
 from spool.records.lifecycle import Lifecycle, LifecycleEvent
 
-#: DAGMan's lines have the events' own times, and monitord's may be a little off.
-_NEAR_SECONDS = 120
-_VERDICT_ENDS = ("_SUCCESS", "_FAILURE", "_STARTED", "SKIP", "SKIPPED")
+#: How far apart the two logs may place one job. DAGMan copies the events' times, but monitord's may differ a little.
+_MAX_GAP_SECONDS = 120
+#: How the names of the events end with which DAGMan itself decides an outcome, such as POST_SCRIPT_FAILURE.
+_DAGMAN_VERDICT_SUFFIXES = ("_SUCCESS", "_FAILURE", "_STARTED", "SKIP", "SKIPPED")
 
 
-def _gap(attempt: Lifecycle, run: Run) -> float | None:
-    """How far apart in time the two tell of the same job id, if they do."""
-    first = run.told[0].time
-    times = [happening.time for happening in attempt.events if happening.job_id == run.job_id]
-    if not times or run.node not in (None, attempt.name):
+def _gap_seconds(attempt: Lifecycle, job: CondorJob) -> float | None:
+    """Return the time between the attempt's events and the job's. None if they are not about the same job id."""
+    job_id = job.job_id
+    times = [event.time for event in attempt.events if event.job_id == job_id]
+    if not times or job.node_name not in (None, attempt.name):
         return None
-    return max((min(times) - run.told[-1].time).total_seconds(), (first - max(times)).total_seconds(), 0)
+    seconds_after_job = (min(times) - job.events[-1].time).total_seconds()
+    seconds_before_job = (job.events[0].time - max(times)).total_seconds()
+    return max(seconds_after_job, seconds_before_job, 0)
 
 
-def owner_of(run: Run, attempts: list[Lifecycle]) -> Lifecycle | None:
-    """In one directory the id and the node's name are proof enough, even if the log's zone is set wrong."""
-    gaps = [(gap, index) for index, attempt in enumerate(attempts) if (gap := _gap(attempt, run)) is not None]
+def find_attempt_of(job: CondorJob, attempts: list[Lifecycle]) -> Lifecycle | None:
+    """Return the attempt that a job belongs to, if any.
+
+    For logs in one directory, the job id and the node's name are enough. So those are joined even if the time zone
+    of the event log is configured wrongly.
+    """
+    gaps = [(gap, index) for index, attempt in enumerate(attempts) if (gap := _gap_seconds(attempt, job)) is not None]
     if not gaps:
         return None
-    gap, index = min(gaps)
-    return attempts[index] if gap <= _NEAR_SECONDS or workflow_of(run) == attempts[index].workflow else None
+    gap_seconds, index = min(gaps)
+    nearest = attempts[index]
+    return nearest if gap_seconds <= _MAX_GAP_SECONDS or workflow_of(job) == nearest.workflow else None
 
 
-def _moves(events: list[LifecycleEvent]) -> int:
-    return sum(happening.event in MOVES for happening in events)
+def join(attempt: Lifecycle, jobs: list[CondorJob]) -> None:
+    """Add the information from the event logs to an attempt from `jobstate.log`."""
+    condor_events = lifecycle_events(jobs)
+    fill_details(attempt, jobs)
+    # The event logs' times are used unless those logs are behind jobstate.log.
+    if _count_state_changes(condor_events) >= _count_state_changes(attempt.events):
+        verdict = fill_times_and_judge(attempt, jobs)
+        if verdict.outcome != "unknown" and not _dagman_decides(attempt):
+            attempt.outcome, attempt.state = verdict
+    attempt.events = _merge_events(attempt.events, condor_events)
+    attempt.time = max(attempt.time, *(event.time for event in attempt.events))
+    attempt.revision += len(condor_events)
+    attempt.supersedes = sorted({*attempt.supersedes, *(old_id for job in jobs for old_id in job.attempt_ids)})
 
 
-def join(attempt: Lifecycle, runs: list[Run]) -> None:
-    theirs = happenings(runs)
-    fill_facts(attempt, runs)
-    if _moves(theirs) >= _moves(attempt.events):
-        course = fill_course(attempt, runs)
-        # A verdict of DAGMan's stands, and so does its having ended, until the event log has an end too.
-        stands = (attempt.state or "").endswith(_VERDICT_ENDS) or (
-            attempt.state == "DAGMAN_FINISHED" and not attempt.end_time
-        )
-        if not stands and course[0] != "unknown":
-            attempt.outcome, attempt.state = course
-    attempt.events = _merged(attempt.events, theirs)
-    attempt.time = max(attempt.time, *(happening.time for happening in attempt.events))
-    attempt.revision += len(theirs)
-    attempt.supersedes = sorted({*attempt.supersedes, *(old for run in runs for old in run.ids)})
+def _count_state_changes(events: list[LifecycleEvent]) -> int:
+    return sum(event.event in STATE_AFTER_EVENT for event in events)
 
 
-def _merged(ours: list[LifecycleEvent], theirs: list[LifecycleEvent]) -> list[LifecycleEvent]:
-    """Our events with their details, and those that only the event log has put in by time."""
+def _dagman_decides(attempt: Lifecycle) -> bool:
+    """Return whether the outcome from `jobstate.log` takes precedence over the one from the event logs.
+
+    DAGMan's verdict on the node always does. DAGMan's own exit does only until an event log shows the job's end.
+    """
+    if attempt.state == "DAGMAN_FINISHED":
+        return not attempt.end_time
+    return (attempt.state or "").endswith(_DAGMAN_VERDICT_SUFFIXES)
+
+
+def _merge_events(jobstate_events: list[LifecycleEvent], condor_events: list[LifecycleEvent]) -> list[LifecycleEvent]:
+    """Return the jobstate events with the event logs' details. Events that only those logs have are added by time."""
     details: dict[tuple[str, str | None], deque[str | None]] = defaultdict(deque)
-    for happening in theirs:
-        details[happening.event, happening.job_id].append(happening.detail)
+    for event in condor_events:
+        details[event.event, event.job_id].append(event.detail)
     merged = []
-    for happening in ours:
-        waiting = details[happening.event, happening.job_id]
-        merged.append(replace(happening, detail=waiting.popleft() or happening.detail) if waiting else happening)
-    known = Counter((happening.event, happening.job_id) for happening in ours)
-    for happening in theirs:
-        known[key := (happening.event, happening.job_id)] -= 1
-        if known[key] < 0:
-            at = len(merged)
-            while at and merged[at - 1].time > happening.time:
-                at -= 1
-            merged.insert(at, happening)
+    for event in jobstate_events:
+        if unused_details := details[event.event, event.job_id]:
+            event = replace(event, detail=unused_details.popleft() or event.detail)
+        merged.append(event)
+    unmatched_counts = Counter((event.event, event.job_id) for event in jobstate_events)
+    for event in condor_events:
+        if unmatched_counts[event.event, event.job_id]:
+            unmatched_counts[event.event, event.job_id] -= 1
+            continue
+        index = len(merged)
+        while index and merged[index - 1].time > event.time:
+            index -= 1
+        merged.insert(index, event)
     return merged

@@ -1,4 +1,8 @@
-"""Job logs as `event` records, each with an identity that no path, offset or cursor takes part in."""
+"""Reading job logs into `event` records.
+
+An event's identity consists of its text, the id of its log, and its *rank*: the number of identical entries before it
+in that log. No path, offset or cursor is part of it, so a log that is moved or read again gives the same events.
+"""
 
 import os
 import re
@@ -10,8 +14,8 @@ import msgspec
 
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.condor.eventlog import EventLog
-from collector.lifecycle.jobstate import Jobstate
-from collector.lifecycle.syntax import Entry, Syntax, entry_text
+from collector.lifecycle.jobstate import JobstateLog
+from collector.lifecycle.syntax import LogEntry, LogSyntax, entry_text
 from spool.follow.finding import expand
 from spool.follow.format import Format, Log, Stretch
 from spool.intake.read import Refusals
@@ -20,47 +24,54 @@ from spool.records.identity import digest
 from spool.records.record import Record, make_record
 from spool.records.times import moment
 from spool.records.users import user_name
+from spool.text import UTF8_BOM
 
-#: Equal entries have equal times, so only the latest need to be remembered in order to rank the next.
+#: How long entries are remembered for ranking. Identical entries have the same time, so older ones are rarely needed.
 _RECENT_SECONDS = 60
-_MOST_OPENING_ENTRIES = 100_000
+#: If a log has no distinctive entry among this many, these entries identify it anyway.
+_MAX_IDENTIFYING_ENTRIES = 100_000
+#: How much of the preceding text is used to decide whether a last entry is complete.
 _LOOK_BACK_BYTES = 16 << 10
 
-_SYNTAXES: dict[str, Syntax] = {"jobstate": Jobstate(), "condor": EventLog()}
-_FIRST_ENTRY = re.compile(
-    rb"^(?:\xef\xbb\xbf)?[ \t\0]*+(?:(\d{3} \(|<c>|<\?xml|<classads|(?:\[\s*+)?\{)|[0-9.]+[ \t]+\S+[ \t]|INTERNAL )",
+_SYNTAXES: dict[str, LogSyntax] = {"jobstate": JobstateLog(), "condor": EventLog()}
+_ENTRY_START = re.compile(
+    rb"^(?:" + UTF8_BOM + rb")?[ \t\0]*+"
+    rb"(?:(?P<condor>\d{3} \(|<c>|<\?xml|<classads|(?:\[\s*+)?\{)|[0-9.]+[ \t]+\S+[ \t]|INTERNAL )",
     re.MULTILINE,
 )
 
-Parsed = list[tuple[str, Entry]]
+
+class _ParsedEntry(msgspec.Struct, gc=False):
+    text: str
+    entry: LogEntry
 
 
-class _Place(msgspec.Struct, array_like=True):
-    """What is remembered between two stretches of one log."""
+class _RecentEntry(msgspec.Struct, array_like=True, gc=False):
+    seconds: float
+    #: How often the entry has occurred so far.
+    count: int
+
+
+class _ReadContext(msgspec.Struct, array_like=True):
+    """What is remembered about one log from one read to the next. It is stored, so the fields must keep their order."""
 
     source: str = ""
-    #: Whether it holds every user's jobs, so that its owner and its path say nothing of them.
+    #: Whether it is HTCondor's global log. That has every user's jobs, so its owner and path say nothing about them.
     is_global: bool = False
-    log: str = ""
-    start: float = 0
+    #: Empty until enough entries have been read to identify the log.
+    log_id: str = ""
+    start_seconds: float = 0
     position: int = 0
-    last: float = 0
-    #: Entries from before `floor` are no longer in `recent`, which maps a text's digest to its time and count.
-    floor: float = 0
-    recent: dict[bytes, tuple[float, int]] = {}
-
-
-def _key(text: str) -> bytes:
-    return digest(text.encode())[:8]
-
-
-def _reason(text: str, otherwise: str) -> str:
-    if "\r" in text and "\n" not in text:
-        return r"its lines end in CR alone; convert the log with: tr '\r' '\n'"
-    return otherwise
+    last_seconds: float = 0
+    #: Entries from before this time have been removed from `recent`.
+    recent_since_seconds: float = 0
+    #: By the digest of their text.
+    recent: dict[bytes, _RecentEntry] = {}
 
 
 class JobLogs(Format):
+    """Reads `jobstate.log` files and HTCondor event logs."""
+
     reader = "log"
 
     def __init__(self, cluster: str, clock: Clock) -> None:
@@ -73,119 +84,168 @@ class JobLogs(Format):
     def read(
         self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals
     ) -> tuple[int, bytes]:
-        place = msgspec.msgpack.decode(context, type=_Place) if context else _Place()
-        events, used, unfinished = self._events(log, stretch, place, refusals)
+        read_context = msgspec.msgpack.decode(context, type=_ReadContext) if context else _ReadContext()
+        events, used_bytes, last_is_incomplete = self._read_events(log, stretch, read_context, refusals)
         for event in events:
             emit(make_record(event))
-        if unfinished and stretch.final:
-            line = stretch.line + stretch.data.count(b"\n", 0, used)
-            rest = stretch.data[used:]
-            refusals.refuse(line, _reason(entry_text(rest), "the log ends inside an entry"), [rest])
-        return used, msgspec.msgpack.encode(place)
+        if last_is_incomplete and stretch.final:
+            line = stretch.line + stretch.data.count(b"\n", 0, used_bytes)
+            rest = stretch.data[used_bytes:]
+            refusals.refuse(line, _refusal_reason(entry_text(rest), "the last entry of the log is incomplete"), [rest])
+        return used_bytes, msgspec.msgpack.encode(read_context)
 
     def whole_file(self, log: Log, data: bytes, refusals: Refusals) -> tuple[list[Event], bool]:
-        """The events, and whether the file ends inside another."""
-        events, _, unfinished = self._events(log, Stretch(data, 0, 1, True), _Place(), refusals, whole=True)
-        return events, unfinished
+        """Return all events of a file, and whether it ends with an incomplete entry."""
+        stretch = Stretch(data, offset=0, line=1, final=True)
+        events, _, last_is_incomplete = self._read_events(log, stretch, _ReadContext(), refusals, is_whole_file=True)
+        return events, last_is_incomplete
 
-    def _events(
-        self, log: Log, stretch: Stretch, place: _Place, refusals: Refusals, whole: bool = False
+    def _read_events(
+        self, log: Log, stretch: Stretch, context: _ReadContext, refusals: Refusals, is_whole_file: bool = False
     ) -> tuple[list[Event], int, bool]:
-        syntax = _SYNTAXES[place.source or _source_of(stretch.data)]
-        pieces, used = syntax.split(stretch.data)
-        parsed: Parsed = []
-        refused = []
+        """Return the events, the number of bytes consumed, and whether an incomplete entry follows them."""
+        syntax = _SYNTAXES[context.source or _detect_source(stretch.data)]
+        raw_entries, used_bytes = syntax.split(stretch.data)
+        entries: list[_ParsedEntry] = []
+        invalid_entries = []
 
-        def read(text: str) -> Parsed:
+        def parse_into(target: list[_ParsedEntry], text: str) -> None:
             entry = syntax.parse(text)
-            place.is_global |= entry.is_header
+            context.is_global |= entry.is_header
             if entry.stamp is not None:
-                last = parsed[-1][1].seconds if parsed else place.last or None
-                entry.seconds, entry.zone_assumed = self._clock.read(entry.stamp, last, log.modified)
-            return [] if entry.is_header else [(text, entry)]
+                previous_seconds = entries[-1].entry.seconds if entries else context.last_seconds or None
+                entry.seconds, entry.zone_assumed = self._clock.read(entry.stamp, previous_seconds, log.modified)
+            if not entry.is_header:
+                target.append(_ParsedEntry(text, entry))
 
-        for lines, piece in pieces:
-            if text := entry_text(piece):
+        for lines_before, raw in raw_entries:
+            if text := entry_text(raw):
                 try:
-                    parsed += read(text)
+                    parse_into(entries, text)
                 except ValueError as error:
-                    refused.append((stretch.line + lines, _reason(text, str(error)), [piece]))
-        tail_text = entry_text(stretch.data[used:])
-        tail: Parsed = []
-        with suppress(ValueError):
-            if tail_text and syntax.is_whole(tail_text, stretch.final, lambda: _before(log, stretch.offset + used)):
-                tail = read(tail_text)
-        unfinished = bool(tail_text) and not tail
-        if not place.log and parsed + tail and not _identify(log, place, parsed + tail, whole):
-            return [], 0, False
-        if place.log:
-            place.source = syntax.source
-        for refusal in refused:
-            refusals.refuse(*refusal)
-        events = self._ranked(log, syntax, place, parsed, stretch.offset)
-        if tail:
-            ahead = msgspec.structs.replace(place, recent=dict(place.recent))
-            events += self._ranked(log, syntax, ahead, tail, stretch.offset + used)
-        return events, used, unfinished
+                    invalid_entries.append((stretch.line + lines_before, _refusal_reason(text, str(error)), raw))
 
-    def _ranked(self, log: Log, syntax: Syntax, place: _Place, parsed: Parsed, offset: int) -> list[Event]:
-        stragglers = {text for text, entry in parsed if (entry.seconds or 0) < place.floor}
-        earlier = _count_before(log, syntax, offset, stragglers) if stragglers else Counter()
+        # The tail is a last entry that has no end mark.
+        tail_offset = stretch.offset + used_bytes
+        tail_text = entry_text(stretch.data[used_bytes:])
+        tail: list[_ParsedEntry] = []
+        with suppress(ValueError):
+            if tail_text and syntax.is_complete(tail_text, stretch.final, lambda: _text_before(log, tail_offset)):
+                parse_into(tail, tail_text)
+
+        if not context.log_id and (entries or tail):
+            _identify_log(log, context, entries + tail, is_whole_file)
+            if not context.log_id:  # Consume nothing, so that these entries are read again when the log has grown.
+                return [], 0, False
+        if context.log_id:
+            context.source = syntax.source
+        for line, reason, raw in invalid_entries:
+            refusals.refuse(line, reason, [raw])
+        events = self._make_events(log, syntax, context, entries, stretch.offset)
+        if tail:
+            # The tail is read again when it has its end mark, so it must not change the saved context.
+            temporary_context = msgspec.structs.replace(context, recent=dict(context.recent))
+            events += self._make_events(log, syntax, temporary_context, tail, tail_offset)
+        last_is_incomplete = bool(tail_text) and not tail
+        return events, used_bytes, last_is_incomplete
+
+    def _make_events(
+        self, log: Log, syntax: LogSyntax, context: _ReadContext, entries: list[_ParsedEntry], offset: int
+    ) -> list[Event]:
+        """Return the records for the entries that start at `offset`, and advance the context past them."""
+        # An entry that is too old for `context.recent` is ranked by reading the log again from its start.
+        old_texts = {parsed.text for parsed in entries if (parsed.entry.seconds or 0) < context.recent_since_seconds}
+        earlier_counts = _count_entries_before(log, syntax, offset, old_texts) if old_texts else Counter()
         directory, name = os.path.split(log.path)
         workflow = directory if syntax.source == "jobstate" and name == "jobstate.log" else log.path
-        start, user = moment(place.start), user_name(log.owner)
+        log_start = moment(context.start_seconds)
+        user = user_name(log.owner)
         events = []
-        for text, entry in parsed:
-            key = _key(text)
-            rank = place.recent.get(key, (0, earlier[text]))[1]
-            place.recent[key] = entry.seconds or 0, rank + 1
-            place.last = entry.seconds or place.last
-            place.position += not entry.incidental
-            event = Event(moment(place.last), self._cluster, syntax.source, entry.event, entry.job_id, entry.name)
-            if not place.is_global:
-                event.user, event.workflow = user, workflow
-            if entry.zone_assumed:
-                event.zone = self._clock.name
-            event.raw, event.log, event.rank = text, place.log, rank
-            event.log_start, event.position = start, place.position
+        for parsed in entries:
+            text, entry = parsed.text, parsed.entry
+            text_digest = digest(text.encode())[:8]
+            recent = context.recent.get(text_digest)
+            rank = recent.count if recent else earlier_counts[text]
+            context.recent[text_digest] = _RecentEntry(entry.seconds or 0, rank + 1)
+            context.last_seconds = entry.seconds or context.last_seconds
+            if not entry.is_incidental:
+                context.position += 1
+            event = Event(
+                time=moment(context.last_seconds),
+                cluster=self._cluster,
+                source=syntax.source,
+                event=entry.event,
+                job_id=entry.job_id,
+                name=entry.name,
+                zone=self._clock.name if entry.zone_assumed else None,
+                raw=text,
+                log=context.log_id,
+                rank=rank,
+                log_start=log_start,
+                position=context.position,
+            )
+            if not context.is_global:
+                event.user = user
+                event.workflow = workflow
             events.append(event)
-        place.floor = max(place.floor, place.last - _RECENT_SECONDS)
-        place.recent = {key: seen for key, seen in place.recent.items() if seen[0] >= place.floor}
+        since_seconds = max(context.recent_since_seconds, context.last_seconds - _RECENT_SECONDS)
+        context.recent_since_seconds = since_seconds
+        context.recent = {key: seen for key, seen in context.recent.items() if seen.seconds >= since_seconds}
         return events
 
 
-def _identify(log: Log, place: _Place, parsed: Parsed, whole: bool) -> bool:
-    """A log is known by its owner and its entries up to a distinctive one, less those that a replay changes."""
-    opening = parsed[:_MOST_OPENING_ENTRIES]
-    count = next((index + 1 for index, (_, entry) in enumerate(opening) if entry.distinctive), None)
-    if count is None and not whole and len(opening) < _MOST_OPENING_ENTRIES:
-        return False
-    texts = [text for text, entry in opening[:count] if not entry.incidental]
-    place.log = digest("\n".join([str(log.owner), *texts]).encode()).hex()[:24]
-    place.start = place.last = next((e.seconds or 0 for _, e in opening[:count] if not e.incidental), 0)
-    return True
+def _refusal_reason(text: str, parser_message: str) -> str:
+    """Return the reason why an entry is invalid. Wrong line endings explain more than the parser's message does."""
+    if "\r" in text and "\n" not in text:
+        return r"the lines end in CR instead of LF. Convert the log with: tr '\r' '\n'"
+    return parser_message
 
 
-def _before(log: Log, offset: int) -> str:
+def _identify_log(log: Log, context: _ReadContext, entries: list[_ParsedEntry], is_whole_file: bool) -> None:
+    """Set the log's id and start time, unless more entries are needed for that.
+
+    The id is a hash of the log's owner and of its entries up to the first distinctive one. Incidental entries are
+    excluded, because they change when the same history is written again.
+    """
+    identifying = []
+    for parsed in entries[:_MAX_IDENTIFYING_ENTRIES]:
+        if not parsed.entry.is_incidental:
+            identifying.append(parsed)
+        if parsed.entry.is_distinctive:
+            break
+    else:
+        if not is_whole_file and len(entries) < _MAX_IDENTIFYING_ENTRIES:
+            return
+    texts = [parsed.text for parsed in identifying]
+    context.log_id = digest("\n".join([str(log.owner), *texts]).encode()).hex()[:24]
+    first_seconds = identifying[0].entry.seconds if identifying else None
+    context.start_seconds = context.last_seconds = first_seconds or 0
+
+
+def _text_before(log: Log, offset: int) -> str:
     size = min(offset, _LOOK_BACK_BYTES)
     return entry_text(log.read(size, offset - size))
 
 
-def _source_of(data: bytes) -> str:
-    """By the first line that starts like an entry."""
-    match = _FIRST_ENTRY.search(data)
-    return "condor" if match and match[1] else "jobstate"
+def _detect_source(data: bytes) -> str:
+    """Return `condor` or `jobstate`, according to the first line that starts like an entry."""
+    match = _ENTRY_START.search(data)
+    return "condor" if match and match["condor"] else "jobstate"
 
 
-def _count_before(log: Log, syntax: Syntax, end: int, texts: set[str]) -> Counter[str]:
-    """How often each text stands in the log before the offset `end`."""
+def _count_entries_before(log: Log, syntax: LogSyntax, end: int, texts: set[str]) -> Counter[str]:
+    """Return how often each of the texts occurs as an entry before the offset `end`."""
     counts: Counter[str] = Counter()
-    offset, size = 0, 1 << 20
+    offset = 0
+    chunk_bytes = 1 << 20
     while offset < end:
-        data = log.read(min(size, end - offset), offset)
-        pieces, used = syntax.split(data)
-        counts.update(text for _, piece in pieces if (text := entry_text(piece)) in texts)
-        if not used and len(data) < size:
+        data = log.read(min(chunk_bytes, end - offset), offset)
+        raw_entries, used_bytes = syntax.split(data)
+        counts.update(text for _, raw in raw_entries if (text := entry_text(raw)) in texts)
+        if used_bytes:
+            offset += used_bytes
+        elif len(data) < chunk_bytes:
             break
-        offset, size = offset + used, size if used else size * 2
+        else:  # One entry is larger than the chunk.
+            chunk_bytes *= 2
     return counts

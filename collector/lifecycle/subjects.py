@@ -1,146 +1,146 @@
-"""Which records must be folded together, and the fold of each such subject.
+"""Subjects: the groups of records that must be folded together.
 
-| Subject | Its facts | Its attempts |
+A *fact* is an event or hook record. To *fold* facts is to compute attempts from them. Each fact belongs to one subject:
+
+| Kind of subject | Its facts | Its attempts |
 |---|---|---|
-| `node NAME WORKFLOW` | A DAG node's jobstate lines. With no name, the workflow's own | The node's, with its jobs' |
-| `job ID` | A Condor job's events, from all logs | Those that no node claims |
-| `slurm ID` | A Slurm job's changes and hook records | The job's |
+| Workflow | The jobstate lines about the whole workflow | None |
+| Node | The jobstate lines of one DAG node | The node's attempts, joined with the events of its jobs |
+| HTCondor job | The events of one job id, from all logs | Those that belong to no node |
+| Slurm job | The polled changes and hook records of one job id | The job's attempts |
 """
 
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Protocol
+from enum import StrEnum, auto
+from typing import NamedTuple, Protocol
 
-from collector.lifecycle.clock import Clock
+import msgspec
+
 from collector.lifecycle.condor.ad import NO_PROCESS
-from collector.lifecycle.condor.fold import dag_of, fold_run, workflow_of
-from collector.lifecycle.condor.runs import Run, runs_of
-from collector.lifecycle.fold_jobstate import cluster_of, fold_node
-from collector.lifecycle.fold_slurm import fold_job
-from collector.lifecycle.join import join, owner_of
 from spool.records.event import Event
 from spool.records.hook import Hook
-from spool.records.lifecycle import Lifecycle
 
 Fact = Event | Hook
 
 
-class Facts(Protocol):
-    def of(self, subject: str) -> list[Fact]: ...
+class SubjectKind(StrEnum):
+    WORKFLOW = auto()
+    NODE = auto()
+    CONDOR_JOB = auto()
+    SLURM_JOB = auto()
 
-    def jobs_of(self, node: str) -> Iterable[str]: ...
 
-    def nodes_of(self, job: str) -> Iterable[str]: ...
+class Subject(msgspec.Struct, frozen=True, gc=False):
+    """Identifies one subject. Only this class knows the format of `key`, which is the text that the ledger stores."""
+
+    kind: SubjectKind
+    key: str
+
+    @staticmethod
+    def from_key(key: str) -> "Subject":
+        """Return the subject that was stored with this key. Raises ValueError."""
+        prefix, _, rest = key.partition(" ")
+        match prefix:
+            case "node":
+                name, workflow = rest.split(" ", 1)
+                return Subject.node(name, workflow)
+            case "job":
+                return Subject(SubjectKind.CONDOR_JOB, key)
+            case "slurm":
+                return Subject(SubjectKind.SLURM_JOB, key)
+        raise ValueError(f"Invalid subject key {key!r}")
+
+    @staticmethod
+    def node(name: str, workflow: str | None) -> "Subject":
+        """Return the subject of a DAG node. With an empty name, return the subject of the workflow itself."""
+        name_and_workflow = f"{name} {workflow}"
+        # Decide from the text, so that even an invalid name gives the same subject as its stored key does.
+        kind = SubjectKind.WORKFLOW if name_and_workflow.startswith(" ") else SubjectKind.NODE
+        return Subject(kind, f"node {name_and_workflow}")
+
+    @staticmethod
+    def condor_job(job_id: str, workflow: str | None) -> "Subject":
+        """Return the subject of an HTCondor job. An id that DAGMan invented is unique only within its workflow."""
+        key = f"job {job_id} {workflow}" if NO_PROCESS in job_id else f"job {job_id}"
+        return Subject(SubjectKind.CONDOR_JOB, key)
+
+    @staticmethod
+    def slurm_job(job_id: str) -> "Subject":
+        return Subject(SubjectKind.SLURM_JOB, f"slurm {job_id}")
+
+    @property
+    def parent(self) -> "Subject | None":
+        """The workflow of a node. Its facts affect the node's attempts while those are unfinished."""
+        if self.kind != SubjectKind.NODE:
+            return None
+        _prefix, _name, workflow = self.key.split(" ", 2)
+        return Subject.node("", workflow)
 
 
-def subject_of(fact: Fact) -> str | None:
+class NodeJobLink(NamedTuple):
+    """Says that a DAG node has submitted an HTCondor job."""
+
+    node: Subject
+    job: Subject
+
+
+class FactStore(Protocol):
+    """Where a fold finds its facts."""
+
+    def facts_of(self, subject: Subject) -> list[Fact]: ...
+
+    def jobs_of(self, node: Subject) -> Iterable[Subject]: ...
+
+    def nodes_of(self, job: Subject) -> Iterable[Subject]: ...
+
+
+def subject_of(fact: Fact) -> Subject | None:
+    """Return the subject that a fact belongs to, or None if the fact is of no use for lifecycles."""
     if isinstance(fact, Hook) or fact.source == "slurm":
-        return f"slurm {fact.job_id}" if fact.job_id else None
+        return Subject.slurm_job(fact.job_id) if fact.job_id else None
     if fact.source == "jobstate":
-        return f"node {fact.name or ''} {fact.workflow}"
-    if fact.source != "condor" or not fact.job_id:
-        return None
-    return f"job {fact.job_id} {fact.workflow}" if NO_PROCESS in fact.job_id else f"job {fact.job_id}"
-
-
-def link_of(fact: Fact, subject: str) -> tuple[str, str] | None:
-    """The node and the job that this fact ties together."""
-    if isinstance(fact, Hook) or not fact.name or not fact.job_id:
-        return None
-    if fact.source == "jobstate" and NO_PROCESS not in fact.job_id:
-        return subject, f"job {fact.job_id}"
-    if fact.source == "condor" and fact.workflow:
-        return f"node {fact.name} {os.path.dirname(fact.workflow)}", subject
+        return Subject.node(fact.name or "", fact.workflow)
+    if fact.source == "condor" and fact.job_id:
+        return Subject.condor_job(fact.job_id, fact.workflow)
     return None
 
 
-def parent_of(subject: str) -> str | None:
-    """The subject whose facts bear on this one while it is open."""
-    kind, name, *workflow = subject.split(" ", 2)
-    return f"node  {workflow[0]}" if kind == "node" and name else None
+def link_of(fact: Fact, subject: Subject) -> NodeJobLink | None:
+    """Return the link between a node and a job, if the fact names both. `subject` is the fact's own subject."""
+    if isinstance(fact, Hook) or not fact.name or not fact.job_id:
+        return None
+    if fact.source == "jobstate" and NO_PROCESS not in fact.job_id:
+        return NodeJobLink(node=subject, job=Subject.condor_job(fact.job_id, fact.workflow))
+    if fact.source == "condor" and fact.workflow:
+        return NodeJobLink(node=Subject.node(fact.name, os.path.dirname(fact.workflow)), job=subject)
+    return None
 
 
-def _events(facts: Facts, subject: str | None) -> list[Event]:
-    return [fact for fact in facts.of(subject) if isinstance(fact, Event)] if subject else []
-
-
-def _jobstate_attempts(facts: Facts, node: str) -> list[Lifecycle]:
-    own = _events(facts, node)
-    return fold_node(own + _events(facts, parent_of(node))) if own else []
-
-
-def _node_of(run: Run) -> str | None:
-    return f"node {run.node} {workflow_of(run)}" if run.node and run.own_log else None
-
-
-def fold(subject: str, facts: Facts, clock: Clock) -> list[Lifecycle]:
-    """The attempts of one subject."""
-    if subject.startswith("slurm "):
-        found = facts.of(subject)
-        hooks = [fact for fact in found if isinstance(fact, Hook)]
-        return fold_job([fact for fact in found if isinstance(fact, Event)], hooks, found[0].cluster) if found else []
-    if subject.startswith("job "):
-        return [
-            fold_run(run)
-            for run in _unclaimed(subject, runs_of(_events(facts, subject), clock), facts)
-            if not _node_of(run)
-        ]
-    return _fold_node(subject, facts, clock) if parent_of(subject) else []
-
-
-def _unclaimed(job: str, runs: list[Run], facts: Facts, but: str | None = None) -> list[Run]:
-    attempts = (
-        [a for node in facts.nodes_of(job) if node != but for a in _jobstate_attempts(facts, node)] if runs else []
-    )
-    return [run for run in runs if owner_of(run, attempts) is None]
-
-
-def _fold_node(node: str, facts: Facts, clock: Clock) -> list[Lifecycle]:
-    attempts = _jobstate_attempts(facts, node)
-    joined: dict[str, list[Run]] = defaultdict(list)
-    alone = []
-    for job in sorted(facts.jobs_of(node), key=lambda job: (len(job), job)):
-        for run in runs_of(_events(facts, job), clock):
-            if owner := owner_of(run, attempts):
-                joined[owner.id].append(run)
-            elif _node_of(run) == node:
-                alone += _unclaimed(job, [run], facts, but=node)
-    for attempt in attempts:
-        if attempt.id in joined:
-            join(attempt, joined[attempt.id])
-    # With no jobstate.log, each process is a record, and each submission of the node an attempt.
-    dags = {dag for run in alone if (dag := dag_of(run))}
-    numbers: dict[str | None, dict[object, int]] = defaultdict(dict)
-    earlier = len(attempts)
-    for run in sorted(alone, key=lambda run: run.told[0].time):
-        submission = run.ids[0] if NO_PROCESS in run.job_id else cluster_of(run.job_id)
-        dag = dag_of(run) if len(dags) > 1 else None  # two DAGs in one directory may each have a node of this name
-        attempts.append(fold_run(run, numbers[dag].setdefault(submission, earlier + len(numbers[dag]) + 1)))
-        attempts[-1].workflow = dag or attempts[-1].workflow
-    return attempts
-
-
-class InMemory:
-    """The facts of some files."""
+class InMemoryFacts:
+    """A `FactStore` for facts that were read directly from files."""
 
     def __init__(self, facts: Iterable[Fact]) -> None:
-        self.subjects: dict[str, list[Fact]] = defaultdict(list)
-        self._jobs: dict[str, set[str]] = defaultdict(set)
-        self._nodes: dict[str, set[str]] = defaultdict(set)
+        self._facts: dict[Subject, list[Fact]] = defaultdict(list)
+        self._jobs: dict[Subject, set[Subject]] = defaultdict(set)
+        self._nodes: dict[Subject, set[Subject]] = defaultdict(set)
         for fact in facts:
             if subject := subject_of(fact):
-                self.subjects[subject].append(fact)
+                self._facts[subject].append(fact)
                 if link := link_of(fact, subject):
-                    self._jobs[link[0]].add(link[1])
-                    self._nodes[link[1]].add(link[0])
-                    self.subjects.setdefault(link[0], [])
+                    self._jobs[link.node].add(link.job)
+                    self._nodes[link.job].add(link.node)
+                    self._facts.setdefault(link.node, [])
 
-    def of(self, subject: str) -> list[Fact]:
-        return self.subjects.get(subject, [])
+    def subjects(self) -> Iterable[Subject]:
+        return self._facts.keys()
 
-    def jobs_of(self, node: str) -> Iterable[str]:
+    def facts_of(self, subject: Subject) -> list[Fact]:
+        return self._facts.get(subject, [])
+
+    def jobs_of(self, node: Subject) -> Iterable[Subject]:
         return self._jobs.get(node, ())
 
-    def nodes_of(self, job: str) -> Iterable[str]:
+    def nodes_of(self, job: Subject) -> Iterable[Subject]:
         return self._nodes.get(job, ())

@@ -1,4 +1,4 @@
-"""Attempts summed up for each workflow and site. Pure."""
+"""Totals of the attempts of each workflow and site, for `lifecycle --summary`. No I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from collector.lifecycle.timeline import seconds_between
 from spool.records.lifecycle import Lifecycle
 
-#: A node of several processes has the first of these that any of them has.
+#: In order of precedence. A node with several processes gets the first outcome that any of its processes has.
 OUTCOMES = ("running", "pending", "failed", "timeout", "cancelled", "requeued", "unknown", "succeeded", "revoked")
-_WASTED = ("failed", "timeout", "cancelled", "requeued")
+_WASTED_OUTCOMES = ("failed", "timeout", "cancelled", "requeued")
 
 
 @dataclass
 class Summary:
-    """A node counts at the site of its last attempt. `wall_seconds` is the whole workflow's."""
+    """The totals of one workflow at one site.
+
+    A node is counted at the site of its last attempt. `wall_seconds` covers the whole workflow, at all its sites.
+    """
 
     cluster: str
     workflow: str | None
@@ -37,31 +40,42 @@ class Summary:
 
 
 def summarise(attempts: Iterable[Lifecycle]) -> list[Summary]:
-    workflows = defaultdict(list)
+    """Return a summary for each cluster, workflow and site."""
+    by_workflow = defaultdict(list)
     for attempt in attempts:
-        workflows[attempt.cluster, attempt.workflow].append(attempt)
-    return [row for key, found in workflows.items() for row in _workflow(*key, found)]
+        by_workflow[attempt.cluster, attempt.workflow].append(attempt)
+    rows = []
+    for (cluster, workflow), its_attempts in by_workflow.items():
+        rows += _summarise_workflow(cluster, workflow, its_attempts)
+    return rows
 
 
-def _workflow(cluster: str, workflow: str | None, attempts: list[Lifecycle]) -> list[Summary]:
-    wall = seconds_between(min(attempt.begin for attempt in attempts), max(attempt.time for attempt in attempts))
-    rows = {attempt.site: Summary(cluster, workflow, attempt.site, wall) for attempt in attempts}
-    nodes: dict[str | None, dict[int, list[Lifecycle]]] = defaultdict(lambda: defaultdict(list))
+def _summarise_workflow(cluster: str, workflow: str | None, attempts: list[Lifecycle]) -> list[Summary]:
+    first_event_time = min(attempt.begin for attempt in attempts)
+    last_event_time = max(attempt.time for attempt in attempts)
+    wall_seconds = seconds_between(first_event_time, last_event_time)
+    by_site = {attempt.site: Summary(cluster, workflow, attempt.site, wall_seconds) for attempt in attempts}
+    # By node, then by attempt number. One attempt may have a record for each of its processes.
+    by_node: dict[str | None, dict[int, list[Lifecycle]]] = defaultdict(lambda: defaultdict(list))
     for attempt in attempts:
         node = attempt.name if attempt.name and attempt.source != "slurm" else attempt.job_id
-        nodes[node][attempt.attempt or 1].append(attempt)
-        row, seconds = rows[attempt.site], attempt.run_seconds or 0
+        by_node[node][attempt.attempt or 1].append(attempt)
+        row = by_site[attempt.site]
+        run_seconds = attempt.run_seconds or 0
         if attempt.outcome == "succeeded":
-            row.good_run_seconds = round(row.good_run_seconds + seconds, 3)
-        elif attempt.outcome in _WASTED:
-            row.wasted_run_seconds = round(row.wasted_run_seconds + seconds, 3)
-    for by_number in nodes.values():
+            row.good_run_seconds = round(row.good_run_seconds + run_seconds, 3)
+        elif attempt.outcome in _WASTED_OUTCOMES:
+            row.wasted_run_seconds = round(row.wasted_run_seconds + run_seconds, 3)
+    for by_number in by_node.values():
         for number, processes in by_number.items():
-            rows[processes[0].site].attempts += 1
-            rows[processes[0].site].retries += number > 1
-        last = by_number[max(by_number)]
-        outcome = next((word for word in OUTCOMES if any(a.outcome == word for a in last)), "unknown")
-        row = rows[last[0].site]
+            row = by_site[processes[0].site]
+            row.attempts += 1
+            if number > 1:
+                row.retries += 1
+        last_processes = by_number[max(by_number)]
+        last_outcomes = {process.outcome for process in last_processes}
+        outcome = next((outcome for outcome in OUTCOMES if outcome in last_outcomes), "unknown")
+        row = by_site[last_processes[0].site]
         row.nodes += 1
         setattr(row, outcome, getattr(row, outcome) + 1)
-    return sorted(rows.values(), key=lambda row: row.site or "")
+    return sorted(by_site.values(), key=lambda row: row.site or "")

@@ -1,4 +1,4 @@
-"""Job logs, from their bytes to attempts."""
+"""Fuzz targets for job logs. Each one parses the bytes and folds the events into attempts."""
 
 from contextlib import suppress
 
@@ -17,12 +17,12 @@ _OSLO = Clock.named("Europe/Oslo")
 
 
 def _excerpts(name, mark):
-    """Two entries each, so that a change to one is soon tried."""
+    """Return seeds of only two entries each, so that the fuzzer soon mutates every entry."""
     entries = [entry + mark for entry in (DATA / "condor" / name).read_bytes().split(mark)[:-1]]
     return [entries[0] + entry for entry in entries[1:8]]
 
 
-def _job_log(data):
+def _check_job_log(data):
     log, logs = Log("/w/jobstate.log", 0, T0, lambda size, at: data[at : at + size]), JobLogs("lab", _OSLO)
     used, context = logs.read(log, Stretch(data[: len(data) // 2], 0, 1, False), b"", assert_readable, Unkept())
     more, _ = logs.read(log, Stretch(data[used:], used, 1, True), context, assert_readable, Unkept())
@@ -41,22 +41,22 @@ def _job_log(data):
     "INTERNAL *** MONITORD_STARTED ***\n1750000000000 a SUBMITTED x\n1750000009000 a FAILED x",
 )
 def jobstate(data):
-    _job_log(data)
+    _check_job_log(data)
 
 
 @target(DATA / "condor/04-hold-release/nodes.log", *_excerpts("formats/legacy.log", b"...\n"))
 def condor_classic(data):
-    _job_log(data)
+    _check_job_log(data)
 
 
 @target(*_excerpts("formats/xml.log", b"</c>\n"))
 def condor_xml(data):
-    _job_log(data)
+    _check_job_log(data)
 
 
 @target(*_excerpts("formats/json.log", b"\n}\n"))
 def condor_json(data):
-    _job_log(data)
+    _check_job_log(data)
 
 
 @target("Europe/Oslo 2025-10-26 02:30:00", "-08:00 02/29 12:00:00.5Z", "local 2025-06-15T15:00:00+02:00")

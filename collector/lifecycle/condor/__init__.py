@@ -1,1 +1,1 @@
-"""HTCondor's job event logs: classic text, XML and JSON."""
+"""Reading HTCondor's job event logs, in the classic text, XML and JSON formats."""

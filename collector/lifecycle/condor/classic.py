@@ -1,14 +1,20 @@
-"""Events in the classic text format."""
+"""Parsing an event in HTCondor's classic text format.
+
+An event has a header line that ends in a title, then a body, then a line of three dots. Each `_read_` function copies
+attributes from the title and the body into the ad.
+"""
 
 import re
 from collections.abc import Callable
 
-from collector.lifecycle.condor.ad import MY_TYPES, Ad
+from collector.lifecycle.condor.ad import MY_TYPES, Ad, not_an_event
 
 _HEADER = re.compile(r"(\d{3}) \((-?\d{1,12})\.(-?\d{1,12})\.(-?\d{1,12})\) (\S+[ T]\d\d:\d\d:\d\d\S*) ?(.*)")
-_ENDING = re.compile(r"\(\d\) (?:Normal termination \(return value (-?\d+)\)|Abnormal termination \(signal (\d+)\))")
-_FIGURE = re.compile(r"^[ \t]*(Usr .*?|[0-9.]+)  -  (.*)$", re.MULTILINE)
-_FIGURES = {
+_TERMINATION = re.compile(
+    r"\(\d\) (?:Normal termination \(return value (-?\d+)\)|Abnormal termination \(signal (\d+)\))"
+)
+_USAGE_LINE = re.compile(r"^[ \t]*(Usr .*?|[0-9.]+)  -  (.*)$", re.MULTILINE)
+_USAGE_ATTRIBUTES = {
     "Run Remote Usage": "RunRemoteUsage",
     "Run Local Usage": "RunLocalUsage",
     "Total Remote Usage": "TotalRemoteUsage",
@@ -22,52 +28,66 @@ _FIGURES = {
 }
 _DAG_NODE = re.compile(r"^[ \t]*(DAG Node: (.*))$", re.MULTILINE)
 _EVICTION_REASON = re.compile(r"^\t(?![(\t ]|[0-9.]+  -  |Partitionable Resources)(.+)$", re.MULTILINE)
+_END_MARK = "\n..."
 _HOLD_CODES = re.compile(r"^[ \t]*Code (-?\d+) Subcode (-?\d+)", re.MULTILINE)
 
 
-def _submit(ad: Ad, title: str, body: str) -> None:
+def _read_submit(ad: Ad, title: str, body: str) -> None:
     ad["SubmitHost"] = title.partition(": ")[2]
     if node := _DAG_NODE.search(body):
         ad["LogNotes"] = node[1]
 
 
-def _execute(ad: Ad, title: str, body: str) -> None:
+def _read_execute(ad: Ad, title: str, body: str) -> None:
     ad["ExecuteHost"] = title.partition(": ")[2]
     if body.startswith("\tSlotName: "):
-        ad["SlotName"] = body[11:].partition("\n")[0]
+        ad["SlotName"] = body.removeprefix("\tSlotName: ").partition("\n")[0]
 
 
-def _figures(ad: Ad, title: str, body: str) -> None:
-    for value, label in _FIGURE.findall(body.partition("\tPartitionable")[0]):
-        if key := _FIGURES.get(label):
-            ad[key] = value if value[0] == "U" else float(value) if "Bytes" in key else int(value)
+def _read_usage(ad: Ad, title: str, body: str) -> None:
+    for value, label in _USAGE_LINE.findall(body.partition("\tPartitionable")[0]):
+        key = _USAGE_ATTRIBUTES.get(label)
+        if key is None:
+            continue
+        if value.startswith("Usr"):
+            ad[key] = value
+        elif "Bytes" in key:
+            ad[key] = float(value)
+        else:
+            ad[key] = int(value)
 
 
-def _image_size(ad: Ad, title: str, body: str) -> None:
+def _read_image_size(ad: Ad, title: str, body: str) -> None:
     ad["Size"] = int(title.rpartition(" ")[2])
-    _figures(ad, title, body)
+    _read_usage(ad, title, body)
 
 
-def _ending(ad: Ad, title: str, body: str) -> None:
-    if ending := _ENDING.search(body):
-        ad["TerminatedNormally"] = ending[1] is not None
-        ad["ReturnValue" if ending[1] else "TerminatedBySignal"] = int(ending[1] or ending[2])
-    _figures(ad, title, body)
+def _read_termination(ad: Ad, title: str, body: str) -> None:
+    if termination := _TERMINATION.search(body):
+        exit_code, signal = termination.groups()
+        ad["TerminatedNormally"] = exit_code is not None
+        if exit_code is not None:
+            ad["ReturnValue"] = int(exit_code)
+        else:
+            ad["TerminatedBySignal"] = int(signal)
+    _read_usage(ad, title, body)
 
 
-def _evicted(ad: Ad, title: str, body: str) -> None:
-    _ending(ad, title, body)
+def _read_evicted(ad: Ad, title: str, body: str) -> None:
+    _read_termination(ad, title, body)
     if reason := _EVICTION_REASON.search(body):
         ad["Reason"] = reason[1]
 
 
-def _script(ad: Ad, title: str, body: str) -> None:
-    _ending(ad, title, body)
+def _read_script(ad: Ad, title: str, body: str) -> None:
+    _read_termination(ad, title, body)
     if node := _DAG_NODE.search(body):
         ad["DAGNodeName"] = node[2]
 
 
-def _first_line(key: str) -> Callable[[Ad, str, str], None]:
+def _first_line_reader(key: str) -> Callable[[Ad, str, str], None]:
+    """Return a function that stores the first line of the body as the attribute `key`."""
+
     def read(ad: Ad, title: str, body: str) -> None:
         if (line := body.partition("\n")[0].strip()) not in ("", "Reason unspecified"):
             ad[key] = line
@@ -75,43 +95,45 @@ def _first_line(key: str) -> Callable[[Ad, str, str], None]:
     return read
 
 
-def _held(ad: Ad, title: str, body: str) -> None:
-    _first_line("HoldReason")(ad, title, body)
+def _read_held(ad: Ad, title: str, body: str) -> None:
+    _first_line_reader("HoldReason")(ad, title, body)
     if codes := _HOLD_CODES.search(body):
         ad["HoldReasonCode"], ad["HoldReasonSubCode"] = int(codes[1]), int(codes[2])
 
 
-def _generic(ad: Ad, title: str, body: str) -> None:
+def _read_generic(ad: Ad, title: str, body: str) -> None:
     ad["Info"] = title
 
 
-_BODIES = {
-    0: _submit,
-    1: _execute,
-    4: _evicted,
-    5: _ending,
-    6: _image_size,
-    7: _first_line("Message"),
-    8: _generic,
-    9: _first_line("Reason"),
-    12: _held,
-    13: _first_line("Reason"),
-    16: _script,
-    34: _first_line("SkipEventLogNotes"),
-    35: _submit,
+#: By event type number. Of the other types, only the header is read.
+_BODY_READERS = {
+    0: _read_submit,
+    1: _read_execute,
+    4: _read_evicted,
+    5: _read_termination,
+    6: _read_image_size,
+    7: _first_line_reader("Message"),
+    8: _read_generic,
+    9: _first_line_reader("Reason"),
+    12: _read_held,
+    13: _first_line_reader("Reason"),
+    16: _read_script,
+    34: _first_line_reader("SkipEventLogNotes"),
+    35: _read_submit,
 }
 
 
 def parse_classic(text: str) -> Ad:
-    """Raises ValueError."""
+    """Return the attributes of one event. Raises ValueError."""
     header = _HEADER.match(text)
     if header is None:
-        raise ValueError(f"{text[:40]!r} starts no event")
-    if not text.endswith("\n..."):
-        raise ValueError("the event is cut short: it has no closing ...")
-    number = int(header[1])
-    ad = {"MyType": MY_TYPES.get(number, "FutureEvent"), "EventTypeNumber": number, "EventTime": header[5]}
-    ad["Cluster"], ad["Proc"], ad["Subproc"] = int(header[2]), int(header[3]), int(header[4])
-    if read := _BODIES.get(number):
-        read(ad, header[6], text[header.end() + 1 : -4])
+        raise not_an_event(text)
+    if not text.endswith(_END_MARK):
+        raise ValueError("incomplete event: the closing line '...' is missing")
+    type_text, cluster, process, subprocess, stamp, title = header.groups()
+    number = int(type_text)
+    ad = {"MyType": MY_TYPES.get(number, "FutureEvent"), "EventTypeNumber": number, "EventTime": stamp}
+    ad["Cluster"], ad["Proc"], ad["Subproc"] = int(cluster), int(process), int(subprocess)
+    if read := _BODY_READERS.get(number):
+        read(ad, title, text[header.end() + 1 : -len(_END_MARK)])
     return ad

@@ -1,107 +1,138 @@
-"""What a job's runs say of its attempt. Pure."""
+"""Computing an attempt from the events of its HTCondor jobs. No I/O."""
 
 import os
 from collections.abc import Iterable
+from operator import itemgetter
 
 from collector.lifecycle.condor import ad as ads
-from collector.lifecycle.condor.runs import Run, Told
-from collector.lifecycle.timeline import MOVES, OUTCOMES, Timeline
+from collector.lifecycle.condor.jobs import CondorJob, ParsedEvent
+from collector.lifecycle.timeline import STATE_AFTER_EVENT, ExitStatus, Timeline, Verdict
 from spool.records.lifecycle import Lifecycle, LifecycleEvent
-from spool.records.times import DAY
 
-_SKIPPED = ("PRESKIP", "DATAFLOW_JOB_SKIPPED")
-#: These come every few minutes, and say nothing of the job's course.
-_ROUTINE = frozenset({"IMAGE_SIZE", "JOB_AD_INFORMATION", "ATTRIBUTE_UPDATE"})
-
-
-def _host(told: Told) -> str | None:
-    host, _, alias = ads.address(ads.text(told.ad, "ExecuteHost") or "")
-    return alias or host or None
+_SKIP_EVENTS = ("PRESKIP", "DATAFLOW_JOB_SKIPPED")
+#: These come every few minutes and change no state, so a lifecycle does not list them.
+_PERIODIC_EVENTS = frozenset({"IMAGE_SIZE", "JOB_AD_INFORMATION", "ATTRIBUTE_UPDATE"})
 
 
-def _detail(told: Told) -> str | None:
-    if (signal := ads.amount(told.ad, "TerminatedBySignal")) is not None:
-        return f"signal {signal}"
-    if (code := ads.amount(told.ad, "ReturnValue")) is not None:
-        return str(code)
-    return next(filter(None, (ads.text(told.ad, key) for key in ("HoldReason", "Reason", "Message"))), _host(told))
+def fold_condor_job(job: CondorJob, attempt_number: int = 1) -> Lifecycle:
+    """Return the attempt of a job that no `jobstate.log` describes."""
+    events = lifecycle_events([job])
+    own_log_record = job.own_log_record
+    attempt_id, *former_ids = job.attempt_ids
+    attempt = Lifecycle(
+        time=(events or job.events)[-1].time,
+        cluster=job.events[0].record.cluster,
+        id=attempt_id,
+        revision=len(events),
+        supersedes=former_ids,
+        source="condor",
+        name=job.node_name,
+        job_id=job.job_id,
+        attempt=attempt_number,
+        user=own_log_record.user if own_log_record else None,
+        workflow=workflow_of(job),
+        events=events,
+    )
+    fill_details(attempt, [job])
+    attempt.outcome, attempt.state = fill_times_and_judge(attempt, [job])
+    return attempt
 
 
-def happenings(runs: Iterable[Run]) -> list[LifecycleEvent]:
-    """Several processes' events go by time, and each process's stay in order."""
-    found = []
-    for run in runs:
-        latest = run.told[0].time
-        for told in run.told:
-            latest = max(latest, told.time)
-            if told.name not in _ROUTINE:
-                found.append((latest, LifecycleEvent(told.time, told.name, run.job_id, _detail(told))))
-    return [happening for _, happening in sorted(found, key=lambda pair: pair[0])]
+def workflow_of(job: CondorJob) -> str | None:
+    """Return the path of the job's log. For a DAG node return its directory, which all the DAG's logs share."""
+    path = job.own_log_record.workflow if job.own_log_record else None
+    return os.path.dirname(path) if path and job.node_name else path
 
 
-def fill_course(attempt: Lifecycle, runs: list[Run]) -> tuple[str, str | None]:
-    """Set the times, and return the outcome with the word for it."""
-    timeline, events = Timeline(), happenings(runs)
-    for happening in events:
-        timeline.move(happening.time, happening.event, happening.job_id)
-    timeline.fill(attempt)
-    word = next((e.event for e in reversed(events) if e.event in MOVES or e.event in _SKIPPED), None)
-    if word in _SKIPPED:
-        return "succeeded", word
-    if timeline.is_over and (attempt.signal or attempt.exit_code is not None):
-        removed = any(happening.event == "JOB_ABORTED" for happening in events)
-        return "failed" if attempt.signal or attempt.exit_code else "cancelled" if removed else "succeeded", word
-    return OUTCOMES.get(timeline.state or "", "unknown"), word
-
-
-def fill_facts(attempt: Lifecycle, runs: list[Run]) -> None:
-    """What only an event log knows. Of several processes, the first that failed gives the status."""
-    told = [item for run in runs for item in run.told]
-    attempt.hosts = list(dict.fromkeys(host for item in told if item.name == "EXECUTE" and (host := _host(item))))
-    holds = (ads.text(item.ad, "HoldReason") for item in told if item.name == "JOB_HELD")
-    attempt.hold_reasons = list(dict.fromkeys(filter(None, holds)))
-    ends = sorted((item for item in told if item.name == "JOB_TERMINATED"), key=lambda item: item.time)
-    statuses = [(ads.amount(item.ad, "ReturnValue"), ads.amount(item.ad, "TerminatedBySignal")) for item in ends]
-    if failure := next((status for status in statuses if any(status)), None):
-        attempt.exit_code, attempt.signal = failure
-    elif statuses and attempt.exit_code is None and attempt.signal is None:
-        attempt.exit_code = statuses[0][0]
-    for run in runs:
-        # A job's last event has its totals. One that never got there has what its evictions reported.
-        final = [item.ad for item in run.told if item.name == "JOB_TERMINATED"]
-        total = "Total" if final else ""
-        for ad in final[-1:] or [item.ad for item in run.told if item.name == "JOB_EVICTED"]:
-            used = ads.usage(ad.get("TotalRemoteUsage" if final else "RunRemoteUsage")) or ()
-            for name, (days, seconds) in zip(("user_cpu_seconds", "system_cpu_seconds"), used, strict=False):
-                _add(attempt, name, days * DAY + seconds)
-            _add(attempt, "sent_bytes", ads.amount(ad, f"{total}SentBytes"))
-            _add(attempt, "received_bytes", ads.amount(ad, f"{total}ReceivedBytes"))
-
-
-def _add(attempt: Lifecycle, name: str, amount: int | None) -> None:
-    if amount is not None:
-        setattr(attempt, name, (getattr(attempt, name) or 0) + amount)
-
-
-def workflow_of(run: Run) -> str | None:
-    """A DAG's logs share its directory. Any other log is a workflow of its own."""
-    path = run.own_log.workflow if run.own_log else None
-    return os.path.dirname(path) if path and run.node else path
-
-
-def dag_of(run: Run) -> str | None:
-    """The DAG file, if DAGMan's own log tells of the run."""
-    paths = sorted(account[0].event.workflow or "" for account in run.accounts)
+def dag_file_of(job: CondorJob) -> str | None:
+    """Return the path of the DAG file, if the job is in DAGMan's own event log."""
+    paths = sorted(record.workflow or "" for record in job.first_records)
     return next((path.removesuffix(".nodes.log") for path in paths if path.endswith(".nodes.log")), None)
 
 
-def fold_run(run: Run, number: int = 1) -> Lifecycle:
-    events = happenings([run])
-    attempt = Lifecycle((events or run.told)[-1].time, run.told[0].event.cluster, source="condor", events=events)
-    attempt.id, *attempt.supersedes = run.ids
-    attempt.revision = len(events)
-    attempt.name, attempt.job_id, attempt.attempt = run.node, run.job_id, number
-    attempt.user, attempt.workflow = run.own_log.user if run.own_log else None, workflow_of(run)
-    fill_facts(attempt, [run])
-    attempt.outcome, attempt.state = fill_course(attempt, [run])
-    return attempt
+def lifecycle_events(jobs: Iterable[CondorJob]) -> list[LifecycleEvent]:
+    """Return the events of several processes in order of time. The events of each process keep their order."""
+    timed_events = []
+    for job in jobs:
+        sort_time = job.events[0].time
+        for event in job.events:
+            sort_time = max(sort_time, event.time)
+            if event.name not in _PERIODIC_EVENTS:
+                timed_events.append((sort_time, LifecycleEvent(event.time, event.name, job.job_id, _detail(event))))
+    return [event for _, event in sorted(timed_events, key=itemgetter(0))]
+
+
+def _execute_host(event: ParsedEvent) -> str | None:
+    address = ads.parse_address(ads.text(event.ad, "ExecuteHost") or "")
+    return address.alias or address.host or None
+
+
+def _exit_status(event: ParsedEvent) -> ExitStatus:
+    return ExitStatus(exit_code=ads.amount(event.ad, "ReturnValue"), signal=ads.amount(event.ad, "TerminatedBySignal"))
+
+
+def _detail(event: ParsedEvent) -> str | None:
+    status = _exit_status(event)
+    if status.signal is not None:
+        return f"signal {status.signal}"
+    if status.exit_code is not None:
+        return str(status.exit_code)
+    for key in ("HoldReason", "Reason", "Message"):
+        if reason := ads.text(event.ad, key):
+            return reason
+    return _execute_host(event)
+
+
+def fill_times_and_judge(attempt: Lifecycle, jobs: list[CondorJob]) -> Verdict:
+    """Set the attempt's times, and return its outcome according to the event logs. Call `fill_details` first."""
+    timeline = Timeline()
+    events = lifecycle_events(jobs)
+    for event in events:
+        timeline.add_event(event.time, event.event, event.job_id)
+    timeline.fill_times(attempt)
+    names = [event.event for event in events]
+    state = next((name for name in reversed(names) if name in STATE_AFTER_EVENT or name in _SKIP_EVENTS), None)
+    if state in _SKIP_EVENTS:
+        return Verdict("succeeded", state)
+    if timeline.has_ended and (attempt.signal or attempt.exit_code):
+        return Verdict("failed", state)
+    if timeline.has_ended and attempt.exit_code == 0:
+        return Verdict("cancelled" if "JOB_ABORTED" in names else "succeeded", state)
+    return Verdict(timeline.outcome, state)
+
+
+def fill_details(attempt: Lifecycle, jobs: list[CondorJob]) -> None:
+    """Set the hosts, hold reasons, exit status and usage. Of several processes, the first to fail gives the status."""
+    events = [event for job in jobs for event in job.events]
+    hosts = (_execute_host(event) for event in events if event.name == "EXECUTE")
+    attempt.hosts = list(dict.fromkeys(filter(None, hosts)))
+    hold_reasons = (ads.text(event.ad, "HoldReason") for event in events if event.name == "JOB_HELD")
+    attempt.hold_reasons = list(dict.fromkeys(filter(None, hold_reasons)))
+    terminations = sorted((event for event in events if event.name == "JOB_TERMINATED"), key=lambda event: event.time)
+    statuses = [_exit_status(event) for event in terminations]
+    if failures := [status for status in statuses if status.is_failure]:
+        attempt.exit_code, attempt.signal = failures[0]
+    elif statuses and attempt.exit_code is None and attempt.signal is None:
+        attempt.exit_code = statuses[0].exit_code
+    for job in jobs:
+        _add_job_usage(attempt, job)
+
+
+def _add_job_usage(attempt: Lifecycle, job: CondorJob) -> None:
+    """Add the totals from a job's termination event. If it has none, add what each of its evictions reported."""
+    if terminations := [event for event in job.events if event.name == "JOB_TERMINATED"]:
+        _add_usage(attempt, terminations[-1].ad, "TotalRemoteUsage", "TotalSentBytes", "TotalReceivedBytes")
+        return
+    for event in job.events:
+        if event.name == "JOB_EVICTED":
+            _add_usage(attempt, event.ad, "RunRemoteUsage", "SentBytes", "ReceivedBytes")
+
+
+def _add_usage(attempt: Lifecycle, ad: ads.Ad, cpu_key: str, sent_key: str, received_key: str) -> None:
+    if usage := ads.parse_usage(ad.get(cpu_key)):
+        attempt.user_cpu_seconds = (attempt.user_cpu_seconds or 0) + usage.user.total_seconds
+        attempt.system_cpu_seconds = (attempt.system_cpu_seconds or 0) + usage.system.total_seconds
+    if (sent_bytes := ads.amount(ad, sent_key)) is not None:
+        attempt.sent_bytes = (attempt.sent_bytes or 0) + sent_bytes
+    if (received_bytes := ads.amount(ad, received_key)) is not None:
+        attempt.received_bytes = (attempt.received_bytes or 0) + received_bytes

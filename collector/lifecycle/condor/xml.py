@@ -1,56 +1,66 @@
-"""Events in HTCondor's XML. No XML parser is used: old logs are not well-formed, and no entity may be expanded."""
+"""Parsing an event in HTCondor's XML format.
+
+No XML parser is used, because old logs are not well-formed, and because entities that a log defines must never be
+expanded.
+"""
 
 import re
 
-from collector.lifecycle.condor.ad import Ad
+from collector.lifecycle.condor.ad import Ad, not_an_event
 from collector.lifecycle.syntax import entry_text
 
+#: An attribute with its value, the start of a nested ad, or the end of an ad.
 _TOKEN = re.compile(
     r'<a n="([^"]*)">\s*(?:<([sire])>([^<]*+(?:<(?!/[sire]>|a n=")[^<]*+)*+)</\2>|<b v="([tf])"\s*/>|(<c>))|</c>'
 )
 _REFERENCE = re.compile(r"&(?:(lt|gt|amp|quot|apos)|#([0-9]{1,7})|#x([0-9a-fA-F]{1,6}));")
 _ENTITIES = {"lt": "<", "gt": ">", "amp": "&", "quot": '"', "apos": "'"}
-# Inside the XML, text is escaped again as in C, with the bytes of a letter such as é in octal.
+#: Inside the XML, text is escaped a second time, as in C. The bytes of a letter such as é are written in octal.
 _ESCAPE = re.compile(r"""((?:\\[23][0-7]{2})+)|\\([ntr\\"'])""")
-_MOST_DEPTH = 16
+_CONTROL_CHARACTERS = {"n": "\n", "t": "\t", "r": "\r"}
+_MAX_DEPTH = 16
 
 
-def _character(match: re.Match[str]) -> str:
-    if match[1]:
-        return _ENTITIES[match[1]]
-    code = int(match[2]) if match[2] else int(match[3], 16)
+def _expand_reference(match: re.Match[str]) -> str:
+    """Return the character for a reference such as `&lt;` or `&#233;`. An invalid one stays as it is."""
+    entity, decimal, hexadecimal = match.groups()
+    if entity:
+        return _ENTITIES[entity]
+    code = int(decimal) if decimal else int(hexadecimal, 16)
     return chr(code) if 0 < code <= 0x10FFFF and not 0xD800 <= code <= 0xDFFF else match[0]
 
 
-def _unescaped(match: re.Match[str]) -> str:
-    if match[1]:
-        return entry_text(bytes(int(digits, 8) for digits in match[1].split("\\")[1:]))
-    return {"n": "\n", "t": "\t", "r": "\r"}.get(match[2], match[2])
+def _expand_escape(match: re.Match[str]) -> str:
+    octal_bytes, character = match.groups()
+    if octal_bytes:
+        return entry_text(bytes(int(digits, 8) for digits in octal_bytes.split("\\")[1:]))
+    return _CONTROL_CHARACTERS.get(character, character)
 
 
 def parse_xml(text: str) -> Ad:
-    """Raises ValueError."""
+    """Return the attributes of one `<c>` element. Raises ValueError."""
     if not text.startswith("<c>"):
-        raise ValueError(f"{text[:40]!r} starts no event")
+        raise not_an_event(text)
     ad: Ad = {}
-    outer: list[Ad] = []
-    for name, kind, value, truth, nested in _TOKEN.findall(text):
-        if kind == "i":
+    enclosing_ads: list[Ad] = []
+    for name, value_tag, value, boolean, starts_nested_ad in _TOKEN.findall(text):
+        if value_tag == "i":
             ad[name] = int(value)
-        elif kind == "r":
+        elif value_tag == "r":
             ad[name] = float(value)
-        elif kind:
-            value = _REFERENCE.sub(_character, value) if "&" in value else value
-            ad[name] = _ESCAPE.sub(_unescaped, value) if "\\" in value else value
-        elif truth:
-            ad[name] = truth == "t"
-        elif nested:
-            if len(outer) == _MOST_DEPTH:
-                raise ValueError(f"the event is nested deeper than {_MOST_DEPTH} levels")
-            outer.append(ad)
-            outer[-1][name] = ad = {}
-        elif outer:
-            ad = outer.pop()
+        elif value_tag:
+            value = _REFERENCE.sub(_expand_reference, value) if "&" in value else value
+            ad[name] = _ESCAPE.sub(_expand_escape, value) if "\\" in value else value
+        elif boolean:
+            ad[name] = boolean == "t"
+        elif starts_nested_ad:
+            if len(enclosing_ads) == _MAX_DEPTH:
+                raise ValueError(f"the event is nested deeper than {_MAX_DEPTH} levels")
+            enclosing_ads.append(ad)
+            ad[name] = {}
+            ad = ad[name]
+        elif enclosing_ads:
+            ad = enclosing_ads.pop()
         else:
             return ad
-    raise ValueError("the event is cut short: it has no closing </c>")
+    raise ValueError("incomplete event: the closing </c> is missing")

@@ -32,7 +32,7 @@ EVENT_LOGS = sorted(
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    """With the time at which they were written, from which a date with no year gets one."""
+    """Copy the recorded logs with their original modification time, which decides the year of a date without one."""
     directory = shutil.copytree(CONDOR, tmp_path_factory.mktemp("recorded") / "condor")
     for path in directory.rglob("*"):
         os.utime(path, (RECORDED, RECORDED))
@@ -54,7 +54,7 @@ def attempts(*paths):
 def test_a_recorded_log_agrees_with_condor_history(recorded, name):
     found = {attempt.job_id: attempt for attempt in attempts(recorded / name) if attempt.job_id != "0.2147483647"}
     rows = [row for row in TRUTH if row["capture"] in (name, name.split("/")[0]) and row["DAGNodeName"] != "(dagman)"]
-    rows = rows[1:] if name == "14-force-rerun/nodes.log" else rows  # the rerun began that log anew
+    rows = rows[1:] if name == "14-force-rerun/nodes.log" else rows  # The rerun overwrote that log.
     assert set(found) == {f"{row['cluster']}.{row['proc']}" for row in rows}
     for row in rows:
         attempt = found[f"{row['cluster']}.{row['proc']}"]
@@ -69,10 +69,10 @@ def test_a_recorded_log_agrees_with_condor_history(recorded, name):
         assert attempt.submit_time.timestamp() == pytest.approx(int(row["QDate"]), abs=1.5)
         assert (attempt.run_seconds or 0) == pytest.approx(float(row["RemoteWallClockTime"]), abs=1.1)
         assert (attempt.user_cpu_seconds or 0) == float(row["RemoteUserCpu"])
-        assert attempt.hosts == ["localhost"] * bool(row["JobStartDate"])
+        assert attempt.hosts == (["localhost"] if row["JobStartDate"] else [])
 
 
-def test_the_rotated_global_log_and_late_materialisation_agree_with_their_truth(recorded):
+def test_the_rotated_global_log_and_late_materialisation_agree_with_condor_history(recorded):
     rows = map(str.split, (CONDOR / "extras/TRUTH.txt").read_text().splitlines())
     truth = {f"{cluster}.{proc}": {"3": "cancelled", "4": "succeeded"}[status] for cluster, proc, status, *_ in rows}
     logs = [recorded / "rotation/EventLog", recorded / "rotation/EventLog.1"]
@@ -114,11 +114,12 @@ def test_every_event_agrees_with_htcondors_own_reader(recorded, name, monkeypatc
         "Size",
     ]
     for ad, event in zip(ours, theirs, strict=True):
-        # Their reader fills in an ending for an eviction, which has none.
+        # HTCondor's reader adds TerminatedNormally to an eviction, although the log does not have it.
         keys = [
             key for key in compared if key in event and not (ad["EventTypeNumber"] == 4 and key == "TerminatedNormally")
         ]
-        keys = keys[event["MyType"] == "FutureEvent" :]  # nor has it a name for PRESKIP
+        if event["MyType"] == "FutureEvent":  # It also has no name for PRESKIP.
+            keys.remove("MyType")
         assert {key: ad.get(key) for key in keys} == {key: event[key] for key in keys}
         assert re.search(r"\d\d:\d\d:\d\d", ad["EventTime"])[0] in event["EventTime"] or ad["EventTime"].endswith("Z")
 
@@ -149,7 +150,7 @@ def classic(number, job, stamp, text="Job"):
     return f"{number:03d} ({job}.000.000) {stamp} {text}\n...\n"
 
 
-def written(tmp_path, text, modified=RECORDED, name="job.log"):
+def write_log(tmp_path, text, modified=RECORDED, name="job.log"):
     (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     os.utime(tmp_path / name, (modified, modified))
     return tmp_path / name
@@ -177,8 +178,8 @@ def written(tmp_path, text, modified=RECORDED, name="job.log"):
     ],
     ids=["the year turns", "a leap day", "summer and winter", "the hour that comes twice"],
 )
-def test_times(tmp_path, stamps, modified, expected):
-    path = written(tmp_path, "".join(classic(1, 1, stamp) for stamp in stamps), epoch(modified))
+def test_timestamps_without_a_year_or_a_zone(tmp_path, stamps, modified, expected):
+    path = write_log(tmp_path, "".join(classic(1, 1, stamp) for stamp in stamps), epoch(modified))
     assert [event.time.timestamp() for event in events(path)] == list(map(epoch, expected))
 
 
@@ -188,17 +189,17 @@ def test_entities_are_not_expanded_beyond_the_standard_ones(tmp_path):
     job = '<a n="Cluster"><i>1</i></a><a n="Proc"><i>0</i></a>'
     reason = '<a n="HoldReason"><s>&x; &lt;b&gt; &amp;lt; &quot;&apos;&#233;&#xe9; &#xD800;</s></a>'
     (attempt,) = attempts_of_events(
-        events(written(tmp_path, f"{prolog}<c>{fields}{job}{reason}</c>\n</classads>\n"), problems=1), PACIFIC
+        events(write_log(tmp_path, f"{prolog}<c>{fields}{job}{reason}</c>\n</classads>\n"), problems=1), PACIFIC
     )
     assert attempt.hold_reasons == ["&x; <b> &lt; \"'éé &#xD800;"]
 
 
 @pytest.mark.parametrize("name", ["iso_date", "xml", "json"])
-def test_a_torn_event_nul_bytes_and_crlf_cost_nothing_else(tmp_path, name):
+def test_a_truncated_event_nul_bytes_and_crlf_do_not_affect_other_events(tmp_path, name):
     whole = [event.raw.encode() for event in events(CONDOR / f"formats/{name}.log")]
     torn = b"\n".join(whole[5].split(b"\n")[:3])
     data = b"\xef\xbb\xbf" + b"\n\0\0\0".join(whole[:5]) + b"\n" + b"\n".join([torn, *whole[6:]])
-    found = events(written(tmp_path, data.replace(b"\n", b"\r\n")), problems=1)
+    found = events(write_log(tmp_path, data.replace(b"\n", b"\r\n")), problems=1)
     assert [event.raw.encode() for event in found] == whole[:5] + whole[6:]
 
 
@@ -211,7 +212,7 @@ def test_usage_bytes_and_hold_reasons_are_kept(tmp_path):
     steps = [(0, "Job submitted from host: <10.0.0.1:1>"), (12, "Job was held.\n\tout of <disk>\n\tCode 1 Subcode 0")]
     steps += [(13, "Job was released."), (1, "Job executing on host: <10.0.0.2:9618>"), (5, end)]
     (a,) = attempts(
-        written(
+        write_log(
             tmp_path, "".join(classic(n, 12345, f"2025-01-01 00:00:0{t}", text) for t, (n, text) in enumerate(steps))
         )
     )
@@ -227,7 +228,7 @@ def test_usage_bytes_and_hold_reasons_are_kept(tmp_path):
 
 def test_two_pools_that_use_one_id_stay_two_jobs(tmp_path):
     logs = [
-        written(
+        write_log(
             tmp_path,
             classic(0, 1, f"2025-01-0{day} 00:00:00") + classic(9, 1, f"2025-01-0{day} 00:01:00"),
             name=f"{day}.log",
@@ -238,7 +239,7 @@ def test_two_pools_that_use_one_id_stay_two_jobs(tmp_path):
 
 
 @pytest.mark.parametrize("capture", CAPTURES)
-def test_a_dags_logs_join_into_one_lifecycle_an_attempt(recorded, capture):
+def test_a_dags_logs_are_joined_into_one_lifecycle_per_attempt(recorded, capture):
     logs = [recorded / capture / name for name in ("jobstate.log", "events.xml", "nodes.log")]
     alone, joined = attempts(logs[0]), attempts(*logs)
     assert sorted((a.id, a.outcome, a.site, a.exit_code) for a in joined) == sorted(
@@ -248,7 +249,7 @@ def test_a_dags_logs_join_into_one_lifecycle_an_attempt(recorded, capture):
     assert all(attempts(*order) == joined for order in itertools.permutations(logs))
 
 
-def test_the_event_log_knows_what_jobstate_does_not(recorded):
+def test_the_event_log_adds_what_jobstate_lacks(recorded):
     (removed,) = attempts(recorded / "12-rm-dag/jobstate.log", recorded / "12-rm-dag/events.xml")
     assert (removed.state, removed.events[-1].event) == (
         "JOB_ABORTED",
@@ -299,7 +300,7 @@ def test_the_global_log_is_followed_through_a_rotation_that_rewrites_its_header(
 
 def test_a_rebuild_repairs_a_wrong_zone(jobspool, tmp_path):
     jobspool.configure('[follow]\nlogs = ["job.log"]\ntimezone = "UTC"')
-    written(tmp_path, "".join(classic(0, job, f"2025-0{job}-01 12:00:00") for job in (1, 2)))
+    write_log(tmp_path, "".join(classic(0, job, f"2025-0{job}-01 12:00:00") for job in (1, 2)))
     jobspool("collect", "--flush")
     jobspool.config.write_text(jobspool.config.read_text().replace("UTC", "Asia/Tokyo"))
     jobspool("lifecycle", "--rebuild", "--from", "2025-02-01")
@@ -307,13 +308,13 @@ def test_a_rebuild_repairs_a_wrong_zone(jobspool, tmp_path):
         found = [(row["submit_time"], row["generation"]) for row in jobspool.rows("lifecycle")]
         assert found == [("2025-01-01T12:00:00Z", 0), ("2025-02-01T03:00:00Z", 1)]
         jobspool("collect", "--flush")
-    assert "no time zone" in jobspool("lifecycle", "--timezone", "Mars", code=2).stderr
+    assert "Invalid time zone" in jobspool("lifecycle", "--timezone", "Mars", code=2).stderr
 
 
 def test_a_rebuild_hides_no_attempt_and_reads_the_repeated_hour_as_the_file_does(jobspool, recorded, tmp_path):
     steps = [(0, "02:40"), (1, "02:50"), (9, "02:20")]
     logs = (
-        written(tmp_path, "".join(classic(n, 1, f"2026-10-25 {at}:00") for n, at in steps)),
+        write_log(tmp_path, "".join(classic(n, 1, f"2026-10-25 {at}:00") for n, at in steps)),
         recorded / "02-scripts/nodes.log",
     )
     jobspool.configure(f'[follow]\nlogs = ["{logs[0]}", "{logs[1]}"]\ntimezone = "UTC"')
@@ -327,7 +328,9 @@ def test_a_rebuild_hides_no_attempt_and_reads_the_repeated_hour_as_the_file_does
 
 def test_two_dags_in_one_directory_stay_apart(tmp_path):
     submit = "Job submitted from host: <h>\n    DAG Node: A"
-    logs = [written(tmp_path, classic(0, n, "2025-01-01 00:00:00", submit), name=f"{n}.dag.nodes.log") for n in (1, 2)]
+    logs = [
+        write_log(tmp_path, classic(0, n, "2025-01-01 00:00:00", submit), name=f"{n}.dag.nodes.log") for n in (1, 2)
+    ]
     assert [(a.workflow, a.attempt) for a in attempts(*logs)] == [(f"{tmp_path}/{n}.dag", 1) for n in (1, 2)]
 
 
@@ -336,8 +339,8 @@ def test_all_ten_netlogger_lines_of_the_specification(jobspool, tmp_path):
     expected = re.findall(r"(?m)^ts=.*", page.replace("terminatedNormally=0", "terminatedNormally=1"))
     numbered, *examples = re.findall(r"(?s)<c>.*?</c>", page)
     logs = (
-        written(tmp_path, "\n".join(re.findall(r"(?m)^1239\d+ .*", page)), name="a"),
-        written(tmp_path, "\n\n".join(examples)),
+        write_log(tmp_path, "\n".join(re.findall(r"(?m)^1239\d+ .*", page)), name="a"),
+        write_log(tmp_path, "\n\n".join(examples)),
     )
     printed = jobspool("lifecycle", *logs, "--format", "netlogger", "--timezone", "America/Los_Angeles").stdout.decode()
     assert len(expected) == 10
@@ -345,7 +348,7 @@ def test_all_ten_netlogger_lines_of_the_specification(jobspool, tmp_path):
     assert parse_event(numbered)["Cluster"] == 5
 
 
-def test_netlogger_quotes_what_needs_it(jobspool):
+def test_netlogger_quotes_values_with_spaces(jobspool):
     printed = jobspool("lifecycle", *(CONDOR / "15-odd-names").glob("[je]*"), "--format", "netlogger").stdout.decode()
     assert 'site.id="two words"' in printed and 'logNotes="DAG Node: a.b-é"' in printed and "toE.exitCode=0" in printed
 

@@ -63,7 +63,7 @@ def summary(capture, *fields):
     return {(a.name, a.attempt): tuple(getattr(a, field) for field in fields) for a in found}
 
 
-def test_what_condor_history_cannot_know():
+def test_scripts_holds_and_reruns_that_condor_history_does_not_show():
     assert summary("02-scripts", "outcome", "exit_code", "pre_seconds", "post_seconds") == {
         ("ok", 1): ("succeeded", 0, 3, 4),
         ("prefail", 1): ("failed", None, 1, None),
@@ -79,7 +79,7 @@ def test_what_condor_history_cannot_know():
     assert summary("15-odd-names", "site")["a.b-é", 1] == ("two words",)
 
 
-def test_a_log_that_ends_inside_a_job_id_invents_nothing():
+def test_a_log_that_ends_inside_a_job_id_gives_no_false_job():
     found = attempts(CONDOR / "16-burst/jobstate-first-4144-bytes.log")
     assert {attempt.job_id for attempt in found} == {"0.2147483647"}
 
@@ -184,7 +184,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_case(fold, name):
+def test_sequences_of_lines_give_the_expected_attempts(fold, name):
     lines, expected = CASES[name]
     found = fold(*lines)
     assert len(found) == len(expected)
@@ -192,7 +192,7 @@ def test_case(fold, name):
 
 
 @pytest.mark.parametrize("capture", CAPTURES)
-def test_more_lines_never_lower_a_revision_and_no_change_keeps_one(fold, capture):
+def test_every_change_to_an_attempt_raises_its_revision(fold, capture):
     lines = (CONDOR / capture / "jobstate.log").read_text().splitlines()
     before = {}
     for count in range(1, len(lines) + 1):
@@ -202,14 +202,14 @@ def test_more_lines_never_lower_a_revision_and_no_change_keeps_one(fold, capture
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
-def test_a_log_saved_another_way_gives_the_same_attempts(fold, tmp_path, encoding):
+def test_a_log_in_another_encoding_gives_the_same_attempts(fold, tmp_path, encoding):
     lines = (CONDOR / "15-odd-names/jobstate.log").read_text().splitlines()[:-1]
     clean = fold(*lines)
     (tmp_path / "jobstate.log").write_bytes("\r\n\r\n".join(lines).encode(encoding))
     assert attempts(tmp_path / "jobstate.log") == clean
 
 
-def test_a_log_written_in_scraps_under_serve_with_restarts_gives_the_same_attempts(jobspool, tmp_path):
+def test_a_log_written_in_small_pieces_under_serve_with_restarts_gives_the_same_attempts(jobspool, tmp_path):
     jobspool.configure('[follow]\nlogs = ["dags/**/jobstate.log"]\ninterval = "1s"\n[merge]\ninterval = "1s"')
     path = tmp_path / "dags/a/b/jobstate.log"
     path.parent.mkdir(parents=True)
@@ -259,7 +259,7 @@ def test_serve_is_woken_by_a_change(jobspool, tmp_path):
     assert sources >= {("logs", 3600), ("merge", 60)}
 
 
-def test_an_attempt_spans_a_rotation_and_a_retry_long_after_finds_its_past(jobspool, tmp_path, store):
+def test_an_attempt_spans_a_rotation_and_a_late_retry_reloads_the_evicted_events(jobspool, tmp_path, store):
     jobspool.configure('[follow]\nlogs = ["jobstate.log"]')
     path = tmp_path / "jobstate.log"
     path.write_text("\n".join(RUNS) + "\n")

@@ -1,7 +1,8 @@
 import cProfile
-import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from collector.lifecycle.attempts import attempts_of_events
 from collector.lifecycle.clock import Clock
@@ -72,9 +73,8 @@ def test_a_requeue_is_two_attempts_each_with_its_own_hooks_and_steps():
     assert ([step.step for step in first.steps], [step.step for step in second.steps]) == (["0"], ["batch"])
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_records_in_any_order_leave_the_same_current_attempts(seed):
-    facts = random.Random(seed).sample(REQUEUED, len(REQUEUED))
+@given(st.permutations(REQUEUED))
+def test_records_in_any_order_leave_the_same_current_attempts(facts):
     written = []
     for count in range(1, len(facts) + 1):
         for attempt in fold(*facts[:count]):
@@ -159,7 +159,7 @@ def test_a_job_seen_only_by_its_hooks(hooks, expected):
     assert {(a.source, a.job_id, a.submit_time, *a.hosts) for a in found} == {("slurm", "42", None, "c1")}
 
 
-def test_a_lost_job_keeps_what_its_hooks_know():
+def test_hooks_supply_the_end_of_a_job_that_polling_lost():
     ran = {"start": 1, "nodes": "c1"}
     (a,) = fold(
         change(1, "RUNNING", **ran), change(900, "UNKNOWN", **ran), hook(1, "prolog"), hook(50, "epilog", exit_code=3)
@@ -249,7 +249,7 @@ def test_all_the_records_of_a_job_with_many_steps_stay_in_proportion_to_them(sto
     assert max(add(*steps(1001, 1))) == 1001
 
 
-def test_the_work_on_a_wide_jobs_hooks_grows_with_their_number():
+def test_the_work_on_hooks_is_linear_in_the_number_of_nodes():
     def calls(nodes):
         hooks = [hook(at, kind, f"c{n}") for at, kind in ((0, "prolog"), (600, "epilog")) for n in range(nodes)]
         with cProfile.Profile() as profile:

@@ -2,7 +2,7 @@ import shutil
 import time
 
 
-def test_pruning_a_job_s_beginning_and_losing_the_state_does_not_double_it(jobspool, tmp_path):
+def test_an_attempt_is_not_duplicated_after_its_start_is_pruned_and_the_state_is_lost(jobspool, tmp_path):
     now, log = int(time.time()), tmp_path / "jobstate.log"
     events = [(50, "SUBMIT 11.0"), (49, "EXECUTE 11.0"), (30, "JOB_TERMINATED 11.0"), (30, "JOB_SUCCESS 0")]
     log.write_text("".join(f"{now - hours * 3600} A {event} local - 1\n" for hours, event in events))
