@@ -1,1 +1,1 @@
-"""SQL over the records, with DuckDB."""
+"""SQL queries over the records, run by DuckDB."""

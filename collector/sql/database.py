@@ -1,4 +1,4 @@
-"""Running a query in a DuckDB that lives only as long as its answer is read."""
+"""Running a query in a temporary DuckDB database, which exists only while the result is being read."""
 
 import os
 import re
@@ -9,22 +9,27 @@ from pathlib import Path
 from typing import Any
 
 from collector.archive.reader import Archive
-from collector.sql.staging import stage
+from collector.sql.staging import write_staging_file
 from collector.sql.tables import table_of
 from collector.sql.views import quoted, views_of
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
 from spool.reader import Stored
 from spool.records.kinds import ERROR, MODELS
+from spool.text import is_valid_text
 
 try:
     import duckdb
 except ImportError:
-    raise UsageError("SQL needs DuckDB; in jobspool's clone, run: pip install '.[sql]'") from None
+    raise UsageError(
+        "SQL needs DuckDB, which is not installed. In jobspool's source directory, run: pip install '.[sql]'"
+    ) from None
 
 Parameters = Sequence[object] | Mapping[str, object] | None
 
-_LINE_BYTES = 1 << 20  # DuckDB's buffers grow with the longest line that it is told to expect
+#: The line size that DuckDB is told to expect, unless a line is longer. Its buffers grow with this number.
+_DEFAULT_LINE_BYTES = 1 << 20
+_MAX_THREADS = 4
 _SETTINGS = {"autoinstall_known_extensions": False, "python_enable_replacements": False, "memory_limit": "1GiB"}
 
 
@@ -32,43 +37,55 @@ _SETTINGS = {"autoinstall_known_extensions": False, "python_enable_replacements"
 def answer(
     text: str, parameters: Parameters, query: Query, archive: Archive, directory: Path
 ) -> Iterator[tuple[list[str], Iterator[dict[str, Any]]]]:
-    """The columns and rows of the last statement in `text`, over the records that `query` selects."""
-    own = {"temp_directory": str(directory / "spill"), "threads": min(len(os.sched_getaffinity(0)), 4)}
-    settings: dict[str, Any] = _SETTINGS | own
+    """Run the statements in `text` on the records that `query` selects. Yield the columns and rows of the last one.
+
+    Temporary files go into `directory`.
+    """
+    threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
+    settings: dict[str, Any] = {**_SETTINGS, "temp_directory": str(directory / "spill"), "threads": threads}
     try:
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            _Database(connection, directory, query, archive).run(text, parameters)
-            columns = _distinct(column[0] for column in connection.description or [])
-            yield columns, _rows(connection, columns)
+            _LazyDatabase(connection, directory, query, archive).run(text, parameters)
+            columns = _unique_column_names(column[0] for column in connection.description or [])
+            yield columns, _fetch_rows(connection, columns)
     except duckdb.Error as error:
-        failed = isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException | duckdb.InternalException)
         message = " ".join(str(error).partition("\n\nLINE ")[0].split())
-        raise (JobspoolError if failed else UsageError)(message) from None
+        if isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException | duckdb.InternalException):
+            raise JobspoolError(message) from None
+        raise UsageError(message) from None
 
 
-class _Database:
-    """A type's file is missing until DuckDB asks for it. So DuckDB itself tells which types a statement reads."""
+class _LazyDatabase:
+    """Reads a record type from the archive only when a statement needs it.
+
+    The views of each type read a staging file, which is missing at first. When DuckDB fails to open one, that file is
+    written and the statement runs again. So DuckDB itself determines which types a statement uses.
+    """
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, directory: Path, query: Query, archive: Archive) -> None:
         self._connection = connection
         self._directory = directory
         self._query = query
         self._archive = archive
-        self._missing: dict[Path, str] = {}
+        #: The record type of each staging file that has not been written yet.
+        self._missing_files: dict[Path, str] = {}
 
     def run(self, text: str, parameters: Parameters) -> None:
-        if re.search("[\0\ud800-\udfff]", text):
-            raise UsageError("the query is not UTF-8 text")
+        if "\0" in text or not is_valid_text(text):
+            raise UsageError("Invalid query. It must be UTF-8 text with no NUL characters")
         statements = self._connection.extract_statements(text)
         if not statements:
-            raise UsageError("the query is empty")
-        for kind in dict.fromkeys([*MODELS, ERROR, *re.findall(r"\bother_([\w-]{1,64})", text, re.ASCII)]):
-            self._missing[path := self._directory / f"{kind}.jsonl.zst"] = kind
-            self._load(kind, path, ())
+            raise UsageError("The query is empty. Give an SQL statement, such as: SELECT count(*) FROM sample")
+        other_kinds = re.findall(r"\bother_([\w-]{1,64})", text, re.ASCII)
+        for kind in dict.fromkeys([*MODELS, ERROR, *other_kinds]):
+            path = self._directory / f"{kind}.jsonl.zst"
+            self._missing_files[path] = kind
+            self._load(kind, path, records=())  # A view can be created only while its file exists.
         if statements[0].type == duckdb.StatementType.SELECT and not statements[0].named_parameters:
-            self._connection.sql(statements[0])  # only binds, so that a misspelt name is told before a long read
-        for path in self._missing:
+            # This only resolves the names, so that a misspelt one is reported before any records are read.
+            self._connection.sql(statements[0])
+        for path in self._missing_files:
             path.unlink()
         for statement in statements:
             self._execute(statement, parameters if statement.named_parameters else None)
@@ -79,40 +96,49 @@ class _Database:
                 self._connection.execute(statement, parameters)
                 return
             except duckdb.IOException as error:
-                path = next(
-                    (path for path in self._missing if f"{self._directory.name}/{path.name}" in str(error)), None
-                )
+                path = self._missing_file_named_in(error)
                 if path is None:
                     raise
-            kind = self._missing.pop(path)
-            self._refuse_other_spellings(kind)
-            # A join of one node's samples with their jobs needs the records that belong to no node.
+            kind = self._missing_files.pop(path)
+            self._check_case_conflict(kind)
+            # Types that have no node are not filtered by node, so that one node's samples can be joined with jobs.
             nodes = self._query.nodes if kind not in MODELS or "node" in table_of(kind).columns else frozenset()
             self._load(kind, path, self._archive.stored(replace(self._query, kinds=frozenset({kind}), nodes=nodes)))
 
-    def _refuse_other_spellings(self, kind: str) -> None:
-        """Raise UsageError if the query names two types that have one view, because SQL's names ignore case."""
-        for other in self._missing.values():
+    def _missing_file_named_in(self, error: duckdb.IOException) -> Path | None:
+        """Return the staging file that DuckDB failed to open. Its exception has the path only in the message."""
+        message = str(error)
+        return next((path for path in self._missing_files if f"{self._directory.name}/{path.name}" in message), None)
+
+    def _check_case_conflict(self, kind: str) -> None:
+        """Raise UsageError if the query names two types that would share a view, because SQL ignores case."""
+        for other in self._missing_files.values():
             same_view = other.lower() == kind.lower() and {kind, other}.isdisjoint({*MODELS, ERROR})
             if same_view and any(self._archive.stored(replace(self._query, kinds=frozenset({other})))):
-                raise UsageError(f"the types {other} and {kind} differ only by case; use one query for each")
+                raise UsageError(
+                    f"The record types {other} and {kind} differ only by case, which SQL ignores. "
+                    "Use a separate query for each"
+                )
 
     def _load(self, kind: str, path: Path, records: Iterable[Stored]) -> None:
-        for view in views_of(kind, str(path), max(stage(self._archive, records, path), _LINE_BYTES)):
+        """Write the staging file of a record type, and create its views."""
+        longest_line_bytes = write_staging_file(self._archive, records, path)
+        for view in views_of(kind, str(path), max(longest_line_bytes, _DEFAULT_LINE_BYTES)):
             self._connection.execute(f"CREATE OR REPLACE VIEW {quoted(view.name)} AS {view.select}")
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
-    """A join can give two columns one name, and a row is a dict."""
-    found: list[str] = []
+def _unique_column_names(names: Iterable[str]) -> list[str]:
+    """Add `_2`, `_3` and so on to repeated names. A join can repeat a name, but each row becomes a dict."""
+    unique_names: list[str] = []
     for name in names:
         unique, number = name, 1
-        while unique in found:
-            unique = f"{name}_{(number := number + 1)}"
-        found.append(unique)
-    return found
+        while unique in unique_names:
+            number += 1
+            unique = f"{name}_{number}"
+        unique_names.append(unique)
+    return unique_names
 
 
-def _rows(connection: duckdb.DuckDBPyConnection, columns: list[str]) -> Iterator[dict[str, Any]]:
+def _fetch_rows(connection: duckdb.DuckDBPyConnection, columns: list[str]) -> Iterator[dict[str, Any]]:
     while columns and (rows := connection.fetchmany(2048)):
         yield from (dict(zip(columns, row, strict=True)) for row in rows)

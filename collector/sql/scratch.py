@@ -1,4 +1,4 @@
-"""A private directory for one query, which goes even if the command is stopped."""
+"""A private temporary directory for one query, which is deleted even if the command is interrupted."""
 
 import os
 import shutil
@@ -13,14 +13,19 @@ def scratch() -> tempfile.TemporaryDirectory[str]:
 
 
 def exit_on_signals(directory: Path) -> None:
-    """Call this before DuckDB starts its threads. While it works, it can keep Python's own handlers from running."""
-    signals = {s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN}
+    """Delete the directory and exit when the process gets SIGINT, SIGTERM or SIGHUP.
 
-    def wait() -> None:
+    A thread waits for the signals, because a running query can prevent Python's own handlers from running. Call this
+    before DuckDB starts its threads, so that they inherit the signal mask.
+    """
+    stop_signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    signals = {number for number in stop_signals if signal.getsignal(number) != signal.SIG_IGN}
+
+    def wait_and_exit() -> None:
         number = signal.sigwait(signals)
-        for _ in range(3):  # DuckDB may add a file meanwhile
+        for _ in range(3):  # DuckDB may create a file during the deletion.
             shutil.rmtree(directory, ignore_errors=True)
         os._exit(128 + number)
 
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=wait_and_exit, daemon=True).start()

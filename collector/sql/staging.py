@@ -1,6 +1,7 @@
-"""The records of one type, as the file that its views read.
+"""Writing the records of one type to a staging file, which that type's views read.
 
-DuckDB could open sealed parts itself, but it would miss the spool, copies, damage, and Sonar's departures.
+DuckDB could read the archive's files directly. But then it would not see the spool, remove duplicates, detect damage,
+or correct the values in which Sonar deviates from its specification.
 """
 
 from collections.abc import Iterable
@@ -14,22 +15,25 @@ from spool.reader import Stored
 from spool.records.decode import seconds_of
 from spool.records.kinds import ERROR, MODELS
 from spool.records.times import moment
+from spool.text import decode_text
 
 
-def stage(archive: Archive, records: Iterable[Stored], path: Path) -> int:
-    """Returns the size of the longest line."""
-    longest, encode = 0, msgspec.json.Encoder().encode
+def write_staging_file(archive: Archive, records: Iterable[Stored], path: Path) -> int:
+    """Write the records' attributes as compressed JSON Lines. Return the size of the longest line in bytes."""
+    longest_bytes = 0
+    encode = msgspec.json.Encoder().encode
     with zstandard.open(path, "wb", zstandard.ZstdCompressor(level=1)) as file:
         for stored in records:
             if (attributes := _attributes(archive, stored)) is None:
                 continue
             line = encode(attributes) + b"\n"
-            longest = max(longest, len(line))
+            longest_bytes = max(longest_bytes, len(line))
             file.write(line)
-    return longest
+    return longest_bytes
 
 
 def _attributes(archive: Archive, stored: Stored) -> object | None:
+    """Return what the views read from one record, or None if the record is invalid."""
     if stored.kind in MODELS:
         return archive.decode(stored, MODELS[stored.kind])
     errors = msgspec.json.decode(stored.line).get("errors") if stored.kind == ERROR else None
@@ -37,6 +41,6 @@ def _attributes(archive: Archive, stored: Stored) -> object | None:
         "cluster": stored.cluster,
         "time": moment(seconds_of(stored.line)),
         "node": stored.node or None,
-        "record": stored.line.decode(),
+        "record": decode_text(stored.line),
         "detail": "; ".join(error["detail"] for error in errors or [] if error.get("detail")) or None,
     }

@@ -1,13 +1,13 @@
-"""Records as rows of flat, typed tables. The tables follow from the record types.
+"""The flat, typed tables of the SQL views and of Parquet exports. They are generated from the record types.
 
-A list of objects becomes a table of its own, whose rows repeat the keys of the objects around them.
-What has no fixed shape, such as a dict, becomes a JSON column.
+A list of objects becomes a child table, whose rows repeat the key columns of the enclosing objects.
+A value with no fixed structure, such as a dict, becomes a JSON column.
 """
 
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import inspect
 
@@ -15,19 +15,32 @@ from spool.records.base import Timestamp
 from spool.records.kinds import MODELS
 
 Row = dict[str, Any]
-#: The way from an object to a value inside it.
-Fields = tuple[inspect.Field, ...]
+#: The fields that lead from an object to a value that is nested in it.
+FieldPath = tuple[inspect.Field, ...]
 
-_KEYS = ("time", "node", "job", "user", "epoch", "pid", "sampler", "id", "generation", "revision", "role")
-_SCALARS = {inspect.BoolType: "BOOLEAN", inspect.FloatType: "DOUBLE", inspect.DateTimeType: "TIMESTAMPTZ"}
-#: `metrics.values` and `metrics.units` as one table.
+#: The columns that a child table inherits.
+_KEY_COLUMNS = ("time", "node", "job", "user", "epoch", "pid", "sampler", "id", "generation", "revision", "role")
+_SCALAR_TYPES = {inspect.BoolType: "BOOLEAN", inspect.FloatType: "DOUBLE", inspect.DateTimeType: "TIMESTAMPTZ"}
+#: The name of the table that combines `metrics.values` and `metrics.units`, with one row for each value.
 METRIC_VALUES = "metrics_values"
-_NOT_COLUMNS = {("metrics", "values"), ("metrics", "units")}
-_VALUES = {"metric": "VARCHAR", "device": "VARCHAR", "value": "DOUBLE", "text": "VARCHAR", "unit": "VARCHAR"}
-#: For errors, and for types that this release does not know.
+_METRIC_VALUE_FIELDS = {("metrics", "values"), ("metrics", "units")}
+_METRIC_VALUE_COLUMNS = {
+    "metric": "VARCHAR",
+    "device": "VARCHAR",
+    "value": "DOUBLE",
+    "text": "VARCHAR",
+    "unit": "VARCHAR",
+}
+#: The columns for error records, and for record types that this release does not know.
 UNTYPED = {"time": "TIMESTAMPTZ", "node": "VARCHAR", "record": "VARCHAR"}
 #: The column types that cannot hold every value that intake accepts, each with a type that can.
 _WIDER_TYPES = {"TIMESTAMPTZ": "VARCHAR", "BIGINT": "HUGEINT"}
+
+
+class ChildTable(NamedTuple):
+    #: Leads from the parent's object to the list that has this table's rows.
+    path: FieldPath
+    table: "Table"
 
 
 @dataclass
@@ -35,102 +48,121 @@ class Table:
     name: str
     #: SQL types by column.
     columns: dict[str, str] = field(default_factory=dict)
-    #: Each own column's path of attributes, and each child's.
-    paths: dict[str, Fields] = field(default_factory=dict)
-    children: list[tuple[Fields, "Table"]] = field(default_factory=list)
+    #: The path to the value of each column, except for the inherited key columns.
+    paths: dict[str, FieldPath] = field(default_factory=dict)
+    children: list[ChildTable] = field(default_factory=list)
 
-    def rows(self, thing: object, keys: Row) -> Iterator[tuple["Table", Row]]:
+    def rows(self, source: object, keys: Row) -> Iterator[tuple["Table", Row]]:
+        """Yield the row for an object, then the rows of its child tables. `keys` are the inherited columns."""
         row = dict(keys)
         for column, path in self.paths.items():
-            row[column] = _at(thing, path)
+            row[column] = _value_at(source, path)
         yield self, row
-        keys = {name: row[name] for name in _KEYS if name in row}
+        keys = {name: row[name] for name in _KEY_COLUMNS if name in row}
         for path, child in self.children:
-            items = _at(thing, path) or ()
+            items = _value_at(source, path) or ()
             if isinstance(items, dict):
-                yield from ((child, keys | _value_row(name, value, thing)) for name, value in items.items())
+                for name, value in items.items():
+                    yield child, keys | _metric_value_row(name, value, source)
             else:
-                yield from (found for item in items for found in child.rows(item, keys))
+                for item in items:
+                    yield from child.rows(item, keys)
 
 
 def read_type(sql_type: str) -> str:
-    """The type in which DuckDB must read a column from JSON, so that no value fails the whole file."""
+    """Return the type as which DuckDB must read a column from JSON, so that one extreme value cannot fail the file."""
     item_type = sql_type.rstrip("[]")
     return sql_type.replace(item_type, _WIDER_TYPES.get(item_type, item_type))
 
 
 def cast_or_null(value: str, sql_type: str) -> str:
-    """SQL that turns a value of the `read_type` into the column's type, or into NULL if it does not fit."""
+    """Return SQL that casts a value from the `read_type` to the column's type, or to NULL if it does not fit."""
     if read_type(sql_type) == sql_type:
         return value
     cast = f"TRY_CAST({value} AS {sql_type})"
     if sql_type != "TIMESTAMPTZ":
         return cast
-    # DuckDB has more years than Python has, and than RFC 3339 can write.
+    # DuckDB supports years that neither Python nor RFC 3339 can represent.
     return f"CASE WHEN {cast} BETWEEN '0001-01-01 00:00:00+00' AND '9999-12-31 23:59:59.999999+00' THEN {cast} END"
 
 
-def _at(thing: Any, path: Fields) -> Any:
+def _value_at(source: Any, path: FieldPath) -> Any:
     for member in path:
-        thing = None if thing is None else getattr(thing, member.name)
-    return thing
+        source = None if source is None else getattr(source, member.name)
+    return source
 
 
-def _value_row(name: str, value: object, record: Any) -> Row:
+def _metric_value_row(name: str, value: object, record: Any) -> Row:
     metric, _, device = name.partition("#")
-    kind = "text" if isinstance(value, str) else "value"
-    return {"metric": metric, "device": device or None, kind: value, "unit": record.units.get(metric)}
+    column = "text" if isinstance(value, str) else "value"
+    return {"metric": metric, "device": device or None, column: value, "unit": record.units.get(metric)}
 
 
-def _required(kind: inspect.Type) -> inspect.Type:
-    if isinstance(kind, inspect.UnionType):
-        known = [member for member in kind.types if not isinstance(member, inspect.NoneType)]
-        if {type(member) for member in known} == {inspect.IntType, inspect.FloatType}:
-            return inspect.FloatType()
-        return known[0] if len(known) == 1 else kind
-    return kind
+def _without_none(field_type: inspect.Type) -> inspect.Type:
+    """Return `X` for `X | None`, and `float` for `int | float`."""
+    if not isinstance(field_type, inspect.UnionType):
+        return field_type
+    members = [member for member in field_type.types if not isinstance(member, inspect.NoneType)]
+    if {type(member) for member in members} == {inspect.IntType, inspect.FloatType}:
+        return inspect.FloatType()
+    return members[0] if len(members) == 1 else field_type
 
 
-def _sql_type(kind: inspect.Type) -> str:
-    if isinstance(kind, inspect.CollectionType):
-        return f"{_sql_type(_required(kind.item_type))}[]"
-    if isinstance(kind, inspect.IntType):
-        return "UBIGINT" if kind.ge == 0 else "BIGINT"
-    if isinstance(kind, inspect.StrType):
-        return "TIMESTAMPTZ" if kind == inspect.type_info(Timestamp) else "VARCHAR"
-    if isinstance(kind, inspect.LiteralType | inspect.EnumType):
+def _sql_type(field_type: inspect.Type) -> str:
+    if isinstance(field_type, inspect.CollectionType):
+        return f"{_sql_type(_without_none(field_type.item_type))}[]"
+    if isinstance(field_type, inspect.IntType):
+        return "UBIGINT" if field_type.ge == 0 else "BIGINT"
+    if isinstance(field_type, inspect.StrType):
+        return "TIMESTAMPTZ" if field_type == inspect.type_info(Timestamp) else "VARCHAR"
+    if isinstance(field_type, inspect.LiteralType | inspect.EnumType):
         return "VARCHAR"
-    return _SCALARS.get(type(kind), "JSON")
+    return _SCALAR_TYPES.get(type(field_type), "JSON")
 
 
-def _leaves(struct: inspect.StructType, path: Fields = ()) -> Iterator[tuple[Fields, inspect.Type]]:
+def _flat_fields(struct: inspect.StructType, path: FieldPath = ()) -> Iterator[tuple[FieldPath, inspect.Type]]:
+    """Yield the path and type of each field. A nested object is replaced by its own fields."""
     for member in struct.fields:
-        kind = _required(member.type)
-        if isinstance(kind, inspect.StructType):
-            yield from _leaves(kind, (*path, member))
+        field_type = _without_none(member.type)
+        if isinstance(field_type, inspect.StructType):
+            yield from _flat_fields(field_type, (*path, member))
         else:
-            yield (*path, member), kind
+            yield (*path, member), field_type
 
 
-def _table(name: str, struct: inspect.StructType, keys: dict[str, str]) -> Table:
-    table, nested = Table(name, dict(keys)), []
-    for path, kind in _leaves(struct):
-        names = [member.name for member in path]
-        if isinstance(kind, inspect.ListType) and isinstance(kind.item_type, inspect.StructType):
-            nested.append((path, kind.item_type))
-        elif names[-1] != "cluster" and (name, *names) not in _NOT_COLUMNS:  # the directory's name gives the cluster
-            column = names[-1] if names[-1] not in table.columns else "_".join(names if names[1:] else ["own", *names])
-            table.columns[column], table.paths[column] = _sql_type(kind), path
-    keys = {column: kind for column, kind in table.columns.items() if column in _KEYS}
-    table.children = [(path, _table(f"{name}_{path[-1].name}", item, keys)) for path, item in nested]
+def _column_name(field_names: list[str], table: Table) -> str:
+    """Return the name of the last field. If the table already has that column, add a prefix."""
+    if field_names[-1] not in table.columns:
+        return field_names[-1]
+    if len(field_names) == 1:
+        return f"own_{field_names[0]}"
+    return "_".join(field_names)
+
+
+def _build_table(name: str, struct: inspect.StructType, inherited_columns: dict[str, str]) -> Table:
+    table = Table(name, dict(inherited_columns))
+    object_lists = []
+    for path, field_type in _flat_fields(struct):
+        field_names = [member.name for member in path]
+        if isinstance(field_type, inspect.ListType) and isinstance(field_type.item_type, inspect.StructType):
+            object_lists.append((path, field_type.item_type))
+        # `cluster` is left out, because a Parquet export has it in the directory's name.
+        elif field_names[-1] != "cluster" and (name, *field_names) not in _METRIC_VALUE_FIELDS:
+            column = _column_name(field_names, table)
+            table.columns[column] = _sql_type(field_type)
+            table.paths[column] = path
+    key_columns = {column: sql_type for column, sql_type in table.columns.items() if column in _KEY_COLUMNS}
+    for path, item_type in object_lists:
+        table.children.append(ChildTable(path, _build_table(f"{name}_{path[-1].name}", item_type, key_columns)))
     if name == "metrics":
-        values = tuple(member for member in struct.fields if member.name == "values")
-        table.children.append((values, Table(METRIC_VALUES, keys | _VALUES)))
+        values_path = tuple(member for member in struct.fields if member.name == "values")
+        table.children.append(ChildTable(values_path, Table(METRIC_VALUES, key_columns | _METRIC_VALUE_COLUMNS)))
     return table
 
 
 @functools.cache
 def table_of(kind: str) -> Table:
+    """Return the main table of a record type, with its child tables."""
     struct = inspect.type_info(MODELS[kind])
     assert isinstance(struct, inspect.StructType)
-    return _table(kind, struct, {})
+    return _build_table(kind, struct, {})

@@ -1,4 +1,4 @@
-"""DuckDB's values as JSON's, for printing."""
+"""Converting the values that DuckDB returns into JSON values, for printing."""
 
 import math
 from datetime import UTC, datetime, timedelta
@@ -6,13 +6,14 @@ from decimal import Decimal
 
 
 def plain(value: object) -> object:
+    """Return a value that consists only of JSON's types."""
     match value:
         case None | str() | int():
             return value
         case float():
             return value if math.isfinite(value) else str(value)
         case datetime():
-            utc = value.astimezone(UTC) if value.utcoffset() else value  # one with no zone is taken as UTC
+            utc = value.astimezone(UTC) if value.utcoffset() else value  # A time with no zone is taken as UTC.
             return utc.replace(tzinfo=None).isoformat() + "Z"
         case timedelta():
             return value.total_seconds()

@@ -20,11 +20,11 @@ from tests.support import COMMAND, REPO, T0, Jobspool, drop, envelope, iso, line
 ODD = "=1+1'; DROP \x1b[2J<script>é\n"
 
 
-def ours(kind, seconds=T0, **attributes):
+def jobspool_record(kind, seconds=T0, **attributes):
     return line_of(envelope(kind, seconds, "1", "jobspool", **attributes))
 
 
-def busy(seconds, version="0.19.0", cpu_util=100, **more):
+def busy_sample(seconds, version="0.19.0", cpu_util=100, **more):
     processes = [{"pid": 1, "cmd": ODD, "cpu_util": cpu_util, "gpus": [{"gpu_util": 5}]}, {"pid": 2}]
     jobs = [{"job": 7, "user": "ann", "processes": processes}]
     system = {"boot": "", "load1": 2, "gpus": [{"performance_state": 1}], "disks": [{"stats": [1]}]}
@@ -34,24 +34,26 @@ def busy(seconds, version="0.19.0", cpu_util=100, **more):
 SLURM_JOB = {"job_id": 7, "time_limit": 3602, "job_state": "CANCELLED by 1", "nodes": ["None assigned"], "sacct": {}}
 VALUES = {"rx#eth0#1": 5, "RX": 0.5, "state": "7"}
 SEALED = [
-    busy(T0, errors=[{"time": "2025-06-15T17:00:00+02:00", "detail": "slow"}]),
-    busy(T0 + 3600, "0.15.0", 1.0),
+    busy_sample(T0, errors=[{"time": "2025-06-15T17:00:00+02:00", "detail": "slow"}]),
+    busy_sample(T0 + 3600, "0.15.0", 1.0),
     line_of(envelope("job", slurm_jobs=[SLURM_JOB])),
     line_of(envelope("sysinfo", node="c1", cards=[{"model": "A"}], distances=[[10]])),
     line_of(envelope("cluster", partitions=[{"name": "p"}], nodes=[{"names": ["c1"]}])),
     line_of(
         {"meta": {"producer": "sonar"}, "errors": [{"time": iso(T0), "node": "c1", "detail": "a"}, {"detail": "b"}]}
     ),
-    ours("weather", node="c1", wind=3),
-    ours("metrics", node="c1", sampler="net", values=VALUES, units={"rx": "B"}),
-    ours("heartbeat", node="c1", sources=[{"name": "x", "ok": True}]),
-    ours("hook", node="c1", job_id="7"),
-    ours("event", raw="a"),
-    ours("event", raw="b", job={"job_id": 7, "submit": 1, "state": "RUNNING"}),
-    ours("lifecycle", id="a", revision=9, outcome="running", steps=[{"step": "old"}]),
-    ours("lifecycle", id="a", generation=1, outcome="failed", job_id="7", supersedes=["b"], steps=[{"step": "0"}]),
-    ours("lifecycle", id="b", events=[{"time": iso(T0), "event": "SUBMIT"}], hooks=[{"node": "c1"}]),
-    ours("lifecycle", id="b", cluster="other"),
+    jobspool_record("weather", node="c1", wind=3),
+    jobspool_record("metrics", node="c1", sampler="net", values=VALUES, units={"rx": "B"}),
+    jobspool_record("heartbeat", node="c1", sources=[{"name": "x", "ok": True}]),
+    jobspool_record("hook", node="c1", job_id="7"),
+    jobspool_record("event", raw="a"),
+    jobspool_record("event", raw="b", job={"job_id": 7, "submit": 1, "state": "RUNNING"}),
+    jobspool_record("lifecycle", id="a", revision=9, outcome="running", steps=[{"step": "old"}]),
+    jobspool_record(
+        "lifecycle", id="a", generation=1, outcome="failed", job_id="7", supersedes=["b"], steps=[{"step": "0"}]
+    ),
+    jobspool_record("lifecycle", id="b", events=[{"time": iso(T0), "event": "SUBMIT"}], hooks=[{"node": "c1"}]),
+    jobspool_record("lifecycle", id="b", cluster="other"),
 ]
 
 
@@ -59,7 +61,7 @@ SEALED = [
 def site(tmp_path_factory):
     jobspool = Jobspool(tmp_path_factory.mktemp("sql"))
     jobspool("import", "-", input=b"\n".join(SEALED))
-    drop(jobspool.root, "c1", "a.jsonl", SEALED[0], busy(T0 + 60))
+    drop(jobspool.root, "c1", "a.jsonl", SEALED[0], busy_sample(T0 + 60))
     yield jobspool
     jobspool.stop_all()
 
@@ -76,7 +78,7 @@ def test_each_record_counts_once_and_absent_is_zero(ask):
     assert ask("SELECT DISTINCT cluster, job, pid, index FROM sample_jobs_processes_gpus") == [("lab", 7, 1, 0)]
 
 
-def test_sonars_departures_are_mended(ask):
+def test_sonars_deviations_from_its_specification_are_corrected(ask):
     query = (
         "SELECT DISTINCT time_limit, job_state, nodes, end_time, performance_state FROM jobs_slurm_jobs, sample_gpus"
     )
@@ -116,7 +118,8 @@ def test_views_are_the_parquet_tables(tmp_path, jobspool):
     checks = []
     for name in sorted(names - {"other_weather"}):
         table = f"FROM read_parquet('{tmp_path}/out/{name}/*/*/*.parquet', hive_partitioning = false)"
-        view = f"SELECT * EXCLUDE (cluster{', detail' * (name == 'error')}) FROM {name}"
+        excluded = "cluster, detail" if name == "error" else "cluster"
+        view = f"SELECT * EXCLUDE ({excluded}) FROM {name}"
         checks.append(f"SELECT '{name}' FROM (({view} EXCEPT ALL {table}) UNION ALL ({table} EXCEPT ALL {view}))")
         columns = [row["column"] for row in listed if row["view"] == name and row["column"] != "detail"]
         assert columns == ["cluster", *(column for column in duckdb.sql(table).columns if column != "detail")]
@@ -148,7 +151,9 @@ class Later(Attributes):
 def test_a_new_type_gets_views(monkeypatch, jobspool):
     monkeypatch.setitem(MODELS, "later", Later)
     leaves = [{"extra": {"a": [1, "x"]}}, {"count": 2}]
-    line = ours("later", values={"t": 1.5}, named={"k": {"count": 3}}, reading=0.5, branches=[{"leaves": leaves}])
+    line = jobspool_record(
+        "later", values={"t": 1.5}, named={"k": {"count": 3}}, reading=0.5, branches=[{"leaves": leaves}]
+    )
     drop(jobspool.root, "p", "a.jsonl", line)
     try:
         assert [view.name for view in views_of("later")] == ["later", "later_branches", "later_branches_leaves"]
@@ -196,7 +201,7 @@ def test_every_type_prints(site, form):
         assert [row[name] for name in ("a", "a_2", "d", "n", "i", "m")] == [1, 2, 1.5, "nan", 120, {"2025-01-01": "61"}]
 
 
-def test_users_text_stays_text(site):
+def test_user_text_is_escaped_in_every_format(site):
     query = "SELECT DISTINCT cmd FROM sample_jobs_processes WHERE pid = 1"
     assert site.rows("sql", query) == [{"cmd": ODD}]
     assert rb"\x1b[2J" in site("sql", query).stdout
@@ -216,7 +221,7 @@ def test_users_text_stays_text(site):
         ("SELECT CASE WHEN range = 900000 THEN error('late') END FROM range(1000000)", "late"),
     ],
 )
-def test_a_wrong_query_is_a_usage_error(ask, query, message):
+def test_an_invalid_query_is_a_usage_error(ask, query, message):
     with pytest.raises(UsageError, match=message):
         ask(query)
 
@@ -232,7 +237,7 @@ def test_a_missing_extra_says_what_to_install(site):
     assert b"pip install '.[sql]'" in done.stderr
 
 
-def test_nothing_is_written_or_left(site, tmp_path):
+def test_a_query_leaves_no_files_behind(site, tmp_path):
     def files():
         return {path: path.stat().st_mtime_ns for path in site.root.rglob("*")}
 
@@ -253,7 +258,7 @@ def test_nothing_is_written_or_left(site, tmp_path):
     assert files() == before
 
 
-def test_the_manuals_examples(site, ask, tmp_path, monkeypatch):
+def test_the_examples_in_the_docs(site, ask, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (REPO / "docs/sql.md").read_text()
     answers = [ask(query) for query in re.findall(r"```sql\n(.*?)```", page, re.DOTALL)]
