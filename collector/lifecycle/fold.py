@@ -19,7 +19,7 @@ def fold_subject(subject: Subject, store: FactStore, clock: Clock) -> list[Lifec
     """Return the attempts of one subject."""
     match subject.kind:
         case SubjectKind.SLURM_JOB:
-            return _fold_slurm_job(subject, store)
+            return _fold_slurm_subject(subject, store)
         case SubjectKind.CONDOR_JOB:
             jobs = group_into_jobs(_events_of(subject, store), clock)
             return [fold_condor_job(job) for job in _not_in_jobstate(subject, jobs, store) if not _node_of(job)]
@@ -29,7 +29,7 @@ def fold_subject(subject: Subject, store: FactStore, clock: Clock) -> list[Lifec
             return []
 
 
-def _fold_slurm_job(subject: Subject, store: FactStore) -> list[Lifecycle]:
+def _fold_slurm_subject(subject: Subject, store: FactStore) -> list[Lifecycle]:
     facts = store.facts_of(subject)
     if not facts:
         return []
