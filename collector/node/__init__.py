@@ -1,1 +1,1 @@
-"""Sampling the machine that we run on."""
+"""The code that runs on each node: the agent, its samplers and its outbox."""

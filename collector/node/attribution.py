@@ -1,4 +1,4 @@
-"""Which job each process belongs to: by its cgroup, then by its step daemon, then by its environment."""
+"""Finding the job of each process: from its cgroup, then from its slurmstepd ancestor, then from its environment."""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
@@ -6,22 +6,22 @@ from typing import NamedTuple
 from collector.node.processes import Process
 from slurm.membership import STEP_DAEMON
 
-_MOST_ANCESTORS = 256
+_MAX_ANCESTORS = 256
 
 
 class NodeJob(NamedTuple):
-    """A job that something trustworthy, such as the prolog, says is on this node."""
+    """A job that is on this node according to a trusted source, such as the prolog."""
 
     job_id: int
     uid: int | None = None
     sluid: str | None = None
-    #: Whether it is the node's only job, so that all of its user's processes are in it.
+    #: Whether it is the node's only job. All processes of its user then belong to it.
     whole_node: bool = False
 
 
 def ancestors(process: Process, processes: dict[int, Process]) -> Iterator[Process]:
-    """Bounded, since a scan is no snapshot and can show a loop."""
-    for _ in range(_MOST_ANCESTORS):
+    """Yield the parent, its parent, and so on. There is a limit, because a scan is not atomic and can show a loop."""
+    for _ in range(_MAX_ANCESTORS):
         parent = processes.get(process.ppid)
         if parent is None:
             return
@@ -29,30 +29,35 @@ def ancestors(process: Process, processes: dict[int, Process]) -> Iterator[Proce
         process = parent
 
 
-def attribute(processes: dict[int, Process], announced: Iterable[NodeJob], trusted_uids: Collection[int]) -> None:
-    """Set each process's `job`. Slurm's own step daemons are left outside their jobs."""
-    announced = list(announced)
-    by_sluid: dict[int | str | None, int] = {job.sluid: job.job_id for job in announced if job.sluid}
-    daemons = [process for process in processes.values() if process.daemon_of]
-    by_sluid.update((p.cgroup_job, p.daemon_of) for p in daemons if p.daemon_of and isinstance(p.cgroup_job, str))
-    owners = {(job.job_id, job.uid) for job in announced}
-    sole = {job.uid: job.job_id for job in announced if job.whole_node and job.uid}
-    unplaced = []
+def assign_jobs(processes: dict[int, Process], known_jobs: Iterable[NodeJob], trusted_uids: Collection[int]) -> None:
+    """Set `job` in each process. Kernel threads and slurmstepd itself belong to no job."""
+    known_jobs = list(known_jobs)
+    step_daemons = [process for process in processes.values() if process.stepd_job]
+    job_by_sluid: dict[int | str | None, int] = {job.sluid: job.job_id for job in known_jobs if job.sluid}
+    for daemon in step_daemons:
+        if daemon.stepd_job and isinstance(daemon.cgroup_job, str):
+            job_by_sluid[daemon.cgroup_job] = daemon.stepd_job
+    job_and_uid_pairs = {(job.job_id, job.uid) for job in known_jobs}
+    whole_node_job_by_uid = {job.uid: job.job_id for job in known_jobs if job.whole_node and job.uid}
+
+    unassigned = []
     for process in processes.values():
-        if process.kernel or (process.uid == 0 and process.cmd == STEP_DAEMON):
+        if process.is_kernel_thread or (process.uid == 0 and process.cmd == STEP_DAEMON):
             process.job = 0
             continue
-        job = process.cgroup_job if isinstance(process.cgroup_job, int) else by_sluid.get(process.cgroup_job)
-        if not job and not process.proven_job and daemons:
-            job = next((parent.daemon_of for parent in ancestors(process, processes) if parent.daemon_of), None)
-        process.job = process.proven_job = job or process.proven_job
+        job = process.cgroup_job if isinstance(process.cgroup_job, int) else job_by_sluid.get(process.cgroup_job)
+        if not job and not process.confirmed_job and step_daemons:
+            job = next((parent.stepd_job for parent in ancestors(process, processes) if parent.stepd_job), None)
+        process.job = process.confirmed_job = job or process.confirmed_job
         if process.job:
-            owners.add((process.job, process.uid))
-        elif process.uid in sole:  # only for as long as the job file says so
-            process.job = sole[process.uid]
-        elif process.claimed_jobs:
-            unplaced.append(process)
-    # An environment can say anything, so it counts only for a job that this user is known to have here.
-    for process in unplaced:
-        own = (job for job in process.claimed_jobs if (job, process.uid) in owners)
-        process.job = process.proven_job = next(own, process.claimed_jobs[0] if process.uid in trusted_uids else 0)
+            job_and_uid_pairs.add((process.job, process.uid))
+        elif process.uid in whole_node_job_by_uid:  # not confirmed: it lasts only while the job file names the job
+            process.job = whole_node_job_by_uid[process.uid]
+        elif process.environment_jobs:
+            unassigned.append(process)
+
+    # A user can set any SLURM_JOB_ID. So it counts only if that user is known to have that job on this node.
+    for process in unassigned:
+        own_jobs = (job for job in process.environment_jobs if (job, process.uid) in job_and_uid_pairs)
+        fallback = process.environment_jobs[0] if process.uid in trusted_uids else 0
+        process.job = process.confirmed_job = next(own_jobs, fallback)

@@ -1,4 +1,4 @@
-"""Processes as a sample's jobs: filtered, grouped, and perhaps rolled up."""
+"""Building the `jobs` list of a sample: filtering processes, grouping them by job, and the optional roll-up."""
 
 import zlib
 from collections import defaultdict
@@ -12,8 +12,9 @@ from spool.records.users import user_name
 
 _FIRST_ORDINARY_UID = 1000
 _BUSY_PERCENT = 1.0
-_ABOVE_ALL_PIDS = 1 << 22
-_SUMMED = (
+#: Linux's PID_MAX_LIMIT. The artificial pids of rolled-up processes start here, so they never equal a real one.
+_FIRST_ROLLUP_PID = 1 << 22
+_SUMMED_FIELDS = (
     "resident_memory",
     "virtual_memory",
     "num_threads",
@@ -24,76 +25,89 @@ _SUMMED = (
     "data_written",
     "data_cancelled",
 )
-# msgspec leaves a float out only if it is the very object that is its default.
-_NONE = SampleProcess()
+#: msgspec omits a float field only if its value is the same object as the default. An equal 0.0 is written out.
+_DEFAULTS = SampleProcess()
 
 
-def _is_runtime(process: Process) -> bool:
-    """Docker's and Podman's monitors, and Apptainer's starter."""
+def _is_container_runtime(process: Process) -> bool:
+    """Return whether this is Docker's or Podman's container monitor, or Apptainer's starter."""
     return (process.cmd.startswith("containerd") and process.ppid == 1) or process.cmd in ("conmon", "starter-suid")
 
 
 def sample_jobs(
-    processes: dict[int, Process], gpus: Mapping[int, list[SampleProcessGpu]], epoch: int, config: Processes
+    processes: dict[int, Process], gpus_by_pid: Mapping[int, list[SampleProcessGpu]], epoch: int, config: Processes
 ) -> list[SampleJob]:
-    """Outside batch jobs, a job is a process group."""
-    runtimes = {pid for pid, process in processes.items() if _is_runtime(process)}
-    excluded = tuple(config.exclude_commands)
+    """Group the processes by job and user.
+
+    A batch job has epoch 0. Outside batch jobs, each process group counts as a job, with the given `epoch`.
+    """
+    runtime_pids = {pid for pid, process in processes.items() if _is_container_runtime(process)}
+    excluded_commands = tuple(config.exclude_commands)
     groups = defaultdict(list)
-    for pid, p in processes.items():
-        if not p.job and p.cpu_util < _BUSY_PERCENT and pid not in gpus:
-            system = config.exclude_system_users and p.uid < _FIRST_ORDINARY_UID
-            if p.kernel or system or config.exclude_idle:
+    for pid, process in processes.items():
+        if not process.job and process.cpu_util < _BUSY_PERCENT and pid not in gpus_by_pid:
+            excluded_user = config.exclude_system_users and process.uid < _FIRST_ORDINARY_UID
+            if process.is_kernel_thread or excluded_user or config.exclude_idle:
                 continue
-        if excluded and p.cmd.startswith(excluded):
+        if excluded_commands and process.cmd.startswith(excluded_commands):
             continue
-        contained = bool(runtimes) and any(parent.pid in runtimes for parent in ancestors(p, processes))
-        groups[0 if p.job else epoch, p.job or p.group, p.uid].append(
+        in_container = bool(runtime_pids) and any(a.pid in runtime_pids for a in ancestors(process, processes))
+        job_epoch, job_id = (0, process.job) if process.job else (epoch, process.process_group)
+        groups[job_epoch, job_id, process.uid].append(
             SampleProcess(
-                resident_memory=p.resident_kb,
-                virtual_memory=p.virtual_kb,
-                cmd=f"{p.cmd} <defunct>" if p.zombie else p.cmd,
-                exe=p.exe,
+                resident_memory=process.resident_kb,
+                virtual_memory=process.virtual_kb,
+                cmd=f"{process.cmd} <defunct>" if process.is_zombie else process.cmd,
+                exe=process.exe,
                 pid=pid,
-                ppid=p.ppid,
-                in_container=contained,
-                num_threads=max(p.threads - 1, 0),
-                cpu_avg=p.cpu_avg or _NONE.cpu_avg,
-                cpu_util=p.cpu_util or _NONE.cpu_util,
-                cpu_time=p.cpu_seconds,
-                data_read=p.read_kb,
-                data_written=p.written_kb,
-                data_cancelled=p.cancelled_kb,
-                gpus=gpus.get(pid, []),
+                ppid=process.ppid,
+                in_container=in_container,
+                num_threads=max(process.threads - 1, 0),
+                cpu_avg=process.cpu_avg or _DEFAULTS.cpu_avg,
+                cpu_util=process.cpu_util or _DEFAULTS.cpu_util,
+                cpu_time=process.cpu_seconds,
+                data_read=process.read_kb,
+                data_written=process.written_kb,
+                data_cancelled=process.cancelled_kb,
+                gpus=gpus_by_pid.get(pid, []),
             )
         )
-    parents = {process.ppid for process in processes.values()} if config.rollup else set()
-    return [
-        SampleJob(job, user_name(uid), when, _rolled_up(job, found, parents) if config.rollup and not when else found)
-        for (when, job, uid), found in sorted(groups.items())
-    ]
+    parent_pids = {process.ppid for process in processes.values()} if config.rollup else set()
+    jobs = []
+    for (job_epoch, job_id, uid), members in sorted(groups.items()):
+        if config.rollup and job_epoch == 0:
+            members = _roll_up(job_id, members, parent_pids)
+        jobs.append(SampleJob(job_id, user_name(uid), job_epoch, members))
+    return jobs
 
 
-def _rolled_up(job: int, found: list[SampleProcess], parents: set[int]) -> list[SampleProcess]:
-    alike = defaultdict(list)
-    for process in found:
-        alike[process.ppid, process.cmd, process.pid in parents and process.pid].append(process)
-    for (ppid, cmd, _), (first, *others) in alike.items():
-        if others:
-            first.pid = _ABOVE_ALL_PIDS + zlib.crc32(f"{job} {ppid} {cmd}".encode())
-            first.rolledup = len(others)
-            for name in _SUMMED:
-                if total := round(sum(getattr(process, name) for process in (first, *others)), 1):
-                    setattr(first, name, total)
-            first.gpus = _summed_gpus([gpu for process in (first, *others) for gpu in process.gpus])
-    return [same[0] for same in alike.values()]
+def _roll_up(job_id: int, processes: list[SampleProcess], parent_pids: set[int]) -> list[SampleProcess]:
+    """Merge the processes that have the same parent, the same command and no children."""
+    groups = defaultdict(list)
+    for process in processes:
+        separate_pid = process.pid if process.pid in parent_pids else None
+        groups[process.ppid, process.cmd, separate_pid].append(process)
+    return [_merge_processes(job_id, group) for group in groups.values()]
 
 
-def _summed_gpus(uses: list[SampleProcessGpu]) -> list[SampleProcessGpu]:
-    cards: dict[str, SampleProcessGpu] = {}
-    for use in uses:
-        total = cards.setdefault(use.uuid, SampleProcessGpu(use.index, use.uuid))
-        total.gpu_util += use.gpu_util
-        total.gpu_memory += use.gpu_memory
-        total.gpu_memory_util += use.gpu_memory_util
-    return list(cards.values())
+def _merge_processes(job_id: int, group: list[SampleProcess]) -> SampleProcess:
+    """Return the first process of the group, changed to hold the group's totals."""
+    merged = group[0]
+    if len(group) > 1:
+        merged.pid = _FIRST_ROLLUP_PID + zlib.crc32(f"{job_id} {merged.ppid} {merged.cmd}".encode())
+        merged.rolledup = len(group) - 1
+        for name in _SUMMED_FIELDS:
+            if total := round(sum(getattr(process, name) for process in group), 1):
+                setattr(merged, name, total)
+        merged.gpus = _sum_by_gpu([usage for process in group for usage in process.gpus])
+    return merged
+
+
+def _sum_by_gpu(usages: list[SampleProcessGpu]) -> list[SampleProcessGpu]:
+    totals: dict[str, SampleProcessGpu] = {}
+    for usage in usages:
+        total = totals.setdefault(usage.uuid, SampleProcessGpu(usage.index, usage.uuid))
+        total.gpu_util += usage.gpu_util
+        total.gpu_memory += usage.gpu_memory
+        total.gpu_memory_util += usage.gpu_memory_util
+    return list(totals.values())

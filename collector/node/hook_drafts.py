@@ -1,4 +1,4 @@
-"""The drafts of hooks that were killed at their time limit: recovering their records, or recording the loss."""
+"""Recovering the unfinished files (drafts) of hooks that were killed at their time limit."""
 
 import os
 import re
@@ -15,50 +15,53 @@ from spool.records.record import Record, make_error
 from spool.records.times import moment
 from spool.store import Store
 
-#: In the `meta.attrs` of the `error` record that stands for one lost hook record.
+#: An `error` record that reports one lost hook record has this in its `meta.attrs`.
 LOST_HOOK = KVPair("lost", "hook")
 
-_DRAFT = re.compile(r"\.draft-[0-9]+-[0-9]+")
-#: The hook finishes its draft within 1.5 s, or never.
+_DRAFT_NAME = re.compile(r"\.draft-[0-9]+-[0-9]+")
+#: A draft of this age is abandoned. The hook either finishes it within 1.5 s or never does.
 _ABANDONED_SECONDS = 10
-#: The hook writes all that it knows, up to here, before it runs `date`.
-_BEFORE_THE_TIME = b',"time":"'
-_MOST_BYTES = 1 << 16
+#: The hook writes its record up to this text, and then runs `date` to add the time.
+_TIME_FIELD_START = b',"time":"'
+_MAX_DRAFT_BYTES = 1 << 16
 
 
 def is_hook_draft(name: str) -> bool:
-    return _DRAFT.fullmatch(name) is not None
+    return _DRAFT_NAME.fullmatch(name) is not None
 
 
 def recover_hook_drafts(store: Store, cluster: str, node: str) -> None:
-    """Put a record for each abandoned draft into the spool, and remove the draft. Raises OSError, JobspoolError.
+    """Write a record to the spool for each abandoned draft, then delete the draft. Raises OSError or JobspoolError.
 
-    Each record depends on its draft alone, so a crash before the removal makes only a copy that the merge drops.
+    It is the hook's record if that can be completed, and otherwise an `error` record. It depends only on the draft, so
+    a crash before the deletion causes an exact duplicate, which the merge removes.
     """
     outbox = store.outbox.readable()
     records = {}
     with suppress(FileNotFoundError):
-        for path in (outbox / name for name in os.listdir(outbox) if is_hook_draft(name)):
+        for name in filter(is_hook_draft, os.listdir(outbox)):
+            path = outbox / name
             with suppress(FileNotFoundError, PermissionError):  # `doctor` reports an outbox with the wrong mode
                 status = path.lstat()
-                written = status.st_mtime
-                if stat.S_ISREG(status.st_mode) and abs(time.time() - written) > _ABANDONED_SECONDS:
-                    records[path] = _recovered(path, written, cluster) or _loss(path, written, cluster, node)
+                mtime = status.st_mtime
+                if stat.S_ISREG(status.st_mode) and abs(time.time() - mtime) > _ABANDONED_SECONDS:
+                    records[path] = _complete_draft(path, mtime, cluster) or _loss_record(path, mtime, cluster, node)
     deliver(store.spool, node, records.values())
     for path in records:
         path.unlink(missing_ok=True)
 
 
-def _recovered(path: Path, written: float, cluster: str) -> Record | None:
+def _complete_draft(path: Path, mtime: float, cluster: str) -> Record | None:
+    """Return the draft's record, with the file's time if it has none. Return None if the record is invalid."""
     with open_regular(path) as file:
-        line = file.read(_MOST_BYTES).strip()
-    if line.endswith(_BEFORE_THE_TIME):
-        line += moment(written).strftime('%Y-%m-%dT%H:%M:%S.%fZ"}}}').encode()
+        line = file.read(_MAX_DRAFT_BYTES).strip()
+    if line.endswith(_TIME_FIELD_START):
+        line += moment(mtime).strftime('%Y-%m-%dT%H:%M:%S.%fZ"}}}').encode()
     with suppress(RefusedError):
         return Checker(cluster).check(line)
     return None
 
 
-def _loss(path: Path, written: float, cluster: str, node: str) -> Record:
-    detail = f"a hook was stopped before it had written its record ({path.name})"
-    return make_error(cluster, node, written, detail, [LOST_HOOK])
+def _loss_record(path: Path, mtime: float, cluster: str, node: str) -> Record:
+    detail = f"A hook record was lost: the hook was killed before it had written {path.name}"
+    return make_error(cluster, node, mtime, detail, [LOST_HOOK])

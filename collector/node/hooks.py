@@ -1,4 +1,4 @@
-"""Noticing the records that the hook leaves in the outbox. Its leaving one is the whole signal."""
+"""Watching the outbox for the hook's records. The hook has no other way to notify the agent."""
 
 import logging
 import os
@@ -18,52 +18,61 @@ from spool.ship import waiting_files
 
 log = logging.getLogger(__name__)
 
+_MAX_RECORD_BYTES = 1 << 16
+
 
 class HookWatcher(FileSystemEventHandler):
-    def __init__(self, outbox: Path, notify: Callable[[], None]) -> None:
+    """Calls `on_new_file`, from another thread, when a hook's file appears in the outbox."""
+
+    def __init__(self, outbox: Path, on_new_file: Callable[[], None]) -> None:
         self._outbox = outbox
-        self._notify = notify
-        self._heard: frozenset[str] = frozenset()
-        self._inode: int | None = None
+        self._on_new_file = on_new_file
+        self._read_files: frozenset[str] = frozenset()
+        self._watched_inode: int | None = None
+        self._warned = False
         self._observer = Observer()
         self._observer.start()
 
-    def keep_watching(self) -> None:
-        """The outbox may have been removed and made again."""
+    def ensure_watching(self) -> None:
+        """Start the watch, or restart it if it has ended or the outbox was deleted and created again."""
         try:
             inode = self._outbox.stat().st_ino
-            if inode != self._inode or not any(emitter.is_alive() for emitter in self._observer.emitters):
+            if inode != self._watched_inode or not any(emitter.is_alive() for emitter in self._observer.emitters):
                 self._observer.unschedule_all()
                 self._observer.schedule(self, str(self._outbox), event_filter=[FileCreatedEvent, FileMovedEvent])
-                self._inode = inode
+                self._watched_inode = inode
+            self._warned = False
         except OSError as error:
-            if self._inode != 0:
-                log.warning("hooks cannot prompt a sample, as %s cannot be watched: %s", self._outbox, error.strerror)
-            self._inode = 0
+            if not self._warned:
+                message = "Cannot watch %s: %s. Prologs and epilogs will not trigger a sample immediately"
+                log.warning(message, self._outbox, error.strerror)
+            self._watched_inode = None
+            self._warned = True
 
     def on_any_event(self, event: FileSystemEvent) -> None:
-        if _is_hooks(os.path.basename(os.fsdecode(event.dest_path or event.src_path))):
-            self._notify()
+        if _is_hook_file(os.path.basename(os.fsdecode(event.dest_path or event.src_path))):
+            self._on_new_file()
 
-    def is_unheard(self, name: str) -> bool:
-        """Such a file must not be shipped yet."""
-        return _is_hooks(name) and name not in self._heard
+    def is_unread(self, name: str) -> bool:
+        """Return whether this is a hook's file that the agent has not read. Such a file must not be shipped yet."""
+        return _is_hook_file(name) and name not in self._read_files
 
-    def new_hooks(self) -> list[Hook]:
+    def read_new_hooks(self) -> list[Hook]:
+        """Return the hook records that have appeared since the last call."""
         hooks = []
         try:
-            names = [name for name in waiting_files(self._outbox) if _is_hooks(name)]
+            names = [name for name in waiting_files(self._outbox) if _is_hook_file(name)]
         except OSError:
             return []
-        for name in filter(self.is_unheard, names):
-            # What cannot be read is the merge's to refuse.
+        for name in filter(self.is_unread, names):
+            # An invalid file is skipped here. It is still shipped, and the merge rejects it.
             with suppress(OSError, ValueError, msgspec.MsgspecError), open_regular(self._outbox / name) as file:
-                if data := msgspec.json.decode(file.read(1 << 16), type=Envelope[Hook]).data:
+                if data := msgspec.json.decode(file.read(_MAX_RECORD_BYTES), type=Envelope[Hook]).data:
                     hooks.append(data.attributes)
-        self._heard = frozenset(names)
+        self._read_files = frozenset(names)
         return hooks
 
 
-def _is_hooks(name: str) -> bool:
+def _is_hook_file(name: str) -> bool:
     hint = hint_of(name)
     return hint is not None and hint.kinds == {"hook"}

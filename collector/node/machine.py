@@ -1,4 +1,4 @@
-"""The operating system, behind one seam: samplers can be pointed at a tree of recorded files."""
+"""Access to `/proc`, `/sys` and the clock. With another root directory, samplers read recorded files instead."""
 
 import os
 import time
@@ -12,7 +12,7 @@ from spool.text import decode_text
 @dataclass(frozen=True)
 class Machine:
     root: Path = Path("/")
-    #: A clock for measuring, in seconds.
+    #: The clock for measuring durations, in seconds.
     monotonic: Callable[[], float] = time.monotonic
     ticks_per_second: int = os.sysconf("SC_CLK_TCK")
     page_kb: int = os.sysconf("SC_PAGE_SIZE") // 1024
@@ -21,7 +21,7 @@ class Machine:
         return self.root / name.lstrip("/")
 
     def read(self, name: str) -> str:
-        """A file such as `/proc/meminfo`. Raises OSError."""
+        """Return the text of a file such as `/proc/meminfo`. Raises OSError."""
         return decode_text(self.path(name).read_bytes())
 
     def read_or_empty(self, name: str) -> str:
@@ -31,9 +31,9 @@ class Machine:
             return ""
 
     def glob(self, pattern: str) -> list[str]:
-        """Names for `read`, sorted."""
+        """Return the matching names, sorted, in the form that `read` accepts."""
         return sorted(f"/{path.relative_to(self.root)}" for path in self.root.glob(pattern.lstrip("/")))
 
     def meminfo_kb(self) -> dict[str, int]:
         rows = (line.split() for line in self.read("/proc/meminfo").splitlines())
-        return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1}
+        return {name.rstrip(":"): int(values[0]) for name, *values in filter(None, rows) if values}

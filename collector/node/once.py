@@ -1,5 +1,6 @@
-"""The node's work done once, for `sample` and `ship`."""
+"""Sampling and shipping once, without an agent, for the `sample` and `ship` commands."""
 
+import math
 import queue
 import time
 from collections.abc import Iterable
@@ -9,10 +10,10 @@ from collector.config.site import Site
 from collector.node.jobs import NodeJobs
 from collector.node.outbox import Outbox
 from collector.node.plan import Plan
+from collector.node.results import SamplerResults
+from collector.node.runner import SampleResult, SamplerRunner
 from collector.node.shipper import Shipper
-from collector.node.slot import Outcome, Slot
 from collector.node.sources import Node
-from collector.node.tally import Tally
 from spool.errors import JobspoolError
 from spool.records.record import Record
 from spool.report import Report
@@ -20,37 +21,42 @@ from spool.report import Report
 
 def node_of(site: Site) -> Node:
     job_file = site.config.agent.job_file
-    return Node(site.cluster, site.node, NodeJobs(site.path(job_file) if job_file else None), site=site)
+    jobs = NodeJobs(site.path(job_file) if job_file else None)
+    return Node(site.cluster, site.node, jobs, site=site)
 
 
 def sample_once(site: Site, plans: dict[str, Plan]) -> tuple[list[Record], Report]:
-    node, mark = node_of(site), int(time.time())
+    """Run all samplers once, in parallel. Return their records, and a report of their errors."""
+    node, sample_time = node_of(site), int(time.time())
     node.jobs.refresh()
-    inbox: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-    slots = {name: Slot(plan, node, inbox.put) for name, plan in plans.items()}
-    outcomes = {}
-    for slot in slots.values():
-        slot.start(mark)
-    while deadlines := [slot.deadline for slot in slots.values() if slot.deadline]:
+    inbox: queue.SimpleQueue[SampleResult] = queue.SimpleQueue()
+    runners = {name: SamplerRunner(plan, node, inbox.put) for name, plan in plans.items()}
+    result_by_sampler = {}
+    for runner in runners.values():
+        runner.start(sample_time)
+    while deadlines := [runner.deadline for runner in runners.values() if runner.deadline]:
         with suppress(queue.Empty):
-            outcome = inbox.get(timeout=max(min(deadlines) - time.monotonic(), 0))
-            if slots[outcome.name].accept(outcome):
-                outcomes[outcome.name] = outcome
-        outcomes |= {late.name: late for slot in slots.values() if (late := slot.overdue())}
-    for slot in slots.values():
-        slot.close(wait_seconds=1)
-    tally = Tally(node)
-    records = list(tally.records(outcomes[name] for name in plans))
-    return records, Report(problems=[problem for result in tally.close_period([]) for problem in result.problems])
+            result = inbox.get(timeout=max(min(deadlines) - time.monotonic(), 0))
+            if runners[result.sampler].accept(result):
+                result_by_sampler[result.sampler] = result
+        for name, runner in runners.items():
+            if timed_out := runner.check_timeout():
+                result_by_sampler[name] = timed_out
+    for runner in runners.values():
+        runner.close(wait_seconds=1)
+    results = SamplerResults(node)
+    records = list(results.to_records(result_by_sampler[name] for name in plans))
+    problems = [problem for summary in results.finish_period([]) for problem in summary.problems]
+    return records, Report(problems=problems)
 
 
 def ship_once(site: Site, records: Iterable[Record] = ()) -> Report:
-    """Put the records in the outbox, ship all of it, and hold what stays to the cap."""
+    """Write the records to the outbox and ship all its files. Then apply the size limit to the files that remain."""
     config = site.config.agent
-    outbox = Outbox(site.store, site.cluster, site.node, float("inf"))
+    outbox = Outbox(site.store, site.cluster, site.node, cap_bytes=math.inf)
     outbox.write(records)
     if outbox.problem:
-        raise JobspoolError("the sample is lost")
+        raise JobspoolError("The sample was not saved, because the outbox cannot be written")
     shipper = Shipper(site)
     shipper.start()
     report = shipper.report(config.timeout, wait=True)

@@ -1,10 +1,15 @@
-"""Writing to the outbox, and keeping it under its cap. Every loss is recorded before it happens."""
+"""Writing to the outbox, and keeping it within `agent.outbox_cap`.
+
+Before any record is deleted, a loss notice is written: a heartbeat with the role `outbox` that counts the lost records.
+"""
 
 import logging
+import math
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from collector.node.hook_drafts import is_hook_draft
 from spool.batch import deliver
@@ -22,24 +27,34 @@ from spool.store import Store
 
 log = logging.getLogger(__name__)
 
-#: What is held in memory while the outbox itself cannot be written.
-_MOST_UNWRITTEN_BYTES = 8 << 20
+#: How much is kept in memory while the outbox cannot be written.
+_MAX_UNWRITTEN_BYTES = 8 << 20
 _BLOCK_BYTES = 4096
-#: These are small and explain the rest, so they go last.
-_PRECIOUS = frozenset({"heartbeat", "hook", "error", "hardware"})
+#: A full outbox is reduced to this fraction of its limit, so that the next write does not fill it again.
+_TRIMMED_FRACTION = 0.9
+#: These record types are small and explain the others, so they are deleted last.
+_DELETED_LAST = frozenset({"heartbeat", "hook", "error", "hardware"})
 
 
-class _Losses:
+class _LostRecords:
+    """The number and time span of the lost records of each type."""
+
     def __init__(self) -> None:
         self.by_type: dict[str, Dropped] = {}
 
     def add(self, record: Record) -> None:
-        when = moment(record.seconds)
-        carried = decode(record.line, Heartbeat).dropped if record.kind == "heartbeat" else []
-        for loss in carried or [Dropped(record.kind, 1, when, when)]:
-            before = self.by_type.get(loss.type, Dropped(loss.type, 0, loss.first, loss.last))
-            span = min(before.first, loss.first), max(before.last, loss.last)
-            self.by_type[loss.type] = Dropped(loss.type, before.records + loss.records, *span)
+        """Count a lost record. For a loss notice, count the records that it reports instead."""
+        record_time = moment(record.seconds)
+        reported = decode(record.line, Heartbeat).dropped if record.kind == "heartbeat" else []
+        for loss in reported or [Dropped(record.kind, records=1, first=record_time, last=record_time)]:
+            if earlier := self.by_type.get(loss.type):
+                loss = Dropped(
+                    loss.type,
+                    records=earlier.records + loss.records,
+                    first=min(earlier.first, loss.first),
+                    last=max(earlier.last, loss.last),
+                )
+            self.by_type[loss.type] = loss
 
 
 class Outbox:
@@ -48,72 +63,96 @@ class Outbox:
         self._cluster = cluster
         self._node = node
         self.cap_bytes = cap_bytes
-        #: Never below the truth for our own files. Shipping lowers the truth, so it is measured when at the cap.
-        self._estimate = float("inf")
+        #: An upper bound on the size of our own files. Shipping does not lower it, so at the limit it is measured.
+        self._estimated_bytes = math.inf
         self._unwritten: list[Record] = []
-        self._lost_in_memory = _Losses()
+        self._lost_in_memory = _LostRecords()
+        #: The error message of the last write, if that failed.
         self.problem: str | None = None
 
     def write(self, records: Iterable[Record]) -> None:
-        """What cannot be written now is tried again with the next records."""
+        """Write the records as one file. If that fails, keep them in memory and try again at the next call."""
         self._unwritten += records
-        size = sum(len(record.line) for record in self._unwritten)
+        unwritten_bytes = sum(len(record.line) for record in self._unwritten)
         try:
-            path = deliver(self._store.outbox, "", [*self._unwritten, *self._notice(self._lost_in_memory)])
-            self._unwritten, self._lost_in_memory, self.problem = [], _Losses(), None
-            self._estimate += size + _BLOCK_BYTES if path else 0
-            if self._estimate > self.cap_bytes:
+            path = deliver(self._store.outbox, "", [*self._unwritten, *self._loss_notice(self._lost_in_memory)])
+            self._unwritten = []
+            self._lost_in_memory = _LostRecords()
+            self.problem = None
+            if path:
+                self._estimated_bytes += unwritten_bytes + _BLOCK_BYTES
+            if self._estimated_bytes > self.cap_bytes:
                 self._trim()
         except (OSError, JobspoolError) as error:
+            problem = f"Cannot write to the outbox: {explain(error)}"
             if self.problem is None:
-                log.error("the outbox cannot be written: %s", explain(error))
-            self.problem = f"the outbox cannot be written: {explain(error)}"
-            while self._unwritten and size > _MOST_UNWRITTEN_BYTES:
-                size -= len(self._unwritten[0].line)
-                self._lost_in_memory.add(self._unwritten.pop(0))
+                log.error("%s", problem)
+            self.problem = problem
+            while self._unwritten and unwritten_bytes > _MAX_UNWRITTEN_BYTES:
+                oldest = self._unwritten.pop(0)
+                unwritten_bytes -= len(oldest.line)
+                self._lost_in_memory.add(oldest)
 
-    def measure_anew(self) -> None:
-        """At the next write, as something else has written here."""
-        self._estimate = float("inf")
+    def forget_size(self) -> None:
+        """Make the next write measure the outbox. Call this after other code has written to it."""
+        self._estimated_bytes = math.inf
 
-    def _notice(self, losses: _Losses) -> list[Record]:
-        dropped = list(losses.by_type.values())
-        beat = Heartbeat(moment(time.time()), self._cluster, self._node, "outbox", dropped=dropped)
-        return [make_record(beat)] if dropped else []
+    def _loss_notice(self, lost: _LostRecords) -> list[Record]:
+        """Return a list with the loss notice, or an empty list if nothing was lost."""
+        dropped = list(lost.by_type.values())
+        if not dropped:
+            return []
+        return [make_record(Heartbeat(moment(time.time()), self._cluster, self._node, "outbox", dropped=dropped))]
 
     def _trim(self) -> None:
+        """Measure the outbox. If it is over its limit, write a loss notice and delete the least important files."""
         directory = self._store.outbox.path
-        for draft in directory.glob(f"{DRAFT_PREFIX}*"):
-            with suppress(FileNotFoundError):
-                if not is_hook_draft(draft.name) and draft.lstat().st_mtime < time.time() - DAY:
-                    draft.unlink()
-        sizes = {}
-        for name in waiting_files(directory):
-            with suppress(FileNotFoundError):
-                sizes[name] = -(-(directory / name).lstat().st_size // _BLOCK_BYTES) * _BLOCK_BYTES
-        self._estimate = sum(sizes.values())
-        if self._estimate <= self.cap_bytes:
+        _delete_old_drafts(directory)
+        bytes_by_name = _disk_usage_by_name(directory)
+        self._estimated_bytes = sum(bytes_by_name.values())
+        if self._estimated_bytes <= self.cap_bytes:
             return
-        losses, doomed = _Losses(), []
+        lost, to_delete = _LostRecords(), []
         intake = Intake(self._cluster, self._store.limits)
-        # Earlier notices are summed into the new one, so that they cannot crowd out the samples.
-        notices = {name for name in sizes if _is_notice(directory / name)}
-        for name in sorted(sizes, key=lambda name: (name not in notices, _worth(name))):
-            if name not in notices and self._estimate + _BLOCK_BYTES <= 0.9 * self.cap_bytes:  # room for a while
+        # All earlier loss notices are merged into the new one. Otherwise they could take the space of the samples.
+        notices = {name for name in bytes_by_name if _is_loss_notice(directory / name)}
+        for name in sorted(bytes_by_name, key=lambda name: (name not in notices, _importance(name))):
+            if name not in notices and self._estimated_bytes + _BLOCK_BYTES <= _TRIMMED_FRACTION * self.cap_bytes:
                 break
             with suppress(OSError), open_regular(directory / name) as file:
                 for record in intake.records(file, Unkept()):
-                    losses.add(record)
-                doomed.append(name)
-                self._estimate -= sizes[name]
-        deliver(self._store.outbox, "", self._notice(losses))
-        self._estimate += _BLOCK_BYTES
-        for name in doomed:
+                    lost.add(record)
+                to_delete.append(name)
+                self._estimated_bytes -= bytes_by_name[name]
+        deliver(self._store.outbox, "", self._loss_notice(lost))
+        self._estimated_bytes += _BLOCK_BYTES
+        for name in to_delete:
             (directory / name).unlink(missing_ok=True)
-        log.warning("the outbox is at its cap (agent.outbox_cap): its oldest records were dropped")
+        log.warning(
+            "The outbox %s reached agent.outbox_cap, so its oldest records were deleted. "
+            "Check that this node can write to the spool",
+            directory,
+        )
 
 
-def _is_notice(path: Path) -> bool:
+def _delete_old_drafts(directory: Path) -> None:
+    """Delete unfinished files that are over a day old. The hook's drafts are kept, because shipping recovers them."""
+    for draft in directory.glob(f"{DRAFT_PREFIX}*"):
+        with suppress(FileNotFoundError):
+            if not is_hook_draft(draft.name) and draft.lstat().st_mtime < time.time() - DAY:
+                draft.unlink()
+
+
+def _disk_usage_by_name(directory: Path) -> dict[str, int]:
+    """Return the size in bytes of each file that waits to be shipped, rounded up to whole blocks."""
+    sizes = {}
+    for name in waiting_files(directory):
+        with suppress(FileNotFoundError):
+            sizes[name] = math.ceil((directory / name).lstat().st_size / _BLOCK_BYTES) * _BLOCK_BYTES
+    return sizes
+
+
+def _is_loss_notice(path: Path) -> bool:
     hint = hint_of(path.name)
     if hint is not None and hint.kinds == {"heartbeat"}:
         with suppress(OSError), open_regular(path) as file:
@@ -121,8 +160,19 @@ def _is_notice(path: Path) -> bool:
     return False
 
 
-def _worth(name: str) -> tuple[bool, int, str]:
-    """The least first: the oldest samples."""
+class _Importance(NamedTuple):
+    """The sort key for deleting files. The oldest samples come first."""
+
+    deleted_last: bool
+    first_hour: int
+    #: The last part of the file's name, which starts with the time of writing.
+    name_suffix: str
+
+
+def _importance(name: str) -> _Importance:
     hint = hint_of(name)
-    precious = hint is not None and bool(hint.kinds) and hint.kinds <= _PRECIOUS
-    return precious, hint.first_hour if hint else 0, name.rpartition("-")[2]
+    return _Importance(
+        deleted_last=hint is not None and bool(hint.kinds) and hint.kinds <= _DELETED_LAST,
+        first_hour=hint.first_hour if hint else 0,
+        name_suffix=name.rpartition("-")[2],
+    )

@@ -1,4 +1,4 @@
-"""Which samplers are to run, when and with what keys. Mistakes in that are found here, before anything starts."""
+"""Which samplers run, on what schedule and with what options. Config errors are found here, before any starts."""
 
 import importlib
 import math
@@ -17,6 +17,7 @@ from spool.records.times import DAY
 ENTRY_POINTS = "jobspool.samplers"
 SAMPLE, SYSINFO = "sample", "sysinfo"
 
+#: The built-in samplers of `metrics` records, each with its module in `collector.node.samplers`.
 BUILT_IN = {
     "meminfo": "kernel",
     "vmstat": "kernel",
@@ -29,7 +30,7 @@ BUILT_IN = {
     "lustre": "storage",
     "rapl": "rapl",
 }
-#: Samplers of records other than `metrics`: each is a `Source` that is made from the node and its keys.
+#: The same for `hardware` and `sensor` records. Each is a `RecordSampler`, created from the node and its options.
 HARDWARE = {
     "kmsg": "kernel_log",
     "hwmon": "hardware_monitors",
@@ -37,29 +38,36 @@ HARDWARE = {
     "ipmi": "ipmi",
     "mlxlink": "mlxlink",
 }
-_SHARED_KEYS = ("enabled", "interval", "offset", "timeout", "on_hook")
-_LEAST_INTERVAL = 0.1
-_LOAD_SECONDS = 5
+#: The config keys that every sampler accepts. Any other key is one of the sampler's own options.
+_COMMON_KEYS = ("enabled", "interval", "offset", "timeout", "on_hook")
+_NOT_ON_HOOK_BY_DEFAULT = (SYSINFO, "ipmi", "mlxlink")
+_MIN_INTERVAL_SECONDS = 0.1
+_IMPORT_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The schedule and options of one sampler."""
+
     name: str
-    interval: float
-    offset: float
-    timeout: float
-    #: Whether a job's start or end makes it sample at once.
+    interval_seconds: float
+    offset_seconds: float
+    timeout_seconds: float
+    #: Whether it takes an extra sample when a job starts or ends.
     on_hook: bool
     options: Mapping[str, str]
+    #: The `[processes]` table of the config. Only the `sample` sampler has it.
     processes: Processes | None = None
 
-    def mark_after(self, seconds: float) -> float:
-        # The margin keeps rounding from giving the same mark twice.
-        return round((math.floor((seconds - self.offset + 1e-4) / self.interval) + 1) * self.interval + self.offset, 6)
+    def next_time_after(self, seconds: float) -> float:
+        """Return the first scheduled time after `seconds`. Both are in seconds since the epoch."""
+        margin_seconds = 1e-4  # without it, a rounding error could give the same time twice
+        intervals = math.floor((seconds - self.offset_seconds + margin_seconds) / self.interval_seconds) + 1
+        return round(intervals * self.interval_seconds + self.offset_seconds, 6)
 
 
 def sampler_class(name: str) -> Any:
-    """Raises UsageError for an unknown name, and whatever a plugin raises when it is imported."""
+    """Import a sampler's class. Raises UsageError for an unknown name, or any error from importing a plugin."""
     if module := (BUILT_IN | HARDWARE).get(name):
         return getattr(importlib.import_module(f"collector.node.samplers.{module}"), name.title())
     from importlib.metadata import entry_points
@@ -68,68 +76,99 @@ def sampler_class(name: str) -> Any:
     plugins = entry_points(group=ENTRY_POINTS)
     if name not in plugins.names:
         known = [SAMPLE, SYSINFO, *BUILT_IN, *HARDWARE, *sorted(plugins.names)]
-        raise UsageError(f"there is no sampler {name}{nearest(name, known)} (installed: {', '.join(known)})")
+        raise UsageError(f"Unknown sampler {name!r}{nearest(name, known)} (installed samplers: {', '.join(known)})")
     return plugins[name].load()
 
 
-def full_options(name: str, given: Mapping[str, str], declared: Mapping[str, str | None]) -> dict[str, str]:
+def resolve_options(name: str, given: Mapping[str, str], defaults: Mapping[str, str | None]) -> dict[str, str]:
+    """Return a sampler's options, with defaults filled in. Raises UsageError for an unknown or missing key."""
     for key in given:
-        if key not in declared:
-            raise UsageError(f"sampler {name} has no key {key}{nearest(key, [*declared, *_SHARED_KEYS])}")
-    options = {**declared, **given}
-    if missing := [key for key, value in options.items() if value is None]:
-        raise UsageError(f"sampler {name} needs the key {missing[0]}")
-    return {key: value for key, value in options.items() if value is not None}
+        if key not in defaults:
+            raise UsageError(f"Sampler {name}: unknown key {key!r}{nearest(key, [*defaults, *_COMMON_KEYS])}")
+    options = {}
+    for key, value in {**defaults, **given}.items():
+        if value is None:
+            raise UsageError(f"Sampler {name}: the required key {key!r} is missing")
+        options[key] = value
+    return options
 
 
 def make_plans(config: Config, extra: Iterable[str] = (), interval: float | None = None) -> dict[str, Plan]:
-    """`extra` has the command line's samplers, each as `NAME KEY=VALUE...`. Raises UsageError."""
+    """Return the plan of each enabled sampler, by name. Raises UsageError.
+
+    `extra` has the values of `--sampler`, each as `NAME KEY=VALUE ...`. `interval` replaces `agent.interval`.
+    """
     tables: dict[str, dict[str, str]] = {SAMPLE: {}, SYSINFO: {}}
     for name, table in config.samplers.items():
-        tables[name] = {
-            key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in table.items()
-        }
+        tables[name] = {key: _option_text(value) for key, value in table.items()}
     for text in extra:
         try:
-            name, *words = shlex.split(text)
-            tables[name] = tables.get(name, {}) | dict(word.split("=", 1) for word in words)
+            name, *assignments = shlex.split(text)
+            tables[name] = tables.get(name, {}) | dict(assignment.split("=", 1) for assignment in assignments)
         except ValueError:
-            raise UsageError(f"--sampler is {text!r}, expected 'NAME KEY=VALUE ...'") from None
-    plans = (_plan(name, table, config, interval) for name, table in tables.items() if _flag(name, table, "enabled"))
-    return {plan.name: plan for plan in plans}
+            raise UsageError(
+                f"Invalid --sampler {text!r}. Use 'NAME KEY=VALUE ...', for example 'netdev exclude=lo'"
+            ) from None
+    return {
+        name: _make_plan(name, table, config, interval or config.agent.interval)
+        for name, table in tables.items()
+        if _parse_bool(name, table, "enabled", default=True)
+    }
 
 
-def _flag(name: str, table: dict[str, str], key: str, default: bool = True) -> bool:
-    if table.get(key, "true") not in ("true", "false"):
-        raise UsageError(f"sampler {name}: {key} is {table[key]!r}, expected true or false")
-    return table[key] == "true" if key in table else default
+def _option_text(value: object) -> str:
+    """Return a TOML value as it would be written in `--sampler`."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _plan(name: str, table: dict[str, str], config: Config, usual: float | None) -> Plan:
-    def seconds(key: str, default: float) -> float:
-        try:
-            return Seconds.parse(table[key]) if key in table else default
-        except ValueError as error:
-            raise UsageError(f"sampler {name}: {key}: {error}") from None
+def _parse_bool(name: str, table: dict[str, str], key: str, default: bool) -> bool:
+    if key not in table:
+        return default
+    if table[key] not in ("true", "false"):
+        raise UsageError(f"Sampler {name}: invalid value {table[key]!r} for {key}. Use true or false")
+    return table[key] == "true"
 
-    agent = config.agent
-    interval = seconds("interval", DAY if name == SYSINFO else usual or agent.interval)
-    offset, timeout = seconds("offset", agent.offset), seconds("timeout", agent.timeout)
-    least = 1 if name in (SAMPLE, SYSINFO) else _LEAST_INTERVAL  # Sonar's times are whole seconds
-    if interval < least or timeout <= 0:
-        raise UsageError(f"sampler {name}: the interval must be at least {least} s, and the timeout above zero")
-    options = {key: value for key, value in table.items() if key not in _SHARED_KEYS}
+
+def _parse_seconds(name: str, table: dict[str, str], key: str, default: float) -> float:
     try:
-        full_options(
-            name,
-            options,
-            {}
-            if name in (SAMPLE, SYSINFO)
-            else BackgroundCall(lambda: sampler_class(name).options).result(min(timeout, _LOAD_SECONDS)),
-        )
+        return Seconds.parse(table[key]) if key in table else default
+    except ValueError as error:
+        raise UsageError(f"Sampler {name}, key {key}: {error}") from None
+
+
+def _make_plan(name: str, table: dict[str, str], config: Config, default_interval: float) -> Plan:
+    interval = _parse_seconds(name, table, "interval", DAY if name == SYSINFO else default_interval)
+    offset = _parse_seconds(name, table, "offset", config.agent.offset)
+    timeout = _parse_seconds(name, table, "timeout", config.agent.timeout)
+    min_interval = 1 if name in (SAMPLE, SYSINFO) else _MIN_INTERVAL_SECONDS  # Sonar's records have whole seconds
+    if interval < min_interval:
+        raise UsageError(f"Sampler {name}: invalid interval {interval:g}s. Use at least {min_interval}s")
+    if timeout <= 0:
+        raise UsageError(f"Sampler {name}: invalid timeout {timeout:g}s. Use more than 0s")
+    options = {key: value for key, value in table.items() if key not in _COMMON_KEYS}
+    _check_options(name, options, timeout)
+    return Plan(
+        name,
+        interval_seconds=interval,
+        offset_seconds=offset,
+        timeout_seconds=timeout,
+        on_hook=_parse_bool(name, table, "on_hook", default=name not in _NOT_ON_HOOK_BY_DEFAULT),
+        options=options,
+        processes=config.processes if name == SAMPLE else None,
+    )
+
+
+def _check_options(name: str, options: Mapping[str, str], timeout_seconds: float) -> None:
+    """Raise UsageError for an unknown sampler, an unknown key or a missing key."""
+    try:
+        defaults = {}
+        if name not in (SAMPLE, SYSINFO):
+            loading = BackgroundCall(lambda: sampler_class(name).options)
+            defaults = loading.result(min(timeout_seconds, _IMPORT_TIMEOUT_SECONDS))
+        resolve_options(name, options, defaults)
     except UsageError:
         raise
     except Exception:
-        pass  # a plugin that cannot be loaded stops no other: it fails again, and is reported, when it is to run
-    on_hook = _flag(name, table, "on_hook", name not in (SYSINFO, "ipmi", "mlxlink"))
-    return Plan(name, interval, offset, timeout, on_hook, options, config.processes if name == SAMPLE else None)
+        # A plugin that cannot be imported must not stop the others. It fails again at its first sample, and is
+        # reported then.
+        pass

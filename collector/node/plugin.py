@@ -1,4 +1,4 @@
-"""The interface for sampler plugins. It is public: `docs/samplers.md` has an example."""
+"""The public interface for sampler plugins. `docs/samplers.md` has an example."""
 
 import builtins
 from collections.abc import Iterable, Mapping
@@ -11,32 +11,36 @@ Values = Mapping[str, Value | None]
 
 @dataclass(frozen=True)
 class Metric:
+    """The declaration of one metric that a sampler reports."""
+
     name: str
     type: builtins.type[Value] = int
     unit: str = ""
-    #: Whether it only rises, until a reboot.
+    #: Whether the value only increases, until a reboot.
     counter: bool = False
 
 
 class Sampler:
-    """Its life is: made, `configure`, then `sample` and `metrics` at each mark, and at last `release`.
+    """The base class of a sampler plugin.
 
-    All of that happens on one thread of its own. After an exception it is released, and a new one is made.
+    The agent creates an instance and calls `configure`. At each scheduled time it calls `sample` and then `metrics`.
+    At the end it calls `release`. All calls are made on one thread, which belongs to this sampler. After an
+    exception, the agent releases the instance and creates a new one.
     """
 
-    #: The keys that it takes, with their defaults. None makes a key required.
+    #: The config keys that the sampler accepts, with their defaults. A default of None makes the key required.
     options: ClassVar[Mapping[str, str | None]] = {}
 
     def configure(self, options: Mapping[str, str]) -> None:
-        """Gets every key of `options`. Raise ValueError for a bad value."""
+        """Receive a value for every key of the class's `options`. Raise ValueError for an invalid value."""
 
     def metrics(self) -> Iterable[Metric]:
-        """The set. It is asked for after each sample, so it may change."""
+        """Return the declarations of the metrics. This is called after each sample, so they may change."""
         raise NotImplementedError
 
     def sample(self) -> Values:
-        """A value for each metric, or for each `metric#device`. Leave out, or give None for, what is unknown."""
+        """Return the current values, with the keys `metric` or `metric#device`. Omit an unknown value, or use None."""
         raise NotImplementedError
 
     def release(self) -> None:
-        """Let go of whatever `configure` took."""
+        """Free the resources that `configure` acquired."""

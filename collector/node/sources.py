@@ -1,4 +1,4 @@
-"""Each kind of sampler behind one interface, that gives a record's attributes."""
+"""One interface for all kinds of sampler: processes, system information, hardware, and metrics."""
 
 import math
 import os
@@ -8,14 +8,14 @@ from typing import Protocol
 
 from collector.config.schema import Processes
 from collector.config.site import Site
-from collector.node.attribution import attribute
-from collector.node.gpu.cards import Cards
+from collector.node.attribution import assign_jobs
+from collector.node.gpu.cards import GpuCards
 from collector.node.grouping import sample_jobs
 from collector.node.jobs import NodeJobs
 from collector.node.machine import Machine
-from collector.node.plan import HARDWARE, SAMPLE, SYSINFO, Plan, full_options, sampler_class
+from collector.node.plan import HARDWARE, SAMPLE, SYSINFO, Plan, resolve_options, sampler_class
 from collector.node.plugin import Metric, Sampler, Value
-from collector.node.processes import LEAST_SECONDS, ProcessTable
+from collector.node.processes import MIN_CPU_INTERVAL_SECONDS, ProcessTable
 from collector.node.sysinfo import read_sysinfo
 from collector.node.system import read_system
 from spool.records.base import Attributes, ErrorObject
@@ -28,6 +28,8 @@ from spool.text import path_text
 
 @dataclass(frozen=True)
 class Node:
+    """What the samplers need to know about the node that they run on."""
+
     cluster: str
     name: str
     jobs: NodeJobs
@@ -35,57 +37,68 @@ class Node:
     site: Site | None = None
 
 
-class Source(Protocol):
-    def take(self, seconds: float) -> Attributes | Report | None:
-        """None if the machine has nothing of the kind. A source that follows a log writes its records itself."""
+class RecordSampler(Protocol):
+    """A sampler that produces whole records. A plugin's `Sampler` produces only values, and is wrapped in one."""
+
+    def take(self, sample_time: float) -> Attributes | Report | None:
+        """Take a sample and return its record's attributes, or None if the machine has no such data.
+
+        A sampler that follows a log writes its records to the outbox itself, and returns a report.
+        """
 
     def release(self) -> None: ...
 
 
-def open_source(plan: Plan, node: Node) -> Source:
+def open_source(plan: Plan, node: Node) -> RecordSampler:
+    """Create and configure the sampler that the plan names."""
     if plan.name == SAMPLE:
-        return ProcessSource(node, plan.processes or Processes())
+        return ProcessSampler(node, plan.processes or Processes())
+    if plan.name == SYSINFO:
+        return _SysinfoSampler(node)
     if plan.name in HARDWARE:
-        kind = sampler_class(plan.name)
-        source: Source = kind(node, full_options(plan.name, plan.options, kind.options))
-        return source
-    return _SysinfoSource(node) if plan.name == SYSINFO else _PluginSource(node, plan)
+        hardware_class = sampler_class(plan.name)
+        sampler: RecordSampler = hardware_class(node, resolve_options(plan.name, plan.options, hardware_class.options))
+        return sampler
+    return _MetricsSampler(node, plan)
 
 
-class ProcessSource:
-    """`cpu_util` covers the time since the last sample, so the first has to wait a moment."""
+class ProcessSampler:
+    """Produces `sample` records. `cpu_util` is measured between two scans, so the first sample waits briefly."""
 
     def __init__(self, node: Node, config: Processes) -> None:
         self._node = node
         self._config = config
-        self._cards = Cards(node.machine)
+        self._cards = GpuCards(node.machine)
         self._table = ProcessTable(node.machine)
         self._table.scan()
-        self._ready = time.monotonic() + LEAST_SECONDS + 0.1
+        self._ready_at = time.monotonic() + MIN_CPU_INTERVAL_SECONDS + 0.1
 
-    def take(self, seconds: float) -> SampleAttributes:
-        time.sleep(max(self._ready - time.monotonic(), 0))
+    def take(self, sample_time: float) -> SampleAttributes:
+        time.sleep(max(self._ready_at - time.monotonic(), 0))
         node = self._node
         processes = self._table.scan()
-        attribute(processes, node.jobs.announced(), {0, os.geteuid()})
-        node.jobs.scanned(frozenset(process.job for process in processes.values() if process.job))
-        system, boot = read_system(node.machine)
-        system.gpus, by_pid, problems = self._cards.read()
-        jobs = sample_jobs(processes, by_pid, max(boot - EPOCH_BASE, 1), self._config)
-        errors = [ErrorObject(rfc3339(seconds), problem, node.cluster, node.name) for problem in problems]
-        return SampleAttributes(moment(int(seconds)), node.cluster, node.name, system, jobs, errors)
+        assign_jobs(processes, node.jobs.known_jobs(), trusted_uids={0, os.geteuid()})
+        node.jobs.set_jobs_with_processes(frozenset(process.job for process in processes.values() if process.job))
+        system, boot_time = read_system(node.machine)
+        snapshot = self._cards.read()
+        system.gpus = snapshot.gpus
+        jobs = sample_jobs(processes, snapshot.usage_by_pid, max(boot_time - EPOCH_BASE, 1), self._config)
+        errors = [ErrorObject(rfc3339(sample_time), problem, node.cluster, node.name) for problem in snapshot.problems]
+        return SampleAttributes(moment(int(sample_time)), node.cluster, node.name, system, jobs, errors)
 
     def release(self) -> None:
-        self._node.jobs.scanned(frozenset())
+        self._node.jobs.set_jobs_with_processes(frozenset())
 
 
-class _SysinfoSource:
+class _SysinfoSampler:
+    """Produces `sysinfo` records."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._cards = Cards(node.machine)
+        self._cards = GpuCards(node.machine)
 
-    def take(self, seconds: float) -> Attributes:
-        sysinfo = read_sysinfo(self._node.machine, moment(int(seconds)), self._node.cluster, self._node.name)
+    def take(self, sample_time: float) -> Attributes:
+        sysinfo = read_sysinfo(self._node.machine, moment(int(sample_time)), self._node.cluster, self._node.name)
         sysinfo.cards = self._cards.describe()
         return sysinfo
 
@@ -93,26 +106,29 @@ class _SysinfoSource:
         pass
 
 
-class _PluginSource:
+class _MetricsSampler:
+    """Produces `metrics` records from a `Sampler`, which is built in or a plugin, and checks its values."""
+
     def __init__(self, node: Node, plan: Plan) -> None:
         self._node = node
         self._name = plan.name
-        kind = sampler_class(plan.name)
-        self._sampler: Sampler = kind()
-        self._sampler.configure(full_options(plan.name, plan.options, kind.options))
+        plugin_class = sampler_class(plan.name)
+        self._sampler: Sampler = plugin_class()
+        self._sampler.configure(resolve_options(plan.name, plan.options, plugin_class.options))
 
-    def take(self, seconds: float) -> Metrics | None:
+    def take(self, sample_time: float) -> Metrics | None:
         values = dict(self._sampler.sample())
         declared = {metric.name: metric for metric in self._sampler.metrics()}
-        record = Metrics(moment(seconds), self._node.cluster, self._node.name, self._name)
+        record = Metrics(moment(sample_time), self._node.cluster, self._node.name, self._name)
         present = {}
         for key, value in values.items():
             metric = declared.get(key.partition("#")[0])
             if metric is None:
-                raise ValueError(f"it gave {key}, which it has not declared")
-            if value is not None and not (isinstance(value, float) and not math.isfinite(value)):
-                record.values[path_text(key)] = _typed(metric, key, value)
-                present[path_text(metric.name)] = metric
+                raise ValueError(f"sample() returned a value for {key}, but metrics() does not declare that metric")
+            if value is None or (isinstance(value, float) and not math.isfinite(value)):
+                continue
+            record.values[path_text(key)] = _as_declared_type(metric, key, value)
+            present[path_text(metric.name)] = metric
         record.units = {name: str(metric.unit) for name, metric in present.items() if metric.unit}
         record.counters = [name for name, metric in present.items() if metric.counter]
         return record if record.values else None
@@ -121,11 +137,11 @@ class _PluginSource:
         self._sampler.release()
 
 
-def _typed(metric: Metric, key: str, value: Value) -> Value:
+def _as_declared_type(metric: Metric, key: str, value: Value) -> Value:
     if metric.type is str and isinstance(value, str):
         return path_text(value)
     if metric.type is float and isinstance(value, int | float):
         return float(value)
     if metric.type is int and isinstance(value, int) and -(2**63) <= value < 2**64:
         return int(value)
-    raise ValueError(f"it gave {value!r} for {key}, which it has declared as {metric.type.__name__}")
+    raise ValueError(f"sample() returned {value!r} for {key}, but metrics() declares it as {metric.type.__name__}")

@@ -1,4 +1,4 @@
-"""The machine as a whole, as a sample has it."""
+"""Reading the machine's CPU time, memory, load and disk counters, for the `system` field of a sample."""
 
 import re
 
@@ -6,39 +6,45 @@ from collector.node.machine import Machine
 from spool.records.sonar import SampleDisk, SampleSystem
 from spool.records.times import rfc3339
 
-#: user, nice, system, irq and softirq, as in Sonar.
+#: The columns of /proc/stat that count as busy time, as in Sonar: user, nice, system, irq and softirq.
 _BUSY_COLUMNS = (1, 2, 3, 6, 7)
 
 
 def read_system(machine: Machine) -> tuple[SampleSystem, int]:
-    """With the time of the boot."""
-    cpus, boot = {}, 0
+    """Return the `system` field without its GPUs, and the boot time in seconds since the epoch."""
+    busy_seconds_by_cpu, boot_time = {}, 0
     for line in machine.read("/proc/stat").splitlines():
-        if re.match("cpu[0-9]{1,5} ", line):
-            row = line.split()
-            cpus[int(row[0][3:])] = sum(int(row[column]) for column in _BUSY_COLUMNS) // machine.ticks_per_second
+        if cpu := re.match("cpu([0-9]{1,5}) ", line):
+            columns = line.split()
+            busy_ticks = sum(int(columns[index]) for index in _BUSY_COLUMNS)
+            busy_seconds_by_cpu[int(cpu[1])] = busy_ticks // machine.ticks_per_second
         elif line.startswith("btime "):
-            boot = int(line.split()[1])
-    memory = machine.meminfo_kb()
-    free = memory.get("MemAvailable", sum(memory.get(name, 0) for name in ("MemFree", "Buffers", "Cached")))
-    load = machine.read("/proc/loadavg").split()
-    runnable, _, existing = load[3].partition("/")
+            boot_time = int(line.split()[1])
+    cpu_count = max(busy_seconds_by_cpu, default=-1) + 1
+    meminfo = machine.meminfo_kb()
+    available_kb = meminfo.get("MemAvailable", sum(meminfo.get(name, 0) for name in ("MemFree", "Buffers", "Cached")))
+    load1, load5, load15, entities = machine.read("/proc/loadavg").split()[:4]
+    runnable, _, existing = entities.partition("/")
     system = SampleSystem(
-        boot=rfc3339(boot),
-        cpus=[cpus.get(index, 0) for index in range(max(cpus, default=-1) + 1)],
-        disks=_disks(machine),
-        used_memory=max(memory["MemTotal"] - free, 0),
-        load1=float(load[0]),
-        load5=float(load[1]),
-        load15=float(load[2]),
+        boot=rfc3339(boot_time),
+        cpus=[busy_seconds_by_cpu.get(index, 0) for index in range(cpu_count)],
+        disks=_used_disks(machine),
+        used_memory=max(meminfo["MemTotal"] - available_kb, 0),
+        load1=float(load1),
+        load5=float(load5),
+        load15=float(load15),
         runnable_entities=int(runnable),
         existing_entities=int(existing),
     )
-    return system, boot
+    return system, boot_time
 
 
-def _disks(machine: Machine) -> list[SampleDisk]:
-    """Those that have ever been used: most loop and RAM devices have not."""
-    rows = (line.split() for line in machine.read_or_empty("/proc/diskstats").splitlines())
-    disks = (SampleDisk(row[2], int(row[0]), int(row[1]), list(map(int, row[3:]))) for row in rows if len(row) > 3)
+def _used_disks(machine: Machine) -> list[SampleDisk]:
+    """Return the disks that have had any I/O. Most loop and RAM devices have had none."""
+    disks = []
+    for line in machine.read_or_empty("/proc/diskstats").splitlines():
+        columns = line.split()
+        if len(columns) > 3:
+            major, minor, name, *counters = columns
+            disks.append(SampleDisk(name, int(major), int(minor), list(map(int, counters))))
     return [disk for disk in disks if any(disk.stats)]

@@ -1,1 +1,1 @@
-"""Setting a site up: its config, hook, units and directories."""
+"""The `setup` command: a site's config, hook, systemd units and directories."""

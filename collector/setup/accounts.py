@@ -1,4 +1,4 @@
-"""The accounts that share a site's directories."""
+"""The user and group accounts that own a site's directories."""
 
 import grp
 import os
@@ -12,28 +12,31 @@ from spool.errors import UsageError
 
 @dataclass(frozen=True)
 class Accounts:
+    #: The service account.
     user: str
     uid: int
-    #: The service account's own group.
+    #: The service account's primary group.
     gid: int
+    #: The group that may read the archive and the spool.
     readers_gid: int
-    #: SlurmUser, as whom the controller's hooks run, where this machine has it.
+    #: SlurmUser, which runs the controller's hooks. None if this machine has no such account.
     slurm_uid: int | None
 
     @classmethod
-    def named(cls, user: str | None, readers: str | None, slurm_user: str | None) -> Self:
+    def look_up(cls, user: str | None, readers: str | None, slurm_user: str | None) -> Self:
+        """Find the accounts by name. The defaults are the current user and its primary group. Raises UsageError."""
         try:
             entry = pwd.getpwnam(user) if user else pwd.getpwuid(os.geteuid())
         except KeyError:
             raise UsageError(
-                f"there is no user {user or os.geteuid()}; make one: useradd --system {user or 'jobspool'}"
+                f"User {user or os.geteuid()} does not exist. Create it with: useradd --system {user or 'jobspool'}"
             ) from None
         try:
             readers_gid = grp.getgrnam(readers).gr_gid if readers else entry.pw_gid
         except KeyError:
-            raise UsageError(f"there is no group {readers}; make one: groupadd --system {readers}") from None
+            raise UsageError(f"Group {readers} does not exist. Create it with: groupadd --system {readers}") from None
         if os.geteuid() not in (0, entry.pw_uid):
-            raise UsageError(f"only root can set up directories for {user}")
+            raise UsageError(f"Only root can create directories for user {user}. Run setup as root")
         slurm_uid = None
         with suppress(KeyError):
             slurm_uid = pwd.getpwnam(slurm_user or "").pw_uid

@@ -1,10 +1,11 @@
-"""A site's directories, with their owners and modes. One that exists is left as it is."""
+"""Creating a site's directories with the right owners and modes. An existing directory is never changed."""
 
 import os
 import shlex
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from collector.config.site import Site
 from collector.setup.accounts import Accounts
@@ -12,64 +13,81 @@ from spool.durable import write_file
 from spool.errors import JobspoolError
 
 
-def make_open_directory(path: Path) -> None:
-    """One that only leads to others, or holds nothing private."""
+class _Permissions(NamedTuple):
+    uid: int
+    gid: int
+    mode: int
+
+
+def make_public_directory(path: Path) -> None:
+    """Create a directory and its missing parents with mode 755, whatever the umask is."""
     if not path.is_dir():
-        make_open_directory(path.parent)
+        make_public_directory(path.parent)
         path.mkdir()
         path.chmod(0o755)
 
 
-def make_directories(site: Site, accounts: Accounts, also_marked: set[str]) -> Iterator[str]:
-    """Yields what it did. A moved directory is marked only if it is in `also_marked`: else its mount may be away."""
-    store, service = site.store, accounts.uid
-    # The outbox is SlurmUser's, so that the controller's hooks can write there. The service has it by its group.
-    hooks = accounts.slurm_uid if accounts.slurm_uid and os.geteuid() == 0 else service
-    yield _make_or_advise(site.root, service, accounts.readers_gid, 0o751, None)
-    for directory, uid, gid, mode in (
-        (store.outbox, hooks, accounts.gid, 0o2770),
-        (store.spool, service, accounts.readers_gid, 0o2750),
-        (store.archive, service, accounts.readers_gid, 0o2750),
-        (store.rejected, service, accounts.gid, 0o700),
-        (store.state, service, accounts.readers_gid, 0o2710),
+def make_directories(site: Site, accounts: Accounts, moved_roles_to_create: set[str]) -> Iterator[str]:
+    """Create the directories, and yield a line about each.
+
+    A directory that `[folders]` has moved out of the root is skipped, because its file system may not be mounted. But
+    if its role is in `moved_roles_to_create`, it is created with its marker file.
+    """
+    store = site.store
+    # SlurmUser owns the outbox, so that the controller's hooks can write there. The service uses the group's rights.
+    outbox_uid = accounts.slurm_uid if accounts.slurm_uid and os.geteuid() == 0 else accounts.uid
+    yield _create_or_explain(site.root, _Permissions(accounts.uid, accounts.readers_gid, 0o751), marker=None)
+    for directory, permissions in (
+        (store.outbox, _Permissions(outbox_uid, accounts.gid, 0o2770)),
+        (store.spool, _Permissions(accounts.uid, accounts.readers_gid, 0o2750)),
+        (store.archive, _Permissions(accounts.uid, accounts.readers_gid, 0o2750)),
+        (store.rejected, _Permissions(accounts.uid, accounts.gid, 0o700)),
+        (store.state, _Permissions(accounts.uid, accounts.readers_gid, 0o2710)),
     ):
-        if directory.moved and directory.role not in also_marked:
-            yield f"left     {directory.path}, which the config has moved"
+        if directory.moved and directory.role not in moved_roles_to_create:
+            yield f"Skipped  {directory.path}, because it is set in [folders] and may be on another file system"
             continue
-        yield _make_or_advise(directory.path, uid, gid, mode, directory.marker if directory.moved else None)
+        yield _create_or_explain(directory.path, permissions, marker=directory.marker if directory.moved else None)
         try:
             if directory.moved and not directory.marker.exists():
                 write_file(directory.marker, b"")
-        except PermissionError:  # root is squashed there
+        except PermissionError:  # NFS with root_squash
             touch = shlex.join(["runuser", "-u", accounts.user, "--", "touch", str(directory.marker)])
-            yield f"note     this account may not write to {directory.path}. Unless it has been done, run: {touch}"
-    if accounts.slurm_uid not in (None, 0, hooks):
-        yield f"note     only root can give {store.outbox.path} to SlurmUser, so the controller's hooks leave nothing"
+            yield f"Note     This account cannot write to {directory.path}. If its marker file is missing, run: {touch}"
+    if accounts.slurm_uid not in (None, 0, outbox_uid):
+        yield (
+            f"Note     Only root can make SlurmUser the owner of {store.outbox.path}. "
+            "Until that is done, PrologSlurmctld and EpilogSlurmctld cannot write their records"
+        )
 
 
-def _make_or_advise(path: Path, uid: int, gid: int, mode: int, marker: Path | None) -> str:
+def _create_or_explain(path: Path, permissions: _Permissions, marker: Path | None) -> str:
+    """Create the directory. If root is denied, raise an error with the commands to run on the file server."""
     try:
-        return _make(path, uid, gid, mode)
+        return _create(path, permissions)
     except PermissionError as error:
-        if os.geteuid():
+        if os.geteuid() != 0:
             raise
-        commands = [["install", "-d", "-o", str(uid), "-g", str(gid), "-m", f"{mode:o}", str(path)]]
+        owner = ["-o", str(permissions.uid), "-g", str(permissions.gid)]
+        commands = [["install", "-d", *owner, "-m", f"{permissions.mode:o}", str(path)]]
         if marker:
-            commands.append(["install", "-o", str(uid), "-g", str(gid), "-m", "640", "/dev/null", str(marker)])
+            commands.append(["install", *owner, "-m", "640", "/dev/null", str(marker)])
         raise JobspoolError(
-            f"{path} cannot be made: {error.strerror}. On NFS with root_squash, root has no rights. "
-            "Run this as root on the file server, with the path as it is there, and then run setup again: "
+            f"Cannot create {path}: {error.strerror}. On NFS with root_squash, root has no permissions. "
+            "Run the following as root on the file server, with the server's own path, and then run setup again: "
             + " && ".join(map(shlex.join, commands))
         ) from None
 
 
-def _make(path: Path, uid: int, gid: int, mode: int) -> str:
+def _create(path: Path, permissions: _Permissions) -> str:
+    uid, gid, mode = permissions
     if path.exists():
         status = path.stat()
-        if (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == (uid, gid, mode):
-            return f"kept     {path}"
-        return f"kept     {path}, which should have: chown {uid}:{gid} {path} && chmod {mode:o} {path}"
-    make_open_directory(path.parent)
+        if _Permissions(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == permissions:
+            return f"Kept     {path}"
+        fix = f"chown {uid}:{gid} {path} && chmod {mode:o} {path}"
+        return f"Kept     {path}, but its owner or mode is not as expected. To fix that, run: {fix}"
+    make_public_directory(path.parent)
     path.mkdir(0o700)
     try:
         os.chown(path, uid, gid)
@@ -77,4 +95,4 @@ def _make(path: Path, uid: int, gid: int, mode: int) -> str:
         path.rmdir()
         raise
     path.chmod(mode)
-    return f"made     {path}"
+    return f"Created  {path}"

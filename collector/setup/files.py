@@ -1,4 +1,4 @@
-"""The text of a site's hook and units, with this installation's paths."""
+"""The text of a site's hook and systemd units: the templates in `conf/`, filled in with this installation's paths."""
 
 import os
 import re
@@ -12,50 +12,70 @@ from collector.config.site import Site
 from collector.setup.accounts import Accounts
 
 HOOK = "jobspool-hook"
-#: Inside the package when installed from a wheel, and beside it in a clone.
 _PACKAGE = Path(__file__).parents[1]
+#: `conf/` is inside the package when that is installed from a wheel, and next to it in a source checkout.
 _CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-#: What ProtectSystem=full makes read-only.
+#: The default settings at the top of the hook, with their comments.
+_HOOK_SETTINGS = re.compile(r"(?ms)^# Slurm passes.*?^cluster=$")
+#: The directories that ProtectSystem=full makes read-only.
 _READ_ONLY = ("/usr", "/etc", "/boot")
-#: What root needs in order to read every process and log, and to use directories that are not its own.
+#: What root needs to read every process and log, and to use directories that it does not own.
 _ROOT_CAPABILITIES = "CAP_DAC_OVERRIDE CAP_DAC_READ_SEARCH CAP_SYS_PTRACE CAP_CHOWN CAP_FOWNER CAP_FSETID"
 
 
-def _word(text: object, in_command: bool = False) -> str:
-    """One word of a unit file."""
+def _quote_for_unit(text: object, in_command: bool = False) -> str:
+    """Quote a text as one word of a systemd unit file. In a command line, `$` must be escaped too."""
     escaped = re.sub(r'["\\]', r"\\\g<0>", str(text)).replace("%", "%%")
-    escaped = escaped.replace("$", "$$") if in_command else escaped
+    if in_command:
+        escaped = escaped.replace("$", "$$")
     return escaped if re.fullmatch(r"[\w/.:=+-]+", escaped) else f'"{escaped}"'
 
 
-def command() -> list[str]:
+def jobspool_command() -> list[str]:
+    """Return the command that runs this installation of jobspool."""
     script = Path(sys.executable).with_name("jobspool")
     return [str(script)] if script.exists() else [sys.executable, "-m", "collector"]
 
 
 def site_files(site: Site, accounts: Accounts, config: Path) -> dict[str, str]:
-    """By file name."""
-    hook = (_CONF / HOOK).read_text()
-    lines = f"outbox={shlex.quote(str(site.store.outbox.path))}\ncluster={site.cluster}"
-    files = {HOOK: re.sub(r"(?ms)^# Slurm passes.*?^cluster=$", lambda _: lines, hook, count=1)}
-    files |= {name: (_CONF / name).read_text() for name in ("jobspool-rules.yml", "jobspool-shards.sbatch")}
+    """Return the text of each file that `setup` writes, by file name. The config is not included."""
+    hook_settings = f"outbox={shlex.quote(str(site.store.outbox.path))}\ncluster={site.cluster}"
+    files = {HOOK: _HOOK_SETTINGS.sub(lambda _: hook_settings, (_CONF / HOOK).read_text(), count=1)}
+    for name in ("jobspool-rules.yml", "jobspool-shards.sbatch"):
+        files[name] = (_CONF / name).read_text()
 
-    store, textfile = site.store, site.config.health.textfile
-    moved = [f.path for f in (store.outbox, store.spool, store.archive, store.rejected, store.state) if f.moved]
-    written = [site.root, *moved, *([site.path(textfile).parent] if textfile else [])]
-    writable = [path for path in written if any(map(path.is_relative_to, _READ_ONLY))]
-    squeue = shutil.which("squeue", path=site.environ.get("PATH"))
-    search = dict.fromkeys([*([os.path.dirname(squeue)] if squeue else []), "/usr/local/bin", "/usr/bin", "/bin"])
-    environment = [f"PATH={':'.join(search)}", *([f"SLURM_CONF={site.slurm_config}"] if site.slurm_config else [])]
     values = {
-        "command": " ".join(_word(word, in_command=True) for word in command()),
-        "config": _word(config, in_command=True),
-        "environment": " ".join(map(_word, environment)),
+        "command": " ".join(_quote_for_unit(word, in_command=True) for word in jobspool_command()),
+        "config": _quote_for_unit(config, in_command=True),
+        "environment": " ".join(map(_quote_for_unit, _unit_environment(site))),
         "user": accounts.user,
-        "capabilities": "" if accounts.uid else _ROOT_CAPABILITIES,
-        "writable": " ".join(_word(f"-{path}") for path in writable),
+        "capabilities": _ROOT_CAPABILITIES if accounts.uid == 0 else "",
+        "writable": " ".join(_quote_for_unit(f"-{path}") for path in _read_write_paths(site)),
     }
     values["hardening"] = Template((_CONF / "systemd/hardening.conf").read_text().rstrip()).substitute(values)
     for path in sorted(_CONF.glob("systemd/jobspool-*")):
         files[path.name] = Template(path.read_text()).substitute(values)
     return files
+
+
+def _read_write_paths(site: Site) -> list[Path]:
+    """Return the directories that jobspool writes to, and that ProtectSystem=full would make read-only."""
+    store = site.store
+    written = [site.root]
+    for directory in (store.outbox, store.spool, store.archive, store.rejected, store.state):
+        if directory.moved:
+            written.append(directory.path)
+    if textfile := site.config.health.textfile:
+        written.append(site.path(textfile).parent)
+    return [path for path in written if any(map(path.is_relative_to, _READ_ONLY))]
+
+
+def _unit_environment(site: Site) -> list[str]:
+    """Return the variables that a unit needs to find Slurm's commands and config, as `NAME=value`."""
+    search_path = ["/usr/local/bin", "/usr/bin", "/bin"]
+    if squeue := shutil.which("squeue", path=site.environ.get("PATH")):
+        search_path.insert(0, os.path.dirname(squeue))
+    variables = [f"PATH={':'.join(dict.fromkeys(search_path))}"]
+    if site.slurm_config:
+        variables.append(f"SLURM_CONF={site.slurm_config}")
+    return variables

@@ -1,4 +1,4 @@
-"""Writing what a site needs, and saying what is left to do. Nothing that exists is changed."""
+"""Writing a site's files, and printing the steps that remain. Existing files are never changed."""
 
 import shlex
 from collections.abc import Iterator
@@ -10,8 +10,9 @@ from collector.config.load import load
 from collector.config.reference import example
 from collector.config.site import Site
 from collector.setup.accounts import Accounts
-from collector.setup.directories import make_directories, make_open_directory
-from collector.setup.files import HOOK, command, site_files
+from collector.setup.directories import make_directories, make_public_directory
+from collector.setup.files import HOOK, jobspool_command, site_files
+from collector.times import LOCAL, parse_zone
 from slurm.controller import HOOK_KEYS
 from slurm.site import settings
 from spool.durable import write_file
@@ -21,55 +22,83 @@ CONFIG = "jobspool.toml"
 
 
 def set_up(site: Site, into: Path, spool: Path | None, user: str | None, readers: str | None) -> Iterator[str]:
-    """Yields the lines to print. A config that is in `into` already is the one that counts."""
-    slurm: dict[str, str] = {}
+    """Set up a site, and yield the lines to print. If `into` already has a config, that config is used."""
+    slurm_conf: dict[str, str] = {}
     with suppress(OSError):
-        slurm = settings(site.slurm_config) if site.slurm_config else {}
-    accounts = Accounts.named(user, readers, slurm.get("slurmuser"))
+        slurm_conf = settings(site.slurm_config) if site.slurm_config else {}
+    accounts = Accounts.look_up(user, readers, slurm_conf.get("slurmuser"))
     config = into / CONFIG
-    if any(not str(path).isprintable() for path in (into, site.root, spool)):
-        raise UsageError("a path has a control character, which a unit file cannot hold")
-    chosen = {"root": str(site.root), "cluster": site.cluster} | ({"folders.spool": str(spool)} if spool else {})
-    make_open_directory(into)
-    yield _write(config, site.config_path.read_text() if site.config_path == config else example(chosen))
+    for path in (into, site.root, spool):
+        if not str(path).isprintable():
+            raise UsageError(f"Invalid path {str(path)!r}. A systemd unit cannot contain control characters")
+    config_text = site.config_path.read_text() if site.config_path == config else _new_config(site, spool)
+    make_public_directory(into)
+    yield _write_unless_present(config, config_text)
     site = replace(site, config=load(config), config_path=config, cluster_option=None)
     site = replace(site, root=site.path(site.config.root) if site.config.root else site.root)
     for name, text in site_files(site, accounts, config).items():
-        yield _write(into / name, text)
+        yield _write_unless_present(into / name, text)
     yield from make_directories(site, accounts, {"spool"} if spool == site.store.spool.path else set())
-    yield from _slurm_lines(into / HOOK, slurm)
-    yield from _next_steps(into, accounts)
+    yield from _slurm_conf_instructions(into / HOOK, slurm_conf)
+    yield from _systemd_instructions(into, accounts)
 
 
-def _write(path: Path, text: str) -> str:
+def _new_config(site: Site, spool: Path | None) -> str:
+    values = {"root": str(site.root), "cluster": site.cluster, "timezone": _machine_zone_name()}
+    if spool:
+        values["folders.spool"] = str(spool)
+    return example(values)
+
+
+def _machine_zone_name() -> str:
+    """Return the name of this machine's time zone, such as `Europe/Oslo`, or `local` if it has no valid name."""
+    import tzlocal
+
+    try:
+        name = tzlocal.get_localzone_name() or LOCAL
+        parse_zone(name)
+    except (LookupError, ValueError, OSError):  # the machine's settings conflict, or name an unknown zone
+        return LOCAL
+    return name
+
+
+def _write_unless_present(path: Path, text: str) -> str:
+    """Write the file if it does not exist, and return the line to print."""
     if path.exists() or path.is_symlink():
-        same = path.is_file() and path.read_bytes() == text.encode()
-        return f"kept     {path}{'' if same else ', which differs from what would be written'}"
+        if path.is_file() and path.read_bytes() == text.encode():
+            return f"Kept     {path}"
+        return f"Kept     {path}, but it differs from the file that setup would write"
     write_file(path, text.encode(), 0o755 if path.name == HOOK else 0o644, give_away=False)
-    return f"wrote    {path}"
+    return f"Wrote    {path}"
 
 
-def _slurm_lines(hook: Path, slurm: dict[str, str]) -> Iterator[str]:
-    theirs = {key: slurm[key.lower()] for key in HOOK_KEYS if slurm.get(key.lower(), str(hook)) != str(hook)}
-    flags = [flag for flag in slurm.get("prologflags", "").split(",") if flag]
-    if not {"alloc", "contain", "x11"} & {flag.lower() for flag in flags}:
+def _slurm_conf_instructions(hook: Path, slurm_conf: dict[str, str]) -> Iterator[str]:
+    existing_scripts = {}
+    for key in HOOK_KEYS:
+        script = slurm_conf.get(key.lower())
+        if script is not None and script != str(hook):
+            existing_scripts[key] = script
+    flags = [flag for flag in slurm_conf.get("prologflags", "").split(",") if flag]
+    if not {"alloc", "contain", "x11"} & {flag.lower() for flag in flags}:  # Contain and X11 imply Alloc
         flags.append("Alloc")
-    yield "\nPut these lines in slurm.conf, and run `scontrol reconfigure`:\n"
-    yield from (f"{key}={hook}" for key in HOOK_KEYS if key not in theirs)
+    yield "\nAdd these lines to slurm.conf, and run `scontrol reconfigure`:\n"
+    yield from (f"{key}={hook}" for key in HOOK_KEYS if key not in existing_scripts)
     yield f"PrologFlags={','.join(flags)}"
-    if theirs:
-        yield "\nThe site has these hooks already. Keep their lines:\n"
-        yield from (f"    {key}={script}" for key, script in theirs.items())
-        yield "\nand add this line near the top of each script. It never fails, and prints nothing:\n"
+    if existing_scripts:
+        yield "\nslurm.conf already has these prolog or epilog scripts. Keep their lines:\n"
+        yield from (f"    {key}={script}" for key, script in existing_scripts.items())
+        yield "\nAdd this line near the top of each of those scripts. It never fails, and prints nothing:\n"
         yield f"    {shlex.quote(str(hook))}"
     else:
-        yield f"\nWhere a site has a hook already, keep its line, and have that script run {hook}."
+        yield f"\nIf you already have a prolog or epilog script, keep its line, and run {hook} from that script."
 
 
-def _next_steps(into: Path, accounts: Accounts) -> Iterator[str]:
+def _systemd_instructions(into: Path, accounts: Accounts) -> Iterator[str]:
     directory = shlex.quote(str(into))
-    yield f"\nThen:\n\n    cp {directory}/jobspool-*.service {directory}/jobspool-*.timer /etc/systemd/system/"
+    doctor = shlex.join([*jobspool_command(), "doctor", "--config", str(into / CONFIG)])
+    yield "\nThen start the services, and check the installation:\n"
+    yield f"    cp {directory}/jobspool-*.service {directory}/jobspool-*.timer /etc/systemd/system/"
     yield "    systemctl enable --now jobspool-collect.timer    # on the head node; or jobspool-serve.service"
     yield "    systemctl enable --now jobspool-agent.service    # on each node"
-    yield "    systemctl enable --now jobspool-ship.timer       # on the controller, if it runs neither"
-    yield f"    runuser -u {accounts.user} -- {shlex.join([*command(), 'doctor', '--config', str(into / CONFIG)])}"
+    yield "    systemctl enable --now jobspool-ship.timer       # on the controller, if it runs none of those"
+    yield f"    runuser -u {accounts.user} -- {doctor}"

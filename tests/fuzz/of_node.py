@@ -1,9 +1,9 @@
-"""What a node's agent reads. Several files are parted by form feeds."""
+"""Fuzz targets for the files that the agent reads. Where an input holds several files, form feeds separate them."""
 
 from contextlib import suppress
 
 from collector.config.schema import Processes
-from collector.node.attribution import attribute
+from collector.node.attribution import assign_jobs
 from collector.node.grouping import sample_jobs
 from collector.node.jobfile import read_job_file
 from collector.node.machine import Machine
@@ -26,7 +26,7 @@ def job_file(data):
 
 @target("a) R 1 (b\f0::/system.slice/slurmstepd.scope/job_7/step_0\n\fA=1\0SLURM_JOB_ID=7\0", "slurmstepd\f\f")
 def process(data):
-    """Whatever a user makes of a process's name, cgroup and environment, it is sampled, and as that user's."""
+    """A process is sampled under its own user, whatever its name, cgroup and environment are."""
     name, cgroup, environ, *_ = *data.split(b"\f"), b"", b""
     files = {"cgroup": cgroup, "environ": environ, "cmdline": environ, "statm": b"900 50 20 1 0 700 0\n"}
     files["stat"] = b"9 (%s) S 1 9 1 0 -1 0 0 0 0 0 500 0 0 0 20 0 1 0 0\n" % name[:63]
@@ -35,7 +35,7 @@ def process(data):
         saved(f"one/proc/9/{file}", content)
     found = ProcessTable(Machine(saved("one/proc/uptime", b"1000.00 0\n").parents[1], ticks_per_second=100)).scan()
     assert (found[9].uid, found[9].ppid, found[9].cpu_seconds) == (4001, 1, 5)
-    attribute(found, (), {0})
+    assign_jobs(found, (), {0})
     assert_archivable(SampleAttributes(moment(T0), "lab", "c1", jobs=sample_jobs(found, {}, 1, Processes())))
 
 
@@ -58,7 +58,7 @@ _SAMPLERS += (storage.Diskstats, storage.Nfs, storage.Lustre)
 
 @target("\f".join(_PROC.values()))
 def proc_files(data):
-    """The kernel writes these, so a sampler may fail on nonsense, and the agent reports it. A process fails alone."""
+    """A sampler may fail on invalid kernel files, which the agent reports. An invalid process must not fail the scan."""
     for name, content in zip(_PROC, data.split(b"\f") + [b""] * len(_PROC), strict=False):
         saved(f"all/proc/{name}", content)
     machine = Machine(saved("all/proc/uptime", b"1000.00 0\n").parents[1])

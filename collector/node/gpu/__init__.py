@@ -1,1 +1,1 @@
-"""GPUs, through their makers' libraries."""
+"""Reading GPUs through their vendors' libraries."""

@@ -1,4 +1,4 @@
-"""AMD cards, through amdsmi, which gives the text `N/A` for what it does not know."""
+"""Reading AMD GPUs through amdsmi. That library returns the text `N/A` for an unknown value."""
 
 import time
 from collections.abc import Callable
@@ -6,15 +6,15 @@ from typing import Any
 
 import amdsmi as smi
 
-from collector.node.gpu.card import Card, State, Use
+from collector.node.gpu.card import Card, CardState, GpuProcessUsage
 from spool.records.sonar import SampleGpu, SysinfoGpuCard
 
-_MICROWATTS = 1_000_000
+_MICROWATTS_PER_WATT = 1_000_000
 
 
 def cards() -> list[Card]:
     smi.amdsmi_init(smi.AmdSmiInitFlags.INIT_AMD_GPUS)
-    return [_Card(handle) for handle in smi.amdsmi_get_processor_handles()]
+    return [_AmdCard(handle) for handle in smi.amdsmi_get_processor_handles()]
 
 
 def _number(value: object) -> int:
@@ -25,75 +25,87 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) and value != "N/A" else ""
 
 
-class _Card:
+class _AmdCard:
     def __init__(self, handle: object) -> None:
         self._handle = handle
         self._engine_ns: dict[int, int] = {}
-        self._read_ns = 0
+        self._last_read_ns = 0
 
-    def _ask(self, query: Callable[..., Any], *arguments: object) -> Any:
+    def _query(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Return the result of an amdsmi function for this GPU, or `{}` if it fails."""
         try:
-            return query(self._handle, *arguments)
+            return function(self._handle, *arguments)
         except smi.AmdSmiException:
             return {}
 
-    def _total_kb(self) -> int:
-        """Every card that works can tell this."""
+    def _total_memory_kb(self) -> int:
+        """Return the size of the GPU's memory. Every working GPU supports this query, so an error is raised."""
         return _number(smi.amdsmi_get_gpu_memory_total(self._handle, smi.AmdSmiMemoryType.VRAM)) >> 10
 
-    def _clocks(self, key: str) -> list[int]:
-        kinds = (smi.AmdSmiClkType.GFX, smi.AmdSmiClkType.MEM)
-        return [_number(self._ask(smi.amdsmi_get_clock_info, kind).get(key)) for kind in kinds]
+    def _clock_mhz(self, clock_type: object, key: str) -> int:
+        return _number(self._query(smi.amdsmi_get_clock_info, clock_type).get(key))
+
+    def _temperature(self) -> int:
+        """Return the edge temperature, or the hotspot temperature if the GPU has no edge sensor."""
+        for sensor in (smi.AmdSmiTemperatureType.EDGE, smi.AmdSmiTemperatureType.HOTSPOT):
+            degrees = self._query(smi.amdsmi_get_temp_metric, sensor, smi.AmdSmiTemperatureMetric.CURRENT)
+            if isinstance(degrees, int):
+                return degrees
+        return 0
 
     def describe(self) -> SysinfoGpuCard:
-        chip, cap = self._ask(smi.amdsmi_get_gpu_asic_info), self._ask(smi.amdsmi_get_power_cap_info)
-        ce_clock, memory_clock = self._clocks("max_clk")
+        chip = self._query(smi.amdsmi_get_gpu_asic_info)
+        cap = self._query(smi.amdsmi_get_power_cap_info)
         return SysinfoGpuCard(
-            uuid=_text(self._ask(smi.amdsmi_get_gpu_device_uuid)),
-            address=_text(self._ask(smi.amdsmi_get_gpu_device_bdf)),
+            uuid=_text(self._query(smi.amdsmi_get_gpu_device_uuid)),
+            address=_text(self._query(smi.amdsmi_get_gpu_device_bdf)),
             manufacturer="AMD",
             model=_text(chip.get("market_name")),
             architecture=_text(chip.get("target_graphics_version")),
-            driver=_text(self._ask(smi.amdsmi_get_gpu_driver_info).get("driver_version")),
-            firmware=_text(self._ask(smi.amdsmi_get_gpu_vbios_info).get("version")),
-            memory=self._total_kb(),
-            power_limit=_number(cap.get("power_cap")) // _MICROWATTS,
-            max_power_limit=_number(cap.get("max_power_cap")) // _MICROWATTS,
-            min_power_limit=_number(cap.get("min_power_cap")) // _MICROWATTS,
-            max_ce_clock=ce_clock,
-            max_memory_clock=memory_clock,
+            driver=_text(self._query(smi.amdsmi_get_gpu_driver_info).get("driver_version")),
+            firmware=_text(self._query(smi.amdsmi_get_gpu_vbios_info).get("version")),
+            memory=self._total_memory_kb(),
+            power_limit=_number(cap.get("power_cap")) // _MICROWATTS_PER_WATT,
+            max_power_limit=_number(cap.get("max_power_cap")) // _MICROWATTS_PER_WATT,
+            min_power_limit=_number(cap.get("min_power_cap")) // _MICROWATTS_PER_WATT,
+            max_ce_clock=self._clock_mhz(smi.AmdSmiClkType.GFX, "max_clk"),
+            max_memory_clock=self._clock_mhz(smi.AmdSmiClkType.MEM, "max_clk"),
         )
 
-    def state(self) -> State:
-        total_kb = self._total_kb()
-        power = self._ask(smi.amdsmi_get_power_info)
-        fan, most_fan = (
-            _number(self._ask(q, 0)) for q in (smi.amdsmi_get_gpu_fan_speed, smi.amdsmi_get_gpu_fan_speed_max)
-        )
-        sensors = (smi.AmdSmiTemperatureType.EDGE, smi.AmdSmiTemperatureType.HOTSPOT)
-        degrees = (self._ask(smi.amdsmi_get_temp_metric, s, smi.AmdSmiTemperatureMetric.CURRENT) for s in sensors)
-        ce_clock, memory_clock = self._clocks("clk")
+    def state(self) -> CardState:
+        total_kb = self._total_memory_kb()
+        power = self._query(smi.amdsmi_get_power_info)
+        fan_speed = _number(self._query(smi.amdsmi_get_gpu_fan_speed, 0))
+        max_fan_speed = _number(self._query(smi.amdsmi_get_gpu_fan_speed_max, 0))
         gpu = SampleGpu(
-            uuid=_text(self._ask(smi.amdsmi_get_gpu_device_uuid)),
-            fan=round(100 * fan / most_fan) if most_fan else 0,
-            memory=_number(self._ask(smi.amdsmi_get_gpu_memory_usage, smi.AmdSmiMemoryType.VRAM)) >> 10,
-            ce_util=_number(self._ask(smi.amdsmi_get_gpu_activity).get("gfx_activity")),
-            temperature=next((value for value in degrees if isinstance(value, int)), 0),
+            uuid=_text(self._query(smi.amdsmi_get_gpu_device_uuid)),
+            fan=round(100 * fan_speed / max_fan_speed) if max_fan_speed else 0,
+            memory=_number(self._query(smi.amdsmi_get_gpu_memory_usage, smi.AmdSmiMemoryType.VRAM)) >> 10,
+            ce_util=_number(self._query(smi.amdsmi_get_gpu_activity).get("gfx_activity")),
+            temperature=self._temperature(),
             power=_number(power.get("current_socket_power")) or _number(power.get("average_socket_power")),
-            power_limit=_number(self._ask(smi.amdsmi_get_power_cap_info).get("power_cap")) // _MICROWATTS,
-            ce_clock=ce_clock,
-            memory_clock=memory_clock,
+            power_limit=_number(self._query(smi.amdsmi_get_power_cap_info).get("power_cap")) // _MICROWATTS_PER_WATT,
+            ce_clock=self._clock_mhz(smi.AmdSmiClkType.GFX, "clk"),
+            memory_clock=self._clock_mhz(smi.AmdSmiClkType.MEM, "clk"),
         )
-        return State(gpu, total_kb, self._uses(gpu.ce_util))
+        return CardState(gpu, total_kb, self._usage_by_pid(gpu.ce_util))
 
-    def _uses(self, card_percent: int) -> dict[int, Use]:
-        """A process that has the card to itself has the card's load. Others have their engine time, if counted."""
-        processes = self._ask(smi.amdsmi_get_gpu_process_list)
-        before, then, self._read_ns = self._engine_ns, self._read_ns, time.monotonic_ns()
+    def _usage_by_pid(self, card_percent: int) -> dict[int, GpuProcessUsage]:
+        """Return each process's usage.
+
+        A process that is alone on the GPU gets the GPU's utilisation. Otherwise each gets its engine time since the
+        last call, which some drivers do not count.
+        """
+        processes = self._query(smi.amdsmi_get_gpu_process_list)
+        now_ns = time.monotonic_ns()
+        elapsed_ns = now_ns - self._last_read_ns
+        previous_engine_ns = self._engine_ns
+        self._last_read_ns = now_ns
         self._engine_ns = {process["pid"]: _number(process["engine_usage"]["gfx"]) for process in processes}
-        uses = {}
+        usage = {}
         for process in processes:
-            spent = self._engine_ns[process["pid"]] - before.get(process["pid"], self._engine_ns[process["pid"]])
-            percent = card_percent if len(processes) == 1 else min(max(100 * spent / (self._read_ns - then), 0), 100)
-            uses[process["pid"]] = Use(percent, _number(process["memory_usage"]["vram_mem"]) >> 10)
-        return uses
+            pid = process["pid"]
+            used_ns = self._engine_ns[pid] - previous_engine_ns.get(pid, self._engine_ns[pid])
+            percent = card_percent if len(processes) == 1 else min(max(100 * used_ns / elapsed_ns, 0), 100)
+            usage[pid] = GpuProcessUsage(percent, memory_kb=_number(process["memory_usage"]["vram_mem"]) >> 10)
+        return usage

@@ -1,26 +1,26 @@
-"""What a vendor's module offers for each of its cards."""
+"""The interface that each vendor's module implements for one GPU."""
 
 from typing import NamedTuple, Protocol
 
 from spool.records.sonar import SampleGpu, SysinfoGpuCard
 
 
-class Use(NamedTuple):
-    """One process on one card."""
+class GpuProcessUsage(NamedTuple):
+    """How much one process uses one GPU."""
 
-    percent: float
+    util_percent: float
     memory_kb: int
 
 
-class State(NamedTuple):
+class CardState(NamedTuple):
     gpu: SampleGpu
-    total_kb: int
-    by_pid: dict[int, Use]
+    total_memory_kb: int
+    usage_by_pid: dict[int, GpuProcessUsage]
 
 
 class Card(Protocol):
-    """A query that the card does not support gives zero. Both methods raise if the card itself has failed."""
+    """One GPU. A value that it does not support is zero or empty. Both methods raise if the GPU itself has failed."""
 
     def describe(self) -> SysinfoGpuCard: ...
 
-    def state(self) -> State: ...
+    def state(self) -> CardState: ...

@@ -1,1 +1,1 @@
-"""The built-in metric samplers. Sizes are in bytes and times in seconds."""
+"""The built-in samplers. In metrics, sizes are in bytes and times are in seconds."""

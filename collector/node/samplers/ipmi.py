@@ -1,10 +1,10 @@
-"""The sampler of a BMC's sensors, through `ipmitool`."""
+"""The sampler `ipmi`: the BMC's sensors, read with `ipmitool`."""
 
 from collections.abc import Mapping
 from typing import ClassVar
 
 from collector.hardware.ipmi import parse_readings
-from collector.node.samplers.program import Program
+from collector.node.samplers.program import SensorProgram
 from collector.node.sources import Node
 from spool.records.sensor import Sensor
 from spool.records.times import moment
@@ -15,15 +15,15 @@ class Ipmi:
 
     def __init__(self, node: Node, options: Mapping[str, str]) -> None:
         self._node = node
-        self._program = Program(options, "ipmitool")
+        self._program = SensorProgram(options, default_command="ipmitool")
 
-    def take(self, seconds: float) -> Sensor | None:
-        if self._program.absent:
+    def take(self, sample_time: float) -> Sensor | None:
+        if self._program.default_is_missing:
             return None
-        output, failure = self._program.run("sdr", "elist")
-        if not (readings := list(parse_readings(output.splitlines(), lambda _: None))):
-            raise OSError(failure)
-        return Sensor(moment(seconds), self._node.cluster, self._node.name, "ipmi", readings)
+        output = self._program.run("sdr", "elist")
+        if not (readings := list(parse_readings(output.stdout.splitlines(), lambda _: None))):
+            raise OSError(output.error_if_no_readings)
+        return Sensor(moment(sample_time), self._node.cluster, self._node.name, "ipmi", readings)
 
     def release(self) -> None:
         pass

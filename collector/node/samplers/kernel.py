@@ -1,9 +1,9 @@
-"""Memory, CPU time and load."""
+"""The samplers `meminfo`, `vmstat`, `procstat` and `loadavg`: memory, CPU time and load."""
 
 from collections.abc import Iterator
 
 from collector.node.plugin import Metric
-from collector.node.samplers.base import FileSampler, Reading, counter
+from collector.node.samplers.base import FileSampler, MetricValue, counter
 
 _CPU_MODES = ("user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal", "guest", "guest_nice")
 _STAT_TOTALS = {
@@ -15,37 +15,45 @@ _STAT_TOTALS = {
     "procs_running": Metric("procs_running"),
     "procs_blocked": Metric("procs_blocked"),
 }
-_RISING_NR = frozenset({"nr_dirtied", "nr_written", "nr_vmscan_write", "nr_vmscan_immediate_reclaim"})
+#: Most `nr_` values in /proc/vmstat are current amounts. These are counters.
+_NR_COUNTERS = frozenset({"nr_dirtied", "nr_written", "nr_vmscan_write", "nr_vmscan_immediate_reclaim"})
 
 
 class Meminfo(FileSampler):
-    def readings(self) -> Iterator[Reading]:
-        for name, value, *in_kb in self.rows("/proc/meminfo"):
+    def read_values(self) -> Iterator[MetricValue]:
+        for name, value, *kb_suffix in self.read_rows("/proc/meminfo"):
             name = name.rstrip(":)").replace("(", "_")
-            yield Metric(name, unit="B" if in_kb else ""), "", int(value) * (1024 if in_kb else 1)
+            if kb_suffix:
+                yield MetricValue(Metric(name, unit="B"), int(value) * 1024)
+            else:
+                yield MetricValue(Metric(name), int(value))
 
 
 class Vmstat(FileSampler):
-    def readings(self) -> Iterator[Reading]:
-        for name, value in self.rows("/proc/vmstat"):
-            yield Metric(name, counter=not name.startswith("nr_") or name in _RISING_NR), "", int(value)
+    def read_values(self) -> Iterator[MetricValue]:
+        for name, value in self.read_rows("/proc/vmstat"):
+            is_counter = not name.startswith("nr_") or name in _NR_COUNTERS
+            yield MetricValue(Metric(name, counter=is_counter), int(value))
 
 
 class Procstat(FileSampler):
-    def readings(self) -> Iterator[Reading]:
+    def read_values(self) -> Iterator[MetricValue]:
         modes = [counter(mode, "s") for mode in _CPU_MODES]
-        for name, *numbers in self.rows("/proc/stat"):
+        for name, *numbers in self.read_rows("/proc/stat"):
             if name.startswith("cpu"):
+                device = "" if name == "cpu" else name
                 for mode, ticks in zip(modes, numbers, strict=False):
-                    yield mode, "" if name == "cpu" else name, int(ticks) / self.machine.ticks_per_second
+                    yield MetricValue(mode, int(ticks) / self.machine.ticks_per_second, device)
             elif name in _STAT_TOTALS:
-                yield _STAT_TOTALS[name], "", int(numbers[0])
+                yield MetricValue(_STAT_TOTALS[name], int(numbers[0]))
 
 
 class Loadavg(FileSampler):
-    def readings(self) -> Iterator[Reading]:
-        row = self.machine.read("/proc/loadavg").split()
-        for name, value in zip(("load1", "load5", "load15"), row, strict=False):
-            yield Metric(name, float), "", float(value)
-        for name, value in zip(("runnable", "existing"), row[3].split("/"), strict=True):
-            yield Metric(name), "", int(value)
+    def read_values(self) -> Iterator[MetricValue]:
+        load1, load5, load15, entities = self.machine.read("/proc/loadavg").split()[:4]
+        runnable, existing = entities.split("/")
+        yield MetricValue(Metric("load1", float), float(load1))
+        yield MetricValue(Metric("load5", float), float(load5))
+        yield MetricValue(Metric("load15", float), float(load15))
+        yield MetricValue(Metric("runnable"), int(runnable))
+        yield MetricValue(Metric("existing"), int(existing))

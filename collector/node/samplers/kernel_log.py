@@ -1,4 +1,7 @@
-"""The agent's reading of the kernel's log. Faults go into the outbox first, and the place in the log moves after."""
+"""The sampler `kmsg`: hardware faults from the kernel log.
+
+The faults are written to the outbox before the position in the log is saved, so a crash loses none.
+"""
 
 import errno
 import os
@@ -26,30 +29,33 @@ from spool.records.record import make_record
 from spool.report import Report
 from spool.text import decode_text
 
-_ENTRY = re.compile(rb"[0-9]+,([0-9]+),")
-#: The longest entry that the kernel gives, and the most that one turn reads.
-_ENTRY_BYTES, _MOST_ENTRIES = 8192, 200_000
+_ENTRY_HEADER = re.compile(rb"[0-9]+,(?P<sequence>[0-9]+),")
+#: The size of the kernel's longest entry.
+_MAX_ENTRY_BYTES = 8192
+_MAX_ENTRIES_PER_SAMPLE = 200_000
 
 
-class _Place(msgspec.Struct):
+class _KmsgPosition(msgspec.Struct):
+    """How far the kernel log has been read. It is saved in `state/kmsg.place`."""
+
     boot: str
-    #: What to add to an entry's uptime. It is kept with the place, so that an entry read again gets the same time.
+    #: Add this to an entry's uptime to get its time. It is saved, so an entry that is read again gets the same time.
     offset_seconds: int
     sequence: int = -1
     gatherer: Gatherer = msgspec.field(default_factory=Gatherer)
 
 
-def entries_of(descriptor: int) -> Iterator[bytes]:
-    """Each entry that is waiting, less its lines of attributes."""
-    for _ in range(_MOST_ENTRIES):
+def _read_entries(descriptor: int) -> Iterator[bytes]:
+    """Yield the first line of each unread entry. The other lines are attributes."""
+    for _ in range(_MAX_ENTRIES_PER_SAMPLE):
         try:
-            if not (data := os.read(descriptor, _ENTRY_BYTES)):
+            if not (data := os.read(descriptor, _MAX_ENTRY_BYTES)):
                 return
             yield data.partition(b"\n")[0]
         except BlockingIOError:
             return
         except OSError as error:
-            if error.errno != errno.EPIPE:  # some were overwritten, which their numbers show
+            if error.errno != errno.EPIPE:  # EPIPE means overwritten entries. The sequence numbers show how many.
                 raise
 
 
@@ -58,18 +64,21 @@ class Kmsg:
 
     def __init__(self, node: Node, options: Mapping[str, str]) -> None:
         assert node.site is not None
-        self._node, self._store, self._path = node, node.site.store, str(node.site.path(options["path"]))
+        self._node = node
+        self._store = node.site.store
+        self._path = str(node.site.path(options["path"]))
         self._decoding = site_decoding(node.site, node.name)
         self._descriptor: int | None = None
 
-    def take(self, seconds: float) -> Report:
+    def take(self, sample_time: float) -> Report:
+        """Read the new entries. If the path is not a device like /dev/kmsg, follow it as a log file."""
         if stat.S_ISCHR(os.stat(self._path).st_mode):
             if self._descriptor is None:
                 self._descriptor = self._open()
-            return self.take_entries(entries_of(self._descriptor))
+            return self.take_entries(_read_entries(self._descriptor))
         logs = HardwareLogs(self._decoding)
         budget = self._store.limits.pass_bytes
-        with suppress(BusyError):  # `sample` beside the agent
+        with suppress(BusyError):  # the `sample` command and the agent are running at the same time
             return follow(self._store, "kmsg", logs, [self._path], time.time(), budget=budget, to_outbox=True)
         return Report()
 
@@ -77,44 +86,50 @@ class Kmsg:
         try:
             return os.open(self._path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         except PermissionError:
-            raise JobspoolError(f"{self._path} needs CAP_SYSLOG: see the end of jobspool-agent.service") from None
+            raise JobspoolError(
+                f"Cannot read {self._path} without CAP_SYSLOG. Uncomment the CAP_SYSLOG lines in jobspool-agent.service"
+            ) from None
 
     def take_entries(self, entries: Iterator[bytes]) -> Report:
-        path, boot = (
-            self._store.state.writable() / "kmsg.place",
-            self._node.machine.read("/proc/sys/kernel/random/boot_id").strip(),
-        )
+        """Write the faults in these entries to the outbox, and then save the position."""
+        position_file = self._store.state.writable() / "kmsg.place"
+        boot = self._node.machine.read("/proc/sys/kernel/random/boot_id").strip()
         report, now = Report(), time.time()
         offset = round(now - self._node.machine.monotonic())
         try:
-            place = msgspec.msgpack.decode(before := path.read_bytes(), type=_Place)
+            saved = position_file.read_bytes()
+            position = msgspec.msgpack.decode(saved, type=_KmsgPosition)
         except (FileNotFoundError, msgspec.DecodeError):
-            place, before = _Place(boot, offset), b""
+            saved = b""
+            position = _KmsgPosition(boot, offset)
         context = replace(self._decoding.context, modified=now)
         with Batch(self._store.outbox) as batch:
 
-            def emit(faults: Iterable[Fault]) -> None:
+            def add_faults(faults: Iterable[Fault]) -> None:
                 for fault in faults:
-                    batch.add(make_record(record_of(fault, self._decoding.decoder, context, place.boot)))
+                    batch.add(make_record(record_of(fault, self._decoding.decoder, context, position.boot)))
 
-            if place.boot != boot:
-                emit(place.gatherer.close())
-                place = _Place(boot, offset)
+            if position.boot != boot:
+                add_faults(position.gatherer.close())
+                position = _KmsgPosition(boot, offset)
             for entry in entries:
-                if (head := _ENTRY.match(entry)) is None or (sequence := int(head[1])) <= place.sequence:
+                if (header := _ENTRY_HEADER.match(entry)) is None:
                     continue
-                if 0 <= place.sequence < sequence - 1:
-                    report.add_error(
-                        f"the kernel overwrote {sequence - place.sequence - 1} lines before they were read"
-                    )
-                place.sequence = sequence
+                sequence = int(header["sequence"])
+                if sequence <= position.sequence:
+                    continue
+                lost = sequence - position.sequence - 1
+                if lost and position.sequence >= 0:
+                    report.add_error(f"The kernel overwrote {lost} lines of its log before they were read")
+                position.sequence = sequence
                 if (line := parse_line(decode_text(entry), sequence, context)) and line.uptime is not None:
-                    emit(place.gatherer.add(line._replace(time=place.offset_seconds + line.uptime), now))
-            emit(place.gatherer.close(now - SETTLE_SECONDS))
+                    add_faults(position.gatherer.add(line._replace(time=position.offset_seconds + line.uptime), now))
+            add_faults(position.gatherer.close(now - SETTLE_SECONDS))
             batch.publish()
-        place.offset_seconds, report.records = offset, batch.records
-        if (after := msgspec.msgpack.encode(place)) != before:
-            write_file(path, after, 0o600)
+        report.records = batch.records
+        position.offset_seconds = offset
+        if (encoded := msgspec.msgpack.encode(position)) != saved:
+            write_file(position_file, encoded, 0o600)
         return report
 
     def release(self) -> None:

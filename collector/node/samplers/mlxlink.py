@@ -1,4 +1,4 @@
-"""The sampler of physical link counters, through `mlxlink`."""
+"""The sampler `mlxlink`: the physical link counters of Mellanox cards, read with `mlxlink`."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from collector.hardware.mlxlink import parse_readings
 from collector.node.machine import Machine
-from collector.node.samplers.program import Program
+from collector.node.samplers.program import SensorProgram
 from collector.node.sources import Node
 from spool.background import BackgroundCall
 from spool.records.sensor import Reading, Sensor
@@ -22,33 +22,37 @@ class Mlxlink:
 
     def __init__(self, node: Node, options: Mapping[str, str]) -> None:
         self._node = node
-        self._program = Program(options, "mlxlink")
+        self._program = SensorProgram(options, default_command="mlxlink")
         self._devices = re.findall(r"[\w./:-]+", options["devices"])
         self._machine = Machine(Path(options["root"]))
 
-    def take(self, seconds: float) -> Sensor | None:
-        devices = self._devices or [
-            path_text(os.path.basename(directory))
-            for directory in self._machine.glob("/sys/class/infiniband/mlx5_*")
-            if not os.path.lexists(self._machine.path(f"{directory}/device/physfn"))  # a virtual function has no link
-        ]
-        if self._program.absent or not devices:
+    def take(self, sample_time: float) -> Sensor | None:
+        devices = self._devices or self._physical_devices()
+        if self._program.default_is_missing or not devices:
             return None
-        calls = [
-            BackgroundCall(partial(self._ask, device)) for device in devices
-        ]  # so a stuck card uses no other's time
+        # In parallel, so that a card that hangs does not use up the time of the others.
+        calls = [BackgroundCall(partial(self._read_device, device)) for device in devices]
         readings = [reading for call in calls for reading in call.result(None)]
         if all(reading.status for reading in readings):
             raise OSError(f"{readings[0].component}: {readings[0].text}")
-        return Sensor(moment(seconds), self._node.cluster, self._node.name, "mlxlink", readings)
+        return Sensor(moment(sample_time), self._node.cluster, self._node.name, "mlxlink", readings)
 
-    def _ask(self, device: str) -> list[Reading]:
+    def _physical_devices(self) -> list[str]:
+        """Return the mlx5 devices, except for virtual functions, which have no physical link."""
+        return [
+            path_text(os.path.basename(directory))
+            for directory in self._machine.glob("/sys/class/infiniband/mlx5_*")
+            if not os.path.lexists(self._machine.path(f"{directory}/device/physfn"))
+        ]
+
+    def _read_device(self, device: str) -> list[Reading]:
+        """Return the device's readings, or one reading with the status `unreadable` and the error."""
         link = f"{device}:1"
         try:
-            output, failure = self._program.run("-d", device, "-c", "--json")
+            stdout, failure = self._program.run("-d", device, "-c", "--json")
         except OSError as error:
-            output, failure = "", str(error)
-        return parse_readings(output, link) or [Reading("state", component=link, status="unreadable", text=failure)]
+            stdout, failure = "", str(error)
+        return parse_readings(stdout, link) or [Reading("state", component=link, status="unreadable", text=failure)]
 
     def release(self) -> None:
         pass

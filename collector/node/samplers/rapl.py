@@ -1,24 +1,28 @@
-"""The energy that processors and memory have used."""
+"""The sampler `rapl`: the energy that CPUs and memory have used."""
 
 import os
 from collections.abc import Iterator, Mapping
 
-from collector.node.samplers.base import FileSampler, Reading, counter
+from collector.node.samplers.base import FileSampler, MetricValue, counter
 
 
 class Rapl(FileSampler):
-    """The hardware's counter wraps within the hour, so the wraps seen since this sampler began are added."""
+    """The hardware counter wraps around within an hour. The wraps since the sampler started are added to its value."""
 
     def configure(self, options: Mapping[str, str]) -> None:
         super().configure(options)
-        self._last: dict[str, tuple[int, int]] = {}
+        # Both are in microjoules, by zone.
+        self._previous_uj: dict[str, int] = {}
+        self._wrapped_uj: dict[str, int] = {}
 
-    def readings(self) -> Iterator[Reading]:
+    def read_values(self) -> Iterator[MetricValue]:
         for zone in map(os.path.dirname, self.machine.glob("/sys/class/powercap/intel-rapl:*/energy_uj")):
-            now = int(self.machine.read(f"{zone}/energy_uj"))
-            before, wrapped = self._last.get(zone, (now, 0))
-            if now < before:
-                wrapped += int(self.machine.read(f"{zone}/max_energy_range_uj"))
-            self._last[zone] = now, wrapped
+            current_uj = int(self.machine.read(f"{zone}/energy_uj"))
+            self._wrapped_uj.setdefault(zone, 0)
+            if current_uj < self._previous_uj.get(zone, current_uj):
+                self._wrapped_uj[zone] += int(self.machine.read(f"{zone}/max_energy_range_uj"))
+            self._previous_uj[zone] = current_uj
             name = self.machine.read(f"{zone}/name").strip()
-            yield counter("energy", "J"), f"{name}:{zone.partition('intel-rapl:')[2]}", (now + wrapped) / 1e6
+            zone_number = zone.partition("intel-rapl:")[2]
+            joules = (current_uj + self._wrapped_uj[zone]) / 1e6
+            yield MetricValue(counter("energy", "J"), joules, device=f"{name}:{zone_number}")

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.collector.node.fake_proc import Tree
+from tests.collector.node.fake_proc import FakeMachine
 
 
 @pytest.fixture
 def tree(tmp_path):
-    return Tree(tmp_path / "machine")
+    return FakeMachine(tmp_path / "machine")

@@ -1,21 +1,21 @@
-"""A made-up `/proc`, with a clock that the test moves."""
+"""A fake `/proc`, with a clock that the test advances."""
 
 import os
 
 from collector.config.schema import Processes
 from collector.node.jobs import NodeJobs
 from collector.node.machine import Machine
-from collector.node.sources import Node, ProcessSource
+from collector.node.sources import Node, ProcessSampler
 from tests.support import T0
 
 
-class Tree:
+class FakeMachine:
     def __init__(self, root):
         self.root = root
         self.clock = 0.0
         self.machine = Machine(root, lambda: self.clock, ticks_per_second=100, page_kb=4)
         self.jobs = NodeJobs(None)
-        self.source = None
+        self.sampler = None
         self.write("proc/uptime", "1000.00 0\n")
         self.write("proc/stat", f"cpu  9 9 9 9 9 9 9\ncpu0 100 200 300 9 9 400 500\ncpu2 100 0 0 0 0 0 0\nbtime {T0}\n")
         self.write("proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 400 kB\n")
@@ -42,11 +42,11 @@ class Tree:
             self.write(f"proc/{pid}/{name}", text)
 
     def sample(self, after=60, **config):
-        if self.source is None or config:
-            self.source = ProcessSource(Node("lab", "c1", self.jobs, self.machine), Processes(**config))
-            self.source._ready = 0
+        if self.sampler is None or config:
+            self.sampler = ProcessSampler(Node("lab", "c1", self.jobs, self.machine), Processes(**config))
+            self.sampler._ready_at = 0
         self.clock += after
-        return self.source.take(T0)
+        return self.sampler.take(T0)
 
     def processes(self, **options):
         return {process.pid: process for job in self.sample(**options).jobs for process in job.processes}

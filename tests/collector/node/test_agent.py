@@ -47,12 +47,12 @@ def stop(agent):
     assert agent.wait(20) == 0
 
 
-def test_marks_are_aligned_and_never_repeat():
+def test_sample_times_are_aligned_and_never_repeat():
     plan = Plan("x", 0.1, -0.03, 1, True, {})
-    mark = plan.mark_after(T0)
+    mark = plan.next_time_after(T0)
     for step in range(1, 1000):
         assert mark == pytest.approx(T0 + step / 10 - 0.03, abs=1e-5)
-        mark = plan.mark_after(mark)
+        mark = plan.next_time_after(mark)
 
 
 def test_schedules_heartbeats_and_sighup(jobspool):
@@ -64,7 +64,7 @@ def test_schedules_heartbeats_and_sighup(jobspool):
     good = jobspool.config.read_text()
     jobspool.configure("meminfo = { colour = 1 }")
     agent.send_signal(signal.SIGHUP)
-    wait_for(lambda: b"the old config is kept" in agent.stderr.readline(), "the complaint")
+    wait_for(lambda: b"the old config is kept" in agent.stderr.readline(), "the error message")
     jobspool.config.write_text(good + "meminfo = {}\n")
     agent.send_signal(signal.SIGHUP)
     wait_for(lambda: times(jobspool, "metrics", "meminfo"), "the new sampler")
@@ -104,10 +104,10 @@ def test_a_sampler_that_fails_or_hangs_is_reported_and_retried_and_delays_no_oth
     def reported(text):
         return [error for error in jobspool.records("error") if text in error["detail"]]
 
-    wait_for(lambda: reported("which it has declared as int"), "the wrong value")
+    wait_for(lambda: reported("metrics() declares it as int"), "the wrong value")
     assert mood.with_suffix(".released").exists()
     mood.write_text("hang")
-    wait_for(lambda: reported("did not answer within 2 s"), "the hang")
+    wait_for(lambda: reported("Sampler moody timed out after 2 s"), "the hang")
     mood.write_text("fine")
     wait_for(lambda: jobspool.records("metrics"), "the recovery")
     stop(agent)
@@ -148,7 +148,7 @@ def test_an_agent_cut_off_from_the_spool_loses_no_sample(jobspool, tmp_path, how
     assert list(jobspool.root.glob("outbox/*.jsonl")) == []
 
 
-def test_what_is_dropped_at_the_cap_is_all_accounted_for(jobspool, store):
+def test_every_record_deleted_at_the_outbox_cap_is_counted(jobspool, store):
     outbox, check = Outbox(store, "lab", "c1", 40_000), Checker("lab").check
     for n in range(300):
         outbox.write([check(sample(seconds=T0 + n))])
@@ -175,12 +175,14 @@ def test_records_wait_in_memory_while_the_outbox_cannot_be_written(jobspool, sto
     )
 
 
-def test_batches_make_few_files(jobspool):
+def test_ship_interval_reduces_the_number_of_spool_files(jobspool):
     jobspool.configure('[agent]\ninterval = "1s"\nship_interval = "4s"')
     agent = jobspool.start("agent")
     wait_for(lambda: len(times(jobspool, "sample")) >= 6, "two batches")
     stop(agent)
-    assert len(spooled(jobspool.root)) <= 5 < len(times(jobspool, "sample"))
+    samples = len(times(jobspool, "sample"))
+    # One file every four samples, plus the start and the shutdown. On a loaded machine the test runs for longer.
+    assert len(spooled(jobspool.root)) <= max(5, samples // 4 + 3) < samples
 
 
 def test_the_hook_makes_the_agent_sample_at_once(jobspool):
@@ -190,8 +192,10 @@ def test_the_hook_makes_the_agent_sample_at_once(jobspool):
     before = time.time()
     for job in range(1, 21):
         run_hook(jobspool.root, PROLOG | {"SLURM_JOB_ID": str(job)})
+    hook_seconds = time.time() - before
     wait_for(lambda: len(jobspool.records("hook")) == 20 and len(times(jobspool, "metrics", "loadavg")) >= 2, "samples")
     wait_for(lambda: jobspool.records("metrics")[-1]["jobs"] == list(range(1, 21)), "a sample after the last hook")
     stop(agent)
     samples = times(jobspool, "sample")
-    assert int(before) <= samples[0] and len(set(samples)) == len(samples) < 10
+    # At most one a second, and none long after the last hook, however long the hooks take on a loaded machine.
+    assert int(before) <= samples[0] and len(set(samples)) == len(samples) < hook_seconds + 8

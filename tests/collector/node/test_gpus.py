@@ -1,4 +1,4 @@
-"""No GPU is needed: NVIDIA's real module gets made-up answers, and AMD's is a stand-in."""
+"""No GPU is needed: the functions of NVIDIA's real module are replaced, and AMD's module is a fake."""
 
 import sys
 import threading
@@ -7,14 +7,14 @@ from types import SimpleNamespace as Struct
 import pynvml
 import pytest
 
-from collector.node.gpu.cards import Cards
+from collector.node.gpu.cards import GpuCards
 
 GIB = 1 << 30
 
 
 @pytest.fixture
 def nvidia(tree, monkeypatch):
-    """Four cards. Maps a card's index to what its queries do first."""
+    """Fake four GPUs. Return a dict in which a test can put, by index, a function that each query calls first."""
     tree.write("proc/driver/nvidia/gpus/0/information", "")
     faults = {}
 
@@ -42,7 +42,9 @@ def nvidia(tree, monkeypatch):
         "nvmlDeviceGetPowerUsage": 249_600,
         "nvmlDeviceGetPowerManagementLimitConstraints": [100_000, 400_000],
         "nvmlDeviceGetFanSpeed": unsupported,
-        "nvmlDeviceGetComputeRunningProcesses": lambda card: [Struct(pid=10, usedGpuMemory=4 * GIB)] * (card == 1),
+        "nvmlDeviceGetComputeRunningProcesses": lambda card: (
+            [Struct(pid=10, usedGpuMemory=4 * GIB)] if card == 1 else []
+        ),
         "nvmlDeviceGetProcessUtilization": [Struct(pid=10, smUtil=80), Struct(pid=10, smUtil=60)],
     }.items():
         answer(name, value)
@@ -102,30 +104,30 @@ def test_cards_and_processes_of_two_vendors_that_both_count_from_0(tree, nvidia,
         (1, 70, 4 << 20, 10),
         (4, 55, 1 << 20, 1.6),
     ]
-    first, *_, last = Cards(tree.machine).describe()
+    first, *_, last = GpuCards(tree.machine).describe()
     assert (first.architecture, first.firmware, first.max_power_limit) == ("Ampere", "12.4", 400)
     assert (last.index, last.manufacturer, last.model, last.architecture) == (4, "AMD", "", "gfx90a")
 
 
 @pytest.mark.parametrize("hangs", [False, True])
-def test_one_dead_card_of_four_costs_only_itself(tree, nvidia, hangs):
+def test_a_failed_gpu_does_not_affect_the_others(tree, nvidia, hangs):
     def lost():
         raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
 
-    cards, mended = Cards(tree.machine, timeout_seconds=1), threading.Event()
+    cards, recovered = GpuCards(tree.machine, timeout_seconds=1), threading.Event()
     cards.read()
-    nvidia[2] = mended.wait if hangs else lost
+    nvidia[2] = recovered.wait if hangs else lost
     for _ in range(2):
-        reading = cards.read()
-        assert [(gpu.uuid, gpu.failing) for gpu in reading.gpus] == [(f"GPU-{n}", n == 2) for n in range(4)]
-        assert len(reading.problems) == 1 and 10 in reading.by_pid
-    mended.set()
+        snapshot = cards.read()
+        assert [(gpu.uuid, gpu.failing) for gpu in snapshot.gpus] == [(f"GPU-{n}", n == 2) for n in range(4)]
+        assert len(snapshot.problems) == 1 and 10 in snapshot.usage_by_pid
+    recovered.set()
 
 
-def test_a_library_with_no_driver_is_no_failure(tree):
-    assert Cards(tree.machine).read() == ([], {}, [])
+def test_a_library_without_a_driver_is_not_an_error(tree):
+    assert GpuCards(tree.machine).read() == ([], {}, [])
     tree.write("proc/driver/nvidia/gpus/0/information", "")
-    assert Cards(tree.machine).read().problems == []
+    assert GpuCards(tree.machine).read().problems == []
 
 
 def test_a_driver_with_no_library_says_how_to_install_it(tree, monkeypatch):

@@ -19,15 +19,18 @@ HOOK = REPO / "conf/jobspool-hook"
 PROLOG = {"SLURM_SCRIPT_CONTEXT": "prolog_slurmd", "SLURM_JOB_ID": "42", "SLURMD_NODENAME": "c1"}
 
 
-def as_slurm_does():
+def block_signals_as_slurm_does():
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
 
 
 def run_hook(root, environment, prefix=(), shell=(), hook=HOOK):
-    """The two seconds are the hook's promise to Slurm."""
+    """Run the hook. It must exit with 0 within two seconds, and print nothing."""
     variables = [f"{name}={value}" for name, value in (environment | {"JOBSPOOL_ROOT": root}).items()]
     done = subprocess.run(
-        [*prefix, "env", "-i", *variables, *shell, hook], capture_output=True, timeout=2, preexec_fn=as_slurm_does
+        [*prefix, "env", "-i", *variables, *shell, hook],
+        capture_output=True,
+        timeout=2,
+        preexec_fn=block_signals_as_slurm_does,
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
@@ -43,7 +46,7 @@ def record_of(root, environment, **options):
     return decode(record.line, Hook)
 
 
-def test_it_is_posix_shell():
+def test_the_hook_is_posix_shell():
     need("shellcheck")
     subprocess.run(["shellcheck", "-s", "sh", HOOK], check=True)
 
@@ -90,7 +93,7 @@ def test_no_job_or_no_outbox_leaves_nothing(root):
 
 @pytest.mark.parametrize("how", ["read-only", "full", "hanging"])
 @pytest.mark.parametrize("shell", [(), ("/bin/bash", "--posix")])
-def test_a_broken_outbox_does_not_hold_it(root, how, shell):
+def test_a_broken_outbox_does_not_block_the_hook(root, how, shell):
     (root / "outbox").mkdir(parents=True)
     with broken(root / "outbox", how) as prefix:
         run_hook(root, PROLOG, prefix, shell)
@@ -128,7 +131,7 @@ def hook_with(directory, bash="/bin/bash", **programs):
 
 
 @pytest.mark.parametrize("version", ["host", pytest.param("4.4", marks=pytest.mark.slow)])
-def test_it_works_with_bash_as_sh(root, tmp_path, version):
+def test_the_hook_works_with_bash_as_sh(root, tmp_path, version):
     bash = "/bin/bash" if version == "host" else conda_root(f"bash-{version}", f"bash={version}") / "bin/bash"
     given = PROLOG | {"SLURM_JOB_NAME": "a b~", "SLURM_JOB_USER": "é", "SLURM_JOB_GPUS": "0,1"}
     hook = record_of(root, given, hook=hook_with(tmp_path, bash))

@@ -37,7 +37,7 @@ def test_the_fields_of_a_sample(tree):
     assert b"cpu_util" not in make_record(sample).line
 
 
-def test_odd_names_are_sampled_and_dying_processes_cost_only_themselves(tree):
+def test_odd_names_are_sampled_and_only_exiting_processes_are_omitted(tree):
     tree.process(10, "a) S 1 (b\n")
     tree.process(11, os.fsdecode(b"\xff\xfe"))
     tree.process(12, state="Z")
@@ -55,7 +55,7 @@ def test_odd_names_are_sampled_and_dying_processes_cost_only_themselves(tree):
     assert Checker("lab").check(make_record(tree.sample()).line).kind == "sample"
 
 
-def test_cpu_use_is_by_measured_time_and_a_reused_pid_starts_anew(tree):
+def test_cpu_use_is_based_on_measured_time_and_a_reused_pid_is_a_new_process(tree):
     tree.process(10, ticks=500)
     tree.sample()
     tree.process(10, ticks=500 + 8300)
@@ -78,19 +78,19 @@ def test_cpu_use_is_by_measured_time_and_a_reused_pid_starts_anew(tree):
         ("0::/user.slice/user-4001.slice/user@4001.service/slurmstepd.scope/job_42/step_0\n", None),
     ],
 )
-def test_a_job_is_told_by_its_cgroup(tree, cgroup, job):
+def test_the_job_is_found_from_the_cgroup(tree, cgroup, job):
     stepd(tree, 5, 43, cgroup=f"{SCOPE}/{SLUID}/step_batch/slurm\n")
     tree.process(10, cgroup=cgroup, environ="SLURM_JOB_ID=99\0")
     assert tree.batch_jobs() == ({10: job} if job else {})
 
 
-def test_the_prolog_tells_a_sluids_job(tree):
-    tree.jobs.hear(Hook(moment(T0), hook="prolog", job_id="44", sluid=SLUID))
+def test_the_prolog_maps_a_sluid_to_its_job(tree):
+    tree.jobs.add_hook(Hook(moment(T0), hook="prolog", job_id="44", sluid=SLUID))
     tree.process(10, cgroup=f"{SCOPE}/{SLUID}/step_0/user/task_0\n")
     assert tree.batch_jobs() == {10: 44}
 
 
-def test_a_job_is_told_by_roots_step_daemon_and_kept_when_the_process_leaves_it(tree):
+def test_the_job_is_found_from_roots_slurmstepd_and_kept_after_reparenting(tree):
     stepd(tree, 5, 42)
     tree.process(10, ppid=5, environ="SLURM_JOB_ID=41\0")
     tree.process(11, ppid=10)
@@ -101,7 +101,7 @@ def test_a_job_is_told_by_roots_step_daemon_and_kept_when_the_process_leaves_it(
     assert tree.batch_jobs() == {10: 42, 11: 42}
 
 
-def test_the_environment_cannot_charge_anothers_job(tree):
+def test_the_environment_cannot_assign_a_process_to_another_users_job(tree):
     stepd(tree, 5, 42)
     tree.process(10, ppid=5)
     tree.process(11, environ="A=b\0SLURM_JOB_ID=42\0")
@@ -109,11 +109,11 @@ def test_the_environment_cannot_charge_anothers_job(tree):
     tree.process(13, environ="SLURM_JOB_ID=42\0", uid=4002)
     tree.process(14, environ="SLURM_JOB_ID=77\0", uid=4002)
     tree.process(15, environ="SLURM_JOB_ID=78\0", uid=4002)
-    tree.jobs.hear(Hook(moment(T0), hook="prolog", job_id="78", uid=4002))
+    tree.jobs.add_hook(Hook(moment(T0), hook="prolog", job_id="78", uid=4002))
     assert tree.batch_jobs() == {10: 42, 11: 42, 12: 42, 15: 78}
 
 
-def test_filters_spare_batch_jobs_and_busy_processes(tree):
+def test_filters_keep_batch_jobs_and_busy_processes(tree):
     tree.process(2, "kworker", uid=0, flags=0x00200000)
     tree.process(10, "daemon", uid=5)
     tree.process(11, "batch", uid=5, cgroup=f"{SCOPE}/job_42/step_0\n")
@@ -142,7 +142,7 @@ def test_rollup_and_containers(tree):
     assert [pid for pid, process in sorted(found.items()) if process.in_container] == [21, 22]
 
 
-def test_the_three_job_files():
+def test_the_three_job_file_formats():
     found = {path.name: read_job_file(path)[:2] for path in (DATA / "ldms").iterdir()}
     assert found == {f"jobfile_{name}": (4242, 1000) for name in ("v2", "kv", "spank")} | {
         f"jobfile_{name}_idle": (0, None) for name in ("v2", "kv")
@@ -153,7 +153,7 @@ def test_the_three_job_files():
     assert read_job_file(DATA / "absent").job_id == 0
 
 
-def test_a_job_file_claims_its_users_processes(tree):
+def test_a_job_file_assigns_its_users_processes_to_the_job(tree):
     tree.process(10, uid=1000)
     tree.process(11)
     tree.jobs.job_file = DATA / "ldms/jobfile_kv"

@@ -1,10 +1,12 @@
 """Agents and hooks on a real Slurm cluster. Its nodes share one process table, so each agent sees every job."""
 
+import itertools
+import os
 import shutil
 
 import pytest
 
-from tests.support import wait_for
+from tests.support import epoch, wait_for
 from tests.testbed.cluster import SUITES
 from tests.testbed.filesystems import broken
 
@@ -65,12 +67,39 @@ def test_processes_are_archived_under_the_right_job_ids(cluster, head):
     } == {"games"}
 
 
-@pytest.mark.alone
-def test_a_busy_thread_reads_about_100(cluster, head):
-    job = cluster.submit("exec timeout 9 sha256sum /dev/zero")
-    cluster.wait(job, "FAILED")
-    loads = [process.get("cpu_util", 0) for number, process in batch_processes(head) if number == job]
-    assert 90 <= max(loads) <= 108
+def test_cpu_util_matches_the_cpu_time_that_the_kernel_gave(cluster, head):
+    """A busy thread reads about 100 on an idle core, and less on a loaded one. So the job logs what it really got."""
+    log = cluster.directory / "work/cpu-ticks"
+    busy = shutil.copy(shutil.which("sha256sum"), cluster.directory / "work/busy")
+    log_ticks = f"echo $(date +%s.%N) $(cut -d' ' -f14,15 /proc/$!/stat) >>{log}"
+    # The agent of g1 sees the job, but not its hooks, so its samples are all on schedule.
+    job = cluster.submit(f"{busy} /dev/zero & while sleep 0.1; do {log_ticks}; done", "-w", "c3")
+
+    def cpu_util_by_time():
+        return {
+            epoch(sample["time"]): process.get("cpu_util", 0)
+            for sample in head.records("sample", "--node", "g1")
+            for sampled_job in sample["jobs"]
+            for process in sampled_job["processes"]
+            if sampled_job.get("job") == job and process["cmd"] == "busy"
+        }
+
+    wait_for(lambda: len(cpu_util_by_time()) >= 7, "seven samples of the job")
+    cpu_util = cpu_util_by_time()
+    cluster.run("scancel", str(job))
+    cluster.wait(job, "CANCELLED")
+
+    rows = [line.split() for line in log.read_text().splitlines()]
+    ticks_by_time = {float(when): int(user) + int(system) for when, user, system in (r for r in rows if len(r) == 3)}
+    times = sorted(cpu_util)[1:]  # the first sample may be from before the log starts
+    logged_start = min(ticks_by_time, key=lambda logged: abs(logged - times[0]))
+    logged_end = min(ticks_by_time, key=lambda logged: abs(logged - times[-1]))
+    cpu_seconds = (ticks_by_time[logged_end] - ticks_by_time[logged_start]) / os.sysconf("SC_CLK_TCK")
+    kernel_percent = 100 * cpu_seconds / (logged_end - logged_start)
+    weighted_sum = sum(cpu_util[end] * (end - start) for start, end in itertools.pairwise(times))
+    sampled_percent = weighted_sum / (times[-1] - times[0])
+    assert sampled_percent == pytest.approx(kernel_percent, rel=0.1, abs=3)
+    assert min(cpu_util[time] for time in times) > 0 and max(cpu_util.values()) <= 108
 
 
 def test_a_2_second_job_leaves_its_hook_records_and_a_sample(cluster, head):

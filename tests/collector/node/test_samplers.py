@@ -106,10 +106,12 @@ def test_netdev_and_a_wrapping_energy_counter(tree):
 @pytest.mark.parametrize(
     ("sampler", "message"),
     [
-        ("meminfi", "there is no sampler meminfi; the nearest is meminfo"),
-        ("netdev exclud=lo", "sampler netdev has no key exclud; the nearest is exclude"),
+        ("meminfi", "Unknown sampler 'meminfi'; the nearest is meminfo"),
+        ("netdev exclud=lo", "Sampler netdev: unknown key 'exclud'; the nearest is exclude"),
         ("netdev interval=soon", "is not a duration"),
-        ("netdev lo", "expected 'NAME KEY=VALUE"),
+        ("netdev interval=10ms", "invalid interval 0.01s. Use at least 0.1s"),
+        ("netdev timeout=0", "invalid timeout 0s"),
+        ("netdev lo", "Invalid --sampler 'netdev lo'. Use 'NAME KEY=VALUE"),
     ],
 )
 def test_a_mistake_is_a_clear_error(jobspool, sampler, message):
@@ -117,21 +119,24 @@ def test_a_mistake_is_a_clear_error(jobspool, sampler, message):
 
 
 def test_the_plugin_in_the_docs_installs_and_runs(jobspool, tmp_path):
-    page = (REPO / "docs/samplers.md").read_text().partition("## Writing one")[2]
+    page = (REPO / "docs/samplers.md").read_text().partition("## Writing a plugin")[2]
     (tmp_path / "plugin").mkdir()
     for name, language in [("count_files.py", "python"), ("pyproject.toml", "toml")]:
         (tmp_path / "plugin" / name).write_text(re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1])
     install = [sys.executable, "-m", "pip", "install", "-q", "--target", tmp_path / "site", tmp_path / "plugin"]
     subprocess.run(install, check=True, capture_output=True)
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    assert "needs the key directory" in jobspool("sample", "--sampler", "count_files", code=2, env=environment).stderr
+    assert (
+        "required key 'directory' is missing"
+        in jobspool("sample", "--sampler", "count_files", code=2, env=environment).stderr
+    )
     jobspool("sample", "--sampler", f"count_files directory={tmp_path}/plugin suffix=.py", env=environment)
     (record,) = jobspool.records("metrics")
     size = (tmp_path / "plugin/count_files.py").stat().st_size
     assert (record["values"], record["units"]) == ({"files": 1, "size": size}, {"size": "B"})
 
 
-def test_csv_is_right_across_a_change_of_set(jobspool):
+def test_csv_is_right_when_the_set_of_metrics_changes(jobspool):
     sets = [{"a": 1, "b": 0}, {"b": 2, "c#sda": 3.5, "time": 9}]
     drop(
         jobspool.root,

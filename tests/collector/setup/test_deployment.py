@@ -6,9 +6,13 @@ import re
 import shlex
 import signal
 import subprocess
+import tomllib
+from unittest.mock import Mock
+from zoneinfo import ZoneInfoNotFoundError
 
 import pytest
 
+from collector.setup.setup import _machine_zone_name
 from tests.support import COMMAND, REPO, Jobspool, drop, need, sample, sealed, spooled, wait_for
 from tests.testbed.cluster import running_cluster
 from tests.testbed.roots import conda_root
@@ -43,11 +47,30 @@ def test_systemd_accepts_the_units_even_with_awkward_paths_and_nothing_is_overwr
     assert json.loads(next(root.glob("outbox/*")).read_text())["data"]["attributes"]["cluster"] == "fox"
     for path in into.iterdir():
         path.write_text(path.read_text() + "# ours\n")
-    assert "wrote" not in setup("--into", into, "--cluster", "other", env=environment)
+    assert "Wrote" not in setup("--into", into, "--cluster", "other", env=environment)
     assert all(path.read_text().endswith("# ours\n") for path in into.iterdir())
 
 
-class Site:
+def test_a_new_config_gets_this_machines_time_zone_and_an_existing_config_is_not_changed(tmp_path):
+    config = tmp_path / "etc/jobspool.toml"
+    arguments = ("--into", config.parent, "--root", tmp_path / "root", "--cluster", "lab")
+    setup(*arguments, env=os.environ | {"TZ": "Europe/Oslo"})
+    written = tomllib.loads(config.read_text())
+    assert written["timezone"] == "Europe/Oslo" and "timezone" not in written["follow"]
+
+    without_zone = config.read_text().replace('timezone = "Europe/Oslo"', "")
+    config.write_text(without_zone)
+    assert f"Kept     {config}\n" in setup(*arguments, env=os.environ | {"TZ": "Asia/Tokyo"})
+    assert config.read_text() == without_zone
+
+
+@pytest.mark.parametrize("result", [None, "No/Such_Zone", ZoneInfoNotFoundError("conflicting settings")])
+def test_a_time_zone_without_a_valid_name_is_written_as_local(monkeypatch, result):
+    monkeypatch.setattr("tzlocal.get_localzone_name", Mock(side_effect=[result]))
+    assert _machine_zone_name() == "local"
+
+
+class DeployedSite:
     def __init__(self, cluster):
         self.cluster = cluster
         self.into, root = cluster.directory / "etc", cluster.directory / "var"
@@ -102,7 +125,7 @@ class Site:
 @pytest.fixture(scope="module")
 def site():
     with running_cluster() as cluster:
-        site = Site(cluster)
+        site = DeployedSite(cluster)
         yield site
         site.jobspool.stop_all()
 
