@@ -44,7 +44,7 @@ class _AgentEvent(enum.Enum):
     NEW_HOOK_RECORD = enum.auto()
 
 
-class Agent:
+class NodeAgent:
     """Runs the samplers on schedule, and writes and ships their records.
 
     Sample times use the wall clock. Timers and deadlines use the monotonic clock.
@@ -107,7 +107,7 @@ class Agent:
             site = self._site.reloaded()
             plans = self._make_plans(site)
         except UsageError as error:
-            log.error("Cannot reload the config, so the old config is kept: %s", error)
+            log.error("Reload failed, so the previous config stays in use: %s", error)
             return
         self._write_heartbeat()  # so that no heartbeat covers both the old and the new intervals
         self._site = site
@@ -116,7 +116,7 @@ class Agent:
         self._timers.pop(self._ship, None)
         self._apply_plans(plans)
         self._write_heartbeat()
-        log.info("Agent reconfigured. Samplers: %s", ", ".join(plans))
+        log.info("Reloaded the config. Samplers: %s", ", ".join(plans))
 
     def _seconds_to_wait(self) -> float:
         """Return the time until the next sample, timer or sampler deadline."""
@@ -250,7 +250,7 @@ def run_agent(site: Site, make_plans: Callable[[Site], dict[str, Plan]]) -> None
     """Run the agent until SIGTERM or SIGINT. SIGHUP reloads the config."""
     sampler_names = ", ".join(make_plans(site))
     with locked(site.store.outbox.writable() / ".agent.lock", "agent"):
-        agent = Agent(site, make_plans)
+        agent = NodeAgent(site, make_plans)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, _: agent.inbox.put(signal.Signals(number)))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])

@@ -76,7 +76,7 @@ def sampler_class(name: str) -> Any:
     plugins = entry_points(group=ENTRY_POINTS)
     if name not in plugins.names:
         known = [SAMPLE, SYSINFO, *BUILT_IN, *HARDWARE, *sorted(plugins.names)]
-        raise UsageError(f"Unknown sampler {name!r}{nearest(name, known)} (installed samplers: {', '.join(known)})")
+        raise UsageError(f"Unknown sampler {name!r} (installed samplers: {', '.join(known)}){nearest(name, known)}")
     return plugins[name].load()
 
 

@@ -58,7 +58,7 @@ _SAMPLERS += (storage.Diskstats, storage.Nfs, storage.Lustre)
 
 @target("\f".join(_PROC.values()))
 def proc_files(data):
-    """A sampler may fail on invalid kernel files, which the agent reports. An invalid process must not fail the scan."""
+    """A sampler may fail on invalid kernel files, and the agent reports that. The process scan must not fail."""
     for name, content in zip(_PROC, data.split(b"\f") + [b""] * len(_PROC), strict=False):
         saved(f"all/proc/{name}", content)
     machine = Machine(saved("all/proc/uptime", b"1000.00 0\n").parents[1])

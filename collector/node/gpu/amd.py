@@ -6,13 +6,13 @@ from typing import Any
 
 import amdsmi as smi
 
-from collector.node.gpu.card import Card, CardState, GpuProcessUsage
+from collector.node.gpu.card import CardState, GpuCard, GpuProcessUsage
 from spool.records.sonar import SampleGpu, SysinfoGpuCard
 
 _MICROWATTS_PER_WATT = 1_000_000
 
 
-def cards() -> list[Card]:
+def cards() -> list[GpuCard]:
     smi.amdsmi_init(smi.AmdSmiInitFlags.INIT_AMD_GPUS)
     return [_AmdCard(handle) for handle in smi.amdsmi_get_processor_handles()]
 

@@ -18,7 +18,7 @@ class CardState(NamedTuple):
     usage_by_pid: dict[int, GpuProcessUsage]
 
 
-class Card(Protocol):
+class GpuCard(Protocol):
     """One GPU. A value that it does not support is zero or empty. Both methods raise if the GPU itself has failed."""
 
     def describe(self) -> SysinfoGpuCard: ...

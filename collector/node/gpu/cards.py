@@ -8,10 +8,10 @@ import importlib
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from collector.node.gpu.card import Card
+from collector.node.gpu.card import GpuCard
 from collector.node.machine import Machine
 from spool.background import BackgroundCall
 from spool.records.sonar import SampleGpu, SampleProcessGpu, SysinfoGpuCard
@@ -31,14 +31,14 @@ class GpuSnapshot(NamedTuple):
     problems: list[str]
 
 
-def _load_vendor_cards(vendor: str) -> list[Card]:
+def _load_vendor_cards(vendor: str) -> list[GpuCard]:
     try:
         module = importlib.import_module(f"collector.node.gpu.{vendor}")
     except ImportError:
         raise LookupError(
             f"the Python library is not installed. In jobspool's source directory, run: pip install '.[{vendor}]'"
         ) from None
-    cards: list[Card] = module.cards()
+    cards: list[GpuCard] = module.cards()
     return cards
 
 
@@ -46,12 +46,12 @@ class GpuCards:
     def __init__(self, machine: Machine, timeout_seconds: float = 5) -> None:
         self._machine = machine
         self._timeout_seconds = timeout_seconds
-        self._cards_by_vendor: dict[str, list[Card]] = {}
+        self._cards_by_vendor: dict[str, list[GpuCard]] = {}
         self._calls: dict[object, BackgroundCall[Any]] = {}
         #: Remembered so that a GPU can still be named after it has failed.
         self._uuid_by_index: dict[int, str] = {}
 
-    def _run_in_parallel(self, queries: dict[Any, Callable[[], T]]) -> Iterator[tuple[Any, T | Exception]]:
+    def _run_in_parallel(self, queries: Mapping[Any, Callable[[], T]]) -> Iterator[tuple[Any, T | Exception]]:
         """Yield each key with its result or exception. A query that still hangs from before fails without waiting."""
         hung = {key for key in queries if key in self._calls and not self._calls[key].done}
         self._calls |= {key: BackgroundCall(query) for key, query in queries.items() if key not in hung}
@@ -62,7 +62,7 @@ class GpuCards:
             except Exception as error:
                 yield key, error
 
-    def _find_cards(self, problems: list[str]) -> list[Card]:
+    def _find_cards(self, problems: list[str]) -> list[GpuCard]:
         """Return all GPUs, in a fixed order of vendors. Each vendor counts from 0, so we number them by this list."""
         loaders = {
             vendor: functools.partial(_load_vendor_cards, vendor)

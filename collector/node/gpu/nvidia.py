@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml as nvml
 
-from collector.node.gpu.card import Card, CardState, GpuProcessUsage
+from collector.node.gpu.card import CardState, GpuCard, GpuProcessUsage
 from spool.records.sonar import EXTENDED_BASE, UNSET, SampleGpu, SysinfoGpuCard
 
 _NO_DRIVER = (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
@@ -20,7 +20,7 @@ _ARCHITECTURES = {
 _COMPUTE_MODES = {0: "Default", 1: "ExclusiveThread", 2: "Prohibited", 3: "ExclusiveProcess"}
 
 
-def cards() -> list[Card]:
+def cards() -> list[GpuCard]:
     try:
         nvml.nvmlInit()
     except nvml.NVMLError as error:

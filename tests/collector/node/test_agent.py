@@ -64,7 +64,7 @@ def test_schedules_heartbeats_and_sighup(jobspool):
     good = jobspool.config.read_text()
     jobspool.configure("meminfo = { colour = 1 }")
     agent.send_signal(signal.SIGHUP)
-    wait_for(lambda: b"the old config is kept" in agent.stderr.readline(), "the error message")
+    wait_for(lambda: b"the previous config stays in use" in agent.stderr.readline(), "the error message")
     jobspool.config.write_text(good + "meminfo = {}\n")
     agent.send_signal(signal.SIGHUP)
     wait_for(lambda: times(jobspool, "metrics", "meminfo"), "the new sampler")

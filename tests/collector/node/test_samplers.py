@@ -106,16 +106,16 @@ def test_netdev_and_a_wrapping_energy_counter(tree):
 @pytest.mark.parametrize(
     ("sampler", "message"),
     [
-        ("meminfi", "Unknown sampler 'meminfi'; the nearest is meminfo"),
-        ("netdev exclud=lo", "Sampler netdev: unknown key 'exclud'; the nearest is exclude"),
-        ("netdev interval=soon", "is not a duration"),
+        ("meminfi", r"Unknown sampler 'meminfi' \(.*\).* meminfo\b"),
+        ("netdev exclud=lo", r"Sampler netdev: unknown key 'exclud'.* exclude\b"),
+        ("netdev interval=soon", "Sampler netdev, key interval: (?=.*soon).*duration"),
         ("netdev interval=10ms", "invalid interval 0.01s. Use at least 0.1s"),
         ("netdev timeout=0", "invalid timeout 0s"),
         ("netdev lo", "Invalid --sampler 'netdev lo'. Use 'NAME KEY=VALUE"),
     ],
 )
 def test_a_mistake_is_a_clear_error(jobspool, sampler, message):
-    assert message in jobspool("sample", "--sampler", sampler, code=2).stderr
+    assert re.search(message, jobspool("sample", "--sampler", sampler, code=2).stderr)
 
 
 def test_the_plugin_in_the_docs_installs_and_runs(jobspool, tmp_path):
