@@ -1,4 +1,4 @@
-"""What a reader of files needs beside the file, and what it must offer."""
+"""The interface of the hardware file readers, and the settings that they share."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,26 +10,34 @@ from spool.records.base import NodeAttributes
 
 @dataclass
 class Context:
+    """What a reader needs to know besides the content of its file."""
+
     cluster: str = ""
-    #: For what names no node.
+    #: The node for input that does not name one.
     node: str = ""
-    #: For times with no zone.
+    #: The time zone for times that do not have one.
     clock: Clock = field(default_factory=Clock)
-    #: When the file was last written, for what has no time.
+    #: The file's modification time in seconds since the epoch. It is used for input that has no time.
     modified: float = 0
-    #: Gets what is wrong with one place in the file, such as "line 3: ...". The rest is still read.
-    complain: Callable[[str], None] = lambda _: None
-    #: The site's lists of names, by the reader that knows them.
+    #: Called with each error in a part of the file, such as "line 3: ...". The rest of the file is still read.
+    add_error: Callable[[str], None] = lambda _: None
+    #: The site's lists of names, under the keys `xid`, `sedc` and `redfish`.
     names: dict[str, dict[Any, Any]] = field(default_factory=dict)
-    #: Nodes by cname or xname.
+    #: Node names by cname or xname.
     nodes: dict[str, str] = field(default_factory=dict)
+
+    def add_line_error(self, line_number: int, message: str) -> None:
+        self.add_error(f"line {line_number}: {message}")
 
 
 class Reader(Protocol):
-    """A module that reads one kind of file."""
+    """A module that reads one file format."""
 
     def claims(self, head: str) -> bool:
-        """Whether a file that starts so is of its kind."""
+        """Return whether a file that starts with this text has the reader's format."""
+
+    def lists_names(self, head: str) -> bool:
+        """Return whether a file that starts with this text is a list of names, and not a source of records."""
 
     def read(self, lines: Iterator[str], context: Context) -> Iterator[NodeAttributes]:
-        """A list of names gives no records, and goes into `context.names`. Raises ValueError if nothing can be read."""
+        """Yield the file's records, or add its names to `context.names`. Raises ValueError if nothing can be read."""

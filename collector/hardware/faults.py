@@ -1,14 +1,14 @@
-"""What each line of a log says of a fault, and the record that a fault's lines make together. Pure."""
+"""Parsing kernel messages about faults, and building the `hardware` record of a fault. No I/O."""
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from collector.hardware.context import Context
-from collector.hardware.lines import Line
-from collector.hardware.locations import levels, node_at
+from collector.hardware.lines import KernelLine
+from collector.hardware.locations import location_levels, node_at
 from collector.hardware.registers import UNKNOWN, Decoder
 from slurm.membership import job_of_cgroup
 from spool.records.hardware import SEVERITIES, Decoded, Hardware
@@ -16,23 +16,28 @@ from spool.records.times import moment
 
 _HEX = "(?:0x)?[0-9a-fA-F]{1,16}"
 _PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
-_MCE = r"(?P<by>(?:mce: )?\[Hardware Error\]|EDAC [\w ]*MC\d+): "
+_MCE = r"(?P<reporter>(?:mce: )?\[Hardware Error\]|EDAC [\w ]*MC\d+): "
 _AER = rf"[\w-]+ (?P<device>{_PCI}): +(?:AER: +)?"
 _REGISTER = re.compile(rf"\b(TSC|ADDR|MISC|SYND|IPID|PPIN|Addr|Syndrome):? ({_HEX})\b")
-_ALIASES = {"addr": "address", "synd": "syndrome"}
+_REGISTER_ALIASES = {"addr": "address", "synd": "syndrome"}
+#: By the kernel's vendor number. 9 is Hygon, which has AMD's registers.
 _VENDORS = {"0": "intel", "2": "amd", "9": "amd"}
-_SUMMED_UP = ("error", "errors", "request", "transaction")
-_DIGITS = {("mce", "status"): 16, ("aer", "status"): 8, ("aer", "mask"): 8}
+#: The decoded fields that form the message of a fault whose lines have none.
+_MESSAGE_FIELDS = ("error", "errors", "request", "transaction")
+#: The width to which a register is padded with zeros, by the kind of fault and the register's name.
+_HEX_DIGITS = {("mce", "status"): 16, ("aer", "status"): 8, ("aer", "mask"): 8}
 
 
-class Said(Struct):
-    """One line's part of a fault. A line that does not `open` one only adds to the last of its kind."""
+class FaultLine(Struct):
+    """What one line reports about a fault. State files store the fields under the keys given as `name`."""
 
     kind: str
-    opens: bool = True
-    #: Whether more lines may follow.
-    goes_on: bool = True
-    by: str = ""
+    #: False for a line that only adds details to an earlier fault of its kind.
+    starts_fault: bool = field(default=True, name="opens")
+    #: Whether more lines of the same fault may follow.
+    expects_more: bool = field(default=True, name="goes_on")
+    #: The prefix of the driver that reported a machine check.
+    reporter: str = field(default="", name="by")
     component: str = ""
     severity: str = UNKNOWN
     message: str = ""
@@ -40,154 +45,271 @@ class Said(Struct):
     time: int | None = None
     job_id: str | None = None
     registers: dict[str, int] = {}
+    #: Fields for the record's `decoded` that come from the text, and not from a register map.
     facts: Decoded = {}
 
 
-def _check(m: re.Match[str]) -> Said:
-    facts: Decoded = {"cpu": int(m["cpu"]), "bank": int(m["bank"])}
-    facts |= {"vendor": "amd"} if "_STATUS" in m[0] else {}
-    return Said("mce", by=m["by"], component=f"cpu{m['cpu']}", registers={"status": int(m["status"], 16)}, facts=facts)
-
-
-def _check_detail(m: re.Match[str]) -> Said | None:
-    text, said = m["text"], Said("mce", opens=False, by=m["by"])
-    said.registers = {_ALIASES.get(k.lower(), k.lower()): int(value, 16) for k, value in _REGISTER.findall(text)}
-    if cpu := re.match(rf"PROCESSOR (\d+):({_HEX}) TIME (\d{{1,10}}) SOCKET (\d{{1,5}})", text):
-        said.time = int(cpu[3]) or None
-        said.facts = {"vendor": _VENDORS.get(cpu[1], UNKNOWN), "cpuid": cpu[2], "socket": int(cpu[4])}
-    elif unit := re.match(r"(.*) Ext(?:\.|ended) Error Code: \d+(?:, (.*?))?\.?$", text):
-        said.message = ": ".join(filter(None, unit.groups()))
-    return said if said.registers or said.facts or said.message or text.startswith(("RIP ", "cache level")) else None
-
-
-def _edac(m: re.Match[str]) -> Said:
-    said = Said("edac", component=f"mc{m['mc']}/{m['label']}", message=m["what"] or "error", count=int(m["count"] or 1))
-    said.severity, said.facts = "corrected" if m["class"] == "CE" else "uncorrected", {"controller": int(m["mc"])}
-    for name, value in re.findall(
-        r"\b(csrow|channel|slot|page|offset|syndrome):(0x[0-9a-f]{1,16}|\d{1,9})\b", m["rest"]
-    ):
-        if value.startswith("0x"):
-            said.registers[name] = int(value, 16)
-        else:
-            said.facts[f"edac_{name}"] = int(value)
-    said.facts["dimm"] = m["label"]
-    return said
-
-
-def _aer(m: re.Match[str]) -> Said:
-    words = m["severity"].lower()
-    severity = "corrected" if words.startswith("correct") else "fatal" if "(fatal" in words else "uncorrected"
-    return Said("aer", component=m["device"], severity=severity, facts={"layer": m["layer"]})
-
-
-def _aer_status(m: re.Match[str]) -> Said:
-    status, mask = int(m["status"], 16), int(m["mask"], 16)
-    registers = {"status": status, "mask": mask, "active": status & ~mask}
-    return Said(
-        "aer", False, False, component=m["device"], registers=registers, facts={"device_id": m.groupdict().get("id")}
+def _machine_check(match: re.Match[str]) -> FaultLine:
+    facts: Decoded = {"cpu": int(match["cpu"]), "bank": int(match["bank"])}
+    if "_STATUS" in match[0]:
+        facts["vendor"] = "amd"
+    registers = {"status": int(match["status"], 16)}
+    return FaultLine(
+        "mce", reporter=match["reporter"], component=f"cpu{match['cpu']}", registers=registers, facts=facts
     )
 
 
-def _aer_by_firmware(m: re.Match[str]) -> Said:
-    """It is a corrected one unless a line on its severity follows."""
-    said = _aer_status(m)
-    said.opens, said.goes_on, said.severity = True, True, "corrected"
-    return said
+def _machine_check_detail(match: re.Match[str]) -> FaultLine | None:
+    """Parse a line that follows the first line of a machine check. Return None if it is not a known detail."""
+    text = match["text"]
+    parsed = FaultLine("mce", starts_fault=False, reporter=match["reporter"])
+    for name, value in _REGISTER.findall(text):
+        name = name.lower()
+        parsed.registers[_REGISTER_ALIASES.get(name, name)] = int(value, 16)
+    if processor := re.match(rf"PROCESSOR (\d+):({_HEX}) TIME (\d{{1,10}}) SOCKET (\d{{1,5}})", text):
+        vendor, cpuid, time, socket = processor.groups()
+        parsed.time = int(time) or None
+        parsed.facts = {"vendor": _VENDORS.get(vendor, UNKNOWN), "cpuid": cpuid, "socket": int(socket)}
+    elif unit := re.match(r"(.*) Ext(?:\.|ended) Error Code: \d+(?:, (.*?))?\.?$", text):
+        parsed.message = ": ".join(filter(None, unit.groups()))
+    if parsed.registers or parsed.facts or parsed.message or text.startswith(("RIP ", "cache level")):
+        return parsed
+    return None
 
 
-def _aer_severity(m: re.Match[str]) -> Said:
-    return Said("aer", False, False, component=m["device"], registers={"fatal_mask": int(m["mask"], 16)})
+def _edac(match: re.Match[str]) -> FaultLine:
+    parsed = FaultLine(
+        "edac",
+        component=f"mc{match['mc']}/{match['label']}",
+        severity="corrected" if match["class"] == "CE" else "uncorrected",
+        message=match["what"] or "error",
+        count=int(match["count"] or 1),
+        facts={"controller": int(match["mc"])},
+    )
+    details = re.findall(r"\b(csrow|channel|slot|page|offset|syndrome):(0x[0-9a-f]{1,16}|\d{1,9})\b", match["rest"])
+    for name, value in details:
+        if value.startswith("0x"):
+            parsed.registers[name] = int(value, 16)
+        else:
+            parsed.facts[f"edac_{name}"] = int(value)
+    parsed.facts["dimm"] = match["label"]
+    return parsed
 
 
-def _xid(m: re.Match[str]) -> Said:
-    said = Said("xid", goes_on=False, component=m["device"].lower(), message=m["text"])
-    said.registers, said.facts = {"xid": int(m["xid"])}, {"xid": int(m["xid"])}
-    if re.fullmatch("[0-9]{1,9}", m["pid"] or ""):
-        said.facts |= {"pid": int(m["pid"]), "command": m["name"]}
-    if told := re.search(r"\b(Fatal|Nonfatal) +XC", m["text"]):
-        said.severity = "fatal" if told[1] == "Fatal" else "warning"
-    return said
+def _aer(match: re.Match[str]) -> FaultLine:
+    text = match["severity"].lower()
+    if text.startswith("correct"):
+        severity = "corrected"
+    elif "(fatal" in text:
+        severity = "fatal"
+    else:
+        severity = "uncorrected"
+    return FaultLine("aer", component=match["device"], severity=severity, facts={"layer": match["layer"]})
 
 
-def _kill(m: re.Match[str]) -> Said:
-    job = job_of_cgroup(f"0::{m['cgroup']}")
-    said = Said("oom", component="memory", severity="warning", job_id=str(job) if isinstance(job, int) else None)
-    if pid := re.search(r",pid=([0-9]{1,9})\b", m.string):
-        said.facts = {"pid": int(pid[1])}
-    elif m.string.startswith("Tasks"):
-        said.facts = {"group": True}
-    return said
+def _aer_status(match: re.Match[str]) -> FaultLine:
+    status, mask = int(match["status"], 16), int(match["mask"], 16)
+    return FaultLine(
+        "aer",
+        starts_fault=False,
+        expects_more=False,
+        component=match["device"],
+        registers={"status": status, "mask": mask, "active": status & ~mask},
+        facts={"device_id": match.groupdict().get("id")},
+    )
 
 
-def _killed(m: re.Match[str]) -> Said:
-    said = Said("oom", opens=False, component="memory", severity="warning")
-    said.message, said.facts = f"{m['name']} was killed for memory", {"pid": int(m["pid"]), "command": m["name"]}
-    said.facts |= {"resident_kb": int(m["kb"])} if m["kb"] else {}
-    return said
+def _firmware_aer(match: re.Match[str]) -> FaultLine:
+    """Parse a PCIe error that the firmware reported. It is a corrected error unless a severity line follows."""
+    parsed = _aer_status(match)
+    parsed.starts_fault = parsed.expects_more = True
+    parsed.severity = "corrected"
+    return parsed
 
 
-def _hwerr(m: re.Match[str]) -> Said:
-    text = re.split(r":Info\d=", m["text"])[0]
-    said = Said("hwerr", goes_on=False, component=m["place"], message=text)
-    infos = re.findall(rf":(Info\d)=({_HEX})\b", m["text"])
-    said.registers = {"code": int(m["code"], 16)} | {name: int(value, 16) for name, value in infos}
-    said.facts = {"code": said.registers["code"], "sequence": int(m["number"])}
-    if told := re.search(r"(?i)\b(un|non[- ]?|not )?correct(?:able|ed)\b", text):
-        said.severity = "uncorrected" if told[1] else "corrected"
-    return said
+def _firmware_aer_severity(match: re.Match[str]) -> FaultLine:
+    registers = {"fatal_mask": int(match["mask"], 16)}
+    return FaultLine("aer", starts_fault=False, expects_more=False, component=match["device"], registers=registers)
+
+
+def _xid(match: re.Match[str]) -> FaultLine:
+    xid = int(match["xid"])
+    parsed = FaultLine(
+        "xid",
+        expects_more=False,
+        component=match["device"].lower(),
+        message=match["text"],
+        registers={"xid": xid},
+        facts={"xid": xid},
+    )
+    if re.fullmatch("[0-9]{1,9}", match["pid"] or ""):
+        parsed.facts |= {"pid": int(match["pid"]), "command": match["name"]}
+    if severity := re.search(r"\b(Fatal|Nonfatal) +XC", match["text"]):
+        parsed.severity = "fatal" if severity[1] == "Fatal" else "warning"
+    return parsed
+
+
+def _oom_cgroup(match: re.Match[str]) -> FaultLine:
+    """Parse the line that names the cgroup of an out-of-memory kill."""
+    job = job_of_cgroup(f"0::{match['cgroup']}")
+    parsed = FaultLine("oom", component="memory", severity="warning", job_id=str(job) if isinstance(job, int) else None)
+    if pid := re.search(r",pid=([0-9]{1,9})\b", match.string):
+        parsed.facts = {"pid": int(pid[1])}
+    elif match.string.startswith("Tasks"):
+        parsed.facts = {"group": True}
+    return parsed
+
+
+def _oom_process(match: re.Match[str]) -> FaultLine:
+    """Parse the line that names the process of an out-of-memory kill."""
+    facts: Decoded = {"pid": int(match["pid"]), "command": match["name"]}
+    if match["kb"]:
+        facts["resident_kb"] = int(match["kb"])
+    message = f"{match['name']} was killed for memory"
+    return FaultLine("oom", starts_fault=False, component="memory", severity="warning", message=message, facts=facts)
+
+
+def _hwerr(match: re.Match[str]) -> FaultLine:
+    code = int(match["code"], 16)
+    message = re.split(r":Info\d=", match["text"])[0]
+    infos = re.findall(rf":(Info\d)=({_HEX})\b", match["text"])
+    parsed = FaultLine(
+        "hwerr",
+        expects_more=False,
+        component=match["location"],
+        message=message,
+        registers={"code": code} | {name: int(value, 16) for name, value in infos},
+        facts={"code": code, "sequence": int(match["number"])},
+    )
+    if severity := re.search(r"(?i)\b(?P<negation>un|non[- ]?|not )?correct(?:able|ed)\b", message):
+        parsed.severity = "uncorrected" if severity["negation"] else "corrected"
+    return parsed
 
 
 _CPU, _BANK = r"(?P<cpu>\d{1,6})", r"(?P<bank>\d{1,4})"
-_LINES: dict[str, Callable[[re.Match[str]], Said | None]] = {
+#: The first pattern that matches is used. A new one also needs a marker and a message start in `lines.py`.
+_PARSERS: dict[str, Callable[[re.Match[str]], FaultLine | None]] = {
     rf"NVRM: Xid \((?:PCI:)?(?P<device>{_PCI})[^)]*\): (?P<xid>\d{{1,9}}),? ?"
     r"(?:pid=(?P<pid>[^,]*), (?:name=(?P<name>[^,]*), )?)?(?P<text>.*)": _xid,
-    rf"{_MCE}CPU {_CPU}: Machine Check[\w ]*: \w+ Bank {_BANK}: (?P<status>{_HEX})\b": _check,
-    rf"{_MCE}CPU: ?{_CPU}\s.*?MC{_BANK}_STATUS\[[^\]]*\]: (?P<status>{_HEX})\b": _check,
+    rf"{_MCE}CPU {_CPU}: Machine Check[\w ]*: \w+ Bank {_BANK}: (?P<status>{_HEX})\b": _machine_check,
+    rf"{_MCE}CPU: ?{_CPU}\s.*?MC{_BANK}_STATUS\[[^\]]*\]: (?P<status>{_HEX})\b": _machine_check,
     r"EDAC MC(?P<mc>\d{1,4}): (?:(?P<count>\d{1,9}) )?(?P<class>CE|UE) "
     r"(?:(?P<what>.{0,80}?) )??on (?P<label>.{1,200}?) \((?P<rest>.*)": _edac,
-    rf"{_MCE}(?P<text>.*)": _check_detail,
+    rf"{_MCE}(?P<text>.*)": _machine_check_detail,
     rf"{_AER}PCIe Bus Error: severity=(?P<severity>[^,]+), type=(?P<layer>[^,]+)": _aer,
     rf"{_AER}device \[(?P<id>\w+:\w+)\] error status/mask=(?P<status>{_HEX})/(?P<mask>{_HEX})\b": _aer_status,
-    rf"{_AER}aer_status: (?P<status>{_HEX}), aer_mask: (?P<mask>{_HEX})\b": _aer_by_firmware,
-    rf"{_AER}aer_uncor_severity: (?P<mask>{_HEX})\b": _aer_severity,
-    r"oom-kill:constraint=(?:.*?,task_memcg=)?(?P<cgroup>[^,]*)": _kill,
-    r"Tasks? in (?P<cgroup>\S+) (?:killed as a result of limit|are going to be killed)": _kill,
+    rf"{_AER}aer_status: (?P<status>{_HEX}), aer_mask: (?P<mask>{_HEX})\b": _firmware_aer,
+    rf"{_AER}aer_uncor_severity: (?P<mask>{_HEX})\b": _firmware_aer_severity,
+    r"oom-kill:constraint=(?:.*?,task_memcg=)?(?P<cgroup>[^,]*)": _oom_cgroup,
+    r"Tasks? in (?P<cgroup>\S+) (?:killed as a result of limit|are going to be killed)": _oom_cgroup,
     r"(?:.*ut of memory[^:]*: )?Killed process (?P<pid>\d{1,9}) \((?P<name>.{0,64}?)\)"
-    r"(?:,? total-vm|, UID|$)(?:.*anon-rss:(?P<kb>\d{1,15})kB)?": _killed,
-    r"HWERR\[(?P<place>[\w-]+)\]\[(?P<number>\d{1,15})\]:(?P<code>0x[0-9a-fA-F]{1,8}):(?P<text>.*)": _hwerr,
+    r"(?:,? total-vm|, UID|$)(?:.*anon-rss:(?P<kb>\d{1,15})kB)?": _oom_process,
+    r"HWERR\[(?P<location>[\w-]+)\]\[(?P<number>\d{1,15})\]:(?P<code>0x[0-9a-fA-F]{1,8}):(?P<text>.*)": _hwerr,
 }
-_READERS = [(re.compile(pattern, re.ASCII).match, read) for pattern, read in _LINES.items()]
+_COMPILED_PARSERS = [(re.compile(pattern, re.ASCII), parse) for pattern, parse in _PARSERS.items()]
 
 
-def said_by(text: str) -> Said | None:
-    return next((read(match) for matches, read in _READERS if (match := matches(text))), None)
+def parse_fault_line(text: str) -> FaultLine | None:
+    """Parse a kernel message without its prefix. Return None if it does not report a fault."""
+    for pattern, parse in _COMPILED_PARSERS:
+        if match := pattern.match(text):
+            return parse(match)
+    return None
+
+
+class FaultPart(NamedTuple):
+    """One line of a fault, as it was logged and as it was parsed."""
+
+    line: KernelLine
+    parsed: FaultLine
 
 
 class Fault(Struct):
-    """It can be stored between two readings of a log."""
+    """The lines of one fault. An incomplete fault is stored in a state file between two reads of a log."""
 
-    parts: list[tuple[Line, Said]]
+    parts: list[FaultPart]
+    #: Distinguishes faults whose lines are identical. It is part of the record's identity.
     rank: int
-    #: When a reader last added to it.
-    touched: float = 0
+    #: When the last line was added, on the clock of the code that reads the log.
+    updated_at: float = field(default=0, name="touched")
 
-    def value(self, name: str) -> Any:
-        """The first that a line gives."""
-        for _, said in self.parts:
-            if (value := getattr(said, name)) not in (None, "", UNKNOWN):
+    def first_value(self, name: str) -> Any:
+        """Return a field of `FaultLine` from the first line that has a value for it, or None."""
+        for part in self.parts:
+            if (value := getattr(part.parsed, name)) not in (None, "", UNKNOWN):
                 return value
         return None
 
     @property
     def registers(self) -> dict[str, int]:
-        return {name: value for _, said in self.parts for name, value in said.registers.items()}
+        return {name: value for part in self.parts for name, value in part.parsed.registers.items()}
 
     @property
     def kind(self) -> str:
-        return "mce" if any(said.kind == "mce" for _, said in self.parts) else self.parts[0][1].kind
+        return "mce" if any(part.parsed.kind == "mce" for part in self.parts) else self.parts[0].parsed.kind
 
 
-def _check_severity(decoded: Decoded) -> str:
+def record_of(fault: Fault, decoder: Decoder, context: Context, log: str) -> Hardware:
+    """Return the `hardware` record of a fault. `log` names its origin, and is part of its identity."""
+    first_line, kind, registers = fault.parts[0].line, fault.kind, fault.registers
+    logged_severity = _logged_severity(fault, registers)
+    facts = _facts(fault, kind)
+    decoded = facts | decoder.decode(registers, facts | {"kind": kind, "severity": logged_severity})
+    if kind == "xid":
+        decoded |= context.names.get("xid", {}).get(facts["xid"], {})
+
+    severity = decoded.pop("severity", None)
+    if not severity and kind == "mce":
+        severity = _machine_check_severity(decoded)
+    if severity not in SEVERITIES:
+        severity = logged_severity or UNKNOWN
+
+    time = first_line.time or fault.first_value("time")
+    hex_registers = {name: f"0x{value:0{_HEX_DIGITS.get((kind, name), 1)}x}" for name, value in registers.items()}
+    record = Hardware(
+        time=moment(time or int(context.modified)),
+        cluster=context.cluster,
+        node=first_line.host or context.node,
+        kind=kind,
+        severity=str(severity),
+        component=_component(fault),
+        message=fault.first_value("message") or _message_from_fields(decoded),
+        count=first_line.repeats * _error_count(fault, decoded),
+        status=hex_registers.get("status") or hex_registers.get("code"),
+        registers=hex_registers,
+        decoded=decoded,
+        job_id=fault.first_value("job_id"),
+        uptime_seconds=first_line.uptime,
+        time_estimated=not time,
+        raw="\n".join(part.line.raw for part in fault.parts),
+        log=log,
+        rank=fault.rank,
+    )
+    if kind == "hwerr":
+        record.location = location_levels(record.component or "")
+        record.node = node_at(record.component or "", context.nodes)
+    return record
+
+
+def _facts(fault: Fault, kind: str) -> Decoded:
+    """Merge the facts of a fault's lines. An earlier line overrides a later one."""
+    facts: Decoded = {"vendor": "intel"} if kind == "mce" else {}
+    for part in reversed(fault.parts):
+        for name, value in part.parsed.facts.items():
+            if value is not None:
+                facts[name] = value
+    return facts
+
+
+def _logged_severity(fault: Fault, registers: dict[str, int]) -> str | None:
+    """Return the severity that the lines state, before any register map is applied."""
+    if "fatal_mask" in registers:
+        return "fatal" if registers["fatal_mask"] & registers.get("active", 0) else "uncorrected"
+    severity: str | None = fault.first_value("severity")
+    return severity
+
+
+def _machine_check_severity(decoded: Decoded) -> str:
     if not decoded.get("valid"):
         return UNKNOWN
     if decoded.get("uncorrected"):
@@ -195,30 +317,27 @@ def _check_severity(decoded: Decoded) -> str:
     return "uncorrected" if decoded.get("deferred") else "corrected"
 
 
-def record_of(fault: Fault, decoder: Decoder, context: Context, log: str) -> Hardware:
-    (first, _), kind, registers = fault.parts[0], fault.kind, fault.registers
-    facts: Decoded = {"vendor": "intel"} if kind == "mce" else {}
-    facts |= {name: value for _, said in fault.parts[::-1] for name, value in said.facts.items() if value is not None}
-    time, severity = first.time or fault.value("time"), fault.value("severity")
-    if "fatal_mask" in registers:
-        severity = "fatal" if registers["fatal_mask"] & registers.get("active", 0) else "uncorrected"
-    record = Hardware(moment(time or int(context.modified)), context.cluster, first.host or context.node, kind)
-    record.decoded = decoded = facts | decoder.decode(registers, facts | {"kind": kind, "severity": severity})
-    if kind == "xid":
-        decoded |= context.names.get("xid", {}).get(facts["xid"], {})
-    judged = decoded.pop("severity", None) or (_check_severity(decoded) if kind == "mce" else None)
-    record.severity = str(judged if judged in SEVERITIES else severity or UNKNOWN)
-    # EDAC knows which module it was, and a machine check only the CPU that noticed.
-    dimm = next((said for _, said in fault.parts if said.kind == "edac"), None)
-    record.component = dimm.component if dimm else fault.value("component")
-    if kind == "hwerr":
-        record.location, record.node = levels(record.component or ""), node_at(record.component or "", context.nodes)
-    words = (value if isinstance(value, list) else [value] for name in _SUMMED_UP if (value := decoded.get(name)))
-    record.message = fault.value("message") or ", ".join(str(word) for some in words for word in some) or None
-    counted = decoded.get("corrected_count")
-    record.count = first.repeats * (fault.value("count") or (counted if isinstance(counted, int) else 0) or 1)
-    record.registers = {name: f"0x{value:0{_DIGITS.get((kind, name), 1)}x}" for name, value in registers.items()}
-    record.status = record.registers.get("status") or record.registers.get("code")
-    record.job_id, record.uptime_seconds, record.time_estimated = fault.value("job_id"), first.uptime, not time
-    record.raw, record.log, record.rank = "\n".join(line.raw for line, _ in fault.parts), log, fault.rank
-    return record
+def _component(fault: Fault) -> str | None:
+    """Return the failing component. EDAC names the memory module, while a machine check names only a CPU."""
+    for part in fault.parts:
+        if part.parsed.kind == "edac":
+            return part.parsed.component
+    component: str | None = fault.first_value("component")
+    return component
+
+
+def _message_from_fields(decoded: Decoded) -> str | None:
+    phrases = []
+    for name in _MESSAGE_FIELDS:
+        value = decoded.get(name)
+        if isinstance(value, list):
+            phrases += value
+        elif value:
+            phrases.append(str(value))
+    return ", ".join(phrases) or None
+
+
+def _error_count(fault: Fault, decoded: Decoded) -> int:
+    """Return the number of errors in one report: EDAC's count, or else the status register's count, or else 1."""
+    count = fault.first_value("count") or decoded.get("corrected_count")
+    return count if count and isinstance(count, int) else 1

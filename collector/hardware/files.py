@@ -1,4 +1,4 @@
-"""Reading a whole file of any kind that tells of hardware. The content says which."""
+"""Reading a whole file of hardware errors or sensor readings. The format is detected from the content."""
 
 import importlib
 import io
@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import BinaryIO, Self, cast
 
 from collector.config.site import Site
-from collector.hardware.context import Context
+from collector.hardware.context import Context, Reader
 from collector.hardware.faults import record_of
 from collector.hardware.gather import faults_in
 from collector.hardware.locations import node_map
@@ -26,112 +26,138 @@ from spool.intake.unpack import Content, CorruptError, whole_content
 from spool.records.base import NodeAttributes
 from spool.text import UTF8_BOM, decode_text, path_text
 
-#: Each is a `Reader`. What none of them claims is a log.
+#: The modules that implement `Reader`, in the order in which they are tried. Any other file is read as a kernel log.
 READERS = ("xids", "redfish", "mlxlink", "sedc", "ipmi")
+#: The field `log` of a fault that was read from a file.
 FILE_LOG = "file"
-_CHUNK, _HEAD = 1 << 18, 1 << 16
+_CHUNK_BYTES = 1 << 18
+#: How much of a file is used to detect its format.
+_HEAD_BYTES = 1 << 16
 
 
-def _reader(head: bytes) -> Any:
-    text = decode_text(head[:_HEAD].removeprefix(UTF8_BOM))
-    modules = (importlib.import_module(f"collector.hardware.{name}") for name in READERS)
-    return next((module for module in modules if module.claims(text)), None)
+def _find_reader(head: bytes) -> Reader | None:
+    """Return the reader for a file that starts with these bytes, or None if the file is a log."""
+    text = decode_text(head[:_HEAD_BYTES].removeprefix(UTF8_BOM))
+    for name in READERS:
+        reader = cast(Reader, importlib.import_module(f"collector.hardware.{name}"))
+        if reader.claims(text):
+            return reader
+    return None
 
 
-def _whole_lines(content: Content, first: bytes, most_bytes: int) -> Iterator[bytes]:
-    """Stretches that end where a line does. A line that is longer than `most_bytes` is cut."""
-    rest, old_mac = b"", b"\n" not in first.rstrip(b"\n") and b"\r" in first
-    for chunk in itertools.chain([first], iter(lambda: content.read(_CHUNK), b"")):
-        data = rest + (chunk.replace(b"\r", b"\n") if old_mac else chunk)
-        end = data.rfind(b"\n") + 1 or (len(data) if len(data) > most_bytes else 0)
+def _chunks_of_whole_lines(content: Content, first_chunk: bytes, max_line_bytes: int) -> Iterator[bytes]:
+    """Yield the content in chunks that end at a line end. A line longer than `max_line_bytes` is split."""
+    lines_end_with_cr = b"\n" not in first_chunk.rstrip(b"\n") and b"\r" in first_chunk
+    rest = b""
+    for chunk in itertools.chain([first_chunk], iter(lambda: content.read(_CHUNK_BYTES), b"")):
+        data = rest + (chunk.replace(b"\r", b"\n") if lines_end_with_cr else chunk)
+        end = data.rfind(b"\n") + 1
+        if not end and len(data) > max_line_bytes:
+            end = len(data)
         rest = data[end:]
         yield data[:end]
     yield rest
 
 
+def _without_no_break_spaces(data: bytes) -> bytes:
+    """Replace no-break spaces, which a log has if it was copied from a ticket or a web page."""
+    # A search for one byte is much faster than a replacement that finds nothing.
+    return data.replace(b"\xc2\xa0", b" ") if b"\xa0" in data else data
+
+
 @dataclass
 class Decoding:
-    """A site's maps and names, and what its files leave unsaid."""
+    """Reads hardware files with a site's register maps, lists of names and defaults."""
 
     decoder: Decoder
     context: Context
-    most_bytes: int
+    max_line_bytes: int
 
     @classmethod
     def of(cls, site: Site, context: Context, maps: Iterable[Path] = (), names: Iterable[Path] = ()) -> Self:
-        """Raises UsageError."""
+        """Load the maps and lists of names in the site's config, and then those given here. Raises UsageError."""
         config = site.config.hardware
-        decoding = cls(Decoder([*map(site.path, config.maps), *maps]), context, site.store.limits.record_bytes)
+        decoder = Decoder([*map(site.path, config.maps), *maps])
+        instance = cls(decoder, context, site.store.limits.record_bytes)
 
-        def refuse(problem: str) -> None:
-            raise UsageError(problem)
+        def raise_error(message: str) -> None:
+            raise UsageError(message)
 
         for path in (*map(site.path, config.names), *names):
             if is_names(path):
-                list(decoding.read(path, refuse))
-            elif found := _nodes_in(path):
-                context.nodes |= found
+                list(instance.read(path, raise_error))  # fills `context.names`
+            elif nodes := _read_node_map(path):
+                context.nodes |= nodes
             else:
-                refuse(f"{path} is no list of Xids, SEDC scan ids, Redfish messages, or nodes and their places")
-        return decoding
+                raise UsageError(
+                    f"{path}: invalid list of names. Use a CSV file of Xids, a dump of SEDC scan IDs, "
+                    "a Redfish message registry, or lines with a node name and its cname or xname"
+                )
+        return instance
 
-    def read(self, path: Path, complain: Callable[[str], None]) -> Iterator[NodeAttributes]:
-        """`-` is the standard input."""
+    def read(self, path: Path, add_error: Callable[[str], None]) -> Iterator[NodeAttributes]:
+        """Yield the records in a file, and pass its errors to `add_error`. The path `-` means standard input."""
         name = path_text(path)
         try:
             with ExitStack() as stack:
                 file: BinaryIO = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-                modified = os.fstat(file.fileno()).st_mtime if file.seekable() else time.time()
-                if not file.seekable():
-                    shutil.copyfileobj(file, file := stack.enter_context(tempfile.TemporaryFile()))
-                    file.seek(0)
-                context = replace(self.context, modified=modified, complain=lambda text: complain(f"{name} {text}"))
+                if file.seekable():
+                    modified = os.fstat(file.fileno()).st_mtime
+                else:
+                    modified = time.time()
+                    copy = stack.enter_context(tempfile.TemporaryFile())
+                    shutil.copyfileobj(file, copy)
+                    copy.seek(0)
+                    file = copy
+                context = replace(self.context, modified=modified, add_error=lambda text: add_error(f"{name} {text}"))
                 content = Content(file)
                 yield from self._records(content, context)
                 if content.cut:
-                    complain(f"{name}: {content.cut}")
+                    add_error(f"{name}: {content.cut}")
         except OSError as error:
-            complain(path_text(explain(error)))
+            add_error(path_text(explain(error)))
         except (ValueError, CorruptError) as error:
-            complain(f"{name}: {error}")
+            add_error(f"{name}: {error}")
 
     def _records(self, content: Content, context: Context) -> Iterator[NodeAttributes]:
-        first = content.read(_CHUNK).removeprefix(UTF8_BOM)
-        stretches = _whole_lines(content, first, self.most_bytes)
-        if reader := _reader(first):
-            lines = (decode_text(line) for data in stretches for line in io.BytesIO(data))
+        first_chunk = content.read(_CHUNK_BYTES).removeprefix(UTF8_BOM)
+        chunks = _chunks_of_whole_lines(content, first_chunk, self.max_line_bytes)
+        if reader := _find_reader(first_chunk):
+            lines = (decode_text(line) for chunk in chunks for line in io.BytesIO(chunk))
             yield from reader.read(lines, context)
-            return
-        # What is pasted from a ticket or a web page has no-break spaces.
-        # A log that was pasted from a page has no-break spaces. Looking for one byte is much the quicker.
-        plain = (data.replace(b"\xc2\xa0", b" ") if b"\xa0" in data else data for data in stretches)
-        for fault in faults_in(plain, context):
-            yield record_of(fault, self.decoder, context, FILE_LOG)
+        else:
+            for fault in faults_in(map(_without_no_break_spaces, chunks), context):
+                yield record_of(fault, self.decoder, context, FILE_LOG)
 
 
-def _nodes_in(path: Path) -> dict[str, str]:
+def _read_node_map(path: Path) -> dict[str, str]:
+    """Return the node names in a file by cname or xname. Raises UsageError if the file is damaged."""
     try:
-        data, cut = whole_content(path.read_bytes())
+        data, truncation = whole_content(path.read_bytes())
     except CorruptError as error:
-        cut = str(error)
-    if cut:
-        raise UsageError(f"{path}: {cut}")
+        raise UsageError(f"{path}: {error}") from None
+    if truncation:
+        raise UsageError(f"{path}: {truncation}")
     return node_map(decode_text(data).splitlines())
 
 
 def is_names(path: Path) -> bool:
-    """A pipe cannot be looked at twice, and so is none."""
+    """Return whether a file lists the names of Xids, SEDC scan IDs or Redfish messages.
+
+    The result for a pipe is False, because a pipe cannot be read twice.
+    """
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        head = file.read(_HEAD)
+        head = file.read(_HEAD_BYTES)
     try:
-        head = whole_content(head)[0]
+        head, _ = whole_content(head)
     except CorruptError:
         return False
-    reader = _reader(head)
-    return hasattr(reader, "is_names") and bool(reader.is_names(decode_text(head.removeprefix(UTF8_BOM))))
+    reader = _find_reader(head)
+    return reader is not None and reader.lists_names(decode_text(head.removeprefix(UTF8_BOM)))
 
 
 def site_decoding(site: Site, node: str = "", timezone: str | None = None) -> Decoding:
+    """Return a file reader that uses only the site's config. Raises UsageError."""
     return Decoding.of(site, Context(site.cluster, node, clock_of(site, timezone)))

@@ -1,4 +1,4 @@
-"""A BMC's sensors, as `ipmitool sdr`, `sdr elist` and `sensor` print them."""
+"""Parsing the sensors of a BMC from the output of `ipmitool sdr`, `ipmitool sdr elist` or `ipmitool sensor`."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -8,48 +8,62 @@ from collector.hardware.values import number
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import moment
 
+_COMMANDS = "`ipmitool sdr`, `ipmitool sdr elist` or `ipmitool sensor`"
+_HEAD_LINES = 50
 _STATUS = re.compile(r"ok|ns|na|[lu]?(?:nc|cr|nr)|0x[0-9a-f]{4}")
 _UNITS = {"degrees C": "degC", "degrees F": "degF", "Volts": "V", "Amps": "A", "Watts": "W", "Joules": "J"}
 _UNITS |= {"RPM": "rpm", "percent": "%", "feet": "ft", "CFM": "cf/min", "Hz": "Hz", "unspecified": "", "discrete": ""}
-_MEASURE = re.compile(r"([^\s,]++) ?([^,]*+)(?:, *+(.*))?")
+#: For example `110 Watts, Presence detected`.
+_MEASUREMENT = re.compile(r"(?P<value>[^\s,]++) ?(?P<unit>[^,]*+)(?:, *+(?P<remark>.*))?")
+#: A comma in the number, as in `3,29 Volts`. Such a value is kept as text.
+_COMMA_IN_NUMBER = re.compile(r"[^ ]*,[0-9]")
 
 
-def _reading(line: str) -> Reading | None:
+def _parse_row(line: str) -> Reading | None:
+    """Return the reading in one line, or None if the line is not a valid sensor row."""
     key = entity = ""
     match [" ".join(cell.split()) for cell in line.split("|")]:
-        case [name, said, status]:
+        case [name, text, status]:  # sdr
             pass
-        case [name, key, status, entity, said] if re.fullmatch("[0-9A-Fa-f]{2}h", key):
+        case [name, key, status, entity, text] if re.fullmatch("[0-9A-Fa-f]{2}h", key):  # sdr elist
             entity = f"entity {entity}"
-        case [name, amount, unit, status, _, _, _, _, _, _]:
-            said = f"{amount} {unit}" if number(amount) is not None else amount
+        case [name, amount, unit, status, _, _, _, _, _, _]:  # sensor
+            text = f"{amount} {unit}" if number(amount) is not None else amount
         case _:
             return None
     if not _STATUS.fullmatch(status):
         return None
-    measure = _MEASURE.fullmatch(said)
-    value = number(measure[1]) if measure else None
-    if not measure or value is None or re.match(r"[^ ]*,[0-9]", said):
-        return Reading(name, None, None, entity or None, key or None, status=status, text=said or None)
-    unit = _UNITS.get(measure[2], measure[2])
-    return Reading(name, value, unit or None, entity or None, key or None, status=status, text=measure[3] or None)
+    reading = Reading(name, component=entity or None, key=key or None, status=status, text=text or None)
+    measurement = _MEASUREMENT.fullmatch(text)
+    if measurement and not _COMMA_IN_NUMBER.match(text) and (value := number(measurement["value"])) is not None:
+        reading.value = value
+        reading.unit = _UNITS.get(measurement["unit"], measurement["unit"]) or None
+        reading.text = measurement["remark"] or None
+    return reading
 
 
-def parse_readings(lines: Iterable[str], complain: Callable[[str], None]) -> Iterator[Reading]:
-    for count, line in enumerate(lines, 1):
-        if reading := _reading(line):
+def parse_readings(lines: Iterable[str], add_error: Callable[[str], None]) -> Iterator[Reading]:
+    """Yield the reading in each valid row, and report the invalid rows."""
+    for line_number, line in enumerate(lines, 1):
+        if reading := _parse_row(line):
             yield reading
-        elif "|" in line:  # the others are prompts and ipmitool's own remarks
-            complain(f"line {count}: {line.strip()[:80]!r} is no row of `ipmitool sdr`, `sdr elist` or `sensor`")
+        elif "|" in line:  # other lines are shell prompts and ipmitool's own messages
+            add_error(f"line {line_number}: invalid sensor row {line.strip()[:80]!r}, expected a row of {_COMMANDS}")
 
 
 def claims(head: str) -> bool:
-    lines = [line for line in head.splitlines() if line.strip()][:50]
-    rows = sum(_reading(line) is not None for line in lines)
-    return rows > 0 and rows * 3 >= len(lines)
+    """Return whether at least a third of the first lines are sensor rows."""
+    lines = [line for line in head.splitlines() if line.strip()][:_HEAD_LINES]
+    row_count = sum(_parse_row(line) is not None for line in lines)
+    return row_count > 0 and row_count * 3 >= len(lines)
+
+
+def lists_names(head: str) -> bool:
+    return False
 
 
 def read(lines: Iterator[str], context: Context) -> Iterator[Sensor]:
-    if not (readings := list(parse_readings(lines, context.complain))):
-        raise ValueError("it has no row of `ipmitool sdr`, `sdr elist` or `sensor`")
+    """Yield one record with all the readings in the file."""
+    if not (readings := list(parse_readings(lines, context.add_error))):
+        raise ValueError(f"no sensor rows found. Use the output of {_COMMANDS}")
     yield Sensor(moment(context.modified), context.cluster, context.node, "ipmi", readings, time_estimated=True)

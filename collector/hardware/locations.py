@@ -1,4 +1,4 @@
-"""Cray's names for places: cnames on XC and xnames on EX."""
+"""Parsing Cray's location names: cnames on XC systems, and xnames on EX systems."""
 
 import re
 from collections import defaultdict
@@ -17,18 +17,23 @@ _XNAME = re.compile(
 )
 
 
-def levels(name: str) -> dict[str, int]:
-    """Empty for any other name. The parts of an xname below its node or controller are left out."""
+def location_levels(name: str) -> dict[str, int]:
+    """Return the numbers in a cname or an xname by level, such as `chassis` and `slot`. Other names give {}.
+
+    The parts of an xname below its node or controller are ignored.
+    """
     match = _CNAME.fullmatch(name) or _XNAME.fullmatch(name)
-    return {level: int(n) for level, n in match.groupdict().items() if n and level != "rest"} if match else {}
+    if match is None:
+        return {}
+    return {level: int(digits) for level, digits in match.groupdict().items() if digits and level != "rest"}
 
 
 def node_at(name: str, nodes: Mapping[str, str]) -> str:
-    """The node that a place is or belongs to, by the site's name for it if there is one. Else the empty string."""
-    found = levels(name)
-    if "nic" in found and "aries" in found:  # each serves the node of its own number
-        name = f"{name.partition('a')[0]}n{found['nic']}"
-    elif "node" not in found:
+    """Return the node that a location belongs to, or "" if there is none. `nodes` has the site's names for nodes."""
+    levels = location_levels(name)
+    if "nic" in levels and "aries" in levels:  # an Aries NIC serves the node with the same number
+        name = f"{name.partition('a')[0]}n{levels['nic']}"
+    elif "node" not in levels:
         return nodes.get(name, "")
     elif match := _XNAME.fullmatch(name):
         name = name[: match.start("rest")]
@@ -36,16 +41,24 @@ def node_at(name: str, nodes: Mapping[str, str]) -> str:
 
 
 def node_map(lines: Iterable[str]) -> dict[str, str]:
-    """From lines with a place and its node's name, in any order and with any separator. A hosts file will do."""
-    rows, places_of = [], defaultdict(set)
+    """Return node names by location, from lines that have both in any order and with any separator.
+
+    A hosts file has this form.
+    """
+    rows = []
+    locations_by_name = defaultdict(set)
     for line in lines:
-        words = [w for w in re.findall(r"[\w.:-]+", line.partition("#")[0]) if w[0].isalpha() and NODE.fullmatch(w)]
-        places, names = [word for word in words if levels(word)], [word for word in words if not levels(word)]
-        if places and names:
-            rows.append((places, names))
+        words = re.findall(r"[\w.:-]+", line.partition("#")[0])
+        words = [word for word in words if word[0].isalpha() and NODE.fullmatch(word)]
+        locations = [word for word in words if location_levels(word)]
+        names = [word for word in words if not location_levels(word)]
+        if locations and names:
+            rows.append((locations, names))
             for name in names:
-                places_of[name].add(places[0])
-    found: dict[str, str] = {}
-    for places, names in rows:  # a word that other places have too is a role or a state
-        found |= dict.fromkeys(places, min(names, key=lambda name: len(places_of[name]) > 1))
-    return found
+                locations_by_name[name].add(locations[0])
+    nodes: dict[str, str] = {}
+    for locations, names in rows:
+        # A word that appears with several locations is probably a role or a state, such as "compute".
+        unique_names = [name for name in names if len(locations_by_name[name]) == 1]
+        nodes |= dict.fromkeys(locations, (unique_names or names)[0])
+    return nodes

@@ -1,4 +1,4 @@
-"""Following logs that tell of hardware: the kernel's as syslog writes it, HWERR lines, or Redfish events."""
+"""Following hardware logs as they grow: kernel messages from syslog, HWERR lines, or Redfish events."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -8,19 +8,22 @@ import msgspec
 
 from collector.hardware.faults import Fault, record_of
 from collector.hardware.files import FILE_LOG, Decoding
-from collector.hardware.gather import NEAR_SECONDS, Gatherer
+from collector.hardware.gather import MAX_GAP_SECONDS, Gatherer
 from spool.follow.finding import expand
 from spool.follow.format import Format, Log, Stretch
 from spool.intake.read import Refusals
 from spool.records.record import Record, make_record
 from spool.text import UTF8_BOM, decode_text
 
-#: A fault that has had no line for this long is whole.
-SETTLE_SECONDS = 2.0 * NEAR_SECONDS
+#: A fault that has had no new line for this long is complete.
+SETTLE_SECONDS = 2.0 * MAX_GAP_SECONDS
 
 
 class HardwareLogs(Format):
-    reader, revisit_seconds = "hardware", SETTLE_SECONDS
+    """The format of the logs in `follow.hardware`. The state that it keeps for each log is a `Gatherer`."""
+
+    reader = "hardware"
+    revisit_seconds = SETTLE_SECONDS
 
     def __init__(self, decoding: Decoding) -> None:
         self._decoding = decoding
@@ -31,45 +34,60 @@ class HardwareLogs(Format):
     def read(
         self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals
     ) -> tuple[int, bytes]:
-        """While a fault may get more lines, the last line end is left unread, so that the log is visited again."""
-        used, now = stretch.data.rfind(b"\n") + 1, time.time()
-        data, known = stretch.data[:used], replace(self._decoding.context, modified=log.modified)
-        if log.read(64, 0).lstrip(UTF8_BOM + b" \r\n").startswith(b"{"):
-            self._events(replace(stretch, data=stretch.data if stretch.final else data), log, emit, refusals)
-            return used, b""
+        """Emit the complete faults. Return the number of bytes that were consumed, and the state for the next call."""
+        whole_lines_bytes = stretch.data.rfind(b"\n") + 1
+        whole_lines, partial_line = stretch.data[:whole_lines_bytes], stretch.data[whole_lines_bytes:]
+        is_json = log.read(64, 0).lstrip(UTF8_BOM + b" \r\n").startswith(b"{")
+        if is_json:
+            self._read_redfish(stretch.data if stretch.final else whole_lines, stretch.line, log, emit, refusals)
+            return whole_lines_bytes, b""
+
+        now = time.time()
+        file_context = replace(self._decoding.context, modified=log.modified)
         gatherer = msgspec.msgpack.decode(context, type=Gatherer) if context else Gatherer()
-        faults = list(gatherer.read(data, stretch.offset, known, now))
-        if used == len(stretch.data):  # else a line is half written, and may be one of theirs
-            still = log.modified < now - SETTLE_SECONDS and not log.read(1, stretch.offset + used)
-            faults += gatherer.close() if still else gatherer.close(now - SETTLE_SECONDS)
-        elif log.read(1, stretch.offset + len(stretch.data)):
+        faults = list(gatherer.read(whole_lines, stretch.offset, file_context, now))
+        at_end_of_file = not log.read(1, stretch.offset + len(stretch.data))
+        if at_end_of_file and partial_line:
+            pass  # the line that is being written may belong to a pending fault
+        elif at_end_of_file and log.modified < now - SETTLE_SECONDS:
+            faults += gatherer.close()
+        else:
             faults += gatherer.close(now - SETTLE_SECONDS)
-        context = msgspec.msgpack.encode(gatherer)
-        if stretch.final:  # a last line with no end is read, and read again if it gets one
-            faults += [*gatherer.read(stretch.data[used:], stretch.offset + used, known), *gatherer.close()]
-        self._emit(faults, log.modified, emit)
-        return used - bool(gatherer.open and used), context
+        state = msgspec.msgpack.encode(gatherer)
+        if stretch.final:
+            # Read a last line that has no newline. It is not in `state`, so it is read again if it gets one.
+            faults += gatherer.read(partial_line, stretch.offset + whole_lines_bytes, file_context)
+            faults += gatherer.close()
+        self._emit_faults(faults, log.modified, emit)
+        if gatherer.pending and whole_lines_bytes:
+            # Leave the last newline unread, so that the follower returns to this log even if it does not grow.
+            return whole_lines_bytes - 1, state
+        return whole_lines_bytes, state
 
     def abandon(self, context: bytes, modified: float, emit: Callable[[Record], None]) -> None:
-        self._emit(msgspec.msgpack.decode(context, type=Gatherer).close(), modified, emit)
+        """Emit the pending faults of a log that was deleted or truncated."""
+        self._emit_faults(msgspec.msgpack.decode(context, type=Gatherer).close(), modified, emit)
 
-    def _emit(self, faults: Iterable[Fault], modified: float, emit: Callable[[Record], None]) -> None:
-        known = replace(self._decoding.context, modified=modified)
+    def _emit_faults(self, faults: Iterable[Fault], modified: float, emit: Callable[[Record], None]) -> None:
+        file_context = replace(self._decoding.context, modified=modified)
         for fault in faults:
-            emit(make_record(record_of(fault, self._decoding.decoder, known, FILE_LOG)))
+            emit(make_record(record_of(fault, self._decoding.decoder, file_context, FILE_LOG)))
 
-    def _events(self, stretch: Stretch, log: Log, emit: Callable[[Record], None], refusals: Refusals) -> None:
+    def _read_redfish(
+        self, data: bytes, first_line: int, log: Log, emit: Callable[[Record], None], refusals: Refusals
+    ) -> None:
+        """Emit the records in lines of Redfish events. A line with an error is also kept in `rejected/`."""
         from collector.hardware import redfish
 
-        for number, line in enumerate(stretch.data.split(b"\n"), stretch.line):
-            problems: list[str] = []
-            known = replace(self._decoding.context, modified=log.modified, complain=problems.append)
+        for line_number, line in enumerate(data.split(b"\n"), first_line):
+            if not line.strip():
+                continue
+            errors: list[str] = []
+            line_context = replace(self._decoding.context, modified=log.modified, add_error=errors.append)
             try:
-                for found in (
-                    redfish.read(iter([decode_text(line.removeprefix(UTF8_BOM))]), known) if line.strip() else ()
-                ):
-                    emit(make_record(found))
+                for attributes in redfish.read_line(decode_text(line.removeprefix(UTF8_BOM)), line_context):
+                    emit(make_record(attributes))
             except ValueError as error:
-                problems.append(str(error))
-            if problems:
-                refusals.refuse(number, problems[0].removeprefix("line 1: "), [line])
+                errors.append(str(error))
+            if errors:
+                refusals.refuse(line_number, errors[0], [line])

@@ -1,159 +1,221 @@
-"""Cray EX's Redfish events: alerts, telemetry, and the registries that word the alerts."""
+"""Parsing Redfish events from a Cray EX: alerts, telemetry, and the registries that have the alerts' texts."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from collector.hardware.context import Context
-from collector.hardware.documents import documents
-from collector.hardware.locations import levels
-from collector.hardware.values import node_of, number, words
+from collector.hardware.json_stream import LineErrorHandler, json_values
+from collector.hardware.locations import location_levels
+from collector.hardware.values import json_object, node_for_location, number, scalar_text
 from spool.records.hardware import Decoded, Hardware
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import moment
 
 Json = dict[str, Any]
 
-#: As the CrayTelemetry registry states them. It has no entry for Current.
+#: The units in the CrayTelemetry registry, which has no entry for Current.
 _UNITS = {"Temperature": "degC", "Voltage": "V", "Power": "W", "Energy": "J", "Fan": "rpm", "Pressure": "psi"}
 _SEVERITIES = {"ok": "info", "warning": "warning", "critical": "fatal"}
-#: The parts of a sensor's name, from the whole to the detail.
-_NAME = (
+#: The fields that form a sensor's name, from general to specific. Each pair is a label and its index.
+_NAME_FIELDS = (
     ("ParentalContext", "ParentalIndex"),
     ("PhysicalContext", "Index"),
     ("DeviceSpecificContext", "SubIndex"),
     ("PhysicalSubContext", ""),
 )
-_STARTS = re.compile(r'^[ \t]*(?:\[\s*)?\{\s*"', re.MULTILINE)
+_MAX_SENSOR_ERRORS_SHOWN = 3
+_JSON_START = re.compile(r'^[ \t]*(?:\[\s*)?\{\s*"', re.MULTILINE)
 _EVENTS = re.compile(r'"Events"\s*:\s*\[')
 _REGISTRY = re.compile(r'"@odata.type"\s*:\s*"#MessageRegistry\.|"RegistryPrefix"\s*:')
 _ORIGIN_NODE = re.compile(r"/(?:Systems|Chassis)/Node([0-9]{1,3})(?:/|\Z)")
 
 
-def is_names(head: str) -> bool:
-    return bool(_REGISTRY.search(head) and _STARTS.search(head) and not _EVENTS.search(head))
+class _MessageKey(NamedTuple):
+    """A MessageId without its registry version, which does not change the meaning: `CrayAlerts.1.0.Hot`."""
+
+    registry: str
+    name: str
+
+
+def lists_names(head: str) -> bool:
+    """Return whether the text is the start of a message registry."""
+    return bool(_REGISTRY.search(head) and _JSON_START.search(head) and not _EVENTS.search(head))
 
 
 def claims(head: str) -> bool:
-    return is_names(head) or bool('"MessageId"' in head and _EVENTS.search(head) and _STARTS.search(head))
+    """Return whether the text is the start of a message registry or of a file of events."""
+    return lists_names(head) or bool('"MessageId"' in head and _EVENTS.search(head) and _JSON_START.search(head))
 
 
 def read(lines: Iterator[str], context: Context) -> Iterator[Sensor | Hardware]:
-    for line, document in documents(lines, context.complain):
+    """Yield the records of the events in a file. A registry is added to `context.names`."""
+    return _read(lines, context, context.add_line_error)
+
+
+def read_line(line: str, context: Context) -> Iterator[Sensor | Hardware]:
+    """Yield the records in one line of a followed log. Errors have no line number, since only the caller knows it."""
+    return _read([line], context, lambda _, message: context.add_error(message))
+
+
+def _read(lines: Iterable[str], context: Context, on_error: LineErrorHandler) -> Iterator[Sensor | Hardware]:
+    for line_number, document in json_values(lines, on_error):
         if isinstance(document, dict) and isinstance(document.get("Messages"), dict):
-            prefix = words(document.get("RegistryPrefix") or document.get("Id")).partition(".")[0]
-            entries = {(prefix, name): _object(entry) for name, entry in document["Messages"].items()}
-            context.names.setdefault("redfish", {}).update(entries)
+            _add_registry(document, context)
             continue
-        if isinstance(document, dict):
-            document = _object(document.get("metrics")).get("messages", document)
-        count = 0
-        for message in map(_object, document if isinstance(document, list) else [document]):
+        event_number = 0
+        for message in _messages(document):
             if not isinstance(message.get("Events"), list):
-                context.complain(f"line {line}: expected an object with a list called Events")
+                on_error(line_number, "invalid Redfish message, expected an object with a list 'Events'")
                 continue
-            for event in map(_object, message["Events"]):
-                count += 1
+            for event in map(json_object, message["Events"]):
+                event_number += 1
                 try:
-                    yield from _records(event, words(message.get("Context")), context)
+                    yield from _event_records(event, scalar_text(message.get("Context")), context)
                 except (ValueError, RecursionError) as error:
-                    context.complain(f"line {line}, event {count}: {error}")
+                    on_error(line_number, f"event {event_number}: {error}")
 
 
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
+def _add_registry(registry: Json, context: Context) -> None:
+    prefix = scalar_text(registry.get("RegistryPrefix") or registry.get("Id")).partition(".")[0]
+    entries = {_MessageKey(prefix, name): json_object(entry) for name, entry in registry["Messages"].items()}
+    context.names.setdefault("redfish", {}).update(entries)
 
 
-def _time(stamp: object, context: Context) -> datetime | None:
-    return moment(context.clock.read(words(stamp), None, context.modified)[0]) if words(stamp) else None
+def _messages(document: object) -> list[Json]:
+    """Return the messages in a JSON value: the value itself, the items of a list, or those in `metrics.messages`."""
+    if isinstance(document, dict):
+        document = json_object(document.get("metrics")).get("messages", document)
+    return list(map(json_object, document if isinstance(document, list) else [document]))
 
 
-def _records(event: Json, sender: str, context: Context) -> Iterator[Sensor | Hardware]:
-    if not (message_id := words(event.get("MessageId"))):
-        raise ValueError("it has no MessageId")
-    # A registry's version stands between the two, and does not change what they mean.
-    key = message_id.partition(".")[0], message_id.rpartition(".")[2]
-    time, sensors = _time(event.get("EventTimestamp"), context), _object(event.get("Oem")).get("Sensors")
+def _parse_time(value: object, context: Context) -> datetime | None:
+    """Parse a timestamp, or return None if it is absent. Raises ValueError if it is invalid."""
+    if not (text := scalar_text(value)):
+        return None
+    seconds, _ = context.clock.read(text, None, context.modified)
+    return moment(seconds)
+
+
+def _event_records(event: Json, sender: str, context: Context) -> Iterator[Sensor | Hardware]:
+    """Yield the sensor records of a telemetry event, or the hardware record of an alert. Raises ValueError."""
+    if not (message_id := scalar_text(event.get("MessageId"))):
+        raise ValueError("MessageId is missing")
+    key = _MessageKey(registry=message_id.partition(".")[0], name=message_id.rpartition(".")[2])
+    time = _parse_time(event.get("EventTimestamp"), context)
+    sensors = json_object(event.get("Oem")).get("Sensors")
     if isinstance(sensors, list):
-        yield from _telemetry(sensors, key, time, _place(sender), context)
-    elif key[0].endswith("Telemetry"):
-        raise ValueError(f"{message_id[:60]} has no list Oem.Sensors")
+        yield from _telemetry(sensors, key, time, _sender_location(sender), context)
+    elif key.registry.endswith("Telemetry"):
+        raise ValueError(f"the list Oem.Sensors is missing from the telemetry event {message_id[:60]}")
     else:
         yield _alert(event, key, time, sender, context)
 
 
-def _place(sender: str) -> str:
-    """Context is the subscriber's own text, which may have more in it than the controller's xname."""
-    return next((word for word in re.findall(r"\w+", sender) if word[0] == "x" and levels(word)), sender)
+def _sender_location(sender: str) -> str:
+    """Return the xname in a message's `Context`, or else all of it. The subscriber chooses that text freely."""
+    return next((word for word in re.findall(r"\w+", sender) if word[0] == "x" and location_levels(word)), sender)
+
+
+def _sensor_name(sensor: Json, key: _MessageKey) -> str:
+    """Return a name such as `Voltage/ASIC/VoltageRegulator 5/Output`. An index 0 without a label is omitted."""
+    parts = [key.name]
+    for label_field, index_field in _NAME_FIELDS:
+        label, index = scalar_text(sensor.get(label_field)), scalar_text(sensor.get(index_field))
+        if label or index.strip("0"):
+            parts.append(" ".join(filter(None, (label, index))))
+    return "/".join(parts)
+
+
+def _sensor_unit(sensor: Json, key: _MessageKey) -> str | None:
+    if scalar_text(sensor.get("PhysicalContext")).endswith("Octets"):
+        return "B"
+    return _UNITS.get(key.name) if key.registry == "CrayTelemetry" else None
 
 
 def _telemetry(
-    sensors: list[Any], key: tuple[str, str], time: datetime | None, sender: str, context: Context
+    sensors: list[Any], key: _MessageKey, time: datetime | None, sender: str, context: Context
 ) -> Iterator[Sensor]:
-    by_node: dict[str, list[Reading]] = {}
-    problems = []
-    for count, sensor in enumerate(sensors, 1):
+    """Yield one record for each node. If any sensors are invalid, raise ValueError after the records."""
+    readings_by_node: dict[str, list[Reading]] = {}
+    errors = []
+    for sensor_number, sensor in enumerate(sensors, 1):
         try:
             if not isinstance(sensor, dict):
-                raise ValueError("expected an object")
-            own_time = _time(sensor.get("Timestamp"), context)
+                raise ValueError("expected a JSON object")
+            sensor_time = _parse_time(sensor.get("Timestamp"), context)
         except ValueError as error:
-            problems.append(f"sensor {count}: {error}")
+            errors.append(f"sensor {sensor_number}: {error}")
             continue
-        time = time or own_time
-        place, said = words(sensor.get("Location")) or sender, words(sensor.get("Value"))
-        known = place if levels(place) or place in context.nodes else sender or place
-        parts = (" ".join(filter(None, (words(sensor.get(field)) for field in pair))) for pair in _NAME)
-        parts = (part for part, pair in zip(parts, _NAME, strict=True) if words(sensor.get(pair[0])) or part.strip("0"))
-        unit = _UNITS.get(key[1]) if key[0] == "CrayTelemetry" else None
+        time = time or sensor_time
+        component = scalar_text(sensor.get("Location")) or sender
+        is_known_location = location_levels(component) or component in context.nodes
+        location = component if is_known_location or not sender else sender
+        text = scalar_text(sensor.get("Value"))
+        value = number(text)
         reading = Reading(
-            "/".join([key[1], *parts]),
-            value := number(said),
-            "B" if words(sensor.get("PhysicalContext")).endswith("Octets") else unit,
-            place or None,
-            location=levels(known),
-            text=said if said and value is None else None,
-            read_time=None if own_time == time else own_time,
+            name=_sensor_name(sensor, key),
+            value=value,
+            unit=_sensor_unit(sensor, key),
+            component=component or None,
+            location=location_levels(location),
+            text=text if text and value is None else None,
+            read_time=None if sensor_time == time else sensor_time,
         )
-        by_node.setdefault(node_of(known, context), []).append(reading)
-    for node, readings in by_node.items():
-        yield Sensor(time or moment(context.modified), context.cluster, node, "redfish", readings, time is None)
-    if problems:
-        raise ValueError("; ".join(problems[:3]) + (f"; and {len(problems) - 3} more" if problems[3:] else ""))
+        readings_by_node.setdefault(node_for_location(location, context), []).append(reading)
+    for node, readings in readings_by_node.items():
+        record_time = time or moment(context.modified)
+        yield Sensor(record_time, context.cluster, node, "redfish", readings, time_estimated=time is None)
+    if len(errors) > _MAX_SENSOR_ERRORS_SHOWN:
+        errors[_MAX_SENSOR_ERRORS_SHOWN:] = [f"and {len(errors) - _MAX_SENSOR_ERRORS_SHOWN} more"]
+    if errors:
+        raise ValueError("; ".join(errors))
 
 
-def _alert(event: Json, key: tuple[str, str], time: datetime | None, sender: str, context: Context) -> Hardware:
-    entry = context.names.get("redfish", {}).get(key, {})
-    origin, given = event.get("OriginOfCondition"), event.get("MessageArgs")
-    origin = words(origin.get("@odata.id") if isinstance(origin, dict) else origin)
-    arguments = [words(argument) for argument in given] if isinstance(given, list) else []
-    severity = words(event.get("MessageSeverity") or event.get("Severity") or entry.get("Severity"))
-    place = _place(sender)
-    if (node := _ORIGIN_NODE.search(origin)) and re.fullmatch(r"x\w+s[0-9]+b[0-9]+", place):
-        place += f"n{node[1]}"  # a controller speaks for each of its nodes
-    filled = {f"%{n}": argument for n, argument in enumerate(arguments, 1)}
-    worded = re.sub("%[0-9]+", lambda mark: filled.get(mark[0], mark[0]), words(entry.get("Message")))
+def _fill_template(template: str, arguments: list[str]) -> str:
+    """Replace `%1`, `%2` and so on in a registry's message with the event's arguments."""
+    values = {f"%{position}": argument for position, argument in enumerate(arguments, 1)}
+    return re.sub("%[0-9]+", lambda placeholder: values.get(placeholder[0], placeholder[0]), template)
+
+
+def _alert(event: Json, key: _MessageKey, time: datetime | None, sender: str, context: Context) -> Hardware:
+    """Return the record of an alert. The registry supplies the message and the severity if the event has none."""
+    registry_entry = context.names.get("redfish", {}).get(key, {})
+    origin = event.get("OriginOfCondition")
+    origin = scalar_text(origin.get("@odata.id") if isinstance(origin, dict) else origin)
+    raw_arguments = event.get("MessageArgs")
+    arguments = list(map(scalar_text, raw_arguments)) if isinstance(raw_arguments, list) else []
+    severity = scalar_text(event.get("MessageSeverity") or event.get("Severity") or registry_entry.get("Severity"))
+    location = _sender_location(sender)
+    if (node := _ORIGIN_NODE.search(origin)) and re.fullmatch(r"x\w+s[0-9]+b[0-9]+", location):
+        location += f"n{node[1]}"  # one controller sends the alerts of all its nodes
+    message = (
+        scalar_text(event.get("Message"))
+        or _fill_template(scalar_text(registry_entry.get("Message")), arguments)
+        or " ".join([key.name, *arguments])
+    )
     decoded: Decoded = {
-        "message_id": words(event["MessageId"]),
+        "message_id": scalar_text(event["MessageId"]),
         "arguments": arguments,
         "origin": origin,
         "severity": severity,
+        "event_id": scalar_text(event.get("EventId")),
+        "resolution": scalar_text(registry_entry.get("Resolution")),
     }
-    decoded |= {"event_id": words(event.get("EventId")), "resolution": words(entry.get("Resolution"))}
     return Hardware(
         time or moment(context.modified),
         context.cluster,
-        node_of(place, context),
+        node_for_location(location, context),
         kind="redfish",
         severity=_SEVERITIES.get(severity.lower(), "unknown"),
-        component=place or origin or None,
-        location=levels(place),
-        message=words(event.get("Message")) or worded or " ".join([key[1], *arguments]),
+        component=location or origin or None,
+        location=location_levels(location),
+        message=message,
         decoded={name: value for name, value in decoded.items() if value},
         time_estimated=time is None,
-        # In one spelling, so that a repeat is known however it was wrapped or laid out.
+        # `raw` is part of the identity. Canonical JSON makes a duplicate equal, however it was wrapped or indented.
         raw=json.dumps({"Context": sender, "Events": [event]}, sort_keys=True, separators=(",", ":")),
         log="redfish" if sender else f"redfish {context.node}",
     )

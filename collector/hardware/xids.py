@@ -1,4 +1,4 @@
-"""A site's catalogue of NVIDIA's Xid codes, as CSV."""
+"""Reading a site's CSV catalogue of NVIDIA Xid codes."""
 
 import csv
 import re
@@ -9,34 +9,48 @@ from collector.hardware.values import number
 from spool.records.base import NodeAttributes
 
 _HEAD_LINES = 10
+#: A header cell `xid`. One of the two groups is the separator next to it.
 _XID_CELL = re.compile(r'(?:^\s*+"?xid"? *+([,;\t])|([,;\t]) *+"?xid"? *+(?:[,;\t]|\s*+$))', re.IGNORECASE)
 
 
 def claims(head: str) -> bool:
+    """Return whether one of the first lines is a header with a column `xid`."""
     return any(map(_XID_CELL.search, head.lstrip().splitlines()[:_HEAD_LINES]))
 
 
-is_names = claims
+def lists_names(head: str) -> bool:
+    return claims(head)
 
 
 def read(lines: Iterator[str], context: Context) -> Iterator[NodeAttributes]:
-    """The header is the first line with a column `xid`. Each other column becomes a decoded field."""
-    headers = ((at, line, cell) for at, line in enumerate(lines, 1) if (cell := _XID_CELL.search(line)))
-    if (found := next(headers, None)) is None:
-        raise ValueError("it has no column called xid")
-    first, header, cell = found
-    rows = csv.reader(lines, delimiter=cell[1] or cell[2])
+    """Add the catalogue to `context.names`. There are no records.
+
+    The header is the first line with a column `xid`. Each other column becomes a decoded field.
+    """
+    header_line, header, separator = _find_header(lines)
+    rows = csv.reader(lines, delimiter=separator)
     try:
         titles = next(csv.reader([header], rows.dialect))
         names = [re.sub(r"\W+", "_", title.strip(' "\t').lower()) for title in titles]
         for row in rows:
-            if not (fields := {name: text.strip() for name, text in zip(names, row, strict=False) if text.strip()}):
+            fields = {name: text.strip() for name, text in zip(names, row, strict=False) if text.strip()}
+            if not fields:
                 continue
-            code = number(said := fields.pop("xid", ""))
+            text = fields.pop("xid", "")
+            code = number(text)
             if code is None or code < 0 or code % 1:
-                context.complain(f"line {first + rows.line_num}: {said[:40]!r} is no Xid")
+                line_number = header_line + rows.line_num
+                context.add_line_error(line_number, f"invalid Xid {text[:40]!r}, expected a whole number such as 79")
             else:
                 context.names.setdefault("xid", {})[int(code)] = fields
     except csv.Error as error:
-        raise ValueError(f"line {first + rows.line_num}: {error}") from None
+        raise ValueError(f"line {header_line + rows.line_num}: invalid CSV: {error}") from None
     return iter(())
+
+
+def _find_header(lines: Iterator[str]) -> tuple[int, str, str]:
+    """Read up to the header. Return its line number, its text and its separator."""
+    for line_number, line in enumerate(lines, 1):
+        if cell := _XID_CELL.search(line):
+            return line_number, line, cell[1] or cell[2]
+    raise ValueError("no header with a column 'xid' found")

@@ -1,4 +1,4 @@
-"""Files that tell of hardware, from their bytes to records."""
+"""Fuzz targets for hardware logs, sensor files and register maps."""
 
 import copy
 
@@ -6,7 +6,7 @@ from collector.hardware import ipmi, mlxlink, redfish, sedc, xids  # noqa: F401 
 from collector.hardware.context import Context
 from collector.hardware.files import Decoding
 from collector.hardware.locations import node_map
-from collector.hardware.registers import Decoder, _load
+from collector.hardware.registers import Decoder, load_map
 from collector.lifecycle.clock import Clock
 from spool.errors import UsageError
 from spool.text import decode_text
@@ -46,7 +46,7 @@ def register_map(data):
         return
     decoder = copy.copy(_DECODER)
     try:
-        decoder._maps = [*decoder._maps, _load(saved("site.toml", data))]
+        decoder._maps = [*decoder._maps, load_map(saved("site.toml", data))]
     except UsageError:
         return
     _read(_HWERR.encode(), decoder=decoder)

@@ -1,4 +1,4 @@
-"""Running a reader of files as the `hardware` command does."""
+"""Running a hardware file reader as the `hardware` command does."""
 
 from collector.hardware.context import Context
 from collector.lifecycle.clock import Clock
@@ -14,10 +14,10 @@ def accepted(record):
 
 
 def read(reader, *texts, **more):
-    """The records of some files, each of which the merge would take, and the complaints."""
-    complaints, records = [], []
-    context = Context("lab", clock=Clock.named("UTC"), modified=T0, complain=complaints.append, **more)
+    """Return the records and the errors of some files. Check that the merge would accept every record."""
+    errors, records = [], []
+    context = Context("lab", clock=Clock.named("UTC"), modified=T0, add_error=errors.append, **more)
     for text in texts:
         assert reader.claims(text[:65536])
         records += map(accepted, reader.read(iter(text.splitlines(keepends=True)), context))
-    return records, complaints
+    return records, errors

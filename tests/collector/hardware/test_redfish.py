@@ -4,6 +4,7 @@ import random
 import pytest
 
 from collector.hardware import redfish
+from collector.hardware.context import Context
 from collector.render.hardware_views import sensor_rows
 from spool.records.identity import identity
 from spool.records.record import make_record
@@ -47,16 +48,16 @@ def test_every_reading_of_the_samples(name, count, first):
         for event in sent["Events"]
         for sensor in event["Oem"]["Sensors"]
     ]
-    records, complaints = read(redfish, text)
+    records, errors = read(redfish, text)
     rows = [row for record in records for row in sensor_rows(record)]
-    assert (len(rows), rows[0]["name"], complaints) == (count, first, [])
+    assert (len(rows), rows[0]["name"], errors) == (count, first, [])
     assert [(epoch(row["time"]), row["component"], row["value"], row["unit"]) for row in rows] == expected
     assert read(redfish, json.dumps(json.loads(text), indent=2))[0] == records
 
 
-def test_the_registries_word_and_grade_every_alert():
+def test_the_registries_give_every_alert_a_message_and_a_severity():
     texts = [shared(f"data/public/cray_ex/registry_Cray{name}.json").read_text() for name in ("Alerts", "Telemetry")]
-    assert all(map(redfish.is_names, texts)) and read(redfish, *texts) == ([], [])
+    assert all(map(redfish.lists_names, texts)) and read(redfish, *texts) == ([], [])
     entries = json.loads(texts[0])["Messages"]
     events = [ALERT | {"MessageId": f"CrayAlerts.1.0.{name}", "MessageArgs": list("abcde")} for name in entries]
     records, _ = read(redfish, *texts, message(*events))
@@ -96,24 +97,27 @@ def test_telemetry_is_split_by_node_and_no_unit_is_guessed():
     ]
 
 
-def test_a_line_cut_anywhere_costs_only_itself():
+def test_a_truncated_line_does_not_affect_other_lines():
     line = message(telemetry(SENSOR))
     for end in range(1, len(line) - 1):
-        records, complaints = read(redfish, f"{line}{line[:end]}\n{line}{line}")
-        assert (len(records), len(complaints)) == (3, 1), line[:end]
-        assert complaints[0].startswith("line 2: "), complaints
+        records, errors = read(redfish, f"{line}{line[:end]}\n{line}{line}")
+        assert (len(records), len(errors)) == (3, 1), line[:end]
+        assert errors[0].startswith("line 2: "), errors
 
 
-def test_complaints_name_their_place():
+def test_errors_give_the_line_and_the_event():
     text = message(ALERT | {"EventTimestamp": "soon"}, telemetry(5, SENSOR), ALERT) + '{"a": 1}\n' + "[" * 5000
-    records, complaints = read(redfish, text)
+    records, errors = read(redfish, text)
     assert len(records) == 2
-    assert [complaint.partition(":")[0] for complaint in complaints] == [
-        "line 1, event 1",
-        "line 1, event 2",
-        "line 2",
-        "line 3",
-    ]
+    positions = ["line 1: event 1: ", "line 1: event 2: sensor 1: ", "line 2: invalid Redfish", "line 3: invalid JSON"]
+    for error, position in zip(errors, positions, strict=True):
+        assert error.startswith(position)
+
+
+def test_an_error_in_a_followed_line_has_no_line_number_of_its_own():
+    errors = []
+    records = list(redfish.read_line(message({}, ALERT), Context(add_error=errors.append)))
+    assert (len(records), errors) == (1, ["event 1: MessageId is missing"])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -121,12 +125,15 @@ def test_odd_values_make_no_record_that_the_merge_refuses(seed):
     odd = [None, True, -1, 10**30, float("nan"), "1e999", "\ud800", "../a b", "", [], [[1]], {"a": {}}, "0001-01-01"]
     rng, made = random.Random(seed), 0
 
-    def spoilt(thing, *more):
+    def with_odd_value(thing, *more):
         return thing | {rng.choice([*thing, *more]): rng.choice(odd)}
 
     for _ in range(200):
-        events = spoilt(ALERT, "Severity", "Message", "OriginOfCondition"), spoilt(telemetry(spoilt(SENSOR)), "Id")
-        records, complaints = read(redfish, message(*events, sender=rng.choice(odd)))
-        assert records or complaints
+        events = (
+            with_odd_value(ALERT, "Severity", "Message", "OriginOfCondition"),
+            with_odd_value(telemetry(with_odd_value(SENSOR)), "Id"),
+        )
+        records, errors = read(redfish, message(*events, sender=rng.choice(odd)))
+        assert records or errors
         made += len(records)
     assert made > 200

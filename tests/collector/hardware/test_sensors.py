@@ -77,7 +77,7 @@ def test_edac_agrees_with_node_exporter(tmp_path, exporter):
     assert ours["mc0/csrow1/ch0", "corrected_errors"].text == "mc0csrow1channel0"
 
 
-def test_one_bad_sensor_costs_only_itself(tmp_path):
+def test_an_unreadable_sensor_does_not_affect_the_others(tmp_path):
     assert take("hwmon", root=tmp_path) is take("edac", root=tmp_path) is None
     files = {"name": "old", "temp1_input": "nan", "temp2_input/a": "", "temp3_input": "-1500", "temp4_input": "0"}
     files |= {"temp4_fault": "1", "power1_average": "2500000", "fan1_input": "9" * 30, "in0_input": "9" * 400}
@@ -97,8 +97,8 @@ def test_one_bad_sensor_costs_only_itself(tmp_path):
 
 def test_ipmitool_in_three_columns():
     text = shared("data/public/node/ipmitool_sdr.txt").read_text()
-    (record,), complaints = read(ipmi, text)
-    assert not complaints and record.time_estimated
+    (record,), errors = read(ipmi, text)
+    assert not errors and record.time_estimated
     assert [r.name for r in record.readings] == [line.split("|")[0].strip() for line in text.splitlines()]
     found = [(r.value, r.unit) for r in record.readings]
     volts, fans = (3.29, 4.9, 12.04, 3.05), (2610, 1775, 2001, 1275, 2929, 2125)
@@ -125,9 +125,9 @@ def test_ipmitool_in_five_columns_from_a_file_and_from_the_agent(tmp_path):
 
 def test_ipmitool_sensor_and_a_broken_row():
     text = "T | 41.000 | degrees C | cr" + " | na" * 6 + "\nFan | 12\nV | 3,29 Volts | ok\n"
-    (record,), complaints = read(ipmi, text)
+    (record,), errors = read(ipmi, text)
     assert [(r.value, r.unit, r.text) for r in record.readings] == [(41, "degC", None), (None, None, "3,29 Volts")]
-    assert [complaint[:7] for complaint in complaints] == ["line 2:"]
+    assert [error[:7] for error in errors] == ["line 2:"]
 
 
 def test_a_program_that_fails_hangs_or_is_absent(tmp_path, monkeypatch):
@@ -157,8 +157,8 @@ def test_every_scan_id_gets_its_name_and_unit():
     names = shared("data/public/cray_xc/sedc_scanids.csv").read_text()
     rows = list(csv.reader(names.splitlines()))[1:]
     dump = "ts,source,id,value\n" + "".join(f"2015-03-01 10:00:00-06,c0-0c1s2,{row[0]},4.5\n" for row in rows)
-    records, complaints = read(sedc, names, dump)
-    assert sedc.is_names(names) and not sedc.is_names(dump) and not complaints and len(rows) == 1792
+    records, errors = read(sedc, names, dump)
+    assert sedc.lists_names(names) and not sedc.lists_names(dump) and not errors and len(rows) == 1792
     assert [[r.key, r.name, r.unit or ""] for record in records for r in record.readings] == rows
     assert records[0].time.timestamp() == epoch("2015-03-01T16:00:00Z")
     assert records[0].readings[0].location == {"column": 0, "row": 0, "chassis": 1, "slot": 2}
@@ -176,9 +176,9 @@ def test_every_scan_id_gets_its_name_and_unit():
 )
 def test_scan_ids_in_any_layout_and_an_id_without_a_name(names):
     dump = "Value;ID;Source;TS\n21,5;7;c0-0c0s1n2;2015-03-01 10:00:00\n3;8;c0-0;2015-03-01 10:00:00\n"
-    records, complaints = read(sedc, names, dump, nodes={"c0-0c0s1n2": "nid6"}, node="head")
+    records, errors = read(sedc, names, dump, nodes={"c0-0c0s1n2": "nid6"}, node="head")
     found = [(record.node, r.name, r.value, r.unit) for record in records for r in record.readings]
-    assert (found, complaints) == ([("nid6", "CC_T_X", 21.5, "degC"), ("", "8", 3, None)], [])
+    assert (found, errors) == ([("nid6", "CC_T_X", 21.5, "degC"), ("", "8", 3, None)], [])
 
 
 def test_a_list_may_start_with_names_of_another_kind():
@@ -188,13 +188,13 @@ def test_a_list_may_start_with_names_of_another_kind():
 
 
 @pytest.mark.parametrize("row", ["x,c0-0,7,1", "T,c0-0,x,1", "T,c0-0,7,NaN", "T,c0-0,7,1,5", 'T,c0-0,7,"1,234"', "T"])
-def test_a_bad_sedc_row_costs_only_itself(row):
-    records, complaints = read(sedc, f"ts,source,id,value\n{row}\nT,a/b,7,1e30\n".replace("T", "2015-03-01 10:00:00"))
+def test_an_invalid_sedc_row_is_reported_and_skipped(row):
+    records, errors = read(sedc, f"ts,source,id,value\n{row}\nT,a/b,7,1e30\n".replace("T", "2015-03-01 10:00:00"))
     assert [record.readings[0].value for record in records] == [1e30]
-    assert [complaint[:7] for complaint in complaints] == ["line 2:"]
+    assert [error[:7] for error in errors] == ["line 2:"]
 
 
-def test_a_file_is_claimed_by_its_own_reader_alone():
+def test_each_file_is_recognised_by_only_its_own_reader():
     owners = {"ipmitool": [ipmi], "mlxlink": [mlxlink], "sedc": [sedc], "cray_ex": [redfish]}
     for directory in ("public/cray_ex", "public/cray_xc", "public/gpu", "public/node", "recorded/hardware"):
         for path in shared(f"data/{directory}").glob("*.*"):

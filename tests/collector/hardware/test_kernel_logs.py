@@ -1,12 +1,14 @@
 import codecs
 import gzip
 import os
-import random
 import shutil
 import time
 from dataclasses import replace
 
+import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from collector.config.site import Site
 from collector.hardware.context import Context
@@ -77,7 +79,7 @@ def test_each_fault_is_one_record_whatever_wrote_the_log(jobspool, tmp_path, pre
     os.utime(path, (T0 + 900, T0 + 900))
     rows = jobspool.rows("hardware", path, "--timezone", "UTC")
     assert brief(rows) == FAULTS
-    assert (rows[2]["time"] or "")[:19] == iso(T0 + 250)[:19] * has_time
+    assert (rows[2]["time"] or "")[:19] == (iso(T0 + 250)[:19] if has_time else "")
     assert (rows[1]["registers"]["address"], rows[3]["registers"]["ipid"]) == ("0x2031c14940", "0x9600050f00")
 
 
@@ -91,14 +93,14 @@ def test_each_fault_is_one_record_whatever_wrote_the_log(jobspool, tmp_path, pre
     ],
     ids=range(4),
 )
-def test_a_log_as_people_save_it(jobspool, tmp_path, data):
+def test_a_log_may_be_compressed_or_have_another_encoding_or_line_end(jobspool, tmp_path, data):
     (tmp_path / "log").write_bytes(data)
     assert jobspool.rows("hardware", tmp_path / "log") == jobspool.rows(
         "hardware", DATA / "hardware/kernel_lines_retyped.log"
     )
 
 
-def test_a_check_that_two_drivers_report_is_one_and_one_that_recurs_is_two(jobspool, tmp_path):
+def test_a_machine_check_from_two_drivers_is_one_fault_and_a_repeat_is_another(jobspool, tmp_path):
     own = "mce: [Hardware Error]: CPU 0: Machine Check: 0 Bank 7: cc00418000010091"
     edac = [text for t, text in LINES if int(t) == 200]
     (path := tmp_path / "log").write_text("".join(syslog(T0, text) for text in [own, *edac] * 2))
@@ -115,16 +117,25 @@ def test_only_the_kernels_own_lines_count(jobspool, tmp_path):
     assert brief(jobspool.rows("hardware", path)) == [("xid", "fatal", "0000:01:00", 3)]
 
 
-def test_hosts_may_be_mixed_and_the_log_cut_anywhere():
-    for seed in range(50):
-        rng, queues = random.Random(seed), {host: list(reversed(LINES)) for host in ("c1", "c2", "c3")}
-        gatherer, found = Gatherer(), []
-        while queues:
-            t, text = queues[host := rng.choice(sorted(queues))].pop()
-            found += gatherer.read(syslog(T0 + t, text, host).encode(), 0, Context())
-            queues = {host: rest for host, rest in queues.items() if rest}
-        found += gatherer.close()
-        assert sorted(len(fault.parts) for fault in found) == sorted([3, 6, 1, 6, 2, 2, 2] * 3)
+@given(st.permutations(["c1", "c2", "c3"] * len(LINES)))
+def test_lines_of_several_hosts_may_be_interleaved_and_read_one_at_a_time(hosts):
+    remaining = {host: iter(LINES) for host in hosts}
+    gatherer, found = Gatherer(), []
+    for host in hosts:
+        seconds, text = next(remaining[host])
+        found += gatherer.read(syslog(T0 + seconds, text, host).encode(), 0, Context())
+    found += gatherer.close()
+    assert sorted(len(fault.parts) for fault in found) == sorted([3, 6, 1, 6, 2, 2, 2] * 3)
+
+
+def test_a_pending_fault_is_stored_with_the_keys_of_release_0_1():
+    gatherer = Gatherer()
+    assert not list(gatherer.read(syslog(T0, CHECK).encode(), 0, Context(), now=5))
+    stored = msgspec.msgpack.decode(msgspec.msgpack.encode(gatherer))
+    (fault,) = stored["open"]["c1"]
+    ((line, parsed),) = fault["parts"]
+    assert fault["touched"] == 5 and line[1:] == [CHECK, "c1", T0, None, 0, 1]
+    assert parsed.items() >= {"opens": True, "goes_on": True, "by": "mce: [Hardware Error]"}.items()
 
 
 def test_a_followed_log_gives_each_fault_once_across_restarts_rotation_and_lost_state(jobspool, tmp_path):
@@ -278,7 +289,7 @@ def test_lines_that_are_near_are_not_always_one_fault(texts, field, expected):
     assert [getattr(fault, field) for fault in faults] == expected
 
 
-def test_a_half_written_line_waits_and_an_open_fault_outlives_its_log(jobspool, tmp_path):
+def test_a_partial_line_waits_and_a_pending_fault_survives_truncation(jobspool, tmp_path):
     jobspool.configure(f'[follow]\nhardware = ["{(path := tmp_path / "kern.log")}"]')
     text = syslog(T0, XID.format("01")) + syslog(T0 + 9, CHECK)
     path.write_text(text[: text.index("79,") + 1])
@@ -294,7 +305,7 @@ def test_a_half_written_line_waits_and_an_open_fault_outlives_its_log(jobspool, 
     ]
 
 
-def test_equal_lines_of_other_nodes_or_hours_are_published_apart():
+def test_identical_lines_of_other_nodes_or_hours_get_different_document_ids():
     def stored(node, seconds):
         return Stored("lab", "hardware", node, line_of(envelope("hardware", seconds, node=node, raw="Xid", log="file")))
 

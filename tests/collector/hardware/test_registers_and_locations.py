@@ -2,15 +2,17 @@ import csv
 import json
 import re
 
+import jsonlines
 import pytest
 
-from collector.hardware.locations import levels, node_at, node_map
+from collector.hardware.locations import location_levels, node_at, node_map
 from collector.hardware.registers import Decoder
 from spool.errors import UsageError
 from tests.support import DATA, shared
 
 CASES = json.loads((DATA / "hardware/mce_field_cases.json").read_text())
-SWEEP = [json.loads(line) for line in (DATA / "hardware/mcelog_sweep.jsonl").read_text().splitlines()]
+with jsonlines.open(DATA / "hardware/mcelog_sweep.jsonl") as reader:
+    SWEEP = list(reader)
 FLAGS = {"overflow": "Error overflow", "enabled": "Error enabled", "context_corrupt": "Processor context corrupt"}
 FLAGS |= {"misc_valid": "MCi_MISC register valid", "address_valid": "MCi_ADDR register valid"}
 SIMPLE = {"no error": "No Error", "unclassified": "Unclassified", "external": "External error", "FRC": "FRC error"}
@@ -23,7 +25,7 @@ MEMORY |= {f"unknown ({n})": f"RES{n}" for n in (5, 6, 7)}
 decode = Decoder().decode
 
 
-def in_mcelogs_words(d):
+def mcelog_text(d):
     def word(name, unknown="Unknown"):
         return unknown if d[name].startswith("unknown") else WORDS.get(d[name], d[name].title().replace(" ", "-"))
 
@@ -48,24 +50,26 @@ def in_mcelogs_words(d):
     return f"Unknown Error {d['code']:x}" if d["error"].startswith("unknown") else SIMPLE[d["error"]]
 
 
-def test_intels_words_are_decoded_as_mcelog_does():
+def test_intel_status_registers_are_decoded_as_by_mcelog():
     for case in SWEEP + CASES["intel"]:
         d = decode({"status": int(case["status"], 16)}, {"kind": "mce", "vendor": "intel"})
-        said = [line.removeprefix("MCA: ") for line in case["mcelog"]]
-        assert d["valid"] and d["uncorrected"] == ("Uncorrected error" in said), case
-        assert {name for name in FLAGS if d[name]} == {name for name, text in FLAGS.items() if text in said}, case
-        if not d["context_corrupt"]:  # or mcelog does not tell
-            assert (d["signalled"], d["action_required"]) == tuple(bool({w, "SRAR"} & {*said}) for w in ("SRAO", "AR"))
-        assert d["filtered"] == any("filtering" in line for line in said), case
-        assert in_mcelogs_words(d) in said, case
+        expected = [line.removeprefix("MCA: ") for line in case["mcelog"]]
+        assert d["valid"] and d["uncorrected"] == ("Uncorrected error" in expected), case
+        assert {name for name in FLAGS if d[name]} == {name for name, text in FLAGS.items() if text in expected}, case
+        if not d["context_corrupt"]:  # otherwise mcelog does not print them
+            assert (d["signalled"], d["action_required"]) == tuple(
+                bool({w, "SRAR"} & {*expected}) for w in ("SRAO", "AR")
+            )
+        assert d["filtered"] == any("filtering" in line for line in expected), case
+        assert mcelog_text(d) in expected, case
 
 
-def test_amds_and_aers_bits_are_as_reported():
+def test_amd_and_aer_bits_match_published_reports():
     names = {"overflow": {"overflow", "Over"}, "corrected_ecc": {"CECC"}}
     for case in CASES["amd"]:
         d = decode({"status": int(case["status"], 16)}, {"kind": "mce", "vendor": "amd"})
         assert {name: d[name] for name in names} == {
-            name: bool(said & {*case["flags"]}) for name, said in names.items()
+            name: bool(expected & {*case["flags"]}) for name, expected in names.items()
         }
         assert not d["uncorrected"] and "corrected_count" not in d
         assert "SyndV" not in case["flags"] or (d["syndrome_valid"], d["scrub"]) == (True, "Scrub" in case["flags"])
@@ -92,7 +96,7 @@ def test_a_site_adds_a_map_with_no_code(jobspool, tmp_path):
     assert (row["registers"], row["node"]) == ({"code": "0x6718", "Info1": "0xff29"}, "c1-0c2s8n3")
     path.write_text(text + '[fields]\nlanes = "64:8"')
     assert (
-        "own.toml is no register map: field lanes: bits is '64:8'"
+        f"Invalid register map {path}: field lanes: bits is '64:8'"
         in jobspool("hardware", log, "--map", path, code=2).stderr
     )
 
@@ -108,12 +112,12 @@ def test_published_hwerr_lines(jobspool):
 
 def test_published_cnames_keep_every_number():
     for name in shared("data/public/cray_xc/cnames.txt").read_text().split():
-        assert list(levels(name).values()) == list(map(int, re.findall("[0-9]+", name)))
+        assert list(location_levels(name).values()) == list(map(int, re.findall("[0-9]+", name)))
 
 
-def test_places_lead_to_nodes():
-    assert levels("x3000c0s19b1n0") == {"cabinet": 3000, "chassis": 0, "slot": 19, "controller": 1, "node": 0}
-    assert (levels("x1000c7r3b0")["switch"], levels("x1c8"), levels("c1-4x")) == (3, {}, {})
+def test_locations_are_mapped_to_nodes():
+    assert location_levels("x3000c0s19b1n0") == {"cabinet": 3000, "chassis": 0, "slot": 19, "controller": 1, "node": 0}
+    assert (location_levels("x1000c7r3b0")["switch"], location_levels("x1c8"), location_levels("c1-4x")) == (3, {}, {})
     nodes = node_map(["10.128.0.2 nid00001 c0-0c0s0n1 # a hosts file", "x1c0s0b0n1,gpu7"])
     places = ("c0-0c0s0a0n1", "x1c0s0b0n1p0", "c0-0c0s0a0l12", "c0-0c0s0n2")
     assert [node_at(name, nodes) for name in places] == ["nid00001", "gpu7", "", "c0-0c0s0n2"]
@@ -147,15 +151,15 @@ def test_a_machine_checks_row(jobspool, status, channel):
 
 
 @pytest.mark.parametrize(
-    ("applies", "rest", "said"),
+    ("applies", "rest", "expected"),
     [
-        ('kind = "hwer"', 'register = "code"', "kind must be one of"),
-        ('code = "0x6718"', 'register = "code"', "takes no quotes"),
+        ('kind = "hwer"', 'register = "code"', "invalid kind 'hwer'. Use one of"),
+        ('code = "0x6718"', 'register = "code"', "Remove the quotes"),
         ('kind = "hwerr"', 'register = "info1"', "code, Info1"),
-        ("", 'register = "code"\nfields.severity = { bits = 1, values = { 1 = "Fatal" } }', "a severity must be"),
+        ("", 'register = "code"\nfields.severity = { bits = 1, values = { 1 = "Fatal" } }', "invalid severity 'Fatal'"),
     ],
 )
-def test_a_slip_that_would_make_a_map_do_nothing_is_refused(tmp_path, applies, rest, said):
+def test_a_mistake_that_would_make_a_map_do_nothing_is_an_error(tmp_path, applies, rest, expected):
     (tmp_path / "own.toml").write_text(f"applies = {{ {applies} }}\n{rest}\n")
-    with pytest.raises(UsageError, match=said):
+    with pytest.raises(UsageError, match=expected):
         Decoder([tmp_path])
