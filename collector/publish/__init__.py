@@ -1,1 +1,1 @@
-"""Sending records onward as documents: to a STOMP broker, or to OpenSearch or Elasticsearch."""
+"""Publishing records as documents to a STOMP broker, OpenSearch or Elasticsearch."""

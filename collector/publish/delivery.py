@@ -1,4 +1,4 @@
-"""Getting records to a publisher's server in batches, and learning which of them are done with."""
+"""Sending records to a publisher's server in batches, and tracking which of them are finished."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -9,7 +9,7 @@ import msgspec
 
 from collector.config.remotes import Publisher
 from collector.config.site import Site
-from collector.publish.access import Access
+from collector.publish.credentials import Credentials
 from collector.publish.sink import Document, OutageError, Sink, TooLargeError
 from spool.background import BackgroundCall
 from spool.control import stop_requested
@@ -19,120 +19,145 @@ from spool.records.identity import digest, identity, time_is_identity
 from spool.records.times import hour_of, rfc3339
 from spool.report import Report
 
-_BATCH_DOCUMENTS, _BATCH_BYTES = 1000, 4 << 20
-#: So that a sink's own account of a timeout comes first.
+_BATCH_DOCUMENTS = 1000
+_BATCH_BYTES = 4 << 20
+#: Added to the timeout of a batch, so that the sink can report its own, more specific timeout error first.
 _GRACE_SECONDS = 1
 
 
 @dataclass
 class Published(Report):
-    """`records` are those that the server took whole, and `rejected` the documents that it refused."""
+    """The result of a pass. `records` counts fully accepted records, and `rejected` counts rejected documents."""
 
+    #: The number of accepted documents.
     documents: int = 0
 
 
 class StoppedError(Exception):
-    """The pass's time is up."""
+    """The pass was asked to stop, for example because it reached its time limit."""
 
 
-class Parcel(NamedTuple):
-    name: bytes
+class OutgoingRecord(NamedTuple):
+    """A record with the documents that are sent for it."""
+
+    id: bytes
     record: Stored
     documents: list[Document]
 
 
 def name_of(record: Stored) -> bytes:
-    """What came from a log has its identity only within its cluster, node and hour."""
+    """Return the ID from which a record's document IDs are derived. It is stored, so the rule must never change.
+
+    The identity of a record from a log is unique only within its cluster, node and hour, so the ID includes those.
+    """
     hour = "" if time_is_identity(record.kind) else hour_of(seconds_of(record.line))
     return digest(f"{record.cluster}/{record.kind}/{record.node}/{hour}/".encode() + identity(record.kind, record.line))
 
 
-def _sink(publisher: Publisher, access: Access) -> Sink:
+def _make_sink(publisher: Publisher, credentials: Credentials) -> Sink:
+    """Return the publisher's sink. It is imported only now, because each sink needs an optional dependency."""
     if publisher.brokers:
         from collector.publish.stomp_sink import StompSink
 
-        return StompSink(publisher, access)
+        return StompSink(publisher, credentials)
     from collector.publish.search_sink import SearchSink
 
-    return SearchSink(publisher, access)
+    return SearchSink(publisher, credentials)
 
 
 class Delivery(AbstractContextManager["Delivery"]):
-    """An outage or a stop ends its block, and goes into the report. Raises UsageError."""
+    """Sends records to one publisher. Raises UsageError if its credentials or its library cannot be loaded.
+
+    An outage or a stop request ends the `with` block without an exception, and is recorded in `report`.
+    """
 
     def __init__(self, site: Site, label: str, publisher: Publisher) -> None:
         self.report = Published()
         self._label = label
         self._timeout_seconds = publisher.timeout
-        self._access = Access(site, publisher)
-        self._sink = _sink(publisher, self._access)
+        self._credentials = Credentials(site, publisher)
+        self._sink = _make_sink(publisher, self._credentials)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         self._sink.close()
         if isinstance(error, OutageError):
-            self.report.add_error(f"{self._label}: {self._access.censored(str(error))}")
+            self.report.add_error(f"{self._label}: {self._credentials.redact(str(error))}")
         self.report.behind = isinstance(error, StoppedError)
         return isinstance(error, OutageError | StoppedError)
 
     def deliver(
         self,
         records: Iterable[Stored],
-        is_done: Callable[[bytes], bool] = lambda _: False,
-        note_done: Callable[[list[Parcel]], None] = lambda _: None,
+        was_sent: Callable[[bytes], bool] = lambda _: False,
+        on_finished: Callable[[list[OutgoingRecord]], None] = lambda _: None,
     ) -> None:
-        """If it returns, the server has taken or refused each for good."""
-        for batch in self._batches(records, is_done):
-            try:
-                self._send_in_time([document for parcel in batch for document in parcel.documents])
-            finally:
-                done = [parcel for parcel in batch if all(document.settled for document in parcel.documents)]
-                self._count(done)
-                note_done(done)
+        """Send records. If this returns, the server has accepted or permanently rejected every document.
 
-    def _batches(self, records: Iterable[Stored], is_done: Callable[[bytes], bool]) -> Iterator[list[Parcel]]:
-        batch: dict[bytes, Parcel] = {}
-        count = size = 0
+        A record is skipped if `was_sent` is true for its ID. `on_finished` gets the finished records of each batch,
+        even if the rest of the batch failed.
+        """
+        for batch in self._batches(records, was_sent):
+            try:
+                self._send_with_timeout([document for outgoing in batch for document in outgoing.documents])
+            finally:
+                finished = [outgoing for outgoing in batch if all(document.finished for document in outgoing.documents)]
+                self._add_to_report(finished)
+                on_finished(finished)
+
+    def _batches(self, records: Iterable[Stored], was_sent: Callable[[bytes], bool]) -> Iterator[list[OutgoingRecord]]:
+        batch: dict[bytes, OutgoingRecord] = {}
+        document_count = batch_bytes = 0
         for record in records:
             if stop_requested():
                 raise StoppedError
-            if (name := name_of(record)) in batch or is_done(name):
+            record_id = name_of(record)
+            if record_id in batch or was_sent(record_id):
                 continue
             try:
-                documents = self._sink.documents(record, name.hex())
-            except msgspec.ValidationError as error:  # it was archived before its type was known
-                documents = [Document(name.hex(), b"", settled=True, refusal=str(error))]
-            batch[name] = Parcel(name, record, documents)
-            count, size = count + len(documents), size + sum(len(document.data) for document in documents)
-            if count >= _BATCH_DOCUMENTS or size >= _BATCH_BYTES:
+                documents = self._sink.documents(record, record_id.hex())
+            except msgspec.ValidationError as error:  # the record was archived before its type was known
+                documents = [Document(record_id.hex(), b"", finished=True, rejection=str(error))]
+            batch[record_id] = OutgoingRecord(record_id, record, documents)
+            document_count += len(documents)
+            batch_bytes += sum(len(document.data) for document in documents)
+            if document_count >= _BATCH_DOCUMENTS or batch_bytes >= _BATCH_BYTES:
                 yield list(batch.values())
-                batch, count, size = {}, 0, 0
+                batch = {}
+                document_count = batch_bytes = 0
         if batch:
             yield list(batch.values())
 
-    def _send_in_time(self, documents: list[Document]) -> None:
-        """A socket's timeout covers neither a name's look-up nor an answer that trickles."""
-        if not (waiting := [document for document in documents if not document.settled]):
+    def _send_with_timeout(self, documents: list[Document]) -> None:
+        """Send the unfinished documents, in smaller batches if the server requires that.
+
+        The sink runs in a thread, because a socket timeout limits neither a DNS lookup nor a very slow response.
+        """
+        if not (pending := [document for document in documents if not document.finished]):
             return
         try:
-            BackgroundCall(lambda: self._sink.send(waiting)).result(self._timeout_seconds + _GRACE_SECONDS)
+            BackgroundCall(lambda: self._sink.send(pending)).result(self._timeout_seconds + _GRACE_SECONDS)
         except TimeoutError:
-            raise OutageError(f"a batch was not taken within {self._timeout_seconds:g} s (timeout)") from None
+            raise OutageError(
+                f"a batch timed out after {self._timeout_seconds:g} s. Check the server, or increase `timeout`"
+            ) from None
         except TooLargeError as error:
-            if len(waiting) == 1:
-                waiting[0].settled, waiting[0].refusal = True, str(error)
+            if len(pending) == 1:
+                pending[0].reject(str(error))
             else:
-                for start in range(0, len(waiting), error.advised_count):
-                    self._send_in_time(waiting[start : start + error.advised_count])
+                for start in range(0, len(pending), error.retry_batch_size):
+                    self._send_with_timeout(pending[start : start + error.retry_batch_size])
 
-    def _count(self, done: list[Parcel]) -> None:
-        for _, record, documents in done:
-            refused = [document for document in documents if document.refusal]
-            self.report.records += not refused
-            self.report.rejected += len(refused)
-            self.report.documents += len(documents) - len(refused)
-            for document in refused:
+    def _add_to_report(self, finished: list[OutgoingRecord]) -> None:
+        for outgoing in finished:
+            record = outgoing.record
+            rejected = [document for document in outgoing.documents if document.rejection]
+            if not rejected:
+                self.report.records += 1
+            self.report.rejected += len(rejected)
+            self.report.documents += len(outgoing.documents) - len(rejected)
+            for document in rejected:
                 self.report.add_error(
-                    f"{self._label}: document {document.id}, from the {record.kind} record of "
-                    f"{record.node or record.cluster} at {rfc3339(seconds_of(record.line))}, is refused and will not "
-                    f"be tried again: {self._access.censored(document.refusal or '')}"
+                    f"{self._label}: document {document.id} (from the {record.kind} record of "
+                    f"{record.node or record.cluster} at {rfc3339(seconds_of(record.line))}) was rejected and will not "
+                    f"be retried: {self._credentials.redact(document.rejection or '')}"
                 )

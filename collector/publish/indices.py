@@ -1,10 +1,10 @@
-"""Which index a record goes to, as which documents, and that index's template. Pure."""
+"""Converting records into search documents, and building the templates of their indices. No I/O."""
 
 from typing import Any
 
 import msgspec
 
-from collector.publish.shapes import KEYWORD, Json, shape_of
+from collector.publish.mappings import KEYWORD, Json, indexed_type_of
 from collector.queue.documents import monit_documents
 from spool.reader import Stored
 from spool.records.base import Attributes, Envelope, ErrorObject, NodeAttributes
@@ -14,69 +14,82 @@ from spool.records.kinds import ERROR, MODELS
 from spool.records.queue import Queue, Work
 from spool.records.times import moment
 
-#: Unknown types share an index, since anyone who can spool a record can make one up.
+#: The index family of all unknown record types. They share one because anyone who can spool can invent a type.
 OTHER = "other"
-#: The server's own limit is 10,000, which one busy poll of Slurm can pass.
-_MOST_NESTED = 200_000
-#: Above that of Elasticsearch's built-in templates.
-_PRIORITY = 200
+#: The server's default limit is 10,000, which one poll of a busy Slurm cluster can exceed.
+_MAX_NESTED_OBJECTS = 200_000
+#: Higher than the priority of Elasticsearch's built-in templates.
+_TEMPLATE_PRIORITY = 200
 
 
-class _Errors(NodeAttributes):
+class _ErrorDocument(NodeAttributes):
+    """The document of an error record."""
+
     errors: list[ErrorObject] = []
 
 
-class _Other(NodeAttributes):
+class _UnknownTypeDocument(NodeAttributes):
+    """The document of a record of an unknown type."""
+
     attributes: dict[str, Any] = {}
 
 
-class _Flat(Attributes):
-    """What a flat queue document has beside the fields of `Work`."""
+class _QueueDocument(Attributes):
+    """The fields that a flat queue document has in addition to those of `Work`."""
 
     agent_url: str = ""
     type: str = ""
     site_name: str = ""
 
 
-_envelope = msgspec.json.Decoder(Envelope[Attributes]).decode
+_decode_envelope = msgspec.json.Decoder(Envelope[Attributes]).decode
 
 
 def family_of(kind: str) -> str:
+    """Return the index family of a record type: the middle part of the index name `PREFIX-FAMILY-YYYY.MM`."""
     return kind if kind in MODELS or kind == ERROR else OTHER
 
 
 def template(prefix: str, family: str) -> Json:
-    models: dict[str, list[type]] = {"queue": [_Flat, Work], ERROR: [_Errors], OTHER: [_Other]}
+    """Return the index template of a family. Its `_meta` has a hash by which a change can be detected."""
+    models: dict[str, list[type]] = {
+        "queue": [_QueueDocument, Work],
+        ERROR: [_ErrorDocument],
+        OTHER: [_UnknownTypeDocument],
+    }
     fields = {"meta": {"properties": dict.fromkeys(("type", "producer", "version"), KEYWORD)}}
     for model in models.get(family) or [MODELS[family]]:
-        fields |= shape_of(model).mapping["properties"]
+        fields |= indexed_type_of(model).mapping["properties"]
     body = {
-        "settings": {"index.mapping.nested_objects.limit": _MOST_NESTED},
+        "settings": {"index.mapping.nested_objects.limit": _MAX_NESTED_OBJECTS},
         "mappings": {"dynamic": False, "properties": fields},
     }
     return {
         "index_patterns": [f"{prefix}-{family}-*"],
-        "priority": _PRIORITY,
+        "priority": _TEMPLATE_PRIORITY,
         "template": body,
         "_meta": {"jobspool": digest(msgspec.json.encode(body)).hex()},
     }
 
 
 def sources(record: Stored) -> tuple[str, list[Json]]:
-    """The record's month, and its documents."""
-    envelope, time = _envelope(record.line), moment(seconds_of(record.line))
+    """Return the month of a record's index as `YYYY.MM`, and the `_source` of each of its documents."""
+    envelope, time = _decode_envelope(record.line), moment(seconds_of(record.line))
     meta = {"type": record.kind, "producer": envelope.meta.producer, "version": envelope.meta.version}
     common = {"time": time, "cluster": record.cluster, "meta": meta}
     attributes: Attributes
     if record.kind in MODELS:
         attributes = decode(record.line, MODELS[record.kind])
     elif record.kind == ERROR:
-        attributes = _Errors(time, record.cluster, record.node, envelope.errors or [])
+        attributes = _ErrorDocument(time, record.cluster, record.node, envelope.errors or [])
     else:
-        free = msgspec.json.decode(record.line)["data"]["attributes"]
-        free = {key: value for key, value in free.items() if key not in NodeAttributes.__struct_fields__}
-        attributes = _Other(time, record.cluster, record.node, free)
-    fit = shape_of(type(attributes)).fit
-    assert fit is not None
-    found = monit_documents(attributes) if isinstance(attributes, Queue) else [fit(attributes)]
-    return f"{time:%Y.%m}", [document | common for document in found]
+        extra = msgspec.json.decode(record.line)["data"]["attributes"]
+        extra = {key: value for key, value in extra.items() if key not in NodeAttributes.__struct_fields__}
+        attributes = _UnknownTypeDocument(time, record.cluster, record.node, extra)
+    if isinstance(attributes, Queue):
+        documents = monit_documents(attributes)
+    else:
+        convert = indexed_type_of(type(attributes)).convert
+        assert convert is not None
+        documents = [convert(attributes)]
+    return f"{time:%Y.%m}", [document | common for document in documents]

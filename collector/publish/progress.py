@@ -1,7 +1,8 @@
-"""What each publisher wants, and how far it has been served."""
+"""Which records each publisher selects, and which of them it has already been sent."""
 
 from collections import defaultdict
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,9 +16,12 @@ from spool.records.identity import digest
 from spool.records.kinds import ALIASES
 from spool.state import CURSORS, State, read_state
 
-#: `reached` is the last commit that was gone through, and `owed` has those before it that were damaged.
-#: `sent` has only records that the cursor does not speak for: by their commit's `origin`, or none for the spool.
-#: `seen` has the spool's files that need no second reading.
+#: The tables of `state/publish-NAME.db`:
+#: - `reached` has the cursor of each cluster: the last commit that was processed.
+#: - `owed` has the commits before the cursor that were damaged, and must be read again.
+#: - `sent` has the IDs of sent records that the cursor does not cover yet. `origin` is "CLUSTER/COMMIT", or "" for a
+#:   record from the spool.
+#: - `seen` has the names of the spool files that need not be read again.
 SCHEMA = f"""
 {CURSORS}
 CREATE TABLE owed (cluster TEXT, number INTEGER, PRIMARY KEY (cluster, number));
@@ -28,6 +32,7 @@ CREATE TABLE seen (name TEXT PRIMARY KEY) WITHOUT ROWID;
 
 
 def query_of(site: Site, publisher: Publisher) -> Query:
+    """Return the query for the records that a publisher selects. A STOMP broker gets only queue records."""
     return Query(
         frozenset(["queue"] if publisher.brokers else (ALIASES.get(kind, kind) for kind in publisher.types)),
         frozenset(name for cluster in publisher.clusters for name in site.config.cluster_spellings(cluster)),
@@ -36,37 +41,52 @@ def query_of(site: Site, publisher: Publisher) -> Query:
 
 
 def purpose_of(site: Site, publisher: Publisher) -> str:
-    """Progress holds only while this does. A new password or one more broker is no reason to send all again."""
+    """Return a hash of a publisher's destination and selection. If it changes, all records are sent again.
+
+    It excludes the credentials and the list of brokers, so that changing those keeps the progress.
+    """
     query = query_of(site, publisher)
-    place = publisher.url, publisher.index_prefix, publisher.destination, publisher.vhost
-    return digest(msgspec.json.encode((place, sorted(query.kinds), sorted(query.clusters), query.start))).hex()
+    destination = publisher.url, publisher.index_prefix, publisher.destination, publisher.vhost
+    return digest(msgspec.json.encode((destination, sorted(query.kinds), sorted(query.clusters), query.start))).hex()
 
 
-def commits_due(state: State, feed: Feed) -> dict[int, bool]:
-    """Each commit to send, and whether it lies past the cursor. All are due if the archive has lost that commit."""
+class DueCommit(NamedTuple):
+    """A commit that must still be sent."""
+
+    number: int
+    #: True if it is after the cursor, and False if it is a damaged commit that is being retried.
+    is_new: bool
+
+
+def commits_due(state: State, feed: Feed) -> list[DueCommit]:
+    """Return the commits that must be sent. If the archive has lost the cursor's commit, that is all of them."""
     cursor = state.cursor_of(feed)
     rows = state.execute("SELECT number FROM owed WHERE cluster = ?", (feed.cluster,))
-    owed = dict.fromkeys(sorted(int(number) for (number,) in rows), False)
-    return owed | dict.fromkeys(feed.numbers_after(cursor), True)
+    is_new = dict.fromkeys(sorted(int(number) for (number,) in rows), False)
+    is_new |= dict.fromkeys(feed.numbers_after(cursor), True)
+    return [DueCommit(number, is_new[number]) for number in is_new]
 
 
-def _due_by_name(site: Site, name: str, feed: Feed) -> list[int]:
-    def due(state: State) -> dict[int, bool] | None:
-        is_same_purpose = state.get("purpose") == purpose_of(site, site.config.publishers[name])
-        return commits_due(state, feed) if is_same_purpose else None
+def _unsent_commit_numbers(site: Site, name: str, feed: Feed) -> list[int]:
+    """Return the commits that the named publisher still needs. Without a valid state, that is all of them."""
 
-    known = read_state(site.store, f"publish-{name}", due)
-    return list(feed.numbers_after(START) if known is None else known)
+    def read_due(state: State) -> list[int] | None:
+        if state.get("purpose") != purpose_of(site, site.config.publishers[name]):
+            return None
+        return [commit.number for commit in commits_due(state, feed)]
+
+    numbers = read_state(site.store, f"publish-{name}", read_due)
+    return list(feed.numbers_after(START)) if numbers is None else numbers
 
 
 def unpublished(site: Site) -> Needed:
-    """Whether some publisher still waits for records of a cluster, an hour and a type."""
+    """Return a function that tells whether any publisher still needs the records of a cluster, hour and type."""
     waiting: dict[tuple[str, int], set[Query]] = defaultdict(set)
     archive = site.store.archive.path
     for name, publisher in site.config.publishers.items():
         query = query_of(site, publisher)
         for feed in (feed for feed in feeds(archive) if query.wants_cluster(feed.cluster)):
-            for number in _due_by_name(site, name, feed):
+            for number in _unsent_commit_numbers(site, name, feed):
                 with suppress(DamageError):
                     if (hour := feed.entry(number).hour_number) >= query.first_hour:
                         waiting[feed.cluster, hour].add(query)

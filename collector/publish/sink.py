@@ -1,4 +1,4 @@
-"""What a server must do to be published to."""
+"""The interface between publishing and each kind of server."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,32 +8,45 @@ from spool.reader import Stored
 
 
 class OutageError(JobspoolError):
-    """The server takes nothing now, through no fault of the documents."""
+    """The server cannot accept documents now. The documents are not the cause, so they are sent again later."""
 
 
 class TooLargeError(JobspoolError):
-    """The server will not take so much at once. It does not say which document, if any, is to blame."""
+    """The server rejects a batch because of its size. It does not say which document, if any, is too large."""
 
-    def __init__(self, problem: str, advised_count: int) -> None:
-        super().__init__(problem)
-        self.advised_count = advised_count
+    def __init__(self, message: str, retry_batch_size: int) -> None:
+        super().__init__(message)
+        #: How many documents to send at a time in the next attempt.
+        self.retry_batch_size = retry_batch_size
 
 
 @dataclass
 class Document:
+    """One message or search document, encoded for its server."""
+
     id: str
     data: bytes
-    #: Whether the server has had its last word on it.
-    settled: bool = False
-    refusal: str | None = None
+    #: Whether it has been accepted or permanently rejected.
+    finished: bool = False
+    #: The reason, if it was permanently rejected.
+    rejection: str | None = None
+
+    def reject(self, reason: str) -> None:
+        self.finished = True
+        self.rejection = reason
 
 
 class Sink(Protocol):
-    def documents(self, record: Stored, name: str) -> list[Document]:
-        """Their ids come from the record's `name`. Raises msgspec.ValidationError."""
+    """A client for one kind of server."""
+
+    def documents(self, record: Stored, record_id: str) -> list[Document]:
+        """Return a record's documents, with IDs derived from `record_id`. Raises msgspec.ValidationError."""
 
     def send(self, documents: list[Document]) -> None:
-        """Settle each, or raise OutageError or TooLargeError. It connects when it must."""
+        """Send the documents and mark each as finished, connecting first if necessary.
+
+        Raises OutageError or TooLargeError. Some of the documents may be finished even then.
+        """
 
     def close(self) -> None:
-        """Also from another thread, while a `send` hangs."""
+        """Close the connection. Another thread may call this while `send` is blocked."""

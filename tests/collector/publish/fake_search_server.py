@@ -1,10 +1,12 @@
-"""Records to publish, and a stand-in for a search server that fails on demand."""
+"""Records to publish, and a fake search server that fails on demand."""
 
 import json
 import ssl
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import jsonlines
 
 from collector.queue.documents import monit_documents
 from collector.queue.elements import Element
@@ -16,7 +18,7 @@ from spool.store import Store
 
 
 def spool_queue(root, seconds, sites=("CERN", "FNAL")):
-    """Gives the record's flat documents."""
+    """Spool a queue record, and return its flat documents."""
     queue = summarise([Element("Available", 500, 7, SiteWhitelist=tuple(sites))], moment(seconds), "lab")
     deliver(Store.at(root).spool, "test", [make_record(queue)])
     return monit_documents(queue)
@@ -35,7 +37,7 @@ class _Handler(BaseHTTPRequestHandler):
         if server.status:
             status, answer = server.status, {"error": f"no to {self.headers['Authorization']}"}
         elif self.command == "POST":
-            lines = list(map(json.loads, body.splitlines()))
+            lines = list(jsonlines.Reader(body.splitlines()))
             status, answer = 200, {"items": [self.item(*pair) for pair in zip(lines[::2], lines[1::2], strict=True)]}
         else:
             status, answer = 404 if self.command == "GET" else 200, {}
@@ -57,8 +59,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def stand_in(certificates=None):
-    """`status` answers every request, and `failures` the documents of a node, with a status and a type."""
+def fake_search_server(certificates=None):
+    """Run a server. Set its `status` to fail every request, or `failures[node]` to a status and an error type."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         if certificates:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificates / "ca.pem")

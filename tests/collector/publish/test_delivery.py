@@ -1,4 +1,4 @@
-"""What is sent when, and what a failure costs, against a stand-in that fails on demand."""
+"""Which records are sent, and what happens after a failure. The server is a fake that fails on demand."""
 
 import base64
 import os
@@ -17,14 +17,14 @@ from collector.publish.progress import unpublished
 from collector.publish.send import send_new
 from spool.control import stop_when
 from spool.errors import UsageError
-from tests.collector.publish.fake_search_server import publisher, stand_in
+from tests.collector.publish.fake_search_server import fake_search_server, publisher
 from tests.support import T0, drop, envelope, iso, line_of, parts, sample
 from tests.testbed.receivers import certificates
 
 
 @pytest.fixture
 def server(jobspool):
-    with stand_in() as running:
+    with fake_search_server() as running:
         jobspool.configure(publisher("os", url=running.url, types=["sample"]))
         yield running
 
@@ -38,20 +38,20 @@ def send(jobspool, **options):
     return send_new(site, "os", site.config.publishers["os"], **options)
 
 
-def remembered(jobspool):
+def state_row_count(jobspool):
     with closing(sqlite3.connect(jobspool.root / "state/publish-os.db")) as state:
         return sum(state.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in ("sent", "seen", "owed"))
 
 
-def test_a_record_goes_once_from_spool_to_archive_and_is_then_forgotten(jobspool, server):
+def test_a_record_is_sent_once_and_its_id_is_deleted_after_sealing(jobspool, server):
     drop(jobspool.root, "n", "a.jsonl", sample("old"), sample("new", time.time()), sample("old"))
     assert send(jobspool).records == 2
     drop(jobspool.root, "n", "a.jsonl", sample("old"), sample("new2", time.time()))
     jobspool("collect")
-    assert server.nodes() == ["new", "new2", "old"] and remembered(jobspool)
+    assert server.nodes() == ["new", "new2", "old"] and state_row_count(jobspool)
     drop(jobspool.root, "n", "b.jsonl", sample("late", T0 + 1))
     jobspool("collect", "--flush")
-    assert server.nodes() == ["late", "new", "new2", "old"] and not remembered(jobspool)
+    assert server.nodes() == ["late", "new", "new2", "old"] and not state_row_count(jobspool)
     server.requests.clear()
     assert not send(jobspool).records and not server.requests
 
@@ -61,7 +61,7 @@ def test_a_request_that_fails_loses_nothing(jobspool, server, status):
     drop(jobspool.root, "n", "a.jsonl", sample())
     server.status = status
     report = send(jobspool)
-    assert f"answered {status}" in report.problems[0] and not report.rejected
+    assert f"returned HTTP {status}" in report.problems[0] and not report.rejected
     assert all(path != "/elsewhere" for _, path, _ in server.requests)
     server.status = None
     assert send(jobspool).records == 1
@@ -91,7 +91,7 @@ def test_a_damaged_hour_holds_up_no_other_and_is_sent_once_restored(jobspool, se
     assert len(send(jobspool).problems) == 1 and server.nodes() == ["second"]
     assert [unpublished(site_of(jobspool))("lab", T0 // 3600 + n, "sample") for n in (0, 1)] == [True, False]
     (jobspool.root / "aside").rename(part)
-    assert not send(jobspool).problems and server.nodes() == ["first", "second"] and not remembered(jobspool)
+    assert not send(jobspool).problems and server.nodes() == ["first", "second"] and not state_row_count(jobspool)
 
 
 def test_pruning_waits_for_a_publisher(jobspool, server):
@@ -119,7 +119,7 @@ def test_a_range_is_sent_again_but_never_beyond_the_publishers_selection(jobspoo
     assert send(jobspool).records == 2
 
 
-def test_each_publisher_fails_alone_and_in_time(jobspool, server):
+def test_a_failing_publisher_times_out_and_does_not_affect_the_others(jobspool, server):
     drop(jobspool.root, "n", "a.jsonl", sample())
     with socket.create_server(("127.0.0.1", 0)) as silent:
         jobspool.configure(publisher("silent", url=f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=1))
@@ -140,12 +140,12 @@ def test_each_publisher_fails_alone_and_in_time(jobspool, server):
 def test_secrets_go_over_tls_and_are_not_shown_when_the_server_quotes_them(jobspool, tmp_path, login, header):
     drop(jobspool.root, "n", "a.jsonl", sample())
     options = {"cwd": certificates(tmp_path), "env": os.environ | {"WORD": "hunter2"}}
-    with stand_in(tmp_path) as server:
+    with fake_search_server(tmp_path) as server:
         command = ["publish", server.url, *login, "--cert-file", "client.pem", "--key-file", "client.key", "--ca-file"]
         assert "verify failed" in jobspool(*command, "stranger.pem", **options, code=1).stderr and not server.requests
         server.status = 401
-        said = jobspool(*command, "ca.pem", **options, code=1).stderr
-        assert "***" in said and header.split()[1] not in said
+        stderr = jobspool(*command, "ca.pem", **options, code=1).stderr
+        assert "***" in stderr and header.split()[1] not in stderr
         server.status = None
         jobspool(*command, "ca.pem", **options)
         assert server.nodes() == ["c1"] and {sent for _, _, sent in server.requests} == {header}
@@ -153,7 +153,7 @@ def test_secrets_go_over_tls_and_are_not_shown_when_the_server_quotes_them(jobsp
 
 def test_a_search_servers_name_is_checked_unless_the_config_says_not(jobspool, tmp_path):
     drop(jobspool.root, "n", "a.jsonl", sample())
-    with stand_in(certificates(tmp_path)) as server:
+    with fake_search_server(certificates(tmp_path)) as server:
         keys = {"ca_file": "ca.pem", "cert_file": "client.pem", "key_file": "client.key"}
         jobspool.configure(publisher("os", url=f"https://localhost:{server.server_port}", **keys))
         assert "mismatch" in send(jobspool).problems[0]
@@ -184,8 +184,8 @@ def test_a_wrong_publisher_is_explained_without_its_secret(jobspool, keys, messa
 
 def test_the_command_has_no_default_server_and_repeats_no_password(jobspool):
     assert "give a URL" in jobspool("publish", code=2).stderr
-    for slip in ("https://ann:hunter2@127.0.0.1", "ann:hunter2@127.0.0.1"):
-        assert "hunter2" not in jobspool("publish", slip, code=2).stderr
+    for url in ("https://ann:hunter2@127.0.0.1", "ann:hunter2@127.0.0.1"):
+        assert "hunter2" not in jobspool("publish", url, code=2).stderr
 
 
 @pytest.mark.parametrize(("module", "extra"), [("stomp", "stomp"), ("urllib3", "opensearch")])

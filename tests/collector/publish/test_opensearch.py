@@ -87,8 +87,8 @@ def test_a_refused_document_blocks_no_others_and_a_closed_index_loses_none(jobsp
     jobspool.configure(publisher("os", url=search.url, index_prefix="some"))
     bad = [sample("misdated", system={"boot": "2025-13-45T00:00:00Z"}), sample("huge", cmd="x" * (9 << 20))]
     drop(jobspool.root, "test", "a.jsonl", sample("c1"), *bad, sample("c2"))
-    said = jobspool("publish", code=3).stderr
-    assert said.count("is refused") == 2 and "mapper_parsing_exception" in said and "413" in said
+    stderr = jobspool("publish", code=3).stderr
+    assert stderr.count("was rejected") == 2 and "mapper_parsing_exception" in stderr and "413" in stderr
     assert "sent 0 records" in jobspool("publish").stderr
     search.ask("POST", "some-sample-2025.06/_close")
     drop(jobspool.root, "test", "b.jsonl", sample("c3"))

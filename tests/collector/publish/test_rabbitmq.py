@@ -97,21 +97,21 @@ def test_a_wrong_password_or_destination_loses_nothing_and_shows_no_secret(jobsp
     del keys["password_file"]
     jobspool.configure(publisher("mq", **keys) + publisher("astray", **plain(broker, "/exchange/none/x")))
     for _ in range(2):
-        said = jobspool("collect", "--flush", env=os.environ | {"WORD": "hunter2"}, code=3).stderr
-        assert "Access refused" in said and "no exchange 'none'" in said and "not be tried again" not in said
-    said += jobspool("cat").stdout.decode()
-    assert "hunter2" not in said and broker.password not in said
+        output = jobspool("collect", "--flush", env=os.environ | {"WORD": "hunter2"}, code=3).stderr
+        assert "Access refused" in output and "no exchange 'none'" in output and "not be retried" not in output
+    output += jobspool("cat").stdout.decode()
+    assert "hunter2" not in output and broker.password not in output
     jobspool("publish", "mq", env=os.environ | {"WORD": broker.password})
     assert payloads(broker.drain("/queue/password")) == wanted
 
 
-def test_a_silent_broker_is_passed_over_and_a_message_too_large_blocks_no_others(jobspool, broker):
+def test_a_silent_broker_is_skipped_and_an_oversized_message_blocks_no_others(jobspool, broker):
     wanted = spool_queue(jobspool.root, T0, ["a", "m" * broker.most_bytes, "z"])
     with socket.create_server(("127.0.0.1", 0)) as silent:
         keys = plain(broker, "/queue/large", timeout=3)
         keys["brokers"].insert(0, f"127.0.0.1:{silent.getsockname()[1]}")
         jobspool.configure(publisher("mq", **keys))
-        assert jobspool("publish", code=3).stderr.count("is refused and will not be tried again") == 4
+        assert jobspool("publish", code=3).stderr.count("was rejected and will not be retried") == 4
         assert "sent 0 records" in jobspool("publish").stderr
     arrived = {headers["document-id"]: body["payload"] for headers, body in broker.drain("/queue/large")}
     assert list(arrived.values()) == [payload for payload in wanted if len(payload.get("site_name", "")) < 9]

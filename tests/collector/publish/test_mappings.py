@@ -7,7 +7,7 @@ from spool.records.kinds import MODELS
 from tests.support import envelope, line_of
 
 
-class Reading(Wire):
+class NovelItem(Wire):
     name: str
     count: Uint = 0
     value: int | float | None = None
@@ -15,7 +15,7 @@ class Reading(Wire):
 
 
 class Novel(NodeAttributes):
-    readings: list[Reading] = []
+    readings: list[NovelItem] = []
     decoded: dict[str, bool | int | float | str] = {}
 
 
@@ -48,7 +48,7 @@ def test_a_new_record_type_needs_no_code(monkeypatch):
     ]
 
 
-def test_sonars_zeros_are_written_its_departures_mended_and_its_empty_times_left_out():
+def test_sonar_documents_have_zeros_and_corrected_values_but_no_empty_times():
     (job,) = document("jobs", slurm_jobs=[{"job_state": "CANCELLED by 5", "time_limit": 602, "end_time": ""}])[
         "slurm_jobs"
     ]
