@@ -85,7 +85,11 @@ def test_the_server_takes_every_types_template(jobspool, search):
 
 def test_a_refused_document_blocks_no_others_and_a_closed_index_loses_none(jobspool, search):
     jobspool.configure(publisher("os", url=search.url, index_prefix="some"))
-    bad = [sample("misdated", system={"boot": "2025-13-45T00:00:00Z"}), sample("huge", cmd="x" * (9 << 20))]
+    # The index of the previous month has a mapping that no node name matches.
+    assert search.ask("PUT", "some-sample-2025.05", {"mappings": {"properties": {"node": {"type": "long"}}}})[
+        "acknowledged"
+    ]
+    bad = [sample("mismatched", T0 - 30 * 86400), sample("huge", cmd="x" * (9 << 20))]
     drop(jobspool.root, "test", "a.jsonl", sample("c1"), *bad, sample("c2"))
     stderr = jobspool("publish", code=3).stderr
     assert stderr.count("was rejected") == 2 and "mapper_parsing_exception" in stderr and "413" in stderr
