@@ -1,1 +1,1 @@
-"""The TOML config: its schema, and what it comes to on this machine."""
+"""The TOML config: its schema, its loading, and the settings that result on this machine."""

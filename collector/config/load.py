@@ -1,4 +1,4 @@
-"""Reading the config file, with errors that name the key and the cure."""
+"""Reading the config file, with errors that name the key and say how to fix it."""
 
 import difflib
 import re
@@ -19,11 +19,14 @@ from spool.errors import UsageError, explain
 from spool.records.kinds import ERROR, MODELS
 from spool.text import decode_file, is_valid_text, path_text
 
-_NAMED: dict[str, type[Section]] = {"targets": Target, "inboxes": Inbox, "publishers": Publisher}
+#: The tables whose entries the user names, with the type of their entries.
+_ENTRY_TYPES: dict[str, type[Section]] = {"targets": Target, "inboxes": Inbox, "publishers": Publisher}
+_MAY_BE_NEGATIVE = frozenset({"agent.offset"})
 _MAY_BE_ZERO = frozenset(
     {"queue.interval", "queue.finished", "merge.grace", "slurm.overlap", "agent.ship_interval", "agent.ship_spread"}
 )
-_WORDS = {
+#: msgspec's names for types, and the words that messages use for them.
+_TYPE_WORDS = {
     "int": "a whole number",
     "str": "text in quotes",
     "array": "a list",
@@ -33,16 +36,21 @@ _WORDS = {
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """The end of a message about an unknown `word`."""
-    by_end = {choice.rpartition(".")[2]: choice for choice in sorted(choices, reverse=True)}
-    close = difflib.get_close_matches(word, list(choices), 1, 0.8) or [
-        by_end[end] for end in difflib.get_close_matches(word.rpartition(".")[2], by_end, 1, 0)
-    ]
-    return f"; the nearest is {close[0]}" if close else ""
+    """Return ". Did you mean CHOICE?", to end a message about an unknown `word`. Empty if there are no choices.
+
+    If no choice is similar as a whole, only the last parts of dotted names are compared. That finds a key that was
+    put in the wrong table.
+    """
+    matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.8)
+    if not matches:
+        by_last_part = {choice.rpartition(".")[2]: choice for choice in sorted(choices, reverse=True)}
+        parts = difflib.get_close_matches(word.rpartition(".")[2], by_last_part, n=1, cutoff=0)
+        matches = [by_last_part[part] for part in parts]
+    return f". Did you mean {matches[0]}?" if matches else ""
 
 
 def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each key's dotted name and plain type, tables included."""
+    """Yield the dotted name and the type of each key and table. For an optional key, the type is without None."""
     for name, kind in typing.get_type_hints(section).items():
         kind = typing.get_args(kind)[0] if type(None) in typing.get_args(kind) else kind
         yield prefix + name, kind
@@ -51,12 +59,12 @@ def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[st
 
 
 def _known_keys() -> dict[str, Any]:
-    kept = {f"prune.keep.{name}": Seconds for name in (*MODELS, ERROR, "rejected", "default")}
-    return dict(keys()) | {"prune.keep": Section} | kept
+    retention_keys = {f"prune.keep.{name}": Seconds for name in (*MODELS, ERROR, "rejected", "default")}
+    return dict(keys()) | {"prune.keep": Section} | retention_keys
 
 
 def load(path: Path) -> Config:
-    """Raises UsageError."""
+    """Read and check a config file. Raises UsageError."""
     try:
         document = parse_toml(path.read_bytes())
         _check_keys(document, "", _known_keys())
@@ -64,28 +72,41 @@ def load(path: Path) -> Config:
     except OSError as error:
         raise UsageError(explain(error)) from None
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        problem = re.sub(r"`(\w+)( \| null)?`", lambda match: _WORDS.get(match[1], match[1]), problem)
-        raise UsageError(f"{path}: {place.rstrip('`')}: {problem[0].lower()}{problem[1:]}") from None
+        raise UsageError(f"{path}: {_reworded(error)}") from None
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
 
 
+def _reworded(error: msgspec.ValidationError) -> str:
+    """Return msgspec's message with the key first, and with plain words for the types."""
+    problem, _, key = str(error).partition(" - at `$.")
+    problem = re.sub(r"`(\w+)( \| null)?`", lambda match: _TYPE_WORDS.get(match[1], match[1]), problem)
+    return f"{key.rstrip('`')}: {problem}"
+
+
 def parse_toml(data: bytes) -> dict[str, Any]:
-    """However an editor has saved it. Raises ValueError."""
+    """Parse a TOML file that is in UTF-8, or in UTF-16 with a BOM. Raises ValueError."""
     text = decode_file(data)
     try:
         document = tomllib.loads(text)
         _check_text(document, "")
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise ValueError("Lists or tables are nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
-        # A no-break space or a curly quote looks like the right character.
-        at = re.search(r"at line (\d+), column (\d+)", str(error))
-        found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1] if at else ""
-        name = unicodedata.name(found, "").lower() if found else ""
-        raise ValueError(f"{error}{name and f': found {found!a}, {name}'}") from None
+        raise ValueError(_with_character_name(error, text)) from None
     return document
+
+
+def _with_character_name(error: tomllib.TOMLDecodeError, text: str) -> str:
+    """Add the offending character's name to an error. A no-break space or a curly quote looks correct on screen."""
+    position = re.search(r"at line (\d+), column (\d+)", str(error))
+    if position is None:
+        return str(error)
+    line = text.split("\n")[int(position[1]) - 1]
+    column = int(position[2])
+    character = line[column - 1 : column]
+    name = unicodedata.name(character, "").lower() if character else ""
+    return f"{error}: found {character!a}, {name}" if name else str(error)
 
 
 def _check_text(value: object, key: str) -> None:
@@ -106,22 +127,32 @@ def _check_text(value: object, key: str) -> None:
 
 
 def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> None:
+    """Raise ValueError for an unknown key, or for an invalid duration or size."""
     for name, value in table.items():
         key = prefix + name
         if key not in known:
-            raise ValueError(f"unknown key {key}{nearest(key, known)}")
+            raise ValueError(f"Unknown key {key}{nearest(key, known)}")
         kind = known[key]
-        if key in _NAMED and isinstance(value, dict):
+        if key in _ENTRY_TYPES and isinstance(value, dict):
             for label, entry in value.items():
                 if isinstance(entry, dict):
-                    _check_keys(entry, f"{key}.{label}.", dict(keys(_NAMED[key], f"{key}.{label}.")))
+                    _check_keys(entry, f"{key}.{label}.", dict(keys(_ENTRY_TYPES[key], f"{key}.{label}.")))
         if isinstance(kind, type) and issubclass(kind, Section) and isinstance(value, dict):
             _check_keys(value, f"{key}.", known)
         elif isinstance(kind, type) and issubclass(kind, Quantity):
-            try:
-                amount: float = kind.parse(value)
-            except ValueError as error:
-                raise ValueError(f"{key}: {error}") from None
-            amount = int(amount) if isinstance(amount, Bytes) else amount
-            if key != "agent.offset" and (amount < 0 or (not amount and key not in _MAY_BE_ZERO)):
-                raise ValueError(f"{key} is {value!r}, and must be above zero")
+            _check_quantity(key, value, kind)
+
+
+def _check_quantity(key: str, value: object, kind: type[Quantity]) -> None:
+    try:
+        quantity = kind.parse(value)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
+    amount = int(quantity) if isinstance(quantity, Bytes) else quantity
+    if key in _MAY_BE_NEGATIVE:
+        return
+    if key in _MAY_BE_ZERO:
+        if amount < 0:
+            raise ValueError(f"{key}: Invalid value {value!r}. It must not be negative")
+    elif amount <= 0:
+        raise ValueError(f"{key}: Invalid value {value!r}. It must be greater than zero")

@@ -1,4 +1,4 @@
-"""The config's keys. `conf/jobspool.toml` and `docs/config.md` are generated from this by `make docs`."""
+"""The config's keys. `make docs` generates `conf/jobspool.toml` and `docs/config.md` from this module."""
 
 from typing import Annotated, Literal
 
@@ -8,225 +8,346 @@ from collector.config.remotes import Inbox, Publisher, Target
 from collector.config.section import Section, about
 from collector.units import Age, Bytes, Room, Seconds
 
+#: The name of a target, an inbox or a publisher.
 Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")]
 
 
 class Directories(Section, frozen=True):
-    """Directories moved out of the root. Each must hold an empty file called .jobspool-spool (or .jobspool-archive,
-    and so on), so that a file system that is not mounted is never taken for an empty one."""
+    """Other locations for the directories that are normally under `root`. Create an empty marker file in each
+    directory that you set here: `.jobspool-spool` in the spool, `.jobspool-archive` in the archive, and so on. The
+    marker lets jobspool tell an empty directory from a file system that is not mounted."""
 
-    outbox: Annotated[str | None, about("Keep it on a local disk.", '"/var/spool/jobspool"')] = None
-    spool: Annotated[str | None, about("Usually on a shared file system.", '"/shared/jobspool/spool"')] = None
-    archive: Annotated[str | None, about("Its file system must have locks.", '"/data/jobspool/archive"')] = None
-    rejected: Annotated[str | None, about("Private to the collector.", '"/data/jobspool/rejected"')] = None
-    state: Annotated[str | None, about("Keep it on a local disk.", '"/var/cache/jobspool"')] = None
+    outbox: Annotated[
+        str | None,
+        about(
+            "Where a node keeps its records until it ships them to the spool. Use a local disk.",
+            '"/var/spool/jobspool"',
+        ),
+    ] = None
+    spool: Annotated[
+        str | None,
+        about(
+            "Where all nodes' records wait to be sealed into the archive. Usually on a shared file system.",
+            '"/shared/jobspool/spool"',
+        ),
+    ] = None
+    archive: Annotated[
+        str | None,
+        about("Where sealed records are stored. Its file system must support file locks.", '"/data/jobspool/archive"'),
+    ] = None
+    rejected: Annotated[
+        str | None,
+        about("Where invalid input is kept. Only the collector's account can read it.", '"/data/jobspool/rejected"'),
+    ] = None
+    state: Annotated[
+        str | None,
+        about(
+            "Where the collector keeps its indexes and working state, which it can rebuild. Use a local disk.",
+            '"/var/cache/jobspool"',
+        ),
+    ] = None
 
 
 class Merge(Section, frozen=True):
-    """Sealing the spool into the archive."""
+    """The merge, which checks the records in the spool and seals them into the archive, one hour at a time."""
 
-    interval: Annotated[Seconds, about("How often `serve` merges.")] = Seconds(60)
-    grace: Annotated[Seconds, about("How long after its end an hour is sealed.")] = Seconds(600)
+    interval: Annotated[Seconds, about("How often `jobspool serve` runs the merge.")] = Seconds(60)
+    grace: Annotated[
+        Seconds, about("How long to wait for late records after an hour has ended, before that hour is sealed.")
+    ] = Seconds(600)
     workers: Annotated[
-        int, Meta(ge=1), about("The most processes that read a large backlog, if there are so many cores.")
+        int,
+        Meta(ge=1),
+        about("The maximum number of processes that read a large backlog. The number of CPUs also limits it."),
     ] = 4
 
 
 class Slurm(Section, frozen=True):
-    """Polling Slurm."""
+    """How the collector polls Slurm for jobs and node states."""
 
     enabled: Annotated[
         Literal["auto"] | bool,
         about(
-            '"auto" polls if Slurm\'s commands are on the path and it has a config. true and false force the answer.'
+            'Whether to poll Slurm: true, false or "auto". '
+            '"auto" polls if Slurm\'s commands are in PATH and a Slurm config is found.'
         ),
     ] = "auto"
     backend: Annotated[
-        Literal["commands", "pyslurm"], about('"commands", or "pyslurm", which falls back to the commands.')
+        Literal["commands", "pyslurm"],
+        about(
+            'How to query Slurm. "commands" runs squeue, sacct and sinfo. '
+            '"pyslurm" uses that library, and falls back to the commands if it fails.'
+        ),
     ] = "commands"
     interval: Annotated[
-        Seconds, about("How often `serve` polls. Without accounting, keep it well below Slurm's MinJobAge.")
+        Seconds,
+        about(
+            "How often `jobspool serve` polls. "
+            "Without Slurm accounting, keep it well below MinJobAge in slurm.conf, or jobs will be missed."
+        ),
     ] = Seconds(60)
-    timeout: Annotated[Seconds, about("The deadline of each call.")] = Seconds(120)
+    timeout: Annotated[Seconds, about("The timeout for each query to Slurm.")] = Seconds(120)
     overlap: Annotated[
-        Seconds, about("How late slurmdbd may get a record. Each window reaches back at least this far.")
+        Seconds,
+        about(
+            "How far each accounting query reaches back into the time that was already read, at least. "
+            "Set it to the longest delay with which a job record may reach slurmdbd."
+        ),
     ] = Seconds(600)
     window: Annotated[
         Seconds | None,
-        about("The most that one call to accounting covers. Without it the window adapts, up to 7 days.", '"6h"'),
+        about(
+            "The longest range of time that one accounting query may cover. "
+            "If unset, the range adapts automatically, up to 7 days.",
+            '"6h"',
+        ),
     ] = None
 
 
 class Queue(Section, frozen=True):
-    """Summaries of Slurm's queue."""
+    """Summaries of Slurm's queue, which the collector stores as `queue` records. See docs/queue.md."""
 
-    interval: Annotated[Seconds, about("How often the collector archives one. 0 is never.")] = Seconds(600)
-    finished: Annotated[Seconds, about("Jobs that ended this long ago still count as finished work.")] = Seconds(600)
+    interval: Annotated[Seconds, about("How often the collector stores a summary. 0 disables this.")] = Seconds(600)
+    finished: Annotated[
+        Seconds, about("A summary counts the jobs that ended within this time as finished work.")
+    ] = Seconds(600)
     priority_bands: Annotated[
         list[int],
         about(
-            "The lowest priority of each band. Without it, more than 100 priorities are cut to two digits.",
+            "Groups the jobs' priorities into bands. Give the lowest priority of each band. If unset, and there are "
+            "more than 100 different priorities, they are rounded down to two significant digits.",
             "[0, 1000, 10000]",
         ),
     ] = []
-    agent_url: Annotated[str, about("What the documents call their sender.")] = "global_workqueue"
+    agent_url: Annotated[
+        str, about("The value of each summary's `agent_url` field, which tells receivers who sent it.")
+    ] = "global_workqueue"
 
 
 class Follow(Section, frozen=True):
-    """Following files that other programs write."""
+    """Files that other programs write. The collector follows them: it reads new lines as they are added."""
 
     interval: Annotated[
-        Seconds, about("How often `serve` scans. On a local file system it also notices a change at once.")
+        Seconds,
+        about("How often `jobspool serve` scans the files. On a local file system, a change also starts a scan."),
     ] = Seconds(30)
-    timeout: Annotated[Seconds, about("How long `collect` waits for a scan, which a hung mount can hold.")] = Seconds(
-        1800
-    )
+    timeout: Annotated[
+        Seconds, about("How long `jobspool collect` waits for a scan to end. A hung mount can block a scan.")
+    ] = Seconds(1800)
     logs: Annotated[
         list[str],
         about(
-            "Globs of jobstate logs and Condor event logs. ** matches any depth of directories.",
+            "Glob patterns of jobstate logs and HTCondor event logs. `**` matches any number of directories.",
             '["/home/*/workflows/**/jobstate.log"]',
         ),
     ] = []
     sonar: Annotated[
         list[str],
-        about("Trees that a running Sonar writes, or globs of growing files of records.", '["/var/lib/sonar/data"]'),
+        about(
+            "Directory trees that a running Sonar writes to, or glob patterns of files to which records are appended.",
+            '["/var/lib/sonar/data"]',
+        ),
     ] = []
     hardware: Annotated[
         list[str],
         about(
-            "Globs of kernel logs as syslog writes them, HWERR logs, and Redfish events.", '["/var/log/nodes/*.log"]'
+            "Glob patterns of files with hardware errors: kernel logs in syslog format, HWERR logs and Redfish events.",
+            '["/var/log/nodes/*.log"]',
         ),
     ] = []
     timezone: Annotated[
         str | None,
-        about("The zone of logs' times that have none. Without it: the machine's.", '"America/Chicago"'),
+        about(
+            "The time zone of log timestamps that have no zone. If unset, this machine's zone is used.",
+            '"America/Chicago"',
+        ),
     ] = None
 
 
 class Agent(Section, frozen=True):
-    """The agent on each node."""
+    """The agent, which runs on each node. It takes samples, and ships them from the node's outbox to the spool."""
 
-    interval: Annotated[Seconds, about("Samples fall on its multiples since the epoch.")] = Seconds(60)
-    offset: Annotated[Seconds, about("Added to those times. It may be negative.")] = Seconds(0)
-    timeout: Annotated[Seconds, about("A sampler that takes longer is reported, and started anew.")] = Seconds(30)
-    heartbeat: Annotated[Seconds, about("How often the agent leaves a heartbeat.")] = Seconds(300)
+    interval: Annotated[
+        Seconds,
+        about(
+            "How often to take a sample. Samples are taken at whole multiples of this since 1970, "
+            "so all nodes sample at the same time."
+        ),
+    ] = Seconds(60)
+    offset: Annotated[Seconds, about("Shifts every sampling time by this much. It may be negative.")] = Seconds(0)
+    timeout: Annotated[
+        Seconds, about("The timeout for each sampler. A sampler that takes longer is reported and restarted.")
+    ] = Seconds(30)
+    heartbeat: Annotated[
+        Seconds, about("How often the agent writes a heartbeat: a record of its own health.")
+    ] = Seconds(300)
     ship_interval: Annotated[
         Seconds,
-        about('0 ships after every sample. A large site can ship a batch every "10m", and so make fewer files.'),
+        about(
+            "How often to ship records to the spool. 0 ships after every sample. "
+            'At a large site, use a value such as "10m" to create fewer files.'
+        ),
     ] = Seconds(0)
     ship_spread: Annotated[
-        Seconds, about("Each node waits its own share of this, or of half the interval if that is less, to ship.")
+        Seconds,
+        about(
+            "If `ship_interval` is 0, each node waits a different time before it ships, to spread the load on the file "
+            "server. This is the longest wait. The wait is also limited to half of the sampling interval."
+        ),
     ] = Seconds(20)
     outbox_cap: Annotated[
-        Bytes, about("While the spool is out of reach the outbox grows to this. Then its oldest records go.")
+        Bytes,
+        about(
+            "The maximum size of the outbox, which grows while the spool cannot be reached. "
+            "When it is full, its oldest records are deleted."
+        ),
     ] = Bytes(256 << 20)
     job_file: Annotated[
         str | None,
         about(
-            "For other schedulers: the local file that names the node's job, as for LDMS.", '"/var/run/ldms.jobinfo"'
+            "For schedulers other than Slurm: a local file that names the node's current job, as used with LDMS.",
+            '"/var/run/ldms.jobinfo"',
         ),
     ] = None
 
 
 class Processes(Section, frozen=True):
-    """What a sample leaves out. Idle kernel threads always are. A process is busy with 1% of a core, or any use
-    of a GPU."""
+    """Which processes are included in a sample. A process is idle if it uses less than 1% of a CPU and no GPU. Idle
+    kernel threads are always excluded."""
 
-    exclude_system_users: Annotated[bool, about("Users below id 1000, but no batch job and nothing busy.")] = False
-    exclude_idle: Annotated[bool, about("Whatever is neither busy nor in a batch job.")] = False
+    exclude_system_users: Annotated[
+        bool, about("Exclude idle processes whose user ID is below 1000, unless they belong to a batch job.")
+    ] = False
+    exclude_idle: Annotated[bool, about("Exclude all idle processes, unless they belong to a batch job.")] = False
     exclude_commands: Annotated[
-        list[str], about("Commands that start with one of these, whoever runs them.", '["sshd", "tmux"]')
+        list[str],
+        about("Exclude every process whose command name starts with one of these, for all users.", '["sshd", "tmux"]'),
     ] = []
-    rollup: Annotated[bool, about("Sum a batch job's childless processes that have one parent and command.")] = False
+    rollup: Annotated[
+        bool,
+        about("Sum a batch job's processes into one entry if they have the same parent and command, and no children."),
+    ] = False
 
 
 class Hardware(Section, frozen=True):
-    """Decoding hardware errors. See docs/hardware.md."""
+    """The site's own files for decoding hardware errors. See docs/hardware.md."""
 
-    maps: Annotated[list[str], about("The site's register maps, or directories of them.", '["maps"]')] = []
+    maps: Annotated[
+        list[str],
+        about("Register maps, which describe the bits of error registers. Give files or directories.", '["maps"]'),
+    ] = []
     names: Annotated[
         list[str],
-        about("Lists of Xids, SEDC scan ids, Redfish messages, or nodes and their places.", '["scanids.csv"]'),
+        about(
+            "Files that list the names of Xid codes, SEDC scan IDs or Redfish messages, or the locations of nodes.",
+            '["scanids.csv"]',
+        ),
     ] = []
 
 
 class Health(Section, frozen=True):
-    """The collector's own health."""
+    """Monitoring of the collector itself. See docs/operations.md."""
 
     textfile: Annotated[
         str | None,
         about(
-            "A file for node_exporter's textfile collector, written after each merge.",
+            "Write Prometheus metrics to this file after each merge, for node_exporter's textfile collector.",
             '"/var/lib/prometheus/node-exporter/jobspool.prom"',
         ),
     ] = None
 
 
 class Prune(Section, frozen=True):
-    """Retention. Without it nothing is ever removed. With it, `collect` and `serve` prune once a day."""
+    """Deleting old data. If neither key is set, nothing is deleted automatically. Otherwise `jobspool collect` and
+    `jobspool serve` prune once a day."""
 
     keep: Annotated[
         dict[str, Age],
         about(
-            "How long to keep each record type, and `rejected`. `default` is for all that are not named.",
+            "How long to keep each record type, in hours (h), days (d), weeks (w) or years (y). "
+            "The name `rejected` stands for rejected input, and `default` for everything that is not listed.",
             '{ sample = "180d", metrics = "90d", rejected = "30d" }',
         ),
     ] = {}
     max_size: Annotated[
         Room | None,
-        about("The archive and rejected/ together. The oldest go first; rejected/ gets a quarter at most.", '"2T"'),
+        about(
+            "The maximum size of the archive and rejected/ together. "
+            "The oldest data is deleted first, and rejected/ may use at most a quarter of this size.",
+            '"2T"',
+        ),
     ] = None
 
 
 class Limits(Section, frozen=True):
-    """Bounds on input."""
+    """Limits that protect the collector from oversized input."""
 
-    record_size: Annotated[Bytes, about("A larger record is refused.")] = Bytes(64 << 20)
-    # No type is deeper than 12, so under any limit from there up the exact decoder needs no depth check.
-    nesting: Annotated[int, Meta(ge=12, le=256), about("A record nested deeper is refused.")] = 64
+    record_size: Annotated[Bytes, about("The maximum size of a record. A larger one is rejected.")] = Bytes(64 << 20)
+    # No record type is deeper than 12 levels. With a limit of 12 or more, the typed decoder needs no depth check.
+    nesting: Annotated[
+        int,
+        Meta(ge=12, le=256),
+        about("The maximum depth of a record's JSON, from 12 to 256. A deeper record is rejected."),
+    ] = 64
     host_names: Annotated[
-        int, Meta(ge=1), about("A host list of more names is refused. For one in a record, 65,536 is the most.")
+        int,
+        Meta(ge=1),
+        about(
+            "The maximum number of names in a host list such as `c[1-100]`. A longer list is not accepted. "
+            "A list inside a record is also limited to 65,536 names."
+        ),
     ] = 1_000_000
     pass_size: Annotated[
-        Bytes, about("What one producer or followed file may put into one pass. The rest waits for the next.")
+        Bytes,
+        about(
+            "How much data the collector reads in one pass from one producer (such as a node) or one followed file. "
+            "The rest is read in the next pass."
+        ),
     ] = Bytes(1 << 30)
 
 
 class Config(Section, frozen=True):
-    """jobspool reads the file given by --config, else $JOBSPOOL_CONFIG, else /etc/jobspool/jobspool.toml. No key is
-    needed. Durations are like "30s", "10m", "2h" or "7d", and sizes like "64M" or "2G" (powers of 1024). A relative
-    path starts at the file's directory."""
+    """jobspool reads the config file that --config names. Without that option it reads $JOBSPOOL_CONFIG, and without
+    that variable /etc/jobspool/jobspool.toml. Every key is optional. Write durations as "30s", "10m", "2h" or "7d",
+    and sizes as "64M" or "2G" (powers of 1024). A relative path is relative to the config file's directory."""
 
     root: Annotated[
         str | None,
         about(
-            "Holds outbox/, spool/, archive/, rejected/ and state/. Without it: $XDG_STATE_HOME/jobspool.",
+            "The data directory. It contains outbox/, spool/, archive/, rejected/ and state/. "
+            "If unset, $XDG_STATE_HOME/jobspool is used.",
             '"/var/lib/jobspool"',
         ),
     ] = None
     cluster: Annotated[
         str | None,
         about(
-            "The name in every record, which must never change. Without it: Slurm's ClusterName, or the host's name "
-            "where there is no Slurm.",
+            "The cluster name that is written into every record. Do not change it after collection has started. "
+            "If unset, Slurm's ClusterName is used, or the host name on a machine without Slurm.",
             '"fox.example"',
         ),
     ] = None
-    node: Annotated[str | None, about("This machine's name in its records. Without it: the host's name.", '"c1-4"')] = (
-        None
-    )
+    node: Annotated[
+        str | None,
+        about(
+            "The node name that is written into this machine's records. It should be Slurm's NodeName. "
+            "If unset, the host name is used.",
+            '"c1-4"',
+        ),
+    ] = None
     timezone: Annotated[
         str,
         about(
             "The time zone in which commands show times, and read times that have no zone. "
-            'A name such as "Europe/Oslo", an offset such as "-08:00", or "local". JSON and CSV are always in UTC.'
+            'Use a name such as "Europe/Oslo", an offset such as "-08:00", or "local". JSON and CSV are always in UTC.'
         ),
     ] = "UTC"
     aliases: Annotated[
         dict[str, str],
         about(
-            "Other names of a cluster. A reader that is asked for one finds the records of all.", 'fox = "fox.example"'
+            'Other names for a cluster, each written as ALIAS = "FULL NAME". '
+            "A command that is given any of a cluster's names finds the records stored under all of them.",
+            'fox = "fox.example"',
         ),
     ] = {}
     folders: Directories = field(default_factory=Directories)
@@ -238,8 +359,9 @@ class Config(Section, frozen=True):
     samplers: Annotated[
         dict[str, dict[str, str | int | float | bool]],
         about(
-            "`sample` and `sysinfo` run unless they get enabled = false. Any other sampler runs if it has a table. "
-            "Each takes interval, offset, timeout and on_hook, and then its own keys.",
+            "The samplers that the agent runs. `sample` and `sysinfo` run unless you set `enabled = false` for them. "
+            "Any other sampler runs only if it is listed here. Every sampler accepts the keys `interval`, `offset`, "
+            "`timeout` and `on_hook`, and may have keys of its own. See docs/samplers.md.",
             "meminfo = {}",
             'netdev = { interval = "10s", exclude = "lo" }',
         ),
@@ -250,15 +372,24 @@ class Config(Section, frozen=True):
     prune: Prune = field(default_factory=Prune)
     targets: Annotated[
         dict[Label, Target],
-        about("Destinations for exports, by name. See docs/export.md.", 'centre = { to = "/shared/out" }'),
+        about(
+            "Destinations to which the collector exports sealed hours. Give each one a name. See docs/export.md.",
+            'centre = { to = "/shared/out" }',
+        ),
     ] = {}
     inboxes: Annotated[
-        dict[Label, Inbox], about("Where other sites' exports arrive, by name.", 'partners = { path = "/srv/inbox" }')
+        dict[Label, Inbox],
+        about(
+            "Locations from which the collector imports other sites' exports. Give each one a name. "
+            "See docs/export.md.",
+            'partners = { path = "/srv/inbox" }',
+        ),
     ] = {}
     publishers: Annotated[
         dict[Label, Publisher],
         about(
-            "STOMP brokers and search servers that get records as they come, by name. See docs/publish.md.",
+            "STOMP brokers and OpenSearch or Elasticsearch servers to which the collector sends records as they "
+            "arrive. Give each one a name. See docs/publish.md.",
             'monit = { brokers = ["mq.example:61614"], destination = "/topic/workqueue", cert_file = "client.pem" }',
             'search = { url = "https://search.example:9200", user = "jobspool", password_file = "search.password" }',
         ),

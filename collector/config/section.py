@@ -1,12 +1,15 @@
-"""What every table of the config is made with."""
+"""The building blocks of the config's schema."""
 
 from msgspec import Meta, Struct
 
 
-def about(text: str, *example: str) -> Meta:
-    """An example is TOML: a value, or for a table of free keys, whole lines."""
-    return Meta(description=text, examples=list(example) or None)
+def about(description: str, *examples: str) -> Meta:
+    """Return the documentation of a key.
+
+    An example is TOML. It is a value, or a whole line for a table whose keys the user chooses.
+    """
+    return Meta(description=description, examples=list(examples) or None)
 
 
 class Section(Struct, forbid_unknown_fields=True, frozen=True):
-    """A table of the config."""
+    """A table of the config. A subclass's docstring is shown to users as the table's description."""

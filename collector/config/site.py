@@ -1,4 +1,4 @@
-"""The config, the options and the machine together: where the files are, and what things are called."""
+"""The settings that result from the config, the options and this machine: directories, names and time zone."""
 
 import os
 import re
@@ -24,6 +24,8 @@ SYSTEM_CONFIG = Path("/etc/jobspool/jobspool.toml")
 
 @dataclass(frozen=True)
 class Site:
+    """One installation of jobspool, as this machine sees it."""
+
     config: Config
     config_path: Path | None
     root: Path
@@ -36,7 +38,7 @@ class Site:
     def find(
         cls, root: Path | None, config_path: Path | None, cluster: str | None, environ: Mapping[str, str] = os.environ
     ) -> Self:
-        """An option comes before the environment, and that before the config."""
+        """Load the site. An option overrides an environment variable, and both override the config."""
         if config_path is None and environ.get("JOBSPOOL_CONFIG"):
             config_path = Path(environ["JOBSPOOL_CONFIG"])
         if config_path is None and SYSTEM_CONFIG.exists():
@@ -45,22 +47,22 @@ class Site:
         if root is None and environ.get("JOBSPOOL_ROOT"):
             root = Path(environ["JOBSPOOL_ROOT"])
         if root is None and config.root:
-            root = _from_config(config.root, config_path)
+            root = _absolute_path(config.root, config_path)
         if root is None:
             root = Path(environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "jobspool")
         return cls(config, config_path, Path(os.path.abspath(root)), environ, cluster)
 
     def reloaded(self) -> Self:
-        """With the config file as it is now. Raises UsageError if it is bad, or changes what cannot change."""
+        """Read the config file again. Raises UsageError if it is invalid, or has a change that needs a restart."""
         new = replace(self, config=load(self.config_path)) if self.config_path else self
         for key in ("root", "cluster", "node", "folders"):
             if getattr(new.config, key) != getattr(self.config, key):
-                raise UsageError(f"{self.config_path}: a change of `{key}` needs a restart")
+                raise UsageError(f"{self.config_path}: `{key}` has changed. Restart the service to apply this change")
         return new
 
     def path(self, text: str) -> Path:
-        """A path of the config's. A relative one starts at the config file's directory."""
-        return _from_config(text, self.config_path)
+        """Return a path from the config as an absolute path. A relative one starts at the config file's directory."""
+        return _absolute_path(text, self.config_path)
 
     @cached_property
     def store(self) -> Store:
@@ -70,13 +72,13 @@ class Site:
 
     @cached_property
     def node(self) -> str:
-        name = self.node_option or self.config.node or self._host
+        name = self.node_option or self.config.node or self._host_name
         if not CLUSTER.fullmatch(name):
-            raise UsageError(f"the node's name is {name!r}, expected {NAME_RULE}")
+            raise UsageError(f"Invalid node name {name!r}. Use {NAME_RULE}")
         return name
 
     @property
-    def _host(self) -> str:
+    def _host_name(self) -> str:
         return re.sub(r"^[^A-Za-z0-9]+|[^A-Za-z0-9._-]", "", os.uname().nodename) or "localhost"
 
     @cached_property
@@ -98,30 +100,35 @@ class Site:
 
     @cached_property
     def cluster(self) -> str:
-        """The name that new records get. It must never waver, so doubt is an error and not a fallback."""
-        name = self.cluster_option or self.config.cluster or (self._slurm_name() if self.has_slurm else self._host)
+        """The cluster name for new records. Raises UsageError.
+
+        The name must be the same in every run. So if Slurm's name cannot be read, there is no fallback to the host name.
+        """
+        name = self.cluster_option or self.config.cluster
+        if not name:
+            name = self._slurm_cluster_name() if self.has_slurm else self._host_name
         if not CLUSTER.fullmatch(name):
-            raise UsageError(f"the cluster's name is {name!r}, expected {NAME_RULE}")
+            raise UsageError(f"Invalid cluster name {name!r}. Use {NAME_RULE}")
         return name
 
     @property
     def reading_cluster(self) -> str:
-        """For readers, which need the name only to show spooled records that have none."""
+        """The cluster name, or "unknown". Readers need it only for spooled records that name no cluster."""
         try:
             return self.cluster
         except JobspoolError:
             return "unknown"
 
-    def _slurm_name(self) -> str:
-        cure = "set `cluster` in the config, or give --cluster"
+    def _slurm_cluster_name(self) -> str:
+        advice = "Set `cluster` in the config, or use --cluster"
         try:
             name = cluster_name(self.slurm_config) if self.slurm_config else None
         except OSError as error:
-            raise UsageError(f"the cluster's name is not known ({explain(error)}); {cure}") from None
+            raise UsageError(f"Cannot find the cluster name ({explain(error)}). {advice}") from None
         if name is None:
-            raise UsageError(f"no ClusterName was found in {self.slurm_config or 'a Slurm config'}; {cure}")
+            raise UsageError(f"No ClusterName found in {self.slurm_config or 'a Slurm config'}. {advice}")
         return name
 
 
-def _from_config(text: str, config_path: Path | None) -> Path:
+def _absolute_path(text: str, config_path: Path | None) -> Path:
     return Path(os.path.abspath((config_path.parent if config_path else Path()) / os.path.expanduser(text)))

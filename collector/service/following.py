@@ -1,4 +1,4 @@
-"""One kind of followed files under `serve`: scanned on a schedule, and early when one changes."""
+"""Scanning followed files under `serve`: on a schedule, and also as soon as a file changes."""
 
 import threading
 import time
@@ -7,10 +7,12 @@ from collections.abc import Callable
 from collector.service.watch import Watcher
 from spool.records.heartbeat import SourceResult
 
-_LEAST_PAUSE_SECONDS = 0.2
+_MIN_PAUSE_SECONDS = 0.2
 
 
 class Following:
+    """Scans one kind of followed files. A thread of its own runs the extra scans that file changes trigger."""
+
     def __init__(
         self, scan: Callable[[], list[SourceResult]], directories: Callable[[], set[str]], stop: threading.Event
     ) -> None:
@@ -19,30 +21,31 @@ class Following:
         self._stop = stop
         self._watcher = Watcher()
         self._lock = threading.Lock()
-        #: What early scans did, for the next scheduled one's heartbeat.
-        self._results: dict[str, SourceResult] = {}
-        self._waker = threading.Thread(target=self._scan_on_change, daemon=True)
-        self._waker.start()
+        #: The results of the extra scans, by source. They go into the heartbeat of the next scheduled scan.
+        self._unreported: dict[str, SourceResult] = {}
+        self._thread = threading.Thread(target=self._scan_on_change, daemon=True)
+        self._thread.start()
 
     def scheduled(self) -> list[SourceResult]:
+        """Run a scheduled scan. Return its results, with the counts of the extra scans since the last one added."""
         with self._lock:
             self._scan_once()
-            results, self._results = self._results, {}
+            results, self._unreported = self._unreported, {}
         return list(results.values())
 
     def close(self) -> list[SourceResult]:
-        """Once `stop` is set. Returns what no heartbeat has told yet."""
+        """Stop watching, and return the results that are in no heartbeat yet. Set `stop` before calling this."""
         self._watcher.changed.set()
-        self._waker.join()
+        self._thread.join()
         self._watcher.stop()
-        return list(self._results.values())
+        return list(self._unreported.values())
 
     def _scan_once(self) -> None:
         for result in self._scan():
-            if before := self._results.get(result.name):
-                result.records = (result.records or 0) + (before.records or 0)
-                result.rejected = (result.rejected or 0) + (before.rejected or 0) or None
-            self._results[result.name] = result
+            if earlier := self._unreported.get(result.name):
+                result.records = (result.records or 0) + (earlier.records or 0)
+                result.rejected = (result.rejected or 0) + (earlier.rejected or 0) or None
+            self._unreported[result.name] = result
         self._watcher.watch(self._directories())
 
     def _scan_on_change(self) -> None:
@@ -51,6 +54,6 @@ class Following:
             started = time.monotonic()
             with self._lock:
                 self._scan_once()
-            # However busy the files are, early scans take at most a fifth of the time.
-            if self._stop.wait(max(_LEAST_PAUSE_SECONDS, 4 * (time.monotonic() - started))):
+            # However often the files change, the extra scans take at most a fifth of the time.
+            if self._stop.wait(max(_MIN_PAUSE_SECONDS, 4 * (time.monotonic() - started))):
                 return

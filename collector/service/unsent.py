@@ -1,4 +1,4 @@
-"""What `prune` must leave, as others have not had it."""
+"""The data that `prune` must keep, because an export target or a publisher has not received it yet."""
 
 from collector.config.site import Site
 from collector.export import targets
@@ -7,5 +7,7 @@ from spool.archive.prune import Needed
 
 
 def unsent(site: Site) -> Needed:
-    by_target, by_publisher = targets.unsent(site), unpublished(site)
-    return lambda cluster, hour, kind: by_target(cluster, hour, kind) or by_publisher(cluster, hour, kind)
+    """Return a function that says whether the records of a cluster, hour and type still have to be sent."""
+    is_unexported = targets.unsent(site)
+    is_unpublished = unpublished(site)
+    return lambda cluster, hour, kind: is_unexported(cluster, hour, kind) or is_unpublished(cluster, hour, kind)

@@ -1,4 +1,4 @@
-"""The answers about jobs, from any records that the checker accepts."""
+"""Fuzz target for the analysis of jobs. It must work on any records that the checker accepts."""
 
 import math
 from contextlib import suppress
@@ -20,7 +20,7 @@ from collector.render.job_text import job_lines
 from spool.records.check import RefusedError
 from spool.records.decode import decode
 from spool.records.kinds import MODELS
-from tests.collector.jobs import generated_records as made
+from tests.collector.jobs import generated_records as generated
 from tests.fuzz.oracles import check, target
 from tests.support import T0, envelope, iso, line_of
 
@@ -30,8 +30,8 @@ _ROW = {"job_id": 7, "job_state": "COMPLETED", "nodes": ["c1"], "requested_cpus"
 _ROW |= {"submit_time": iso(T0 - 5), "start_time": iso(T0), "end_time": iso(T0 + 200), "suspend_time": 5}
 _ROW |= {"requested_memory_per_node": 9000, "sacct": {"UserCPU": 100, "MaxRSS": 500}}
 _BEAT = envelope("heartbeat", node="c1", role="agent", sources=[{"name": "sample", "ok": True, "interval_seconds": 60}])
-_SAMPLES = list(made.steady("c1", 7, 0, 180, gpu=[50]))
-_ENDED = made.attempt(7, 0, 200, "c[1-2]", "cpu=4,mem=2G,gres/gpu=2", 100, steps=[_STEP], time_limit_minutes=600)
+_SAMPLES = list(generated.steady("c1", 7, 0, 180, gpu=[50]))
+_ENDED = generated.attempt(7, 0, 200, "c[1-2]", "cpu=4,mem=2G,gres/gpu=2", 100, steps=[_STEP], time_limit_minutes=600)
 
 
 def _assert_finite(value):
@@ -42,8 +42,8 @@ def _assert_finite(value):
 
 
 @target(
-    b"\n".join([_ENDED, *_SAMPLES, *made.steady("c2", 7, 0, 120)]),
-    b"\n".join([made.attempt(7, 0, None, suspended_seconds=5), line_of(_BEAT), *_SAMPLES]),
+    b"\n".join([_ENDED, *_SAMPLES, *generated.steady("c2", 7, 0, 120)]),
+    b"\n".join([generated.attempt(7, 0, None, suspended_seconds=5), line_of(_BEAT), *_SAMPLES]),
     b"\n".join([line_of(envelope("jobs", T0 + 300, slurm_jobs=[_ROW])), *_SAMPLES]),
     b"\n".join(_SAMPLES).replace(b"0.19.0", b"0.15.0"),
 )

@@ -1,4 +1,4 @@
-"""The config, its units, keys, and a file of WorkQueue's elements."""
+"""Fuzz targets for the config, durations and sizes, key files, and files of WorkQueue elements."""
 
 import math
 from contextlib import suppress
@@ -48,7 +48,7 @@ def quantity(data):
             found = kind.parse(decode_text(data))
         except ValueError:
             continue
-        assert abs(found) < 2**63 and found.spelt()
+        assert abs(found) < 2**63 and found.to_text()
 
 
 _KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))

@@ -38,19 +38,20 @@ def test_the_example_shows_every_key_with_its_default(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[slurm]\nintervall = 5", "unknown key slurm.intervall; the nearest is slurm.interval"),
-        ("[folow]\nlogs = []", "the nearest is follow"),
-        ("grace = 5", "the nearest is merge.grace"),
-        ('[merge]\ngrace = "soon"', "merge.grace: 'soon' is not a duration"),
-        ("[merge]\ninterval = 0", "must be above zero"),
-        ('[follow]\nlogs = "a.log"', "follow.logs: expected a list"),
-        ('[prune.keep]\nsamples = "9d"', "the nearest is prune.keep.sample"),
-        ("[prune]\nmax_size = '0G'", "must be above zero"),
-        ("[prune.keep]\nsample = '6M'", "is not an age"),
+        ("[slurm]\nintervall = 5", "Unknown key slurm.intervall. Did you mean slurm.interval?"),
+        ("[folow]\nlogs = []", "Did you mean follow?"),
+        ("grace = 5", "Did you mean merge.grace?"),
+        ('[merge]\ngrace = "soon"', "merge.grace: Invalid duration 'soon'"),
+        ("[merge]\ninterval = 0", "must be greater than zero"),
+        ('[follow]\nlogs = "a.log"', "follow.logs: Expected a list"),
+        ('[prune.keep]\nsamples = "9d"', "Did you mean prune.keep.sample?"),
+        ("[prune]\nmax_size = '0G'", "must be greater than zero"),
+        ("[prune.keep]\nsample = '6M'", "Invalid age '6M'"),
+        ("[merge]\ngrace = -1", "must not be negative"),
         ("root = ", "column"),
     ],
 )
-def test_an_error_names_the_file_the_key_and_the_cure(tmp_path, text, message):
+def test_an_error_names_the_file_the_key_and_the_fix(tmp_path, text, message):
     with pytest.raises(UsageError, match="c.toml: .*" + re.escape(message)):
         loaded(tmp_path, text.replace("root = ", "root = ?"))
 
@@ -70,7 +71,7 @@ def test_a_latin_1_byte_in_a_value_is_an_error_that_names_the_key(tmp_path):
         loaded(tmp_path, '[folders]\nspool = "/café"'.encode("latin-1"))
 
 
-def test_options_come_before_the_environment_and_that_before_the_config(tmp_path):
+def test_options_override_the_environment_which_overrides_the_config(tmp_path):
     loaded(tmp_path, 'root = "from-config"')
     environ = {"JOBSPOOL_CONFIG": str(tmp_path / "c.toml")}
     assert Site.find(None, None, None, environ).root == tmp_path / "from-config"
@@ -79,14 +80,14 @@ def test_options_come_before_the_environment_and_that_before_the_config(tmp_path
     assert Site.find(Path("/from-option"), None, None, environ).root == Path("/from-option")
 
 
-def test_the_clusters_name_is_slurms_and_never_a_fallback_where_there_is_slurm(tmp_path):
+def test_with_slurm_the_cluster_name_never_falls_back_to_the_host_name(tmp_path):
     (tmp_path / "squeue").touch(0o755)
     environ = {"PATH": str(tmp_path), "SLURM_CONF": str(tmp_path / "slurm.conf")}
 
     def site(config=None, option=None, **changes):
         return Site(config or Config(), None, tmp_path, environ | changes, option)
 
-    with pytest.raises(UsageError, match="set `cluster`"):
+    with pytest.raises(UsageError, match="Set `cluster`"):
         assert site().cluster
     (tmp_path / "slurm.conf").write_text("# ClusterName=old\nInclude name.conf\n")
     (tmp_path / "name.conf").write_text("clustername = Fox # ours\r\n")
