@@ -1,1 +1,1 @@
-"""Is it running, what is missing and why, and is the set-up right?"""
+"""Health of the collection: `status`, `coverage`, `doctor` and the Prometheus metrics."""

@@ -1,14 +1,14 @@
-"""The doctor's checks of Slurm: that it answers, shows every job, and that hooks and agents see its jobs."""
+"""The doctor's checks of Slurm: that it responds and shows all jobs, and that the hooks and agents see those jobs."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from collector.archive.gaps import transit_seconds
 from collector.archive.latest import latest_by_node
 from collector.config.site import Site
-from collector.health.doctor import Finding
+from collector.health.finding import Finding
 from collector.health.status import FAILED, OK, WARNING, Status
 from collector.polling.backends import backend_of
 from slurm import hostlist
@@ -24,113 +24,149 @@ from spool.records.sonar import SampleAttributes
 from spool.records.times import HOUR
 from spool.records.users import user_name
 
-_MOST_SECONDS = 20
-#: Hooks are asked for from jobs that started this recently, but have had time to be shipped by a timer.
-_HOOK_WINDOW_SECONDS, _HOOK_TRANSIT_SECONDS = 2 * HOUR, 150
+_MAX_TIMEOUT_SECONDS = 20
+#: Hook records are expected for the jobs that started within this time.
+_HOOK_WINDOW_SECONDS = 2 * HOUR
+#: They are not expected yet for jobs newer than this, because a timer may still have to ship them.
+_HOOK_TRANSIT_SECONDS = 150
+#: The hooks that show that a job was seen, by where they run.
+_HOOKS_BY_LOCATION = {"node": ("prolog", "epilog"), "controller": ("prolog_slurmctld",)}
 
 
 def check_slurm(site: Site, status: Status) -> Iterator[Finding]:
+    """Yield the findings of all checks that need Slurm."""
     if not site.has_slurm:
-        yield Finding("slurm", OK, "this machine has none, so none is polled")
+        yield Finding("slurm", OK, "Not found or disabled, so not polled")
         return
-    timeout = min(site.config.slurm.timeout, _MOST_SECONDS)
-    backend, now = backend_of(site, timeout), int(status.now)
-    questions: dict[str, tuple[Callable[[], Answer[Any]], str]] = {
-        "slurm": (backend.queue, "See that slurmctld and munge run. Jobs are caught up from accounting afterwards."),
-        "accounting": (
-            lambda: backend.accounted(now - 60, now),
-            "See that slurmdbd and its database run. Nothing is lost meanwhile.",
-        ),
-    }
+    timeout = min(site.config.slurm.timeout, _MAX_TIMEOUT_SECONDS)
+    backend = backend_of(site, timeout)
+    now = int(status.now)
+
     jobs: list[PolledJob] = []
-    answered = set()
-    for check, (question, advice) in questions.items():
-        try:
-            answer = question()
-        except NoAccountingError:
-            yield Finding(
-                check, WARNING, "there is none: no steps, no usage", "Set up slurmdbd, or poll well within MinJobAge."
-            )
-        except SlurmError as error:
-            yield Finding(check, FAILED, str(error), advice)
-        else:
-            answered.add(check)
-            jobs = answer.rows if check == "slurm" else jobs
-            cure = 'Build pyslurm for this Slurm, or set slurm.backend = "commands".'
-            yield Finding(check, WARNING, answer.note, cure) if answer.note else Finding(check, OK, "it answers")
-    with suppress(SlurmError):  # which is reported above
-        config = running_config(run := runner(site.environ, timeout))
-        yield _private_data(config, run, ask_slurmdbd="accounting" in answered)
-        yield from check_hooks(site, status, config, jobs)
+    try:
+        queue = backend.queue()
+    except SlurmError as error:
+        advice = "Check that slurmctld and munge are running. Missed jobs are read from accounting later."
+        yield Finding("slurm", FAILED, str(error), advice)
+    else:
+        jobs = queue.rows
+        yield _answer_finding("slurm", queue)
+
+    slurmdbd_responds = False
+    try:
+        accounted = backend.accounted(now - 60, now)
+    except NoAccountingError:
+        advice = "Set up slurmdbd, or poll at an interval well below MinJobAge."
+        yield Finding("accounting", WARNING, "Disabled, so job steps and their usage are missing", advice)
+    except SlurmError as error:
+        advice = "Check that slurmdbd and its database are running. No data is lost in the meantime."
+        yield Finding("accounting", FAILED, str(error), advice)
+    else:
+        slurmdbd_responds = True
+        yield _answer_finding("accounting", accounted)
+
+    with suppress(SlurmError):  # a controller that does not respond is reported above
+        run = runner(site.environ, timeout)
+        slurm_config = running_config(run)
+        yield _check_private_data(slurm_config, run, ask_slurmdbd=slurmdbd_responds)
+        yield from check_hooks(site, status, slurm_config, jobs)
     yield check_attribution(site, status, jobs)
 
 
-def _private_data(config: dict[str, str], run: RunCommand, ask_slurmdbd: bool) -> Finding:
-    """slurm.conf's PrivateData governs squeue and sinfo, and slurmdbd.conf's governs sacct."""
+def _answer_finding(check: str, answer: Answer[Any]) -> Finding:
+    """Return the finding for a successful query. Its note means that the commands were used instead of pyslurm."""
+    if answer.note:
+        advice = 'Build pyslurm for this Slurm version, or set slurm.backend = "commands".'
+        return Finding(check, WARNING, answer.note, advice)
+    return Finding(check, OK, "Responding")
+
+
+def _check_private_data(slurm_config: dict[str, str], run: RunCommand, ask_slurmdbd: bool) -> Finding:
+    """Check that PrivateData hides nothing. In slurm.conf it affects squeue and sinfo, and in slurmdbd.conf sacct."""
     user = user_name(os.geteuid())
     try:
-        hidden = {"slurm.conf": hidden_by(config, run)}
+        hidden = {"slurm.conf": hidden_by(slurm_config, run)}
         if ask_slurmdbd and accounting_is_private(run):
             hidden["slurmdbd.conf"] = {"jobs"}
     except SlurmError as error:
-        cure = "If slurm.conf or slurmdbd.conf has PrivateData, the account must be an operator."
-        return Finding("PrivateData", WARNING, f"it could not be checked: {error}", cure)
-    if causes := [f"{file} hides other users' {' and '.join(sorted(what))}" for file, what in hidden.items() if what]:
+        advice = "If slurm.conf or slurmdbd.conf sets PrivateData, this account must be a Slurm operator."
+        return Finding("PrivateData", WARNING, f"Not checked: {error}", advice)
+    causes = [f"{file} hides other users' {' and '.join(sorted(data))}" for file, data in hidden.items() if data]
+    if causes:
         return Finding("PrivateData", FAILED, f"{', and '.join(causes)} from {user}", operator_advice(user))
-    return Finding("PrivateData", OK, f"it hides nothing from {user}")
+    return Finding("PrivateData", OK, f"Nothing is hidden from {user}")
 
 
-def check_hooks(site: Site, status: Status, config: dict[str, str], jobs: list[PolledJob]) -> Iterator[Finding]:
-    if unset := [key for key in HOOK_KEYS if config.get(key, "(null)") == "(null)"]:
-        yield Finding(
-            "hooks", WARNING, f"slurm.conf has no {', '.join(unset)}", "Add the lines that `jobspool setup` prints."
-        )
+def check_hooks(site: Site, status: Status, slurm_config: dict[str, str], jobs: list[PolledJob]) -> Iterator[Finding]:
+    """Check that slurm.conf has the hooks, and that recently started jobs have hook records."""
+    if unset := [key for key in HOOK_KEYS if slurm_config.get(key, "(null)") == "(null)"]:
+        advice = "Add the lines that `jobspool setup` prints."
+        yield Finding("hooks", WARNING, f"slurm.conf has no {', '.join(unset)}", advice)
     since = status.now - _HOOK_WINDOW_SECONDS
     query = Query(frozenset({"hook"}), frozenset({status.cluster}), start=since - 60)
     hooks = list(status.archive.records(query, Hook))
     started = [job for job in jobs if job.start and since <= job.start <= status.now - _HOOK_TRANSIT_SECONDS]
     if not started:
-        yield Finding("hooks", OK, f"{len(hooks)} reported lately; no job is at hand to check them by")
-    for whose, kinds in (
-        {"nodes'": ("prolog", "epilog"), "controller's": ("prolog_slurmctld",)}.items() if started else ()
-    ):
-        heard = {hook.job_id for hook in hooks if hook.hook in kinds}
-        quiet = [job.job_id for job in started if str(job.job_id) not in heard]
-        cure = (
-            "See that the hook's outbox exists and is writable there, and that the agent or jobspool-ship.timer runs."
-        )
-        if quiet:
-            yield Finding("hooks", WARNING, f"the {whose} hooks left nothing for {_some(quiet, len(started))}", cure)
+        yield Finding("hooks", OK, f"No recent job to check; recent hook records: {len(hooks)}")
+        return
+    for location, kinds in _HOOKS_BY_LOCATION.items():
+        reported = {hook.job_id for hook in hooks if hook.hook in kinds}
+        if unreported := [job.job_id for job in started if str(job.job_id) not in reported]:
+            advice = (
+                f"On the {location}, check that the hook's outbox exists and is writable, "
+                "and that jobspool-agent or jobspool-ship.timer is running."
+            )
+            yield Finding(
+                "hooks", WARNING, f"No {location} hook record for {_examples(unreported, len(started))}", advice
+            )
         else:
-            yield Finding("hooks", OK, f"the {whose} hooks reported for all {len(started)} recent jobs")
+            yield Finding("hooks", OK, f"All recent jobs ({len(started)}) have {location} hook records")
+
+
+class _RunningJob(NamedTuple):
+    job_id: int
+    first_node: str
+    start: int
 
 
 def check_attribution(site: Site, status: Status, jobs: list[PolledJob]) -> Finding:
-    """Of the jobs that were running when their first node was last sampled."""
+    """Check that the samples have processes for each job that was running when its first node was last sampled."""
     interval = site.config.agent.interval
-    latest = latest_by_node(
-        status.archive, status.cluster, "sample", status.now - 3 * interval - transit_seconds(site.config, interval)
-    )
-    first_nodes = {}
-    for job in (job for job in jobs if job.state == "RUNNING" and job.nodes and job.start):
-        with suppress(ValueError, IndexError):
-            first_nodes[job.job_id] = hostlist.expand(hostlist.ranges(job.nodes or "")[0])[0], job.start or 0
-    names = canonical_names([*latest, *(node for node, _ in first_nodes.values())])
-    times = {names[node]: time for node, (time, _) in latest.items()}
-    due = [job for job, (node, start) in first_nodes.items() if times.get(names[node], 0) > start + 2]
-    if not due:
-        state, cure = (WARNING, "Start jobspool-agent on the nodes.") if first_nodes and not latest else (OK, None)
-        return Finding(
-            "samples", state, "no running job has been sampled yet" if first_nodes else "no job is running", cure
-        )
-    query = Query(frozenset({"sample"}), frozenset({status.cluster}), start=min(times.values()))
+    since = status.now - 3 * interval - transit_seconds(site.config, interval)
+    latest_samples = latest_by_node(status.archive, status.cluster, "sample", since)
+    running = _running_jobs(jobs)
+    if not running:
+        return Finding("samples", OK, "No job is running")
+    names = canonical_names([*latest_samples, *(job.first_node for job in running)])
+    sample_times = {names[node]: time for node, (time, _) in latest_samples.items()}
+    expected = [job.job_id for job in running if sample_times.get(names[job.first_node], 0) > job.start + 2]
+    if not expected:
+        detail = "No running job has been sampled yet"
+        if latest_samples:
+            return Finding("samples", OK, detail)
+        return Finding("samples", WARNING, detail, "Start jobspool-agent on the nodes.")
+    query = Query(frozenset({"sample"}), frozenset({status.cluster}), start=min(sample_times.values()))
     samples = status.archive.records(query, SampleAttributes)
-    seen = {job.job for sample in samples for job in sample.jobs if not job.epoch}
-    if unseen := [job for job in due if job not in seen]:
-        cure = "An idle allocation has none. Else see that the agent sees all processes (hidepid), and its filters."
-        return Finding("samples", WARNING, f"no process is attributed to {_some(unseen, len(due))}", cure)
-    return Finding("samples", OK, f"all {len(due)} running jobs on sampled nodes have processes")
+    sampled = {job.job for sample in samples for job in sample.jobs if not job.epoch}
+    if unsampled := [job_id for job_id in expected if job_id not in sampled]:
+        advice = (
+            "This is normal for an idle allocation. Otherwise check that the agent can see all processes "
+            "(hidepid on /proc), and check [processes] in its config."
+        )
+        return Finding("samples", WARNING, f"No processes found for {_examples(unsampled, len(expected))}", advice)
+    return Finding("samples", OK, f"All running jobs on sampled nodes ({len(expected)}) have processes")
 
 
-def _some(job_ids: list[int], total: int) -> str:
+def _running_jobs(jobs: list[PolledJob]) -> list[_RunningJob]:
+    """Return the running jobs, each once. Skip a job whose node list is invalid."""
+    by_id = {}
+    for job in jobs:
+        if job.state == "RUNNING" and job.nodes and job.start:
+            with suppress(ValueError, IndexError):
+                first_range = hostlist.ranges(job.nodes)[0]
+                by_id[job.job_id] = _RunningJob(job.job_id, hostlist.expand(first_range)[0], job.start)
+    return list(by_id.values())
+
+
+def _examples(job_ids: list[int], total: int) -> str:
     return f"{len(job_ids)} of {total} jobs, such as {', '.join(map(str, sorted(job_ids)[:3]))}"

@@ -1,4 +1,4 @@
-"""What the records of one cluster say of each node's samples and each Slurm poll, and of why some are not there."""
+"""Collecting from a cluster's records when each node was sampled and Slurm was polled, and what can explain a gap."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
@@ -17,22 +18,37 @@ from slurm import hostlist
 from spool.query import Query
 from spool.reader import Stored
 from spool.records.base import Attributes, Instant
-from spool.records.heartbeat import Heartbeat
+from spool.records.heartbeat import Heartbeat, SourceResult
 from spool.records.hosts import HostSet, canonical_names
 from spool.records.sonar import ClusterAttributes
 from spool.records.times import DAY, HOUR, hour_of
 from spool.rejected import list_rejected
 from spool.text import decode_text
 
-POLLS = ("squeue", "sacct", "sinfo")
-DOWN, REBOOTED, OVERFLOWED = "Slurm had the node down", "it rebooted", "its outbox overflowed"
-CLOCK_OFF, REJECTED, PRUNED = "its clock is off", "samples were rejected", "its samples were pruned"
-#: A clock that is further from another's than this is off.
-CLOCK_SECONDS = 30
+#: Two clocks that differ by more than this are reported.
+MAX_CLOCK_OFFSET_SECONDS = 30
 
-
+_POLL_COMMANDS = ("squeue", "sacct", "sinfo")
 _DOWN_STATES = frozenset({"DOWN", "NOT_RESPONDING", "POWERED_DOWN", "POWERING_UP", "REBOOT_ISSUED", "FUTURE"})
-_FIELD = re.compile(rb'"(type|time|cluster|node)"\s*:\s*"([^"\\]{1,253})"')
+#: Finds the identifying fields in a rejected record, which may not be valid JSON.
+_HEADER_FIELD = re.compile(rb'"(type|time|cluster|node)"\s*:\s*"([^"\\]{1,253})"')
+_HEADER_BYTES = 1024
+
+
+class GapReason(StrEnum):
+    """Why samples or polls are missing. Scripts can match these texts in the `reason` field of `coverage`."""
+
+    NODE_DOWN = "Slurm had the node down"
+    REBOOTED = "it rebooted"
+    OUTBOX_FULL = "its outbox overflowed"
+    CLOCK_WRONG = "its clock is off"
+    REJECTED = "samples were rejected"
+    PRUNED = "its samples were pruned"
+    SAMPLER_SLOW = "its sampler was too slow"
+    POLL_FAILED = "it failed"
+    AGENT_SILENT = "its agent was silent"
+    NO_AGENT = "no agent has reported"
+    COLLECTOR_STOPPED = "the collector did not run"
 
 
 class _System(msgspec.Struct):
@@ -46,137 +62,193 @@ class _SampleHeader(Attributes):
 
 
 def is_down(states: list[str]) -> bool:
+    """Return whether a node with these Slurm states cannot be expected to send samples."""
     return not _DOWN_STATES.isdisjoint(states)
 
 
 class NodeGroup(NamedTuple):
+    """Nodes that have the same states in Slurm. `hosts` is a host list, such as `c[1-9]`."""
+
     hosts: str
     size: int
     states: list[str]
 
 
-def node_groups(record: ClusterAttributes, most_names: int) -> Iterator[NodeGroup]:
-    """The record's groups, unexpanded. One is skipped if it is invalid, or would give the record too many names."""
-    room = min(most_names, hostlist.MOST_RECORDED_NAMES)
+def node_groups(record: ClusterAttributes, max_names: int) -> Iterator[NodeGroup]:
+    """Yield the record's groups without expanding them. Skip a group that is invalid or would exceed `max_names`."""
+    names_left = min(max_names, hostlist.MOST_RECORDED_NAMES)
     for group in record.nodes:
         hosts = ",".join(group.names)
         try:
             size = hostlist.size(hosts)
         except ValueError:
             continue
-        if size <= room:
-            room -= size
+        if size <= names_left:
+            names_left -= size
             yield NodeGroup(hosts, size, group.states)
 
 
-def node_states(record: ClusterAttributes, most_names: int) -> Iterator[tuple[str, list[str]]]:
-    for group in node_groups(record, most_names):
+def node_states(record: ClusterAttributes, max_names: int) -> Iterator[tuple[str, list[str]]]:
+    """Yield the name and the Slurm states of each node in the record."""
+    for group in node_groups(record, max_names):
         with suppress(ValueError):
             yield from ((name, group.states) for name in hostlist.expand(group.hosts))
 
 
+class Incident(NamedTuple):
+    """Something that can explain a gap. For an event without a duration, such as a reboot, `start` equals `end`."""
+
+    start: float
+    end: float
+    #: A `GapReason`, or the error message of a sampler or a poll.
+    reason: str
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.start <= end and start <= self.end
+
+
 @dataclass
-class Series:
-    """One node's samples, or one command's polls."""
+class SamplingHistory:
+    """The samples of one node, or the polls of one Slurm command."""
 
     times: "array[float]" = field(default_factory=lambda: array("d"))
+    #: For each heartbeat: its time, and the interval that it reports.
     intervals: list[tuple[float, float]] = field(default_factory=list)
-    #: Stretches of time, with what was wrong in them.
-    troubles: list[tuple[float, float, str]] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
+    #: The time of the first record that shows that the node or the poll exists.
     first_known: float = math.inf
-    #: The first sample that its outbox lost. Unlike `first_known`, this says nothing of when other nodes began.
-    first_lost: float = math.inf
-    last_beat: float | None = None
+    #: The time of the first sample that the outbox dropped. Unlike `first_known`, it does not affect other nodes.
+    first_dropped: float = math.inf
+    last_heartbeat: float | None = None
     boot: str = ""
+    #: Numbers of samples, by hour.
     late: Counter[int] = field(default_factory=Counter)
     rejected: Counter[int] = field(default_factory=Counter)
 
-    def trouble(self, start: float, end: float, what: str) -> None:
-        if self.troubles and self.troubles[-1][2] == what and self.troubles[-1][0] <= start <= self.troubles[-1][1]:
-            start = self.troubles.pop()[0]
-        self.troubles.append((start, end, what))
+    @property
+    def default_reason(self) -> GapReason:
+        """The reason for a node's gap that no incident explains."""
+        return GapReason.AGENT_SILENT if self.times or self.intervals else GapReason.NO_AGENT
 
-    def absorb(self, other: "Series") -> None:
+    def add_incident(self, start: float, end: float, reason: str) -> None:
+        """Add an incident. If it continues the previous one, join the two."""
+        if self.incidents:
+            previous = self.incidents[-1]
+            if previous.reason == reason and previous.start <= start <= previous.end:
+                self.incidents[-1] = previous._replace(end=end)
+                return
+        self.incidents.append(Incident(start, end, reason))
+
+    def merge(self, other: "SamplingHistory") -> None:
+        """Add the history of the same node under another name."""
         self.times.extend(other.times)
         self.intervals += other.intervals
-        self.troubles += other.troubles
+        self.incidents += other.incidents
         self.first_known = min(self.first_known, other.first_known)
-        self.first_lost = min(self.first_lost, other.first_lost)
+        self.first_dropped = min(self.first_dropped, other.first_dropped)
         self.late += other.late
         self.rejected += other.rejected
 
 
 class Evidence:
-    """What the records of one cluster say from `start` on. `gather` fills it."""
+    """The sampling histories of one cluster from `start` on. `gather_for_clusters` or `gather_for_nodes` fills it."""
 
-    def __init__(self, archive: Archive, cluster: str, start: float, now: float, expected: Iterable[str]) -> None:
+    def __init__(
+        self, archive: Archive, cluster: str, start: float, now: float, expected_nodes: Iterable[str] = ()
+    ) -> None:
         self._archive = archive
         self._cluster = cluster
         self._start = start
         self._now = now
-        self.nodes: dict[str, Series] = defaultdict(Series, {name: Series() for name in expected})
-        self.polls: dict[str, Series] = defaultdict(Series)
+        self.nodes = defaultdict(SamplingHistory, {name: SamplingHistory() for name in expected_nodes})
+        self.polls: dict[str, SamplingHistory] = defaultdict(SamplingHistory)
         self._canonical_names: dict[str, str] = {}
         self._down_since: dict[str, float] = {}
         self._last_states: object = None
-        self._counts: Counter[tuple[str, int]] = Counter()
+        #: By node and hour.
+        self._sample_counts: Counter[tuple[str, int]] = Counter()
 
     def add(self, stored: Stored) -> None:
+        """Add a `sample`, `cluster` or `heartbeat` record."""
         if stored.kind == "sample":
             if sample := self._archive.decode(stored, _SampleHeader):
-                self._sample(stored.node, sample)
+                self._add_sample(stored.node, sample)
         elif stored.kind == "cluster":
             if states := self._archive.decode(stored, ClusterAttributes):
-                self._states(states)
+                self._add_states(states)
         elif heartbeat := self._archive.decode(stored, Heartbeat):
-            self._heartbeat(heartbeat)
+            if heartbeat.role == "collector":
+                self._add_collector_heartbeat(heartbeat)
+            else:
+                self._add_node_heartbeat(heartbeat)
 
-    def end_states(self) -> None:
-        """Note that the nodes which Slurm last had down are still down."""
+    def finish_states(self) -> None:
+        """Record that the nodes which were down in the last `cluster` record are still down."""
         for name, since in self._down_since.items():
-            self.nodes[name].trouble(since, math.inf, DOWN)
+            self.nodes[name].add_incident(since, math.inf, GapReason.NODE_DOWN)
 
     def add_rejected(self, node: str, time: float) -> None:
+        """Count a rejected sample, if its node is known."""
         if node in self.nodes:
             self.nodes[node].rejected[hour_of(time)] += 1
-            self.nodes[node].trouble(time, time, REJECTED)
+            self.nodes[node].add_incident(time, time, GapReason.REJECTED)
+
+    def add_commits(self, end: float) -> None:
+        """Find pruned and late samples in the manifests. A late one arrived after its hour ended and was sealed."""
+        for hour in self._archive.sealed_hours(self._cluster, hour_of(self._start), hour_of(end)):
+            sealed = self._archive.sealed_hour(self._cluster, hour)
+            if "sample" in sealed.pruned_kinds:
+                for history in self.nodes.values():
+                    history.add_incident(hour * HOUR, (hour + 1) * HOUR - 1, GapReason.PRUNED)
+            on_time: Counter[str] = Counter()
+            for manifest in sealed.manifests:
+                frames = [frame for part in manifest.parts if part.type == "sample" for frame in part.frames]
+                for frame in frames:
+                    on_time.update(frame.nodes)
+                if frames and datetime.fromisoformat(manifest.time).timestamp() >= (hour + 1) * HOUR:
+                    for name, history in self.nodes.items():
+                        history.late[hour] = max(self._sample_counts[name, hour] - on_time[name], 0)
+                    break
 
     def unify_names(self) -> None:
+        """Merge the histories of names that mean the same node, such as `c1` and `c1.example`."""
         self._canonical_names = canonical_names(self.nodes)
         for name, canonical in self._canonical_names.items():
             if name != canonical:
-                self.nodes[canonical].absorb(self.nodes.pop(name))
+                self.nodes[canonical].merge(self.nodes.pop(name))
 
-    def series_of(self, node: str) -> Series:
-        """Return a node's series, by any of its names."""
+    def history_of(self, node: str) -> SamplingHistory:
+        """Return a node's history, by any of its names."""
         return self.nodes[self._canonical_names.get(node, node)]
 
-    def recall_nodes(self, hours: list[int]) -> None:
-        """Without Slurm's list, the nodes that sampled in these earlier hours are expected too."""
+    def add_earlier_nodes(self, hours: list[int]) -> None:
+        """Also expect the nodes that sent samples in these earlier hours, unless there is a node list from Slurm."""
+        if self._last_states is not None:
+            return
         known = HostSet(self.nodes)
-        for hour in hours[::-1] if self._last_states is None else ():
+        for hour in reversed(hours):
             for node in self._archive.sealed_hour(self._cluster, hour).nodes("sample"):
                 if node not in known:
                     known.add(node)
                     self.nodes[node].times.append(hour * HOUR)
                     self.nodes[node].first_known = hour * HOUR
 
-    def _sample(self, node: str, sample: _SampleHeader) -> None:
-        series = self.nodes[node]
+    def _add_sample(self, node: str, sample: _SampleHeader) -> None:
+        history = self.nodes[node]
         time = sample.time.timestamp()
-        series.first_known = min(series.first_known, time)
-        if time > self._now + CLOCK_SECONDS:
-            series.trouble(0, math.inf, CLOCK_OFF)
+        history.first_known = min(history.first_known, time)
+        if time > self._now + MAX_CLOCK_OFFSET_SECONDS:
+            history.add_incident(0, math.inf, GapReason.CLOCK_WRONG)
             return
-        series.times.append(time)
-        self._counts[node, hour_of(time)] += 1
-        if sample.system and sample.system.boot not in ("", series.boot):
-            series.boot = sample.system.boot
+        history.times.append(time)
+        self._sample_counts[node, hour_of(time)] += 1
+        if sample.system and sample.system.boot not in ("", history.boot):
+            history.boot = sample.system.boot
             with suppress(ValueError):
-                boot = datetime.fromisoformat(series.boot).timestamp()
-                series.trouble(boot, boot, REBOOTED)
+                boot_time = datetime.fromisoformat(history.boot).timestamp()
+                history.add_incident(boot_time, boot_time, GapReason.REBOOTED)
 
-    def _states(self, record: ClusterAttributes) -> None:
+    def _add_states(self, record: ClusterAttributes) -> None:
         time = record.time.timestamp()
         if record.nodes == self._last_states:
             return
@@ -187,113 +259,116 @@ class Evidence:
                 down.add(name)
                 self._down_since.setdefault(name, time)
         for name in self._down_since.keys() - down:
-            self.nodes[name].trouble(self._down_since.pop(name), time, DOWN)
+            self.nodes[name].add_incident(self._down_since.pop(name), time, GapReason.NODE_DOWN)
         self._last_states = record.nodes
 
-    def _heartbeat(self, beat: Heartbeat) -> None:
-        time = beat.time.timestamp()
-        if beat.role == "collector":
-            for source in (source for source in beat.sources if source.name in POLLS):
-                series = self.polls[source.name]
-                series.first_known = min(series.first_known, time)
-                if interval := source.plausible_interval_seconds:
-                    series.intervals.append((time, interval))
-                if source.ok:
-                    series.times.append(time)
-                else:
-                    series.trouble(
-                        time - (source.seconds or 0), time, source.problems[0] if source.problems else "it failed"
-                    )
-            return
-        series = self.nodes[beat.node]
-        since, series.last_beat = series.last_beat or time, time
-        for loss in (loss for loss in beat.dropped if loss.type == "sample"):
-            series.trouble(loss.first.timestamp(), loss.last.timestamp(), OVERFLOWED)
-            if loss.last.timestamp() >= self._start:
-                series.first_lost = min(series.first_lost, loss.first.timestamp())
-        for source in beat.sources:
-            if abs(source.clock_offset_seconds or 0) > CLOCK_SECONDS:
-                series.trouble(
-                    since - abs(source.clock_offset_seconds or 0),
-                    math.inf if time > self._now - HOUR else time,
-                    CLOCK_OFF,
-                )
+    def _add_collector_heartbeat(self, heartbeat: Heartbeat) -> None:
+        time = heartbeat.time.timestamp()
+        for source in heartbeat.sources:
+            if source.name not in _POLL_COMMANDS:
+                continue
+            history = self.polls[source.name]
+            history.first_known = min(history.first_known, time)
+            if interval := source.plausible_interval_seconds:
+                history.intervals.append((time, interval))
+            if source.ok:
+                history.times.append(time)
+            else:
+                history.add_incident(time - (source.seconds or 0), time, _first_problem(source, GapReason.POLL_FAILED))
+
+    def _add_node_heartbeat(self, heartbeat: Heartbeat) -> None:
+        time = heartbeat.time.timestamp()
+        history = self.nodes[heartbeat.node]
+        previous_time = history.last_heartbeat or time
+        history.last_heartbeat = time
+        for loss in heartbeat.dropped:
+            if loss.type == "sample":
+                history.add_incident(loss.first.timestamp(), loss.last.timestamp(), GapReason.OUTBOX_FULL)
+                if loss.last.timestamp() >= self._start:
+                    history.first_dropped = min(history.first_dropped, loss.first.timestamp())
+        for source in heartbeat.sources:
+            offset_seconds = abs(source.clock_offset_seconds or 0)
+            if offset_seconds > MAX_CLOCK_OFFSET_SECONDS:
+                end = math.inf if time > self._now - HOUR else time
+                history.add_incident(previous_time - offset_seconds, end, GapReason.CLOCK_WRONG)
             if source.name == "sample" and (interval := source.plausible_interval_seconds):
-                series.first_known = min(series.first_known, time)
-                series.intervals.append((time, max(interval, 1)))
+                history.first_known = min(history.first_known, time)
+                history.intervals.append((time, max(interval, 1)))
                 if source.missed:
-                    series.trouble(since, time, source.problems[0] if source.problems else "its sampler was too slow")
-
-    def add_commits(self, end: float) -> None:
-        """A sample is late if it came after its hour had ended and been sealed."""
-        for hour in self._archive.sealed_hours(self._cluster, hour_of(self._start), hour_of(end)):
-            sealed = self._archive.sealed_hour(self._cluster, hour)
-            if "sample" in sealed.pruned_kinds:
-                for series in self.nodes.values():
-                    series.trouble(hour * HOUR, (hour + 1) * HOUR - 1, PRUNED)
-            on_time: Counter[str] = Counter()
-            for manifest in sealed.manifests:
-                frames = [frame for part in manifest.parts if part.type == "sample" for frame in part.frames]
-                for frame in frames:
-                    on_time.update(frame.nodes)
-                if frames and datetime.fromisoformat(manifest.time).timestamp() >= (hour + 1) * HOUR:
-                    for name, series in self.nodes.items():
-                        series.late[hour] = max(self._counts[name, hour] - on_time[name], 0)
-                    break
+                    history.add_incident(previous_time, time, _first_problem(source, GapReason.SAMPLER_SLOW))
 
 
-def gather(archive: Archive, clusters: Iterable[str], start: float, end: float) -> dict[str, Evidence]:
-    """Read the evidence of some clusters."""
-    found = {cluster: Evidence(archive, cluster, start, archive.now, ()) for cluster in clusters}
-    return _fill(archive, found, Query(clusters=frozenset(found), start=start), end, archive.now)
+def _first_problem(source: SourceResult, default: GapReason) -> str:
+    return source.problems[0] if source.problems else default
+
+
+def gather_for_clusters(archive: Archive, clusters: Iterable[str], start: float, end: float) -> dict[str, Evidence]:
+    """Read the evidence of some clusters, and return it by cluster."""
+    by_cluster = {cluster: Evidence(archive, cluster, start, archive.now) for cluster in clusters}
+    _fill(archive, by_cluster, Query(clusters=frozenset(by_cluster), start=start), end, archive.now)
+    return by_cluster
 
 
 def gather_for_nodes(
     archive: Archive, cluster: str, nodes: Collection[str], start: float, end: float, now: float
 ) -> Evidence:
     """Read the evidence of some nodes, which may have no record. It reads at most a day past `end`."""
-    found = {cluster: Evidence(archive, cluster, start, now, nodes)}
-    names = frozenset({"", *nodes})  # the empty name is that of the whole cluster's records
-    query = Query(clusters=frozenset(found), nodes=names, start=start, end=end + DAY, own_directories=True)
-    return _fill(archive, found, query, end, now)[cluster]
+    evidence = Evidence(archive, cluster, start, now, expected_nodes=nodes)
+    names = frozenset({"", *nodes})  # records about the whole cluster have an empty node name
+    query = Query(clusters=frozenset({cluster}), nodes=names, start=start, end=end + DAY, own_directories=True)
+    _fill(archive, {cluster: evidence}, query, end, now)
+    return evidence
 
 
-def _fill(archive: Archive, found: dict[str, Evidence], query: Query, end: float, now: float) -> dict[str, Evidence]:
-    start = query.start
-    # Samples that are ahead, and heartbeats that tell of a loss, can come long after `end`.
+def _fill(archive: Archive, by_cluster: dict[str, Evidence], query: Query, end: float, now: float) -> None:
+    # Read past `end`: samples from a clock that is ahead, and heartbeats that report a loss, can have much later times.
     samples_end = query.end if end >= now else end + HOUR
     for stored in archive.stored(replace(query, kinds=frozenset({"sample", "cluster"}), end=samples_end)):
-        found[stored.cluster].add(stored)
-    for evidence in found.values():
-        evidence.end_states()
+        by_cluster[stored.cluster].add(stored)
+    for evidence in by_cluster.values():
+        evidence.finish_states()
     for stored in archive.stored(replace(query, kinds=frozenset({"heartbeat"}))):
-        found[stored.cluster].add(stored)
-    for evidence in found.values():
+        by_cluster[stored.cluster].add(stored)
+    for evidence in by_cluster.values():
         evidence.add_commits(end)
-    with suppress(PermissionError):  # only the collector may read them
-        for cluster, node, time in _rejected_samples(archive):
-            for name in found if cluster is None else [cluster]:
-                if name in found and start <= time < end:
-                    found[name].add_rejected(node, time)
-    for evidence in found.values():
+    with suppress(PermissionError):  # only the collector's account may read rejected/
+        for sample in _rejected_samples(archive):
+            for cluster in by_cluster if sample.cluster is None else [sample.cluster]:
+                if cluster in by_cluster and query.start <= sample.time < end:
+                    by_cluster[cluster].add_rejected(sample.node, sample.time)
+    for evidence in by_cluster.values():
         evidence.unify_names()
-    return found
 
 
-def _rejected_samples(archive: Archive) -> Iterator[tuple[str | None, str, float]]:
-    """The cluster, node and time of each: as far as the refused bytes show them, or else by where and when it came."""
+class _RejectedSample(NamedTuple):
+    cluster: str | None
+    node: str
+    time: float
+
+
+def _rejected_samples(archive: Archive) -> Iterator[_RejectedSample]:
+    """Yield the rejected records that seem to be samples.
+
+    The fields are taken from the rejected bytes where possible. Otherwise the node is the spool directory that the
+    record came from, and the time is when it was rejected.
+    """
     for batch in list_rejected(archive.store.rejected):
         with suppress(FileNotFoundError), batch.data.open("rb") as data:
-            for refusal in (refusal for refusal in batch.refusals() if refusal.reader == "records"):
+            for refusal in batch.refusals():
+                if refusal.reader != "records":
+                    continue
                 data.seek(refusal.offset)
-                found = {
-                    key.decode(): decode_text(value)
-                    for key, value in _FIELD.findall(data.read(min(refusal.size, 1024)))[::-1]
-                }
-                node = found.get("node") or [*refusal.source.split("/"), ""][1]
+                header = _header_fields(data.read(min(refusal.size, _HEADER_BYTES)))
+                if header.get("type", "sample") != "sample":
+                    continue
+                producer = refusal.source.partition("/")[2].partition("/")[0]  # as in spool/PRODUCER/FILE
                 try:
-                    time = msgspec.convert(found.get("time"), Instant).timestamp()
+                    time = msgspec.convert(header.get("time"), Instant)
                 except msgspec.ValidationError:
-                    time = datetime.fromisoformat(refusal.time).timestamp()
-                if found.get("type", "sample") == "sample":
-                    yield found.get("cluster"), node, time
+                    time = datetime.fromisoformat(refusal.time)
+                yield _RejectedSample(header.get("cluster"), header.get("node") or producer, time.timestamp())
+
+
+def _header_fields(data: bytes) -> dict[str, str]:
+    """Return the identifying fields that are found in the data. If one occurs twice, the first is used."""
+    return {key.decode(): decode_text(value) for key, value in reversed(_HEADER_FIELD.findall(data))}

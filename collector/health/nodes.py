@@ -1,43 +1,57 @@
-"""Which nodes are in trouble now."""
+"""The current health of a cluster's nodes: which ones send samples, and which have a problem."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 import msgspec
 
 from collector.archive.gaps import transit_seconds
 from collector.archive.latest import latest_by_node
 from collector.archive.reader import Archive
-from collector.health.coverage import NEVER
-from collector.health.evidence import CLOCK_OFF, CLOCK_SECONDS, is_down, node_states
+from collector.health.evidence import MAX_CLOCK_OFFSET_SECONDS, is_down, node_states
 from collector.node.hook_drafts import LOST_HOOK
 from slurm import hostlist
 from spool.query import Query
+from spool.reader import Stored
 from spool.records.base import MetadataObject
 from spool.records.heartbeat import Heartbeat
 from spool.records.hosts import canonical_names
 from spool.records.sonar import ClusterAttributes
 from spool.records.times import DAY
 
-DOWN, SILENT = "Slurm has the node down", "its agent is silent"
-_MISSED_SAMPLES = 2
-#: For a node with no heartbeat, whose interval is not known: Sonar's usual one.
-_FOREIGN_INTERVAL_SECONDS = 300
+#: A node that has missed this many samples is silent.
+_MAX_MISSED_SAMPLES = 2
+#: Sonar's usual interval. It is assumed for a node that another program samples, and that sends no heartbeat.
+_SONAR_INTERVAL_SECONDS = 300
+
+
+class NodeProblem(StrEnum):
+    DOWN = "down in Slurm"
+    SILENT = "stopped sending samples"
+    NO_SAMPLES = "no samples in the last day"
+    CLOCK_WRONG = "clock is wrong"
+    OUTBOX_FULL = "outbox was full, records lost"
 
 
 @dataclass
-class Nodes:
+class NodeHealth:
+    #: The nodes that have sent a sample recently.
     reporting: set[str] = field(default_factory=set)
-    #: Nodes by what is wrong with them.
-    troubled: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    #: Node names by problem. A problem is a `NodeProblem`, or an error message from the node's agent.
+    by_problem: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    def with_problem(self, problem: NodeProblem) -> set[str]:
+        return self.by_problem.get(problem, set())
 
     @property
     def silent(self) -> set[str]:
-        """But for those that Slurm has down."""
-        return self.troubled.get(SILENT, set()) | self.troubled.get(NEVER, set())
+        """The nodes that send no samples, except those that are down in Slurm."""
+        return self.with_problem(NodeProblem.SILENT) | self.with_problem(NodeProblem.NO_SAMPLES)
 
 
-def ranges(names: set[str]) -> str:
+def host_list(names: set[str]) -> str:
+    """Return the names as a Slurm host list, such as `c[1-3],g1`."""
     return ",".join(hostlist.fold(names))
 
 
@@ -49,43 +63,73 @@ _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
 def lost_hooks(archive: Archive, cluster: str) -> Counter[str]:
-    """How many hook records each node has lost in the last day."""
-    now = archive.now
-    query = Query(frozenset({"error"}), frozenset({cluster}), start=max(now - DAY, 0), end=now + CLOCK_SECONDS)
-    errors = archive.stored(query)
+    """Return how many hook records each node has lost in the last day."""
+    start, end = max(archive.now - DAY, 0), archive.now + MAX_CLOCK_OFFSET_SECONDS
+    errors = archive.stored(Query(frozenset({"error"}), frozenset({cluster}), start=start, end=end))
     return Counter(error.node for error in errors if LOST_HOOK in _decode_envelope(error.line).meta.attrs)
 
 
-def survey(archive: Archive, cluster: str) -> Nodes:
-    """Of the nodes that Slurm lists or that have reported in the last day. None, if no node has."""
+def check_nodes(archive: Archive, cluster: str) -> NodeHealth:
+    """Return the health of the nodes that Slurm lists, or that have reported in the last day.
+
+    If no node has sent a sample, the site may run no agents. Then no node is reported as silent or down.
+    """
     config, now = archive.config, archive.now
-    samples, beats = (latest_by_node(archive, cluster, kind, now - DAY) for kind in ("sample", "heartbeat"))
-    _, stored = latest_by_node(archive, cluster, "cluster", now - DAY).get("", (0, None))
-    listing = archive.decode(stored, ClusterAttributes) if stored else None
-    states = dict(node_states(listing, config.limits.host_names)) if listing else {}
-    names = canonical_names([*samples, *beats, *states])
-    nodes = Nodes()
+    samples = latest_by_node(archive, cluster, "sample", now - DAY)
+    heartbeats = latest_by_node(archive, cluster, "heartbeat", now - DAY)
+    states = _slurm_states(archive, cluster)
+    names = canonical_names([*samples, *heartbeats, *states])
+    health = NodeHealth()
+
     intervals: dict[str, float] = {}
-    for name, (_, stored) in beats.items():
-        beat = archive.decode(stored, Heartbeat) if stored else None
-        if beat and beat.dropped:
-            nodes.troubled["its outbox overflows"].add(names[name])
-        for source in beat.sources if beat and beat.role == "agent" else ():
+    for name, (_, stored) in heartbeats.items():
+        heartbeat = archive.decode(stored, Heartbeat) if stored else None
+        if heartbeat is None:
+            continue
+        node = names[name]
+        if heartbeat.dropped:
+            health.by_problem[NodeProblem.OUTBOX_FULL].add(node)
+        if heartbeat.role != "agent":
+            continue
+        for source in heartbeat.sources:
             if source.name == "sample" and (interval := source.plausible_interval_seconds):
-                intervals[names[name]] = interval
-            if abs(source.clock_offset_seconds or 0) > CLOCK_SECONDS:
-                nodes.troubled[CLOCK_OFF].add(names[name])
+                intervals[node] = interval
+            if abs(source.clock_offset_seconds or 0) > MAX_CLOCK_OFFSET_SECONDS:
+                health.by_problem[NodeProblem.CLOCK_WRONG].add(node)
             if source.problems:
-                nodes.troubled[source.problems[0]].add(names[name])
+                health.by_problem[source.problems[0]].add(node)
+
     for name, (time, stored) in samples.items():
-        foreign = stored is not None and b'"producer":"jobspool"' not in stored.line[:40]
-        interval = intervals.get(names[name], max(config.agent.interval, _FOREIGN_INTERVAL_SECONDS * foreign))
-        if time > now + CLOCK_SECONDS:
-            nodes.troubled[CLOCK_OFF].add(names[name])
-        if now - time <= _MISSED_SAMPLES * interval + transit_seconds(config, interval):
-            nodes.reporting.add(names[name])
-    down = {names[name] for name, node in states.items() if is_down(node)}
-    sampled = {names[name] for name in samples}
-    for name in (sampled | {names[name] for name in states}) - nodes.reporting if sampled else ():
-        nodes.troubled[DOWN if name in down else SILENT if name in sampled else NEVER].add(name)
-    return nodes
+        node = names[name]
+        interval = intervals.get(node) or _assumed_interval(stored, config.agent.interval)
+        if time > now + MAX_CLOCK_OFFSET_SECONDS:
+            health.by_problem[NodeProblem.CLOCK_WRONG].add(node)
+        if now - time <= _MAX_MISSED_SAMPLES * interval + transit_seconds(config, interval):
+            health.reporting.add(node)
+
+    if samples:
+        sampled = {names[name] for name in samples}
+        listed = {names[name] for name in states}
+        down = {names[name] for name in states if is_down(states[name])}
+        for node in (sampled | listed) - health.reporting:
+            if node in down:
+                health.by_problem[NodeProblem.DOWN].add(node)
+            elif node in sampled:
+                health.by_problem[NodeProblem.SILENT].add(node)
+            else:
+                health.by_problem[NodeProblem.NO_SAMPLES].add(node)
+    return health
+
+
+def _slurm_states(archive: Archive, cluster: str) -> dict[str, list[str]]:
+    """Return each node's states from the latest `cluster` record of the last day."""
+    _, stored = latest_by_node(archive, cluster, "cluster", archive.now - DAY).get("", (0, None))
+    record = archive.decode(stored, ClusterAttributes) if stored else None
+    return dict(node_states(record, archive.config.limits.host_names)) if record else {}
+
+
+def _assumed_interval(sample: Stored | None, agent_interval: float) -> float:
+    """Return the sampling interval of a node whose heartbeats report none."""
+    if sample is not None and b'"producer":"jobspool"' not in sample.line[:40]:
+        return max(agent_interval, _SONAR_INTERVAL_SECONDS)
+    return agent_interval

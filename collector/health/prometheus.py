@@ -1,46 +1,52 @@
-"""The status in Prometheus's text format. `conf/jobspool-rules.yml` has alerts on it."""
+"""The status as metrics in Prometheus's text format. `conf/jobspool-rules.yml` has example alerts for them."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from collector.config.site import Site
-from collector.health.evidence import CLOCK_OFF
-from collector.health.nodes import DOWN
+from collector.health.nodes import NodeProblem
 from collector.health.status import FAILED, Status
 from spool.durable import write_file
 
 
 def exposition(status: Status) -> bytes:
+    """Return the metrics as text. Every metric has the label `cluster`."""
     registry = CollectorRegistry()
 
-    def gauge(name: str, about: str, values: Iterable[tuple[str, float]] | float, label: str = "") -> None:
-        metric = Gauge(f"jobspool_{name}", about, ["cluster", *filter(None, [label])], registry=registry)
-        for key, value in [("", values)] if isinstance(values, int | float) else values:
-            metric.labels(status.cluster, *([key] if label else [])).set(value)
+    def gauge(name: str, description: str, value: float) -> None:
+        Gauge(f"jobspool_{name}", description, ["cluster"], registry=registry).labels(status.cluster).set(value)
 
-    sources, nodes = status.sources.items(), status.nodes
+    def labelled_gauge(name: str, description: str, label: str, values: Mapping[str, float]) -> None:
+        metric = Gauge(f"jobspool_{name}", description, ["cluster", label], registry=registry)
+        for label_value, value in values.items():
+            metric.labels(status.cluster, label_value).set(value)
+
     failed = {row.item for row in status.rows if row.state == FAILED}
-    successes = ((name, source.last_success.timestamp()) for name, source in sources if source.last_success)
-    counts = {"reporting": nodes.reporting, "silent": nodes.silent, "down": nodes.troubled.get(DOWN, ())}
-    gauge("status_timestamp_seconds", "When these figures were taken.", status.now)
-    gauge(
-        "source_up",
-        "Whether the source ran lately, and worked.",
-        ((n, n not in failed) for n in status.sources.keys() | failed),
-        "source",
-    )
-    gauge("source_last_success_timestamp_seconds", "When the source last worked.", successes, "source")
-    gauge("spool_files", "Files that wait to be sealed.", status.spool_files)
+    is_up = {name: name not in failed for name in status.sources.keys() | failed}
+    last_successes = {
+        name: source.last_success.timestamp() for name, source in status.sources.items() if source.last_success
+    }
+    nodes = status.nodes
+    node_counts = {
+        "reporting": len(nodes.reporting),
+        "silent": len(nodes.silent),
+        "down": len(nodes.with_problem(NodeProblem.DOWN)),
+    }
+    wrong_clocks = len(nodes.with_problem(NodeProblem.CLOCK_WRONG))
+    gauge("status_timestamp_seconds", "When these metrics were collected.", status.now)
+    labelled_gauge("source_up", "Whether the source ran recently and succeeded.", "source", is_up)
+    labelled_gauge("source_last_success_timestamp_seconds", "When the source last succeeded.", "source", last_successes)
+    gauge("spool_files", "Files in the spool that are waiting to be sealed.", status.spool_files)
     gauge("spool_overdue_files", "Files that should have been sealed by now.", status.overdue_files)
-    gauge("rejected_pieces", "Pieces of input that are kept in rejected/.", status.rejected)
-    gauge("nodes", "Nodes by whether they send samples.", ((state, len(n)) for state, n in counts.items()), "state")
-    gauge("nodes_with_wrong_clock", "Nodes whose clock is off.", len(nodes.troubled.get(CLOCK_OFF, ())))
+    gauge("rejected_pieces", "Pieces of invalid input that are kept in rejected/.", status.rejected)
+    labelled_gauge("nodes", "Nodes, by whether they send samples.", "state", node_counts)
+    gauge("nodes_with_wrong_clock", "Nodes whose clock is wrong.", wrong_clocks)
     return generate_latest(registry)
 
 
 def write_textfile(site: Site, path: Path) -> None:
-    """It names no user, so anyone may read it."""
+    """Write the metrics to a file. It contains no user names, so everyone may read it."""
     write_file(path, exposition(Status(site, time.time())), 0o644)

@@ -1,48 +1,55 @@
-"""Is it running, and what waits? Read from the heartbeats and the directories, so it needs no state."""
+"""The rows of `status`. They come from the heartbeats and the directories, so nothing in `state/` is needed."""
 
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 
 from collector.archive.reader import Archive
 from collector.config.site import Site
-from collector.health.nodes import DOWN, Nodes, lost_hooks, ranges, survey
-from collector.health.sources import TIMER_SECONDS, Source, latest_sources
+from collector.formatting import clock
+from collector.health.nodes import NodeHealth, NodeProblem, check_nodes, host_list, lost_hooks
+from collector.health.sources import TIMER_SECONDS, SourceStatus, latest_sources
 from spool.archive.journal import Journal, journalled_clusters
-from spool.errors import DamageError, JobspoolError, explain
+from spool.errors import DamageError, JobspoolError, UsageError, explain
 from spool.hints import SUFFIXES, hint_of
 from spool.merge.due import everything_due
 from spool.mounts import HungMountError, run_unless_hung
 from spool.producers import producers
-from spool.records.times import HOUR, moment, rfc3339
+from spool.records.times import HOUR, LAST_SECOND, moment
 from spool.rejected import list_rejected
 from spool.store import Directory
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
-_MOST_DETAILS = 20
-_MOST_CLUSTERS = 200
+#: The maximum number of rows for one kind of problem.
+_MAX_DETAILS = 20
+_MAX_CLUSTERS = 200
 
 
 @dataclass
 class Row:
+    """One row of `status`."""
+
     item: str
     state: str
-    time: datetime | None
-    count: int | None
-    detail: str
+    time: datetime | None = None
+    count: int | None = None
+    #: If the row counts files or records, this names them, so that it can follow the count: "3 files waiting".
+    detail: str = ""
     last_success: datetime | None = None
 
 
 @dataclass
 class Status:
+    """The status of a site at the time `now`. Creating it runs all checks, and fills the other fields."""
+
     site: Site
     now: float
     cluster: str = ""
-    sources: dict[str, Source] = field(default_factory=dict)
-    nodes: Nodes = field(default_factory=Nodes)
+    sources: dict[str, SourceStatus] = field(default_factory=dict)
+    nodes: NodeHealth = field(default_factory=NodeHealth)
     spool_files: int = 0
     overdue_files: int = 0
     rejected: int = 0
@@ -53,115 +60,136 @@ class Status:
         self._read_problems: list[JobspoolError] = []
         self.archive = Archive.of(self.site, self._read_problems.append, self.now)
         store = self.site.store
-        records = [store.spool, store.archive]
-        self._add("collector", self._sources, records)
-        self._add("archive", self._archive, [store.archive])
-        self._add("spool", self._spool, [store.spool])
-        self._add("nodes", self._nodes, records)
-        self._add("hooks", self._hooks, records)
-        self._add("rejected", self._rejected, [store.rejected])
+        record_directories = [store.spool, store.archive]
+        self._run_check("collector", self._source_rows, record_directories)
+        self._run_check("archive", self._archive_rows, [store.archive])
+        self._run_check("spool", self._spool_rows, [store.spool])
+        self._run_check("nodes", self._node_rows, record_directories)
+        self._run_check("hooks", self._hook_rows, record_directories)
+        self._run_check("rejected", self._rejected_rows, [store.rejected])
         self.rows += self.read_problem_rows()
 
     def read_problem_rows(self) -> list[Row]:
-        """Return a row for each problem that reading the records ran into, unless `rows` has it already."""
-        rows = [
-            Row("archive", FAILED, None, None, str(error))
-            if isinstance(error, DamageError)
-            else Row("spool", WARNING, None, None, str(error))
-            for error in self._read_problems[:_MOST_DETAILS]
-        ]
+        """Return a row for each problem that occurred while reading records, unless `rows` has it already."""
         shown = {row.detail for row in self.rows}
-        return [row for row in rows if row.detail not in shown]
+        rows = []
+        for error in self._read_problems[:_MAX_DETAILS]:
+            if str(error) in shown:
+                continue
+            if isinstance(error, DamageError):
+                rows.append(Row("archive", FAILED, detail=str(error)))
+            else:
+                rows.append(Row("spool", WARNING, detail=str(error)))
+        return rows
 
-    def _add(self, item: str, rows: Callable[[], Iterator[Row]], directories: list[Directory]) -> None:
-        """Each part fails alone. A mount that hangs has one row, however many parts need it."""
+    def _run_check(self, item: str, check: Callable[[], Iterator[Row]], directories: list[Directory]) -> None:
+        """Add a check's rows. If it fails, add a row with the error instead, so that the other checks still run.
+
+        A hung mount gets only one row, however many checks need it.
+        """
         try:
-            self.rows += run_unless_hung(directories, lambda: list(rows()))
+            self.rows += run_unless_hung(directories, lambda: list(check()))
         except HungMountError as error:
-            if (row := Row(error.role, FAILED, None, None, str(error))) not in self.rows:
+            row = Row(error.role, FAILED, detail=str(error))
+            if row not in self.rows:
                 self.rows.append(row)
         except PermissionError as error:
-            state = OK if item == "rejected" else WARNING
-            self.rows.append(Row(item, state, None, None, f"this user may not read it: {explain(error)}"))
+            state = OK if item == "rejected" else WARNING  # only the collector's account may read rejected/
+            self.rows.append(Row(item, state, detail=f"Not checked: {explain(error)}"))
         except (JobspoolError, OSError) as error:
-            self.rows.append(Row(item, FAILED, None, None, explain(error)))
+            self.rows.append(Row(item, FAILED, detail=explain(error)))
 
-    def _sources(self) -> Iterator[Row]:
-        # The collector may have been given its name as an option.
-        own = latest_sources(self.archive, frozenset({self.cluster}))
-        self.sources = own or latest_sources(self.archive, frozenset())
+    def _hour_text(self, hour: int) -> str:
+        try:
+            zone: tzinfo | None = self.site.zone
+        except UsageError:  # an invalid `timezone` in the config must not change the Prometheus metrics
+            zone = UTC
+        time = moment(hour * HOUR) if hour * HOUR <= LAST_SECOND else None
+        return clock(time, zone, seconds=False)
+
+    def _source_rows(self) -> Iterator[Row]:
+        # The collector may run with another cluster name, given by --cluster. Then use the heartbeats of any cluster.
+        own_sources = latest_sources(self.archive, frozenset({self.cluster}))
+        self.sources = own_sources or latest_sources(self.archive, frozenset())
         self.cluster = next((source.cluster for source in self.sources.values()), self.cluster)
         if not self.sources:
-            yield Row("collector", FAILED, None, None, "no pass has run yet; run `jobspool collect`")
+            yield Row("collector", FAILED, detail="Has not run yet. Run `jobspool collect`")
         for name, source in sorted(self.sources.items()):
             result = source.result
-            state, details = OK if result.ok else FAILED, [*result.problems, result.note]
+            state = OK if result.ok else FAILED
+            details = [*result.problems, result.note]
             if result.rejected:
                 details.append(f"{result.rejected} rejected")
             if source.is_overdue(self.now):
-                state, details = FAILED, [source.trouble(self.now), *details]
-            yield Row(name, state, source.time, result.records, "; ".join(filter(None, details)), source.last_success)
+                state = FAILED
+                details.insert(0, source.trouble(self.now))
+            detail = "; ".join(filter(None, details))
+            yield Row(name, state, source.time, count=result.records, detail=detail, last_success=source.last_success)
 
-    def _archive(self) -> Iterator[Row]:
+    def _archive_rows(self) -> Iterator[Row]:
         archive = self.site.store.archive.readable()
         clusters = sorted(journalled_clusters(archive), key=lambda name: name != self.cluster)
-        for cluster in clusters[:_MOST_CLUSTERS]:
+        for cluster in clusters[:_MAX_CLUSTERS]:
             journal = Journal(archive, cluster)
-            if head := journal.head():
-                entry = journal.entry(head)
-                detail = f"commits of {cluster}; the last was to {entry.hour}"
-                yield Row("archive", OK, datetime.fromisoformat(entry.time), head, detail)
-        if len(clusters) > _MOST_CLUSTERS:
-            yield Row("archive", OK, None, len(clusters) - _MOST_CLUSTERS, "more clusters")
+            if last_commit := journal.head():
+                entry = journal.entry(last_commit)
+                detail = f"commits of {cluster}; last for {self._hour_text(entry.hour_number)}"
+                yield Row("archive", OK, datetime.fromisoformat(entry.time), count=last_commit, detail=detail)
+        if len(clusters) > _MAX_CLUSTERS:
+            yield Row("archive", OK, count=len(clusters) - _MAX_CLUSTERS, detail="more clusters, not shown")
 
-    def _spool(self) -> Iterator[Row]:
-        hours: Counter[int | None] = Counter()
+    def _spool_rows(self) -> Iterator[Row]:
+        files_by_hour: Counter[int | None] = Counter()
         problems: list[str] = []
-        # A late record may wait an hour, so a file is overdue only if it has lain that long after being due.
-        patience = self.now - HOUR - 2 * self.site.config.merge.grace - TIMER_SECONDS
+        # A late record may wait for an hour. So a file is overdue only if its hour ended, and it arrived, before this.
+        overdue_before = self.now - HOUR - 2 * self.site.config.merge.grace - TIMER_SECONDS
         for producer in producers(self.site.store.spool.readable(), problems.append):
-            for entry in (entry for entry in producer.entries() if entry.name[0] != "."):
+            for entry in producer.entries():
+                if entry.name.startswith("."):
+                    continue
                 if not entry.is_dir(follow_symlinks=False) and entry.name.endswith(SUFFIXES):
                     hint = hint_of(entry.name)
-                    hours[hint.first_hour if hint else None] += 1
-                    if hint is None or (hint.first_hour + 1) * HOUR < patience:
+                    files_by_hour[hint.first_hour if hint else None] += 1
+                    if hint is None or (hint.first_hour + 1) * HOUR < overdue_before:
                         with suppress(FileNotFoundError):
-                            self.overdue_files += entry.stat(follow_symlinks=False).st_ctime < patience
-                elif len(problems) < _MOST_DETAILS:
-                    problems.append(
-                        f"{producer.label(entry.name)} is not read: it is no file ending in {', '.join(SUFFIXES)}"
-                    )
-        known = sorted(hour for hour in hours if hour is not None)
-        oldest = f", the oldest from the hour of {rfc3339(known[0] * HOUR)}" if known else ""
-        self.spool_files = hours.total()
-        yield Row("spool", OK, None, self.spool_files, f"files wait to be sealed{oldest}")
+                            if entry.stat(follow_symlinks=False).st_ctime < overdue_before:
+                                self.overdue_files += 1
+                elif len(problems) < _MAX_DETAILS:
+                    problems.append(f"{producer.label(entry.name)} is ignored: not a {' or '.join(SUFFIXES)} file")
+        self.spool_files = files_by_hour.total()
+        hours = sorted(hour for hour in files_by_hour if hour is not None)
+        oldest = f"; oldest for {self._hour_text(hours[0])}" if hours else ""
+        yield Row("spool", OK, count=self.spool_files, detail=f"files waiting{oldest}")
         if self.overdue_files:
-            yield Row("spool", WARNING, None, self.overdue_files, "files are overdue: the merge is behind")
-        if ahead := [hour for hour in known if hour >= everything_due(self.now).ahead_hour]:
-            detail = "files are over a day ahead, and wait: is this clock or a node's wrong?"
-            yield Row("spool", WARNING, moment(ahead[0] * HOUR), sum(hours[hour] for hour in ahead), detail)
-        yield from (Row("spool", WARNING, None, None, problem) for problem in problems)
+            yield Row("spool", WARNING, count=self.overdue_files, detail="files overdue. The merge is behind")
+        first_future_hour = everything_due(self.now).ahead_hour
+        if future_hours := [hour for hour in hours if hour >= first_future_hour]:
+            count = sum(files_by_hour[hour] for hour in future_hours)
+            detail = "files over a day in the future. Check this clock and the nodes' clocks"
+            yield Row("spool", WARNING, moment(future_hours[0] * HOUR), count=count, detail=detail)
+        for problem in problems:
+            yield Row("spool", WARNING, detail=problem)
 
-    def _nodes(self) -> Iterator[Row]:
-        self.nodes = survey(self.archive, self.cluster)
-        yield Row("nodes", OK, None, len(self.nodes.reporting), "send samples")
-        for trouble, names in sorted(self.nodes.troubled.items())[:_MOST_DETAILS]:
-            yield Row("nodes", OK if trouble == DOWN else WARNING, None, len(names), f"{ranges(names)}: {trouble}")
+    def _node_rows(self) -> Iterator[Row]:
+        self.nodes = check_nodes(self.archive, self.cluster)
+        yield Row("nodes", OK, count=len(self.nodes.reporting), detail="sending samples")
+        for problem, names in sorted(self.nodes.by_problem.items())[:_MAX_DETAILS]:
+            state = OK if problem == NodeProblem.DOWN else WARNING
+            yield Row("nodes", state, count=len(names), detail=f"{host_list(names)}: {problem}")
 
-    def _hooks(self) -> Iterator[Row]:
+    def _hook_rows(self) -> Iterator[Row]:
         if lost := lost_hooks(self.archive, self.cluster):
-            detail = (
-                f"records were lost in the last day on {ranges(set(lost))}: the hook timed out, or its disk was full"
-            )
-            yield Row("hooks", WARNING, None, lost.total(), detail)
+            detail = f"records lost in the last day on {host_list(set(lost))}: hook timeout or full disk"
+            yield Row("hooks", WARNING, count=lost.total(), detail=detail)
 
-    def _rejected(self) -> Iterator[Row]:
+    def _rejected_rows(self) -> Iterator[Row]:
+        """Yield a row with the total count, and then a row without a count for each of the latest rejections."""
         batches = list_rejected(self.site.store.rejected)
-        total = self.rejected = sum(1 for batch in batches for _ in batch.refusals())
-        detail = "pieces of input; `jobspool rejected` lists all" if total else ""
-        yield Row("rejected", WARNING if total else OK, None, total, detail)
-        latest = (
-            refusal for batch in reversed(batches) for refusal in itertools.islice(batch.refusals(), _MOST_DETAILS)
-        )
-        for refusal in itertools.islice(latest, _MOST_DETAILS):
-            yield Row("rejected", WARNING, datetime.fromisoformat(refusal.time), None, str(refusal))
+        self.rejected = sum(1 for batch in batches for _ in batch.refusals())
+        if not self.rejected:
+            yield Row("rejected", OK, count=0)
+            return
+        yield Row("rejected", WARNING, count=self.rejected, detail="invalid inputs. See `jobspool rejected`")
+        latest = (refusal for batch in reversed(batches) for refusal in batch.refusals())
+        for refusal in itertools.islice(latest, _MAX_DETAILS):
+            yield Row("rejected", WARNING, datetime.fromisoformat(refusal.time), detail=str(refusal))

@@ -104,4 +104,4 @@ def test_a_node_whose_samples_are_ahead_has_a_wrong_clock(jobspool):
         "c1": "its agent was silent",
         "c2": "its clock is off",
     }
-    assert b"c2: its clock is off" in jobspool("status").stdout
+    assert b"c2: clock is wrong" in jobspool("status").stdout

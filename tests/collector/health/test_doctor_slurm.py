@@ -23,7 +23,7 @@ def test_jobs_with_no_hook_records_or_no_processes_are_named(jobspool):
         check_attribution(site, status, jobs),
     ]
     assert [(finding.state, finding.detail) for finding in findings] == [
-        ("warning", "the nodes' hooks left nothing for 1 of 2 jobs, such as 8"),
-        ("ok", "the controller's hooks reported for all 2 recent jobs"),
-        ("warning", "no process is attributed to 1 of 2 jobs, such as 8"),
+        ("warning", "No node hook record for 1 of 2 jobs, such as 8"),
+        ("ok", "All recent jobs (2) have controller hook records"),
+        ("warning", "No processes found for 1 of 2 jobs, such as 8"),
     ]

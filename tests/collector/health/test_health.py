@@ -4,20 +4,23 @@ import signal
 import socket
 import subprocess
 import time
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
-from tests.support import REPO, drop, envelope, iso, line_of, need, sample, sealed, wait_for
+from tests.support import REPO, T0, drop, envelope, iso, line_of, need, sample, sealed, wait_for
 from tests.testbed.filesystems import broken
 
 
 def test_check_is_a_nagios_plugin(jobspool):
-    assert jobspool("status", "--check", code=2).stdout.startswith(b"JOBSPOOL CRITICAL - collector: no pass")
+    assert jobspool("status", "--check", code=2).stdout.startswith(b"JOBSPOOL CRITICAL - collector: Has not run yet")
     drop(jobspool.root, "c1", "a.jsonl", sample("c1", time.time()))
     jobspool("collect")
-    line = b"JOBSPOOL OK - 4 sources work, 1 nodes report | spool_files=2 overdue_files=0 rejected=0 silent_nodes=0\n"
+    line = b"JOBSPOOL OK - 4 sources working, 1 node reporting | "
+    line += b"spool_files=2 overdue_files=0 rejected=0 silent_nodes=0\n"
     assert jobspool("status", "--check").stdout == line
     drop(jobspool.root, "c2", "a.jsonl", sample("c2", time.time() - 5000))
     jobspool("collect", "--flush")
-    assert b"WARNING - nodes: c2: its agent is silent |" in jobspool("status", "--check", code=1).stdout
+    assert b"WARNING - nodes: c2: stopped sending samples |" in jobspool("status", "--check", code=1).stdout
 
 
 def test_a_failing_source_shows_its_last_success_whatever_other_clusters_say(jobspool):
@@ -47,6 +50,15 @@ def test_promtool_passes_the_metrics_and_the_rules_which_use_only_those(jobspool
     subprocess.run(["promtool", "check", "rules", REPO / "conf/jobspool-rules.yml"], check=True)
     used = set(re.findall(r"jobspool_\w+", (REPO / "conf/jobspool-rules.yml").read_text()))
     assert used <= set(re.findall(r"(?m)^jobspool_\w+", text))
+
+
+def test_times_in_details_and_warnings_are_in_the_sites_zone(jobspool):
+    drop(jobspool.root, "c1", "a.jsonl", sample("c1", T0))
+    jobspool("import", jobspool.root / "spool/c1/a.jsonl")
+    details = [row["detail"] for row in jobspool.rows("status", "--tz", "Asia/Tokyo")]
+    hour = datetime.fromtimestamp(T0, ZoneInfo("Asia/Tokyo"))
+    assert f"commits of lab; last for {hour:%Y-%m-%d %H:%M} JST" in details
+    assert f"after {hour:%Y-%m-%d} {hour.hour + 1:02}:00 JST" in jobspool("coverage", "--tz", "Asia/Tokyo").stderr
 
 
 def test_doctor_says_what_to_do(jobspool, tmp_path):
@@ -86,7 +98,7 @@ def test_serve_notifies_systemd_logs_for_journald_and_reloads(jobspool, tmp_path
         told(b"STOPPING=1")
         assert service.wait(30) == 0
     lines = (tmp_path / "journal").read_text().splitlines()
-    assert [line[:16] for line in lines] == ["<6>collecting fo", "<3>the old confi", "<6>reconfigured", "<6>stopped"]
+    assert [line[:16] for line in lines] == ["<6>Collecting fo", "<3>Reload failed", "<6>Reloaded the ", "<6>Stopped"]
 
 
 def test_a_hung_mount_under_one_source_delays_no_other(jobspool, tmp_path):
@@ -95,7 +107,7 @@ def test_a_hung_mount_under_one_source_delays_no_other(jobspool, tmp_path):
     jobspool.configure('[merge]\ninterval = "1s"')
     (tmp_path / "s.json").write_bytes(sample("c1") + b"\n")
     with broken(tmp_path / "hung", "hanging") as jobspool.prefix:
-        assert "does a mount hang" in jobspool("collect", code=3).stderr
+        assert "Check for a hung mount" in jobspool("collect", code=3).stderr
         assert sealed(jobspool.root, "sample") == [sample("c1")]
         jobspool.start("serve")
         with (tmp_path / "s.json").open("ab") as file:
@@ -145,5 +157,5 @@ def test_a_heartbeat_from_the_future_does_not_hide_a_dead_collector(jobspool):
         return line_of(envelope("heartbeat", time.time() + seconds, node=node, role="collector", sources=sources))
 
     drop(jobspool.root, "_collector", "a.jsonl", beat(-7200, "head"), beat(20 * 3600, "head"))
-    assert b"sacct: it has not run since" in jobspool("status", "--check", code=2).stdout
+    assert b"sacct: Overdue" in jobspool("status", "--check", code=2).stdout
     assert b'source_up{cluster="lab",source="sacct"} 0.0' in jobspool("status", "--format", "prometheus").stdout
