@@ -1,4 +1,4 @@
-"""One error counter of one link, folded over its samples."""
+"""Summing one error counter of one link over its samples, across resets and saturation."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -6,30 +6,30 @@ from typing import NamedTuple
 _BUCKETS = 64
 #: How far a sample's time may be from when its counters were read.
 _SLACK_SECONDS = 60
-#: A longer silence with a reset in it may have been downtime, in which no bits were sent.
+#: A longer gap with a reset in it may have been downtime, in which no bits were sent.
 _SILENCE_SECONDS = 900
 
 
-class Sample(NamedTuple):
+class CounterSample(NamedTuple):
     time: float
     value: int
     #: Zero while the link is down, or if it is unknown.
     bit_rate: float = 0
     #: Seconds since the counter was cleared, by the device's own clock.
     age: float | None = None
-    #: The device's own rate over that time.
+    #: The bit error rate over that time, as the device reports it.
     ber: float | None = None
-    #: A counter that is far too busy to regain its old value soon after a reset.
+    #: A traffic counter. It is too large to regain its old value soon after a reset, so it reveals resets.
     traffic: float | None = None
     boot_time: float = 0
     time_estimated: bool = False
 
 
 @dataclass(slots=True)
-class Counter:
-    #: The value at which it stops.
-    top: int | None = None
-    last: Sample | None = None
+class ErrorCounter:
+    #: The maximum value, at which the counter stops counting.
+    maximum: int | None = None
+    last: CounterSample | None = None
     errors: int = 0
     seconds: float = 0
     bits: float = 0
@@ -40,14 +40,14 @@ class Counter:
     _history: dict[int, tuple[int, float]] = field(default_factory=dict)
     _bucket_seconds: int = 1
 
-    def add(self, now: Sample) -> None:
+    def add(self, now: CounterSample) -> None:
         before = self.last
         if before and (now.time < before.time or (now.time == before.time and not now.time_estimated)):
             return
         self.last = now
-        if self.top and now.value > self.top:  # this device's counter is wider than the standard's
-            self.top, self.saturated = None, False
-        self.saturated |= now.value == self.top
+        if self.maximum and now.value > self.maximum:  # this device's counter is wider than the standard's
+            self.maximum, self.saturated = None, False
+        self.saturated |= now.value == self.maximum
         if before and (span := self._span(before, now)):
             errors, seconds = span
             rate = now.bit_rate or before.bit_rate
@@ -57,8 +57,8 @@ class Counter:
             if seconds * rate:
                 self._remember(now.time - seconds / 2, errors, seconds * rate)
 
-    def _span(self, before: Sample, now: Sample) -> tuple[int, float] | None:
-        """The errors between two samples, and the time in which they were counted. None if that cannot be known."""
+    def _span(self, before: CounterSample, now: CounterSample) -> tuple[int, float] | None:
+        """Return the errors between two samples, and the seconds in which they were counted, or None if unknown."""
         passed = now.time - before.time
         if now.age is not None and before.age is not None:
             timed = not (now.time_estimated or before.time_estimated)
@@ -71,12 +71,12 @@ class Counter:
             return now.value, now.time - now.boot_time
         quieter = now.traffic is not None and before.traffic is not None and now.traffic < before.traffic
         brief = passed <= max(_SILENCE_SECONDS, 2 * self._step_seconds)
-        # Traffic can be cleared alone, which an error count that has not moved gives away.
+        # The traffic counter can be cleared on its own. An unchanged error count shows that this happened.
         if now.value < before.value or (quieter and not (brief and now.value == before.value > 0)):
             self.resets += 1
             return (now.value, passed) if brief else None
         self._step_seconds = passed
-        return None if before.value == self.top else (now.value - before.value, passed)
+        return None if before.value == self.maximum else (now.value - before.value, passed)
 
     def _remember(self, time: float, errors: int, bits: float) -> None:
         spans = [(int(time // self._bucket_seconds), (errors, bits))]
@@ -89,7 +89,7 @@ class Counter:
 
     @property
     def trend(self) -> float | None:
-        """The rate in the later half of its bits, over that in the earlier half."""
+        """The error rate in the later half of the transferred bits, divided by the rate in the earlier half."""
         spans = [span for _, span in sorted(self._history.items())]
         if len(spans) < 2:
             return None
@@ -101,5 +101,5 @@ class Counter:
             early_errors, early_bits = early_errors + more_errors, early_bits + more_bits
         if not 0 < (share := early_bits / bits) < 1:
             return None
-        # One more error in each half keeps none from dividing, and a single one from looking like a surge.
+        # Add one error to each half. That avoids division by zero, and keeps a single error from looking like a surge.
         return ((errors - early_errors) / (1 - share) + 2) / (early_errors / share + 2)

@@ -1,4 +1,4 @@
-"""Archived faults by component, with the jobs that were running there."""
+"""Summarising archived hardware faults by component, with the jobs that were running there."""
 
 import bisect
 import math
@@ -18,7 +18,7 @@ from spool.records.hosts import HostSet
 from spool.records.mentions import jobs_in
 from spool.records.times import HOUR, hour_of
 
-#: Without a scheduler's word, a job was running if a sample this near shows it.
+#: Without scheduler records, a job counts as running if it is in a sample within this time of the fault.
 _NEAR_SECONDS = 300
 
 #: By cluster and node: each second with a fault, its component and kind, and the job that it names.
@@ -30,7 +30,7 @@ class Component(Struct):
     node: str | None
     component: str | None
     kind: str | None
-    #: The worst, and its latest message.
+    #: The highest severity, and the latest message with that severity.
     severity: str
     message: str | None
     first: datetime
@@ -45,7 +45,7 @@ def rank(severity: str | None) -> int:
 
 
 def components(faults: Iterable[Hardware]) -> list[Component]:
-    """The worst first."""
+    """Return one row for each component and kind of fault, with the most severe first."""
     found: dict[tuple[str | None, ...], Component] = {}
     for f in faults:
         key = f.cluster, f.node or None, f.component, f.kind
@@ -58,6 +58,7 @@ def components(faults: Iterable[Hardware]) -> list[Component]:
 
 
 def summarise(archive: Archive, query: Query) -> list[Component]:
+    """Return the components with faults in the query's range, each with the jobs that may have been affected."""
     times: dict[tuple[str, str], set[tuple[int, str, str, str]]] = defaultdict(set)
 
     def faults() -> Iterable[Hardware]:

@@ -6,24 +6,24 @@ from datetime import datetime
 
 import msgspec
 
-from collector.cluster.counters import Counter, Sample
+from collector.cluster.counters import CounterSample, ErrorCounter
 from spool.records.metrics import Metrics
 from spool.records.sensor import Sensor
 from spool.records.times import moment
 
 #: A link's cluster, node and name.
 _Key = tuple[str, str, str]
-#: The counters that a rate may rest on, the most telling first.
+#: The counters from which a rate can be computed, with the most informative first.
 _BASES = {"raw": "raw", "effective": "effective", "symbol_error": "estimated"}
 #: InfiniBand's error counters stop when all their bits are set.
 _WIDTHS = {"symbol_error": 16, "port_rcv_errors": 16, "link_error_recovery": 8, "link_downed": 8}
-_TOPS = {name: 2**width - 1 for name, width in _WIDTHS.items()}
+_MAXIMUMS = {name: 2**width - 1 for name, width in _WIDTHS.items()}
 _LINK_UP = 5
 
 
 class Link(msgspec.Struct, kw_only=True):
     kind: str = "link"
-    #: Of its last sample.
+    #: The time of the link's last sample.
     time: datetime
     cluster: str
     node: str
@@ -33,7 +33,7 @@ class Link(msgspec.Struct, kw_only=True):
     errors: int | None = None
     seconds: float | None = None
     trend: float | None = None
-    #: The counter was full at some time, so `ber` is a lower bound.
+    #: The counter reached its maximum at some time, so `ber` is a lower bound.
     saturated: bool = False
     resets: int = 0
     effective_ber: float | None = None
@@ -49,25 +49,28 @@ def is_link(sensor: Sensor) -> bool:
 
 
 def ranked_links(records: Iterable[Sensor | Metrics], by: str = "rate") -> list[Link]:
-    """The worst first, by "rate" or "trend". A node's records of one type come in order of time, or from files."""
-    links: dict[_Key, dict[str, Counter]] = {}
+    """Return the links with the worst first, by "rate" or by "trend".
+
+    A node's records of one type must be in time order, unless their times were estimated from files.
+    """
+    links: dict[_Key, dict[str, ErrorCounter]] = {}
     for key, name, sample in _samples(records):
         counters = links.setdefault(key, {})
         if name not in counters:
-            counters[name] = Counter(_TOPS.get(name))
+            counters[name] = ErrorCounter(_MAXIMUMS.get(name))
         counters[name].add(sample)
 
     def rank(link: Link) -> tuple[float, ...]:
-        # A counter that was full throughout gives no rate, and may hide the worst one.
+        # A counter that was always saturated gives no rate, but its link may be the worst.
         rate = link.ber if link.ber is not None else 2 if link.saturated else -1
         return (-rate,) if by == "rate" else (-(link.trend or 0), -rate)
 
     return sorted((_link(key, counters) for key, counters in sorted(links.items())), key=rank)
 
 
-def _samples(records: Iterable[Sensor | Metrics]) -> Iterator[tuple[_Key, str, Sample]]:
+def _samples(records: Iterable[Sensor | Metrics]) -> Iterator[tuple[_Key, str, CounterSample]]:
     boots: dict[tuple[str, str], float] = {}
-    from_files: list[tuple[_Key, str, Sample]] = []
+    from_files: list[tuple[_Key, str, CounterSample]] = []
     unnamed = (f"unnamed {n}" for n in itertools.count(1))
     for record in records:
         if isinstance(record, Sensor):
@@ -87,19 +90,19 @@ def _amount(values: Mapping[str, object], name: str) -> float | None:
     return value if isinstance(value, int | float) and 0 <= value <= 2**70 else None
 
 
-def _of_infiniband(record: Metrics, boot_time: float) -> Iterator[tuple[_Key, str, Sample]]:
+def _of_infiniband(record: Metrics, boot_time: float) -> Iterator[tuple[_Key, str, CounterSample]]:
     values, time = record.values, record.time.timestamp()
     for metric in values:
         name, _, port = metric.partition("#")
-        if name in _TOPS and (count := _amount(values, metric)) is not None:
+        if name in _MAXIMUMS and (count := _amount(values, metric)) is not None:
             up = values.get(f"phys_state#{port}", _LINK_UP) == _LINK_UP  # a port that is down still shows a rate
             rate = 8 * (_amount(values, f"rate#{port}") or 0) * up
             traffic = _amount(values, f"port_rcv_data#{port}")
-            sample = Sample(time, int(count), rate, traffic=traffic, boot_time=boot_time)
+            sample = CounterSample(time, int(count), rate, traffic=traffic, boot_time=boot_time)
             yield (record.cluster, record.node, port), name, sample
 
 
-def _of_mlxlink(record: Sensor, unnamed: Iterator[str]) -> Iterator[tuple[_Key, str, Sample]]:
+def _of_mlxlink(record: Sensor, unnamed: Iterator[str]) -> Iterator[tuple[_Key, str, CounterSample]]:
     ports: dict[str | None, dict[str, object]] = {}
     for reading in record.readings:
         ports.setdefault(reading.component, {})[reading.name] = reading.value
@@ -109,7 +112,9 @@ def _of_mlxlink(record: Sensor, unnamed: Iterator[str]) -> Iterator[tuple[_Key, 
         rate, age = _amount(values, "bit_rate") or 0, _amount(values, "seconds_since_clear")
         for basis in ("raw", "effective"):
             count, ber = _amount(values, f"{basis}_errors"), _amount(values, f"{basis}_ber")
-            sample = Sample(record.time.timestamp(), int(count or 0), rate, age, ber, None, 0, record.time_estimated)
+            sample = CounterSample(
+                record.time.timestamp(), int(count or 0), rate, age, ber, None, 0, record.time_estimated
+            )
             if count is not None:
                 yield key, basis, sample
             elif ber is not None:
@@ -118,8 +123,11 @@ def _of_mlxlink(record: Sensor, unnamed: Iterator[str]) -> Iterator[tuple[_Key, 
                 yield key, "down", sample
 
 
-def _rate(counters: dict[str, Counter], name: str) -> tuple[float | None, int | None, float | None]:
-    """The rate, its errors and its seconds: between the samples, or else as the device states them since its clear."""
+def _rate(counters: dict[str, ErrorCounter], name: str) -> tuple[float | None, int | None, float | None]:
+    """Return the bit error rate, the errors and the seconds.
+
+    They are measured between the samples if possible. Otherwise they are the device's values since its last reset.
+    """
     counter = counters.get(name)
     if counter and counter.bits:
         return _rounded(counter.errors / counter.bits), counter.errors, round(counter.seconds, 3)
@@ -128,10 +136,10 @@ def _rate(counters: dict[str, Counter], name: str) -> tuple[float | None, int | 
         return counted if last.ber is None else last.ber, last.value, last.age
     if (stated := counters.get(f"{name}_stated") or counter) and stated.last and stated.last.ber is not None:
         return stated.last.ber, None, stated.last.age
-    return None, _moved(counter), None
+    return None, _errors_if_measured(counter), None
 
 
-def _moved(counter: Counter | None) -> int | None:
+def _errors_if_measured(counter: ErrorCounter | None) -> int | None:
     return counter.errors if counter and (counter.errors or counter.seconds) else None
 
 
@@ -139,18 +147,18 @@ def _rounded(value: float) -> float:
     return float(f"{value:.4g}")
 
 
-def _link(key: _Key, counters: dict[str, Counter]) -> Link:
+def _link(key: _Key, counters: dict[str, ErrorCounter]) -> Link:
     time = max(counter.last.time for counter in counters.values() if counter.last)
     link = Link(time=moment(time), cluster=key[0], node=key[1], link=key[2])
     rates = {name: _rate(counters, name) for name in _BASES}
     usable = [name for name in _BASES if rates[name][0] is not None] or [name for name in _BASES if name in counters]
     if usable:
-        counter = counters.get(usable[0], Counter())
+        counter = counters.get(usable[0], ErrorCounter())
         link.basis, (link.ber, link.errors, link.seconds) = _BASES[usable[0]], rates[usable[0]]
         link.trend = (trend := counter.trend) and _rounded(trend)
         link.saturated, link.resets = counter.saturated, counter.resets
     link.effective_ber, link.estimated_ber = rates["effective"][0], rates["symbol_error"][0]
     for name in _WIDTHS.keys() - _BASES.keys():
-        setattr(link, name, _moved(counters.get(name)))
+        setattr(link, name, _errors_if_measured(counters.get(name)))
     link.saturated_counters = sorted(name for name, counter in counters.items() if counter.saturated)
     return link

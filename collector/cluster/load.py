@@ -1,15 +1,15 @@
-"""The cores and GPUs that a cluster's nodes had and kept busy, whoever used them."""
+"""The total and busy cores and GPUs of a cluster's nodes over time, including use outside of jobs."""
 
 from collections import defaultdict
 
 from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.series import Columns, Line
 from collector.jobs.timeline import SampleTimeline
-from collector.jobs.usage import MOST_CORES
+from collector.jobs.usage import MAX_CORES
 from spool.records.sonar import SampleAttributes
 
 _MEASURES = ("cores", "busy_cores", "gpus", "busy_gpus")
-#: Until a node's interval is known, a step of up to this is taken for no gap.
+#: Until a node's interval is known, a step of up to this many seconds is not treated as a gap.
 _FIRST_STEP_SECONDS = 450
 
 
@@ -17,12 +17,12 @@ class Load:
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
         self._before: dict[SampleTimeline, tuple[float, int, int]] = {}
-        #: By node: its latest column, and there the seconds seen and each measure's sum over them.
+        #: By node: its latest column, with the sampled seconds and each measure's sum in that column.
         self._open: dict[SampleTimeline, tuple[int, list[float]]] = {}
         self._sums: dict[int, list[float]] = defaultdict(lambda: [0.0] * len(_MEASURES))
 
     def add(self, node: SampleTimeline, sample: SampleAttributes) -> None:
-        """A sample speaks of the time since the last one. That of a gap stays unknown."""
+        """Add a sample. It covers the time since the node's previous sample, unless that time is a gap."""
         time, cpus, gpus = sample.time.timestamp(), *((s.cpus, s.gpus) if (s := sample.system) else ([], []))
         then, used, cores = self._before.get(node, (0, 0, 0))
         self._before[node] = time, (total := sum(cpus)), len(cpus)
@@ -33,7 +33,7 @@ class Load:
         if cpus and (total < used or cores != len(cpus)):  # a reboot
             return
         uses = (process.cpu_util for job in sample.jobs for process in job.processes)
-        busy = min((total - used) / (time - then), cores) if cpus else min(sum(uses) / 100, MOST_CORES)
+        busy = min((total - used) / (time - then), cores) if cpus else min(sum(uses) / 100, MAX_CORES)
         values = (1, cores, busy, len(gpus), sum(min(gpu.ce_util, 100) for gpu in gpus) / 100)
         for n, seconds in self._columns.shares(then, time):
             if node not in self._open or self._open[node][0] != n:
@@ -49,7 +49,7 @@ class Load:
             self._sums[n] = [total + value / seconds for total, value in zip(self._sums[n], sums, strict=True)]
 
     def line(self, measure: str) -> Line:
-        """The sum of each node's mean. None where no node was sampled."""
+        """Return a measure for each column: the sum of the nodes' means, or None if no node was sampled."""
         for node in list(self._open):
             self._close(node)
         index = _MEASURES.index(measure)

@@ -1,4 +1,4 @@
-"""A cluster over some time: its use, its nodes' states, its waits, its waste, and how much of that was seen."""
+"""The data for a cluster's report: usage, node states, wait times, wasted resources and sample coverage."""
 
 import heapq
 import itertools
@@ -26,10 +26,10 @@ from spool.records.times import DAY, HOUR, hour_of
 
 STATES = ("allocated", "mixed", "idle", "drained", "down", "other")
 _WIDTHS = (60, 120, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY)
-_MOST_COLUMNS, _MOST_JOBS = 200, 20
-#: Slurm is polled every few minutes at most, so a list of states holds for this long.
+_MAX_COLUMNS, _MAX_JOBS = 200, 20
+#: Slurm is polled every few minutes at most, so a list of node states is valid for this long.
 _STATE_SECONDS = 900
-_MOST_QUEUED_JOBS = 10**12
+_MAX_QUEUED_JOBS = 10**12
 
 
 @dataclass
@@ -37,12 +37,12 @@ class Overview:
     cluster: str
     columns: Columns
     load: Load
-    #: Cores and GPUs that jobs held.
+    #: The cores and GPUs that were allocated to jobs.
     held: dict[str, list[float]] = field(default_factory=dict)
     states: dict[str, Line] = field(default_factory=dict)
     #: The seconds that each job which started had waited, by partition.
     waits: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    #: Waiting jobs by partition, and those that run, from the summaries of the queue.
+    #: Pending jobs by partition, and running jobs, from the `queue` records.
     waiting: dict[str, Line] = field(default_factory=dict)
     running: Line = field(default_factory=list)
     wasteful: list[JobStats] = field(default_factory=list)
@@ -53,22 +53,22 @@ class Overview:
 
 
 def overview_of(archive: Archive, query: Query) -> Overview:
-    horizons = {name: last for name, last in last_record_times(archive).items() if query.wants_cluster(name)}
-    cluster = _choose_cluster(archive, set(horizons), is_named=bool(query.clusters))
-    query = _bounded(archive, replace(query, clusters=archive.config.cluster_spellings(cluster)), horizons[cluster])
+    last_times = {name: last for name, last in last_record_times(archive).items() if query.wants_cluster(name)}
+    cluster = _choose_cluster(archive, set(last_times), is_named=bool(query.clusters))
+    query = _bounded(archive, replace(query, clusters=archive.config.cluster_spellings(cluster)), last_times[cluster])
     span = query.end - query.start
-    width = next((w for w in _WIDTHS if span / w <= _MOST_COLUMNS), math.ceil(span / _MOST_COLUMNS / DAY) * DAY)
+    width = next((w for w in _WIDTHS if span / w <= _MAX_COLUMNS), math.ceil(span / _MAX_COLUMNS / DAY) * DAY)
     count = math.ceil(span / width)
     columns = Columns(query.start, span / count, count)
     overview = Overview(cluster, columns, Load(columns))
-    seen = scan_jobs(archive, query, overview.load.add)
-    hosts = {name for usage in seen.usages if usage.run.source == "slurm" for name in host_names(usage.run.hosts)}
+    job_scan = scan_jobs(archive, query, overview.load.add)
+    hosts = {name for usage in job_scan.usages if usage.run.source == "slurm" for name in host_names(usage.run.hosts)}
     _add_coverage(
-        overview, seen, hosts | _add_states(overview, archive, query), window_of(archive, archive.now).sampled_until
+        overview, job_scan, hosts | _add_states(overview, archive, query), window_of(archive, archive.now).sampled_until
     )
     _add_queue(overview, archive, query)
-    overview.components = summarise(archive, query)[:_MOST_JOBS]
-    _add_jobs(overview, list(figures_of(archive, query, seen)), query, horizons[cluster])
+    overview.components = summarise(archive, query)[:_MAX_JOBS]
+    _add_jobs(overview, list(figures_of(archive, query, job_scan)), query, last_times[cluster])
     return overview
 
 
@@ -85,9 +85,12 @@ def _choose_cluster(archive: Archive, candidates: set[str], *, is_named: bool) -
     return choose_cluster(archive, candidates, "records")
 
 
-def _bounded(archive: Archive, query: Query, horizon: float) -> Query:
-    """Without a start, the week up to the end, less the time before the first samples and polls."""
-    end = min(query.end, archive.now) if query.end < math.inf else horizon
+def _bounded(archive: Archive, query: Query, last_record_time: float) -> Query:
+    """Return the query with a finite range.
+
+    Without a start, the range is the week before its end, but it does not start before the first sample or poll.
+    """
+    end = min(query.end, archive.now) if query.end < math.inf else last_record_time
     start = query.start
     if not start:
         week = replace(
@@ -101,7 +104,7 @@ def _bounded(archive: Archive, query: Query, horizon: float) -> Query:
         began = min(first_record_time(archive, name, hour) for name in query.clusters) - archive.config.agent.interval
         start = max(hour * HOUR, began if began < end else 0, week.start)
     if start >= end:
-        raise JobspoolError("there are no records in that time")
+        raise JobspoolError("No records in that time range. Check --from and --to")
     return replace(query, start=start, end=end)
 
 
@@ -114,18 +117,18 @@ def _state(states: list[str]) -> str:
 
 
 def _add_states(overview: Overview, archive: Archive, query: Query) -> set[str]:
-    """Gives the nodes that Slurm listed."""
+    """Add the number of nodes in each state over time. Return the names of the nodes that Slurm listed."""
     columns, names = overview.columns, set[str]()
     polls: list[tuple[float, Counter[str]]] = []
-    most_names = archive.config.limits.host_names
+    max_names = archive.config.limits.host_names
     before, counts = None, Counter[str]()
     for record in archive.records(replace(query, start=max(query.start - _STATE_SECONDS, 0)), ClusterAttributes):
         if record.nodes != before:
             counts = Counter[str]()
-            for group in node_groups(record, most_names):
+            for group in node_groups(record, max_names):
                 counts[_state(group.states)] += group.size
             if not polls or counts.total() != polls[-1][1].total():
-                names.update(name for name, _ in node_states(record, most_names))
+                names.update(name for name, _ in node_states(record, max_names))
         polls.append((record.time.timestamp(), counts))
         before = record.nodes
     means = columns.held_means(polls, _STATE_SECONDS)
@@ -134,9 +137,9 @@ def _add_states(overview: Overview, archive: Archive, query: Query) -> set[str]:
 
 
 def _job_count(work: Work) -> float:
-    """Zero for a count that no queue can have. It would flatten the plot, or make its sums infinite."""
+    """Return the number of jobs, or zero if it is implausible. Such a count would flatten the plot, or overflow."""
     jobs = work.sum_jobs or 0
-    return jobs if 0 <= jobs <= _MOST_QUEUED_JOBS else 0
+    return jobs if 0 <= jobs <= _MAX_QUEUED_JOBS else 0
 
 
 def _add_queue(overview: Overview, archive: Archive, query: Query) -> None:
@@ -150,10 +153,10 @@ def _add_queue(overview: Overview, archive: Archive, query: Query) -> None:
     overview.running = overview.columns.held_means(running, lasts).get("", [])
 
 
-def _add_coverage(overview: Overview, seen: Scan, listed: set[str], sampled_until: float) -> None:
+def _add_coverage(overview: Overview, job_scan: Scan, listed: set[str], sampled_until: float) -> None:
     columns = overview.columns
-    nodes = {node.name: node for node in seen.nodes.values() if node.stretches}
-    silent = {name for name in listed if not ((node := seen.node(overview.cluster, name)) and node.stretches)}
+    nodes = {node.name: node for node in job_scan.nodes.values() if node.stretches}
+    silent = {name for name in listed if not ((node := job_scan.node(overview.cluster, name)) and node.stretches)}
     for name in sorted({*nodes, *silent}, key=lambda name: re.sub("[0-9]+", lambda n: n[0].zfill(12), name)):
         line = overview.coverage[name] = [float(name in nodes)] * columns.count
         for gap in nodes[name].gaps(columns.start, min(columns.end, sampled_until)) if name in nodes else ():
@@ -161,7 +164,7 @@ def _add_coverage(overview: Overview, seen: Scan, listed: set[str], sampled_unti
                 line[n] = max(line[n] - share / columns.width, 0)
 
 
-def _add_jobs(overview: Overview, rows: list[JobStats], query: Query, horizon: float) -> None:
+def _add_jobs(overview: Overview, rows: list[JobStats], query: Query, last_record_time: float) -> None:
     columns = overview.columns
     overview.held = {"cores": [0.0] * columns.count, "gpus": [0.0] * columns.count}
     for row in rows:
@@ -171,7 +174,7 @@ def _add_jobs(overview: Overview, rows: list[JobStats], query: Query, horizon: f
         end = (
             row.end_time.timestamp()
             if row.end_time
-            else horizon
+            else last_record_time
             if row.outcome == "running"
             else start + (row.run_seconds or 0)
         )
@@ -184,7 +187,7 @@ def _add_jobs(overview: Overview, rows: list[JobStats], query: Query, horizon: f
         id(row): row
         for column in ("wasted_core_hours", "wasted_gpu_hours")
         for row in heapq.nlargest(
-            _MOST_JOBS // (1 + (column == "wasted_gpu_hours")), rows, key=lambda r: getattr(r, column) or 0
+            _MAX_JOBS // (1 + (column == "wasted_gpu_hours")), rows, key=lambda r: getattr(r, column) or 0
         )
         if getattr(row, column)
     }

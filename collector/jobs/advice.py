@@ -1,21 +1,27 @@
-"""Plain advice on an attempt, with the numbers behind it. Pure."""
+"""Advice on a job's resource requests, with the numbers that support it. This module does no I/O."""
 
+import math
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from collector.formatting import amount, counted, duration, percent, size
 from collector.jobs.efficiency import EfficiencyCalculator
-from collector.jobs.runs import Run
+from collector.jobs.runs import JobAttempt
 from collector.jobs.stats import ACCOUNTING, ENOUGH_SAMPLES, JobStats, NodeStats
 from collector.jobs.usage import NodeUsage
 from spool.records.times import HOUR
 
-#: Slurm counts in whole seconds, so the figures of a shorter job are mostly rounding.
-_LEAST_SECONDS = 5
-_LEAST_COVERAGE = 0.5
-_IDLE, _LOW_CPU, _LOW_GPU = 0.05, 0.5, 0.3
-_MEMORY_TIMES, _MEMORY_SPARE_KB = 3, 512 << 10
+#: Slurm counts in whole seconds, so the statistics of a shorter job are mostly rounding errors.
+_MIN_RUN_SECONDS = 5
+_MIN_COVERAGE = 0.5
+#: Less use than this, of one CPU or of the GPUs, counts as idle.
+_IDLE = 0.05
+_LOW_CPU_EFFICIENCY = 0.5
+_LOW_GPU_EFFICIENCY = 0.3
+#: A memory request is excessive if it is this many times the peak, and also this much more than the peak.
+_EXCESS_MEMORY_FACTOR = 3
+_EXCESS_MEMORY_KB = 512 << 10
 
 
 class Advice(Struct):
@@ -24,103 +30,144 @@ class Advice(Struct):
 
 
 def advise(appraisal: EfficiencyCalculator, job: JobStats) -> list[Advice]:
-    """Nothing is judged on a few samples, or on under half of a job's time."""
+    """Return the advice for one attempt. None is based on a few samples, or on less than half of the job's time."""
     run, nodes = appraisal.run, appraisal.per_node
-    found = list(_ending(run, job))
-    if job.run_seconds is not None and job.run_seconds < _LEAST_SECONDS and run.start is not None:
+    advice = list(_ending_advice(run, job))
+    if job.run_seconds is not None and job.run_seconds < _MIN_RUN_SECONDS and run.start is not None:
         if run.end is not None:
-            text = f"It ran for {duration(job.run_seconds)}, too briefly to judge. Put many such tasks in one job."
-            found.append(Advice("short", text))
-        return found
-    sampled = max((node.samples for node in nodes), default=0) >= ENOUGH_SAMPLES
-    if sampled and job.coverage >= _LEAST_COVERAGE:
-        found += _gpus(job)
-    if job.cpu_source == ACCOUNTING or (sampled and job.cpu_coverage >= _LEAST_COVERAGE):
-        found += _cores(job, sum(_busiest(track) for track in appraisal.usage.tracks.values()))
-    if sampled:
-        found += _balance([node for node in nodes if node.cpu_coverage >= _LEAST_COVERAGE])
+            text = f"The job ran for only {duration(job.run_seconds)}, too short to analyse."
+            advice.append(Advice("short", f"{text} Combine many such tasks into one job."))
+        return advice
+    has_samples = max((node.samples for node in nodes), default=0) >= ENOUGH_SAMPLES
+    if has_samples and job.coverage >= _MIN_COVERAGE:
+        advice += _gpu_advice(job, len(nodes))
+    if job.cpu_source == ACCOUNTING or (has_samples and job.cpu_coverage >= _MIN_COVERAGE):
+        peak_cores = sum(_peak_cores(track) for track in appraisal.usage.tracks.values())
+        advice += _cpu_advice(job, peak_cores)
+    if has_samples:
+        advice += _balance_advice([node for node in nodes if node.cpu_coverage >= _MIN_COVERAGE])
     if job.memory_source == ACCOUNTING:
-        whole = not run.peak_is_partial and len(nodes) < 2
+        peak_is_reliable = not run.peak_is_partial and len(nodes) < 2
     else:
-        whole = sampled and all(node.coverage >= _LEAST_COVERAGE for node in nodes)
-    return [*found, *(_memory(run, job, nodes) if whole else ()), *_time(job)]
+        peak_is_reliable = has_samples and all(node.coverage >= _MIN_COVERAGE for node in nodes)
+    if peak_is_reliable:
+        advice += _memory_advice(run, job, nodes)
+    advice += _time_advice(job)
+    return advice
 
 
-def _busiest(track: NodeUsage) -> float:
-    """The cores of its busiest tenth, less what rounding to whole seconds can add."""
+def _peak_cores(track: NodeUsage) -> float:
+    """Return the 90th percentile of the busy cores, minus the error that rounding to whole seconds can add."""
     rates = sorted(point.cores - 1 / max(point.seconds, 1) for point in track.points)
     return rates[len(rates) * 9 // 10] if rates else 0
 
 
-def _ending(run: Run, job: JobStats) -> Iterator[Advice]:
+def _ending_advice(run: JobAttempt, job: JobStats) -> Iterator[Advice]:
     if run.out_of_memory:
-        asked = f" It had {size(job.requested_memory_kb)}" if job.requested_memory_kb else ""
-        seen = f", and was seen to use {size(job.peak_memory_kb)}" if asked and job.peak_memory_kb else ""
-        who = "It" if run.state == "OUT_OF_MEMORY" else "A part of it"
-        yield Advice("out_of_memory", f"{who} was killed for memory.{asked}{seen}{asked and '.'} Ask for more.")
+        victim = "The job" if run.state == "OUT_OF_MEMORY" else "A step or process of the job"
+        text = f"{victim} ran out of memory and was killed."
+        if job.requested_memory_kb:
+            text += f" Allocated: {size(job.requested_memory_kb)}."
+            if job.peak_memory_kb:
+                text += f" Highest measured use: {size(job.peak_memory_kb)}."
+        yield Advice("out_of_memory", f"{text} Request more with --mem or --mem-per-cpu.")
     if run.outcome == "timeout" and job.time_limit_seconds:
-        limit = duration(job.time_limit_seconds)
-        yield Advice("timeout", f"It was stopped at its time limit of {limit}. Ask for more, or save checkpoints.")
+        text = f"The job reached its time limit of {duration(job.time_limit_seconds)}."
+        yield Advice("timeout", f"{text} Request more with --time, or write checkpoints.")
 
 
-def _gpus(job: JobStats) -> Iterator[Advice]:
+def _gpu_advice(job: JobStats, node_count: int) -> Iterator[Advice]:
     if job.gpus is None or job.gpu_efficiency is None:
         return
-    busy = f"Its {counted(job.gpus, 'GPU')} {'was' if job.gpus == 1 else 'were'} {percent(job.gpu_efficiency)} busy."
+    use = f"GPU utilisation was {percent(job.gpu_efficiency)} on {counted(job.gpus, 'GPU')}."
     if job.unused_gpus and job.unused_gpus < job.gpus:
-        enough = job.gpus - job.unused_gpus
-        yield Advice("idle_gpu", f"{job.unused_gpus} of its {job.gpus} GPUs stayed idle. Ask for {enough}.")
+        used = job.gpus - job.unused_gpus
+        # --gpus counts for the whole job, and Slurm needs at least one GPU for each node.
+        request = f"Request --gpus={used}" if used >= node_count else f"Request --gpus={used} and fewer --nodes"
+        yield Advice("idle_gpu", f"The job used only {used} of {job.gpus} GPUs. {request}.")
     elif job.gpu_efficiency < _IDLE:
-        yield Advice("idle_gpu", f"{busy} Check that the program finds the GPU, or ask for none.")
-    elif job.gpu_efficiency < _LOW_GPU:
-        yield Advice("low_gpu", f"{busy} The GPU may be waiting for data or for the CPU.")
+        yield Advice("idle_gpu", f"{use} Check that the program finds the GPU, or remove --gpus or --gres.")
+    elif job.gpu_efficiency < _LOW_GPU_EFFICIENCY:
+        yield Advice("low_gpu", f"{use} The GPU may be waiting for data or for the CPU.")
 
 
-def _cores(job: JobStats, busiest: float) -> Iterator[Advice]:
+def _cpu_advice(job: JobStats, peak_cores: float) -> Iterator[Advice]:
     busy, cores = job.busy_cores, job.cores
     if busy is None:
         return
-    used = f"It kept {amount(busy)} of {counted(cores, 'core')} busy" if cores else f"It kept {amount(busy)} cores busy"
+    allocated = f"of {counted(cores, 'CPU')}" if cores else "CPUs"
+    use = f"The job used {amount(busy)} {allocated}"
     if busy < _IDLE:
         if (job.gpu_efficiency or 0) < _IDLE:
-            yield Advice("idle", f"{used}: it was idle. It may have been waiting for input, a lock or the network.")
-    elif cores and busy < _LOW_CPU * cores and busiest > 1.5 * max(busy, 1):
-        text = f"{used} on average, but {busiest:.0f} at times. For much of its run it waited, or ran a serial part."
+            yield Advice("idle", f"{use}, so it was idle. It may have been waiting for input, a lock or the network.")
+        return
+    if not cores:
+        return
+    is_low = busy < _LOW_CPU_EFFICIENCY * cores
+    if is_low and peak_cores > 1.5 * max(busy, 1):
+        text = f"{use} on average, but {peak_cores:.0f} at times. For much of its run, it waited or ran serial code."
         yield Advice("low_cpu", text)
-    elif cores and cores > 1 and 0.7 <= busy <= 1.15:
-        yield Advice("one_core", f"{used}, as a serial program does. Ask for 1 core, or turn on its threads or MPI.")
-    elif cores and busy < _LOW_CPU * cores:
-        enough = int(busy * 1.2) + 1
-        cure = f"{counted(enough, 'core')} may do" if enough < cores else "It may be waiting for files or the network"
-        yield Advice("low_cpu", f"{used} ({percent(job.cpu_efficiency)}). {cure}.")
+    elif cores > 1 and 0.7 <= busy <= 1.15:
+        fix = "Request --ntasks=1 --cpus-per-task=1, or enable the program's threads or MPI."
+        yield Advice("one_core", f"{use}, like a serial program. {fix}")
+    elif is_low:
+        # The number of tasks is not known, so the advice cannot give a value for --cpus-per-task.
+        needed = int(busy * 1.2) + 1
+        if needed < cores:
+            fix = f"Request about {counted(needed, 'CPU')} in total, with a lower --cpus-per-task or --ntasks."
+        else:
+            fix = "It may be waiting for files or the network."
+        yield Advice("low_cpu", f"{use} ({percent(job.cpu_efficiency)}). {fix}")
 
 
-def _balance(nodes: list[NodeStats]) -> Iterator[Advice]:
+def _balance_advice(nodes: list[NodeStats]) -> Iterator[Advice]:
     loads = sorted((node.busy_cores, node.node) for node in nodes if node.busy_cores is not None)
-    if loads and loads[-1][0] >= 0.5 and (slack := sum(load < loads[-1][0] / 2 for load, _ in loads)):
-        (least, idlest), (most, busiest) = loads[0], loads[-1]
-        cure = "Start the program on all of them with srun or mpirun" if least < _IDLE else "Share the work evenly"
+    if not loads:
+        return
+    lowest_load, idlest_node = loads[0]
+    highest_load, busiest_node = loads[-1]
+    underused = sum(load < highest_load / 2 for load, _ in loads)
+    if highest_load >= 0.5 and underused:
+        fix = "Start the program on all nodes with srun or mpirun" if lowest_load < _IDLE else "Balance the work"
         yield Advice(
             "unbalanced",
-            f"{slack} of its {len(nodes)} nodes did less than half the work of the busiest: {busiest} kept "
-            f"{amount(most)} cores busy, and {idlest} {amount(least)}. {cure}, or ask for fewer nodes.",
+            f"{underused} of {len(nodes)} nodes did less than half as much work as the busiest: {busiest_node} used "
+            f"{amount(highest_load)} CPUs, and {idlest_node} used {amount(lowest_load)}. "
+            f"{fix}, or request fewer --nodes.",
         )
 
 
-def _memory(run: Run, job: JobStats, nodes: list[NodeStats]) -> Iterator[Advice]:
-    """By the fullest node, as Slurm's `--mem` is for each. Accounting can have seen a peak between two samples."""
-    asked, each = (job.requested_memory_kb or 0) / (len(nodes) or 1), " a node" * (len(nodes) > 1)
-    peak = max(*(node.peak_memory_kb or 0 for node in nodes), run.largest_task_kb or 0, 0)
-    peak = peak if each else max(peak, job.accounted_memory_kb or 0)
-    if peak and not run.out_of_memory and asked >= max(_MEMORY_TIMES * peak, peak + _MEMORY_SPARE_KB):
-        times = f"{asked / peak:.0f} times" if asked < 100 * peak else "over 100 times"
-        cure = f"About {size(max(peak * 1.25, 100 << 10))}{each} would do" if job.end_time else "It may yet need more"
-        yield Advice(
-            "excess_memory", f"It asked for {size(asked)} of memory{each}, {times} its peak of {size(peak)}. {cure}."
+def _memory_advice(run: JobAttempt, job: JobStats, nodes: list[NodeStats]) -> Iterator[Advice]:
+    """Compare the request with the highest peak of any node, because Slurm's `--mem` is per node.
+
+    Accounting's peak is included, because it may have occurred between two samples.
+    """
+    requested_kb = (job.requested_memory_kb or 0) / (len(nodes) or 1)
+    peak_kb = max(*(node.peak_memory_kb or 0 for node in nodes), run.largest_task_kb or 0, 0)
+    if len(nodes) <= 1:
+        peak_kb = max(peak_kb, job.accounted_memory_kb or 0)
+    is_excessive = requested_kb >= max(_EXCESS_MEMORY_FACTOR * peak_kb, peak_kb + _EXCESS_MEMORY_KB)
+    if peak_kb and is_excessive and not run.out_of_memory:
+        per_node = " per node" if len(nodes) > 1 else ""
+        factor = f"{requested_kb / peak_kb:.0f}" if requested_kb < 100 * peak_kb else "over 100"
+        text = (
+            f"The job requested {size(requested_kb)} of memory{per_node}, {factor} times its peak of {size(peak_kb)}."
         )
+        if job.end_time:
+            text += f" Request --mem={_slurm_size(max(peak_kb * 1.25, 100 << 10))}."
+        else:
+            text += " It is still running, and may need more later."
+        yield Advice("excess_memory", text)
 
 
-def _time(job: JobStats) -> Iterator[Advice]:
+def _slurm_size(kb: float) -> str:
+    """Return a size for `--mem`, which takes no fractions. It is rounded up, to whole GiB from 4 GiB on."""
+    megabytes = math.ceil(kb / 1024)
+    return f"{math.ceil(megabytes / 1024)}G" if megabytes >= 4096 else f"{megabytes}M"
+
+
+def _time_advice(job: JobStats) -> Iterator[Advice]:
     limit, ran = job.time_limit_seconds, job.run_seconds
     if job.outcome == "succeeded" and limit and ran is not None and limit >= max(4 * ran, ran + HOUR):
-        yield Advice("excess_time", f"It took {duration(ran)} of {duration(limit)}. A shorter limit starts sooner.")
+        text = f"The job used {duration(ran)} of its time limit of {duration(limit)}."
+        yield Advice("excess_time", f"{text} Request a shorter --time, so that it can start sooner.")

@@ -1,4 +1,4 @@
-"""An attempt's figures, from what its scheduler and its samples say. Pure."""
+"""Computing an attempt's statistics from its scheduler's records and its samples. This module does no I/O."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from datetime import datetime
 
 from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.runs import SAMPLES, host_names
-from collector.jobs.stats import ACCOUNTING, ENOUGH_SAMPLES, JobStats, NodeStats, Window, ratio
+from collector.jobs.stats import ACCOUNTING, ENOUGH_SAMPLES, AnalysisWindow, JobStats, NodeStats, ratio
 from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import NodeUsage, Usage
 from spool.records.times import HOUR, moment
@@ -17,34 +17,34 @@ def _time(seconds: float | None) -> datetime | None:
 
 
 class EfficiencyCalculator:
-    """`find` gives a node of the attempt's cluster by name."""
+    """Computes the statistics of one attempt. `find` returns a node's timeline, by cluster and node name."""
 
-    def __init__(self, usage: Usage, window: Window, find: Callable[[str, str], SampleTimeline | None]) -> None:
+    def __init__(self, usage: Usage, window: AnalysisWindow, find: Callable[[str, str], SampleTimeline | None]) -> None:
         self.usage, self.window = usage, window
         self.run = run = usage.run
         tracks = usage.tracks.values()
         first, last = min((t.first for t in tracks), default=None), max((t.last for t in tracks), default=0)
         self.start = run.start if run.start is not None else first
-        #: Whether it is the samples that tell when it ran.
-        self.sighted = run.start is None
-        going = run.outcome == "running" or (run.outcome == "pending" and first is not None)
+        #: Whether the start and end come from the samples, because the scheduler has given no start.
+        self.times_from_samples = run.start is None
+        is_running = run.outcome == "running" or (run.outcome == "pending" and first is not None)
         overdue = run.start and run.limit_seconds and run.start + run.limit_seconds + HOUR < window.now
-        left = tracks and all(track.node.last > last + HOUR for track in tracks)
-        #: Whether it must be over, though no record tells of its end.
-        self.lost = bool(going and last < window.now - HOUR and (overdue or left))
-        self.end = run.end or max(window.now if going and not self.lost else run.latest, last)
+        left_its_nodes = tracks and all(track.node.last > last + HOUR for track in tracks)
+        #: Whether the attempt must have ended, although there is no record of its end.
+        self.end_is_missing = bool(is_running and last < window.now - HOUR and (overdue or left_its_nodes))
+        self.end = run.end or max(window.now if is_running and not self.end_is_missing else run.latest, last)
         self.hosts = list(host_names(run.hosts))
-        self.places: dict[str, SampleTimeline | None] = {name: find(run.cluster, name) for name in self.hosts}
+        self.timelines: dict[str, SampleTimeline | None] = {name: find(run.cluster, name) for name in self.hosts}
         if tracks and not usage.on_hosts:
-            self.places = {node.name: node for node in sorted(usage.tracks, key=lambda n: (len(n.name), n.name))}
-        #: The part of its run of which there should be samples.
+            self.timelines = {node.name: node for node in sorted(usage.tracks, key=lambda n: (len(n.name), n.name))}
+        #: The part of the run for which samples are expected.
         self.since = max(self.start or 0, window.start)
         self.until = max(min(self.end, window.end, max(window.sampled_until, last)), self.since)
         started = self.start is not None
-        self.per_node = [self._node(name, node) for name, node in self.places.items()] if started else []
+        self.per_node = [self._node(name, node) for name, node in self.timelines.items()] if started else []
 
     def _node(self, name: str, node: SampleTimeline | None) -> NodeStats:
-        run, figures, share = self.run, NodeStats(name), 1 / len(self.places)
+        run, figures, share = self.run, NodeStats(name), 1 / len(self.timelines)
         track = self.usage.tracks.get(node) if node else None
         # A node that was sampled and had no process of the job was idle, unless the job fell between two samples.
         if node is None or not (track or (self.until - self.since > 2 * node.interval and self.usage.tracks)):
@@ -70,26 +70,33 @@ class EfficiencyCalculator:
         return figures
 
     def _busy_cores(self, track: NodeUsage) -> tuple[float | None, float]:
-        """Over the time that the node's counters span. They count across gaps, but not past the last sample."""
+        """Return the mean number of busy cores, and the share of the run that this mean covers.
+
+        The mean is over the time that the CPU counters span. They count across gaps, but not past the last sample.
+        """
         node, start, used = track.node, self.start or 0, track.cpu_seconds
         stretches = node.within(self.since, self.until)
         first = max(stretches[0].first, self.since) if stretches else track.first
         last = min(stretches[-1].last, self.until) if stretches else track.last
         if last - track.last < GAP_INTERVALS * node.interval:
             last = track.last
-        if self.sighted or first - start > GAP_INTERVALS * node.interval:
+        if self.times_from_samples or first - start > GAP_INTERVALS * node.interval:
             start = first
             used -= track.first_cpu_seconds if track.first < first + node.interval else 0
-        seconds, used = last - start - track.blind[0], used - track.blind[1]
+        seconds, used = last - start - track.unreliable_gaps[0], used - track.unreliable_gaps[1]
         if seconds < 2:
-            return (round(track.first_cores, 4), 1.0) if self.sighted else (None, 0.0)
-        unseen = self.until - self.since - seconds
-        share = 1 if unseen < 2.5 * node.interval and seconds >= node.interval else seconds / (seconds + max(unseen, 0))
+            return (round(track.first_cores, 4), 1.0) if self.times_from_samples else (None, 0.0)
+        unmeasured = self.until - self.since - seconds
+        share = (
+            1
+            if unmeasured < 2.5 * node.interval and seconds >= node.interval
+            else seconds / (seconds + max(unmeasured, 0))
+        )
         return ratio(used, seconds * self._running_share()), round(share, 4)
 
     @property
     def sampled_share(self) -> float:
-        """Of its nodes. Sums of samples are to be seen against this much of what it had."""
+        """The share of the nodes that were sampled. Compare sums of samples with this share of the allocation."""
         return sum(node.coverage > 0 for node in self.per_node) / max(len(self.per_node), 1) or 1.0
 
     def _running_share(self) -> float:
@@ -101,10 +108,10 @@ class EfficiencyCalculator:
         row.submit_time, row.start_time = _time(run.submit), _time(self.start)
         row.end_time = _time(self.end if run.source == SAMPLES else run.end)
         row.cores, row.gpus, row.requested_memory_kb = run.cores, run.gpus, run.memory_kb
-        row.time_limit_seconds, row.nodes = run.limit_seconds, self.hosts or list(self.places)
+        row.time_limit_seconds, row.nodes = run.limit_seconds, self.hosts or list(self.timelines)
         if self.start is None:
             return row
-        row.outcome = "unknown" if self.lost else "running" if run.outcome == "pending" else run.outcome
+        row.outcome = "unknown" if self.end_is_missing else "running" if run.outcome == "pending" else run.outcome
         row.queue_seconds = None if run.submit is None else max(self.start - run.submit, 0)
         row.run_seconds = round(max(self.end - self.start, 0) * self._running_share(), 3)
         row.time_efficiency = ratio(row.run_seconds, run.limit_seconds)
@@ -116,13 +123,16 @@ class EfficiencyCalculator:
         self._add_hours(row)
         return row
 
-    def _whole(self, known: list[float | None]) -> float | None:
-        """Nodes of which nothing is known are taken to be like the others."""
+    def _sum_over_nodes(self, known: list[float | None]) -> float | None:
+        """Return the sum over all nodes. A node without a value is assumed to be like the mean of the others."""
         values = [value for value in known if value is not None]
         return ratio(sum(values) * len(known), len(values))
 
     def _add_cpu(self, row: JobStats) -> None:
-        """Both sources can only miss time: accounting that of killed processes, and samples that after the last."""
+        """Set the CPU fields from the source that saw more CPU time.
+
+        Both can only miss time. Accounting misses killed processes, and samples miss the time after the last sample.
+        """
         sampled = sum(track.cpu_seconds for track in self.usage.tracks.values()) if row.samples else None
         row.sampled_cpu_seconds, row.accounted_cpu_seconds = sampled, self.run.cpu_seconds
         possible = (sampled or 0) <= 1.05 * (row.cores or math.inf) * (row.run_seconds or 1)
@@ -132,7 +142,7 @@ class EfficiencyCalculator:
         elif sampled is not None:
             row.cpu_source, row.cpu_seconds = SAMPLES, sampled
             row.cpu_coverage = ratio(sum(node.cpu_coverage for node in self.per_node), len(self.per_node)) or 0.0
-            row.busy_cores = self._whole([node.busy_cores for node in self.per_node])
+            row.busy_cores = self._sum_over_nodes([node.busy_cores for node in self.per_node])
         row.cpu_efficiency = ratio(row.busy_cores, row.cores)
 
     def _add_memory(self, row: JobStats) -> None:
@@ -150,14 +160,14 @@ class EfficiencyCalculator:
         row.gpus = row.gpus or sum(len(track.cards) for track in tracks) or None
         known = [node.busy_gpus for node in self.per_node]
         if row.gpus and any(busy is not None for busy in known):
-            row.busy_gpus = self._whole(known) if self.run.gpus else sum(busy or 0 for busy in known)
+            row.busy_gpus = self._sum_over_nodes(known) if self.run.gpus else sum(busy or 0 for busy in known)
             row.gpu_seconds = round(sum(track.gpu_seconds for track in tracks), 1)
             row.gpu_efficiency = ratio(row.busy_gpus, row.gpus)
             if None not in known or not self.run.gpus:
                 row.unused_gpus = max(row.gpus - sum(sum(track.cards.values()) for track in tracks), 0)
 
     def _add_hours(self, row: JobStats) -> None:
-        """Of the time that was asked about."""
+        """Set the core-hours and GPU-hours. Only the part of the run that is in the requested range counts."""
         hours = max(min(self.end, self.window.end) - self.since, 0) * self._running_share() / HOUR
         cores, gpus = (
             _hours(hours, row.cores, row.busy_cores, row.cpu_coverage),
@@ -165,15 +175,15 @@ class EfficiencyCalculator:
         )
         row.core_hours, row.used_core_hours, row.wasted_core_hours, row.unmeasured_core_hours = cores
         row.gpu_hours, row.used_gpu_hours, row.wasted_gpu_hours, row.unmeasured_gpu_hours = gpus
-        if self.run.source == SAMPLES:  # whose start is not known, and its first sample's counters say more
+        if self.run.source == SAMPLES:  # the start is unknown, so the CPU counters are more exact than the mean
             tracks = self.usage.tracks.values()
             before = sum(t.first_cpu_seconds for t in tracks if t.first < self.window.start + t.node.interval)
             row.used_core_hours = round(((row.cpu_seconds or 0) - before) / HOUR, 4)
 
 
-def _hours(hours: float, held: int | None, busy: float | None, seen: float) -> tuple[float | None, ...]:
-    """Held, used, wasted and unmeasured. Only the share that was `seen` is used or wasted."""
-    used = None if busy is None else busy * seen
-    wasted = None if held is None or busy is None else max(held - busy, 0) * seen
-    unmeasured = held and held * (1 if busy is None else 1 - seen)
-    return tuple(None if count is None else round(count * hours, 4) for count in (held, used, wasted, unmeasured))
+def _hours(hours: float, allocated: int | None, busy: float | None, measured_share: float) -> tuple[float | None, ...]:
+    """Return the allocated, used, wasted and unmeasured hours. Only the `measured_share` can be used or wasted."""
+    used = None if busy is None else busy * measured_share
+    wasted = None if allocated is None or busy is None else max(allocated - busy, 0) * measured_share
+    unmeasured = allocated and allocated * (1 if busy is None else 1 - measured_share)
+    return tuple(None if count is None else round(count * hours, 4) for count in (allocated, used, wasted, unmeasured))

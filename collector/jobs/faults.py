@@ -13,13 +13,13 @@ from spool.records.times import DAY
 
 
 def _bus(address: str) -> str:
-    """The kernel writes `0000:3b:00`, and NVIDIA's library `00000000:3B:00.0`."""
+    """Return a PCI address in one form. The kernel writes `0000:3b:00`, and NVIDIA's library `00000000:3B:00.0`."""
     return address.lower().partition(".")[0].lstrip("0")
 
 
 def faults_of(archive: Archive, appraisal: EfficiencyCalculator) -> list[Hardware]:
-    """A fault that is known to be another job's, or on a GPU that it did not have, is left out."""
-    run, nodes = appraisal.run, frozenset((*appraisal.hosts, *appraisal.places))
+    """Return the attempt's faults in time order, except those of another job or of a GPU that it did not have."""
+    run, nodes = appraisal.run, frozenset((*appraisal.hosts, *appraisal.timelines))
     if appraisal.start is None or not nodes:
         return []
     clusters = archive.config.cluster_spellings(run.cluster)
@@ -39,20 +39,23 @@ def faults_of(archive: Archive, appraisal: EfficiencyCalculator) -> list[Hardwar
 def _gpus_of_others(
     appraisal: EfficiencyCalculator, cards: dict[str, list[SysinfoGpuCard]], names: dict[str, str]
 ) -> set[tuple[str, str]]:
-    """The node and bus of each GPU that it did not have: by the prolog, or else by samples that show all its GPUs."""
+    """Return the node and PCI bus of each GPU that was not allocated to the attempt.
+
+    The allocation is known from the prolog's record, or else from the samples if they show all of the attempt's GPUs.
+    """
     run, tracks = appraisal.run, appraisal.usage.tracks
-    held: dict[str, set[int]] = defaultdict(set)
+    allocated: dict[str, set[int]] = defaultdict(set)
     for hook in run.lifecycle.hooks if run.lifecycle else ():
-        held[names[hook.node]].update(hook.gpus or ())
+        allocated[names[hook.node]].update(hook.gpus or ())
     used: dict[str, set[str | int]] = defaultdict(set)
-    for place, track in tracks.items():
-        used[names[place.name]].update(track.cards)
+    for timeline, track in tracks.items():
+        used[names[timeline.name]].update(track.cards)
     all_seen = run.cores and sum(len(track.cards) for track in tracks.values()) >= (run.gpus or 0)
     others = set()
     for name, node_cards in cards.items():
         node = names[name]
         for card in node_cards:
-            is_ours = card.index in held[node] or not used[node].isdisjoint({card.uuid, card.index})
-            if (held[node] or all_seen) and not is_ours:
+            is_ours = card.index in allocated[node] or not used[node].isdisjoint({card.uuid, card.index})
+            if (allocated[node] or all_seen) and not is_ours:
                 others.add((node, _bus(card.address)))
     return others

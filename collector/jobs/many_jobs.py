@@ -1,4 +1,4 @@
-"""The figures of all attempts in some time, and their sums."""
+"""The statistics of all attempts in a range of time, and their totals."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -15,13 +15,16 @@ from collector.jobs.stats import JobStats, ratio, window_of
 from spool.query import Query
 from spool.records.times import DAY
 
-#: A job that is open is listed in a `jobs` record at least once a day.
+#: A job that has not ended is listed in a `jobs` record at least once a day.
 _LOOK_BACK_SECONDS = 2 * DAY
 _SUMMED = [name for name in JobStats.__struct_fields__ if name.endswith("_hours")]
 
 
-def runs_between(archive: Archive, query: Query) -> list[runs.Run]:
-    """The attempts of that time and of the day before, without revoked ones. An end may be told at any later time."""
+def runs_between(archive: Archive, query: Query) -> list[runs.JobAttempt]:
+    """Return the attempts of the query's range and of the day before it, except revoked ones.
+
+    All later records are read too, because an attempt's end can be recorded at any later time.
+    """
     wider = replace(query, start=max(query.start - _LOOK_BACK_SECONDS, 0), end=math.inf)
     found = runs.runs_of(
         archive.config, archive.records(wider, *runs.MODELS), lambda run: overlaps(run, query.start - DAY, query.end)
@@ -30,21 +33,21 @@ def runs_between(archive: Archive, query: Query) -> list[runs.Run]:
 
 
 def scan_jobs(archive: Archive, query: Query, on_sample: scan.OnSample | None = None) -> scan.Scan:
-    """Samples are read for the query's time only."""
-    seen = scan.Scan(archive.config, runs_between(archive, query))
-    seen.feed(archive.records(archive.not_far_ahead(query), *scan.MODELS), on_sample)
-    return seen
+    """Find the attempts and read their samples. Samples are read only for the query's range."""
+    job_scan = scan.Scan(archive.config, runs_between(archive, query))
+    job_scan.feed(archive.records(archive.not_far_ahead(query), *scan.MODELS), on_sample)
+    return job_scan
 
 
-def figures_of(archive: Archive, query: Query, seen: scan.Scan) -> Iterator[JobStats]:
-    """It empties `seen.usages` as it goes."""
-    horizons = last_record_times(archive)
-    seen.usages.reverse()
-    while seen.usages:
-        usage = seen.usages.pop()
+def figures_of(archive: Archive, query: Query, job_scan: scan.Scan) -> Iterator[JobStats]:
+    """Yield the statistics of each attempt. To save memory, this empties `job_scan.usages` as it goes."""
+    last_times = last_record_times(archive)
+    job_scan.usages.reverse()
+    while job_scan.usages:
+        usage = job_scan.usages.pop()
         if usage.run.source == runs.SAMPLES or overlaps(usage.run, query.start, query.end):
-            window = window_of(archive, horizons.get(usage.run.cluster, archive.now), query.start, query.end)
-            yield EfficiencyCalculator(usage, window, seen.node).figures()
+            window = window_of(archive, last_times.get(usage.run.cluster, archive.now), query.start, query.end)
+            yield EfficiencyCalculator(usage, window, job_scan.node).figures()
         usage.tracks.clear()
 
 
@@ -66,7 +69,7 @@ class Total(Struct):
 
 
 def totals(rows: Iterable[JobStats], field: str) -> list[Total]:
-    """Those that waste the most come first."""
+    """Return the totals for each value of `field`, with the most wasted core-hours first."""
     groups: dict[str | None, Total] = {}
     for row in rows:
         name = getattr(row, field)

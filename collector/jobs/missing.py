@@ -1,4 +1,4 @@
-"""Why an attempt lacks figures or samples."""
+"""Explaining why an attempt has missing statistics or samples."""
 
 from collections import defaultdict
 
@@ -10,68 +10,83 @@ from collector.jobs.stats import ACCOUNTING, JobStats
 from slurm import hostlist
 from spool.records.times import HOUR
 
-#: A reason can be a sampler's own error, of any length.
-_LONGEST_REASON = 1000
+_MAX_REASONS = 3
+#: A reason can be a sampler's error message, which can have any length.
+_MAX_REASON_LENGTH = 1000
 
 
 def why_missing(archive: Archive, appraisal: EfficiencyCalculator, job: JobStats) -> list[str]:
+    """Return one note for each kind of data that is missing or incomplete."""
     run = appraisal.run
     if run.outcome == REVOKED:
-        return ["It was revoked on this cluster, because another cluster of the federation took it."]
+        return ["The job was revoked on this cluster, because another cluster of the federation took it."]
     if appraisal.start is None:
-        return ["It has not started." if run.outcome == "pending" else "It never started."]
+        return ["The job has not started yet." if run.outcome == "pending" else "The job never started."]
     notes = []
     if run.source == SAMPLES:
-        notes.append("Only samples know of it: its request and outcome are unknown, and its times are theirs.")
+        notes.append(
+            "The job appears only in samples. Its request and outcome are unknown, "
+            "and its start and end are the times of its first and last sample."
+        )
     elif run.source != "slurm":
-        return ["Samples do not know Condor's job ids, so its figures are its log's."]
+        return ["Samples contain no HTCondor job IDs, so these statistics come from the job's log."]
     elif run.state is None:
-        notes.append("Only hooks have told of it, so its request is unknown.")
+        notes.append("Only the hooks have recorded this job, so its resource request is unknown.")
     elif run.end is not None and run.cpu_seconds is None:
-        notes.append("Accounting has no figures for it.")
-    if appraisal.lost:
-        notes.append("No record tells of its end, though it must be over. It is counted up to its last sign of life.")
+        notes.append("Slurm accounting has no usage data for this job.")
+    if appraisal.end_is_missing:
+        notes.append("The job must have ended, but its end was not recorded. It is counted up to its last record.")
     if job.memory_source == SAMPLES and (job.accounted_memory_kb or 0) > 1.5 * (job.peak_memory_kb or 0) + (100 << 10):
-        notes.append(f"Accounting saw {size(job.accounted_memory_kb)} of memory: a peak between samples, or files.")
+        notes.append(
+            f"Slurm accounting reports {size(job.accounted_memory_kb)} of memory. "
+            "That may be a peak between two samples, or may include cached files."
+        )
     if job.memory_source == ACCOUNTING and run.peak_is_partial:
-        notes.append("Accounting knows only its largest task or step, so its memory may have been more.")
+        notes.append("Slurm accounting reports only the largest task or step, so the job may have used more memory.")
     if appraisal.sampled_share < 1:
-        notes.append("CPU time, memory and plots from samples leave out the nodes that have none.")
+        notes.append("Sampled CPU time, memory and plots do not include the nodes that have no samples.")
     if run.gpus and job.samples and job.gpu_efficiency is None:
-        notes.append("Its nodes' samples have no GPU readings: is the agent's nvidia or amd extra installed?")
+        notes.append("The samples have no GPU data. Check that the agent is installed with the nvidia or amd extra.")
     if appraisal.usage.tracks and run.hosts and not appraisal.usage.on_hosts:
-        notes.append("Its samples come from nodes of other names than those that Slurm gave it.")
-    return notes + (_gaps(archive, appraisal, job) if job.coverage < 1 else [])
+        notes.append("The node names in the samples differ from the names in Slurm's node list for this job.")
+    if job.coverage < 1:
+        notes += _gap_notes(archive, appraisal, job)
+    return notes
 
 
-def _gaps(archive: Archive, appraisal: EfficiencyCalculator, job: JobStats) -> list[str]:
-    from collector.health.coverage import NEVER, SILENT
+def _gap_notes(archive: Archive, appraisal: EfficiencyCalculator, job: JobStats) -> list[str]:
+    """Return one note for each reason why samples are missing, with the nodes that it applies to."""
     from collector.health.evidence import gather_for_nodes
 
-    since, until, places = appraisal.since, appraisal.until, appraisal.places
-    interval = max((node.interval for node in places.values() if node), default=archive.config.agent.interval)
+    since, until, timelines = appraisal.since, appraisal.until, appraisal.timelines
+    interval = max((node.interval for node in timelines.values() if node), default=archive.config.agent.interval)
     if not job.samples and until - since < interval:
         if appraisal.run.end is None:
-            return ["It has only just started, and no sample of it has come yet."]
-        return [f"It ran for {duration(job.run_seconds)}, less than the {duration(interval)} between two samples."]
+            return ["The job has just started, and has no sample yet."]
+        return [
+            f"The job ran for {duration(job.run_seconds)}, less than the sampling interval of {duration(interval)}."
+        ]
 
     cluster = appraisal.run.cluster
-    evidence = gather_for_nodes(archive, cluster, places, max(since - HOUR, 0), until, appraisal.window.now)
-    by_reason, lost = defaultdict(list), defaultdict(list)
-    for figures, node in zip(appraisal.per_node, places.values(), strict=True):
-        if figures.coverage < 1:
-            series, gaps = evidence.series_of(figures.node), list(node.gaps(since, until)) if node else [(since, until)]
-            troubles = [
-                what for a, b, what in series.troubles if any(a <= d + interval and c - interval <= b for c, d in gaps)
-            ]
-            plain = NEVER if not (series.times or series.intervals) else SILENT
-            if not gaps:
-                plain = "it was sampled, but no process was known to be this job's"
-            reason = "; ".join(list(dict.fromkeys(troubles))[:3])[:_LONGEST_REASON] or plain
-            by_reason[reason].append(figures.node)
-            lost[reason].append((1 - figures.coverage) * (until - since))
-    return [
-        f"{','.join(hostlist.fold(nodes))} lacks samples for {'up to ' * (len(set(lost[reason])) > 1)}"
-        f"{duration(max(lost[reason]))}: {reason}."
-        for reason, nodes in by_reason.items()
-    ] or ["Its nodes are not known."]
+    evidence = gather_for_nodes(archive, cluster, timelines, max(since - HOUR, 0), until, appraisal.window.now)
+    missing_seconds: dict[str, dict[str, float]] = defaultdict(dict)  # by reason and node
+    for node_stats, timeline in zip(appraisal.per_node, timelines.values(), strict=True):
+        if node_stats.coverage >= 1:
+            continue
+        history = evidence.history_of(node_stats.node)
+        gaps = list(timeline.gaps(since, until)) if timeline else [(since, until)]
+        reasons = dict.fromkeys(
+            incident.reason
+            for incident in history.incidents
+            if any(incident.overlaps(start - interval, end + interval) for start, end in gaps)
+        )
+        default_reason = history.default_reason if gaps else "the node's samples have no process of this job"
+        reason = "; ".join(list(reasons)[:_MAX_REASONS])[:_MAX_REASON_LENGTH] or default_reason
+        missing_seconds[reason][node_stats.node] = (1 - node_stats.coverage) * (until - since)
+    notes = []
+    for reason, by_node in missing_seconds.items():
+        length = duration(max(by_node.values()))
+        if len(set(by_node.values())) > 1:
+            length = f"up to {length}"
+        notes.append(f"No samples from {','.join(hostlist.fold(by_node))} for {length}: {reason}.")
+    return notes or ["The job's nodes are unknown."]

@@ -1,4 +1,4 @@
-"""What the schedulers say of attempts: from `lifecycle` records, and from `jobs` records where there are none."""
+"""The schedulers' data on each attempt: from `lifecycle` records, or from `jobs` records if there are none."""
 
 import functools
 import math
@@ -23,13 +23,13 @@ SAMPLES = "samples"
 #: The outcome of a federation's copy of a job that another cluster took.
 REVOKED = "revoked"
 _REVOKED_STATE = "REVOKED"
-#: A job that ran longer and has no figure at all was not measured, rather than idle.
+#: A job that ran longer and has no usage values at all is treated as unmeasured, not as idle.
 _UNMEASURED_SECONDS = 60
-#: Backfill gives a job with no limit one of a year.
+#: Slurm's backfill scheduler gives a job without a time limit a limit of one year.
 _NO_LIMIT_MINUTES = 365 * 24 * 60
 
 
-class Run(Struct, gc=False):
+class JobAttempt(Struct, gc=False):
     """One attempt. Times are seconds since the epoch, and None is unknown."""
 
     cluster: str
@@ -67,8 +67,8 @@ class Run(Struct, gc=False):
     lifecycle: Lifecycle | None = None
 
 
-def overlaps(run: Run, start: float, end: float) -> bool:
-    """Whether it ran in that time or, if it never ran, waited."""
+def overlaps(run: JobAttempt, start: float, end: float) -> bool:
+    """Return whether the attempt ran in a range of time. If it never ran, whether it was pending in that range."""
     last = run.end or (math.inf if run.outcome in ("pending", "running") else run.latest)
     first = run.start or run.begin
     return first < end and (start < last or start <= first)
@@ -76,7 +76,7 @@ def overlaps(run: Run, start: float, end: float) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def host_names(hosts: str) -> tuple[str, ...]:
-    """The names in a record's host list. Empty if the list is invalid or implausibly long."""
+    """Return the names in a record's host list, or none if the list is invalid or implausibly long."""
     if "[" not in hosts:
         names = tuple(filter(None, hosts.split(",")))
         return names if len(names) <= hostlist.MOST_RECORDED_NAMES else ()
@@ -87,7 +87,7 @@ def host_names(hosts: str) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def _sizes(resources: str) -> tuple[int | None, int | None, int | None]:
-    """Cores, GPUs and memory."""
+    """Return the CPUs, the GPUs and the memory in KiB from a TRES string."""
     with suppress(ValueError):
         return (
             values.count(values.resource(resources, "cpu")) or None,
@@ -98,18 +98,21 @@ def _sizes(resources: str) -> tuple[int | None, int | None, int | None]:
 
 
 def _seconds(time: datetime | None) -> float | None:
-    """None for Slurm's zero, and outside the years that can be written. Intake checks only a record's own time."""
+    """Return seconds since the epoch, or None for Slurm's zero time and for years that cannot be written.
+
+    Intake checks only a record's own time, so its other times can be out of range.
+    """
     return seconds if time and 0 < (seconds := time.timestamp()) < LAST_SECOND else None
 
 
-def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> Run:
-    """It keeps the record too if `whole`."""
+def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> JobAttempt:
+    """Convert a `lifecycle` record. If `whole` is true, the result also keeps the record itself."""
     job_id = full_id = attempt.job_id or ""
     if attempt.array_job_id and attempt.array_task_id is not None:
         full_id = f"{attempt.array_job_id}_{attempt.array_task_id}"
     elif attempt.het_job_id:
         full_id = f"{attempt.het_job_id}+{attempt.het_job_offset or 0}"
-    run = Run(cluster, job_id, full_id, sys.intern(attempt.source or "slurm"), attempt.attempt, attempt.name)
+    run = JobAttempt(cluster, job_id, full_id, sys.intern(attempt.source or "slurm"), attempt.attempt, attempt.name)
     run.user, run.account, run.partition, run.state = (
         text and sys.intern(text) for text in (attempt.user, attempt.account, attempt.site, attempt.state)
     )
@@ -117,7 +120,7 @@ def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> Run:
     run.begin, run.latest = _seconds(attempt.begin) or attempt.time.timestamp(), attempt.time.timestamp()
     run.submit, run.start, run.end = map(_seconds, (attempt.submit_time, attempt.start_time, attempt.end_time))
     run.suspended_seconds, run.hosts = attempt.suspended_seconds or 0, ",".join(attempt.hosts)
-    if run.start is not None and run.end is not None and attempt.run_seconds is not None:  # Condor evicts, too
+    if run.start is not None and run.end is not None and attempt.run_seconds is not None:  # includes Condor's evictions
         run.suspended_seconds = max(run.end - run.start - attempt.run_seconds, 0)
     sizes = zip(_sizes(attempt.allocated_resources or ""), _sizes(attempt.requested_resources or ""), strict=True)
     run.cores, run.gpus, run.memory_kb = (given or asked for given, asked in sizes)
@@ -133,13 +136,13 @@ def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> Run:
     return run
 
 
-def _revoke(run: Run, time: float) -> None:
+def _revoke(run: JobAttempt, time: float) -> None:
     """Mark an attempt as taken by another cluster. A start and hosts that Slurm gives for it are that cluster's."""
     run.outcome, run.state, run.end = REVOKED, _REVOKED_STATE, time
     run.start, run.hosts = None, ""
 
 
-def _add_accounting(run: Run, attempt: Lifecycle) -> None:
+def _add_accounting(run: JobAttempt, attempt: Lifecycle) -> None:
     steps = [step for step in attempt.steps if step.step != "extern"]
     peaks = [max(step.max_rss_kb or 0, (step.ave_rss_kb or 0) * (step.tasks or 0)) for step in steps]
     run.peak_memory_kb = max(peaks, default=0) or None
@@ -156,9 +159,12 @@ def _add_accounting(run: Run, attempt: Lifecycle) -> None:
 
 
 def runs_of(
-    config: Config, records: Iterable[JobsAttributes | Lifecycle], wanted: Callable[[Run], bool], whole: bool = False
-) -> list[Run]:
-    """In the order in which they began. A cluster's aliases become its name."""
+    config: Config,
+    records: Iterable[JobsAttributes | Lifecycle],
+    wanted: Callable[[JobAttempt], bool],
+    whole: bool = False,
+) -> list[JobAttempt]:
+    """Return the wanted attempts in the order in which they began. Cluster aliases are replaced by the full name."""
     polled: set[tuple[str, str | None]] = set()
     rows: dict[tuple[str, str | None], list[tuple[datetime, SlurmJob]]] = defaultdict(list)
     #: The time of the last record that says that a job is revoked.
@@ -186,11 +192,11 @@ def runs_of(
                     if key not in polled:
                         rows[key].append((record.time, job))
 
-    def keep(attempt: Lifecycle) -> Run | None:
+    def keep(attempt: Lifecycle) -> JobAttempt | None:
         run = run_of(attempt, attempt.cluster, whole)
         return run if run.job_id and wanted(run) else None
 
-    # What only hooks have told of a job is less than its rows tell.
+    # If a job has `jobs` rows and a lifecycle from hooks only, the rows are used, because they have more data.
     runs = [run for run in standing(attempts(), keep) if run and (run.cluster, run.job_id) not in rows]
     if rows:
         from collector.jobs.sonar_jobs import attempts_of_rows

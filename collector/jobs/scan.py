@@ -1,4 +1,4 @@
-"""One pass over samples and heartbeats, in the reader's order, that gives each job its usage."""
+"""Computing each job's usage in one pass over the samples and heartbeats, in the order in which they are read."""
 
 import math
 from collections import defaultdict
@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from collector.config.schema import Config
-from collector.jobs.runs import SAMPLES, Run
+from collector.jobs.runs import SAMPLES, JobAttempt
 from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import NodeUsage, Usage
 from spool.records.heartbeat import Heartbeat
@@ -23,13 +23,13 @@ OnSample = Callable[[SampleTimeline, SampleAttributes], None]
 
 
 class Scan:
-    """Only the job ids in `only` are followed, if it is given. `keep_points` keeps what plots need."""
+    """Assigns samples to attempts. `only` restricts it to some job IDs, and `keep_points` keeps data for plots."""
 
     def __init__(
-        self, config: Config, runs: Iterable[Run], only: Collection[int] | None = None, keep_points: bool = False
+        self, config: Config, runs: Iterable[JobAttempt], only: Collection[int] | None = None, keep_points: bool = False
     ) -> None:
         self._config, self._only, self._keep_points = config, only, keep_points
-        #: Those of the runs given, and then those of the jobs that only samples know.
+        #: The usage of each given attempt, followed by that of each job that appears only in samples.
         self.usages = [Usage(run) for run in runs]
         #: By cluster and name.
         self.nodes: dict[tuple[str, str], SampleTimeline] = {}
@@ -40,13 +40,13 @@ class Scan:
         for usage in self.usages:
             if usage.run.source == "slurm":
                 self._by_id[usage.run.cluster, usage.run.job_id].append(usage)
-        #: Each node's current tracks by job id, with the time until which each stays the right one.
+        #: By node and job ID: the usage that new samples are added to, and until when it is the right one.
         self._open: dict[SampleTimeline, dict[int, tuple[NodeUsage, float]]] = {}
         self._replaced: set[Usage] = set()
         #: The nodes that have a record in this hour.
         self._active: set[SampleTimeline] = set()
         self._hour = -1
-        self._told: dict[SampleTimeline, float] = {}
+        self._reported_intervals: dict[SampleTimeline, float] = {}
 
     def node(self, cluster: str, name: str) -> SampleTimeline | None:
         """Return the node with this name, or with a matching one."""
@@ -54,10 +54,10 @@ class Scan:
         return None if known_name is None else self.nodes[cluster, known_name]
 
     def feed(self, records: Iterable[SampleAttributes | Heartbeat], on_sample: OnSample | None = None) -> None:
-        place, cluster, node = ("", ""), "", SampleTimeline("", 0)
+        sender, cluster, node = ("", ""), "", SampleTimeline("", 0)
         for sample in records:
-            if place != (sample.cluster, sample.node):
-                place, cluster = (sample.cluster, sample.node), self._config.full_cluster_name(sample.cluster)
+            if sender != (sample.cluster, sample.node):
+                sender, cluster = (sample.cluster, sample.node), self._config.full_cluster_name(sample.cluster)
                 node = self._sender(cluster, sample.node)
             if isinstance(sample, Heartbeat):
                 self._heartbeat(node, sample)
@@ -65,7 +65,7 @@ class Scan:
             time = sample.time.timestamp()
             if time // HOUR != self._hour:
                 self._next_hour(time)
-            if time > node.last:  # else two programs sample this node
+            if time > node.last:  # an earlier or equal time means that two programs sample this node
                 self._sample(cluster, node, time, sample)
                 if on_sample:
                     on_sample(node, sample)
@@ -92,7 +92,9 @@ class Scan:
         self._active.add(node)
         for source in beat.sources if beat.role == "agent" else ():
             if source.name == "sample" and (interval := source.plausible_interval_seconds):
-                node.reported_interval = self._told[node] = max(interval, self._told.get(node, 1))
+                node.reported_interval = self._reported_intervals[node] = max(
+                    interval, self._reported_intervals.get(node, 1)
+                )
 
     def _sample(self, cluster: str, node: SampleTimeline, time: float, sample: SampleAttributes) -> None:
         self._active.add(node)
@@ -101,13 +103,13 @@ class Scan:
             node.has_gpus = node.has_gpus or bool(system.gpus)
             if system.boot != node.boot:
                 node.boot = system.boot
-                with suppress(ValueError):  # the time of one boot wavers with the clock
+                with suppress(ValueError):  # the reported boot time varies when the clock is adjusted
                     if datetime.fromisoformat(system.boot).timestamp() > node.last:
                         for ended, _ in tracks.values():
                             ended.processes = ended.gone = []
         node.add(time)
         jobs: dict[int, list[SampleJob]] = defaultdict(list)
-        for job in sample.jobs:  # one for each of its users
+        for job in sample.jobs:  # a job has one entry for each of its users
             if job.job and not job.epoch and (self._only is None or job.job in self._only):
                 jobs[job.job].append(job)
         for number, entries in jobs.items():
@@ -124,7 +126,10 @@ class Scan:
             track.add(time, processes)
 
     def _usage(self, cluster: str, number: int, time: float, entries: list[SampleJob]) -> tuple[Usage | None, float]:
-        """The attempt that ran then. A stray process belongs to none, and an id that is reused to a new job."""
+        """Return the attempt that ran at `time`, and until when that answer stays valid.
+
+        A process that was left behind belongs to no attempt. A reused ID is a new job.
+        """
         usages = self._by_id[cluster, str(number)]
         started = [usage for usage in usages if usage.run.start is not None]
         until = min((start for usage in started if (start := usage.run.start or 0) > time), default=math.inf)
@@ -134,20 +139,20 @@ class Scan:
                 return usage, min(until, end)
         for usage in usages:
             run = usage.run
-            # One that waited at the last poll may have started since.
+            # A job that was pending at the last poll may have started since.
             waited = run.start is None and run.end is None and run.begin - SKEW_SECONDS < time
             if waited and (run.source != SAMPLES or time - usage.last < DAY):
                 return usage, min(until, time + HOUR)
         if any((run := usage.run).begin - DAY < time < (run.end or 0) + DAY for usage in started):
             return None, 0
         user = min((job.user for job in entries), key=lambda name: name == "root") or None
-        usage = Usage(Run(cluster, str(number), str(number), SAMPLES, user=user, begin=time // HOUR * HOUR))
+        usage = Usage(JobAttempt(cluster, str(number), str(number), SAMPLES, user=user, begin=time // HOUR * HOUR))
         usages.append(usage)
         self.usages.append(usage)
         return usage, min(until, time + HOUR)
 
     def _next_hour(self, time: float) -> None:
-        """Fold the hour that has ended. Only its nodes are visited, or the cost would be all nodes times all hours."""
+        """Sum up the hour that has ended. Only its active nodes are visited, to avoid a cost of nodes times hours."""
         for node in self._active:
             node.update_stretches()
         for usage in self._replaced.union(
@@ -160,5 +165,5 @@ class Scan:
                 if track.last < node.last - HOUR or node not in track.usage.tracks:
                     track.processes = track.gone = []
                     del tracks[number]
-        self._hour, self._told, self._replaced = int(time // HOUR), {}, set()
+        self._hour, self._reported_intervals, self._replaced = int(time // HOUR), {}, set()
         self._active = set()

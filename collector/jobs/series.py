@@ -1,4 +1,4 @@
-"""A job's use over time, in columns of equal width. None is a gap."""
+"""A job's usage over time, in columns of equal width for plots. A value of None is a gap."""
 
 import itertools
 import math
@@ -29,16 +29,19 @@ class Columns:
         return [self.start + (index + 0.5) * self.width for index in range(self.count)]
 
     def shares(self, start: float, end: float) -> list[tuple[int, float]]:
-        """The columns that a stretch of time touches, each with the seconds that it has of it."""
+        """Return the index of each column that a range of time overlaps, with the seconds of the overlap."""
         a, b = max((start - self.start) / self.width, 0), min((end - self.start) / self.width, self.count)
         return [(n, (min(b, n + 1) - max(a, n)) * self.width) for n in range(int(a), math.ceil(b)) if b > a]
 
-    def held_means(self, readings: Sequence[tuple[float, Mapping[str, float]]], most_seconds: float) -> dict[str, Line]:
-        """Each reading holds until the next, but no longer than that. A name that it lacks is zero."""
+    def held_means(self, readings: Sequence[tuple[float, Mapping[str, float]]], max_seconds: float) -> dict[str, Line]:
+        """Return the mean of each name in each column.
+
+        A reading is valid until the next one, but for at most `max_seconds`. A missing name counts as zero.
+        """
         seconds = [0.0] * self.count
         sums: dict[str, list[float]] = defaultdict(lambda: [0.0] * self.count)
         for (time, values), (following, _) in itertools.pairwise([*readings, (math.inf, {})]):
-            for n, share in self.shares(time, min(following, time + most_seconds)):
+            for n, share in self.shares(time, min(following, time + max_seconds)):
                 seconds[n] += share
                 for name, value in values.items():
                     sums[name][n] += value * share
@@ -55,19 +58,22 @@ class Series:
     lines: dict[str, dict[str, Line]]
 
     def total(self, measure: str) -> Line:
-        """A sum of which a node is missing would look like a dip, so it is a gap. Nodes with no sample are left out."""
+        """Return the sum over the nodes. Nodes without any sample are ignored.
+
+        Where another node has a gap, the sum has one too, because a partial sum would look like a drop in usage.
+        """
         lines = [line for line in self.lines[measure].values() if any(value is not None for value in line)]
         return [None if None in values else sum(values) for values in zip(*lines, strict=True)]
 
 
-def series_of(appraisal: EfficiencyCalculator, most_columns: int) -> Series:
+def series_of(appraisal: EfficiencyCalculator, max_columns: int) -> Series:
     tracks, span = appraisal.usage.tracks, appraisal.until - appraisal.since
     interval = max((node.interval for node in tracks), default=1)
-    count = max(min(most_columns, round(span / interval)), 1)
+    count = max(min(max_columns, round(span / interval)), 1)
     columns = Columns(appraisal.since - (0 if span else interval), (span or interval) / count, count)
     lines: dict[str, dict[str, Line]] = {measure: {} for measure in MEASURES}
     blank: Line = [None] * count
-    for figures, node in zip(appraisal.per_node, appraisal.places.values(), strict=False):
+    for figures, node in zip(appraisal.per_node, appraisal.timelines.values(), strict=False):
         found = _lines(columns, node, tracks.get(node)) if node and figures.coverage else [blank] * len(MEASURES)
         for measure, line in zip(MEASURES, found, strict=True):
             lines[measure][figures.node] = line
@@ -75,7 +81,7 @@ def series_of(appraisal: EfficiencyCalculator, most_columns: int) -> Series:
 
 
 def _lines(columns: Columns, node: SampleTimeline, track: NodeUsage | None) -> list[Line]:
-    """Means, and for memory the peak. Where the node was sampled and the job had no process, they are zero."""
+    """Return one node's mean cores, peak memory and mean GPUs. They are zero where samples show no job process."""
     seconds, cores, memory, gpus = ([0.0] * columns.count for _ in range(4))
     for point in track.points if track else ():
         for n, share in columns.shares(point.time - point.seconds, point.time):
@@ -87,7 +93,7 @@ def _lines(columns: Columns, node: SampleTimeline, track: NodeUsage | None) -> l
     for start, end in node.gaps(columns.start, columns.end):
         for n, share in columns.shares(start, end):
             missing[n] += share
-    # What follows the job's last sample, up to its end, was never seen.
+    # The time between the job's last sample and its end was not measured.
     unseen = track.last if track and columns.end - track.last < GAP_INTERVALS * node.interval else math.inf
     gaps = [
         lost > 0.99 * columns.width or (not seen and (lost > 0 or middle > unseen))

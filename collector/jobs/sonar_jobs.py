@@ -1,4 +1,4 @@
-"""Attempts from Sonar's job rows, which are partial and repeated. Pure."""
+"""Building attempts from Sonar's job rows, which are partial and repeated. This module does no I/O."""
 
 from datetime import datetime
 
@@ -12,7 +12,7 @@ from spool.records.times import LAST_SECOND
 
 
 def attempts_of_rows(rows: list[tuple[datetime, SlurmJob]], cluster: str) -> list[Lifecycle]:
-    """The rows are those of one job id, in time order. A later one overrides the fields that it has."""
+    """Return the attempts of one job ID from its rows, which are in time order. Later rows' fields override earlier."""
     merged: dict[tuple[str, int | None], tuple[datetime, SlurmJob]] = {}
     submits: dict[str, int | None] = {}
     for time, row in rows:

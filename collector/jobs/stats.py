@@ -1,4 +1,4 @@
-"""An attempt's figures, as `job` and `jobs` print them."""
+"""An attempt's statistics, as `job` and `jobs` print them."""
 
 import math
 from datetime import datetime
@@ -10,12 +10,12 @@ from collector.archive.gaps import transit_seconds
 from collector.archive.reader import Archive
 
 ACCOUNTING = "accounting"
-#: With fewer, a job's peak has more likely been missed than seen.
+#: With fewer samples than this, a job's peak was probably missed.
 ENOUGH_SAMPLES = 3
 
 
-class Window(NamedTuple):
-    """The time that was asked about, and up to when there can be records and samples."""
+class AnalysisWindow(NamedTuple):
+    """The requested range of time, and the latest times for which records (`now`) and samples can exist."""
 
     start: float
     end: float
@@ -23,9 +23,9 @@ class Window(NamedTuple):
     sampled_until: float
 
 
-def window_of(archive: Archive, last_record_time: float, start: float = 0, end: float = math.inf) -> Window:
+def window_of(archive: Archive, last_record_time: float, start: float = 0, end: float = math.inf) -> AnalysisWindow:
     sampled_until = archive.now - transit_seconds(archive.config, archive.config.agent.interval)
-    return Window(start, end, last_record_time, sampled_until)
+    return AnalysisWindow(start, end, last_record_time, sampled_until)
 
 
 class NodeStats(Struct):
@@ -33,7 +33,7 @@ class NodeStats(Struct):
     samples: int = 0
     coverage: float = 0.0
     cpu_seconds: int | None = None
-    #: The share of its time that `busy_cores` rests on. Counters run on through most gaps.
+    #: The share of the run that `busy_cores` is based on. CPU counters keep counting through most gaps.
     cpu_coverage: float = 0.0
     busy_cores: float | None = None
     cpu_efficiency: float | None = None

@@ -1,4 +1,4 @@
-"""When a node was being sampled, whatever ran on it."""
+"""The times at which a node was sampled, regardless of which jobs ran on it."""
 
 import bisect
 import math

@@ -1,4 +1,4 @@
-"""What the samples say that one attempt used, node by node. It is folded an hour at a time."""
+"""One attempt's usage on each node, according to the samples. It is summed up one hour at a time."""
 
 import functools
 import math
@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.cpu import UnreapedCpuTime, could_be_new, used_between
-from collector.jobs.runs import Run, host_names
+from collector.jobs.runs import JobAttempt, host_names
 from collector.jobs.timeline import SampleTimeline
 from spool.records.hosts import HostSet
 from spool.records.sonar import SampleProcess
 from spool.records.times import HOUR
 
-_MOST_POINTS = 400
-#: A record may hold any finite load, and sums and products of those need not be finite.
-MOST_CORES = 1e9
-#: A node's interval may not be known yet, so no step up to this is taken for a gap.
+_MAX_POINTS = 400
+#: A limit on CPU load. A record may hold any finite number, whose sums and products could overflow.
+MAX_CORES = 1e9
+#: A node's interval may not be known yet, so a step of up to this many seconds is never treated as a gap.
 _LONGEST_INTERVAL = 450
 
 
 class Point(NamedTuple):
-    """The stretch of `seconds` that ends at `time`."""
+    """The usage during the `seconds` that end at `time`."""
 
     time: float
     seconds: float
@@ -36,37 +36,37 @@ def _host_set(hosts: str) -> HostSet:
 
 
 class NodeUsage:
-    """One attempt on one node."""
+    """The usage of one attempt on one node."""
 
     __slots__ = (
-        *("cards", "cpu_seconds", "first", "first_cpu_seconds", "first_cores", "folded", "fresh", "gpu_seconds"),
-        *("last", "node", "owed", "peak_memory_kb", "points", "processes", "samples", "usage", "watched_seconds"),
-        *("blind", "gone"),
+        *("cards", "cpu_seconds", "first", "first_cpu_seconds", "first_cores", "folded", "hour_samples", "gpu_seconds"),
+        *("last", "node", "unreaped", "peak_memory_kb", "points", "processes", "samples", "usage", "watched_seconds"),
+        *("unreliable_gaps", "gone"),
     )
 
     def __init__(self, usage: "Usage", node: SampleTimeline, time: float, processes: list[SampleProcess]) -> None:
         self.usage, self.node, self.first, self.last = usage, node, time, time
-        #: What had been used before the first sample, and how fast.
+        #: The CPU time that was used before the first sample, and the CPU load in that sample.
         self.first_cpu_seconds = sum(p.cpu_time for p in processes)
-        self.first_cores = min(sum(p.cpu_util for p in processes) / 100, MOST_CORES)
+        self.first_cores = min(sum(p.cpu_util for p in processes) / 100, MAX_CORES)
         self.processes: list[SampleProcess] = []
-        self.owed: UnreapedCpuTime | None = None
+        self.unreaped: UnreapedCpuTime | None = None
         self.gone: list[SampleProcess] = []
-        #: The seconds of the gaps in which its counters may have missed something, and what they did count there.
-        self.blind = 0.0, 0
+        #: The total length of the gaps in which CPU time may have been missed, and the CPU seconds counted in them.
+        self.unreliable_gaps = 0.0, 0
         self.cpu_seconds = self.peak_memory_kb = self.samples = 0
         self.gpu_seconds = self.watched_seconds = 0.0
         #: Whether each GPU that it had a process on was ever busy.
         self.cards: dict[str | int, bool] = {}
         #: This hour's samples: the time, the CPU seconds so far, the memory and the busy GPUs.
-        self.fresh: list[tuple[float, int, int, float]] = []
+        self.hour_samples: list[tuple[float, int, int, float]] = []
         self.folded: tuple[float, int] | None = None
         self.points: list[Point] = []
 
     def add(self, time: float, processes: list[SampleProcess]) -> None:
-        """The hot path of `jobs`. From one sample to the next, a job mostly has the same processes."""
+        """Add a sample. This is the hot path of `jobs`, and is fastest in the usual case of unchanged processes."""
         used = memory = 0
-        on_gpus, same = False, len(processes) == len(self.processes) and not self.owed
+        on_gpus, same = False, len(processes) == len(self.processes) and not self.unreaped
         for new, old in zip(processes, self.processes if same else processes, strict=True):
             gain = new.cpu_time - old.cpu_time
             if gain < 0 or new.pid != old.pid or new.ppid != old.ppid or new.rolledup != old.rolledup:
@@ -79,17 +79,20 @@ class NodeUsage:
             used = self._changed(time - self.last, processes)
         self.cpu_seconds += used
         self.processes, self.last = processes, time
-        self.fresh.append((time, self.cpu_seconds, memory, self._busy_gpus(processes) if on_gpus else 0.0))
+        self.hour_samples.append((time, self.cpu_seconds, memory, self._busy_gpus(processes) if on_gpus else 0.0))
 
     def _changed(self, step: float, processes: list[SampleProcess]) -> int:
-        """A process that one scan missed is known again. Of those that ended in a gap, the last time is lost."""
+        """Return the CPU seconds since the last sample, when processes have started or ended.
+
+        A process that one scan missed is recognised again. If one ended during a gap, its last CPU time is lost.
+        """
         now = {(p.pid, p.ppid, p.cmd): p for p in processes}
         back = [p for p in self.gone if (new := now.get((p.pid, p.ppid, p.cmd))) and not could_be_new([new], step)]
         self.gone = [p for p in self.processes if p.pid and not p.rolledup and (p.pid, p.ppid, p.cmd) not in now]
-        used, self.owed = used_between([*self.processes, *back], processes, self.owed or {}, step)
+        used, self.unreaped = used_between([*self.processes, *back], processes, self.unreaped or {}, step)
         stayed = {p.pid for p in processes}.intersection(p.pid for p in self.processes)
         if step > max(2 * self.node.interval, _LONGEST_INTERVAL) and (not stayed or self.gone):
-            self.blind = self.blind[0] + step, self.blind[1] + used
+            self.unreliable_gaps = self.unreliable_gaps[0] + step, self.unreliable_gaps[1] + used
         return used
 
     def _busy_gpus(self, processes: list[SampleProcess]) -> float:
@@ -102,11 +105,11 @@ class NodeUsage:
         return sum(min(load, 100) for load in loads.values()) / 100
 
     def fold(self, keep_points: bool) -> None:
-        interval, start, fresh = self.node.interval, self.usage.run.start, self.fresh
-        self.samples += len(fresh)
-        self.peak_memory_kb = max(self.peak_memory_kb, *map(itemgetter(2), fresh))
-        before, used = self.folded or (fresh[0][0] - interval if start is None else start, 0)
-        for time, cpu_seconds, memory, gpus in fresh if keep_points or self.node.has_gpus or self.cards else ():
+        interval, start, hour_samples = self.node.interval, self.usage.run.start, self.hour_samples
+        self.samples += len(hour_samples)
+        self.peak_memory_kb = max(self.peak_memory_kb, *map(itemgetter(2), hour_samples))
+        before, used = self.folded or (hour_samples[0][0] - interval if start is None else start, 0)
+        for time, cpu_seconds, memory, gpus in hour_samples if keep_points or self.node.has_gpus or self.cards else ():
             step = max(time - before, 0)
             seconds = step if step < GAP_INTERVALS * interval else interval
             self.gpu_seconds += gpus * seconds
@@ -116,14 +119,14 @@ class NodeUsage:
                 cores = self.first_cores if unknown else (cpu_seconds - used) / max(step, 1)
                 self.points.append(Point(time, seconds, cores, memory, gpus))
             before, used = time, cpu_seconds
-        if len(self.points) > _MOST_POINTS:
+        if len(self.points) > _MAX_POINTS:
             self.points = _thinned(self.points)
-        self.folded, self.fresh = (self.last, self.cpu_seconds), []
+        self.folded, self.hour_samples = (self.last, self.cpu_seconds), []
 
 
 def _thinned(points: list[Point]) -> list[Point]:
-    """About half as many. No point reaches across a gap."""
-    widest, merged = 4 * (points[-1].time - points[0].time) / _MOST_POINTS, points[:1]
+    """Return about half as many points, by merging neighbours. No point reaches across a gap."""
+    widest, merged = 4 * (points[-1].time - points[0].time) / _MAX_POINTS, points[:1]
     for b in points[1:]:
         a = merged[-1]
         if 0 < (seconds := a.seconds + b.seconds) <= widest and b.time - b.seconds <= a.time + 1:
@@ -135,9 +138,11 @@ def _thinned(points: list[Point]) -> list[Point]:
 
 
 class Usage:
+    """The usage of one attempt on all of its nodes."""
+
     __slots__ = ("last", "on_hosts", "peak_memory_kb", "rounds", "run", "tracks")
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: JobAttempt) -> None:
         self.run = run
         self.tracks: dict[SampleTimeline, NodeUsage] = {}
         self.peak_memory_kb = 0
@@ -158,22 +163,26 @@ class Usage:
         return self.tracks[node]
 
     def fold(self, keep_points: bool) -> None:
-        tracks = [track for track in self.tracks.values() if track.fresh]
+        tracks = [track for track in self.tracks.values() if track.hour_samples]
         if tracks and len(self.tracks) > 1:
             self.rounds = self.rounds or _Rounds()
             self.peak_memory_kb = max(self.peak_memory_kb, self.rounds.largest_sum(tracks))
-        elif tracks and tracks[0].last % HOUR > HOUR - tracks[0].node.interval:  # other nodes may join in the next
+        elif tracks and tracks[0].last % HOUR > HOUR - tracks[0].node.interval:  # others may join next hour
             self.rounds = _Rounds()
-            self.rounds.began, self.rounds.held = tracks[0].last, {tracks[0]: (tracks[0].last, tracks[0].fresh[-1][2])}
+            self.rounds.began, self.rounds.held = (
+                tracks[0].last,
+                {tracks[0]: (tracks[0].last, tracks[0].hour_samples[-1][2])},
+            )
         for track in tracks:
             track.fold(keep_points)
             self.peak_memory_kb, self.last = max(self.peak_memory_kb, track.peak_memory_kb), max(self.last, track.last)
 
 
 class _Rounds:
-    """Nodes sample a little apart, so "at one time" is a round: half an interval in which each samples once.
+    """Finds the peak of the memory summed over several nodes.
 
-    A node that is not in a round counts with its last sample, if that is less than an interval old.
+    Nodes sample at slightly different times, so samples are grouped into rounds: half an interval in which each node
+    samples once. A node that is not in a round counts with its last sample, if that is less than an interval old.
     """
 
     __slots__ = ("began", "held")
@@ -183,9 +192,9 @@ class _Rounds:
         self.held: dict[NodeUsage, tuple[float, int]] = {}
 
     def largest_sum(self, tracks: list[NodeUsage]) -> int:
-        """Of their fresh samples. A round may go on in the next hour."""
+        """Return the largest sum of any round in this hour's samples. A round may continue in the next hour."""
         interval, held, peak = max(track.node.interval for track in tracks), self.held, 0
-        events = [(time, track, memory) for track in tracks for time, _, memory, _ in track.fresh]
+        events = [(time, track, memory) for track in tracks for time, _, memory, _ in track.hour_samples]
 
         def total() -> int:
             return sum(memory for time, memory in held.values() if time > self.began - 0.75 * interval)

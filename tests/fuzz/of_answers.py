@@ -15,7 +15,7 @@ from collector.jobs.advice import advise
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.one_job import Job
 from collector.jobs.series import series_of
-from collector.jobs.stats import Window
+from collector.jobs.stats import AnalysisWindow
 from collector.render.job_text import job_lines
 from spool.records.check import RefusedError
 from spool.records.decode import decode
@@ -58,7 +58,7 @@ def job_answers(data):
     seen = scan.Scan(_CONFIG, found, keep_points=True)
     seen.feed(r for r in typed if isinstance(r, scan.MODELS))
     for usage in seen.usages:
-        appraisal = EfficiencyCalculator(usage, Window(0, math.inf, T0 + 7200, T0 + 7000), seen.node)
+        appraisal = EfficiencyCalculator(usage, AnalysisWindow(0, math.inf, T0 + 7200, T0 + 7000), seen.node)
         figures = appraisal.figures()
         job = Job(figures, appraisal, advise(appraisal, figures), [], [], [usage.run])
         _assert_finite(job.row())

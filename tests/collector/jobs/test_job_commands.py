@@ -43,20 +43,18 @@ def known(tmp_path_factory):
 
 
 @pytest.mark.parametrize("job", ADVISED)
-def test_each_habit_gets_its_advice(known, job):
+def test_each_kind_of_problem_gets_its_advice(known, job):
     (row,) = (row for row in known.rows("job", job) if row["job_id"] == str(job))
     assert {advice["kind"] for advice in row["advice"]} == ADVISED[job]
 
 
 def test_a_report_names_its_sources_and_numbers(known):
     text = " ".join(known("job", "2").stdout.decode().split())
-    assert "CPU 2% 1.00 of 64 cores busy, 10m of CPU time (samples, 100% coverage)" in text
-    assert "Ask for 1 core" in text and "Memory ▅▅▅▅▅▅▅▅▅▅ 0 to 2 GiB" in text
-    assert "3.83 of 4 cores busy, 38m 20s of CPU time (accounting)" in " ".join(
-        known("job", "1").stdout.decode().split()
-    )
-    assert known.rows("job", "9_4")[0]["missing"] == ["It ran for 2s, less than the 1m between two samples."]
-    assert known.rows("job", "7")[0]["missing"][-1] == "n8 lacks samples for 10m: no agent has reported."
+    assert "CPU 2% 1.00 of 64 CPUs busy, CPU time 10m samples, 100% coverage" in text
+    assert "Request --ntasks=1 --cpus-per-task=1" in text and "Memory ▅▅▅▅▅▅▅▅▅▅ 0 to 2 GiB" in text
+    assert "3.83 of 4 CPUs busy, CPU time 38m 20s accounting" in " ".join(known("job", "1").stdout.decode().split())
+    assert known.rows("job", "9_4")[0]["missing"] == ["The job ran for 2s, less than the sampling interval of 1m."]
+    assert known.rows("job", "7")[0]["missing"][-1] == "No samples from n8 for 10m: no agent has reported."
     assert [(n["node"], n["busy_cores"]) for n in known.rows("job", "6")[0]["per_node"]] == [("n6", 3), ("n7", 0)]
 
 
@@ -64,7 +62,7 @@ def test_every_kind_of_id_finds_its_job(known):
     found = {name: [row["job_id"] for row in known.rows("job", name)] for name in ("9_0", "9", "10+1", "3.0", "3")}
     assert found == {"9_0": ["8"], "9": ["8", "9"], "10+1": ["11"], "3.0": ["3.0"], "3": ["3"]}
     assert known.rows("job", "3.0")[0]["samples"] == 0
-    assert "is no job id" in known("job", "9_", code=2).stderr
+    assert "Invalid job ID" in known("job", "9_", code=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -111,7 +109,7 @@ def test_sonars_partial_rows_make_a_job(jobspool):
     assert (row["user"], row["outcome"], shares) == ("ann", "cancelled", [0.5083, 0.25, 0.5])
 
 
-def test_published_sonar_data_and_a_condor_log_can_be_questioned(jobspool, tmp_path):
+def test_published_sonar_data_and_a_condor_log_can_be_queried(jobspool, tmp_path):
     jobspool("import", shared("data/public/sonar"), code=None)
     jobspool.configure(f'[follow]\nlogs = ["{DATA}/condor/02-scripts/jobstate.log"]')
     jobspool("collect", "--flush")
@@ -121,7 +119,7 @@ def test_published_sonar_data_and_a_condor_log_can_be_questioned(jobspool, tmp_p
         assert row["job_id"].encode() in jobspool("job", row["job_id"], "--cluster", row["cluster"]).stdout
 
 
-def test_the_index_spares_other_hours_and_nothing_needs_it(jobspool):
+def test_the_index_avoids_reading_other_hours_and_is_optional(jobspool):
     take(jobspool, *steady("c1", 7, 60, 600), *steady("c1", 8, 7200, 7800))
     expected = jobspool.rows("job", "7")
     other = parts(jobspool.root, "sample")[-1]
@@ -154,8 +152,8 @@ def test_pruned_samples_are_named_as_the_reason_and_leave_the_index(jobspool):
     take(jobspool, attempt(7, 0, 600, cpu=5), *steady("c1", 7, 0, 600), *steady("c1", 8, 660, 900))
     jobspool.configure('[prune]\nkeep = { sample = "1d" }')
     jobspool("collect")
-    assert jobspool.rows("job", "7")[0]["missing"] == ["c1 lacks samples for 10m: its samples were pruned."]
-    assert "no record mentions job 8" in jobspool("job", "8", code=1).stderr
+    assert jobspool.rows("job", "7")[0]["missing"] == ["No samples from c1 for 10m: its samples were pruned."]
+    assert "Job 8 not found" in jobspool("job", "8", code=1).stderr
 
 
 def test_python_gets_the_same_rows(known):
@@ -181,15 +179,15 @@ def test_a_gap_in_which_a_process_ended_is_left_out_of_the_mean(jobspool):
     assert (row["cpu_efficiency"], row["wasted_core_hours"], row["cpu_coverage"]) == (1, 0, 0.4444)
 
 
-def test_memory_is_judged_by_the_fullest_node_and_accountings_peak_is_told(jobspool):
+def test_memory_advice_uses_the_highest_node_peak_and_notes_the_accounting_peak(jobspool):
     steps = [{"step": "batch", "max_rss_kb": 60 * GIB}]
     lines = [attempt(1, 0, 600, "c[1-4]", "cpu=4,mem=256G"), attempt(2, 0, 600, "d[1-2]", "cpu=2,mem=128G")]
     lines += [line for n in range(1, 5) for line in steady(f"c{n}", 1, 0, 600, memory=GIB * (60 if n == 1 else 1))]
     lines += [*steady("d1", 2, 0, 600, memory=8 * GIB), *steady("d2", 2, 0, 600)]
     take(jobspool, *lines, attempt(3, 0, 600, "e1", "cpu=1,mem=64G", steps=steps), *steady("e1", 3, 0, 600))
     first, second, third = (jobspool.rows("job", job)[0] for job in (1, 2, 3))
-    assert advice(first) == advice(third) == {} and "About 10 GiB a node" in advice(second)["excess_memory"]
-    assert any("Accounting saw 60 GiB" in note for note in third["missing"])
+    assert advice(first) == advice(third) == {} and "Request --mem=10G." in advice(second)["excess_memory"]
+    assert any("accounting reports 60 GiB" in note for note in third["missing"])
 
 
 def test_a_job_whose_end_was_lost_stops_at_its_last_sample(jobspool):

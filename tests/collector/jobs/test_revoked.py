@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.collector.jobs import generated_records as made
+from tests.collector.jobs import generated_records as generated
 from tests.odd.archives import InProcess
 from tests.support import T0, envelope, iso
 
@@ -13,13 +13,13 @@ def row(seconds, state, submit, job=7, **more):
 
 
 def waiting(seconds, **more):
-    return made.attempt(7, seconds, None, outcome="pending", state="PENDING", start_time=None, **more)
+    return generated.attempt(7, seconds, None, outcome="pending", state="PENDING", start_time=None, **more)
 
 
 REVOKED_ROW = row(300, "REVOKED", 5, start_time=iso(T0 + 100), end_time=iso(T0 + 300), nodes=["far1"])
 HISTORIES = {
-    "lifecycle": [made.attempt(7, 100, 300, outcome="revoked", state="REVOKED")],
-    "older-lifecycle": [made.attempt(7, 100, 300, outcome="cancelled", state="REVOKED")],
+    "lifecycle": [generated.attempt(7, 100, 300, outcome="revoked", state="REVOKED")],
+    "older-lifecycle": [generated.attempt(7, 100, 300, outcome="cancelled", state="REVOKED")],
     "rows": [row(60, "PENDING", 5), REVOKED_ROW],
     "rows-of-two-submit-times": [row(60, "PENDING", 0), REVOKED_ROW],
     "lifecycle-then-row": [waiting(60), REVOKED_ROW],
@@ -33,7 +33,7 @@ def command(tmp_path):
 
 @pytest.mark.parametrize("history", HISTORIES)
 def test_a_revoked_job_is_explained_and_not_counted(command, history):
-    command.seal(made.attempt(8, 0, 900), *HISTORIES[history])
+    command.seal(generated.attempt(8, 0, 900), *HISTORIES[history])
     assert [job["job_id"] for job in command.rows("jobs")] == ["8"]
     assert command.rows("jobs", "--to", iso(T0 + 90), "--outcome", "pending") == []
     assert [(total["jobs"], total["core_hours"]) for total in command.rows("jobs", "--by", "user")] == [(1, 1)]
@@ -43,15 +43,15 @@ def test_a_revoked_job_is_explained_and_not_counted(command, history):
 
 
 def test_what_ran_here_before_and_what_waits_here_after_still_count(command):
-    ran = made.attempt(7, 0, 60, outcome="requeued", state="REQUEUED")
-    command.seal(ran, made.attempt(7, 100, 300, outcome="revoked", state="REVOKED", attempt=2))
+    ran = generated.attempt(7, 0, 60, outcome="requeued", state="REQUEUED")
+    command.seal(ran, generated.attempt(7, 100, 300, outcome="revoked", state="REVOKED", attempt=2))
     assert [job["outcome"] for job in command.rows("job", 7)] == ["revoked"]
     command.seal(waiting(900, attempt=3))
     assert [job["outcome"] for job in command.rows("jobs")] == ["requeued", "pending"]
 
 
 def test_lifecycle_selects_and_sums_up_revoked_attempts(command):
-    command.seal(made.attempt(8, 0, 900), *HISTORIES["lifecycle"])
+    command.seal(generated.attempt(8, 0, 900), *HISTORIES["lifecycle"])
     assert [attempt["job_id"] for attempt in command.rows("lifecycle", "--outcome", "revoked")] == ["7"]
     (summary,) = command.rows("lifecycle", "--summary")
     assert (summary["succeeded"], summary["revoked"], summary["wasted_run_seconds"]) == (1, 1, 0)

@@ -1,8 +1,8 @@
 """Generated series whose totals are known."""
 
-import random
-
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from collector.jobs.cpu import used_between
 from spool.records.sonar import SampleProcess
@@ -30,10 +30,10 @@ def test_totals_hold_across_hours_and_a_gap(jobspool):
     )
     assert (row["busy_cores"], row["source"], row["cpu_efficiency"]) == (2.5, "samples", None)
     assert row["coverage"] == pytest.approx(1 - 10 / 240, abs=0.001)
-    assert row["missing"][-1] == "c1 lacks samples for 10m: its agent was silent."
+    assert row["missing"][-1] == "No samples from c1 for 10m: its agent was silent."
 
 
-def test_a_reboot_and_a_reused_pid_start_the_count_anew(jobspool):
+def test_a_reboot_and_a_reused_pid_restart_the_count(jobspool):
     series = [(60, 50, 0), (120, 110, 0), (180, 5, 0), (240, 65, 0), (900, 200, 500), (960, 260, 501)]
     take(jobspool, *(sample("c1", time, {7: [process(9, cpu)]}, boot=T0 + boot) for time, cpu, boot in series))
     row = only(jobspool, "7")
@@ -52,17 +52,17 @@ def test_the_peak_is_that_of_one_time_though_nodes_sample_a_little_apart(jobspoo
     assert only(jobspool, "7")["peak_memory_kb"] == 312
 
 
-def test_a_process_group_is_no_job(jobspool):
+def test_a_process_group_is_not_a_job(jobspool):
     take(jobspool, *steady("c1", 7, 0, 120), *(sample("c2", 60, {n: [process(n, 999)]}, epoch=5 + n) for n in (7, 8)))
     assert (only(jobspool, "7")["cpu_seconds"], len(jobspool.rows("jobs"))) == (120, 1)
-    assert "no record mentions job 8" in jobspool("job", "8", code=1).stderr
+    assert "Job 8 not found" in jobspool("job", "8", code=1).stderr
 
 
 def test_each_attempt_has_its_own_samples(jobspool):
     first = attempt(7, 0, 600, outcome="requeued", state="REQUEUED")
     take(jobspool, first, attempt(7, 660, 1860, attempt=2), *steady("c1", 7, 0, 600), *steady("c1", 7, 660, 1860, 3))
     assert [only(jobspool, "7", *more)["cpu_seconds"] for more in ((), ("--attempt", "1"))] == [3600, 600]
-    assert "no attempt 3, only 1, 2" in jobspool("job", "7", "--attempt", "3", code=1).stderr
+    assert "no attempt 3. Its attempts are: 1, 2" in jobspool("job", "7", "--attempt", "3", code=1).stderr
 
 
 def test_hours_are_those_of_the_time_asked_for(jobspool):
@@ -77,8 +77,8 @@ def test_hours_are_those_of_the_time_asked_for(jobspool):
 
 def test_a_child_that_a_scan_missed_is_counted_once():
     shell, child = SampleProcess(pid=2, ppid=1), SampleProcess(pid=3, ppid=2, cpu_time=5000)
-    used, owed = used_between([shell, child], [shell], {}, 60)
-    assert (used, used_between([shell], [SampleProcess(pid=2, ppid=1, cpu_time=5020)], owed, 60)) == (0, (20, {}))
+    used, unreaped = used_between([shell, child], [shell], {}, 60)
+    assert (used, used_between([shell], [SampleProcess(pid=2, ppid=1, cpu_time=5020)], unreaped, 60)) == (0, (20, {}))
 
 
 def as_sampled(tree, rollup):
@@ -98,25 +98,29 @@ def as_sampled(tree, rollup):
 
 
 @pytest.mark.parametrize("rollup", [False, True])
-def test_any_tree_of_processes_that_reap_their_children_gives_the_true_total(rollup):
-    for seed in range(300):
-        rng, tree = random.Random(seed), {2: {"ppid": 1, "cmd": "sh", "cpu": 0}}
-        true, counted, before, owed, next_pid = 0, 0, [], {}, 3
-        for _ in range(25):
-            for _ in range(rng.randrange(4)):
-                leaves = sorted(tree.keys() - {p["ppid"] for p in tree.values()} - {2})
-                if leaves and rng.random() < 0.45:
-                    ended = tree.pop(rng.choice(leaves))
-                    tree[ended["ppid"]]["cpu"] += ended["cpu"]
-                else:
-                    tree[next_pid] = {"ppid": rng.choice(sorted(tree)), "cmd": rng.choice("ab"), "cpu": 0}
-                    next_pid += 1
-                for p in tree.values():
-                    p["cpu"] += (work := rng.choice((0, 20)))
-                    true += work
-            used, owed = used_between(before, before := as_sampled(tree, rollup), owed, 60)
-            counted += used
-        assert counted == true, seed
+@settings(max_examples=300)
+@given(rng=st.randoms(use_true_random=True))
+def test_any_tree_of_processes_that_reap_their_children_gives_the_true_total(rollup, rng):
+    tree = {2: {"ppid": 1, "cmd": "sh", "cpu": 0}}
+    true, counted, before, unreaped, next_pid = 0, 0, [], {}, 3
+    for _ in range(25):
+        for _ in range(rng.randrange(4)):
+            leaves = sorted(tree.keys() - {p["ppid"] for p in tree.values()} - {2})
+            if leaves and rng.random() < 0.45:
+                ended = tree.pop(rng.choice(leaves))
+                tree[ended["ppid"]]["cpu"] += ended["cpu"]
+            else:
+                tree[next_pid] = {"ppid": rng.choice(sorted(tree)), "cmd": rng.choice("ab"), "cpu": 0}
+                next_pid += 1
+            for p in tree.values():
+                work = rng.choice((0, 20))
+                p["cpu"] += work
+                true += work
+        after = as_sampled(tree, rollup)
+        used, unreaped = used_between(before, after, unreaped, 60)
+        counted += used
+        before = after
+    assert counted == true
 
 
 def test_the_time_of_tasks_whose_parent_is_outside_the_job_is_kept(jobspool):
