@@ -78,7 +78,9 @@ def example(settings: Mapping[str, str]) -> str:
             lines += ["", f"[{table.name}]", *_comment(table.description)]
         else:
             lines += _comment(table.description)
-            lines += _comment("A key that is commented out shows its default value, or an example if it has no default.")
+            lines += _comment(
+                "A key that is commented out shows its default value, or an example if it has no default."
+            )
         lines += [f"#{line}" for line in table.example_lines]
         for key in table.keys:
             lines += ["", *_comment(key.description)]

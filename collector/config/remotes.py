@@ -72,7 +72,9 @@ class Target(Remote, frozen=True, kw_only=True):
             '"pseudonyms.key"',
         ),
     ] = None
-    sign: Annotated[_NonEmpty | None, about("Sign the export. Give an Ed25519 private key file.", '"export_key"')] = None
+    sign: Annotated[_NonEmpty | None, about("Sign the export. Give an Ed25519 private key file.", '"export_key"')] = (
+        None
+    )
 
 
 class Inbox(Remote, frozen=True, kw_only=True):
@@ -131,7 +133,9 @@ class Publisher(Section, frozen=True, kw_only=True):
     ] = "jobspool"
     templates: Annotated[
         bool,
-        about("OpenSearch: whether to install the index templates. Set it to false if the server's administrator does."),
+        about(
+            "OpenSearch: whether to install the index templates. Set it to false if the server's administrator does."
+        ),
     ] = True
     types: Annotated[list[str], about("OpenSearch: publish only these record types.", '["lifecycle", "queue"]')] = []
     api_key_file: Annotated[
@@ -142,7 +146,8 @@ class Publisher(Section, frozen=True, kw_only=True):
         about("Elasticsearch: an environment variable that contains an encoded API key.", '"SEARCH_API_KEY"'),
     ] = None
     user: Annotated[
-        _OneLine | None, about("The user name for logging in. Also set `password_file` or `password_env`.", '"jobspool"')
+        _OneLine | None,
+        about("The user name for logging in. Also set `password_file` or `password_env`.", '"jobspool"'),
     ] = None
     password_file: Annotated[_NonEmpty | None, about("A file that contains the password.", '"mq.password"')] = None
     password_env: Annotated[
@@ -165,7 +170,9 @@ class Publisher(Section, frozen=True, kw_only=True):
         about("The private key file of the client certificate, if `cert_file` does not contain it.", '"client.key"'),
     ] = None
     clusters: Annotated[list[str], about("Publish only these clusters.", '["fox"]')] = []
-    start: Annotated[Instant | None, about("Publish only the records from this time on.", "2026-01-01T00:00:00Z")] = None
+    start: Annotated[Instant | None, about("Publish only the records from this time on.", "2026-01-01T00:00:00Z")] = (
+        None
+    )
     timeout: Annotated[Seconds, about("The timeout for sending one batch, including connecting.")] = Seconds(60)
 
     def __post_init__(self) -> None:

@@ -108,9 +108,9 @@ class Queue(Section, frozen=True):
     """Summaries of Slurm's queue, which the collector stores as `queue` records. See docs/queue.md."""
 
     interval: Annotated[Seconds, about("How often the collector stores a summary. 0 disables this.")] = Seconds(600)
-    finished: Annotated[
-        Seconds, about("A summary counts the jobs that ended within this time as finished work.")
-    ] = Seconds(600)
+    finished: Annotated[Seconds, about("A summary counts the jobs that ended within this time as finished work.")] = (
+        Seconds(600)
+    )
     priority_bands: Annotated[
         list[int],
         about(
@@ -178,9 +178,9 @@ class Agent(Section, frozen=True):
     timeout: Annotated[
         Seconds, about("The timeout for each sampler. A sampler that takes longer is reported and restarted.")
     ] = Seconds(30)
-    heartbeat: Annotated[
-        Seconds, about("How often the agent writes a heartbeat: a record of its own health.")
-    ] = Seconds(300)
+    heartbeat: Annotated[Seconds, about("How often the agent writes a heartbeat: a record of its own health.")] = (
+        Seconds(300)
+    )
     ship_interval: Annotated[
         Seconds,
         about(

@@ -102,7 +102,7 @@ class Site:
     def cluster(self) -> str:
         """The cluster name for new records. Raises UsageError.
 
-        The name must be the same in every run. So if Slurm's name cannot be read, there is no fallback to the host name.
+        The name must be the same in every run. So the host name is not used if Slurm's name cannot be read.
         """
         name = self.cluster_option or self.config.cluster
         if not name:
