@@ -1,1 +1,1 @@
-"""Sending archives to other sites, and taking theirs in."""
+"""Exporting the archive to other sites, and importing their exports."""

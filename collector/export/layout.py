@@ -1,4 +1,4 @@
-"""What every layout of an export is given, and must give."""
+"""The interface of an export layout, with its input and its output."""
 
 import itertools
 from collections.abc import Iterator
@@ -16,8 +16,8 @@ from spool.query import Query
 
 
 @dataclass
-class Source:
-    """One cluster's sealed records, as the destination may see them. Damage raises: none is passed on."""
+class SelectedRecords:
+    """One cluster's sealed records, after filters and pseudonyms. Damage raises an error, so it is never exported."""
 
     archive: Archive
     cluster: str
@@ -30,7 +30,7 @@ class Source:
     def groups(
         self, sealed: SealedHour, hour: int, kind: str, nodes: set[str] | None = None
     ) -> Iterator[tuple[str, list[bytes]]]:
-        """Each node's lines, or only those of `nodes`."""
+        """Yield each node's name and its selected lines. If `nodes` is given, skip all other nodes."""
         query = Query(kinds=frozenset({kind}), nodes=frozenset(nodes or ()))
         for node, records in itertools.groupby(self.archive.stored_in(sealed, query), attrgetter("node")):
             if nodes is not None and node not in nodes:
@@ -44,18 +44,20 @@ class Source:
 
 
 @dataclass
-class Made:
-    #: By their names at the destination, in the order in which they should appear.
+class LayoutOutput:
+    """The files that a layout has prepared for upload."""
+
+    #: Local paths by their names at the destination, in the order in which they must appear there.
     files: dict[str, Path] = field(default_factory=dict)
     records: int = 0
     manifest_sha256: str | None = None
-    #: Whether `prune` has taken some of what the commit had.
-    thinned: bool = False
+    #: Whether `prune` has deleted any of the commit's files.
+    is_pruned: bool = False
 
 
 class Layout(Protocol):
-    #: The hours that are written together, and that a shard takes together. With 1, each commit stands alone.
+    #: How many hours are written together and belong to one shard. If it is 1, each commit is written separately.
     span_hours: int
 
-    def make(self, source: Source, entries: list[JournalEntry], scratch: Path) -> Made:
-        """The files for these commits."""
+    def make(self, source: SelectedRecords, entries: list[JournalEntry], scratch: Path) -> LayoutOutput:
+        """Prepare the files for these commits. New files are written in `scratch`."""

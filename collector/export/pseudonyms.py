@@ -1,6 +1,6 @@
-"""Records with their names replaced and their free text gone.
+"""Pseudonymising records: names are replaced with keyed hashes, and free text is removed.
 
-`_RULES` is an allow-list: a field or a type that it does not name is dropped.
+`_RULES` is an allow-list: a field or record type that is not listed there is dropped.
 """
 
 import hmac
@@ -22,73 +22,76 @@ from spool.records.decode import SONARS_CONVENTIONS
 from spool.records.hardware import SEVERITIES
 from spool.records.kinds import ALIASES
 
-_LEAST_KEY_BYTES = 32
+_MIN_KEY_BYTES = 32
 _CONVENTIONS = msgspec.to_builtins(SONARS_CONVENTIONS)
 
 Json = dict[str, Any]
-#: Gives a value's replacement, or None to drop it. It also gets the object that holds the value.
+#: Takes the pseudonyms, a value and the object that contains it. Returns the replacement, or None to drop the value.
 Rule = Callable[["Pseudonyms", Any, Json], Any]
 Rules = Mapping[str, "Rule | Rules"]
 
 
-def _as_is(_: "Pseudonyms", value: Any, __: Json) -> Any:
+def _unchanged(_: "Pseudonyms", value: Any, __: Json) -> Any:
     return value
 
 
 def _keep(fields: str) -> Rules:
-    """For numbers and times, which intake has checked, and for what only the site or its hardware names."""
-    return dict.fromkeys(fields.split(), _as_is)
+    """Keep fields unchanged. Use it only for validated numbers and times, and names that the site or hardware chose."""
+    return dict.fromkeys(fields.split(), _unchanged)
 
 
-def _name(space: str) -> Rule:
-    return lambda names, value, _: value and f"{space}-{names.digest(space, value)[:16]}"
+def _pseudonym(namespace: str) -> Rule:
+    """Return a rule that replaces a name with a pseudonym such as `user-4b9591c36cbb7acd`."""
+    return lambda pseudonyms, value, _: value and f"{namespace}-{pseudonyms.digest(namespace, value)[:16]}"
 
 
 def _matching(pattern: str, otherwise: str | None = None) -> Rule:
+    """Return a rule that keeps a value that matches the pattern, and replaces any other with `otherwise`."""
     return lambda _, value, __: value if re.fullmatch(pattern, value) else otherwise
 
 
-def _digest(names: "Pseudonyms", value: str, _: Json) -> str:
-    return names.digest("id", value)[:32]
+def _digest(pseudonyms: "Pseudonyms", value: str, _: Json) -> str:
+    return pseudonyms.digest("id", value)[:32]
 
 
-def _uid(names: "Pseudonyms", value: int, _: Json) -> int:
-    return int(names.digest("uid", str(value))[:12], 16)
+def _uid(pseudonyms: "Pseudonyms", value: int, _: Json) -> int:
+    return int(pseudonyms.digest("uid", str(value))[:12], 16)
 
 
 def _resources(_: "Pseudonyms", value: str, __: Json) -> str:
+    """Keep only the standard resources of a TRES string. The names of others could identify a user."""
     return ",".join(re.findall(r"(?:^|,)((?:billing|cpu|mem|node|energy|gres/gpu)=[0-9.]+[KMGTP]?)(?=,|\Z)", value))
 
 
-def _state(names: "Pseudonyms", value: str, holder: Json) -> str:
+def _state(pseudonyms: "Pseudonyms", value: str, parent: Json) -> str:
     word = value.partition(" ")[0]  # Sonar keeps `CANCELLED by 1234`
     return word if word in _STATES else "OTHER"
 
 
-def _site(names: "Pseudonyms", value: str, holder: Json) -> str:
-    """A partition is the site's own word. A Condor site tag is a user's."""
-    return value if holder.get("source") == "slurm" else _name("site")(names, value, holder)
+def _site(pseudonyms: "Pseudonyms", value: str, parent: Json) -> str:
+    """Keep a Slurm partition, whose name the site chose. Replace a Condor site tag, which a user chose."""
+    return value if parent.get("source") == "slurm" else _pseudonym("site")(pseudonyms, value, parent)
 
 
-def _slurms(_: "Pseudonyms", value: str, holder: Json) -> str | None:
-    return value if holder.get("source") == "slurm" else None
+def _keep_if_slurm(_: "Pseudonyms", value: str, parent: Json) -> str | None:
+    return value if parent.get("source") == "slurm" else None
 
 
-def _metric_values(_: "Pseudonyms", values: Json, holder: Json) -> Json | None:
-    return {k: v for k, v in values.items() if not isinstance(v, str)} if holder.get("sampler") in BUILT_IN else None
+def _metric_values(_: "Pseudonyms", values: Json, parent: Json) -> Json | None:
+    return {k: v for k, v in values.items() if not isinstance(v, str)} if parent.get("sampler") in BUILT_IN else None
 
 
-def _of_built_in(_: "Pseudonyms", value: Any, holder: Json) -> Any:
-    return value if holder.get("sampler") in BUILT_IN else None
+def _keep_if_built_in(_: "Pseudonyms", value: Any, parent: Json) -> Any:
+    return value if parent.get("sampler") in BUILT_IN else None
 
 
-def _by_partition(names: "Pseudonyms", metric: Json, holder: Json) -> Json:
-    sites = dict.fromkeys((NOWHERE, *(site["name"] for site in holder.get("sites", []))), _WORK)
-    return names.object_of(metric, dict.fromkeys(STATUSES, sites))
+def _by_partition(pseudonyms: "Pseudonyms", metric: Json, parent: Json) -> Json:
+    sites = dict.fromkeys((NOWHERE, *(site["name"] for site in parent.get("sites", []))), _QUEUE_TOTALS)
+    return pseudonyms.apply_rules(metric, dict.fromkeys(STATUSES, sites))
 
 
-_WORK = _keep("priority num_elem sum_jobs max_jobs_elem")
-_LEVELS = _keep("column row cabinet chassis slot switch controller node aries gemini link nic")
+_QUEUE_TOTALS = _keep("priority num_elem sum_jobs max_jobs_elem")
+_LOCATION_FIELDS = _keep("column row cabinet chassis slot switch controller node aries gemini link nic")
 _STATES = {*ENDED, *WAITING, LOST, *EVENT_NAMES.values(), "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"}
 _STATES |= {
     f"{who}_{what}"
@@ -106,10 +109,10 @@ _STATES |= {
 }
 _STEP, _JOB_ID = _matching(r"[0-9+]*|batch|extern|interactive", "other"), _matching(r"[0-9.]+")
 _SOURCE = _matching("slurm|condor|jobstate")
-_PARTS = "array_job_id array_task_id het_job_id het_job_offset"
-_WHO: Rules = {"user": _name("user"), "account": _name("account"), "name": _name("job")}
-_ASKED: Rules = {"requested_resources": _resources, "allocated_resources": _resources}
-_LAYOUT = _matching(r"(?:Unknown|Cyclic|Block|Plane|Arbitrary|CCyclic|CBlock|BCyclic|BBlock|cyclic|block)")
+_ARRAY_AND_HET_FIELDS = "array_job_id array_task_id het_job_id het_job_offset"
+_OWNER_FIELDS: Rules = {"user": _pseudonym("user"), "account": _pseudonym("account"), "name": _pseudonym("job")}
+_RESOURCE_FIELDS: Rules = {"requested_resources": _resources, "allocated_resources": _resources}
+_DISTRIBUTION = _matching(r"(?:Unknown|Cyclic|Block|Plane|Arbitrary|CCyclic|CBlock|BCyclic|BBlock|cyclic|block)")
 _ERROR: Rules = {**_keep("time cluster node"), "detail": lambda *_: "withheld"}
 
 _RULES: dict[str, Rules] = {
@@ -124,7 +127,7 @@ _RULES: dict[str, Rules] = {
         },
         "jobs": {
             **_keep("job epoch"),
-            "user": _name("user"),
+            "user": _pseudonym("user"),
             "processes": {
                 **_keep(
                     "resident_memory virtual_memory pid ppid in_container num_threads cpu_avg cpu_util cpu_time "
@@ -150,17 +153,17 @@ _RULES: dict[str, Rules] = {
     "jobs": {
         "slurm_jobs": {
             **_keep(
-                f"job_id {_PARTS} submit_time time_limit partition nodes priority requested_cpus "
+                f"job_id {_ARRAY_AND_HET_FIELDS} submit_time time_limit partition nodes priority requested_cpus "
                 "requested_memory_per_node requested_node_count start_time suspend_time end_time exit_code"
             ),
             "job_step": _STEP,
-            "job_name": _name("job"),
+            "job_name": _pseudonym("job"),
             "job_state": _state,
-            "distribution": _LAYOUT,
-            "user_name": _name("user"),
-            "account": _name("account"),
-            "reservation": _name("reservation"),
-            **_ASKED,
+            "distribution": _DISTRIBUTION,
+            "user_name": _pseudonym("user"),
+            "account": _pseudonym("account"),
+            "reservation": _pseudonym("reservation"),
+            **_RESOURCE_FIELDS,
             "sacct": {
                 **_keep(
                     "AveCPU AveDiskRead AveDiskWrite AveRSS AveVMSize ElapsedRaw MaxRSS MaxVMSize MinCPU SystemCPU "
@@ -175,7 +178,7 @@ _RULES: dict[str, Rules] = {
         "kind": _matching("mce|edac|aer|xid|oom|hwerr|redfish"),
         "severity": _matching("|".join(SEVERITIES)),
         "status": _matching("0x[0-9a-f]+"),
-        "location": _LEVELS,
+        "location": _LOCATION_FIELDS,
         "job_id": _JOB_ID,
         "raw": _digest,
         "log": _digest,
@@ -183,27 +186,27 @@ _RULES: dict[str, Rules] = {
     "sensor": {
         **_keep("node time_estimated"),
         "source": _matching("hwmon|edac|ipmi|mlxlink|sedc|redfish"),
-        "readings": {**_keep("name value unit component read_time"), "location": _LEVELS},
+        "readings": {**_keep("name value unit component read_time"), "location": _LOCATION_FIELDS},
     },
     "queue": {
         **_keep("total_query_time priorities_banded finished_seconds"),
-        **dict.fromkeys(("workByStatus", "workByStatusAndPriority"), dict.fromkeys(STATUSES, _WORK)),
+        **dict.fromkeys(("workByStatus", "workByStatusAndPriority"), dict.fromkeys(STATUSES, _QUEUE_TOTALS)),
         **{f"{kind}JobsPerSite{aaa}": _by_partition for kind in ("unique", "possible", "exact") for aaa in ("", "AAA")},
         "sites": {**_keep("name nodes idle_nodes running_jobs"), "state": _matching("UP|DOWN|DRAIN|INACTIVE", "OTHER")},
     },
     "metrics": {
         **_keep("node jobs"),
-        "sampler": _of_built_in,
+        "sampler": _keep_if_built_in,
         "values": _metric_values,
-        "units": _of_built_in,
-        "counters": _of_built_in,
+        "units": _keep_if_built_in,
+        "counters": _keep_if_built_in,
     },
     "hook": {
-        **_keep(f"node restart_count partition nodes {_PARTS} gpus exit_code signal"),
+        **_keep(f"node restart_count partition nodes {_ARRAY_AND_HET_FIELDS} gpus exit_code signal"),
         "hook": _matching("(pro|epi)log(_slurmctld)?"),
         "job_id": _JOB_ID,
         "uid": _uid,
-        **_WHO,
+        **_OWNER_FIELDS,
     },
     "heartbeat": {
         **_keep("node"),
@@ -220,33 +223,34 @@ _RULES: dict[str, Rules] = {
         "job_id": _JOB_ID,
         "raw": _digest,
         "log": _digest,
-        "name": _name("job"),
-        "user": _name("user"),
-        "workflow": _name("workflow"),
+        "name": _pseudonym("job"),
+        "user": _pseudonym("user"),
+        "workflow": _pseudonym("workflow"),
         "job": {
             **_keep(
-                f"job_id submit accounted partition {_PARTS} eligible start end restarts exit_code signal priority "
+                f"job_id submit accounted partition {_ARRAY_AND_HET_FIELDS} eligible start end restarts "
+                "exit_code signal priority "
                 "time_limit_minutes nodes requested_cpus requested_nodes requested_memory_kb elapsed_seconds "
                 "suspended_seconds user_cpu_seconds system_cpu_seconds ave_cpu_seconds min_cpu_seconds ave_rss_kb "
                 "max_rss_kb ave_vm_kb max_vm_kb ave_read_kb ave_write_kb tasks"
             ),
             "state": _state,
             "step": _STEP,
-            "distribution": _LAYOUT,
+            "distribution": _DISTRIBUTION,
             "array_tasks": _matching("[0-9,:%-]+"),
             "uid": _uid,
             "cancelled_by": _uid,
-            "qos": _name("qos"),
-            "reservation": _name("reservation"),
-            **_WHO,
-            **_ASKED,
+            "qos": _pseudonym("qos"),
+            "reservation": _pseudonym("reservation"),
+            **_OWNER_FIELDS,
+            **_RESOURCE_FIELDS,
         },
     },
     "lifecycle": {
         **_keep(
             "generation revision attempt exit_code signal submit_time start_time end_time eligible_time "
             "queue_seconds run_seconds held_seconds pre_seconds post_seconds suspended_seconds user_cpu_seconds "
-            f"system_cpu_seconds sent_bytes received_bytes time_limit_minutes {_PARTS}"
+            f"system_cpu_seconds sent_bytes received_bytes time_limit_minutes {_ARRAY_AND_HET_FIELDS}"
         ),
         "id": _digest,
         "supersedes": _digest,
@@ -255,17 +259,17 @@ _RULES: dict[str, Rules] = {
         "state": _state,
         "outcome": _matching("|".join(OUTCOMES), "unknown"),
         "site": _site,
-        "hosts": _slurms,
-        "workflow": _name("workflow"),
-        "qos": _name("qos"),
+        "hosts": _keep_if_slurm,
+        "workflow": _pseudonym("workflow"),
+        "qos": _pseudonym("qos"),
         "cancelled_by": _uid,
-        **_WHO,
-        **_ASKED,
+        **_OWNER_FIELDS,
+        **_RESOURCE_FIELDS,
         "steps": {
             **_keep("start_time end_time exit_code signal hosts user_cpu_seconds system_cpu_seconds max_rss_kb"),
             **_keep("ave_rss_kb tasks"),
             "step": _STEP,
-            "name": _name("job"),
+            "name": _pseudonym("job"),
             "state": _state,
         },
         "hooks": _keep("node controller prolog_time epilog_time gpus"),
@@ -289,38 +293,43 @@ class Pseudonyms:
             key = path.read_bytes()
         except OSError as error:
             raise UsageError(explain(error)) from None
-        if len(key) < _LEAST_KEY_BYTES:
-            raise UsageError(f"{path} has under {_LEAST_KEY_BYTES} bytes; make a key: head -c 32 /dev/urandom >FILE")
+        if len(key) < _MIN_KEY_BYTES:
+            raise UsageError(
+                f"{path} is too short for a pseudonym key, which needs at least {_MIN_KEY_BYTES} bytes. "
+                "Create one with: head -c 32 /dev/urandom >FILE"
+            )
         return cls(key)
 
-    def digest(self, space: str, text: str) -> str:
-        return hmac.digest(self._key, f"{space}\0{text}".encode(), "sha256").hex()
+    def digest(self, namespace: str, text: str) -> str:
+        """Return a keyed hash. Equal texts get different hashes in different namespaces."""
+        return hmac.digest(self._key, f"{namespace}\0{text}".encode(), "sha256").hex()
 
     def apply(self, envelope: Json) -> Json | None:
-        """None for a type that nobody has classed."""
-        meta, data = self.object_of(envelope["meta"], _META), envelope.get("data")
-        if _CONVENTIONS in envelope["meta"].get("attrs", []):  # without it some numbers would be misread
+        """Return the pseudonymised record, or None if there are no rules for its type."""
+        meta, data = self.apply_rules(envelope["meta"], _META), envelope.get("data")
+        if _CONVENTIONS in envelope["meta"].get("attrs", []):  # without this attribute, some numbers would be misread
             meta["attrs"] = [_CONVENTIONS]
         if not data:
-            return {"meta": meta, "errors": [self.object_of(error, _ERROR) for error in envelope["errors"]]}
+            return {"meta": meta, "errors": [self.apply_rules(error, _ERROR) for error in envelope["errors"]]}
         rules = _RULES.get(ALIASES.get(data["type"], data["type"]))
         if rules is None:
             return None
-        attributes = self.object_of(data["attributes"], {**_keep("time cluster"), **rules})
+        attributes = self.apply_rules(data["attributes"], {**_keep("time cluster"), **rules})
         return {"meta": meta, "data": {"type": data["type"], "attributes": attributes}}
 
-    def object_of(self, holder: Json, rules: Rules) -> Json:
+    def apply_rules(self, parent: Json, rules: Rules) -> Json:
+        """Apply the rules to the fields of a JSON object, and drop the fields that have no rule."""
         kept: Json = {}
-        for name, value in holder.items():
+        for name, value in parent.items():
             if (rule := rules.get(name)) is None:
                 continue
             if value is None:
                 kept[name] = None
-            elif (new := self._value(value, rule, holder)) is not None:
+            elif (new := self._value(value, rule, parent)) is not None:
                 kept[name] = new
         return kept
 
-    def _value(self, value: Any, rule: Rule | Rules, holder: Json) -> Any:
-        if isinstance(value, list) and rule is not _as_is:
-            return [new for item in value if (new := self._value(item, rule, holder)) is not None]
-        return self.object_of(value, rule) if isinstance(rule, Mapping) else rule(self, value, holder)
+    def _value(self, value: Any, rule: Rule | Rules, parent: Json) -> Any:
+        if isinstance(value, list) and rule is not _unchanged:
+            return [new for item in value if (new := self._value(item, rule, parent)) is not None]
+        return self.apply_rules(value, rule) if isinstance(rule, Mapping) else rule(self, value, parent)

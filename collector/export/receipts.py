@@ -1,4 +1,4 @@
-"""What makes an export checkable: a receipt for each commit, written last, and perhaps signed."""
+"""An export's header and receipts. Each commit has a receipt, which is written after its data and can be signed."""
 
 import hashlib
 import re
@@ -16,14 +16,14 @@ from spool.text import UTF8_BOM
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-RECEIPT = re.compile(rf"{JOURNAL}/([^/]+)/[0-9]+/([0-9]{{6,15}})\.json")
-_CONTEXT = b"jobspool export receipt\n"
+RECEIPT_NAME = re.compile(rf"{JOURNAL}/([^/]+)/[0-9]+/([0-9]{{6,15}})\.json")
+_SIGNATURE_PREFIX = b"jobspool export receipt\n"
 
 Hex = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32,128}\Z")]
 
 
 class Header(Versioned):
-    """What a destination holds of one cluster. An export that would differ is refused."""
+    """Describes a destination's export of one cluster. An export with a different header is refused."""
 
     origin: Hex
     layout: str
@@ -31,25 +31,28 @@ class Header(Versioned):
 
 
 class Receipt(Versioned, omit_defaults=True):
+    """States that the destination has all the files of one commit."""
+
     origin: Hex
     cluster: str
     commit: Serial
     hour: HourText
     time: str
-    #: The commit before this one in the export's range of time, or 0. So a lost receipt is noticed too.
+    #: The previous commit in the export's time range, or 0. The receiver uses it to detect a missing receipt.
     previous: Serial
     manifest_sha256: Hex | None = None
     key: Hex | None = None
     signature: Hex | None = None
-    #: Of the manifest in the sender's archive. Only the sender reads it, so it is not signed.
+    #: The hash of the manifest in the sender's archive. Only the sender reads it, so it is not signed.
     source_sha256: Hex | None = None
 
     def signed_bytes(self) -> bytes:
         fields = (self.origin, self.cluster, self.commit, self.hour, self.time, self.previous, self.manifest_sha256)
-        return _CONTEXT + msgspec.json.encode((self.format, *fields))
+        return _SIGNATURE_PREFIX + msgspec.json.encode((self.format, *fields))
 
     def sign(self, key: "Ed25519PrivateKey") -> None:
-        self.key, self.signature = key.public_key().public_bytes_raw().hex(), key.sign(self.signed_bytes()).hex()
+        self.key = key.public_key().public_bytes_raw().hex()
+        self.signature = key.sign(self.signed_bytes()).hex()
 
     def is_signed_by(self, public_key: str) -> bool:
         from cryptography.exceptions import InvalidSignature
@@ -77,25 +80,32 @@ def receipt_name(cluster: str, commit: int) -> str:
 
 
 def _load_key(path: Path, private: bool) -> Any:
-    """As OpenSSL or as OpenSSH writes it."""
+    """Load an Ed25519 key in PEM or OpenSSH format. Raises UsageError."""
     from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives import serialization as forms
+    from cryptography.hazmat.primitives import serialization
     from cryptography.hazmat.primitives.asymmetric import ed25519
 
     key: object = None
     try:
         data = path.read_bytes().removeprefix(UTF8_BOM).strip()
         if private:
-            key = (forms.load_ssh_private_key if b"OPENSSH" in data else forms.load_pem_private_key)(data + b"\n", None)
+            load = serialization.load_ssh_private_key if b"OPENSSH" in data else serialization.load_pem_private_key
+            key = load(data + b"\n", None)
         else:
-            key = forms.load_ssh_public_key(data) if data.startswith(b"ssh-") else forms.load_pem_public_key(data)
+            key = (
+                serialization.load_ssh_public_key(data)
+                if data.startswith(b"ssh-")
+                else serialization.load_pem_public_key(data)
+            )
     except OSError as error:
         raise UsageError(explain(error)) from None
     except (ValueError, TypeError, UnsupportedAlgorithm):
         pass
     if not isinstance(key, ed25519.Ed25519PrivateKey if private else ed25519.Ed25519PublicKey):
         what = "private key without a passphrase" if private else "public key"
-        raise UsageError(f"{path} is no Ed25519 {what}; make a pair with: ssh-keygen -t ed25519 -N '' -f FILE")
+        raise UsageError(
+            f"{path} is not an Ed25519 {what}. Create a key pair with: ssh-keygen -t ed25519 -N '' -f FILE"
+        )
     return key
 
 

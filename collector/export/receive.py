@@ -1,4 +1,4 @@
-"""Taking in another site's export. It is untrusted: every name, size, hash and record is checked."""
+"""Importing another site's export. It is untrusted, so every name, size, hash and record is checked."""
 
 import shutil
 import tempfile
@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from collector.export.places import Place
-from collector.export.receipts import RECEIPT, Header, Receipt, header_name, receipt_name, sha256_of
+from collector.export.places import ExportStorage
+from collector.export.receipts import RECEIPT_NAME, Header, Receipt, header_name, receipt_name, sha256_of
 from spool.archive import tree
 from spool.archive.frames import FRAME_BYTES, Codec
 from spool.archive.journal import Journal
@@ -19,6 +20,7 @@ from spool.durable import make_directory, write_file
 from spool.errors import DamageError, JobspoolError, explain
 from spool.merge.importing import sealing
 from spool.merge.sealer import SealError
+from spool.progress import progress_of
 from spool.records.check import Checker, RefusedError
 from spool.records.identity import digest
 from spool.records.names import CLUSTER
@@ -31,19 +33,32 @@ from spool.store import Store
 from spool.text import path_text
 
 _SCHEMA = "CREATE TABLE taken (export TEXT, number INTEGER, receipt BLOB, PRIMARY KEY (export, number)) WITHOUT ROWID;"
-_RECEIPT_BYTES, _SMALL_BYTES, _MANIFEST_BYTES = 1 << 16, 1 << 18, 64 << 20
-_BOMB_RATIO, _BOMB_BYTES = 2000, 256 << 20
-_BATCH_COMMITS, _BATCH_BYTES = 200, 256 << 20
+_MAX_RECEIPT_BYTES = 1 << 16
+_MAX_MANIFEST_BYTES = 64 << 20
+#: Files up to this size are downloaded together.
+_SMALL_FILE_BYTES = 1 << 18
+#: A part is refused as a decompression bomb if it exceeds both of these when it is decompressed.
+_BOMB_RATIO = 2000
+_BOMB_BYTES = 256 << 20
+_BATCH_COMMITS = 200
+_BATCH_BYTES = 256 << 20
 
-#: The public keys that are trusted, each with the clusters that it may speak for, or none for any.
-Pins = Mapping[str, frozenset[str]]
+#: The trusted public keys, each with the clusters that it is authorised for. An empty set allows all clusters.
+TrustedKeys = Mapping[str, frozenset[str]]
 
 
-def is_export(place: Place) -> bool:
-    """Of the archive's layout. Anything else is plain files."""
-    headers = [name for name in place.list(tree.JOURNAL) if name.count("/") == 2 and name.endswith("/export.json")]
+class _FetchedCommit(NamedTuple):
+    receipt: Receipt
+    manifest: Manifest
+    #: Whether the receipt of the previous commit is present, or was imported before.
+    has_previous: bool
+
+
+def is_export(storage: ExportStorage) -> bool:
+    """Return whether the storage holds an export in the `archive` layout. Anything else is imported as plain files."""
+    headers = [name for name in storage.list(tree.JOURNAL) if name.count("/") == 2 and name.endswith("/export.json")]
     with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
-        place.get(headers, Path(scratch), _RECEIPT_BYTES)
+        storage.get(headers, Path(scratch), _MAX_RECEIPT_BYTES)
         try:
             return any(load(Path(scratch, name), Header).layout == "archive" for name in headers)
         except DamageError:
@@ -51,89 +66,101 @@ def is_export(place: Place) -> bool:
 
 
 def _origin_name(cluster: str) -> str:
-    """The longest cluster names leave no room for the suffix in a file name."""
+    """Return the name of a cluster's origin file. A name that is too long for a file name is hashed."""
     return f"{cluster}.json" if len(cluster) <= 250 else f"_{digest(cluster.encode()).hex()}.json"
 
 
 @dataclass
 class Receiver:
+    """One import of an export."""
+
     store: Store
-    place: Place
-    pins: Pins
+    storage: ExportStorage
+    trusted_keys: TrustedKeys
     now: float
-    #: With a name, it remembers what it has taken, and skips what has been pruned here since.
+    #: The name of the inbox, if it is one. An inbox remembers what it has imported, and skips what was pruned here.
     inbox: str | None = None
     report: Merged = field(default_factory=Merged)
 
     def run(self) -> Merged:
         if self.inbox is None:
-            self._take_all(None)
+            self._import_all(None)
         else:
-            with_state(self.store, f"inbox-{self.inbox}", _SCHEMA, self._take_all, mirrors_archive=True)
+            with_state(self.store, f"inbox-{self.inbox}", _SCHEMA, self._import_all, mirrors_archive=True)
         return self.report
 
-    def _take_all(self, state: State | None) -> None:
+    def _import_all(self, state: State | None) -> None:
         sent: dict[str, set[int]] = defaultdict(set)
-        for name in self.place.list(tree.JOURNAL):
-            if (match := RECEIPT.fullmatch(name)) and name == receipt_name(match[1], int(match[2])):
+        for name in self.storage.list(tree.JOURNAL):
+            if (match := RECEIPT_NAME.fullmatch(name)) and name == receipt_name(match[1], int(match[2])):
                 sent[match[1]].add(int(match[2]))
         for cluster, commits in sorted(sent.items()):
             if not CLUSTER.fullmatch(cluster):
-                self.report.add_error(f"{path_text(cluster)!r} is refused: it is no cluster's name")
+                self.report.add_error(
+                    f"Invalid cluster name {path_text(cluster)!r} in the export. Skipping that cluster"
+                )
                 continue
-            export = self._identity(cluster) if state else ""
-            known = self._taken_before(state, export, cluster, commits) if state else set()
+            export = self._export_id(cluster) if state else ""
+            known = self._already_imported(state, export, cluster, commits) if state else set()
             waiting = sorted(commits - known, reverse=True)
-            while waiting and not stop_requested():
-                with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
-                    taken = self._batch(cluster, waiting, commits | known | {0}, Path(scratch))
-                if state:
-                    rows = [(export, receipt.commit, digest(receipt.signed_bytes())) for receipt in taken]
-                    state.executemany("INSERT INTO taken VALUES (?, ?, ?)", rows)
-                    state.commit()
+            with progress_of(f"Importing {cluster}", len(waiting)) as advance:
+                while waiting and not stop_requested():
+                    waiting_before = len(waiting)
+                    with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
+                        imported = self._import_batch(cluster, waiting, commits | known | {0}, Path(scratch))
+                    if state:
+                        rows = [(export, receipt.commit, digest(receipt.signed_bytes())) for receipt in imported]
+                        state.executemany("INSERT INTO taken VALUES (?, ?, ?)", rows)
+                        state.commit()
+                    advance(waiting_before - len(waiting))
             self.report.behind |= bool(waiting)
 
-    def _taken_before(self, state: State, export: str, cluster: str, present: set[int]) -> set[int]:
-        """The commits that need no fetching. None, if the sender was restored and has used their numbers again."""
+    def _already_imported(self, state: State, export: str, cluster: str, present: set[int]) -> set[int]:
+        """Return the commits that are already imported. Forget them if a restored sender has reused their numbers."""
         taken = dict(state.execute("SELECT number, receipt FROM taken WHERE export = ?", (export,)))
         if newest := max(present & taken.keys(), default=0):
             with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch, suppress(DamageError):
-                if digest(self._receipt(cluster, newest, Path(scratch)).signed_bytes()) != taken[newest]:
+                if digest(self._fetch_receipt(cluster, newest, Path(scratch)).signed_bytes()) != taken[newest]:
                     state.execute("DELETE FROM taken WHERE export = ?", (export,))
                     return set()
         return set(taken)
 
-    def _identity(self, cluster: str) -> str:
-        """It changes when the export is replaced by one of another origin or selection."""
+    def _export_id(self, cluster: str) -> str:
+        """Return an id that changes when the export is replaced by one with another origin or selection."""
         with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch, suppress(JobspoolError, FileNotFoundError):
-            self.place.get([header_name(cluster)], Path(scratch), _RECEIPT_BYTES)
+            self.storage.get([header_name(cluster)], Path(scratch), _MAX_RECEIPT_BYTES)
             return f"{cluster} {sha256_of(Path(scratch, header_name(cluster)))}"
         return cluster
 
-    def _batch(self, cluster: str, waiting: list[int], present: set[int], scratch: Path) -> list[Receipt]:
-        """Fetch and check some commits, and only then take the archive's lock. Returns those that are done with."""
+    def _import_batch(self, cluster: str, waiting: list[int], present: set[int], scratch: Path) -> list[Receipt]:
+        """Import some commits from the end of `waiting`, and return the receipts of those that need no retry.
+
+        They are downloaded and checked before the archive's lock is taken.
+        """
         numbers = waiting[-_BATCH_COMMITS:][::-1]
         self._prefetch(cluster, numbers, scratch)
-        good, size = [], 0
+        fetched, size = [], 0
         for number in numbers:
             if size >= _BATCH_BYTES:
                 break
             waiting.pop()
             try:
-                receipt = self._receipt(cluster, number, scratch)
-                whole = receipt.previous in present
-                if not whole:
-                    self.report.add_error(f"{cluster}: commit {receipt.previous} was sent, but is not here")
-                manifest = self._fetch(receipt, scratch)
+                receipt = self._fetch_receipt(cluster, number, scratch)
+                has_previous = receipt.previous in present
+                if not has_previous:
+                    self.report.add_error(
+                        f"{cluster}: the receipt of commit {receipt.previous} is missing from the export"
+                    )
+                manifest = self._fetch_commit(receipt, scratch)
             except (JobspoolError, OSError) as error:
                 self.report.add_error(path_text(explain(error)).replace(f"{scratch}/", ""))
             else:
-                good.append((receipt, manifest, whole))
+                fetched.append(_FetchedCommit(receipt, manifest, has_previous))
                 size += sum(part.size for part in manifest.parts)
         done = []
-        if good:
-            with sealing(self.store, self.now, self.report, even_pruned=self.inbox is None) as sealer:
-                for receipt, manifest, whole in good:
+        if fetched:
+            with sealing(self.store, self.now, self.report, accept_pruned=self.inbox is None) as sealer:
+                for receipt, manifest, has_previous in fetched:
                     try:
                         self._check_origin(receipt)
                         for part in manifest.parts:
@@ -143,60 +170,65 @@ class Receiver:
                     except JobspoolError as error:
                         self.report.add_error(error)
                     else:
-                        if whole:  # so that a gap before it is reported until it is filled
+                        if has_previous:  # otherwise retry, so that the gap is reported until it is filled
                             done.append(receipt)
         return done
 
     def _prefetch(self, cluster: str, numbers: list[int], scratch: Path) -> None:
-        """The small files in three calls, as each is a login. What fails is asked for alone, and reported then."""
+        """Download the small files in three calls, because each call to a server needs a login.
+
+        Errors are ignored. A file that is not downloaded here is requested again later, and reported then.
+        """
         manifests, parts = {}, []
         with suppress(JobspoolError, OSError):
-            self.place.get([receipt_name(cluster, number) for number in numbers], scratch, _RECEIPT_BYTES)
+            self.storage.get([receipt_name(cluster, number) for number in numbers], scratch, _MAX_RECEIPT_BYTES)
             for number in numbers:
                 with suppress(DamageError):
-                    directory = f"{cluster}/{self._receipt(cluster, number, scratch).hour}"
+                    directory = f"{cluster}/{self._fetch_receipt(cluster, number, scratch).hour}"
                     manifests[f"{directory}/{manifest_name(number)}"] = directory, number
-            self.place.get(manifests, scratch, _SMALL_BYTES)
+            self.storage.get(manifests, scratch, _SMALL_FILE_BYTES)
             for name, (directory, number) in manifests.items():
                 with suppress(DamageError, FileNotFoundError):
-                    small = (part for part in load(scratch / name, Manifest).parts if part.size <= _SMALL_BYTES)
+                    small = (part for part in load(scratch / name, Manifest).parts if part.size <= _SMALL_FILE_BYTES)
                     parts += [f"{directory}/{part_name(part.type, number)}" for part in small]
-            self.place.get(parts[: _BATCH_BYTES // _SMALL_BYTES], scratch, _SMALL_BYTES)
+            self.storage.get(parts[: _BATCH_BYTES // _SMALL_FILE_BYTES], scratch, _SMALL_FILE_BYTES)
 
-    def _get(self, hashes: Mapping[str, str | None], scratch: Path, most_bytes: int) -> None:
-        """Raises DamageError unless each is there, with its hash."""
-        lacking = [
-            name for name in hashes if not (scratch / name).exists() or sha256_of(scratch / name) != hashes[name]
-        ]
-        self.place.get(lacking, scratch, most_bytes)
-        for name in lacking:
+    def _fetch_files(self, hashes: Mapping[str, str | None], scratch: Path, max_bytes: int) -> None:
+        """Download the files that `scratch` lacks. Raises DamageError if one is missing or has a wrong hash."""
+        needed = [name for name in hashes if not (scratch / name).exists() or sha256_of(scratch / name) != hashes[name]]
+        self.storage.get(needed, scratch, max_bytes)
+        for name in needed:
             if not (scratch / name).exists():
-                raise DamageError(f"{name} was sent, but is not here")
+                raise DamageError(f"{name} is missing from the export")
             if sha256_of(scratch / name) != hashes[name]:
-                raise DamageError(f"{name} is refused: its SHA-256 is not the one that was sent")
+                raise DamageError(f"{name} is refused: its SHA-256 does not match the one that the sender recorded")
 
-    def _receipt(self, cluster: str, number: int, scratch: Path) -> Receipt:
+    def _fetch_receipt(self, cluster: str, number: int, scratch: Path) -> Receipt:
+        """Download a receipt, and check its signature and its key. Raises DamageError."""
         name = receipt_name(cluster, number)
         if not (scratch / name).exists():
-            self.place.get([name], scratch, _RECEIPT_BYTES)
+            self.storage.get([name], scratch, _MAX_RECEIPT_BYTES)
         receipt = load(scratch / name, Receipt)
         if (receipt.cluster, receipt.commit) != (cluster, number):
             raise DamageError(f"{name} is refused: it is for {receipt.cluster!r}, commit {receipt.commit}")
-        what = f"{cluster}/{receipt.hour} (commit {number}) is refused"
+        refused = f"{cluster}/{receipt.hour} (commit {number}) is refused"
         if (receipt.key or receipt.signature) and not receipt.is_signed_by(receipt.key or ""):
-            raise DamageError(f"{what}: its signature is wrong")
-        if self.pins and receipt.key not in self.pins:
-            raise DamageError(
-                f"{what}: {'its signature is not by a trusted key' if receipt.key else 'it has no signature'}"
-            )
-        if self.pins and (allowed := self.pins[receipt.key or ""]) and cluster not in allowed:
-            raise DamageError(f"{what}: its key may not speak for {cluster}")
+            raise DamageError(f"{refused}: its signature is invalid")
+        if self.trusted_keys:
+            if not receipt.key:
+                raise DamageError(f"{refused}: it has no signature")
+            if receipt.key not in self.trusted_keys:
+                raise DamageError(f"{refused}: it is not signed by a trusted key")
+            allowed_clusters = self.trusted_keys[receipt.key]
+            if allowed_clusters and cluster not in allowed_clusters:
+                raise DamageError(f"{refused}: its key is not authorised for cluster {cluster}")
         return receipt
 
-    def _fetch(self, receipt: Receipt, scratch: Path) -> Manifest:
+    def _fetch_commit(self, receipt: Receipt, scratch: Path) -> Manifest:
+        """Download a commit's manifest and parts, and check their hashes and sizes. Raises DamageError."""
         directory = f"{receipt.cluster}/{receipt.hour}"
         name = f"{directory}/{manifest_name(receipt.commit)}"
-        self._get({name: receipt.manifest_sha256}, scratch, _MANIFEST_BYTES)
+        self._fetch_files({name: receipt.manifest_sha256}, scratch, _MAX_MANIFEST_BYTES)
         manifest = load(scratch / name, Manifest)
         if (manifest.cluster, manifest.hour, manifest.commit) != (receipt.cluster, receipt.hour, receipt.commit):
             raise DamageError(
@@ -205,23 +237,27 @@ class Receiver:
         parts = {f"{directory}/{part_name(part.type, manifest.commit)}": part for part in manifest.parts}
         if len(parts) != len(manifest.parts):
             raise DamageError(f"{name} is refused: it lists a part twice")
-        most_bytes = max((part.size for part in manifest.parts), default=0)
-        if most_bytes > shutil.disk_usage(scratch).free // 2:
-            raise DamageError(f"{name} is refused: a part of {most_bytes} bytes does not fit in TMPDIR")
-        self._get({name: part.sha256 for name, part in parts.items()}, scratch, most_bytes)
+        max_bytes = max((part.size for part in manifest.parts), default=0)
+        if max_bytes > shutil.disk_usage(scratch).free // 2:
+            raise DamageError(
+                f"{name} is refused: a part of {max_bytes} bytes needs more than half of the free space in TMPDIR"
+            )
+        self._fetch_files({name: part.sha256 for name, part in parts.items()}, scratch, max_bytes)
         for name, part in parts.items():
             unpacked = [frame.raw_size for frame in part.frames]
             size = (scratch / name).stat().st_size
             if sum(frame.size for frame in part.frames) != size or any(frame.offset > size for frame in part.frames):
-                raise DamageError(f"{name} is refused: its frames are not as its manifest says")
-            if max(unpacked, default=0) > self.store.limits.record_bytes + FRAME_BYTES or sum(unpacked) > max(
-                _BOMB_BYTES, _BOMB_RATIO * size
-            ):
-                raise DamageError(f"{name} is refused: it unpacks to too much")
+                raise DamageError(f"{name} is refused: its frames do not match its manifest")
+            has_oversized_frame = max(unpacked, default=0) > self.store.limits.record_bytes + FRAME_BYTES
+            if has_oversized_frame or sum(unpacked) > max(_BOMB_BYTES, _BOMB_RATIO * size):
+                raise DamageError(f"{name} is refused: its decompressed size is too large")
         return manifest
 
     def _check_origin(self, receipt: Receipt) -> None:
-        """A cluster's first origin is kept for good. Records that were here before count as our own."""
+        """Raise DamageError if the archive has this cluster from another origin.
+
+        A cluster's first origin is stored permanently. A cluster that the archive already had counts as our own.
+        """
         archive = self.store.archive.path
         path = archive / tree.ORIGINS / _origin_name(receipt.cluster)
         if not path.exists() and not Journal(archive, receipt.cluster).head():
@@ -231,13 +267,14 @@ class Receiver:
         if known != receipt.origin:
             raise DamageError(
                 f"{receipt.cluster}/{receipt.hour} is refused: it comes from the origin {receipt.origin}, "
-                f"and this archive has {receipt.cluster} from {known}"
+                f"but this archive has cluster {receipt.cluster} from the origin {known}"
             )
 
     def _records(self, manifest: Manifest, part: Part, scratch: Path) -> Iterator[Record]:
+        """Yield the valid records of a downloaded part, and put the others in `rejected/`."""
         name = f"{manifest.cluster}/{manifest.hour}/{part_name(part.type, manifest.commit)}"
         check, codec, number = Checker(manifest.cluster, self.store.limits.nesting).check, Codec(), 0
-        # Not for `rejected --retry`, which would take a record of another cluster.
+        # With reader="export", `rejected --retry` skips these. A retry would accept a record of another cluster.
         with (scratch / name).open("rb") as file, Rejects(self.store.rejected, name, reader="export") as rejects:
             for frame in part.frames:
                 file.seek(frame.offset)
@@ -249,9 +286,9 @@ class Receiver:
                     number += 1
                     try:
                         record = check(line)
-                        place = (record.cluster, hour_text(hour_of(record.seconds), "/"), record.kind)
-                        if place != (manifest.cluster, manifest.hour, part.type):
-                            raise RefusedError(f"the record belongs to {'/'.join(place)}, and not in this part")
+                        location = (record.cluster, hour_text(hour_of(record.seconds), "/"), record.kind)
+                        if location != (manifest.cluster, manifest.hour, part.type):
+                            raise RefusedError(f"The record belongs to {'/'.join(location)}, not to this part")
                     except RefusedError as error:
                         rejects.refuse(number, str(error), [line])
                     else:

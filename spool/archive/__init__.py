@@ -1,1 +1,1 @@
-"""Sealed hours: their parts, manifests and journal."""
+"""The archive on disk: the parts, manifests and journal of sealed hours."""

@@ -1,14 +1,14 @@
-"""Adding to the archive, so that a crash at any point leaves a commit whole or absent.
+"""Adding a commit to the archive. After a crash at any point, the commit is either complete or absent.
 
 1. Announce the commit in `pending.json`.
-2. Write its parts and manifest under dot names, and sync them.
-3. Write the journal entry. From here the commit exists.
-4. Rename the parts, then the manifest, and withdraw the announcement.
+2. Write its parts and manifest under hidden (staged) names, and sync them.
+3. Write the journal entry. From this point the commit exists.
+4. Rename the parts, then the manifest, and delete `pending.json`.
 
-Recovery removes the dot files of a commit that did not reach 3, and finishes one that did. So a visible
-file is never removed, and its name is never used again.
+Recovery deletes the staged files of a commit that did not reach step 3, and finishes a commit that did. So recovery
+never deletes a visible file, and a visible name is never reused.
 
-The archive's lock keeps writers apart. Where locks do not work, steps 1 and 3 fail for all writers but one,
+The archive's lock allows one writer at a time. Where locks do not work, steps 1 and 3 fail for all writers but one,
 and the others put their records back in the spool.
 """
 
@@ -39,7 +39,7 @@ from spool.archive.manifest import (
     part_name,
     staged_name,
 )
-from spool.archive.tree import LOCK, ORIGIN, listing
+from spool.archive.tree import LOCK, ORIGIN, list_directory
 from spool.durable import DRAFT_PREFIX, Draft, make_directory, sync_directory, write_file
 from spool.errors import DamageError
 from spool.lock import locked
@@ -49,7 +49,7 @@ from spool.store import Store
 
 @contextmanager
 def writing(store: Store) -> Iterator[Path]:
-    """The archive, under the one lock that everything which changes it holds."""
+    """Hold the archive's lock, and yield its directory. All code that changes the archive must use this."""
     archive = store.archive.writable()
     with locked(archive / LOCK, "merge"):
         if (archive / ORIGIN).exists():
@@ -59,19 +59,19 @@ def writing(store: Store) -> Iterator[Path]:
             write_file(archive / ORIGIN, encode(Origin(FORMAT, os.urandom(16).hex())))
         note_history(store)
         try:
-            yield store.archive.readable()  # it may have been unmounted while the lock was waited for
+            yield store.archive.readable()  # it may have been unmounted while we waited for the lock
         finally:
             note_history(store)
 
 
 def _remove_drafts(directory: Path) -> None:
-    for name in listing(directory):
+    for name in list_directory(directory):
         if name.startswith(DRAFT_PREFIX):
             (directory / name).unlink(missing_ok=True)
 
 
-def settle(archive: Path, cluster: str) -> None:
-    """Finish or undo the cluster's announced commit, if there is one."""
+def recover_commit(archive: Path, cluster: str) -> None:
+    """Finish or undo the commit that the cluster's `pending.json` announces, if there is one."""
     journal = Journal(archive, cluster)
     _remove_drafts(journal.directory)
     intent = journal.intent()
@@ -79,7 +79,7 @@ def settle(archive: Path, cluster: str) -> None:
         return
     directory = archive / cluster / intent.hour
     staged = _staged_names(directory, intent.commit)
-    # Without the draft of its entry, a writer that is still alive can no longer reach step 3.
+    # Delete the draft of the journal entry, so that a writer that is still running cannot reach step 3.
     _remove_drafts(journal.path(intent.commit).parent)
     if _is_journalled(journal, intent) and not (directory / manifest_name(intent.commit)).exists():
         sync_directory(journal.path(intent.commit).parent)
@@ -88,14 +88,14 @@ def settle(archive: Path, cluster: str) -> None:
         for name in staged:
             (directory / name).unlink(missing_ok=True)
         with suppress(FileNotFoundError):
-            sync_directory(directory)  # even with nothing staged: an earlier try may have died just here
+            sync_directory(directory)  # even with nothing staged: an earlier recovery may have crashed at this line
         with suppress(OSError):
             directory.rmdir()
     journal.intent_path.unlink(missing_ok=True)
 
 
 def _is_journalled(journal: Journal, intent: Intent) -> bool:
-    """Whether the announced commit reached step 3. Another writer may have taken its number for another hour."""
+    """Return whether the announced commit reached step 3. Another writer may have used its number for another hour."""
     try:
         return journal.entry(intent.commit).hour == intent.hour
     except DamageError:
@@ -103,11 +103,11 @@ def _is_journalled(journal: Journal, intent: Intent) -> bool:
 
 
 def _staged_names(directory: Path, commit: int) -> list[str]:
-    return [name for name in listing(directory) if name.startswith(staged_name(commit, ""))]
+    return [name for name in list_directory(directory) if name.startswith(staged_name(commit, ""))]
 
 
 def _publish_staged(directory: Path, commit: int) -> None:
-    """Give a commit's parts their visible names, and then its manifest."""
+    """Rename a commit's staged parts to their visible names, and then its manifest."""
     manifest = staged_name(commit, manifest_name(commit))
     parts = [name for name in _staged_names(directory, commit) if name != manifest]
     for names in (parts, [manifest]):
@@ -119,7 +119,11 @@ def _publish_staged(directory: Path, commit: int) -> None:
 
 
 class Commit(AbstractContextManager["Commit"]):
-    """One commit to one hour. Nothing is written until a part has bytes, and leaving the block settles it."""
+    """One commit to one hour of one cluster.
+
+    Nothing is written until a part has data. Leaving the `with` block publishes the commit if `finish` has
+    succeeded, and otherwise undoes it.
+    """
 
     def __init__(self, archive: Path, cluster: str, hour: int, codec: Codec) -> None:
         self._archive = archive
@@ -136,15 +140,15 @@ class Commit(AbstractContextManager["Commit"]):
         self._entry_draft: Draft | None = None
         self._is_announced = False
         self._is_journalled = False
-        # The number is chosen before the caller looks for copies, so that a commit made meanwhile conflicts.
+        # Choose the number before the caller checks for duplicates, so that a commit made in between is a conflict.
         head = self._journal.head()
-        settle(archive, cluster)
+        recover_commit(archive, cluster)
         self._number = self._first_free_number(head)
         self._intent = Intent(FORMAT, self._number, self._hour, os.urandom(8).hex())
 
     def _first_free_number(self, head: int) -> int:
-        """Files that were restored without their journal keep their names too."""
-        names = listing(self._directory)
+        """Return the next commit number. Skip the numbers of files that were restored without their journal."""
+        names = list_directory(self._directory)
         known = [int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))]
         number = max([head, *known]) + 1
         while any(name.endswith(part_name("", number)) for name in names):
@@ -152,7 +156,7 @@ class Commit(AbstractContextManager["Commit"]):
         return number
 
     def part(self, kind: str) -> PartWriter:
-        """Start a part. This ends the one before it, so that any number of types needs only one open file."""
+        """Start a new part and end the previous one, so that any number of record types needs only one open file."""
 
         def write(data: bytes) -> None:
             if self._part_draft is None:
@@ -173,7 +177,7 @@ class Commit(AbstractContextManager["Commit"]):
         self._part_draft = None
 
     def _begin(self) -> Draft:
-        """Announce the commit, unless that is done. Returns the draft of its journal entry."""
+        """Announce the commit if that has not been done, and return the draft of its journal entry."""
         if self._entry_draft is None:
             self._check_mounted()
             leftovers = _staged_names(self._directory, self._number)
@@ -181,30 +185,31 @@ class Commit(AbstractContextManager["Commit"]):
             try:
                 self._journal.announce(self._intent)
             except FileExistsError:
-                raise self._conflict() from None
-            shelf = self._journal.path(self._number).parent
-            make_directory(shelf)
-            self._entry_draft = self._stack.enter_context(Draft(shelf))
+                raise self._conflict_error() from None
+            entry_directory = self._journal.path(self._number).parent
+            make_directory(entry_directory)
+            self._entry_draft = self._stack.enter_context(Draft(entry_directory))
             if self._journal.path(self._number).exists():
-                raise self._conflict()
+                raise self._conflict_error()
             make_directory(self._directory)
             for name in leftovers:
                 (self._directory / name).unlink(missing_ok=True)
         return self._entry_draft
 
-    def _conflict(self) -> OSError:
+    def _conflict_error(self) -> OSError:
         cause = f"Another process is writing commit {self._number}. Check that locks work on this file system"
         return OSError(errno.EEXIST, cause, str(self._archive))
 
     def _check_mounted(self) -> None:
-        """What is written into a bare mount point is out of sight once the file system is back."""
+        """Fail if the archive is unmounted. Files in an empty mount point are hidden once it is mounted again."""
         if not (self._archive / ORIGIN).exists():
-            raise OSError(errno.ENOENT, f"{ORIGIN} is gone: is its file system mounted?", str(self._archive))
+            cause = f"{ORIGIN} has disappeared. Check that the file system is mounted"
+            raise OSError(errno.ENOENT, cause, str(self._archive))
 
     def _check_announced(self) -> None:
         if self._journal.intent() != self._intent:
             self._check_mounted()
-            raise self._conflict()
+            raise self._conflict_error()
 
     def _stage(self, name: str) -> Draft:
         self._begin()
@@ -226,14 +231,14 @@ class Commit(AbstractContextManager["Commit"]):
         sync_directory(self._directory)
         self._check_announced()
         if not all(path.exists() for path in self._staged):
-            raise self._conflict()
+            raise self._conflict_error()
         entry = self._begin()
         entry.write(encode(JournalEntry(FORMAT, self._number, self._hour, now, hashlib.sha256(manifest).hexdigest())))
         try:
             entry.publish_new(self._journal.path(self._number).name)
         except (FileExistsError, FileNotFoundError):
             self._check_mounted()
-            raise self._conflict() from None
+            raise self._conflict_error() from None
         self._is_journalled = True
         return sum(part.records for part in self._parts)
 
@@ -242,13 +247,13 @@ class Commit(AbstractContextManager["Commit"]):
             self._stack.close()
         finally:
             if self._is_announced:
-                self._settle()
+                self._finish_or_undo()
 
-    def _settle(self) -> None:
-        """Finish or undo this commit, and leave another writer's alone."""
+    def _finish_or_undo(self) -> None:
+        """Finish or undo this commit, without touching a commit of another writer."""
         announced = self._journal.intent()
         if announced == self._intent:
-            settle(self._archive, self._cluster)
+            recover_commit(self._archive, self._cluster)
         elif self._is_journalled:
             self._check_mounted()
             _publish_staged(self._directory, self._number)

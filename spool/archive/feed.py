@@ -1,7 +1,7 @@
-"""The commit feed: a cluster's commits in order, for everything that consumes the archive step by step.
+"""The commit feed: a cluster's commits in order, for code that processes the archive incrementally.
 
-A restore from backup makes the archive use commit numbers again. So a cursor names a commit by its number and
-by its manifest's hash, and a consumer learns when the archive no longer has that commit.
+After a restore from backup, the archive reuses commit numbers. So a cursor identifies a commit by both its number and
+its manifest's hash, which lets a consumer detect that the archive no longer has that commit.
 """
 
 from collections.abc import Iterator
@@ -17,13 +17,13 @@ from spool.errors import DamageError
 
 
 class Cursor(NamedTuple):
-    """The last commit that a consumer has dealt with."""
+    """The last commit that a consumer has processed."""
 
     commit: int
     manifest_sha256: str
 
 
-#: Before the first commit.
+#: The cursor of a consumer that has processed no commits.
 START = Cursor(0, "")
 
 
@@ -32,7 +32,7 @@ def cursor_at(entry: JournalEntry) -> Cursor:
 
 
 class Feed:
-    """Gives only whole commits, whose files are all in place. It takes no lock."""
+    """Reads a cluster's complete commits, whose files are all in place. It takes no lock."""
 
     def __init__(self, archive: Path, cluster: str) -> None:
         self.cluster = cluster
@@ -41,7 +41,10 @@ class Feed:
         self._codec: Codec | None = None
 
     def has(self, cursor: Cursor) -> bool:
-        """Whether the cursor's commit is in this archive. A damaged entry is no sign of a restore, so it counts."""
+        """Return whether the cursor's commit is in this archive.
+
+        A damaged journal entry counts as present, because damage does not indicate a restore.
+        """
         if cursor == START:
             return True
         try:
@@ -50,11 +53,11 @@ class Feed:
             return self._journal.path(cursor.commit).exists()
 
     def head(self) -> int:
-        """The number of the last commit, or 0."""
+        """Return the number of the last complete commit, or 0."""
         return self._journal.sealed_head()
 
     def end(self) -> Cursor:
-        """The cursor of a consumer that is up to date."""
+        """Return the cursor of a consumer that is up to date."""
         for commit in range(self.head(), 0, -1):
             with suppress(DamageError):
                 return cursor_at(self._journal.entry(commit))
@@ -63,18 +66,18 @@ class Feed:
         return START
 
     def numbers_after(self, cursor: Cursor) -> Iterator[int]:
-        """The commits that follow the cursor. That is all of them if the archive does not have its commit."""
+        """Yield the commit numbers after the cursor, or all of them if the archive does not have its commit."""
         head = self.head()
         for commit in self._journal.commits(after=cursor.commit if self.has(cursor) else 0):
             if commit <= head:
                 yield commit
 
     def entry(self, commit: int) -> JournalEntry:
-        """Raises DamageError."""
+        """Return a commit's journal entry. Raises DamageError."""
         return self._journal.entry(commit)
 
     def entries_after(self, cursor: Cursor, on_damage: OnDamage) -> Iterator[JournalEntry]:
-        """The entries of `numbers_after`, without the damaged ones."""
+        """Yield the journal entries of `numbers_after`. Damaged entries are passed to `on_damage` and skipped."""
         for commit in self.numbers_after(cursor):
             try:
                 entry = self.entry(commit)
@@ -84,11 +87,11 @@ class Feed:
                 yield entry
 
     def contents(self, entry: JournalEntry, on_damage: OnDamage) -> SealedHour:
-        """What one commit sealed."""
+        """Return a reader for the records of one commit."""
         self._codec = self._codec or Codec()
         return SealedHour(self._archive, self.cluster, entry.hour_number, self._codec, on_damage, entry.commit)
 
 
 def feeds(archive: Path) -> list[Feed]:
-    """One for each cluster."""
+    """Return a feed for each cluster that has a journal."""
     return [Feed(archive, cluster) for cluster in journalled_clusters(archive)]

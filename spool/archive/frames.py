@@ -1,4 +1,4 @@
-"""Records as checksummed zstd frames."""
+"""Compressing records into zstd frames with checksums, and writing frames into a part."""
 
 import hashlib
 import math
@@ -9,46 +9,49 @@ import zstandard
 from spool.archive.manifest import Frame, Part
 from spool.errors import DamageError
 
-#: A record's time and its line.
+#: A record's time in seconds since the epoch, and its JSON line. It is a plain tuple for speed.
 Entry = tuple[float, bytes]
 
-#: Groups below this share a frame, since a small frame compresses badly.
+#: A group is the records of one node. Smaller groups share a frame, because a small frame compresses badly.
 SHARED_BYTES = 64 << 10
-#: Groups above this are cut, so that a reader can check a whole frame before it uses any of it.
+#: Larger groups are split into several frames, so that a reader can check a whole frame before it uses any of it.
 FRAME_BYTES = 4 << 20
 
 
 class Codec:
-    """For one thread at a time."""
+    """Compresses and decompresses frames. It is not thread-safe."""
 
     def __init__(self) -> None:
-        # Level 1's long minimum match suits digits: on samples it beats level 3 in size and in speed.
+        # Level 1 has a long minimum match, which suits digits. On samples it is both smaller and faster than level 3.
         self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
         self._decompressor = zstandard.ZstdDecompressor()
 
     def pack(self, entries: list[Entry], nodes: dict[str, int]) -> tuple[bytes, Frame]:
+        """Compress entries into one frame. Return its bytes and its description for the manifest."""
         times, lines = zip(*entries, strict=True)
         raw = b"\n".join((*lines, b""))
         data = self._compressor.compress(raw)
-        return data, Frame(0, len(data), len(raw), math.floor(min(times)), math.ceil(max(times)), nodes)
+        first, last = math.floor(min(times)), math.ceil(max(times))
+        return data, Frame(offset=0, size=len(data), raw_size=len(raw), first=first, last=last, nodes=nodes)
 
     def unpack(self, data: bytes, frame: Frame) -> list[bytes]:
-        """The frame's lines. Raises DamageError unless it is whole and as its manifest says."""
+        """Return the frame's lines. Raises DamageError if it is incomplete or does not match the manifest."""
         if len(data) != frame.size:
-            raise DamageError(f"the frame at byte {frame.offset} is cut short")
+            raise DamageError(f"the frame at byte {frame.offset} is truncated")
         try:
             header = zstandard.get_frame_parameters(data)
             if header.content_size != frame.raw_size or not header.has_checksum:
-                raise zstandard.ZstdError("its header is not as the manifest says")
+                raise zstandard.ZstdError("its header does not match the manifest")
             lines = self._decompressor.decompress(data, allow_extra_data=False).split(b"\n")
         except zstandard.ZstdError as error:
             raise DamageError(f"the frame at byte {frame.offset} is damaged: {error}") from None
         if lines.pop() or len(lines) != sum(frame.nodes.values()):
-            raise DamageError(f"the frame at byte {frame.offset} has not the records that the manifest lists")
+            raise DamageError(f"the frame at byte {frame.offset} has a different number of records than the manifest")
         return lines
 
 
 def frame_sized(entries: list[Entry]) -> Iterator[list[Entry]]:
+    """Split entries into lists of at most FRAME_BYTES. A larger record gets a list of its own."""
     start = size = 0
     for index, (_, line) in enumerate(entries):
         if size and size + len(line) > FRAME_BYTES:
@@ -60,10 +63,10 @@ def frame_sized(entries: list[Entry]) -> Iterator[list[Entry]]:
 
 
 class PartWriter:
-    """Builds one part from the nodes' groups, in the order given."""
+    """Writes one part from the records of each node, in the order in which they are added."""
 
     def __init__(self, kind: str, write: Callable[[bytes], object], codec: Codec) -> None:
-        self._part = Part(kind, 0, "", 0, [])
+        self._part = Part(type=kind, size=0, sha256="", records=0, frames=[])
         self._write = write
         self._codec = codec
         self._hash = hashlib.sha256()
@@ -74,8 +77,8 @@ class PartWriter:
     def add(self, node: str, entries: list[Entry], jobs: list[int] | None = None) -> None:
         size = sum(len(line) + 1 for _, line in entries)
         if size >= SHARED_BYTES:
-            for some in frame_sized(entries):
-                data, frame = self._codec.pack(some, {node: len(some)})
+            for frame_entries in frame_sized(entries):
+                data, frame = self._codec.pack(frame_entries, {node: len(frame_entries)})
                 frame.jobs = jobs
                 self.add_frame(data, frame)
         elif entries:
@@ -83,10 +86,10 @@ class PartWriter:
             self._shared_nodes[node] = len(entries)
             self._shared_bytes += size
             if self._shared_bytes >= 2 * SHARED_BYTES:
-                self._close_shared()
+                self._write_shared_frame()
 
     def add_frame(self, data: bytes, frame: Frame) -> None:
-        self._close_shared()
+        self._write_shared_frame()
         frame.offset = self._part.size
         self._write(data)
         self._hash.update(data)
@@ -94,13 +97,13 @@ class PartWriter:
         self._part.records += sum(frame.nodes.values())
         self._part.frames.append(frame)
 
-    def _close_shared(self) -> None:
+    def _write_shared_frame(self) -> None:
         entries, nodes = self._shared, self._shared_nodes
         if entries:
             self._shared, self._shared_nodes, self._shared_bytes = [], {}, 0
             self.add_frame(*self._codec.pack(entries, nodes))
 
     def finish(self) -> Part:
-        self._close_shared()
+        self._write_shared_frame()
         self._part.sha256 = self._hash.hexdigest()
         return self._part

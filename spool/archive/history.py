@@ -1,8 +1,8 @@
-"""Noticing that the archive was restored from a backup, for the caches that say what it holds.
+"""Detecting that the archive was restored from a backup, so that caches of its contents can be rebuilt.
 
-The poll, the followers and the inboxes remember what they have delivered, and so would never deliver it again.
-Their records are sealed after their own pass, so no cursor of their own can cover those. Instead, whatever
-changes the archive notes the end of each cluster's feed in `state/`.
+The Slurm poll, the log followers and the inboxes remember what they have delivered, and would never deliver it again.
+They cannot keep a feed cursor for this, because their records are sealed only after their own pass has ended.
+Instead, every writer of the archive saves the last commit of each cluster in `state/`.
 """
 
 from contextlib import suppress
@@ -29,23 +29,26 @@ def _load(store: Store) -> _History:
     return _History()
 
 
-def _current_id(store: Store, noted: _History) -> str:
+def _current_id(store: Store, saved: _History) -> str:
     archive = store.archive.readable()
-    if all(Feed(archive, cluster).has(cursor) for cluster, cursor in noted.ends.items()):
-        return noted.id
-    # Not random: every process must arrive at the same id, until a writer has noted it.
-    return digest(msgspec.json.encode(noted)).hex()
+    if all(Feed(archive, cluster).has(cursor) for cluster, cursor in saved.ends.items()):
+        return saved.id
+    # The new id is not random, because every process must compute the same one until a writer has saved it.
+    return digest(msgspec.json.encode(saved)).hex()
 
 
 def history_id(store: Store) -> str:
-    """A name that changes whenever the archive has lost commits. Raises JobspoolError if it is not mounted."""
+    """Return an id that changes whenever the archive has lost commits. Raises JobspoolError if it is not mounted."""
     return _current_id(store, _load(store))
 
 
 def note_history(store: Store) -> None:
-    """Note where each feed ends. Needs the archive's lock. A failure is ignored: `prune` must work on a full disk."""
+    """Save the last commit of each cluster. The caller must hold the archive's lock.
+
+    Errors are ignored, because `prune` must work on a full disk.
+    """
     with suppress(OSError, JobspoolError):
-        noted = _load(store)
-        current = _History(_current_id(store, noted), {feed.cluster: feed.end() for feed in feeds(store.archive.path)})
-        if current != noted:
+        saved = _load(store)
+        current = _History(_current_id(store, saved), {feed.cluster: feed.end() for feed in feeds(store.archive.path)})
+        if current != saved:
             write_file(store.state.writable() / _FILE, msgspec.json.encode(current), 0o600)

@@ -1,18 +1,20 @@
-"""A cluster's numbered commits: `_journal/<cluster>/<number / 1000>/<number>.json`."""
+"""The journal, which lists a cluster's commits: `_journal/<cluster>/<number / 1000>/<number>.json`."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from spool.archive.manifest import Intent, JournalEntry, encode, load
-from spool.archive.tree import JOURNAL, listing
+from spool.archive.tree import JOURNAL, list_directory
 from spool.durable import Draft, make_directory
 from spool.errors import DamageError
 
-_ENTRY = re.compile(r"([0-9]+)\.json")
+_ENTRY_NAME = re.compile(r"([0-9]+)\.json")
 
 
 class Journal:
+    """The journal of one cluster."""
+
     def __init__(self, archive: Path, cluster: str) -> None:
         self.directory = archive / JOURNAL / cluster
         self.intent_path = self.directory / "pending.json"
@@ -20,37 +22,43 @@ class Journal:
     def path(self, commit: int) -> Path:
         return self.directory / f"{commit // 1000:03d}" / f"{commit:06d}.json"
 
-    def _shelves(self) -> list[str]:
-        return sorted((name for name in listing(self.directory) if name.isascii() and name.isdigit()), key=int)
+    def _subdirectories(self) -> list[str]:
+        return sorted((name for name in list_directory(self.directory) if name.isascii() and name.isdigit()), key=int)
 
-    def _commits_on(self, shelf: str) -> list[int]:
-        return sorted(int(m[1]) for name in listing(self.directory / shelf) if (m := _ENTRY.fullmatch(name)))
+    def _commits_in(self, subdirectory: str) -> list[int]:
+        names = list_directory(self.directory / subdirectory)
+        return sorted(int(match[1]) for name in names if (match := _ENTRY_NAME.fullmatch(name)))
 
     def commits(self, after: int = 0) -> Iterator[int]:
-        for shelf in self._shelves():
-            if int(shelf) >= after // 1000:
-                yield from (commit for commit in self._commits_on(shelf) if commit > after)
+        """Yield the commit numbers above `after`, in ascending order."""
+        for subdirectory in self._subdirectories():
+            if int(subdirectory) >= after // 1000:
+                yield from (commit for commit in self._commits_in(subdirectory) if commit > after)
 
     def head(self) -> int:
-        """The last commit's number, or 0."""
-        return next((found[-1] for shelf in self._shelves()[::-1] if (found := self._commits_on(shelf))), 0)
+        """Return the number of the last commit, or 0."""
+        for subdirectory in reversed(self._subdirectories()):
+            if commits := self._commits_in(subdirectory):
+                return commits[-1]
+        return 0
 
     def entry(self, commit: int) -> JournalEntry:
         return load(self.path(commit), JournalEntry)
 
     def announce(self, intent: Intent) -> None:
-        """Raises FileExistsError if another commit is announced."""
+        """Create `pending.json`. Raises FileExistsError if another commit is announced."""
         make_directory(self.directory)
         with Draft(self.directory) as draft:
             draft.write(encode(intent))
             draft.publish_new(self.intent_path.name)
 
     def sealed_head(self) -> int:
-        """The last commit whose files are all in place."""
+        """Return the number of the last commit whose files are all in place."""
         head, pending = self.head(), self.intent()
         return min(head, pending.commit - 1) if pending else head
 
     def intent(self) -> Intent | None:
+        """Return the commit that is in progress, if any. Its writer may delete `pending.json` while it is read."""
         try:
             return load(self.intent_path, Intent) if self.intent_path.exists() else None
         except DamageError:
@@ -60,4 +68,4 @@ class Journal:
 
 
 def journalled_clusters(archive: Path) -> list[str]:
-    return [name for name in listing(archive / JOURNAL) if (archive / JOURNAL / name).is_dir()]
+    return [name for name in list_directory(archive / JOURNAL) if (archive / JOURNAL / name).is_dir()]

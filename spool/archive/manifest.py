@@ -1,4 +1,4 @@
-"""The archive's bookkeeping files. Readers ignore fields that they do not know."""
+"""The models and names of the archive's metadata files. Readers ignore unknown fields."""
 
 import re
 from collections.abc import Iterable
@@ -22,20 +22,22 @@ HourText = Annotated[str, msgspec.Meta(pattern=r"^[1-9][0-9]{3}/(0[1-9]|1[0-2])(
 
 
 class Frame(msgspec.Struct, gc=False, omit_defaults=True):
-    """One zstd frame. `nodes` counts each node's records, in the order in which they lie."""
+    """One zstd frame of a part. `nodes` has the number of records of each node, in their stored order."""
 
     offset: Uint
     size: Uint
     raw_size: Uint
-    #: Whole seconds since the epoch that enclose the records' times.
+    #: The time range of the records, in seconds since the epoch, rounded outwards.
     first: int
     last: int
     nodes: dict[str, Uint]
-    #: For samples, at least the batch jobs that they show. It spares the index reading them.
+    #: For samples: the batch jobs in them, and possibly others. With this, the index does not have to read the frame.
     jobs: list[Uint] | None = None
 
 
 class Part(msgspec.Struct):
+    """One file of records of one type."""
+
     type: Annotated[str, msgspec.Meta(pattern=rf"^{KIND.pattern}\Z")]
     size: Uint
     sha256: str
@@ -44,19 +46,23 @@ class Part(msgspec.Struct):
 
 
 class Tombstone(msgspec.Struct):
-    """What `prune` removed from the hour."""
+    """The record of what `prune` deleted from the hour."""
 
     types: list[str]
-    #: The parts, and the manifests that then had none left.
+    #: The names of the deleted parts, and of the manifests that had no parts left.
     files: list[str]
     records: Uint
 
 
 class Versioned(msgspec.Struct):
+    """The base of every metadata file."""
+
     format: int
 
 
 class Manifest(Versioned, omit_defaults=True):
+    """The contents of one commit."""
+
     cluster: str
     hour: HourText
     commit: Uint
@@ -86,6 +92,8 @@ class Intent(Versioned):
 
 
 class Origin(Versioned):
+    """The random id of an archive."""
+
     id: str
 
 
@@ -101,23 +109,27 @@ def manifest_name(commit: int) -> str:
 
 
 def staged_name(commit: int, name: str) -> str:
-    """What a file is called until its commit is in the journal. No pattern for sealed files matches it."""
-    return f".commit-{commit}.{name}{name and STAGED_SUFFIX}"
+    """Return the name that a file has until its commit is in the journal. No pattern for sealed files matches it.
+
+    For an empty `name`, return the prefix of all the commit's staged names.
+    """
+    suffix = STAGED_SUFFIX if name else ""
+    return f".commit-{commit}.{name}{suffix}"
 
 
 def marker_name(part: str) -> str:
-    """The name that marks a part as pruned, while the disk is too full for its tombstone."""
+    """Return the name of the file that marks a part as pruned while the disk is too full for a tombstone."""
     return f"{_MARKER_PREFIX}{part}{STAGED_SUFFIX}"
 
 
 def marked_names(names: Iterable[str]) -> set[str]:
-    """The parts that the markers among these names stand for."""
+    """Return the names of the parts that have a prune marker among `names`."""
     markers = (name for name in names if name.startswith(_MARKER_PREFIX))
     return {name.removeprefix(_MARKER_PREFIX).removesuffix(STAGED_SUFFIX) for name in markers}
 
 
 def commit_of(name: str) -> int | None:
-    """The commit that a part or a manifest, sealed or staged, has in its name."""
+    """Return the commit number in the name of a sealed or staged part or manifest."""
     match = _COMMIT_IN_NAME.search(name)
     return int(match[1]) if match else None
 
@@ -127,12 +139,14 @@ def encode(value: Versioned) -> bytes:
 
 
 def load(path: Path, model: type[V]) -> V:
-    """Raises DamageError, or JobspoolError for the file of a later release."""
+    """Read a metadata file. Raises DamageError, or JobspoolError if it has the format of a later release."""
     try:
         data = path.read_bytes()
         version = msgspec.json.decode(data, type=Versioned).format
         if version > FORMAT:
-            raise JobspoolError(f"{path} has format {version}, and this release reads {FORMAT}: upgrade jobspool")
+            raise JobspoolError(
+                f"{path} has format {version}, but this release reads format {FORMAT}. Upgrade jobspool"
+            )
         return msgspec.json.decode(data, type=model)
     except OSError as error:
         raise DamageError(explain(error)) from None

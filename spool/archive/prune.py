@@ -1,7 +1,7 @@
-"""Removing old records. A tombstone is committed first, so that what is pruned is never taken for lost.
+"""Deleting old records. A tombstone is committed first, so that pruned data is never mistaken for lost data.
 
-A full disk has no room for a tombstone. There a hard link marks each part before it is removed, which needs
-no block and no inode, and the tombstone follows.
+A full disk has no space for a tombstone. In that case each part is marked with a hard link, which needs no new block
+or inode, and is then deleted. The tombstone is committed afterwards.
 """
 
 import errno
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from spool.archive import tree
-from spool.archive.commit import Commit, settle, writing
+from spool.archive.commit import Commit, recover_commit, writing
 from spool.archive.frames import Codec
 from spool.archive.manifest import Tombstone, commit_of, manifest_name, marked_names, marker_name, part_name
 from spool.archive.sealed import SealedHour
@@ -23,20 +23,24 @@ from spool.rejected import Rejected, list_rejected
 from spool.report import Report
 from spool.store import Store
 
-REJECTED, DEFAULT = "rejected", "default"
-#: Of a limit on size, so that a flood of junk cannot push the records out.
+#: Keys of `Retention.keep_seconds` that are not record types.
+REJECTED = "rejected"
+DEFAULT = "default"
+#: The fraction of the size limit that rejected input may use, so that a flood of invalid input cannot displace records.
 _REJECTED_SHARE = 0.25
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_DISK_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
-#: Whether a cluster's records of an hour and a type must be kept for now.
+#: Takes a cluster, an hour and a record type. Returns whether those records must be kept for now.
 Needed = Callable[[str, int, str], bool]
 
 
 @dataclass(frozen=True)
 class Retention:
-    #: By record type, `rejected` or `default`.
+    """How long records are kept, and the size limit."""
+
+    #: The keys are record types, `rejected` and `default`.
     keep_seconds: Mapping[str, float] = field(default_factory=dict)
-    most_bytes: float | None = None
+    max_bytes: float | None = None
 
     def is_too_old(self, kind: str, age_seconds: float) -> bool:
         return age_seconds > self.keep_seconds.get(kind, self.keep_seconds.get(DEFAULT, float("inf")))
@@ -44,7 +48,9 @@ class Retention:
 
 @dataclass(frozen=True)
 class Pruned:
-    #: No cluster for rejected input.
+    """One row of the output of `prune`."""
+
+    #: None for rejected input.
     cluster: str | None
     hour: str
     type: str
@@ -54,77 +60,90 @@ class Pruned:
 
 
 @dataclass
-class _Item:
-    """One hour of one cluster, or one pair of rejected files."""
+class _Candidate:
+    """Something that can be pruned: one hour of one cluster, or one pair of files in `rejected/`."""
 
+    #: The end of the hour, or the modification time of the rejected input.
     end: float
+    #: Bytes by record type.
     sizes: dict[str, int]
     cluster: str | None = None
     rejected: Rejected | None = None
-    #: Of the manifests, which go with the hour's last part.
-    overhead: int = 0
+    #: The manifests are deleted together with the hour's last part.
+    manifest_bytes: int = 0
     has_markers: bool = False
-    doomed: dict[str, str] = field(default_factory=dict)
+    #: The record types to delete, each with the reason: `age` or `size`.
+    to_delete: dict[str, str] = field(default_factory=dict)
 
     @property
     def hour(self) -> int:
-        return hour_of(self.end) - (self.cluster is not None)
+        return hour_of(self.end) if self.cluster is None else hour_of(self.end) - 1
 
     @property
-    def left(self) -> int:
-        kept = [size for kind, size in self.sizes.items() if kind not in self.doomed]
-        return sum(kept) + self.overhead * bool(kept)
+    def remaining_bytes(self) -> int:
+        kept = [size for kind, size in self.sizes.items() if kind not in self.to_delete]
+        return sum(kept) + self.manifest_bytes if kept else 0
 
 
-def _size(path: Path) -> int:
+def _file_size(path: Path) -> int:
     with suppress(FileNotFoundError):
         return path.stat().st_size
     return 0
 
 
-def _items(store: Store) -> Iterator[_Item]:
+def _candidates(store: Store) -> Iterator[_Candidate]:
     archive = store.archive.readable()
     for cluster in tree.clusters(archive):
         for hour in tree.hours(archive, cluster):
-            directory, item = tree.hour_directory(archive, cluster, hour), _Item((hour + 1) * HOUR, {}, cluster)
-            names = set(tree.listing(directory))
+            directory = tree.hour_directory(archive, cluster, hour)
+            item = _Candidate(end=(hour + 1) * HOUR, sizes={}, cluster=cluster)
+            names = set(tree.list_directory(directory))
             item.has_markers = bool(marked_names(names))
             for name in names:
                 kind, commit = name.partition(".")[0], commit_of(name) or 0
-                if name == part_name(kind, commit):  # without a manifest it is a stray, or a crashed prune's leftover
-                    item.sizes[kind] = item.sizes.get(kind, 0) + _size(directory / name) * (
-                        manifest_name(commit) in names
-                    )
+                if name == part_name(kind, commit):
+                    # A part with no manifest is a stray file or was left by a crashed prune. Its size does not count.
+                    size = _file_size(directory / name) if manifest_name(commit) in names else 0
+                    item.sizes[kind] = item.sizes.get(kind, 0) + size
                 elif name == manifest_name(commit):
-                    item.overhead += _size(directory / name)
+                    item.manifest_bytes += _file_size(directory / name)
             yield item
     for batch in list_rejected(store.rejected):
         with suppress(FileNotFoundError):
-            size = _size(batch.data) + _size(batch.data.with_suffix(".why"))
-            yield _Item(batch.data.stat().st_mtime, {REJECTED: size}, rejected=batch)
+            size = _file_size(batch.data) + _file_size(batch.data.with_suffix(".why"))
+            yield _Candidate(batch.data.stat().st_mtime, {REJECTED: size}, rejected=batch)
 
 
-def _choose(items: list[_Item], retention: Retention, now: float, is_needed: Needed) -> None:
-    def free(item: _Item) -> list[str]:
+def _choose_deletions(items: list[_Candidate], retention: Retention, now: float, is_needed: Needed) -> None:
+    """Fill in `to_delete` of each item: first by age, then by size. The items must be sorted, oldest first."""
+
+    def deletable_kinds(item: _Candidate) -> list[str]:
         return [kind for kind in item.sizes if not (item.cluster and is_needed(item.cluster, item.hour, kind))]
 
-    for item in items:
-        item.doomed = {kind: "age" for kind in free(item) if retention.is_too_old(kind, now - item.end)}
-    if retention.most_bytes is None:
-        return
-    for some, share in (([item for item in items if item.rejected], _REJECTED_SHARE), (items, 1)):
-        excess = sum(item.left for item in some) - share * retention.most_bytes
-        for item in some:
-            if excess <= 0 or (item.cluster and item.end > now):
+    def shrink(group: list[_Candidate], limit_bytes: float) -> None:
+        excess_bytes = sum(item.remaining_bytes for item in group) - limit_bytes
+        for item in group:
+            if excess_bytes <= 0 or (item.cluster and item.end > now):
                 break
-            before = item.left
-            item.doomed = dict.fromkeys(free(item), "size") | item.doomed
-            excess -= before - item.left
+            before = item.remaining_bytes
+            item.to_delete = dict.fromkeys(deletable_kinds(item), "size") | item.to_delete
+            excess_bytes -= before - item.remaining_bytes
+
+    for item in items:
+        item.to_delete = {kind: "age" for kind in deletable_kinds(item) if retention.is_too_old(kind, now - item.end)}
+    if retention.max_bytes is not None:
+        shrink([item for item in items if item.rejected], _REJECTED_SHARE * retention.max_bytes)
+        shrink(items, retention.max_bytes)
 
 
-def _is_held_back(item: _Item, retention: Retention, now: float, is_needed: Needed) -> bool:
+def _is_held_back(item: _Candidate, retention: Retention, now: float, is_needed: Needed) -> bool:
+    """Return whether the item has records that are old enough to delete, but are still needed."""
     old = (kind for kind in item.sizes if retention.is_too_old(kind, now - item.end))
     return any(item.cluster and is_needed(item.cluster, item.hour, kind) for kind in old)
+
+
+def _nothing_needed() -> Needed:
+    return lambda cluster, hour, kind: False
 
 
 def prune(
@@ -134,52 +153,58 @@ def prune(
     report: Report,
     *,
     dry_run: bool,
-    needed: Callable[[], Needed] = lambda: lambda *_: False,
+    needed: Callable[[], Needed] = _nothing_needed,
 ) -> list[Pruned]:
-    """What was removed, or would be. `needed` is asked under the lock. Raises BusyError."""
+    """Delete what `retention` does not keep, and return what was deleted, or would be in a dry run.
+
+    `needed` is called while the archive's lock is held. Raises BusyError.
+    """
     removed = []
     archive = store.archive.path
     with nullcontext() if dry_run else writing(store):
-        items = sorted(_items(store), key=lambda item: item.end)
+        items = sorted(_candidates(store), key=lambda item: item.end)
         is_needed = needed()
-        _choose(items, retention, now, is_needed)
+        _choose_deletions(items, retention, now, is_needed)
         if held := sum(_is_held_back(item, retention, now, is_needed) for item in items):
-            report.note = f"{held} old hours are kept, because an export target or a publisher has not had them"
-        for item in (item for item in items if item.doomed):
-            with _reporting(item, "was not pruned", report):
+            report.note = f"{held} old hours are kept, because they have not been exported or published yet"
+        for item in (item for item in items if item.to_delete):
+            with _reporting_errors(item, "could not be pruned", report):
                 sizes = _remove(archive, item, dry_run)
-                where = (item.cluster, hour_text(item.hour, "/"))
-                removed += [Pruned(*where, kind, size, item.doomed[kind]) for kind, size in sizes.items()]
+                hour = hour_text(item.hour, "/")
+                for kind, size in sizes.items():
+                    removed.append(
+                        Pruned(cluster=item.cluster, hour=hour, type=kind, size=size, why=item.to_delete[kind])
+                    )
         for item in items:
             if item.cluster and item.has_markers and not dry_run:
-                with _reporting(item, "is pruned, but the next prune must write its tombstone", report):
+                with _reporting_errors(item, "was pruned, but the next prune must write its tombstone", report):
                     _prune_hour(archive, item.cluster, item.hour, set())
     return removed
 
 
 @contextmanager
-def _reporting(item: _Item, failure: str, report: Report) -> Iterator[None]:
+def _reporting_errors(item: _Candidate, failure: str, report: Report) -> Iterator[None]:
     try:
         yield
     except (OSError, DamageError) as error:
         report.add_error(f"{item.cluster or REJECTED}/{hour_text(item.hour, '/')} {failure}: {explain(error)}")
 
 
-def _remove(archive: Path, item: _Item, dry_run: bool) -> dict[str, int]:
-    """Remove what is doomed. Returns the sizes by type."""
+def _remove(archive: Path, item: _Candidate, dry_run: bool) -> dict[str, int]:
+    """Delete the item's chosen record types, and return their sizes in bytes."""
     if item.cluster is None:
         if item.rejected and not dry_run:
             item.rejected.remove()
         return item.sizes
     if not dry_run:
-        settle(archive, item.cluster)
+        recover_commit(archive, item.cluster)
     sealed = SealedHour(archive, item.cluster, item.hour, Codec(), fail)
-    kinds = sorted(item.doomed.keys() & sealed.kinds())
+    kinds = sorted(item.to_delete.keys() & sealed.kinds())
     if not dry_run:
         try:
             _prune_hour(archive, item.cluster, item.hour, set(kinds))
         except OSError as error:
-            if error.errno not in _NO_ROOM:
+            if error.errno not in _DISK_FULL_ERRORS:
                 raise
             item.has_markers = True
             _mark_and_remove(tree.hour_directory(archive, item.cluster, item.hour), sealed, kinds)
@@ -187,6 +212,7 @@ def _remove(archive: Path, item: _Item, dry_run: bool) -> dict[str, int]:
 
 
 def _mark_and_remove(directory: Path, sealed: SealedHour, kinds: list[str]) -> None:
+    """Delete parts on a full disk, where a marker takes the place of the tombstone."""
     parts = {part_name(kind, commit): commit for kind in kinds for commit, _ in sealed.parts(kind)}
     for name, commit in parts.items():
         os.link(directory / manifest_name(commit), directory / marker_name(name))
@@ -194,9 +220,9 @@ def _mark_and_remove(directory: Path, sealed: SealedHour, kinds: list[str]) -> N
 
 
 def _prune_hour(archive: Path, cluster: str, hour: int, kinds: set[str]) -> None:
-    """Commit a tombstone for these types and the marked parts, and remove them.
+    """Commit a tombstone for these record types and for the marked parts, and delete their files.
 
-    Files that no manifest lists are left. What a crash left undone is finished.
+    This also finishes a prune that crashed. Files that no manifest lists are not deleted.
     """
     codec, directory = Codec(), tree.hour_directory(archive, cluster, hour)
     with Commit(archive, cluster, hour, codec) as commit:
@@ -207,14 +233,14 @@ def _prune_hour(archive: Path, cluster: str, hour: int, kinds: set[str]) -> None
         if parts:
             names += [manifest_name(manifest.commit) for manifest in emptied]
             types = sorted({part.type for _, part in parts})
-            commit.finish(Tombstone(types, names, sum(part.records for _, part in parts)))
+            commit.finish(Tombstone(types=types, files=names, records=sum(part.records for _, part in parts)))
     _unlink_durably(directory, {*names, *sealed.pruned_files})
-    _unlink_durably(directory, set(map(marker_name, marked_names(tree.listing(directory)))))
+    _unlink_durably(directory, set(map(marker_name, marked_names(tree.list_directory(directory)))))
 
 
 def _unlink_durably(directory: Path, names: set[str]) -> None:
-    """Remove those of the names that exist, once whatever says that they are pruned is durable."""
-    if present := names.intersection(tree.listing(directory)):
+    """Delete those of the files that exist. The first sync makes their tombstone or markers durable before that."""
+    if present := names.intersection(tree.list_directory(directory)):
         sync_directory(directory)
         for name in sorted(present):
             (directory / name).unlink()

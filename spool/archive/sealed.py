@@ -1,4 +1,4 @@
-"""Reading what is sealed for one cluster and hour, a node at a time."""
+"""Reading the sealed records of one cluster and hour, one node at a time."""
 
 import os
 from collections import defaultdict
@@ -20,7 +20,7 @@ from spool.archive.manifest import (
     part_name,
     staged_name,
 )
-from spool.archive.tree import hour_directory, listing
+from spool.archive.tree import hour_directory, list_directory
 from spool.errors import DamageError, explain
 from spool.records.identity import identity, time_is_identity
 
@@ -28,7 +28,7 @@ OnDamage = Callable[[DamageError], None]
 
 
 class Slice(NamedTuple):
-    """One node's records in one frame."""
+    """One node's records in one frame: the lines from `start` up to, but not including, `stop`."""
 
     path: Path
     frame: Frame
@@ -36,9 +36,14 @@ class Slice(NamedTuple):
     stop: int
 
 
+class CommittedPart(NamedTuple):
+    commit: int
+    part: Part
+
+
 def pruned_files(directory: Path) -> set[str]:
-    """The names that an hour's tombstones list, and those that are marked as pruned."""
-    present = listing(directory)
+    """Return the names of an hour's pruned files, according to its tombstones and prune markers."""
+    present = list_directory(directory)
     names = marked_names(present)
     for name in filter(MANIFEST_NAME.fullmatch, present):
         with suppress(DamageError):
@@ -48,7 +53,10 @@ def pruned_files(directory: Path) -> set[str]:
 
 
 class SealedHour:
-    """Damage goes to `on_damage`, and whatever it spared is still read."""
+    """The sealed records of one hour, or only those of one `commit`.
+
+    Damage is passed to `on_damage`, and the undamaged data is still read.
+    """
 
     def __init__(
         self, archive: Path, cluster: str, hour: int, codec: Codec, on_damage: OnDamage, commit: int | None = None
@@ -58,11 +66,12 @@ class SealedHour:
         self._directory = hour_directory(archive, cluster, hour)
         self._codec = codec
         self._on_damage = on_damage
-        self._cached: tuple[Frame, list[bytes]] | None = None
+        self._cached_frame: Frame | None = None
+        self._cached_lines: list[bytes] = []
         self._slices: dict[str, dict[str, list[Slice]]] = {}
-        self._reported: set[str] = set()
+        self._reported_problems: set[str] = set()
         self.manifests: list[Manifest] = []
-        names = listing(self._directory) if commit is None else []
+        names = list_directory(self._directory) if commit is None else []
         for number in self._commits(names) if commit is None else [commit]:
             try:
                 self.manifests.append(load(self._directory / manifest_name(number), Manifest))
@@ -70,31 +79,32 @@ class SealedHour:
                 if manifest_name(number) not in pruned_files(self._directory):
                     on_damage(error)
         self._apply_pruning(marked_names(names))
-        self._parts: dict[str, list[tuple[int, Part]]] = defaultdict(list)
+        self._parts: dict[str, list[CommittedPart]] = defaultdict(list)
         for manifest in self.manifests:
             for part in manifest.parts:
-                self._parts[part.type].append((manifest.commit, part))
+                self._parts[part.type].append(CommittedPart(manifest.commit, part))
 
     def _apply_pruning(self, marked: set[str]) -> None:
         tombstones = [manifest.pruned for manifest in self.manifests if manifest.pruned]
-        buried = {name for tombstone in tombstones for name in tombstone.files}
-        #: The parts that `prune` removed on a full disk, and that still need their tombstone. With their commits.
+        in_tombstones = {name for tombstone in tombstones for name in tombstone.files}
+        #: The parts that `prune` deleted on a full disk, and that still need a tombstone.
         self.marked_parts = [
-            (manifest.commit, part)
+            CommittedPart(manifest.commit, part)
             for manifest in self.manifests
             for part in manifest.parts
-            if (name := part_name(part.type, manifest.commit)) in marked and name not in buried
+            if (name := part_name(part.type, manifest.commit)) in marked and name not in in_tombstones
         ]
-        self.pruned_files = buried | marked
+        self.pruned_files = in_tombstones | marked
         self.pruned_kinds = {kind for tombstone in tombstones for kind in tombstone.types}
         self.pruned_kinds.update(part.type for _, part in self.marked_parts)
         for manifest in self.manifests:
             manifest.parts = [p for p in manifest.parts if part_name(p.type, manifest.commit) not in self.pruned_files]
 
     def _commits(self, names: list[str]) -> list[int]:
+        """Return the hour's commit numbers, including those that have parts but have lost their manifest."""
         commits = {int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))}
         for number in {n for name in names if name[0] != "." and (n := commit_of(name))} - commits:
-            # A commit's parts appear just before its manifest does. Otherwise loading it reports the loss.
+            # A staged manifest is about to be renamed. Any other is lost, and the attempt to load it reports that.
             if not (self._directory / staged_name(number, manifest_name(number))).exists():
                 commits.add(number)
         return sorted(commits)
@@ -102,12 +112,12 @@ class SealedHour:
     def kinds(self) -> set[str]:
         return set(self._parts)
 
-    def parts(self, kind: str) -> list[tuple[int, Part]]:
-        """Each part of a type, with its commit."""
+    def parts(self, kind: str) -> list[CommittedPart]:
+        """Return the parts of a record type."""
         return self._parts.get(kind, [])
 
     def slices(self, kind: str) -> dict[str, list[Slice]]:
-        """By node, in the order of the commits."""
+        """Return the slices of a record type by node, in commit order."""
         if kind not in self._slices:
             found = defaultdict(list)
             for commit, part in self.parts(kind):
@@ -129,9 +139,11 @@ class SealedHour:
         return list(self.slices(kind))
 
     def lines(self, piece: Slice) -> list[bytes]:
-        if self._cached is None or self._cached[0] is not piece.frame:
-            self._cached = piece.frame, self._read(piece.path, piece.frame)
-        return self._cached[1][piece.start : piece.stop]
+        """Return the records of a slice. The last frame is cached, because several nodes can share it."""
+        if self._cached_frame is not piece.frame:
+            self._cached_lines = self._read(piece.path, piece.frame)
+            self._cached_frame = piece.frame
+        return self._cached_lines[piece.start : piece.stop]
 
     def _read(self, path: Path, frame: Frame) -> list[bytes]:
         try:
@@ -139,18 +151,18 @@ class SealedHour:
                 size = min(frame.size, os.fstat(file.fileno()).st_size)
                 return self._codec.unpack(os.pread(file.fileno(), size, frame.offset), frame)
         except OSError as error:
-            if path.name in pruned_files(self._directory):  # since we began
+            if path.name in pruned_files(self._directory):  # pruned after the manifests were loaded
                 return []
             problem = explain(error)
         except DamageError as error:
             problem = f"{path}: {error}"
-        if problem not in self._reported:
-            self._reported.add(problem)
+        if problem not in self._reported_problems:
+            self._reported_problems.add(problem)
             self._on_damage(DamageError(problem))
         return []
 
     def overlapping_slices(self, kind: str, node: str, first: float, last: float) -> list[Slice]:
-        """Where a copy of one of the node's records from that stretch of time could be."""
+        """Return the slices that could contain a duplicate of one of the node's records in this time range."""
         slices = self.slices(kind).get(node, [])
         return [s for s in slices if not time_is_identity(kind) or (s.frame.first <= last and first <= s.frame.last)]
 

@@ -1,4 +1,4 @@
-"""Finding clusters and hours in the archive, listing only the directories that a range of time needs."""
+"""The archive's directory tree: its special names, and its clusters and hours."""
 
 import os
 from collections.abc import Iterator
@@ -9,16 +9,16 @@ from spool.records.times import LAST_SECOND, hour_of, hour_text, parse_hour
 
 LOCK = ".lock"
 ORIGIN = "_origin.json"
-#: The origin of each cluster that was imported from an export.
+#: The directory with the origin of each cluster that was imported from an export.
 ORIGINS = "_origins"
-#: What each named export target has been given.
+#: The directory that records which clusters were sent to each named export target.
 TARGETS = "_targets"
 JOURNAL = "_journal"
 LAST_HOUR = hour_of(LAST_SECOND)
 
 
-def listing(directory: Path) -> list[str]:
-    """Sorted names. A directory that is not there is empty."""
+def list_directory(directory: Path) -> list[str]:
+    """Return the sorted names in a directory, or none if it does not exist."""
     try:
         return sorted(os.listdir(directory))
     except (FileNotFoundError, NotADirectoryError):
@@ -26,7 +26,7 @@ def listing(directory: Path) -> list[str]:
 
 
 def clusters(archive: Path) -> list[str]:
-    return [name for name in listing(archive) if CLUSTER.fullmatch(name) and (archive / name).is_dir()]
+    return [name for name in list_directory(archive) if CLUSTER.fullmatch(name) and (archive / name).is_dir()]
 
 
 def hour_directory(archive: Path, cluster: str, hour: int) -> Path:
@@ -34,10 +34,11 @@ def hour_directory(archive: Path, cluster: str, hour: int) -> Path:
 
 
 def hours(archive: Path, cluster: str, first: int = 0, last: int = LAST_HOUR, reverse: bool = False) -> Iterator[int]:
-    """The hours from `first` to `last`, both included, that have a directory."""
+    """Yield the hours from `first` to `last`, inclusive, that have a directory. No other directories are listed."""
     low, high = (hour_text(min(max(hour, 0), LAST_HOUR)) for hour in (first, last))
 
     def walk(directory: Path, digits: str) -> Iterator[int]:
+        """`digits` is the part of YYYYMMDDHH that the path of `directory` gives."""
         if len(digits) == 10:
             try:
                 hour = parse_hour(digits)
@@ -47,9 +48,9 @@ def hours(archive: Path, cluster: str, first: int = 0, last: int = LAST_HOUR, re
                 yield hour
             return
         width = len(digits) + 2 if digits else 4
-        for name in listing(directory)[:: -1 if reverse else 1]:
-            longer = digits + name
-            if name.isdigit() and len(longer) == width and low[:width] <= longer <= high[:width]:
-                yield from walk(directory / name, longer)
+        for name in sorted(list_directory(directory), reverse=reverse):
+            prefix = digits + name
+            if name.isdigit() and len(prefix) == width and low[:width] <= prefix <= high[:width]:
+                yield from walk(directory / name, prefix)
 
     return walk(archive / cluster, "")

@@ -1,1 +1,1 @@
-"""From the spool to the archive."""
+"""The merge, which moves records from the spool into the archive."""

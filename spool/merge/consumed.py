@@ -1,4 +1,4 @@
-"""The spool files that have been read, to be removed once their records are durable."""
+"""Tracking the spool files that have been read, and deleting them once their records are durable."""
 
 import itertools
 import os
@@ -6,45 +6,61 @@ import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from spool.producers import Producer
 
 
-class Consumed(AbstractContextManager["Consumed"]):
-    """The list itself goes to disk when it is long."""
+class _ConsumedFile(NamedTuple):
+    producer: str
+    name: str
+    size: int | None
 
-    def __init__(self, spool: Path, scratch_directory: Path, complain: Callable[[str], None]) -> None:
+
+class ConsumedFiles(AbstractContextManager["ConsumedFiles"]):
+    """A list of files to delete. A long list is kept in a temporary file, to limit memory use."""
+
+    def __init__(self, spool: Path, scratch_directory: Path, add_error: Callable[[str], None]) -> None:
         self._spool = spool
-        self._complain = complain
+        self._add_error = add_error
         self._list = tempfile.SpooledTemporaryFile(1 << 20, prefix=".scratch-", dir=str(scratch_directory))  # noqa: SIM115
 
     def add(self, producer: str, name: str, size: int | None) -> None:
-        """With a `size`, the file is kept if that has changed: someone broke the protocol and still writes."""
+        """Add a file to the list.
+
+        If `size` is given and the file's size later differs, the file is not deleted. Its producer has broken the
+        spool's protocol and is still writing to it.
+        """
         fields = (os.fsencode(producer).hex(), os.fsencode(name).hex(), "" if size is None else str(size))
         self._list.write(" ".join(fields).encode() + b"\n")
 
     def remove_all(self) -> None:
         self._list.seek(0)
-        rows = (line[:-1].decode().split(" ") for line in self._list)
-        for directory, files in itertools.groupby(rows, key=lambda row: row[0]):
-            with suppress(FileNotFoundError), Producer(self._spool, _name(directory)) as producer:
-                for _, name, size in files:
-                    self._remove(producer, _name(name), size)
+        for directory, files in itertools.groupby(map(_parse_line, self._list), key=lambda file: file.producer):
+            with suppress(FileNotFoundError), Producer(self._spool, directory) as producer:
+                for file in files:
+                    self._remove(producer, file.name, file.size)
         self._list.seek(0)
         self._list.truncate()
 
-    def _remove(self, producer: Producer, name: str, size: str) -> None:
+    def _remove(self, producer: Producer, name: str, size: int | None) -> None:
         try:
-            if not size or os.lstat(name, dir_fd=producer.fd).st_size == int(size):
+            if size is None or os.lstat(name, dir_fd=producer.fd).st_size == size:
                 os.unlink(name, dir_fd=producer.fd)
         except FileNotFoundError:
             pass
         except OSError as error:
-            self._complain(f"{producer.label(name)} was merged but cannot be removed: {error.strerror}")
+            self._add_error(f"{producer.label(name)} was merged, but could not be deleted: {error.strerror}")
 
     def __exit__(self, *details: object) -> None:
         self._list.close()
 
 
-def _name(digits: str) -> str:
+def _parse_line(line: bytes) -> _ConsumedFile:
+    """Parse a line that `add` wrote. Names are in hex, because they can contain spaces and newlines."""
+    producer, name, size = line[:-1].decode().split(" ")
+    return _ConsumedFile(_name_from_hex(producer), _name_from_hex(name), int(size) if size else None)
+
+
+def _name_from_hex(digits: str) -> str:
     return os.fsdecode(bytes.fromhex(digits))

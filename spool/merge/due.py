@@ -1,4 +1,4 @@
-"""When an hour is sealed."""
+"""Deciding which hours are due to be sealed."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,37 +14,45 @@ _FILE = "sealed.json"
 
 
 @dataclass
-class Due:
-    #: The first hour that must still wait.
+class SealSchedule:
+    """Which hours one pass of the merge seals."""
+
+    #: The first hour that is too recent to seal.
     open_hour: int
-    #: The first hour that is over a day ahead. The wrong clock may be ours, so even a flush leaves it.
+    #: The first hour that is more than a day in the future. Even a flush skips it, because our clock may be wrong.
     ahead_hour: int
-    #: When hours were sealed, for those whose late records must wait.
-    resting: dict[int, float] = field(default_factory=dict)
-    #: Whether records of a type and hour that were pruned are taken again.
-    even_pruned: bool = False
+    #: The hours that were sealed less than an hour ago, with the time of sealing. Their late records must wait.
+    recently_sealed: dict[int, float] = field(default_factory=dict)
+    #: Whether to accept records whose type and hour have been pruned.
+    accept_pruned: bool = False
 
-    def hour(self, hour: int) -> bool:
-        return hour < self.open_hour and hour not in self.resting
+    def is_hour_due(self, hour: int) -> bool:
+        return hour < self.open_hour and hour not in self.recently_sealed
 
-    def file(self, hint: Hint) -> bool:
-        return self.hour(hint.first_hour) if hint.first_hour == hint.last_hour else hint.first_hour < self.open_hour
-
-
-def everything_due(now: float, even_pruned: bool = False) -> Due:
-    ahead = hour_of(now + DAY) + 1
-    return Due(ahead, ahead, even_pruned=even_pruned)
+    def is_file_due(self, hint: Hint) -> bool:
+        """Return whether a spool file may contain records that are due, judging by its name."""
+        if hint.first_hour == hint.last_hour:
+            return self.is_hour_due(hint.first_hour)
+        return hint.first_hour < self.open_hour
 
 
-def due_now(store: Store, now: float, grace_seconds: float) -> Due:
-    resting = {}
-    with suppress(OSError, msgspec.DecodeError):  # without it, late records are only sealed sooner
-        resting = msgspec.json.decode((store.state.path / _FILE).read_bytes(), type=dict[int, float])
-    resting = {hour: sealed for hour, sealed in resting.items() if sealed <= now < sealed + HOUR}
-    return Due(hour_of(now - grace_seconds), everything_due(now).ahead_hour, resting)
+def everything_due(now: float, accept_pruned: bool = False) -> SealSchedule:
+    """Return the schedule of a flush or an import."""
+    ahead_hour = hour_of(now + DAY) + 1
+    return SealSchedule(open_hour=ahead_hour, ahead_hour=ahead_hour, accept_pruned=accept_pruned)
 
 
-def remember_sealed(store: Store, due: Due, hours: set[int], now: float) -> None:
+def due_now(store: Store, now: float, grace_seconds: float) -> SealSchedule:
+    """Return the schedule of a regular pass."""
+    recently_sealed = {}
+    with suppress(OSError, msgspec.DecodeError):  # without the file, late records are just sealed sooner
+        recently_sealed = msgspec.json.decode((store.state.path / _FILE).read_bytes(), type=dict[int, float])
+    recently_sealed = {hour: sealed for hour, sealed in recently_sealed.items() if sealed <= now < sealed + HOUR}
+    return SealSchedule(hour_of(now - grace_seconds), everything_due(now).ahead_hour, recently_sealed)
+
+
+def remember_sealed(store: Store, due: SealSchedule, hours: set[int], now: float) -> None:
+    """Save when these hours were sealed, so that their late records add at most one commit an hour."""
     if hours:
-        resting = due.resting | dict.fromkeys(hours, now)
-        write_file(store.state.writable() / _FILE, msgspec.json.encode(resting), 0o600)
+        recently_sealed = due.recently_sealed | dict.fromkeys(hours, now)
+        write_file(store.state.writable() / _FILE, msgspec.json.encode(recently_sealed), 0o600)

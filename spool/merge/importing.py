@@ -1,13 +1,13 @@
-"""Sealing records from files that are not in the spool: other people's files, and earlier refusals."""
+"""Sealing records that are not in the spool: imported files, and input that was rejected earlier."""
 
 import bisect
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from spool.archive.commit import writing
 from spool.archive.tree import JOURNAL, ORIGINS, TARGETS
@@ -16,77 +16,104 @@ from spool.errors import explain
 from spool.follow.guard import open_guarded
 from spool.intake.read import Intake
 from spool.merge.due import everything_due
-from spool.merge.merge import recover
+from spool.merge.merge import recover_commits
 from spool.merge.sealer import Sealer
 from spool.producers import open_regular
+from spool.progress import Advance, progress_of
+from spool.records.record import Record
 from spool.rejected import Rejected, Rejects
 from spool.report import Merged
 from spool.store import Store
 from spool.text import path_text
 
 _SUFFIXES = tuple(plain + packed for plain in (".json", ".jsonl", ".ndjson") for packed in ("", ".gz", ".zst"))
+_RECORDS_PER_PROGRESS_UPDATE = 1000
 
 
 @contextmanager
-def sealing(store: Store, now: float, report: Merged, even_pruned: bool = True) -> Iterator[Sealer]:
-    """What the sealer takes is durable when the block ends."""
+def sealing(store: Store, now: float, report: Merged, accept_pruned: bool = True) -> Iterator[Sealer]:
+    """Lock the archive and yield a sealer. The records that it takes are durable when the block ends."""
     with (
         waiting_for_locks(),
         writing(store) as archive,
-        Sealer(store, archive, everything_due(now, even_pruned), report) as sealer,
+        Sealer(store, archive, everything_due(now, accept_pruned), report) as sealer,
     ):
-        recover(archive, report)
+        recover_commits(archive, report)
         yield sealer
         sealer.seal()
 
 
 def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path | BinaryIO]) -> Merged:
-    """Seal the records of files, directories of files and streams. None of them is changed."""
+    """Seal the records of files, directories and streams. The inputs are not changed."""
     report = Merged()
     intake = Intake(cluster, store.limits)
     paths, streams = [], []
     for given in inputs:
         if isinstance(given, Path):
             paths.append(given)
-        else:  # copied first, so that a slow pipe does not hold the lock
-            streams.append(_copy(given, store))
+        else:  # copy it first, so that the lock is not held while waiting for a slow pipe
+            streams.append(_copy_to_scratch_file(given, store))
 
     named = set(paths)
-    with sealing(store, now, report) as sealer:
+    total_bytes = sum(map(_size_of, streams)) + _total_file_bytes(paths)
+    with progress_of("Importing", total_bytes) as advance, sealing(store, now, report) as sealer:
 
         def take(file: BinaryIO, source: str) -> None:
             with file, Rejects(store.rejected, source) as rejects:
-                sealer.take(intake.records(file, rejects))
+                sealer.take(_with_progress(intake.records(file, rejects), file, advance))
             report.rejected += rejects.count
 
         for stream in streams:
             take(stream, "standard input")
-        for path in (file for top in paths for file in _files(top, report)):
+        for path in (file for top in paths for file in _input_files(top, report.add_error)):
             try:
-                take(
-                    open_regular(os.path.realpath(path)) if path in named else open_guarded(str(path)),
-                    path_text(os.path.abspath(path)),
-                )
+                file = open_regular(os.path.realpath(path)) if path in named else open_guarded(str(path))
+                take(file, path_text(os.path.abspath(path)))
             except OSError as error:
                 report.add_error(path_text(explain(error)))
     return report
 
 
-def _copy(stream: BinaryIO, store: Store) -> BinaryIO:
+def _size_of(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def _total_file_bytes(paths: list[Path]) -> int:
+    """Return the size of the files to import. Errors are ignored here, because the import itself reports them."""
+    total = 0
+    for path in paths:
+        for file in _input_files(path, add_error=lambda _: None):
+            with suppress(OSError):
+                total += file.stat().st_size
+    return total
+
+
+def _with_progress(records: Iterable[Record], file: BinaryIO, advance: Advance) -> Iterator[Record]:
+    """Yield the records that are read from `file`, and report the bytes read as progress."""
+    size, reported = _size_of(file), 0
+    for count, record in enumerate(records, 1):
+        yield record
+        if count % _RECORDS_PER_PROGRESS_UPDATE == 0:
+            position = file.tell()
+            advance(position - reported)
+            reported = position
+    advance(size - reported)
+
+
+def _copy_to_scratch_file(stream: BinaryIO, store: Store) -> BinaryIO:
     copy = tempfile.TemporaryFile(prefix=".scratch-", dir=store.archive.writable())  # noqa: SIM115
     shutil.copyfileobj(stream, copy)
     copy.seek(0)
     return cast(BinaryIO, copy)
 
 
-def _files(path: Path, report: Merged) -> Iterator[Path]:
+def _input_files(path: Path, add_error: Callable[[str], None]) -> Iterator[Path]:
+    """Yield the record files below a directory, without an archive's metadata. Any other path is yielded itself."""
     if not path.is_dir():
         yield path
         return
     found = False
-    for directory, directories, names in os.walk(
-        path, onerror=lambda error: report.add_error(path_text(explain(error)))
-    ):
+    for directory, directories, names in os.walk(path, onerror=lambda error: add_error(path_text(explain(error)))):
         directories[:] = sorted(
             name for name in directories if name[0] != "." and name not in (JOURNAL, ORIGINS, TARGETS)
         )
@@ -95,11 +122,11 @@ def _files(path: Path, report: Merged) -> Iterator[Path]:
                 found = True
                 yield Path(directory, name)
     if not found:
-        report.add_error(f"{path_text(path)} holds no .json or .jsonl files")
+        add_error(f"{path_text(path)} contains no .json or .jsonl files")
 
 
 def retry_rejected(store: Store, cluster: str, now: float, batches: list[Rejected]) -> Merged:
-    """Try refused records again, perhaps mended in their `.data` files. What still fails is kept anew."""
+    """Read rejected input again, after the user may have fixed its `.data` files. Invalid input is rejected again."""
     report = Merged()
     intake = Intake(cluster, store.limits)
     tried, kept = [], set()
@@ -109,8 +136,8 @@ def retry_rejected(store: Store, cluster: str, now: float, batches: list[Rejecte
             if not refusals or refusals[0].reader != "records":
                 report.rejected += len(refusals)
                 continue
-            places = [(refusal.data_line, refusal.line) for refusal in refusals]
-            rejects = Rejects(store.rejected, refusals[0].source, source_line=_SourceLines(places))
+            starts = [_PieceStart(refusal.data_line, refusal.line) for refusal in refusals]
+            rejects = Rejects(store.rejected, refusals[0].source, source_line=_SourceLines(starts))
             with open_regular(batch.data) as file, rejects:
                 sealer.take(intake.records(file, rejects))
             report.rejected += rejects.count
@@ -122,12 +149,19 @@ def retry_rejected(store: Store, cluster: str, now: float, batches: list[Rejecte
     return report
 
 
-class _SourceLines:
-    """From a line of a `.data` file to the line of the source that it came from."""
+class _PieceStart(NamedTuple):
+    """The first line of a rejected piece of input, in the `.data` file and in the original source."""
 
-    def __init__(self, places: list[tuple[int, int | None]]) -> None:
-        self._places = places
+    data_line: int
+    source_line: int | None
+
+
+class _SourceLines:
+    """Converts a line number of a `.data` file to the line number in the original source."""
+
+    def __init__(self, starts: list[_PieceStart]) -> None:
+        self._starts = starts
 
     def __call__(self, line: int) -> int:
-        data_line, source_line = self._places[bisect.bisect(self._places, line, key=lambda p: p[0]) - 1]
-        return line - data_line + (source_line or 1)
+        start = self._starts[bisect.bisect(self._starts, line, key=lambda start: start.data_line) - 1]
+        return line - start.data_line + (start.source_line or 1)

@@ -1,7 +1,7 @@
-"""Putting back a lost or damaged part when its records arrive again, as in a second import.
+"""Restoring a lost or damaged part when its records arrive again, for example in a second import.
 
-The manifest says how many records of which node each frame had. The part is written anew by that plan, and
-is used only if it has the committed SHA-256.
+The manifest says how many records of each node were in each frame. The part is rewritten with that layout, and is
+used only if it has the committed SHA-256.
 """
 
 import functools
@@ -21,34 +21,34 @@ from spool.sorter import Group, Sorter, in_order
 
 log = logging.getLogger(__name__)
 
-#: A node's incoming records that no sound part has, in time order.
-_Missing = Callable[[str], list[Entry]]
+#: Takes a node, and returns its incoming records that are in no intact part, in time order.
+_MissingRecords = Callable[[str], list[Entry]]
 
 
 def restore_lost_parts(archive: Path, cluster: str, hour: int, kinds: dict[str, list[Group]], sorter: Sorter) -> None:
-    """Restore those of the hour's parts that the incoming records make whole. Needs the archive's lock."""
+    """Restore the hour's parts that can be rebuilt from the incoming records. The caller must hold the lock."""
     directory = hour_directory(archive, cluster, hour)
     for kind, groups in kinds.items():
-        for commit, part in _sealed(archive, cluster, hour).parts(kind):
+        for commit, part in _open_hour(archive, cluster, hour).parts(kind):
             path = directory / part_name(kind, commit)
-            if not _is_sound(path, part):
-                missing = _missing_records(_sealed(archive, cluster, hour), kind, path, groups, sorter)
+            if not _is_intact(path, part):
+                missing = _missing_records(_open_hour(archive, cluster, hour), kind, path, groups, sorter)
                 if _rewrite(path, part, missing):
-                    log.info("restored %s from its records", path)
+                    log.info("Restored %s from records that arrived again", path)
 
 
-def _sealed(archive: Path, cluster: str, hour: int) -> SealedHour:
-    """The commit that follows reports the damage that remains."""
+def _open_hour(archive: Path, cluster: str, hour: int) -> SealedHour:
+    """Open the hour and ignore damage. The commit that follows reports any damage that remains."""
     return SealedHour(archive, cluster, hour, Codec(), lambda _: None)
 
 
-def _is_sound(path: Path, part: Part) -> bool:
+def _is_intact(path: Path, part: Part) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest() == part.sha256
     return False
 
 
-def _missing_records(sealed: SealedHour, kind: str, lost: Path, groups: list[Group], sorter: Sorter) -> _Missing:
+def _missing_records(sealed: SealedHour, kind: str, lost: Path, groups: list[Group], sorter: Sorter) -> _MissingRecords:
     by_node = {group.node: group for group in groups}
 
     @functools.lru_cache(maxsize=1)
@@ -61,8 +61,8 @@ def _missing_records(sealed: SealedHour, kind: str, lost: Path, groups: list[Gro
     return missing
 
 
-def _rewrite(path: Path, part: Part, missing: _Missing) -> bool:
-    """Whether the part could be written with the committed bytes."""
+def _rewrite(path: Path, part: Part, missing: _MissingRecords) -> bool:
+    """Rewrite the part if the records give exactly the committed bytes. Return whether they did."""
     codec, digest, next_index = Codec(), hashlib.sha256(), Counter[str]()
     with Draft(path.parent) as draft:
         for frame in part.frames:
@@ -78,13 +78,16 @@ def _rewrite(path: Path, part: Part, missing: _Missing) -> bool:
     return True
 
 
-def _frame_entries(frame: Frame, missing: _Missing, next_index: Counter[str]) -> list[Entry]:
-    """Take each node's next records that are not before the frame's time."""
+def _frame_entries(frame: Frame, missing: _MissingRecords, next_index: Counter[str]) -> list[Entry]:
+    """Return each node's next records for a frame, skipping those that are older than the frame."""
     entries = []
     for node, count in frame.nodes.items():
         records = missing(node)
         start = next_index[node]
-        while start < len(records) and records[start][0] < frame.first:
+        while start < len(records):
+            seconds, _line = records[start]
+            if seconds >= frame.first:
+                break
             start += 1
         entries += records[start : start + count]
         next_index[node] = start + count

@@ -1,6 +1,7 @@
-"""A merge's helper process, which checks, orders and compresses spool files. It writes nothing.
+"""The worker process of the merge. It validates, sorts and compresses spool files, and writes nothing to disk.
 
-Whatever is out of the ordinary it leaves to the merge, so its death can cost only time.
+It skips any file that is invalid, unreadable or too large, and the main process reads that file instead. So the death
+of a worker costs only time.
 """
 
 import sys
@@ -13,75 +14,91 @@ from typing import NamedTuple
 
 from spool.archive.frames import Codec
 from spool.intake.read import Intake
-from spool.merge.due import Due
+from spool.merge.due import SealSchedule
 from spool.producers import Producer, open_input
 from spool.records.record import Record
 from spool.records.times import HOUR
 from spool.sorter import BUFFER_BYTES, Key, Packed, pack
 from spool.store import Limits
 
+#: The approximate memory use of a record, in addition to its line.
+RECORD_OVERHEAD_BYTES = 200
 
-class Setting(NamedTuple):
+
+class WorkerSettings(NamedTuple):
     spool: Path
     cluster: str
     limits: Limits
-    due: Due
+    due: SealSchedule
 
 
-class Task(NamedTuple):
+class WorkerTask(NamedTuple):
     producer: str
     names: list[str]
 
 
-class Result(NamedTuple):
-    #: Of the files that were read whole, by name. The task's other files are untouched.
+class WorkerResult(NamedTuple):
+    #: The size of each file that was read completely, by name. The task's other files were skipped.
     sizes: dict[str, int]
     groups: dict[Key, Packed]
     not_due: list[Record]
 
 
-class _UnusualError(Exception):
+class _SkipFileError(Exception):
     pass
 
 
-class _Unrefused:
+class _SkipInvalidFile:
+    """Takes the place of `Rejects`, because only the main process writes to `rejected/`."""
+
     def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
-        raise _UnusualError
+        raise _SkipFileError
 
     def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
-        raise _UnusualError
+        raise _SkipFileError
 
 
-def _read(setting: Setting, task: Task, intake: Intake) -> tuple[dict[str, int], list[Record]]:
-    sizes, records, room = {}, [], BUFFER_BYTES
-    with suppress(OSError), Producer(setting.spool, task.producer) as producer:
+def _read(settings: WorkerSettings, task: WorkerTask, intake: Intake) -> tuple[dict[str, int], list[Record]]:
+    """Return the sizes and the records of the task's files that are valid and fit in the buffer."""
+    sizes, records, free_bytes = {}, [], BUFFER_BYTES
+    with suppress(OSError), Producer(settings.spool, task.producer) as producer:
         for name in task.names:
-            with suppress(OSError, _UnusualError):
+            with suppress(OSError, _SkipFileError):
                 file, size = open_input(name, producer.fd)
                 with file:
+                    if size >= free_bytes:
+                        raise _SkipFileError
                     found = []
-                    for record in intake.records(file, _Unrefused()) if size < room else ():
+                    for record in intake.records(file, _SkipInvalidFile()):
                         found.append(record)
-                        if (room := room - len(record.line) - 200) < 0:
-                            raise _UnusualError
+                        free_bytes -= len(record.line) + RECORD_OVERHEAD_BYTES
+                        if free_bytes < 0:
+                            raise _SkipFileError
                 if found:
                     sizes[name] = size
                     records += found
     return sizes, records
 
 
-def work(setting: Setting, task: Task, intake: Intake, codec: Codec) -> Result:
-    sizes, records = _read(setting, task, intake)
+def run_task(settings: WorkerSettings, task: WorkerTask, intake: Intake, codec: Codec) -> WorkerResult:
+    sizes, records = _read(settings, task, intake)
     groups: dict[Key, list[Record]] = defaultdict(list)
     for record in records:
         groups[record.cluster, int(record.seconds // HOUR), record.kind, record.node].append(record)
-    not_due = [record for key in list(groups) if not setting.due.hour(key[1]) for record in groups.pop(key)]
-    return Result(sizes, {key: pack(codec, some) for key, some in groups.items()}, not_due)
+    packed, not_due = {}, []
+    for key, group in groups.items():
+        _cluster, hour, _kind, _node = key
+        if settings.due.is_hour_due(hour):
+            packed[key] = pack(codec, group)
+        else:
+            not_due += group
+    return WorkerResult(sizes, packed, not_due)
 
 
 def main() -> None:
-    with suppress(EOFError, ConnectionError), Connection(int(sys.argv[1])) as merge:
-        setting: Setting = merge.recv()
-        intake, codec = Intake(setting.cluster, setting.limits), Codec()
+    """Run tasks until the main process closes the socket whose descriptor is the first argument."""
+    with suppress(EOFError, ConnectionError), Connection(int(sys.argv[1])) as connection:
+        settings: WorkerSettings = connection.recv()
+        intake, codec = Intake(settings.cluster, settings.limits), Codec()
         while True:
-            merge.send(work(setting, merge.recv(), intake, codec))
+            connection.send(run_task(settings, connection.recv(), intake, codec))

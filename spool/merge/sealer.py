@@ -1,4 +1,4 @@
-"""Taking in records and making them durable: in the archive if they are due, else back in the spool."""
+"""Making records durable: in the archive if their hour is due, and otherwise back in the spool."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -10,8 +10,9 @@ from spool.archive.frames import Codec
 from spool.archive.sealed import OnDamage, SealedHour
 from spool.batch import deliver
 from spool.errors import DamageError, JobspoolError, explain, fail
-from spool.merge.due import Due
+from spool.merge.due import SealSchedule
 from spool.merge.lost_parts import restore_lost_parts
+from spool.merge.packing import RECORD_OVERHEAD_BYTES
 from spool.producers import HELD
 from spool.records.record import Record
 from spool.records.times import HOUR, hour_text
@@ -19,18 +20,29 @@ from spool.report import Merged
 from spool.sorter import Group, Key, Packed, Sorter, in_order
 from spool.store import Store
 
-_HELD_BYTES = 16 << 20
+_MAX_HELD_BYTES = 16 << 20
 
 
 class SealError(JobspoolError):
-    """Records could be made durable nowhere. Not an OSError, so that it is never blamed on one input file."""
+    """Records could not be written to the archive or the spool.
+
+    This is not an OSError, so that it is never reported as the problem of one input file.
+    """
 
 
 class Sealer(AbstractContextManager["Sealer"]):
-    """`on_durable` is called whenever everything taken so far is durable. Needs the archive's lock."""
+    """Buffers records and commits them. The caller must hold the archive's lock.
+
+    `on_durable` is called each time all the records taken so far are durable.
+    """
 
     def __init__(
-        self, store: Store, archive: Path, due: Due, report: Merged, on_durable: Callable[[], None] = lambda: None
+        self,
+        store: Store,
+        archive: Path,
+        due: SealSchedule,
+        report: Merged,
+        on_durable: Callable[[], None] = lambda: None,
     ) -> None:
         self._store = store
         self._archive = archive
@@ -43,7 +55,8 @@ class Sealer(AbstractContextManager["Sealer"]):
         self._held_bytes = 0
 
     def take(self, records: Iterable[Record]) -> None:
-        sorter, is_due = self._sorter, self._due.hour
+        """Add records. They are sealed when the buffer is full, or by `seal`."""
+        sorter, is_due = self._sorter, self._due.is_hour_due
         for record in records:
             hour = int(record.seconds // HOUR)
             try:
@@ -56,8 +69,8 @@ class Sealer(AbstractContextManager["Sealer"]):
             except OSError as error:
                 raise SealError(explain(error)) from error
 
-    def adopt(self, groups: dict[Key, Packed]) -> None:
-        """Records that are due, and that a worker has packed."""
+    def take_packed(self, groups: dict[Key, Packed]) -> None:
+        """Add records that are due and that a worker has already compressed."""
         try:
             for key, packed in groups.items():
                 self._sorter.adopt(key, packed)
@@ -66,24 +79,28 @@ class Sealer(AbstractContextManager["Sealer"]):
         except OSError as error:
             raise SealError(explain(error)) from error
 
-    def lull(self) -> None:
+    def flush_large_groups(self) -> None:
+        """Compress the large groups now. Call this after the last file of a producer."""
         self._sorter.lull()
 
     def _hold(self, record: Record, hour: int) -> None:
+        """Buffer a record that must go back into the spool."""
         self._held[hour, record.kind].append(record)
-        self._held_bytes += len(record.line) + 200
+        self._held_bytes += len(record.line) + RECORD_OVERHEAD_BYTES
         self._report.held += 1
-        self._report.ahead += hour >= self._due.ahead_hour
-        if self._held_bytes > _HELD_BYTES:
-            self._put_back()
+        if hour >= self._due.ahead_hour:
+            self._report.ahead += 1
+        if self._held_bytes > _MAX_HELD_BYTES:
+            self._return_held_to_spool()
 
-    def _put_back(self) -> None:
+    def _return_held_to_spool(self) -> None:
         for records in self._held.values():
             deliver(self._store.spool, HELD, records)
         self._held.clear()
         self._held_bytes = 0
 
     def seal(self) -> None:
+        """Commit all buffered records. Those of an hour that cannot be committed go back into the spool."""
         unsealed = self._sorter.records
         for (cluster, hour), kinds in self._sorter.groups().items():
             try:
@@ -100,7 +117,7 @@ class Sealer(AbstractContextManager["Sealer"]):
                 self._report.hours.add(hour)
         self._report.duplicates += unsealed
         self._sorter.clear()
-        self._put_back()
+        self._return_held_to_spool()
         self._on_durable()
 
     def _records(self, cluster: str, kinds: dict[str, list[Group]]) -> Iterator[Record]:
@@ -109,11 +126,12 @@ class Sealer(AbstractContextManager["Sealer"]):
                 yield from (Record(cluster, kind, group.node, *entry) for entry in self._sorter.load(group))
 
     def _seal_hour(self, cluster: str, hour: int, kinds: dict[str, list[Group]]) -> int:
+        """Commit one hour's records, and return how many were new."""
         try:
             return self._commit(cluster, hour, kinds, fail)
         except DamageError:
             restore_lost_parts(self._archive, cluster, hour, kinds, self._sorter)
-        # A record whose sealed copy still cannot be read is sealed again: that may be the only good copy.
+        # If the sealed copy of a record is still unreadable, seal the record again. This may be its only good copy.
         return self._commit(cluster, hour, kinds, self._report.add_error)
 
     def _commit(self, cluster: str, hour: int, kinds: dict[str, list[Group]], on_damage: OnDamage) -> int:
@@ -121,22 +139,20 @@ class Sealer(AbstractContextManager["Sealer"]):
         with Commit(self._archive, cluster, hour, self._codec) as commit:
             sealed = SealedHour(self._archive, cluster, hour, self._codec, on_damage)
             for kind, groups in kinds.items():
-                if kind in sealed.pruned_kinds and not self._due.even_pruned:
+                if kind in sealed.pruned_kinds and not self._due.accept_pruned:
                     skipped += sum(len(self._sorter.load(group)) for group in groups)
                     continue
                 part = commit.part(kind)
                 for group in groups:
-                    overlapping_slices = (
-                        sealed.overlapping_slices(kind, group.node, *group.span()) if sealed.manifests else []
-                    )
-                    if not overlapping_slices and (frame := self._sorter.finished_frame(group)):
+                    overlapping = sealed.overlapping_slices(kind, group.node, *group.span()) if sealed.manifests else []
+                    if not overlapping and (frame := self._sorter.finished_frame(group)):
                         part.add_frame(*frame)
                     else:
-                        known = sealed.identities(kind, overlapping_slices) if overlapping_slices else None
+                        known = sealed.identities(kind, overlapping) if overlapping else None
                         part.add(group.node, in_order(kind, self._sorter.load(group), known), group.job_list)
             records = commit.finish()
         self._report.pruned += skipped
-        self._report.duplicates -= skipped
+        self._report.duplicates -= skipped  # `seal` counts every record that is not sealed as a duplicate
         return records
 
     def __exit__(self, *details: object) -> None:

@@ -1,4 +1,4 @@
-"""Handing spool files to helper processes, since checking records needs the interpreter's lock."""
+"""The merge's pool of worker processes. Threads would not help, because validating records holds the GIL."""
 
 import logging
 import os
@@ -11,81 +11,93 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from typing import NamedTuple
 
-from spool.merge.packing import Result, Setting, Task
+from spool.merge.packing import WorkerResult, WorkerSettings, WorkerTask
 
 log = logging.getLogger(__name__)
 
-#: So few that a worker's tasks always fit its socket, and sending one never waits for it.
-TASK_NAMES, _QUEUED = 200, 3
-#: A task takes under a second. A worker that is silent for this long is stopped or stuck.
-_SILENCE_SECONDS = 10
-_START = "import sys; sys.path.insert(0, sys.argv[2]); from spool.merge.packing import main; main()"
+#: These are small enough that a worker's queued tasks always fit in its socket buffer, so sending never blocks.
+FILES_PER_TASK = 200
+_MAX_QUEUED_TASKS = 3
+#: A task takes less than a second. A worker that does not answer for this long is stopped or stuck.
+_TIMEOUT_SECONDS = 10
+_WORKER_CODE = "import sys; sys.path.insert(0, sys.argv[2]); from spool.merge.packing import main; main()"
+
+
+class FinishedTask(NamedTuple):
+    task: WorkerTask
+    result: WorkerResult
+
+
+def _skipped(task: WorkerTask) -> FinishedTask:
+    return FinishedTask(task, WorkerResult(sizes={}, groups={}, not_due=[]))
 
 
 class Workers(AbstractContextManager["Workers"]):
-    """Every task that is given comes back once. That of a worker that died or is stuck comes back undone."""
+    """Every submitted task is returned exactly once. If its worker died or is stuck, all its files count as skipped."""
 
-    def __init__(self, setting: Setting, count: int) -> None:
+    def __init__(self, settings: WorkerSettings, count: int) -> None:
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._tasks: dict[Connection, deque[Task]] = {}
+        self._tasks: dict[Connection, deque[WorkerTask]] = {}
         with suppress(OSError):
             for _ in range(count):
-                self._start(setting)
+                self._start(settings)
 
-    def _start(self, setting: Setting) -> None:
+    def _start(self, settings: WorkerSettings) -> None:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            command = [sys.executable, "-P", "-c", _START, str(theirs.fileno()), str(Path(__file__).parents[2])]
+            command = [sys.executable, "-P", "-c", _WORKER_CODE, str(theirs.fileno()), str(Path(__file__).parents[2])]
             self._processes.append(subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True))
-            limit = struct.pack("ll", _SILENCE_SECONDS, 0)
-            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # it may also stop inside a message
+            limit = struct.pack("ll", _TIMEOUT_SECONDS, 0)
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # a worker can also stop in mid-message
                 ours.setsockopt(socket.SOL_SOCKET, option, limit)
             connection = Connection(os.dup(ours.fileno()))
         self._tasks[connection] = deque()
-        connection.send(setting)
+        connection.send(settings)
 
-    def give(self, task: Task) -> Iterator[tuple[Task, Result]]:
-        """Yields those that end while it waits for room."""
-        while self._tasks and min(map(len, self._tasks.values())) >= _QUEUED:
-            yield from self._ended()
+    def submit(self, task: WorkerTask) -> Iterator[FinishedTask]:
+        """Queue a task. While all queues are full, yield the tasks that finish."""
+        while self._tasks and min(map(len, self._tasks.values())) >= _MAX_QUEUED_TASKS:
+            yield from self._wait_for_results()
         if not self._tasks:
-            yield task, Result({}, {}, [])
+            yield _skipped(task)
             return
         connection = min(self._tasks, key=lambda connection: len(self._tasks[connection]))
         self._tasks[connection].append(task)
         try:
             connection.send(task)
         except OSError:
-            yield from self._give_up(connection)
+            yield from self._abandon_worker(connection)
 
-    def drain(self) -> Iterator[tuple[Task, Result]]:
+    def drain(self) -> Iterator[FinishedTask]:
+        """Wait for all remaining tasks, and yield them."""
         while any(self._tasks.values()):
-            yield from self._ended()
+            yield from self._wait_for_results()
 
-    def _ended(self) -> Iterator[tuple[Task, Result]]:
+    def _wait_for_results(self) -> Iterator[FinishedTask]:
         busy = [connection for connection, tasks in self._tasks.items() if tasks]
-        ready = wait(busy, _SILENCE_SECONDS)
+        ready = wait(busy, _TIMEOUT_SECONDS)
         for connection in busy:
             if not ready:
-                yield from self._give_up(connection)
+                yield from self._abandon_worker(connection)
             elif connection in ready:
                 try:
                     result = connection.recv()
                 except (EOFError, OSError):
-                    yield from self._give_up(connection)
+                    yield from self._abandon_worker(connection)
                 else:
-                    yield self._tasks[connection].popleft(), result
+                    yield FinishedTask(self._tasks[connection].popleft(), result)
 
-    def _give_up(self, connection: Connection) -> Iterator[tuple[Task, Result]]:
-        log.warning("a worker of the merge has died or does not answer; the merge does its work")
+    def _abandon_worker(self, connection: Connection) -> Iterator[FinishedTask]:
+        log.warning("A merge worker has died or is not responding. The main process will read its files instead")
         connection.close()
-        return ((task, Result({}, {}, [])) for task in self._tasks.pop(connection))
+        return map(_skipped, self._tasks.pop(connection))
 
     def __exit__(self, *details: object) -> None:
         for connection in self._tasks:
             connection.close()
         for process in self._processes:
             process.kill()
-            with suppress(subprocess.TimeoutExpired):  # one that is stuck on a mount must not hold the merge
+            with suppress(subprocess.TimeoutExpired):  # a worker that is stuck on a mount must not block the merge
                 process.wait(1)

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from collector.config.site import Site
-from collector.export.places import Directory
+from collector.export.places import DirectoryStorage
 from collector.export.receive import Receiver
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.current import current
@@ -188,8 +188,10 @@ class Installation:
         self._check_lifecycles()
         self._check_index()
         elsewhere = Store.at(self._directory / "elsewhere")
-        places = [Directory(self.disk / name) for name in self.exports]
-        problems = [text for place in places for text in Receiver(elsewhere, place, {}, self._clock()).run().problems]
+        storages = [DirectoryStorage(self.disk / name) for name in self.exports]
+        problems = [
+            text for storage in storages for text in Receiver(elsewhere, storage, {}, self._clock()).run().problems
+        ]
         there = unpacked([path for path in visible(elsewhere.archive.path) if path.endswith(".zst")])
         promise(not problems, "the export is not whole", problems)
         witness.check_exported(there)

@@ -10,7 +10,7 @@ import pytest
 
 from collector.export.send import Export
 from collector.export.targets import send_to, unsent
-from spool.archive.commit import settle
+from spool.archive.commit import recover_commit
 from spool.archive.prune import Retention, prune
 from spool.durable import make_directory, write_file
 from spool.records.times import DAY, HOUR, hour_of
@@ -102,7 +102,7 @@ def test_the_files_of_an_undone_commit_stay_removed():
         run.step("collect", "head", True)
         for staged in (found := list(archive.glob("lab/**/20/.*.tmp"))):  # as by a recovery that then died
             staged.unlink()
-        settle(archive, "lab")
+        recover_commit(archive, "lab")
         run.cut_power(0)
         assert found and not any(staged.exists() for staged in found)
 
@@ -168,7 +168,7 @@ def test_an_archive_that_vanishes_during_an_export_is_not_taken_for_sent():
 
 
 def test_an_export_that_another_overtakes_does_not_replace_what_prune_has_thinned_since(monkeypatch):
-    def overtaken(export, *arguments, batch=Export._batch):
+    def overtaken(export, *arguments, batch=Export._send_batch):
         monkeypatch.undo()
         assert send_to(run.site.sites["standby"], "out", scheduled=True).records == 1
         run.site.witness.look()
@@ -177,7 +177,7 @@ def test_an_export_that_another_overtakes_does_not_replace_what_prune_has_thinne
 
     with running(0) as run:
         an_hour_waits(run)
-        monkeypatch.setattr(Export, "_batch", overtaken)
+        monkeypatch.setattr(Export, "_send_batch", overtaken)
         run.step("collect")
         (manifest,) = run.site.disk.glob("export/lab/**/manifest.000001.json")
         assert b'"sample"' in manifest.read_bytes()

@@ -1,4 +1,4 @@
-"""The quick form of the harness, and proof that it can fail."""
+"""A short run of the fault harness, and proof that it catches bugs."""
 
 import os
 import random
@@ -11,7 +11,7 @@ import spool.durable
 import spool.ship
 import spool.state
 from collector.export import targets
-from collector.export.send import Export, Served
+from collector.export.send import Export, TargetHistory
 from spool.archive.sealed import SealedHour
 from spool.durable import Draft
 from spool.merge.sealer import Sealer
@@ -70,17 +70,17 @@ def _outbox_emptied_before_the_copy(patch):
     patch.setattr(spool.ship, "open_regular", take)
 
 
-def _no_look_for_copies(patch):
-    patch.setattr(SealedHour, "rivals", lambda *_: [])
+def _no_check_for_duplicates(patch):
+    patch.setattr(SealedHour, "overlapping_slices", lambda *_: [])
 
 
 def _receipts_trusted_by_number(patch):
-    patch.setattr(Export, "_check_history", lambda *_: None)
+    patch.setattr(Export, "_check_divergence", lambda *_: None)
 
 
 def _bare_mount_point_taken_for_the_target(patch):
-    patch.setattr(Export, "_check_present", lambda *_: None)
-    patch.setattr(targets, "Served", lambda name, _, cursors: Served(name, set(), cursors))
+    patch.setattr(Export, "_check_header_exists", lambda *_: None)
+    patch.setattr(targets, "TargetHistory", lambda name, clusters, cursors: TargetHistory(name, set(), cursors))
 
 
 def _caches_survive_a_restore(patch):
@@ -94,7 +94,7 @@ def _caches_survive_a_restore(patch):
         (_no_directory_sync, "lost"),
         (_spool_emptied_before_the_commit, "lost"),
         (_outbox_emptied_before_the_copy, "lost"),
-        (_no_look_for_copies, "doubled"),
+        (_no_check_for_duplicates, "doubled"),
         pytest.param(_receipts_trusted_by_number, "lost on the way|the export", marks=pytest.mark.slow),
         pytest.param(_bare_mount_point_taken_for_the_target, "lost on the way|the export", marks=pytest.mark.slow),
         pytest.param(_caches_survive_a_restore, "lost log entries", marks=pytest.mark.slow),

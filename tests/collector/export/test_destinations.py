@@ -30,7 +30,7 @@ DYING_EXPORT = """
 import itertools, os, runpy
 from collector.export import places, send
 send._BATCH_COMMITS, turns = 2, itertools.count(1)
-for kind in (places.Directory, places.Rclone):
+for kind in (places.DirectoryStorage, places.RcloneStorage):
     def put(self, files, real=kind.put):
         if next(turns) == {turn}:
             real(self, dict(list(files.items())[: len(files) // 2]))

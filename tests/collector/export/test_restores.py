@@ -118,8 +118,8 @@ def test_a_target_whose_mount_is_missing_fails_and_is_not_written_to_or_counted_
     if state == "lost":
         shutil.rmtree(sender.root / "state")
     fill(sender, *hours(3), sample(cluster="another"))
-    assert "is its file system mounted?" in sender("collect", code=3).stderr
-    assert "is its file system mounted?" in sender("export", "centre", "--shard", "0/2", code=1).stderr
+    assert "Check that its file system is mounted" in sender("collect", code=3).stderr
+    assert "Check that its file system is mounted" in sender("export", "centre", "--shard", "0/2", code=1).stderr
     assert "2025/06/15/18" not in pruned_hours(sender) and list(out.iterdir()) == []
     (tmp_path / "unmounted").rename(out)
     sender("export")
@@ -132,7 +132,7 @@ def test_a_first_export_does_not_make_a_path_below_a_missing_mount(jobspool, tmp
     jobspool.configure(f'[targets.centre]\nto = "{tmp_path}/mnt/exports/lab"')
     (tmp_path / "mnt").mkdir()
     fill(jobspool, *hours(0))
-    assert "is its file system mounted?" in jobspool("export", code=1).stderr
+    assert "Check that its file system is mounted" in jobspool("export", code=1).stderr
     assert "1 old hours are kept" in jobspool("prune", "--older-than", "1d").stderr
     assert list((tmp_path / "mnt").iterdir()) == [] and sealed(jobspool.root) == hours(0)
 

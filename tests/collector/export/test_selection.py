@@ -87,7 +87,7 @@ def test_a_name_planted_everywhere_is_nowhere_in_a_pseudonymised_export(jobspool
 def test_a_short_key_is_refused(jobspool, tmp_path, key):
     jobspool("import", "-", input=sample())
     key.write_bytes(b"short")
-    assert "under 32 bytes" in jobspool("export", tmp_path / "out", "--pseudonymize", key, code=2).stderr
+    assert "at least 32 bytes" in jobspool("export", tmp_path / "out", "--pseudonymize", key, code=2).stderr
 
 
 def test_types_times_partitions_and_accounts_are_chosen(jobspool, tmp_path):

@@ -62,10 +62,13 @@ def link(out):
 
 HARM = {
     "bit": (flip, f"{MIDDLE}/sample.000002.jsonl.zst is refused"),
-    "part": (lambda out: (out / MIDDLE / "sample.000002.jsonl.zst").unlink(), f"{MIDDLE}/sample.000002.jsonl.zst was"),
-    "hour": (lambda out: shutil.rmtree(out / MIDDLE), f"{MIDDLE}/manifest.000002.json was sent"),
-    "receipt": (lambda out: (out / RECEIPT).unlink(), "commit 2 was sent"),
-    "link": (link, "behind a link"),
+    "part": (
+        lambda out: (out / MIDDLE / "sample.000002.jsonl.zst").unlink(),
+        f"{MIDDLE}/sample.000002.jsonl.zst is missing",
+    ),
+    "hour": (lambda out: shutil.rmtree(out / MIDDLE), f"{MIDDLE}/manifest.000002.json is missing"),
+    "receipt": (lambda out: (out / RECEIPT).unlink(), "commit 2 is missing"),
+    "link": (link, "contains a symbolic link"),
     "part's path": (lambda out: rewrite(out, lambda m: m["parts"][0].update(type="../x")), f"{MIDDLE}/manifest"),
     "cluster's path": (lambda out: rewrite(out, lambda m: m.update(cluster="../x")), f"{MIDDLE}/manifest"),
     "hour's path": (lambda out: rewrite(out, lambda m: m.update(hour="../x")), f"{MIDDLE}/manifest"),
@@ -88,12 +91,12 @@ def test_a_pinned_key_speaks_for_its_clusters_alone(jobspool, centre, tmp_path):
     fill(jobspool, *HOURS, line_of(envelope("jobs", T0, cluster="fox")))
     jobspool("export", out, "--sign", ours)
     jobspool("export", tmp_path / "unsigned")
-    assert "not by a trusted key" in centre("import", out, "--key", f"{other}.pub", code=3).stderr
+    assert "not signed by a trusted key" in centre("import", out, "--key", f"{other}.pub", code=3).stderr
     assert "has no signature" in centre("import", tmp_path / "unsigned", "--key", f"{ours}.pub", code=3).stderr
     assert sealed(centre.root) == []
     rewrite(out, lambda manifest: manifest.update(time="2025-01-01T00:00:00Z"))
     said = centre("import", out, "--key", f"{ours}.pub=lab", code=3).stderr
-    assert "may not speak for fox" in said and "signature is wrong" in said and MIDDLE in said
+    assert "not authorised for cluster fox" in said and "signature is invalid" in said and MIDDLE in said
     assert sealed(centre.root) == [HOURS[0], HOURS[2]]
 
 
@@ -118,7 +121,7 @@ def test_a_target_is_served_past_a_dead_one_for_which_prune_keeps_the_hours(jobs
     )
     centre.configure(f'[inboxes.lab]\npath = "{tmp_path}/out"\nkeys = {{ "{key}.pub" = ["lab"] }}')
     drop(jobspool.root, "c1", "a.jsonl", *HOURS)
-    assert "was not sent whole" in jobspool("collect", "--flush", code=3).stderr
+    assert "Export of cluster lab is incomplete" in jobspool("collect", "--flush", code=3).stderr
     centre("collect")
     assert sealed(centre.root, "sample") == HOURS
     assert "export:dead" in jobspool("status", "--check", code=2).stdout.decode()

@@ -44,9 +44,9 @@ def test_no_slip_sends_names_in_the_clear(jobspool, tmp_path):
 def test_a_wrong_target_stops_no_other_and_a_missing_inbox_is_told_of(jobspool, tmp_path):
     fill(jobspool, *HOURS)
     jobspool.configure('[targets.a]\nto = "a"\nsign = "absent"\n[targets.b]\nto = "b"\n[inboxes.c]\npath = "c"')
-    assert "the target a is not served" in jobspool("export", code=3).stderr
+    assert "Cannot export to target a" in jobspool("export", code=3).stderr
     assert len(list(tmp_path.glob("b/lab/**/*.zst"))) == 3
-    assert "c is no directory" in jobspool("collect", code=3).stderr
+    assert "c is not a directory" in jobspool("collect", code=3).stderr
 
 
 @pytest.mark.parametrize("choice", ['types = ["job"]', 'types = ["sample"]\npartitions = ["gpu"]'])

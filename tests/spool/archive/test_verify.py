@@ -81,4 +81,4 @@ def test_other_records_do_not_pass_for_a_lost_part(jobspool, archive):
 def test_a_later_format_asks_for_an_upgrade(jobspool, archive):
     manifest = archive / HOUR / "manifest.000002.json"
     manifest.write_text(manifest.read_text().replace('"format":1', '"format":2'))
-    assert "upgrade jobspool" in jobspool("cat", code=1).stderr
+    assert "Upgrade jobspool" in jobspool("cat", code=1).stderr

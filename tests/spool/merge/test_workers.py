@@ -21,7 +21,7 @@ NOW = T0 + 3 * 3600
 
 @pytest.fixture(autouse=True)
 def at_once(monkeypatch):
-    monkeypatch.setattr(feeder, "WORKERS_BYTES", 0)
+    monkeypatch.setattr(feeder, "START_WORKERS_AFTER_BYTES", 0)
 
 
 def scatter(root, seed):
@@ -49,10 +49,10 @@ def outcome(root, count):
 @pytest.mark.parametrize("fate", [None, signal.SIGKILL, signal.SIGSTOP])
 def test_workers_change_nothing_even_if_they_die_or_stop(tmp_path, monkeypatch, fate):
     if fate == signal.SIGSTOP:
-        monkeypatch.setattr(workers, "_SILENCE_SECONDS", 2)
+        monkeypatch.setattr(workers, "_TIMEOUT_SECONDS", 2)
     scatter(tmp_path / "alone", 1)
     shutil.copytree(tmp_path / "alone", tmp_path / "helped")
-    answered, ended = [], workers.Workers._ended
+    answered, ended = [], workers.Workers._wait_for_results
 
     def watched(self):
         if fate and len(answered) > 3:
@@ -62,7 +62,7 @@ def test_workers_change_nothing_even_if_they_die_or_stop(tmp_path, monkeypatch, 
             answered.append(len(result.sizes))
             yield task, result
 
-    monkeypatch.setattr(workers.Workers, "_ended", watched)
+    monkeypatch.setattr(workers.Workers, "_wait_for_results", watched)
     alone = outcome(tmp_path / "alone", 1)
     assert all(alone[:3]) and not answered
     assert outcome(tmp_path / "helped", 2) == alone and sum(answered) > 0
