@@ -1,4 +1,4 @@
-"""A wall clock that is set by hand."""
+"""A simulated wall clock that the test sets."""
 
 import time
 
@@ -6,7 +6,7 @@ import time
 class Clock:
     def __init__(self, now):
         self.now = now
-        #: How far the machines' clocks are from the truth.
+        #: How far the machines' clocks are from the true time.
         self.error = 0
 
     def __call__(self):

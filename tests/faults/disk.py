@@ -1,9 +1,9 @@
-"""A disk that remembers what was synced, laid over real directories.
+"""A model of a disk that tracks what was synced, on top of real directories.
 
-Syncing a file makes its bytes durable, and not its name. Syncing a directory makes its own entries durable, and
-not its name. In a power cut any subset of each directory's other changes survives, a rename whole or not at all,
-and a file keeps any part of its unsynced bytes, or zeros in their place. SQLite writes from C, out of reach:
-its files are taken to be as of their last commit.
+Syncing a file makes its bytes durable, but not its name. Syncing a directory makes its entries durable, but not its own
+name. In a power cut, any subset of each directory's unsynced changes survives, and a rename is atomic. A file keeps any
+prefix of its unsynced bytes, possibly followed by zeros. SQLite writes from C, which cannot be intercepted, so its
+files are assumed to be as they were at their last commit.
 """
 
 import builtins
@@ -21,8 +21,8 @@ from spool.state import State
 _UNMODELLED = (".db", ".db-journal", ".lock")
 
 
-class Death(BaseException):
-    """The process is gone. While its stack unwinds, it can change nothing."""
+class ProcessKilled(BaseException):
+    """Simulates the death of the process. While the stack unwinds, nothing on the disk can be changed."""
 
 
 class _File:
@@ -89,15 +89,15 @@ class Disk:
         self._active = True
 
     @contextmanager
-    def _aside(self):
+    def _bypassing_model(self):
         self._active = False
         try:
             yield
         finally:
             self._active = True
 
-    def _place(self, path, dir_fd=None):
-        """The directory and the name, if the model covers them."""
+    def _locate(self, path, dir_fd=None):
+        """Return a path's modelled directory, or a false value if it is not modelled, and its base name."""
         directory, name = os.path.split(os.fspath(path))
         try:
             return self._active and self._nodes.get(_key(directory or ".", dir_fd)), name
@@ -105,10 +105,10 @@ class Disk:
             return None, name
 
     def _create(self, operation, node, make, path, dir_fd):
-        if self._place(path, dir_fd)[0] and not os.access(path, os.F_OK, dir_fd=dir_fd):
+        if self._locate(path, dir_fd)[0] and not os.access(path, os.F_OK, dir_fd=dir_fd):
             self.point(operation)
         made = make()
-        directory, name = self._place(path, dir_fd)  # again, as a mount may have gone at that point
+        directory, name = self._locate(path, dir_fd)  # again, as a mount may have gone at that point
         if directory and name not in directory.entries and not name.endswith(_UNMODELLED):
             self._nodes[_key(path, dir_fd)] = node
             directory.change({name: node})
@@ -130,26 +130,26 @@ class Disk:
             self._create("mkdir", _Directory(), lambda: real["mkdir"](path, mode, dir_fd=dir_fd), path, dir_fd)
 
         def rename(source, target, *, src_dir_fd=None, dst_dir_fd=None):
-            directory, name = self._place(source, src_dir_fd)
+            directory, name = self._locate(source, src_dir_fd)
             if directory:
                 self.point("rename")
             real["rename"](source, target, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd)
             if directory:
-                other, new_name = self._place(target, dst_dir_fd)
+                other, new_name = self._locate(target, dst_dir_fd)
                 assert other is directory, "a rename between directories is not modelled"
                 directory.change({name: None, new_name: directory.entries[name]})
 
         def link(source, target):
-            directory, name = self._place(source)
+            directory, name = self._locate(source)
             if directory:
                 self.point("link")
             real["link"](source, target)
             if directory:
-                directory.change({self._place(target)[1]: directory.entries[name]})
+                directory.change({self._locate(target)[1]: directory.entries[name]})
 
         def deleting(call):
             def delete(path, *, dir_fd=None):
-                directory, name = self._place(path, dir_fd)
+                directory, name = self._locate(path, dir_fd)
                 if directory and os.access(path, os.F_OK, dir_fd=dir_fd):
                     self.point("delete")
                 call(path, dir_fd=dir_fd)
@@ -174,7 +174,7 @@ class Disk:
 
         def scratch(*arguments, **options):
             self.point("create")
-            with self._aside(), real_scratch(*arguments, **options) as file:
+            with self._bypassing_model(), real_scratch(*arguments, **options) as file:
                 return io.BufferedRandom(_Writer(os.dup(file.fileno()), "r+b", self, _File()))
 
         def commit(state):
@@ -205,9 +205,9 @@ class Disk:
             node.sync()
 
     def cut_power(self, rng, share):
-        """`share` of the unsynced changes survive. What was mounted is mounted again."""
+        """Simulate a power cut in which the fraction `share` of unsynced changes survives. Remount everything."""
         self.mount_all()
-        with self._aside():
+        with self._bypassing_model():
             self._cut(self._root, self._top, self._root.entries, rng, share)
         self._nodes = {_key(path): node for node, path in self._walk(self._root, self._top)}
 
@@ -234,23 +234,23 @@ class Disk:
                 os.utime(path / name, (node.modified,) * 2)
 
     def unmount(self, directory):
-        """As `umount -l` does: open descriptors go on working, and paths lead into an empty mount point."""
+        """Simulate `umount -l`: open descriptors go on working, and paths lead into an empty mount point."""
         if directory not in self._hidden:
-            with self._aside():
+            with self._bypassing_model():
                 self._hidden[directory] = directory.rename(directory.with_name(f"{directory.name}.unmounted"))
                 directory.mkdir()
             self._nodes.pop(_key(directory), None)
 
     def mount_all(self):
-        """What was written into a mount point meanwhile is out of sight for good."""
-        with self._aside():
+        """Remount everything. Files that were written into an empty mount point are lost permanently."""
+        with self._bypassing_model():
             for directory, hidden in self._hidden.items():
                 shutil.rmtree(directory)
                 hidden.rename(directory)
         self._hidden = {}
 
     def unexplained(self):
-        """Files that are not as the model has them, because a write went round it."""
+        """Return the files that differ from the model, because a write bypassed it."""
         modelled = {path: node.data for node, path in self._walk(self._root, self._top) if isinstance(node, _File)}
         found = (f"{top}/{name}" for top, _, names in os.walk(self._top) for name in names)
         real = {path: Path(path).read_bytes() for path in found if not path.endswith(_UNMODELLED)}

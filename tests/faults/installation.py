@@ -1,4 +1,4 @@
-"""A small site, of real code: two nodes, a head node and its stand-by, and people whose workflows write logs."""
+"""A small site that runs the real code: two nodes, a head node and its standby, and workflows that write logs."""
 
 import math
 import os
@@ -23,7 +23,7 @@ from spool.records.decode import decode
 from spool.records.lifecycle import Lifecycle
 from spool.ship import ship
 from spool.store import Store
-from tests.faults.witness import Witness, parsed, promise, unpacked, visible
+from tests.faults.observer import Observer, decompressed_lines, parsed, require, visible_files
 from tests.support import envelope, epoch, iso, line_of, sample
 
 NODES = ("c1", "c2")
@@ -37,12 +37,12 @@ follow.logs = ["logs/*/jobstate.log"]
 prune.keep = {{ sample = "3h" }}
 targets.out.to = "disk/{export}"
 """
-#: That of c2 is reached whenever a few shipments fail.
+#: The outbox limits. Node c2 reaches its limit after a few failed shipments.
 _CAP_BYTES = {"c1": 1 << 20, "c2": 5 * 4096}
 
 
-def leave(path, data, draft=None):
-    """As a shell does it, with no sync."""
+def write_unsynced(path, data, draft=None):
+    """Write a file without syncing it, as a shell script does."""
     with open(os.open(draft or path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640), "wb") as file:
         file.write(data)
     if draft:
@@ -50,19 +50,19 @@ def leave(path, data, draft=None):
 
 
 class Installation:
-    """What jobspool writes is under `disk/`. Each method that is not a check is one process's work."""
+    """jobspool writes everything under `disk/`. Each method, except the checks, does the work of one process."""
 
     def __init__(self, directory, rng, clock):
         self.disk, self._directory, self._rng, self._clock = directory / "disk", directory, rng, clock
         for role in MOUNTS:
             (self.disk / role).mkdir()
-            leave(self.disk / role / f".jobspool-{role}", b"")
+            write_unsynced(self.disk / role / f".jobspool-{role}", b"")
         self.sites = {}
         #: The target's destinations. The last is in use.
         self.exports = []
         self.start_new_destination()
         outboxes = [site.store.outbox.path for site in self.sites.values()]
-        self.witness = Witness(self.disk / "archive", [self.disk / "spool", *outboxes])
+        self.observer = Observer(self.disk / "archive", [self.disk / "spool", *outboxes])
         self._agents = {}
         self._unsynced_hooks = {}
         self._serial = 0
@@ -77,7 +77,7 @@ class Installation:
             self.sites[node].store.outbox.writable()
 
     def served_destination(self):
-        """The target's, once the archive notes that it has been served. Before that, a bare mount point is new."""
+        """Return the target's destination once the archive has recorded it. Until then, an unmount is undetectable."""
         note = self.disk / "archive/_targets/out.json"
         is_served = note.exists() and f'/{self.exports[-1]}","clusters":["lab"]' in note.read_text()
         return self.disk / self.exports[-1] if is_served else None
@@ -90,10 +90,10 @@ class Installation:
         fresh = Outbox(self.sites[node].store, "lab", node, _CAP_BYTES[node]), []
         outbox, unwritten = self._agents.pop(node, fresh)  # an agent that dies forgets both
         line = sample(node, self._clock(), job=7, cmd=f"run{self._next()}")
-        self.witness.offered.add(line)
+        self.observer.offered.add(line)
         outbox.write([Checker("lab", 64).check(line)])
         if outbox.problem is None:
-            self.witness.acknowledged.update([*unwritten, line])
+            self.observer.acknowledged.update([*unwritten, line])
         self._agents[node] = outbox, [*unwritten, line] if outbox.problem else []
 
     def hook(self, node):
@@ -102,27 +102,27 @@ class Installation:
         line = line_of(envelope("hook", now, "0.1.0", "jobspool", node=node, hook=hook, job_id=str(serial)))
         hour = "".join(filter(str.isdigit, iso(now)))[:10]
         path = outbox / f"{hour}-hook-{int(now * 1e6)}{serial:016d}.jsonl"
-        self.witness.offered.add(line)
-        leave(path, line + b"\n", outbox / f".draft-{serial}")
+        self.observer.offered.add(line)
+        write_unsynced(path, line + b"\n", outbox / f".draft-{serial}")
         self._unsynced_hooks[path] = line
 
     def ship(self, node):
         ship(self.sites[node].store, node)
 
     def deliver(self):
-        """Another program, by the spool's protocol: a new record, an old one again, and a bad line."""
+        """Act as another program that writes to the spool: a new record, a duplicate and an invalid line."""
         serial, directory = self._next(), self.disk / "spool"
         if not (directory / ".jobspool-spool").exists():
             return
         junk, line = b"junk %d" % serial, sample("c9", self._clock() - self._rng.randrange(9000), cmd=f"run{serial}")
-        again = self._rng.choice(sorted(self.witness.acknowledged) or [line])
-        self.witness.offered.add(line)
-        leave(directory / f"{serial}.jsonl", b"\n".join([line, junk, again, b""]), directory / ".new")
-        self.witness.acknowledged.add(line)
+        again = self._rng.choice(sorted(self.observer.acknowledged) or [line])
+        self.observer.offered.add(line)
+        write_unsynced(directory / f"{serial}.jsonl", b"\n".join([line, junk, again, b""]), directory / ".new")
+        self.observer.acknowledged.add(line)
         self._junk.add(junk)
 
     def log(self):
-        """One of a few DAG nodes goes on. Its log is another machine's, and is never cut short."""
+        """Log the next events of a DAG node. The log is on another machine, so faults never truncate it."""
         flow, job = self._rng.choice("ab"), self._next()
         events = self._steps.get(flow) or [
             f"N{job} {event}"
@@ -144,47 +144,47 @@ class Installation:
             for rank in range(1 + ("EXECUTE" in event)):  # two equal lines stay two
                 with path.open("a") as file:
                     file.write(text + "\n")
-                self.witness.logged.add((text, rank))
+                self.observer.logged.add((text, rank))
         os.utime(path, (self._clock.now,) * 2)
 
     def collect(self, node="head", flush=False):
-        """Its problems."""
+        """Run one pass of the collector, and return its problems."""
         try:
             problems = [text for result in collect(self.sites[node], flush, None, None) for text in result.problems]
         except (OSError, JobspoolError) as error:
             problems = [str(error)]
-        promise(not any("a fault in jobspool" in text for text in problems), "a pass broke", problems)
+        require(not any("a fault in jobspool" in text for text in problems), "a pass broke", problems)
         return problems
 
     def note_shipped_hooks(self):
-        """The hook does not sync, so its record is owed only once `ship` has taken it."""
+        """The hook does not sync, so its record is guaranteed only after `ship` has taken it."""
         for path in [path for path in self._unsynced_hooks if not path.exists()]:
-            self.witness.acknowledged.add(self._unsynced_hooks.pop(path))
+            self.observer.acknowledged.add(self._unsynced_hooks.pop(path))
 
     def reboot(self):
         self._agents = {}
         for path, line in self._unsynced_hooks.items():
             if path.exists() and path.read_bytes() == line + b"\n":
-                self.witness.acknowledged.add(line)
+                self.observer.acknowledged.add(line)
         self._unsynced_hooks = {}
 
-    def wind_up(self):
+    def drain(self):
         self.end_logs()
         for node in self.sites:
             self.ship(node)
         self.collect(flush=True)
-        self.witness.look()
+        self.observer.check_after_step()
         problems = self.collect(flush=True)
-        promise(not problems, "an undisturbed pass failed", problems)
+        require(not problems, "an undisturbed pass failed", problems)
 
     def rebuild_lifecycles(self):
         derive(self.sites["head"].store, "lab", self._clock(), Clock(), rebuild=Rebuild(0, math.inf))
 
-    def check_at_rest(self):
-        witness = self.witness
-        witness.look_at_rest()
-        kept = b"\n".join(Path(path).read_bytes() for path in visible(self.disk / "rejected")).split(b"\n")
-        promise(self._junk <= set(kept), "lost refusals", self._junk - set(kept))
+    def check_final_state(self):
+        observer = self.observer
+        observer.check_final_state()
+        kept = b"\n".join(Path(path).read_bytes() for path in visible_files(self.disk / "rejected")).split(b"\n")
+        require(self._junk <= set(kept), "lost refusals", self._junk - set(kept))
         self._check_lifecycles()
         self._check_index()
         elsewhere = Store.at(self._directory / "elsewhere")
@@ -192,23 +192,23 @@ class Installation:
         problems = [
             text for storage in storages for text in Receiver(elsewhere, storage, {}, self._clock()).run().problems
         ]
-        there = unpacked([path for path in visible(elsewhere.archive.path) if path.endswith(".zst")])
-        promise(not problems, "the export is not whole", problems)
-        witness.check_exported(there)
+        there = decompressed_lines([path for path in visible_files(elsewhere.archive.path) if path.endswith(".zst")])
+        require(not problems, "the export is not whole", problems)
+        observer.check_exported(there)
 
     def _check_lifecycles(self):
-        lines = [line for line in self.witness.sealed.values() if parsed(line)[0] == "lifecycle"]
+        lines = [line for line in self.observer.sealed.values() if parsed(line)[0] == "lifecycle"]
         told = Counter(re.sub(rb'"revision":[0-9]+', b"", line) for line in lines)
-        promise(len(told) == len(lines), "doubled under a new revision", told.most_common(1))
+        require(len(told) == len(lines), "doubled under a new revision", told.most_common(1))
         attempts = current(decode(line, Lifecycle) for line in lines)
         found = sorted((one.name, one.outcome) for one in attempts if one.source == "jobstate")
-        wanted = sorted({(text.split()[1], "succeeded") for text, _ in self.witness.logged})
-        promise(found == wanted, "wrong lifecycles", found, wanted)
+        wanted = sorted({(text.split()[1], "succeeded") for text, _ in self.observer.logged})
+        require(found == wanted, "wrong lifecycles", found, wanted)
 
     def _check_index(self):
-        parts = [path for path in visible(self.disk / "archive") if "/sample." in path]
-        samples = [parsed(line)[1] for line in unpacked(parts) if not self.witness.is_pruned(line)]
+        parts = [path for path in visible_files(self.disk / "archive") if "/sample." in path]
+        samples = [parsed(line)[1] for line in decompressed_lines(parts) if not self.observer.is_pruned(line)]
         wanted = {(epoch(one["time"]) // 3600, one["node"]) for one in samples}
         found = mentions(self.sites["head"].store, Query(frozenset({"sample"}), job="7"), "lab", fail)
         unknown = wanted - {(mention.hour, mention.node) for mention in found}
-        promise(not unknown, "the index lacks samples", unknown)
+        require(not unknown, "the index lacks samples", unknown)

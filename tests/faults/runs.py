@@ -1,4 +1,4 @@
-"""Runs of an installation under faults. All chance comes from the seed."""
+"""Running an installation while injecting faults. All randomness comes from the seed."""
 
 import errno
 import hashlib
@@ -19,18 +19,20 @@ import pytest
 from spool.background import BackgroundCall
 from spool.records.times import DAY, HOUR
 from tests.faults.clock import Clock
-from tests.faults.disk import Death, Disk
-from tests.faults.installation import MOUNTS, NODES, Installation, leave
-from tests.faults.witness import BrokenPromiseError, promise
+from tests.faults.disk import Disk, ProcessKilled
+from tests.faults.installation import MOUNTS, NODES, Installation, write_unsynced
+from tests.faults.observer import BrokenGuaranteeError, require
 from tests.support import T0
 
-#: These strike just before a change to the disk.
-AT_A_POINT = ("power cut", "kill", "ENOSPC", "EIO", "mount vanishes", "second collector", "target unmounted")
+#: The faults that are injected at a point, which is the moment just before a change to the disk.
+CRASHES_AND_ERRORS = ("power cut", "kill", "ENOSPC", "EIO")
+MOUNT_AND_LOCK_FAULTS = ("mount vanishes", "second collector", "target unmounted")
+POINT_FAULTS = CRASHES_AND_ERRORS + MOUNT_AND_LOCK_FAULTS
 _NEEDS_ROOM = ("create", "mkdir", "write", "commit")
 
 
 def scratch_directory():
-    """In memory if that can be had: the model, and not the real disk, decides what is durable."""
+    """Return a temporary directory, in memory if possible. The model decides what is durable, not the real disk."""
     return tempfile.TemporaryDirectory(prefix="jobspool-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
 
@@ -39,14 +41,14 @@ def _inline(call, work):
     call._run(work)
 
 
-class Run:
+class FaultRun:
     def __init__(self, directory, seed, patch):
         self.rng, self.clock = random.Random(seed), Clock(T0 + 5 * HOUR)
         #: By fault and operation.
         self.faults = Counter()
         self.points = 0
-        self.story = []
-        #: From the number of a point to the fault that strikes there.
+        self.history = []
+        #: The fault to inject at each point, by the point's number.
         self.plan = {}
         self._armed = self._dead = self._full = self._cut = False
         self._latest = self.clock.now
@@ -66,11 +68,11 @@ class Run:
 
     def note(self, fault, operation="between steps"):
         self.faults[fault, operation] += 1
-        self.story.append(f"  {fault} at {operation} {self.points}")
+        self.history.append(f"  {fault} at {operation} {self.points}")
 
     def _point(self, operation):
         if self._dead:
-            raise Death
+            raise ProcessKilled
         if not self._armed:
             return
         self.points += 1
@@ -81,26 +83,27 @@ class Run:
             self.note(fault, operation)
         if fault in ("power cut", "kill"):
             self._dead, self._cut = True, fault == "power cut"
-            raise Death
+            raise ProcessKilled
         if fault == "mount vanishes":
             self.disk.unmount(self.site.disk / self.rng.choice(MOUNTS))
         elif fault == "target unmounted":
             self.disk.unmount(self.site.served_destination())
         elif fault == "second collector":
-            self.site.witness.glance()  # one may prune what the other has just sealed and sent
+            self.site.observer.scan_archive()  # one may prune what the other has just sealed and sent
             self.site.collect(self.rng.choice(["head", "standby"]))
-            self.site.witness.glance()
+            self.site.observer.scan_archive()
         elif fault or (self._full and operation in _NEEDS_ROOM):
             self._full = self._full or (fault == "ENOSPC" and self.rng.random() < 0.5)
             code = errno.EIO if fault == "EIO" else errno.ENOSPC
             raise OSError(code, os.strerror(code))
 
     def step(self, name, *arguments):
-        """One process's work, with the planned faults."""
-        self.story.append(f"{name} {arguments} at {self.clock():.0f}")
+        """FaultRun one process's work, with the planned faults."""
+        self.history.append(f"{name} {arguments} at {self.clock():.0f}")
         self._armed, self._latest = True, max(self._latest, self.clock())
         faults = self.faults.total()
-        with suppress(Death, *[OSError] * (name == "hook")):
+        expected_errors = (ProcessKilled, OSError) if name == "hook" else (ProcessKilled,)
+        with suppress(*expected_errors):
             getattr(self.site, name)(*arguments)
         cut, self._armed = self._cut, False
         self._dead = self._full = self._cut = False
@@ -109,12 +112,12 @@ class Run:
         if cut:
             self.cut_power()
         elif name == "collect" or self.faults.total() > faults:
-            self.site.witness.look()
+            self.site.observer.check_after_step()
 
     def cut_power(self, share=None):
         self.disk.cut_power(self.rng, self.rng.choice([0, 0, 0.5, 0.5, 0.9]) if share is None else share)
         self.site.reboot()
-        self.site.witness.look()
+        self.site.observer.check_after_step()
 
     def deliver(self):
         self.site.deliver()
@@ -125,14 +128,14 @@ class Run:
         os.fsync(descriptor)
         os.close(descriptor)
 
-    def harm_state(self):
+    def damage_state(self):
         state = self.site.sites["head"].store.state.path
         files = sorted(path for path in state.glob("[!.]*") if path.suffix != ".lock")
         if not files:
             return
         path, how = self.rng.choice(files), self.rng.choice(["directory", "file", "cut", "junk", "page"])
         self.note("state deleted" if how in ("directory", "file") else "state damaged")
-        self.story.append(f"  {how} {path.name}")
+        self.history.append(f"  {how} {path.name}")
         if how == "directory":
             shutil.rmtree(state)
             return
@@ -142,7 +145,9 @@ class Run:
         path.unlink()
         if how != "file":
             junk = random.Random(at).randbytes(4096)
-            leave(path, {"cut": data[:at], "junk": junk, "page": data[:page] + junk + data[page + 4096 :]}[how])
+            write_unsynced(
+                path, {"cut": data[:at], "junk": junk, "page": data[:page] + junk + data[page + 4096 :]}[how]
+            )
 
     def back_up_or_restore(self):
         """The first call takes a backup of the archive, and later ones restore it. `state/` is kept."""
@@ -151,49 +156,49 @@ class Run:
         self.step("collect")
         files = {path: path.read_bytes() for path in sorted(archive.rglob("*")) if path.is_file()}
         if self._backup is None:
-            self._backup = files, self.site.witness.snapshot()
+            self._backup = files, self.site.observer.snapshot()
             return
         self.note("restore from backup")
         saved, snapshot = self._backup
         for path in (path for path, data in files.items() if saved.get(path) != data):
             path.unlink()
         for path in (path for path in saved if not path.exists()):
-            leave(path, saved[path])
+            write_unsynced(path, saved[path])
         self.disk.sync_all()
-        self.site.witness.roll_back(snapshot)
+        self.site.observer.roll_back(snapshot)
         self.may_have_diverged = True
 
     def start_new_destination(self):
-        """The documented way forward after a restore."""
+        """Follow the documented steps for a target that may have diverged after a restore."""
         if self.may_have_diverged:
             self.plan = {}
             for _ in range(2):  # meanwhile `prune` runs, and must keep what the old destination has not had
                 self.step("collect")
                 self.clock.now += DAY
-            self.story.append("a new destination")
+            self.history.append("a new destination")
             self.site.start_new_destination()
             self.may_have_diverged = False
 
     def finish(self):
-        """The faults end. A last power cut then takes all that the passes took for durable, and is not."""
+        """Stop injecting faults, and check the result. A last power cut loses whatever was wrongly assumed durable."""
         self.plan, self.clock.error = {}, 0
         self.clock.now = int(max(self._latest, self.clock.now)) + 2 * HOUR
         self.start_new_destination()
-        self.site.wind_up()
-        if self.site.witness.rolled_back:  # the last documented step of a restore
+        self.site.drain()
+        if self.site.observer.rolled_back:  # the last documented step of a restore
             self.site.rebuild_lifecycles()
-            self.site.wind_up()
-        self.site.witness.look()
+            self.site.drain()
+        self.site.observer.check_after_step()
         unexplained = self.disk.unexplained()
-        promise(not unexplained, "written behind the model's back", unexplained)
+        require(not unexplained, "a write bypassed the disk model", unexplained)
         self.cut_power(0)
-        self.site.wind_up()
-        self.site.check_at_rest()
+        self.site.drain()
+        self.site.check_final_state()
 
     def digest(self):
-        files = {os.path.relpath(path, self.site.disk): data for path, data in self.site.witness.files.items()}
+        files = {os.path.relpath(path, self.site.disk): data for path, data in self.site.observer.files.items()}
         samples = [item for item in sorted(files.items()) if "/sample." in item[0]]  # the others name the directory
-        return hashlib.sha256(repr((self.story, sorted(files), samples)).encode()).hexdigest()
+        return hashlib.sha256(repr((self.history, sorted(files), samples)).encode()).hexdigest()
 
 
 @contextmanager
@@ -202,26 +207,29 @@ def running(seed, options=None):
         directory = Path(stack.enter_context(scratch_directory()))
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)
-        run = Run(directory, seed, stack.enter_context(pytest.MonkeyPatch.context()))
+        run = FaultRun(directory, seed, stack.enter_context(pytest.MonkeyPatch.context()))
         try:
             yield run
             run.finish()
-        except BrokenPromiseError as error:
-            error.add_note("\n".join(run.story[-30:]))
+        except BrokenGuaranteeError as error:
+            error.add_note("\n".join(run.history[-30:]))
             if options:
                 error.add_note(f"to repeat: python -m tests.faults {options}")
             raise
 
 
 def at_random(seed, rounds=14):
-    """Faults of every kind, one upon another."""
+    """Inject random faults of every kind, several at a time."""
     with running(seed, f"--seed {seed} --faults 1") as run:
         rng = run.rng
 
         def step(most_points, chance, *what):
             run.plan = {}
             while rng.random() < chance / (1 + len(run.plan)):
-                fault = rng.choice(AT_A_POINT[:4] * 2 + AT_A_POINT[4:] * (what[0] in ("ship", "collect")))
+                choices = CRASHES_AND_ERRORS * 2
+                if what[0] in ("ship", "collect"):
+                    choices += MOUNT_AND_LOCK_FAULTS
+                fault = rng.choice(choices)
                 run.plan[run.points + rng.randint(1, rng.choice([most_points // 3, most_points]))] = fault
             run.step(*what)
 
@@ -240,7 +248,7 @@ def at_random(seed, rounds=14):
             for _ in range(rng.randint(1, 2)):
                 _between_steps(run)
                 step(130, 0.95, "collect", "head", rng.random() < 0.3)
-            run.site.witness.verify()
+            run.site.observer.verify()
     return run
 
 
@@ -254,7 +262,7 @@ def _between_steps(run):
         run.note("clock jumps ahead" if error > run.clock.error else "clock jumps back")
         run.clock.error = error
     elif draw < 0.39:
-        run.harm_state()
+        run.damage_state()
     elif draw < 0.45:
         run.note("mount vanishes")
         run.disk.unmount(run.site.disk / rng.choice(MOUNTS))
@@ -269,10 +277,10 @@ def _between_steps(run):
 
 
 def at_point(point, fault):
-    """One fault in a fixed story that reaches the outbox's cap, seals, exports and prunes."""
+    """Inject one fault into a fixed scenario that fills the outbox, seals, exports and prunes."""
     with running(0, f"--point {point} --fault '{fault}'") as run:
         run.plan = {point: fault}
-        run.rng = random.Random(point)  # for the fault alone: the story keeps its own
+        run.rng = random.Random(point)  # only for the fault: the installation keeps its own generator
         for _ in range(6):
             run.step("sample", "c2")
         run.step("hook", "c2")

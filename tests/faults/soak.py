@@ -1,11 +1,10 @@
 """Days of `serve` on a simulated clock, in one process: `python -m tests.faults.soak DAYS MINUTES`.
 
-The real service runs, but for its scheduler's threads. Each noon, it is measured for a line of JSON.
+The real service runs, except for its scheduler's threads. Each noon, its resource use is printed as a line of JSON.
 """
 
 import functools
 import gc
-import json
 import os
 import shutil
 import sqlite3
@@ -14,6 +13,7 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import jsonlines
 import pytest
 from msgspec.structs import replace
 
@@ -27,8 +27,8 @@ from spool.records.event import PolledJob
 from spool.records.times import DAY, HOUR
 from spool.ship import ship
 from tests.faults.clock import Clock
+from tests.faults.observer import decompressed_lines, parsed, visible_files
 from tests.faults.runs import scratch_directory
-from tests.faults.witness import parsed, unpacked, visible
 from tests.support import T0, envelope, line_of, sample
 
 _START = T0 // DAY * DAY
@@ -79,7 +79,7 @@ class Slurm:
 
 
 class Schedule(dict):
-    """In the scheduler's place. Every job is due at every turn."""
+    """Replaces the scheduler. Every job runs at every turn."""
 
     def add_job(self, work, *_, id, **__):
         self[id] = work
@@ -125,8 +125,9 @@ def _measure(state):
 
 
 def _totals(export):
-    """What reached the target, to show that the days were not idle."""
-    records = [parsed(line) for path in visible(export / "lab") if path.endswith(".zst") for line in unpacked([path])]
+    """Count what reached the target, to show that the service did real work."""
+    parts = [path for path in visible_files(export / "lab") if path.endswith(".zst")]
+    records = [parsed(line) for path in parts for line in decompressed_lines([path])]
     sources = [source for kind, one in records if kind == "heartbeat" for source in one.get("sources", [])]
     ended = {one["id"]: one["source"] for kind, one in records if kind == "lifecycle" and one["outcome"] == "succeeded"}
     return {
@@ -148,6 +149,7 @@ def soak(directory, days, interval, patch):
     outbox = Outbox(site.store, "lab", "head", 1 << 20)
     service = Service(site, None)
     schedule = service._scheduler = Schedule()
+    output = jsonlines.Writer(sys.stdout, flush=True)
     service.start()
     for number in range(1, days * DAY // interval + 1):
         now = clock.now = _START + number * interval
@@ -160,9 +162,9 @@ def soak(directory, days, interval, patch):
             work()
         if now % DAY == DAY // 2:
             with service._followings["logs"]._lock:
-                print(json.dumps(_measure(site.store.state.path)), flush=True)
+                output.write(_measure(site.store.state.path))
     service.stop()
-    print(json.dumps(_totals(directory / "export")))
+    output.write(_totals(directory / "export"))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the harness and the soak found, each in the fewest steps. Leaving `running` checks every promise."""
+"""Minimal reproductions of durability bugs. Leaving a `running` block checks every guarantee."""
 
 import os
 import random
@@ -16,20 +16,20 @@ from spool.durable import make_directory, write_file
 from spool.records.times import DAY, HOUR, hour_of
 from spool.report import Report
 from spool.state import with_state
-from tests.faults.disk import Death, Disk
+from tests.faults.disk import Disk, ProcessKilled
 from tests.faults.runs import running
 from tests.support import parts, sealed
 
 _INDEX = ("subject", "link", "log", "attempt", "ending")
 
 
-def strike(run, fault, operation, is_time=lambda: True, mount=None):
-    """At the first such operation for which `is_time` holds. Returns a list that is filled when it has struck."""
-    struck, point = [], run.disk.point
+def inject(run, fault, operation, is_time=lambda: True, mount=None):
+    """Inject a fault at the first such operation for which `is_time` is true. The returned list is filled then."""
+    injected, point = [], run.disk.point
 
     def watch(name):
-        if not struck and name == operation and is_time():
-            struck.append(name)
+        if not injected and name == operation and is_time():
+            injected.append(name)
             if mount:
                 run.disk.unmount(run.site.disk / mount)
             else:
@@ -37,10 +37,10 @@ def strike(run, fault, operation, is_time=lambda: True, mount=None):
         point(name)
 
     run.disk.point = watch
-    return struck
+    return injected
 
 
-def an_hour_waits(run):
+def spool_a_due_hour(run):
     run.step("sample", "c1")
     run.step("ship", "c1")
     run.clock.now += 2 * HOUR
@@ -49,11 +49,11 @@ def an_hour_waits(run):
 def test_a_directory_whose_maker_died_is_made_durable_by_its_first_user(tmp_path, monkeypatch):
     def die_once_made(operation):
         if (tmp_path / "a").exists():
-            raise Death
+            raise ProcessKilled
 
     disk = Disk(tmp_path, die_once_made)
     disk.install(monkeypatch)
-    with pytest.raises(Death):
+    with pytest.raises(ProcessKilled):
         make_directory(tmp_path / "a")
     disk.point = lambda operation: None
     make_directory(tmp_path / "a/b")
@@ -65,9 +65,9 @@ def test_a_directory_whose_maker_died_is_made_durable_by_its_first_user(tmp_path
 def test_the_outbox_keeps_what_was_shipped_into_a_bare_mount_point():
     with running(0) as run:
         run.step("sample", "c1")
-        struck = strike(run, None, "mkdir", mount="spool")
+        injected = inject(run, None, "mkdir", mount="spool")
         run.step("ship", "c1")
-        assert struck and os.listdir(run.site.disk / "c1/outbox")
+        assert injected and os.listdir(run.site.disk / "c1/outbox")
 
 
 @pytest.mark.parametrize(
@@ -82,23 +82,23 @@ def test_the_outbox_keeps_what_was_shipped_into_a_bare_mount_point():
 )
 def test_nothing_is_given_up_for_a_copy_in_a_bare_mount_point(mount, operation, after):
     with running(0) as run:
-        an_hour_waits(run)
+        spool_a_due_hour(run)
         run.deliver()
         run.site.log()
         run.site.end_logs()
-        struck = strike(run, None, operation, lambda: any(run.site.disk.glob(after)), mount)
+        injected = inject(run, None, operation, lambda: any(run.site.disk.glob(after)), mount)
         run.step("collect")
-        assert struck
+        assert injected
 
 
 def test_the_files_of_an_undone_commit_stay_removed():
     with running(0) as run:
         archive = run.site.disk / "archive"
-        an_hour_waits(run)
+        spool_a_due_hour(run)
         run.step("collect", "head", True)
         run.clock.now -= 2 * HOUR
-        an_hour_waits(run)
-        strike(run, "kill", "link", lambda: any(archive.glob("lab/**/20/.*.tmp")))
+        spool_a_due_hour(run)
+        inject(run, "kill", "link", lambda: any(archive.glob("lab/**/20/.*.tmp")))
         run.step("collect", "head", True)
         for staged in (found := list(archive.glob("lab/**/20/.*.tmp"))):  # as by a recovery that then died
             staged.unlink()
@@ -111,11 +111,11 @@ def test_lifecycles_that_a_killed_pass_left_unsynced_are_not_taken_for_written()
     with running(0) as run:
         run.site.log()
         run.site.end_logs()
-        struck = strike(run, "kill", "sync directory", lambda: any(run.site.disk.glob("spool/_lifecycle/*.jsonl")))
+        injected = inject(run, "kill", "sync directory", lambda: any(run.site.disk.glob("spool/_lifecycle/*.jsonl")))
         run.step("collect")
         run.step("collect")
         run.cut_power(0)
-        assert struck and any(run.site.disk.glob("spool/_lifecycle/*.jsonl"))
+        assert injected and any(run.site.disk.glob("spool/_lifecycle/*.jsonl"))
 
 
 def test_losing_the_ledger_adds_no_revision_to_a_job_that_ran_for_no_time():
@@ -141,7 +141,7 @@ def prune_samples(run):
 
 def test_pruned_files_stay_removed():
     with running(0) as run:
-        an_hour_waits(run)
+        spool_a_due_hour(run)
         run.step("collect")
         assert prune_samples(run)
         run.cut_power(0)
@@ -150,33 +150,33 @@ def test_pruned_files_stay_removed():
 
 def test_a_receipt_that_a_killed_export_left_unsynced_is_secured_before_prune_may_go_ahead():
     with running(0) as run:
-        an_hour_waits(run)
+        spool_a_due_hour(run)
         receipt = run.site.disk / "export/_journal/lab/000/000001.json"
-        struck = strike(run, "kill", "sync directory", receipt.exists)
+        injected = inject(run, "kill", "sync directory", receipt.exists)
         run.step("collect")
         assert send_to(run.site.sites["head"], "out", scheduled=True).cursors["lab"].commit == 1
         run.cut_power(0)
-        assert struck and receipt.exists()
+        assert injected and receipt.exists()
 
 
 def test_an_archive_that_vanishes_during_an_export_is_not_taken_for_sent():
     with running(0) as run:
-        an_hour_waits(run)
-        struck = strike(run, None, "mkdir", (run.site.disk / "export").exists, "archive")
+        spool_a_due_hour(run)
+        injected = inject(run, None, "mkdir", (run.site.disk / "export").exists, "archive")
         run.step("collect")
-        assert struck and unsent(run.site.sites["head"])("lab", hour_of(run.clock()) - 2, "sample")
+        assert injected and unsent(run.site.sites["head"])("lab", hour_of(run.clock()) - 2, "sample")
 
 
 def test_an_export_that_another_overtakes_does_not_replace_what_prune_has_thinned_since(monkeypatch):
     def overtaken(export, *arguments, batch=Export._send_batch):
         monkeypatch.undo()
         assert send_to(run.site.sites["standby"], "out", scheduled=True).records == 1
-        run.site.witness.look()
+        run.site.observer.check_after_step()
         assert prune_samples(run)
         batch(export, *arguments)
 
     with running(0) as run:
-        an_hour_waits(run)
+        spool_a_due_hour(run)
         monkeypatch.setattr(Export, "_send_batch", overtaken)
         run.step("collect")
         (manifest,) = run.site.disk.glob("export/lab/**/manifest.000001.json")

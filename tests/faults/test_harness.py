@@ -16,9 +16,9 @@ from spool.archive.sealed import SealedHour
 from spool.durable import Draft
 from spool.merge.sealer import Sealer
 from tests.faults.disk import Disk
-from tests.faults.installation import leave
-from tests.faults.runs import AT_A_POINT, at_point, at_random
-from tests.faults.witness import BrokenPromiseError
+from tests.faults.installation import write_unsynced
+from tests.faults.observer import BrokenGuaranteeError
+from tests.faults.runs import POINT_FAULTS, at_point, at_random
 from tests.support import REPO, need
 
 
@@ -27,19 +27,19 @@ def zstd():
     need("zstd")
 
 
-def test_faults_of_every_kind_one_upon_another():
+def test_random_faults_of_every_kind():
     runs = [at_random(seed) for seed in range(6)]
-    struck = {fault for run in runs for fault, _ in run.faults}
+    injected = {fault for run in runs for fault, _ in run.faults}
     between_steps = {"clock jumps ahead", "clock jumps back", "state deleted", "state damaged", "restore from backup"}
-    assert struck == {*AT_A_POINT, *between_steps}
-    assert any(run.site.witness.pruned for run in runs)
+    assert injected == {*POINT_FAULTS, *between_steps}
+    assert any(run.site.observer.pruned for run in runs)
 
 
 def test_one_fault_at_some_of_the_points():
     points = range(1, at_point(0, None).points, 23)
-    runs = [at_point(point, AT_A_POINT[point % 4]) for point in points]
+    runs = [at_point(point, POINT_FAULTS[point % 4]) for point in points]
     assert sum(run.faults.total() for run in runs) == len(points) > 10
-    assert any(run.site.witness.dropped and run.site.witness.pruned for run in runs)
+    assert any(run.site.observer.dropped and run.site.observer.pruned for run in runs)
 
 
 def test_a_seed_gives_the_same_run_in_any_process():
@@ -102,7 +102,7 @@ def _caches_survive_a_restore(patch):
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, complaint):
     plant(monkeypatch)
-    with pytest.raises(BrokenPromiseError, match=f"^({complaint})"):
+    with pytest.raises(BrokenGuaranteeError, match=f"^({complaint})"):
         for seed in range(20):
             at_random(seed)
 
@@ -121,7 +121,7 @@ def test_a_power_cut_leaves_every_legal_outcome_and_no_other(tmp_path, monkeypat
     disk.install(monkeypatch)
     for seed in range(30):
         path = tmp_path / str(seed)
-        leave(path, b"0123456789")
+        write_unsynced(path, b"0123456789")
         for what in synced:
             descriptor = os.open(path if what == "file" else tmp_path, os.O_RDONLY)
             os.fsync(descriptor)

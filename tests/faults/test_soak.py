@@ -1,7 +1,7 @@
-import json
 import subprocess
 import sys
 
+import jsonlines
 import pytest
 
 from tests.support import REPO, need
@@ -15,10 +15,10 @@ def test_nothing_grows_while_serve_runs_for_days(days, minutes):
     need("zstd")
     command = [sys.executable, "-m", "tests.faults.soak", str(days), str(minutes)]
     output = subprocess.run(command, cwd=REPO, stdout=subprocess.PIPE, check=True).stdout
-    *noons, totals = map(json.loads, output.splitlines())
+    *noons, totals = jsonlines.Reader(output.splitlines())
     turns = days * 24 * 60 // minutes
     assert totals["problems"] == []
-    assert min(totals["slurm_jobs"], totals["dag_nodes"]) >= turns - 5 - 180 // minutes  # but for the unsealed hours
+    assert min(totals["slurm_jobs"], totals["dag_nodes"]) >= turns - 5 - 180 // minutes  # except the unsealed hours
 
     settled, last = noons[_SETTLING_DAYS], noons[-1]
     for name in ("descriptors", "threads", "state_files"):

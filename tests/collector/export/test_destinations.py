@@ -1,4 +1,4 @@
-"""The same promises for a directory, a real sshd and a real S3 server."""
+"""Export and import give the same guarantees with a directory, a real sshd and a real S3 server."""
 
 import os
 import random
@@ -25,12 +25,13 @@ slowly_everywhere = pytest.mark.parametrize(
 )
 remote = pytest.mark.parametrize("server", ["sftp", S3], indirect=True)
 
-#: Runs the command, two commits to a batch. It dies when it has put half of the files of its {turn}th call.
+#: Runs the command, with two commits per batch. It is killed after half of the files of upload number {turn}.
 DYING_EXPORT = """
 import itertools, os, runpy
-from collector.export import places, send
+from collector.export import send
+from collector.export.places import DirectoryStorage, RcloneStorage
 send._BATCH_COMMITS, turns = 2, itertools.count(1)
-for kind in (places.DirectoryStorage, places.RcloneStorage):
+for kind in (DirectoryStorage, RcloneStorage):
     def put(self, files, real=kind.put):
         if next(turns) == {turn}:
             real(self, dict(list(files.items())[: len(files) // 2]))
@@ -39,7 +40,7 @@ for kind in (places.DirectoryStorage, places.RcloneStorage):
     kind.put = put
 runpy.run_module("collector", run_name="__main__")
 """
-#: It dies when the archive's third part has just got its name.
+#: Runs the command, which is killed just after the third part is renamed into the archive.
 DYING_IMPORT = """
 import itertools, os, runpy
 turns = itertools.count(1)
@@ -54,7 +55,7 @@ runpy.run_module("collector", run_name="__main__")
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory, request):
-    """Each is started when it is first wanted."""
+    """Return a function that starts each kind of server on first use."""
     started = {}
 
     def server(kind):
@@ -103,7 +104,7 @@ class Route:
         assert done.returncode == -signal.SIGKILL, done.stderr
 
     def files(self):
-        """Those that a reader would take, each with what tells whether it was written again."""
+        """Return the destination's visible files, each with its size and time, which show if it was rewritten."""
         if not self.server.url.startswith("s3:"):
             found = {str(path.relative_to(self.out)): path.stat() for path in self.out.rglob("*") if path.is_file()}
             return {name: (s.st_size, s.st_ctime_ns) for name, s in found.items() if "/." not in f"/{name}"}
@@ -114,7 +115,7 @@ class Route:
         return {name: (int(size), day, time) for size, day, time, name in rows}
 
     def watch_rclone(self):
-        """From now on, its command lines go to the file that is returned."""
+        """Log all further rclone command lines, and return the log's path."""
         log, spy = self.directory / "rclone.log", self.directory / "bin/rclone"
         log.touch()
         spy.parent.mkdir()
@@ -174,7 +175,7 @@ def test_a_repeat_sends_nothing_and_a_late_record_only_its_part(route):
 
 @slowly_everywhere
 @pytest.mark.parametrize(("turn", "done"), [(4, 2), (5, 3)], ids=["in data", "in receipts"])
-def test_a_killed_export_goes_on_where_it_was(route, turn, done):
+def test_a_killed_export_resumes(route, turn, done):
     route.die(route.here, "export", DYING_EXPORT.format(turn=turn))
     assert sum(name.endswith(".zst") for name in route.files()) > 2 * done
     assert f"sealed {3 * done} records" in route.take().stderr
@@ -227,7 +228,7 @@ def test_a_host_whose_key_is_not_known_is_refused(route, known):
 
 
 @pytest.mark.parametrize("server", [S3], indirect=True)
-def test_amazons_variable_for_certificates_does_no_harm(route):
+def test_aws_ca_bundle_does_not_break_rclone(route):
     route.environ["AWS_CA_BUNDLE"] = "/etc/ssl/certs/ca-certificates.crt"
     assert f"sent {HOURS} commits" in route.export().stderr
 

@@ -1,4 +1,4 @@
-"""What the receiver makes of an export that is damaged, forged or another site's."""
+"""Importing an export that is damaged, forged or from an unexpected site."""
 
 import hashlib
 import json
@@ -60,7 +60,7 @@ def link(out):
     (out / MIDDLE).symlink_to(out.parent / "elsewhere")
 
 
-HARM = {
+DAMAGE = {
     "bit": (flip, f"{MIDDLE}/sample.000002.jsonl.zst is refused"),
     "part": (
         lambda out: (out / MIDDLE / "sample.000002.jsonl.zst").unlink(),
@@ -77,16 +77,16 @@ HARM = {
 }
 
 
-@pytest.mark.parametrize("harm", HARM)
-def test_a_bad_hour_is_named_and_the_good_ones_arrive(out, centre, tmp_path, harm):
-    spoil, said = HARM[harm]
-    spoil(out)
-    assert said in centre("import", out, code=3).stderr
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_bad_hour_is_named_and_the_good_ones_arrive(out, centre, tmp_path, damage):
+    apply_damage, message = DAMAGE[damage]
+    apply_damage(out)
+    assert message in centre("import", out, code=3).stderr
     assert sealed(centre.root) == [HOURS[0], HOURS[2]]
     assert centre.rows("verify") == [] and not list(tmp_path.rglob("x*"))
 
 
-def test_a_pinned_key_speaks_for_its_clusters_alone(jobspool, centre, tmp_path):
+def test_a_trusted_key_is_authorised_only_for_its_clusters(jobspool, centre, tmp_path):
     ours, other, out = key_pair(tmp_path / "ours"), key_pair(tmp_path / "other"), tmp_path / "out"
     fill(jobspool, *HOURS, line_of(envelope("jobs", T0, cluster="fox")))
     jobspool("export", out, "--sign", ours)
@@ -95,8 +95,8 @@ def test_a_pinned_key_speaks_for_its_clusters_alone(jobspool, centre, tmp_path):
     assert "has no signature" in centre("import", tmp_path / "unsigned", "--key", f"{ours}.pub", code=3).stderr
     assert sealed(centre.root) == []
     rewrite(out, lambda manifest: manifest.update(time="2025-01-01T00:00:00Z"))
-    said = centre("import", out, "--key", f"{ours}.pub=lab", code=3).stderr
-    assert "not authorised for cluster fox" in said and "signature is invalid" in said and MIDDLE in said
+    message = centre("import", out, "--key", f"{ours}.pub=lab", code=3).stderr
+    assert "not authorised for cluster fox" in message and "signature is invalid" in message and MIDDLE in message
     assert sealed(centre.root) == [HOURS[0], HOURS[2]]
 
 
@@ -113,7 +113,7 @@ def test_a_cluster_has_one_origin_and_many_clusters_share_an_archive(out, centre
     assert centre.rows("verify") == []
 
 
-def test_a_target_is_served_past_a_dead_one_for_which_prune_keeps_the_hours(jobspool, centre, tmp_path):
+def test_a_failing_target_blocks_no_other_and_prune_keeps_its_hours(jobspool, centre, tmp_path):
     key = key_pair(tmp_path / "key")
     (tmp_path / "dead").write_text("a file, where a directory should be")
     jobspool.configure(

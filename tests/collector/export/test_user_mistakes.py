@@ -19,7 +19,7 @@ def centre(tmp_path):
     return site(tmp_path / "centre", "centre")
 
 
-def test_an_export_is_not_taken_piecemeal(jobspool, centre, tmp_path):
+def test_part_of_an_export_is_not_imported_as_plain_files(jobspool, centre, tmp_path):
     fill(jobspool, *HOURS)
     jobspool("export", tmp_path / "srv/inbox")
     for path in ("srv", "srv/inbox/lab"):
@@ -30,7 +30,7 @@ def test_an_export_is_not_taken_piecemeal(jobspool, centre, tmp_path):
     assert sealed(centre.root) == []
 
 
-def test_no_slip_sends_names_in_the_clear(jobspool, tmp_path):
+def test_a_typing_mistake_never_exports_without_pseudonyms(jobspool, tmp_path):
     fill(jobspool, *HOURS)
     (tmp_path / "key").write_bytes(os.urandom(32))
     jobspool.configure('[targets.centre]\nto = "out"\npseudonymize = "key"')
@@ -41,7 +41,7 @@ def test_no_slip_sends_names_in_the_clear(jobspool, tmp_path):
     assert not list(tmp_path.glob("*/lab"))
 
 
-def test_a_wrong_target_stops_no_other_and_a_missing_inbox_is_told_of(jobspool, tmp_path):
+def test_an_invalid_target_stops_no_other_and_a_missing_inbox_is_reported(jobspool, tmp_path):
     fill(jobspool, *HOURS)
     jobspool.configure('[targets.a]\nto = "a"\nsign = "absent"\n[targets.b]\nto = "b"\n[inboxes.c]\npath = "c"')
     assert "Cannot export to target a" in jobspool("export", code=3).stderr
@@ -72,6 +72,6 @@ def test_a_job_that_moved_is_left_out_and_a_fresh_hour_waits_for_its_rows(jobspo
     assert "sent 2 commits with 0 records" in jobspool("export", tmp_path / "out", "--partition", "gpu").stderr
 
 
-def test_sonar_s_days_are_not_cut(jobspool, tmp_path):
+def test_the_sonar_layout_refuses_a_partial_day(jobspool, tmp_path):
     fill(jobspool, *HOURS)
     assert "midnight" in jobspool("export", tmp_path / "out", "--layout", "sonar", "--from", iso(T0), code=2).stderr

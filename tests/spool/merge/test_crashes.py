@@ -1,4 +1,4 @@
-"""The promises, seen from outside while merges are killed."""
+"""No record is lost or duplicated when a merge is killed, runs out of space, or runs beside a reader."""
 
 import itertools
 import os
@@ -19,7 +19,7 @@ NOW = T0 + 3 * 3600
 
 
 def in_child(work):
-    """The child's id. It exits with 0 if the work ends."""
+    """Run `work` in a child process, and return its pid. The child exits with 0 if `work` succeeds."""
     if pid := os.fork():
         return pid
     try:
@@ -29,7 +29,7 @@ def in_child(work):
         os._exit(1)
 
 
-def scene(root):
+def fill_spool_and_archive(root):
     lines = [sample(node, T0 + seconds) for node in ("c1", "c2") for seconds in (0, 9, 3600, 3 * 3600)]
     drop(root, "c1", "a.jsonl", *lines[:3])
     merge(Store.at(root), "lab", NOW, flush=True)
@@ -39,7 +39,7 @@ def scene(root):
 
 
 def at_step(step, action):
-    """Put `action` before the step-th call that changes the disk."""
+    """Call `action` before disk-changing call number `step`."""
     count = itertools.count()
     patch = pytest.MonkeyPatch()
     for name in ("fsync", "rename", "link", "unlink", "mkdir", "rmdir"):
@@ -69,7 +69,7 @@ def assert_whole_after_one_more_pass(root, lines):
 def test_death_before_every_sync_rename_and_delete(tmp_path):
     for step in itertools.count():
         root = tmp_path / str(step)
-        lines = scene(root)
+        lines = fill_spool_and_archive(root)
 
         def work(step=step, root=root):
             at_step(step, lambda: os.kill(os.getpid(), 9))
@@ -92,7 +92,7 @@ def test_a_full_disk_at_every_sync_rename_and_delete(tmp_path):
 
     for step in itertools.count():
         root = tmp_path / str(step)
-        lines = scene(root)
+        lines = fill_spool_and_archive(root)
         patch = at_step(step, full)
         try:
             merge(Store.at(root), "lab", NOW)
@@ -131,7 +131,7 @@ def test_sigkill_at_random_moments_with_duplicates_late_records_and_lost_state(r
 def test_a_reader_misses_nothing_whenever_a_merge_overtakes_it(tmp_path):
     for step in itertools.count():
         root = tmp_path / str(step)
-        lines = scene(root)
+        lines = fill_spool_and_archive(root)
         count = itertools.count()
         with pytest.MonkeyPatch.context() as patch:
             for name in ("open", "scandir", "listdir"):

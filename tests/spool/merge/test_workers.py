@@ -1,4 +1,4 @@
-"""A merge with worker processes must give what one without them does."""
+"""A merge with worker processes must give the same result as one without them."""
 
 import random
 import shutil
@@ -20,12 +20,12 @@ NOW = T0 + 3 * 3600
 
 
 @pytest.fixture(autouse=True)
-def at_once(monkeypatch):
+def start_workers_immediately(monkeypatch):
     monkeypatch.setattr(feeder, "START_WORKERS_AFTER_BYTES", 0)
 
 
-def scatter(root, seed):
-    """Large and small groups, copies, late and early records, bad lines, and names of both kinds."""
+def fill_spool(root, seed):
+    """Spool large and small groups, duplicates, late and early records and invalid lines, under both kinds of name."""
     rng = random.Random(seed)
     for producer in range(12):
         for number in range(rng.choice((1, 3, 250))):
@@ -46,18 +46,18 @@ def outcome(root, count):
     return sorted(sealed(root)), waiting, refused, (report.records, report.duplicates, report.held, report.problems)
 
 
-@pytest.mark.parametrize("fate", [None, signal.SIGKILL, signal.SIGSTOP])
-def test_workers_change_nothing_even_if_they_die_or_stop(tmp_path, monkeypatch, fate):
-    if fate == signal.SIGSTOP:
+@pytest.mark.parametrize("worker_signal", [None, signal.SIGKILL, signal.SIGSTOP])
+def test_workers_change_nothing_even_if_they_die_or_stop(tmp_path, monkeypatch, worker_signal):
+    if worker_signal == signal.SIGSTOP:
         monkeypatch.setattr(workers, "_TIMEOUT_SECONDS", 2)
-    scatter(tmp_path / "alone", 1)
+    fill_spool(tmp_path / "alone", 1)
     shutil.copytree(tmp_path / "alone", tmp_path / "helped")
     answered, ended = [], workers.Workers._wait_for_results
 
     def watched(self):
-        if fate and len(answered) > 3:
+        if worker_signal and len(answered) > 3:
             for process in self._processes:
-                process.send_signal(fate)
+                process.send_signal(worker_signal)
         for task, result in ended(self):
             answered.append(len(result.sizes))
             yield task, result

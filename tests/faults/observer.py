@@ -1,4 +1,4 @@
-"""The design's promises, checked from outside: with plain reads, `json` and the zstd program."""
+"""Checks the durability guarantees from outside jobspool, with plain reads, `json` and the zstd program."""
 
 import json
 import os
@@ -10,28 +10,28 @@ from spool.archive.verify import Verifier
 from spool.query import Query
 from tests.support import epoch
 
-_OF_THE_ARCHIVE = ("files", "sealed", "pruned", "_pruned_files", "_notices")
+_ARCHIVE_ATTRIBUTES = ("files", "sealed", "pruned", "_pruned_files", "_notices")
 
 
-class BrokenPromiseError(AssertionError):
+class BrokenGuaranteeError(AssertionError):
     pass
 
 
-def promise(kept, what, *details):
-    if not kept:
-        raise BrokenPromiseError(f"{what}: {str(details)[:800]}")
+def require(condition, what, *details):
+    if not condition:
+        raise BrokenGuaranteeError(f"{what}: {str(details)[:800]}")
 
 
-def visible(*directories):
+def visible_files(*directories):
     walks = (step for directory in directories for step in os.walk(directory))
     return sorted(f"{top}/{name}" for top, _, names in walks for name in names if name[0] != ".")
 
 
-def unpacked(paths):
+def decompressed_lines(paths):
     if not paths:
         return []
     done = subprocess.run(["zstd", "-dc", *paths], capture_output=True)
-    promise(done.returncode == 0, "unreadable", done.stderr)
+    require(done.returncode == 0, "unreadable", done.stderr)
     return done.stdout.splitlines()
 
 
@@ -45,8 +45,8 @@ def _identity(line):
     return (attributes["raw"], attributes.get("rank", 0)) if kind == "event" else line
 
 
-class Witness:
-    """It looks after every step, so that a later `prune` cannot cover up a loss."""
+class Observer:
+    """Checks the files after every step, so that a later `prune` cannot hide a loss."""
 
     def __init__(self, archive, waiting_directories):
         self._archive = archive
@@ -64,35 +64,37 @@ class Witness:
         self.rolled_back = set()
 
     def snapshot(self):
-        """What it knows of the archive, to go with a backup."""
-        return {name: getattr(self, name).copy() for name in _OF_THE_ARCHIVE}
+        """Return what is known about the archive, to be stored with a backup."""
+        return {name: getattr(self, name).copy() for name in _ARCHIVE_ATTRIBUTES}
 
     def roll_back(self, snapshot):
-        """A restore loses what was sealed after its backup, and nothing else."""
+        """Expect that a restore loses what was sealed after its backup, and nothing else."""
         self.rolled_back |= self.sealed.keys() - snapshot["sealed"].keys()
         vars(self).update({name: value.copy() for name, value in snapshot.items()})
         self.acknowledged &= self.sealed.keys() | self._waiting()
 
     def check_exported(self, lines):
         there = Counter(map(_identity, lines))
-        promise(self.sealed.keys() <= there.keys(), "lost on the way to the target", self.sealed.keys() - there.keys())
+        require(self.sealed.keys() <= there.keys(), "lost on the way to the target", self.sealed.keys() - there.keys())
         known = self.sealed.keys() | self.rolled_back
         extra = [key for key, count in there.items() if count > 1 or key not in known]
-        promise(not extra, "invented or doubled at the target", extra)
+        require(not extra, "invented or doubled at the target", extra)
 
     def _waiting(self):
-        return {line for path in visible(*self._waiting_directories) for line in Path(path).read_bytes().splitlines()}
+        return {
+            line for path in visible_files(*self._waiting_directories) for line in Path(path).read_bytes().splitlines()
+        }
 
-    def glance(self):
-        """Take in what is newly sealed, at any moment. Returns the paths that are there."""
+    def scan_archive(self):
+        """Record the newly sealed files, and return the paths that exist. This can be called at any moment."""
         if not (self._archive / ".jobspool-archive").exists():
             return set()
-        files = {path: Path(path).read_bytes() for path in visible(self._archive / "lab")}
+        files = {path: Path(path).read_bytes() for path in visible_files(self._archive / "lab")}
         new = {path: data for path, data in files.items() if path not in self.files}
         changed = [path for path, data in files.items() if self.files.get(path, data) != data]
-        promise(not changed, "changed", changed)
+        require(not changed, "changed", changed)
         self.files |= new
-        for line in unpacked([path for path in new if path.endswith(".zst")]):
+        for line in decompressed_lines([path for path in new if path.endswith(".zst")]):
             self._note_sealed(line)
         for path in (path for path in new if path.endswith(".json")):
             manifest = json.loads(new[path])
@@ -105,23 +107,23 @@ class Witness:
             self._pruned_files.add(f"{marker.parent}/{name}")
         return files.keys()
 
-    def look(self):
-        """Between two steps."""
-        present = self.glance()
+    def check_after_step(self):
+        """Check that nothing is lost. Call this only between steps."""
+        present = self.scan_archive()
         self._gone = self.files.keys() - present - self._pruned_files
         # A power cut can undo the last renames of a commit, which the next pass does again.
         undone = [path for path in self._gone if not self._is_staged(Path(path))]
-        promise(not undone, "lost sealed files", undone)
-        self._account()
+        require(not undone, "lost sealed files", undone)
+        self._check_no_record_lost()
 
     def _is_staged(self, path):
         return any(staged.read_bytes() == self.files[str(path)] for staged in path.parent.glob(f".*.{path.name}.tmp"))
 
     def _note_sealed(self, line):
         identity, (kind, attributes) = _identity(line), parsed(line)
-        promise(identity not in self.sealed, "doubled", line)
-        promise(kind not in ("sample", "hook") or line in self.offered, "invented", line)
-        promise(kind != "event" or identity in self.logged, "invented", line)
+        require(identity not in self.sealed, "doubled", line)
+        require(kind not in ("sample", "hook") or line in self.offered, "invented", line)
+        require(kind != "event" or identity in self.logged, "invented", line)
         self.sealed[identity] = line
         if attributes.get("dropped"):
             self._notices.add(line)
@@ -130,32 +132,34 @@ class Witness:
         kind, attributes = parsed(line)
         return (attributes["time"][:13].replace("-", "/").replace("T", "/"), kind) in self.pruned
 
-    def _account(self):
+    def _check_no_record_lost(self):
         waiting = self._waiting()
         lines = {line for line in self.acknowledged - self.sealed.keys() - waiting if not self.is_pruned(line)}
         absent = list(map(parsed, lines))
         notices = [parsed(line)[1] for line in self._notices | {line for line in waiting if _is_notice(line)}]
         for (node, kind), count in Counter((attributes["node"], kind) for kind, attributes in absent).items():
-            told = [loss for one in notices if one["node"] == node for loss in one["dropped"] if loss["type"] == kind]
+            reported = [
+                loss for one in notices if one["node"] == node for loss in one["dropped"] if loss["type"] == kind
+            ]
             times = [epoch(one["time"]) for its_kind, one in absent if (one["node"], its_kind) == (node, kind)]
-            covered = all(any(epoch(loss["first"]) <= at <= epoch(loss["last"]) for loss in told) for at in times)
-            promise(covered and count <= sum(loss["records"] for loss in told), "lost", node, kind, times, told)
+            covered = all(any(epoch(loss["first"]) <= at <= epoch(loss["last"]) for loss in reported) for at in times)
+            require(covered and count <= sum(loss["records"] for loss in reported), "lost", node, kind, times, reported)
         self.dropped |= lines
 
     def verify(self):
         findings = list(Verifier(self._archive, Query()).findings())
-        promise(not findings, "verify is not clean", findings)
+        require(not findings, "verify is not clean", findings)
 
-    def look_at_rest(self):
-        """Once undisturbed passes have sealed everything."""
-        self.look()
+    def check_final_state(self):
+        """Check the state after passes with no faults have sealed everything."""
+        self.check_after_step()
         self.verify()
-        promise(not self._gone, "lost sealed files", self._gone)
+        require(not self._gone, "lost sealed files", self._gone)
         waiting = [
-            path for path in visible(*self._waiting_directories) if "/_collector/" not in path
+            path for path in visible_files(*self._waiting_directories) if "/_collector/" not in path
         ]  # the last heartbeat
-        promise(not waiting, "stuck", waiting)
-        promise(self.logged <= self.sealed.keys(), "lost log entries", self.logged - self.sealed.keys())
+        require(not waiting, "stuck", waiting)
+        require(self.logged <= self.sealed.keys(), "lost log entries", self.logged - self.sealed.keys())
 
 
 def _is_notice(line):
