@@ -31,7 +31,7 @@ MOUNTS = ("spool", "archive", "rejected")
 _CONFIG = """
 cluster = "lab"
 node = "{node}"
-directories = {{ spool = "disk/spool", archive = "disk/archive", rejected = "disk/rejected" }}
+folders = {{ spool = "disk/spool", archive = "disk/archive", rejected = "disk/rejected" }}
 slurm.enabled = false
 follow.logs = ["logs/*/jobstate.log"]
 prune.keep = {{ sample = "3h" }}
