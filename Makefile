@@ -22,8 +22,7 @@ run: .venv/installed
 	@echo "  $(BIN)/jobspool --help"
 
 test: lint compiled servers
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not (slow or vm or alone)'
-	$(BIN)/pytest -m 'alone and not slow' tests/collector/node
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not (slow or vm)'
 
 test-all: lint compiled servers
 	tests/testbed/install.sh debootstrap

@@ -90,7 +90,7 @@ def make_directory(directory: Path, mode: int = DIRECTORY_MODE) -> None:
 class Draft:
     """A new file that stays hidden until it is complete and durable. An unfinished one is deleted on exit.
 
-    With `give_away`, a file that root creates gets the owner of its directory.
+    With `inherit_owner`, a file that root creates gets the owner of its directory.
     """
 
     def __init__(self, directory: Path, mode: int = FILE_MODE, name: str | None = None, give_away: bool = True) -> None:

@@ -56,7 +56,7 @@ class _FilePair:
         self.lines = 1
 
     def add(self, refusal: Refusal, data: Iterable[bytes]) -> None:
-        """Append a piece, and set its position in `refusal`."""
+        """Append a piece, and set its position in `rejection`."""
         refusal.data_line = self.lines
         refusal.offset = self.data.size
         self.hash.update(msgspec.json.encode((refusal.source, refusal.line)))
@@ -78,7 +78,7 @@ class _FilePair:
         return name
 
 
-class Rejects(AbstractContextManager["Rejects"]):
+class Rejects(AbstractContextManager["RejectionWriter"]):
     """Writes the invalid input of one source. It is durable when the `with` block has ended without an error.
 
     `source_line` converts a line number of the data that is read to a line number of the source.

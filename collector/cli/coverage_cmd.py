@@ -39,7 +39,7 @@ def command(
     """
     query = make_query(site.config, clusters, start, end, nodes=nodes)
     archive = open_archive(site)
-    rows = coverage(archive, ranges_to_check(archive, query, has_start=start is not None))
+    rows = coverage(archive, ranges_to_check(archive, query, has_start=start is not None, zone=site.zone))
     rows = [row for row in rows if query.wants_node(row.node or "")]
     if gaps:
         rows = [row for row in rows if row.missing or row.late or row.rejected]

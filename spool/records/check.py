@@ -40,7 +40,7 @@ class Checker:
         self._decode = strict_decoder().decode
 
     def check(self, line: bytes) -> Record:
-        """Return the record as it will be stored, or raise RefusedError."""
+        """Return the record as it will be stored, or raise InvalidRecordError."""
         try:
             data = self._decode(line).data
         except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError, MemoryError):

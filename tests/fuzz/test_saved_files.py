@@ -24,7 +24,7 @@ def test_a_followed_log_with_cr_alone_is_kept_and_the_cause_is_named(jobspool, t
     (tmp_path / "a.log").write_bytes(data)
     os.utime(tmp_path / "a.log", (0, time.time() - 3600))
     jobspool.configure(f'[follow]\nlogs = ["{tmp_path}/a.log"]')
-    assert "a.log line 1: its lines end in CR alone" in jobspool("collect", code=3).stderr
+    assert "a.log line 1: the lines end in CR instead of LF" in jobspool("collect", code=3).stderr
     assert [path.read_bytes() for path in jobspool.root.glob("rejected/*.data")] == [data + b"\n"]
 
 
@@ -50,7 +50,7 @@ def test_a_register_map(tmp_path, data):
 
 def test_a_packed_register_map_that_is_cut_short_is_refused(tmp_path):
     (tmp_path / "m.toml").write_bytes(gzip.compress(MAP.encode())[:-4])
-    with pytest.raises(UsageError, match="cut short"):
+    with pytest.raises(UsageError, match="truncated"):
         Decoder([tmp_path])
 
 
@@ -58,7 +58,7 @@ def test_a_packed_register_map_that_is_cut_short_is_refused(tmp_path):
     "text", ["Our Xids\n\nName;XID\nGone;79\n", "sep=,\nxid,name\n  \n7.9E+01,Gone\n", '"name"\t"xid"\r\nGone\t79\r\n']
 )
 def test_a_catalogue_of_xids(text):
-    context = Context(complain=pytest.fail)
+    context = Context(add_error=pytest.fail)
     assert xids.claims(text) and not list(xids.read(iter(text.splitlines(keepends=True)), context))
     assert context.names == {"xid": {79: {"name": "Gone"}}}
 

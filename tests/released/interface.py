@@ -24,7 +24,7 @@ ROWS = {
     "hardware": Component,
     "hardware --links": Link,
 }
-ROWS |= {"coverage": coverage.Row, "status": status.Row, "doctor": doctor.Finding, "verify": verify.Finding}
+ROWS |= {"coverage": coverage.CoverageRow, "status": status.StatusRow, "doctor": doctor.Finding, "verify": verify.Finding}
 ROWS |= {"lifecycle --summary": Summary}
 
 

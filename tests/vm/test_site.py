@@ -100,7 +100,7 @@ def test_the_reading_commands_tell_root_what_to_do(machine):
 def test_a_reload_just_after_a_start_does_no_harm(machine, unit):
     machine.run(f"systemctl restart jobspool-{unit}; systemctl reload jobspool-{unit}")
     before = unit_state(machine, unit)
-    wait(lambda: "reconfigured" in journal(machine, unit), "the reload")
+    wait(lambda: "Reloaded the config" in journal(machine, unit), "the reload")
     assert unit_state(machine, unit) == before and before["ActiveState"] == "active"
 
 
@@ -162,7 +162,7 @@ def test_imports_on_the_server_and_on_a_client_exclude_each_other(machine, versi
         for number, (command, top) in enumerate(writers)
     ]
     said = machine.run("\n".join([*script, "wait"]))
-    assert said.count("sealed 50 records") == 3 and "waiting for another merge" in said, said
+    assert said.count("sealed 50 records") == 3 and "Waiting for another merge" in said, said
     assert "150 records" in machine.run(f"{JOBSPOOL} verify --config /dev/null --root /srv/shared/{name}")
 
 

@@ -30,7 +30,7 @@ def test_everything_that_sonar_really_wrote_comes_back(jobspool):
         jobspool("import", directory, code=3)
         assert sorted(map(line_of, map(json.loads, jobspool.lines()))) == sorted(map(line_of, expected))
         assert [row["reason"] for row in jobspool.rows("rejected")] == [
-            "the error record has no time, so it belongs to no hour"
+            "the error record has no time, so it cannot be archived"
         ]
     assert len(sealed(jobspool.root)) == len(expected) == 29
     assert set(next(directory.rglob("0+job-slurm.json")).read_bytes().splitlines()) <= set(
@@ -50,7 +50,7 @@ def test_import_reads_a_pipe_and_another_archive_and_fills_in_the_cluster(jobspo
 def test_each_bad_thing_costs_only_itself_and_status_says_why(jobspool, tmp_path):
     root = jobspool.root
     bad = {
-        "cut short": sample()[:-20],
+        "truncated": sample()[:-20],
         'cpu_time is "n/a", expected a whole number': sample().replace(b"600", b'"n/a"'),
         "is not UTF-8": sample().replace(b"a.out", b"\xff"),
         "time with a zone": sample(time="2025-06-15T15:00:00"),
@@ -70,7 +70,7 @@ def test_each_bad_thing_costs_only_itself_and_status_says_why(jobspool, tmp_path
     assert sealed(root, "sample") == good
     assert outside.exists() and not (root / "x").exists()
     status = jobspool("status").stdout.decode()
-    for reason in [*bad, "fifo.jsonl: it is a FIFO", "link.jsonl: it is a symbolic link", "notes.txt is not read"]:
+    for reason in [*bad, "fifo.jsonl: it is a FIFO", "link.jsonl: it is a symbolic link", "notes.txt is ignored"]:
         assert reason in status
     kept = b"".join(path.read_bytes() for path in root.glob("rejected/*.data"))
     assert all(line in kept for line in bad.values())

@@ -73,7 +73,7 @@ def test_a_bad_mlxlink_field_costs_only_itself():
     records, complaints = read(mlxlink, TEXT.format("1e308", "1,nan"))
     assert len(complaints) == 2 and "line 1: Raw Physical Errors Per Lane is '1,nan'" in complaints[1]
     assert (only(*records).ber, only(*records).errors) == (5e-10, None)
-    with pytest.raises(ValueError, match="no whole report"):
+    with pytest.raises(ValueError, match="no complete report"):
         read(mlxlink, SAMPLE[:300])
 
 

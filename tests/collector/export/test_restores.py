@@ -101,7 +101,7 @@ def test_followed_logs_and_their_lifecycles_come_back_with_state_kept(jobspool, 
     restore_keeping_state(jobspool)
     assert "as after a restore" in jobspool("collect", "--flush").stderr
     assert (sorted(sealed(jobspool.root, "event")), jobspool.rows("lifecycle")) == before
-    assert "rebuilding" not in jobspool("collect", "--flush").stderr
+    assert "Rebuilding" not in jobspool("collect", "--flush").stderr
 
 
 def test_the_guides_repair_restores_a_lost_part(sender):

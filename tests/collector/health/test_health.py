@@ -68,7 +68,7 @@ def test_doctor_says_what_to_do(jobspool, tmp_path):
     jobspool.configure(f'[folders]\nspool = "{tmp_path}/away"\n[samplers.meminfi]')
     wrong = [row for row in jobspool.rows("doctor", code=1) if row["state"] != "ok"]
     assert all(row["advice"] for row in wrong)
-    for cause in ("no sampler meminfi", "is its file system mounted", "open to everyone"):
+    for cause in ("Unknown sampler 'meminfi'", "is its file system mounted", "open to everyone"):
         assert any(cause in row["detail"] for row in wrong), cause
 
 

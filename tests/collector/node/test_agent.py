@@ -60,7 +60,7 @@ def test_schedules_heartbeats_and_sighup(jobspool):
     jobspool.configure('[samplers]\nloadavg = { interval = "1s", offset = "250ms" }')
     agent = jobspool.start("agent", stderr=subprocess.PIPE)
     wait_for(lambda: len(times(jobspool, "sample")) >= 2, "samples")
-    assert "another agent is running" in jobspool("agent", code=1).stderr
+    assert "Another agent is running" in jobspool("agent", code=1).stderr
     good = jobspool.config.read_text()
     jobspool.configure("meminfo = { colour = 1 }")
     agent.send_signal(signal.SIGHUP)

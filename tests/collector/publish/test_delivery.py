@@ -165,13 +165,13 @@ def test_a_search_servers_name_is_checked_unless_the_config_says_not(jobspool, t
     ("keys", "message"),
     [
         ({}, "either brokers or url"),
-        ({"url": "https://ann:hunter2@search.invalid"}, "takes no user or password"),
-        ({"url": "https://search.invalid/?key=hunter2"}, "a url is"),
-        ({"url": "https://search.invalid", "password": "hunter2"}, "the nearest is publishers.os.password_"),
-        ({"url": "https://search.invalid", "user": "ann"}, "user goes with"),
+        ({"url": "https://ann:hunter2@search.invalid"}, "Do not put a user or password"),
+        ({"url": "https://search.invalid/?key=hunter2"}, "Invalid url"),
+        ({"url": "https://search.invalid", "password": "hunter2"}, "Did you mean publishers.os.password_"),
+        ({"url": "https://search.invalid", "user": "ann"}, "user must be set together"),
         ({"url": "http://search.invalid", "ca_file": "ca.pem"}, "need TLS"),
         ({"brokers": ["mq.invalid:99999"], "destination": "/topic/a"}, "HOST:PORT"),
-        ({"brokers": ["mq.invalid:1"]}, "go together"),
+        ({"brokers": ["mq.invalid:1"]}, "must be set together"),
         ({"brokers": ["mq.invalid:1"], "destination": "/topic/a", "types": ["sample"]}, "only queue records"),
     ],
 )

@@ -33,7 +33,7 @@ def test_a_jobs_page_draws_each_node_and_leaves_a_gap_open(jobspool, browser, tm
         assert second["y"].count(None) in (9, 10)
         used = page.locator(".js-plotly-plot").first.locator(".scatterlayer .trace").first
         assert used.locator("path.js-line").count() == 2
-        assert "c2 lacks samples for 10m" in page.inner_text("body")
+        assert "No samples from c2 for 10m" in page.inner_text("body")
         assert page.locator("section", has_text="Timeline").locator(".barlayer .point").count() == 2
 
 

@@ -137,7 +137,7 @@ def test_the_guide_gives_an_archive_with_samples_hooks_jobs_and_lifecycles(site)
     assert site.start("collect").wait() == 0
     findings = {row["check"]: row for row in site.jobspool.rows("doctor")}
     assert {row["state"] for check, row in findings.items() if check != "space"} == {"ok"}, findings
-    assert findings["samples"]["detail"].startswith("all 1 running jobs")
+    assert findings["samples"]["detail"].startswith("All running jobs on sampled nodes (1)")
     site.cluster.run("scancel", str(job))
     wait_for(lambda: len(site.jobspool.records("hook", "--job", job)) == 4, "all four hooks")
     assert site.start("collect", "--flush").wait() == 0
@@ -159,7 +159,7 @@ def test_four_faults_at_once_are_each_named_the_merge_goes_on_and_all_is_caught_
         job = cluster.submit("srun true; exit 3", "-w", "c1")
         inbox = drop(jobspool.root, "c1", "bad.jsonl", b"junk", sample("old", 10**9))
         wait_for(lambda: sample("old", 10**9) in sealed(jobspool.root, "sample") and not inbox.exists(), "the merge")
-        causes = ["c2: its agent is silent", "c3: Slurm has the node down", "sacct did not answer", "bad.jsonl line 1"]
+        causes = ["c2: stopped sending samples", "c3: down in Slurm", "sacct did not answer", "bad.jsonl line 1"]
         for cause in causes:
             wait_for(lambda cause=cause: cause in site.said("status"), cause)
         doctor = jobspool("doctor", code=1).stdout.decode()

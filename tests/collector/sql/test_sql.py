@@ -177,7 +177,7 @@ def test_only_the_hours_and_types_asked_for_are_opened(jobspool):
     assert jobspool.rows("sql", query, "--to", iso(T0 + 3600)) == [{"cluster": "lab", "jobs": 1}]
     done = jobspool("sql", query, "--format", "json", code=1)
     assert json.loads(done.stdout)["jobs"] == 1
-    assert re.fullmatch(r"jobspool: \S+/16/sample\S+: .* cut short\n", done.stderr)
+    assert re.fullmatch(r"jobspool: \S+/16/sample\S+: .* is truncated\n", done.stderr)
     assert "damaged" not in (message := jobspool("sql", "SELECT lod1 FROM sample", code=2).stderr)
     assert re.fullmatch(r"jobspool: Binder Error: .*lod1.*load1.*\n", message)
 

@@ -128,7 +128,7 @@ def test_identical_lines_are_all_kept_despite_partial_writes_and_lost_state(log,
 def test_an_unchanged_log_is_not_opened(log, monkeypatch):
     log.append(*LINES)
     log.scan()
-    monkeypatch.setattr(follower, "open_guarded", None)
+    monkeypatch.setattr(follower, "open_checking_links", None)
     assert log.scan().files == 1
 
 

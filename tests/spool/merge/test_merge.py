@@ -65,8 +65,8 @@ def test_a_record_over_a_day_ahead_waits_even_for_a_flush(root, store):
 def test_any_arrival_order_ends_grouped_ordered_and_once(root, store, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(sorter, "BUFFER_BYTES", rng.choice([3000, 200_000, 1 << 24]))
-    monkeypatch.setattr(sorter, "MOST_RUNS", rng.choice([20, 1000]))
-    monkeypatch.setattr(sorter, "MOST_GROUP_BYTES", rng.choice([100_000, 1 << 24]))
+    monkeypatch.setattr(sorter, "MAX_SCRATCH_FRAMES", rng.choice([20, 1000]))
+    monkeypatch.setattr(sorter, "MAX_GROUP_BYTES", rng.choice([100_000, 1 << 24]))
     monkeypatch.setattr("spool.archive.frames.FRAME_BYTES", 80_000)
     pool = [
         sample(f"c{rng.randrange(5)}", T0 + rng.randrange(120) * 60, cmd="x" * rng.choice([1, 9000]), job=job)
@@ -90,7 +90,7 @@ def test_any_arrival_order_ends_grouped_ordered_and_once(root, store, monkeypatc
 
 def test_memory_does_not_grow_with_the_backlog(tmp_path, monkeypatch):
     monkeypatch.setattr(sorter, "BUFFER_BYTES", 1 << 20)
-    monkeypatch.setattr(sorter, "MOST_RUNS", 100)
+    monkeypatch.setattr(sorter, "MAX_SCRATCH_FRAMES", 100)
 
     def peak(nodes):
         root = tmp_path / str(nodes)
