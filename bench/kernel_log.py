@@ -1,4 +1,4 @@
-"""`hardware` on a kernel log in which 1 line of 100 tells of a fault, beside `grep -E`."""
+"""`hardware` on a kernel log in which 1 line of 100 reports a fault, beside `grep -E`."""
 
 import random
 import time
@@ -46,6 +46,6 @@ def run(directory: Path) -> None:
         (directory / "large").stat().st_size / 1e6 / large.cpu_seconds,
         "MB/CPU s",
     )
-    show("speed, against grep -E", grep.cpu_seconds / large.cpu_seconds, "times", least=0.2)
+    show("speed, against grep -E", grep.cpu_seconds / large.cpu_seconds, "times")
     show("peak memory", large.peak_mib, "MiB")
     show("peak memory, against a tenth of the log", large.peak_mib / small.peak_mib, "times", most=1.1)

@@ -13,7 +13,7 @@ import psutil
 
 from bench.generate import START, Node
 from bench.measure import Cost, jobspool, measure, show
-from spool.hints import Hint, hinted_name
+from spool.hints import FileNameHint, hinted_name
 from spool.records.times import hour_of
 
 _NODES = int(os.environ.get("BENCH_NODES", 10_000))
@@ -33,7 +33,7 @@ ruleset(name="archive") {{
 def _write_node(task: tuple[Path, int, bool]) -> int:
     """Its files have an agent's names."""
     spool, number, apart = task
-    node, hint = Node(number, 1), Hint(hour_of(START), hour_of(START), frozenset({"sample"}))
+    node, hint = Node(number, 1), FileNameHint(hour_of(START), hour_of(START), frozenset({"sample"}))
     (spool / node.name).mkdir(parents=True)
     files = node.hour() if apart else [b"".join(node.hour())]
     return sum((spool / node.name / hinted_name(hint)).write_bytes(data) for data in files)

@@ -12,7 +12,7 @@ import msgspec
 from collector.archive import reader
 from collector.archive.filters import make_query
 from collector.config.site import Site
-from collector.jobs.many_jobs import figures_of, scan_jobs
+from collector.jobs.many_jobs import scan_jobs, stats_of
 from collector.jobs.one_job import find_jobs
 from collector.sql.scratch import scratch
 from collector.times import parse_time
@@ -59,12 +59,12 @@ class Archive:
         end: _When = None,
     ) -> list[dict[str, Any]]:
         """Return the rows of `jobspool sql` as Python values. `parameters` fill `?` or `$name`."""
-        from collector.sql.database import answer
+        from collector.sql.database import run_query
 
         wanted = self._query(cluster, node, start, end)
         with (
             scratch() as directory,
-            answer(query, parameters, wanted, self._existing_archive(), Path(directory)) as (_, rows),
+            run_query(query, parameters, wanted, self._existing_archive(), Path(directory)) as (_, rows),
         ):
             return list(rows)
 
@@ -76,7 +76,7 @@ class Archive:
     def jobs(self, *, cluster: _Names = (), start: _When = None, end: _When = None) -> Iterator[dict[str, Any]]:
         """Yield the rows of `jobspool jobs --format json`."""
         archive, query = reader.Archive.of(self._site), self._query(cluster, (), start, end)
-        return map(msgspec.to_builtins, figures_of(archive, query, scan_jobs(archive, query)))
+        return map(msgspec.to_builtins, stats_of(archive, query, scan_jobs(archive, query)))
 
     def _query(self, cluster: _Names, node: _Names, start: _When, end: _When) -> Query:
         return make_query(self._site.config, _names(cluster), self._time(start), self._time(end), nodes=_names(node))

@@ -72,7 +72,7 @@ class Age(Seconds):
     valid_forms = 'hours, days, weeks or years, such as "36h", "180d", "26w" or "2y"'
 
 
-class Room(Bytes):
+class StorageSize(Bytes):
     """How much data is kept. The unit is required, so that `500` is not read as 500 bytes."""
 
     units = {unit: size for unit, size in Bytes.units.items() if unit}

@@ -61,12 +61,9 @@ class Commands:
         output = self._run([*command, "-O", ",".join(f"{column}:{delimiter}" for column in columns)])
         return split_rows(command[0], output, delimiter, columns)
 
-    def queue_rows(self) -> Iterator[Row]:
-        """Return the unparsed row of every job that slurmctld knows."""
-        return self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], SQUEUE_COLUMNS)
-
     def queue(self) -> Answer[PolledJob]:
-        return _parse_jobs("squeue", self.queue_rows(), from_squeue)
+        rows = self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], SQUEUE_COLUMNS)
+        return _parse_jobs("squeue", rows, from_squeue)
 
     def accounted(
         self, start: int, end: int, state_codes: Sequence[str] = (*ENDED.values(), RUNNING_CODE)

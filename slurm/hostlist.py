@@ -8,7 +8,7 @@ _GROUP = re.compile(r"\[([^\[\]]*)\]")
 _NUMBER = re.compile("[0-9]+")
 MAX_NAMES = 1_000_000
 #: The lower limit for a host list in a record, because readers do work for each name. No Slurm cluster has more nodes.
-MOST_RECORDED_NAMES = 65_536
+MAX_RECORDED_NAMES = 65_536
 _MAX_NAME_LENGTH = 253
 
 

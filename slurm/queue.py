@@ -22,7 +22,10 @@ from slurm.states import ENDED, PHASE_ENDED, PHASE_WAITING, REVOKED, phase
 from spool.records.event import PolledJob
 from spool.text import decode_text
 
-_JOB_COLUMNS = ("JobID", "JobArrayID", "State", "PriorityLong", "Partition", "Account", "QOS", "EndTime", "NodeList")
+_JOB_COLUMNS = (
+    *("JobID", "JobArrayID", "State", "Reason", "PriorityLong"),
+    *("Partition", "Account", "QOS", "EndTime", "NodeList"),
+)
 _REQUEST_COLUMNS = (
     *("NumNodes", "MaxNodes", "NumCPUs", "MinCpus", "MinMemory", "NumTasks", "Feature", "ReqNodes"),
     *("tres-alloc", "tres-per-node", "tres-per-socket", "tres-per-task", "tres-per-job"),
@@ -81,6 +84,7 @@ class QueuedJob(NamedTuple):
     # The other fields are set only for a pending job.
     account: str = ""
     qos: str = ""
+    reason: str = ""
     request: JobRequest = _NO_REQUEST
 
 
@@ -236,33 +240,27 @@ def _queued_job(row: Row, state: str, request_of: Callable[[Row], JobRequest]) -
         partitions=_partition_names(row["Partition"]),
         account=sys.intern(row["Account"]) if is_pending else "",
         qos=sys.intern(row["QOS"]) if is_pending else "",
+        reason=reason_code(row["Reason"]) if is_pending else "",
         request=request_of(row) if is_pending else _NO_REQUEST,
     )
 
 
+@functools.lru_cache(maxsize=4096)
 def reason_code(reason: str) -> str:
     """Return a pending reason without its details: `ReqNodeNotAvail` for `ReqNodeNotAvail, UnavailableNodes:c1`.
 
-    For some reasons squeue prints a sentence and no code. The start of that sentence is returned.
+    For some reasons squeue prints a sentence and no code. That is returned whole.
     """
-    if reason.startswith("Nodes required for job are DOWN"):  # squeue's description of one case of `Resources`
-        return "Resources"
-    return re.split("[,:(]", reason, maxsplit=1)[0].strip() or "None"
+    code_with_details = re.match(r"(\w+)[,(]", reason)
+    return code_with_details[1] if code_with_details else reason or "None"
 
 
-def count_pending_reasons(run: RunCommand, jobs: Iterable[QueuedJob]) -> dict[str, int]:
-    """Count the pending jobs among `jobs` by reason code, most common first. Raises SlurmError.
-
-    Each array task counts as a job. squeue is called only if a job is pending. A job that has left the queue since
-    `jobs` was read counts under Slurm's code `None`, so the counts add up to the number of pending jobs.
-    """
-    pending = [job for job in jobs if phase(job.state) == PHASE_WAITING]
-    if not pending:
-        return {}
-    reasons = {row["JobID"]: row["Reason"] for row in Commands(run).queue_rows()}
+def count_pending_reasons(jobs: Iterable[QueuedJob]) -> dict[str, int]:
+    """Count the pending jobs by reason, most common first. Each array task counts as a job."""
     counts: Counter[str] = Counter()
-    for job in pending:
-        counts[reason_code(reasons.get(job.job_id, ""))] += job.tasks
+    for job in jobs:
+        if job.reason:
+            counts[job.reason] += job.tasks
     return dict(counts.most_common())
 
 

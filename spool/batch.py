@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from spool.durable import Draft, sync_directory
-from spool.hints import Hint, hinted_name
+from spool.hints import FileNameHint, hinted_name
 from spool.records.record import Record
 from spool.records.times import hour_of
 from spool.store import Directory
@@ -39,7 +39,7 @@ class Batch(AbstractContextManager["Batch"]):
         """Make the added records durable and visible. Return the new file, or None if there were no records."""
         if self._draft is None:
             return None
-        hint = Hint(first_hour=min(self._hours), last_hour=max(self._hours), kinds=frozenset(self._kinds))
+        hint = FileNameHint(first_hour=min(self._hours), last_hour=max(self._hours), kinds=frozenset(self._kinds))
         path = self._draft.publish(hinted_name(hint))
         self._draft, self._hours, self._kinds = None, set(), set()
         self._directory.readable()  # fails if it was unmounted meanwhile, and the file went into the mount point

@@ -54,7 +54,7 @@ def _chown_to_directory_owner(descriptor: int, directory: Path) -> None:
             os.fchown(descriptor, owner.st_uid, owner.st_gid)
 
 
-def open_own(path: Path) -> int:
+def open_private_file(path: Path) -> int:
     """Open or create a private file that is changed in place, such as a lock or a database. Return its descriptor."""
     _sync_parent_if_empty(path.parent)
     try:
@@ -93,7 +93,9 @@ class Draft:
     With `inherit_owner`, a file that root creates gets the owner of its directory.
     """
 
-    def __init__(self, directory: Path, mode: int = FILE_MODE, name: str | None = None, give_away: bool = True) -> None:
+    def __init__(
+        self, directory: Path, mode: int = FILE_MODE, name: str | None = None, inherit_owner: bool = True
+    ) -> None:
         self.path = directory / (name or DRAFT_PREFIX + os.urandom(12).hex())
         self.size = 0
         self._kept = False
@@ -101,7 +103,7 @@ class Draft:
         self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
         self._inode = os.fstat(self._file.fileno()).st_ino
         os.fchmod(self._file.fileno(), mode)
-        if give_away:
+        if inherit_owner:
             _chown_to_directory_owner(self._file.fileno(), directory)
 
     def write(self, data: bytes) -> None:
@@ -174,8 +176,8 @@ class Draft:
         self.discard()
 
 
-def write_file(path: Path, data: bytes, mode: int = FILE_MODE, give_away: bool = True) -> None:
+def write_file(path: Path, data: bytes, mode: int = FILE_MODE, inherit_owner: bool = True) -> None:
     """Create or replace a file atomically and durably."""
-    with Draft(path.parent, mode, give_away=give_away) as draft:
+    with Draft(path.parent, mode, inherit_owner=inherit_owner) as draft:
         draft.write(data)
         draft.publish(path.name)

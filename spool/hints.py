@@ -19,7 +19,7 @@ _HINT = re.compile(r"([0-9]{10})(?:_([0-9]{10}))?-([a-z+]*)")
 _CLAIMED = re.compile(r"claimed-[0-9a-f]{32}-(.*)", re.DOTALL)
 
 
-class Hint(NamedTuple):
+class FileNameHint(NamedTuple):
     """What a file's name says about the hours and types of its records."""
 
     first_hour: int
@@ -35,7 +35,7 @@ def _unique_id() -> str:
     return f"{time.time_ns():016x}{os.urandom(8).hex()}"
 
 
-def hinted_name(hint: Hint) -> str:
+def hinted_name(hint: FileNameHint) -> str:
     """Return a new, unique file name that contains the hint."""
     hours = "_".join(hour_text(hour) for hour in sorted({hint.first_hour, hint.last_hour}))
     kinds = "+".join(sorted(hint.kinds))
@@ -44,14 +44,14 @@ def hinted_name(hint: Hint) -> str:
     return f"{hours}-{kinds}-{_unique_id()}.jsonl"
 
 
-def hint_of(name: str) -> Hint | None:
+def hint_of(name: str) -> FileNameHint | None:
     """Return the hint in a file name, or None if jobspool did not choose the name."""
     start, _, end = name.rpartition("-")
     return _parse_hint(start) if _UNIQUE_ENDING.fullmatch(end) else None
 
 
 @functools.lru_cache(maxsize=1024)
-def _parse_hint(text: str) -> Hint | None:
+def _parse_hint(text: str) -> FileNameHint | None:
     match = _HINT.fullmatch(text)
     if match is None:
         return None
@@ -62,7 +62,7 @@ def _parse_hint(text: str) -> Hint | None:
         return None
     if first > last or hour_text(first) != first_text or hour_text(last) != last_text:
         return None
-    return Hint(first, last, frozenset(filter(None, kinds_text.split("+"))))
+    return FileNameHint(first, last, frozenset(filter(None, kinds_text.split("+"))))
 
 
 def claimed_name(name: str) -> str:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from spool.control import lock_wait_seconds
-from spool.durable import open_own
+from spool.durable import open_private_file
 from spool.errors import BusyError, JobspoolError
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def locked(path: Path, work: str) -> Iterator[None]:
     `waiting_for_locks` it waits instead, and raises JobspoolError if the wait times out.
     """
     wait_seconds = lock_wait_seconds()
-    descriptor = open_own(path)
+    descriptor = open_private_file(path)
     try:
         deadline = time.monotonic() + wait_seconds
         if not _try_lock(descriptor, path):

@@ -27,7 +27,7 @@ _FILE_TYPE_NAMES = {
 }
 
 
-def special_kind(mode: int) -> str:
+def file_type_name(mode: int) -> str:
     """Return the type of a file that is not regular, in words such as "a FIFO"."""
     return _FILE_TYPE_NAMES.get(stat.S_IFMT(mode), "a device")
 
@@ -38,7 +38,7 @@ def _open(name: str | Path, dir_fd: int | None) -> tuple[int, int]:
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         os.close(descriptor)
-        raise OSError(errno.EINVAL, f"Not a regular file, but {special_kind(status.st_mode)}", str(name))
+        raise OSError(errno.EINVAL, f"Not a regular file, but {file_type_name(status.st_mode)}", str(name))
     return descriptor, status.st_size
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from spool.archive.tree import LAST_HOUR
-from spool.hints import Hint
+from spool.hints import FileNameHint
 from spool.records.hosts import HostSet
 from spool.records.mentions import jobs_in
 from spool.records.record import Record
@@ -41,7 +41,7 @@ class Query:
     end: float = math.inf
     #: Whether to skip the rest of a spool directory once a record shows that it belongs to another node.
     #: An agent ships only the records of its own node.
-    own_directories: bool = False
+    skip_other_nodes_directories: bool = False
 
     @cached_property
     def first_hour(self) -> int:
@@ -69,7 +69,7 @@ class Query:
     def wants_node(self, node: str) -> bool:
         return not self.nodes or node in self._hosts
 
-    def wants_file(self, hint: Hint) -> bool:
+    def wants_file(self, hint: FileNameHint) -> bool:
         return hint.may_hold(self.kinds) and hint.first_hour <= self.last_hour and self.first_hour <= hint.last_hour
 
     def wants(self, record: Record) -> bool:

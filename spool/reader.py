@@ -15,12 +15,12 @@ from spool.query import Query
 from spool.records.decode import seconds_of
 from spool.records.names import CLUSTER
 from spool.records.times import hour_of
-from spool.sorter import Group, Sorter, distinct, in_order
+from spool.sorter import Group, Sorter, distinct, sorted_unique
 from spool.store import Store
 from spool.unsealed import unsealed_records
 
 
-class Stored(NamedTuple):
+class StoredRecord(NamedTuple):
     """A record's JSON line as it is stored, and the cluster, type and node that it is filed under."""
 
     cluster: str
@@ -36,7 +36,7 @@ def read(
     *,
     on_problem: Callable[[JobspoolError], None] = fail,
     newest_hour_first: bool = False,
-) -> Iterator[Stored]:
+) -> Iterator[StoredRecord]:
     """Yield the matching records, ordered by hour, cluster, type, node and time.
 
     `cluster` is the default for spooled records that have none. A damaged or unreadable file is passed to `on_problem`,
@@ -49,7 +49,7 @@ def read(
             cluster,
             wanted=lambda _, hint: hint is None or query.wants_file(hint),
             on_problem=on_problem,
-            wants_node=lambda node: not query.own_directories or query.wants_node(node),
+            wants_node=lambda node: not query.skip_other_nodes_directories or query.wants_node(node),
         ):
             if query.wants(record):
                 sorter.add(record, hour_of(record.seconds))
@@ -62,7 +62,7 @@ def read(
                 groups = {group.node: group for group in waiting.get(kind, [])}
                 for node in sorted(filter(query.wants_node, sealed.slices(kind).keys() | groups.keys())):
                     for line in _node_lines(query, sealed, kind, node, sorter, groups.get(node)):
-                        yield Stored(name, kind, node, line)
+                        yield StoredRecord(name, kind, node, line)
 
 
 def _hours_and_clusters(
@@ -100,5 +100,5 @@ def _node_lines(
     if group is not None:
         overlapping = sealed.overlapping_slices(kind, node, *group.span())
         archived = sealed.identities(kind, overlapping) if overlapping else None
-        streams.append(iter(in_order(kind, sorter.load(group), archived)))
+        streams.append(iter(sorted_unique(kind, sorter.load(group), archived)))
     return (line for _, line in distinct(kind, heapq.merge(*streams, key=itemgetter(0))))

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _MAX_LOGGED_REJECTIONS = 5
 
 
-class Refusal(msgspec.Struct):
+class Rejection(msgspec.Struct):
     """One line of a `.why` file: where a rejected piece came from, and why it was rejected."""
 
     time: str
@@ -55,20 +55,20 @@ class _FilePair:
         self.hash = hashlib.sha256()
         self.lines = 1
 
-    def add(self, refusal: Refusal, data: Iterable[bytes]) -> None:
+    def add(self, rejection: Rejection, data: Iterable[bytes]) -> None:
         """Append a piece, and set its position in `rejection`."""
-        refusal.data_line = self.lines
-        refusal.offset = self.data.size
-        self.hash.update(msgspec.json.encode((refusal.source, refusal.line)))
+        rejection.data_line = self.lines
+        rejection.offset = self.data.size
+        self.hash.update(msgspec.json.encode((rejection.source, rejection.line)))
         for chunk in data:
             self.data.write(chunk)
             self.hash.update(chunk)
             self.lines += chunk.count(b"\n")
-        refusal.size = self.data.size - refusal.offset
-        if refusal.line is not None:
+        rejection.size = self.data.size - rejection.offset
+        if rejection.line is not None:
             self.data.write(b"\n")
             self.lines += 1
-        self._why_writer.write(refusal)
+        self._why_writer.write(rejection)
 
     def publish(self) -> str:
         """Make both files durable, and return their ID."""
@@ -78,7 +78,7 @@ class _FilePair:
         return name
 
 
-class Rejects(AbstractContextManager["RejectionWriter"]):
+class RejectionWriter(AbstractContextManager["RejectionWriter"]):
     """Writes the invalid input of one source. It is durable when the `with` block has ended without an error.
 
     `source_line` converts a line number of the data that is read to a line number of the source.
@@ -101,10 +101,10 @@ class Rejects(AbstractContextManager["RejectionWriter"]):
         self.count = 0
         self.ids: list[str] = []
 
-    def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
+    def reject(self, line: int, reason: str, data: Iterable[bytes]) -> None:
         self._keep(self._source_line(line) if self._source_line else line, reason, data)
 
-    def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
+    def reject_file(self, reason: str, data: Iterable[bytes]) -> None:
         self._keep(None, reason, data)
 
     def _keep(self, line: int | None, reason: str, data: Iterable[bytes]) -> None:
@@ -113,11 +113,11 @@ class Rejects(AbstractContextManager["RejectionWriter"]):
         if whole not in self._pairs:
             self._pairs[whole] = _FilePair(self._directory.writable(), self._stack)
         now = rfc3339(time.time())
-        refusal = Refusal(now, self._source, line, reason, data_line=0, offset=0, size=0, reader=self._reader)
-        self._pairs[whole].add(refusal, data)
+        rejection = Rejection(now, self._source, line, reason, data_line=0, offset=0, size=0, reader=self._reader)
+        self._pairs[whole].add(rejection, data)
         self.count += 1
         if self.count <= _MAX_LOGGED_REJECTIONS:
-            log.warning("%s; kept in rejected/", refusal)
+            log.warning("%s; kept in rejected/", rejection)
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if self._stack is None:
@@ -134,7 +134,7 @@ class Rejects(AbstractContextManager["RejectionWriter"]):
 
 
 @dataclass(frozen=True)
-class Rejected:
+class RejectedFile:
     """A `.data` file in `rejected/`, with its `.why` file."""
 
     data: Path
@@ -143,17 +143,17 @@ class Rejected:
     def id(self) -> str:
         return self.data.stem
 
-    def refusals(self) -> Iterator[Refusal]:
+    def rejections(self) -> Iterator[Rejection]:
         """Yield the rejected pieces. If the `.why` file is missing or damaged, yield one for the whole data file."""
         import jsonlines  # only when needed, because the node agent loads this module
 
         try:
             with self.data.with_suffix(".why").open("rb") as file:
-                yield from jsonlines.Reader(file, loads=msgspec.json.Decoder(Refusal).decode)
+                yield from jsonlines.Reader(file, loads=msgspec.json.Decoder(Rejection).decode)
         except (FileNotFoundError, jsonlines.InvalidLineError, msgspec.DecodeError):
             with suppress(FileNotFoundError):
                 status = self.data.stat()
-                yield Refusal(
+                yield Rejection(
                     time=rfc3339(status.st_mtime),
                     source=f"rejected/{self.data.name}",
                     line=None,
@@ -168,7 +168,7 @@ class Rejected:
         self.data.unlink(missing_ok=True)
 
 
-def list_rejected(directory: Directory) -> list[Rejected]:
+def list_rejected(directory: Directory) -> list[RejectedFile]:
     """Return the files in `rejected/`, oldest first."""
     found = []
     with suppress(FileNotFoundError):
@@ -176,4 +176,4 @@ def list_rejected(directory: Directory) -> list[Rejected]:
             if path.suffix == ".data":
                 with suppress(FileNotFoundError):
                     found.append((path.stat().st_mtime, path))
-    return [Rejected(path) for _, path in sorted(found)]
+    return [RejectedFile(path) for _, path in sorted(found)]

@@ -32,7 +32,7 @@ class Report:
 
 
 @dataclass
-class Merged(Report):
+class MergeReport(Report):
     """The result of a merge or an import."""
 
     #: Records that were put back into the spool.

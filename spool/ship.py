@@ -7,7 +7,7 @@ from pathlib import Path
 
 from spool.durable import Draft
 from spool.errors import JobspoolError, explain
-from spool.hints import SUFFIXES, Hint, claimed_name, hint_of, hinted_name
+from spool.hints import SUFFIXES, FileNameHint, claimed_name, hint_of, hinted_name
 from spool.producers import open_regular
 from spool.report import Report
 from spool.store import Store
@@ -47,7 +47,7 @@ def ship(store: Store, producer: str, hold_back: Callable[[str], bool] | None = 
     return report
 
 
-def _joinable_hint(name: str) -> Hint | None:
+def _joinable_hint(name: str) -> FileNameHint | None:
     """Return a file's hint if the file can be joined with others, which a compressed one cannot."""
     return hint_of(name) if name.endswith(".jsonl") else None
 
@@ -85,7 +85,7 @@ def _ship_bundle(store: Store, producer: str, names: list[str], report: Report) 
     return handled
 
 
-def _combined_hint(first: Hint, names: list[str]) -> Hint:
+def _combined_hint(first: FileNameHint, names: list[str]) -> FileNameHint:
     """Return the hint for the joined files. If one of them may hold any type, so may the result."""
     kinds = [hint.kinds for name in names if (hint := hint_of(name))]
     return first._replace(kinds=frozenset[str]().union(*kinds) if all(kinds) else frozenset())

@@ -18,12 +18,12 @@ from msgspec.structs import replace
 
 from spool.archive.frames import SHARED_BYTES, Codec, Entry, frame_sized
 from spool.archive.manifest import Frame
-from spool.records.identity import identity, time_is_identity
+from spool.records.identity import duplicates_have_same_time, identity
 from spool.records.record import Record
 
 BUFFER_BYTES = 24 << 20
-MOST_GROUP_BYTES = 32 << 20
-MOST_RUNS = 100_000
+MAX_GROUP_BYTES = 32 << 20
+MAX_SCRATCH_FRAMES = 100_000
 _ENTRY_OVERHEAD_BYTES = 130
 _GROUP_OVERHEAD_BYTES = 400
 _TIME_BYTES = array("d").itemsize
@@ -47,9 +47,9 @@ def distinct(kind: str, entries: Iterable[Entry]) -> Iterator[Entry]:
             yield entry
 
 
-def in_order(kind: str, entries: list[Entry], known: Iterable[bytes] | None = None) -> list[Entry]:
+def sorted_unique(kind: str, entries: list[Entry], known: Iterable[bytes] | None = None) -> list[Entry]:
     """Sort entries by time. Keep the first of any duplicates, and drop records whose identity is in `known`."""
-    if known is None and time_is_identity(kind):
+    if known is None and duplicates_have_same_time(kind):
         return list(distinct(kind, sorted(entries, key=itemgetter(0))))
     unique: dict[bytes, Entry] = {}
     for entry in entries:
@@ -61,10 +61,10 @@ def in_order(kind: str, entries: list[Entry], known: Iterable[bytes] | None = No
 
 
 #: A cluster, an hour, a type and a node.
-Key = tuple[str, int, str, str]
+GroupKey = tuple[str, int, str, str]
 
 
-class Packed(NamedTuple):
+class PackedGroup(NamedTuple):
     """Some of a group's records, compressed."""
 
     #: Each frame with its data: the compressed lines, followed by the time of each record.
@@ -75,18 +75,18 @@ class Packed(NamedTuple):
 
 
 def _compress(codec: Codec, kind: str, node: str, entries: list[Entry]) -> Iterator[tuple[Frame, bytes]]:
-    for frame_entries in frame_sized(in_order(kind, entries)):
+    for frame_entries in frame_sized(sorted_unique(kind, entries)):
         data, frame = codec.pack(frame_entries, {node: len(frame_entries)})
         yield frame, data + array("d", [time for time, _ in frame_entries]).tobytes()
 
 
-def pack(codec: Codec, records: list[Record]) -> Packed:
+def pack(codec: Codec, records: list[Record]) -> PackedGroup:
     """Compress records that all belong to one group."""
     entries = [(record.seconds, record.line) for record in records]
     frames = list(_compress(codec, records[0].kind, records[0].node, entries))
     job_lists = [record.jobs for record in records if record.jobs is not None]
     jobs = set[int]().union(*job_lists) if len(job_lists) == len(records) else None
-    return Packed(frames, len(records), jobs)
+    return PackedGroup(frames, len(records), jobs)
 
 
 class Group:
@@ -129,19 +129,19 @@ class Sorter(AbstractContextManager["Sorter"]):
         self._codec = codec
         self._scratch_directory = scratch_directory
         self._scratch: IO[bytes] | None = None
-        self._groups: dict[Key, Group] = {}
+        self._groups: dict[GroupKey, Group] = {}
         self._large_groups: dict[Group, None] = {}
         self._buffered_bytes = self._frame_count = self._scratch_bytes = 0
         self.records = 0
         #: Whether more input would exceed the memory limit.
         self.full = False
 
-    def _new_group(self, key: Key) -> Group:
+    def _new_group(self, key: GroupKey) -> Group:
         self._buffered_bytes += _GROUP_OVERHEAD_BYTES
         _, _, kind, node = key
         return self._groups.setdefault(key, Group(kind, node))
 
-    def adopt(self, key: Key, packed: Packed) -> None:
+    def adopt(self, key: GroupKey, packed: PackedGroup) -> None:
         """Add records that a worker process has already compressed."""
         group = self._groups.get(key) or self._new_group(key)
         group.add_jobs(packed.jobs)
@@ -151,7 +151,9 @@ class Sorter(AbstractContextManager["Sorter"]):
         )
         self.records += packed.records
         self.full = (
-            self.full or group.spilled_bytes + group.buffered_bytes > MOST_GROUP_BYTES or self._frame_count > MOST_RUNS
+            self.full
+            or group.spilled_bytes + group.buffered_bytes > MAX_GROUP_BYTES
+            or self._frame_count > MAX_SCRATCH_FRAMES
         )
 
     def add(self, record: Record, hour: int) -> None:
@@ -165,13 +167,13 @@ class Sorter(AbstractContextManager["Sorter"]):
         self.records += 1
         if group.buffered_bytes > 2 * SHARED_BYTES:
             self._large_groups[group] = None
-        if group.spilled_bytes + group.buffered_bytes > MOST_GROUP_BYTES:
+        if group.spilled_bytes + group.buffered_bytes > MAX_GROUP_BYTES:
             self.full = True
         if self._buffered_bytes > BUFFER_BYTES:
             self._spill(self._groups.values())
             self._buffered_bytes = 0
 
-    def lull(self) -> None:
+    def flush_large_groups(self) -> None:
         """Move the large groups to the scratch file.
 
         Call this after each producer. Its groups are then probably complete, and still in the CPU's cache.
@@ -189,7 +191,7 @@ class Sorter(AbstractContextManager["Sorter"]):
                 group.buffered_bytes = 0
                 group.entries = []
         self._large_groups = {}
-        self.full = self.full or self._frame_count > MOST_RUNS
+        self.full = self.full or self._frame_count > MAX_SCRATCH_FRAMES
 
     def _write(self, frame: Frame, data: bytes) -> Frame:
         if self._scratch is None:

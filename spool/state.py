@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from spool.archive.feed import START, Cursor, Feed
 from spool.archive.history import history_id
-from spool.durable import FILE_MODE, open_own
+from spool.durable import FILE_MODE, open_private_file
 from spool.errors import JobspoolError, explain
 from spool.lock import locked
 from spool.mounts import run_unless_hung
@@ -156,7 +156,7 @@ class _StateFile:
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
     def _connect(self) -> State:
-        os.close(open_own(self.path))
+        os.close(open_private_file(self.path))
         return sqlite3.connect(self.path, factory=State)
 
     def _run(self, work: Callable[[State], T]) -> T:

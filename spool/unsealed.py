@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from spool.errors import JobspoolError
-from spool.hints import SUFFIXES, Hint, hint_of, unclaimed_name
-from spool.intake.read import Intake, Unkept
+from spool.hints import SUFFIXES, FileNameHint, hint_of, unclaimed_name
+from spool.intake.read import IgnoredRejections, Intake
 from spool.mounts import HungMountError, run_unless_hung
 from spool.producers import HELD, Producer, open_input, producers
 from spool.records.record import Record
@@ -22,7 +22,7 @@ _BATCH_BYTES = 2 << 20
 def unsealed_records(
     store: Store,
     cluster: str,
-    wanted: Callable[[str, Hint | None], bool],
+    wanted: Callable[[str, FileNameHint | None], bool],
     on_problem: Callable[[JobspoolError], None],
     wants_node: Callable[[str], bool] = lambda _: True,
 ) -> Iterator[Record]:
@@ -52,7 +52,7 @@ def _next_batch(records: Iterator[Record]) -> list[Record]:
 def _records(
     store: Store,
     cluster: str,
-    wanted: Callable[[str, Hint | None], bool],
+    wanted: Callable[[str, FileNameHint | None], bool],
     on_problem: Callable[[JobspoolError], None],
     wants_node: Callable[[str], bool],
 ) -> Iterator[Record]:
@@ -75,7 +75,7 @@ def _records(
                 try:
                     file, _ = open_input(name, producer.fd)
                     with file:
-                        for record in intake.records(file, Unkept()):
+                        for record in intake.records(file, IgnoredRejections()):
                             if not is_unwanted_node and record.node == producer.name:
                                 is_unwanted_node = not wants_node(record.node)
                             yield record

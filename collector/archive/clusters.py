@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from collector.archive.reader import Archive
 from spool.errors import UsageError
-from spool.hints import Hint
+from spool.hints import FileNameHint
 from spool.query import Query
 from spool.records.kinds import MODELS
 from spool.records.times import DAY, HOUR, hour_of
@@ -44,9 +44,9 @@ def newest_hours(archive: Archive) -> dict[str, int]:
         cluster: next(archive.sealed_hours(cluster, last=current_hour, newest_first=True), 0)
         for cluster in archive.sealed_clusters()
     }
-    seen_hints: set[Hint] = set()
+    seen_hints: set[FileNameHint] = set()
 
-    def wants_file(name: str, hint: Hint | None) -> bool:
+    def wants_file(name: str, hint: FileNameHint | None) -> bool:
         """One spool file is enough for each hour and set of types."""
         if hint is None:
             return True

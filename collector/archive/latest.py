@@ -9,9 +9,9 @@ from spool.archive.frames import SHARED_BYTES
 from spool.archive.sealed import SealedHour
 from spool.errors import JobspoolError
 from spool.hints import hint_of
-from spool.intake.read import Intake, Unkept
+from spool.intake.read import IgnoredRejections, Intake
 from spool.producers import Producer, open_input, producers
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.decode import seconds_of
 from spool.records.record import Record
 from spool.records.times import hour_of
@@ -24,7 +24,7 @@ _NAME_END_LENGTH = 38
 class LatestRecord(NamedTuple):
     time: float
     #: None if getting it would have meant decompressing a large frame of samples.
-    stored: Stored | None
+    stored: StoredRecord | None
 
 
 def latest_by_node(archive: Archive, cluster: str, kind: str, since: float) -> dict[str, LatestRecord]:
@@ -36,7 +36,7 @@ def latest_by_node(archive: Archive, cluster: str, kind: str, since: float) -> d
 
     for record in _newest_spooled(archive, kind, hour_of(since)):
         if (record.cluster, record.kind) == (cluster, kind) and record.seconds >= time_to_beat(record.node):
-            latest[record.node] = LatestRecord(record.seconds, Stored(cluster, kind, record.node, record.line))
+            latest[record.node] = LatestRecord(record.seconds, StoredRecord(cluster, kind, record.node, record.line))
     for hour in archive.sealed_hours(cluster, hour_of(since), newest_first=True):
         sealed = archive.sealed_hour(cluster, hour)
         for node in sealed.nodes(kind):
@@ -54,7 +54,7 @@ def _newest_sealed(sealed: SealedHour, kind: str, node: str, since: float) -> La
         if kind == "sample" and len(frame.nodes) == 1 and frame.raw_size >= SHARED_BYTES:
             newest = LatestRecord(frame.last, None)
         elif (lines := sealed.lines(piece)) and (time := seconds_of(lines[-1])) >= since:
-            newest = LatestRecord(time, Stored(sealed.cluster, kind, node, lines[-1]))
+            newest = LatestRecord(time, StoredRecord(sealed.cluster, kind, node, lines[-1]))
         since = newest.time if newest else since
     return newest
 
@@ -87,7 +87,7 @@ def _records_of(archive: Archive, producer: Producer, names: list[str]) -> Itera
         try:
             file, _ = open_input(name, producer.fd)
             with file:
-                yield from intake.records(file, Unkept())
+                yield from intake.records(file, IgnoredRejections())
         except FileNotFoundError:
             continue  # a merge has taken it
         except OSError as error:

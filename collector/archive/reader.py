@@ -16,10 +16,10 @@ from spool.archive.frames import Codec
 from spool.archive.manifest import JournalEntry
 from spool.archive.sealed import SealedHour
 from spool.errors import DamageError, JobspoolError, fail
-from spool.hints import Hint
+from spool.hints import FileNameHint
 from spool.index import Mention, mentions
 from spool.query import Query
-from spool.reader import Stored, read
+from spool.reader import StoredRecord, read
 from spool.records.base import A
 from spool.records.decode import decode, seconds_of
 from spool.records.kinds import KIND_OF_MODEL
@@ -70,7 +70,7 @@ class Archive:
 
     # Records, from the archive and the spool together. Each comes once.
 
-    def stored(self, query: Query, *, newest_hour_first: bool = False) -> Iterator[Stored]:
+    def stored(self, query: Query, *, newest_hour_first: bool = False) -> Iterator[StoredRecord]:
         """Yield records as they are stored, by hour, cluster, type, node and time."""
         return read(
             self.store, query, self.own_cluster, on_problem=self.report_problem, newest_hour_first=newest_hour_first
@@ -83,7 +83,7 @@ class Archive:
             if (record := self.decode(stored, by_kind[stored.kind])) is not None:
                 yield record
 
-    def decode(self, stored: Stored, model: type[A]) -> A | None:
+    def decode(self, stored: StoredRecord, model: type[A]) -> A | None:
         """Return the typed form of a record. If it does not fit the model, report that and return None."""
         try:
             return decode(stored.line, model)
@@ -96,27 +96,27 @@ class Archive:
         """Return the hours and nodes whose records mention `query.job`."""
         return mentions(self.store, query, self.own_cluster, self.report_problem)
 
-    def stored_in_hours(self, cluster: str, kind: str, hours: Collection[int]) -> Iterator[Stored]:
+    def stored_in_hours(self, cluster: str, kind: str, hours: Collection[int]) -> Iterator[StoredRecord]:
         """Yield the records of some hours that may be far apart, in no order. A record can come twice."""
 
-        def wants_file(_: str, hint: Hint | None) -> bool:
+        def wants_file(_: str, hint: FileNameHint | None) -> bool:
             if hint is None:
                 return True
             return hint.may_hold({kind}) and any(hint.first_hour <= hour <= hint.last_hour for hour in hours)
 
         for record in self.spooled(wants_file):
             if (record.cluster, record.kind) == (cluster, kind) and hour_of(record.seconds) in hours:
-                yield Stored(cluster, kind, record.node, record.line)
+                yield StoredRecord(cluster, kind, record.node, record.line)
         for hour in sorted(hours):
             yield from self.stored_in(self.sealed_hour(cluster, hour), Query(kinds=frozenset({kind})))
 
     # The two halves, for consumers that keep track of what they have read.
 
-    def spooled(self, wants_file: Callable[[str, Hint | None], bool]) -> Iterator[Record]:
+    def spooled(self, wants_file: Callable[[str, FileNameHint | None], bool]) -> Iterator[Record]:
         """Yield all records of the spool files that are wanted by name, duplicates included."""
         return unsealed_records(self.store, self.own_cluster, wants_file, self.report_problem)
 
-    def stored_in(self, sealed: SealedHour, query: Query) -> Iterator[Stored]:
+    def stored_in(self, sealed: SealedHour, query: Query) -> Iterator[StoredRecord]:
         """Yield the records of a sealed hour or commit that match the query's types, nodes and times."""
         for kind in sorted(filter(query.wants_kind, sealed.kinds())):
             for node in filter(query.wants_node, sealed.nodes(kind)):
@@ -124,7 +124,7 @@ class Archive:
                     all_in_range = query.start <= piece.frame.first and piece.frame.last < query.end
                     for line in sealed.lines(piece):
                         if all_in_range or query.start <= seconds_of(line) < query.end:
-                            yield Stored(sealed.cluster, kind, node, line)
+                            yield StoredRecord(sealed.cluster, kind, node, line)
 
     def sealed_hour(self, cluster: str, hour: int, commit: int | None = None) -> SealedHour:
         """Return the manifests of one hour, or of one commit to it. No record is read yet."""
@@ -150,7 +150,7 @@ class Archive:
         return query if query.end < math.inf else replace(query, end=self.now + DAY)
 
 
-def attributes_of(stored: Stored) -> list[dict[str, Any]]:
+def attributes_of(stored: StoredRecord) -> list[dict[str, Any]]:
     """Return a record's attributes as they are stored. An error record gives one dict for each error."""
     envelope = msgspec.json.decode(stored.line)
     rows: list[dict[str, Any]] = [envelope["data"]["attributes"]] if envelope.get("data") else envelope["errors"]

@@ -8,7 +8,7 @@ from collector.archive.filters import make_query
 from collector.cli.options import node_option, output_options, range_options, site_options
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
-from collector.health.coverage import Row, coverage, folded, ranges_to_check
+from collector.health.coverage import CoverageRow, coverage, group_nodes, ranges_to_check
 from collector.render import tables
 from collector.render.output import Output
 
@@ -44,7 +44,7 @@ def command(
     if gaps:
         rows = [row for row in rows if row.missing or row.late or row.rejected]
     if output.is_table:
-        rows = folded(rows)
+        rows = group_nodes(rows)
     if_empty = "No gaps found" if gaps else "No samples or polls found"
-    output.print_rows(rows, [field.name for field in fields(Row)], tables.COVERAGE, if_empty)
+    output.print_rows(rows, [field.name for field in fields(CoverageRow)], tables.COVERAGE, if_empty)
     return exit_code_of(archive)

@@ -1,6 +1,5 @@
 """`jobspool doctor`."""
 
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -10,8 +9,7 @@ from collector.cli.exit_codes import DONE, FAILED
 from collector.cli.options import output_options, site_options
 from collector.config.site import Site
 from collector.health import status
-from collector.health.doctor import Finding, check_config, check_directories, check_status
-from collector.health.doctor_slurm import check_slurm
+from collector.health.doctor import Finding, run_checks
 from collector.render import tables
 from collector.render.output import Output
 
@@ -37,10 +35,7 @@ def command(site: Site, output: Output) -> int:
     Example:
       runuser -u jobspool -- jobspool doctor
     """
-    findings = [*check_config(site), *check_directories(site)]
-    if not any(finding.detail.endswith(" hangs") for finding in findings):
-        current = status.Status(site, time.time())
-        findings += [*check_slurm(site, current), *check_status(site, current)]
+    findings = run_checks(site)
     rows = _with_advice_rows(findings) if output.is_table and not output.columns else findings
     output.print_rows(rows, ("check", "state", "detail", "advice"), tables.DOCTOR)
     return FAILED if any(finding.state == status.FAILED for finding in findings) else DONE

@@ -11,15 +11,15 @@ from collector.cli.options import range_options, site_options, type_option
 from collector.cli.remote_options import file_option, remote_options, shard_option
 from collector.config.remotes import Target
 from collector.config.site import Site
-from collector.export.places import is_remote
-from collector.export.send import Export, Sent, feeds_of
-from collector.export.targets import TRIES_BY_HAND, send_shard, send_to
+from collector.export.send import Export, ExportReport, feeds_of
+from collector.export.storage import is_remote
+from collector.export.targets import MANUAL_ATTEMPTS, send_shard, send_to
 from collector.formatting import counted
 from spool.query import Shard
 from spool.records.times import moment
 
 
-def _log_result(name: str, sent: Sent) -> None:
+def _log_result(name: str, sent: ExportReport) -> None:
     commits, records = counted(sent.commits, "commit"), counted(sent.records, "record")
     logging.info("%s: sent %s with %s (%s)", name, commits, records, counted(sent.size, "byte"))
     if sent.commits and not sent.records:
@@ -44,19 +44,19 @@ def _check_not_a_target(site: Site, destination: str) -> None:
         raise click.UsageError(f"Unknown target {destination}. For a new directory, give ./{destination}")
 
 
-def _export_to(site: Site, destination: str, shard: Shard, settings: dict[str, Any]) -> Sent:
+def _export_to(site: Site, destination: str, shard: Shard, settings: dict[str, Any]) -> ExportReport:
     """Export to a destination that is not in the config."""
     _check_not_a_target(site, destination)
     has_rclone_options = "," in destination.partition("/")[0]
     if not (is_remote(destination) or has_rclone_options):
         destination = os.path.abspath(destination)
     target = Target(to=destination, **settings)
-    sent = Export(site, target, shard, TRIES_BY_HAND).run(feeds_of(site, target))
+    sent = Export(site, target, shard, MANUAL_ATTEMPTS).run(feeds_of(site, target))
     _log_result("Export", sent)
     return sent
 
 
-def _export_target(site: Site, name: str, shard: Shard, new_destination: bool) -> Sent:
+def _export_target(site: Site, name: str, shard: Shard, new_destination: bool) -> ExportReport:
     if shard == Shard():
         sent = send_to(site, name, scheduled=False, new_destination=new_destination)
     else:

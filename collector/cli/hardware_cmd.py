@@ -26,7 +26,7 @@ from collector.cluster.links import is_link
 from collector.config.site import Site
 from collector.formatting import counted
 from collector.hardware.context import Context
-from collector.hardware.files import Decoding, is_names
+from collector.hardware.files import HardwareFileReader, is_names_file
 from collector.lifecycle.clock import clock_of
 from collector.render.hardware_tables import COMPONENTS, print_faults, print_links, print_sensors
 from collector.render.output import Output
@@ -184,15 +184,15 @@ def command(
     cluster = ""
     if archive:
         cluster = replace(site, cluster_option=clusters[0] if clusters else None).cluster
-    name_lists = [path for path in files if is_names(path)]
+    name_lists = [path for path in files if is_names_file(path)]
     context = Context(cluster, default_node, clock_of(site, timezone))
-    decoding = Decoding.of(site, context, maps, (*names, *name_lists))
+    file_reader = HardwareFileReader.of(site, context, maps, (*names, *name_lists))
     report = Report()
     records = (
         record
         for path in files
         if path not in name_lists
-        for record in decoding.read(path, report.add_error)
+        for record in file_reader.read(path, report.add_error)
         if query.wants_node(record.node) and query.start <= record.time.timestamp() < query.end
     )
     if archive:

@@ -15,20 +15,20 @@ from collector.cli.options import site_options
 from collector.cli.remote_options import remote_options
 from collector.config.remotes import Remote
 from collector.config.site import Site
-from collector.export.inboxes import pins_of, refuse_unchecked
-from collector.export.places import is_remote, place_of
+from collector.export.inboxes import check_plain_import, load_trusted_keys
 from collector.export.receive import Receiver, is_export
+from collector.export.storage import is_remote, open_storage
 from collector.formatting import counted
 from collector.service.results import future_records_note, log_archived, run_guarded
 from spool.index import update_index
 from spool.merge.importing import import_records
-from spool.report import Merged
+from spool.report import MergeReport
 
 #: The clusters that each public key file is accepted for. An empty list means any.
 _Keys = dict[str, list[str]]
 
 
-def log_import(report: Merged) -> None:
+def log_import(report: MergeReport) -> None:
     log_archived(report.records, report.duplicates)
     if report.rejected:
         logging.info("Rejected %s. See `jobspool rejected`", counted(report.rejected, "record"))
@@ -44,7 +44,7 @@ def _parse_keys(values: Iterable[str]) -> _Keys:
     return keys
 
 
-def _import_export(site: Site, location: str, keys: _Keys, remote: Remote) -> Merged | None:
+def _import_export(site: Site, location: str, keys: _Keys, remote: Remote) -> MergeReport | None:
     """Import another site's export. Return None if the location holds plain records instead."""
     for name, inbox in site.config.inboxes.items():
         # An inbox's keys apply whether it is given by its name or by its path.
@@ -55,13 +55,13 @@ def _import_export(site: Site, location: str, keys: _Keys, remote: Remote) -> Me
             remote = inbox
     if not is_remote(location) and location != "-" and not os.path.exists(location):
         raise click.UsageError(f"{location} does not exist")
-    place = place_of(site, location if is_remote(location) else os.path.abspath(location), remote)
+    place = open_storage(site, location if is_remote(location) else os.path.abspath(location), remote)
     if (is_remote(location) or os.path.isdir(location)) and is_export(place):
-        return Receiver(site.store, place, pins_of(site, keys), time.time()).run()
+        return Receiver(site.store, place, load_trusted_keys(site, keys), time.time()).run()
     if keys or is_remote(location):
         raise click.ClickException(f"No export found in {location}")
     if location != "-":
-        refuse_unchecked(site, Path(location))
+        check_plain_import(site, Path(location))
     return None
 
 

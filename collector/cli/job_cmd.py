@@ -55,7 +55,7 @@ def command(
     """
     archive = open_archive(site)
     jobs = find_jobs(archive, job_id.strip(), make_query(site.config, clusters, start, end), attempt)
-    first_id = jobs[0].figures.full_id
+    first_id = jobs[0].stats.full_id
     if html:
         from collector.render.html.job import job_page
         from collector.render.html.page import write_page
@@ -69,7 +69,7 @@ def command(
     elif len(jobs) == 1 and not output.columns:
         print_lines(job_lines(jobs[0], output.terminal))
     else:
-        output.print_rows((job.figures for job in jobs), JobStats.__struct_fields__, job_tables.JOBS)
+        output.print_rows((job.stats for job in jobs), JobStats.__struct_fields__, job_tables.JOBS)
         if len(jobs) > 1:
             logging.info("For a full report, give the ID of one part, such as %s", first_id)
     return exit_code_of(archive)

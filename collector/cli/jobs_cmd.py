@@ -18,7 +18,7 @@ from collector.cli.options import (
 )
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
-from collector.jobs.many_jobs import Total, figures_of, scan_jobs, totals
+from collector.jobs.many_jobs import Total, scan_jobs, stats_of, totals
 from collector.jobs.runs import REVOKED
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
@@ -129,7 +129,7 @@ def command(
         max_gpu_efficiency=max_gpu_efficiency,
     )
     archive = open_archive(site)
-    rows: Iterable[Any] = filter(job_filter.matches, figures_of(archive, query, scan_jobs(archive, query)))
+    rows: Iterable[Any] = filter(job_filter.matches, stats_of(archive, query, scan_jobs(archive, query)))
     if by:
         rows = totals(rows, by)
     if order:

@@ -13,7 +13,7 @@ from collector.render import tables
 from collector.render.columns import select_columns
 from collector.render.output import Output
 from collector.service.unsent import unsent
-from collector.units import Age, Room
+from collector.units import Age, StorageSize
 from spool.archive.prune import DEFAULT, Retention, prune
 from spool.control import waiting_for_locks
 from spool.report import Report
@@ -38,7 +38,7 @@ def _retention(site: Site, older_than: float | None, kinds: tuple[str, ...], max
 @type_option("With --older-than: only this record type, or `rejected` for rejected input.")
 @click.option(
     "--max-size",
-    type=Room.parse,
+    type=StorageSize.parse,
     metavar="SIZE",
     help="Delete the oldest hours until the archive is no larger than this, such as 500G.",
 )

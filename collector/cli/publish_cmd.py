@@ -13,12 +13,12 @@ from collector.archive.filters import make_query
 from collector.cli.exit_codes import DONE, FAILED, exit_code
 from collector.cli.options import range_options, site_options, type_option
 from collector.cli.remote_options import file_option
-from collector.config.load import nearest
+from collector.config.load import did_you_mean
 from collector.config.remotes import Publisher
 from collector.config.site import Site
-from collector.publish.delivery import Published
+from collector.publish.delivery import PublishReport
 from collector.publish.indices import OTHER, family_of, template
-from collector.publish.progress import purpose_of, query_of
+from collector.publish.progress import query_of, settings_hash
 from collector.publish.send import send_again, send_new
 from collector.render.output import print_json_lines
 from collector.units import Seconds, decode_quantity
@@ -56,7 +56,7 @@ def _configured_publishers(site: Site, names: tuple[str, ...], settings: dict[st
         if name in publishers:
             continue
         if re.fullmatch(r"[\w-]+", name):
-            raise click.UsageError(f"Unknown publisher {name}{nearest(name, publishers)}")
+            raise click.UsageError(f"Unknown publisher {name}{did_you_mean(name, publishers)}")
         raise click.UsageError("Unknown publisher. A URL must be the only argument, and must start with its scheme")
     if settings:
         raise click.UsageError(f"--{min(settings).replace('_', '-')} can be used only with a URL")
@@ -91,10 +91,10 @@ def _index_templates(site: Site, publishers: Iterable[Publisher], kinds: tuple[s
 def _warn_of_unknown_types(kinds: Iterable[str]) -> None:
     for kind in kinds:
         if family_of(kind) == OTHER:
-            logging.warning("Unknown record type %s%s", kind, nearest(kind, MODELS))
+            logging.warning("Unknown record type %s%s", kind, did_you_mean(kind, MODELS))
 
 
-def _send(site: Site, name: str, label: str, publisher: Publisher, resend: Query | None) -> tuple[Published, int]:
+def _send(site: Site, name: str, label: str, publisher: Publisher, resend: Query | None) -> tuple[PublishReport, int]:
     """Send to one publisher. Return its report, and the exit code that it has if it sent nothing."""
     try:
         with waiting_for_locks():
@@ -102,7 +102,7 @@ def _send(site: Site, name: str, label: str, publisher: Publisher, resend: Query
                 send_again(site, label, publisher, resend) if resend else send_new(site, name, publisher, label=label)
             )
     except (JobspoolError, OSError) as error:  # the other publishers still get their turn
-        report = Published()
+        report = PublishReport()
         report.add_error(f"{label}: {explain(error)}")
         return report, error.exit_code if isinstance(error, UsageError) else FAILED
     logging.info("%s: sent %d records as %d documents", label, report.records, report.documents)
@@ -154,7 +154,7 @@ def command(
     url = names[0] if len(names) == 1 and "://" in names[0] else None
     if url:
         publisher = _publisher_at(url, settings | {"types": list(kinds), "clusters": list(clusters)})
-        publishers = {f"url.{digest((url + purpose_of(site, publisher)).encode()).hex()}": publisher}
+        publishers = {f"url.{digest((url + settings_hash(site, publisher)).encode()).hex()}": publisher}
     else:
         publishers = _configured_publishers(site, names, settings)
         is_resend = is_resend or bool(kinds or clusters)

@@ -74,7 +74,7 @@ def _queue_of_file(site: Site, path: Path, band: Band | None, report: Report) ->
 
 
 def _current_queue(site: Site, clusters: tuple[str, ...], band: Band | None, report: Report) -> Queue:
-    from collector.queue.cycle import summary_now
+    from collector.queue.summary import summary_now
 
     if not site.has_slurm:
         raise UsageError(
@@ -131,7 +131,7 @@ def command(
     if at is not None and (elements or band):
         raise click.UsageError("--at cannot be used with --elements or --priority-bands")
     if at is not None:
-        from collector.queue.cycle import summary_at
+        from collector.queue.summary import summary_at
 
         archive = open_archive(site)
         _print_queue(summary_at(archive, make_query(site.config, clusters), at), output)

@@ -56,16 +56,16 @@ def command(site: Site, ids: tuple[str, ...], retry: bool, drop: bool, output: O
     rows = (
         {
             "id": batch.id,
-            "time": datetime.fromisoformat(refusal.time) if output.is_table else refusal.time,
-            "source": refusal.source,
-            "line": refusal.line,
-            "reason": refusal.reason,
+            "time": datetime.fromisoformat(rejection.time) if output.is_table else rejection.time,
+            "source": rejection.source,
+            "line": rejection.line,
+            "reason": rejection.reason,
             "file": path_text(batch.data),
-            "offset": refusal.offset,
-            "size": refusal.size,
+            "offset": rejection.offset,
+            "size": rejection.size,
         }
         for batch in batches
-        for refusal in batch.refusals()
+        for rejection in batch.rejections()
     )
     output.print_rows(rows, _FIELDS, tables.REJECTED, if_empty="No input has been rejected")
     return DONE

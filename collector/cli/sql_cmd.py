@@ -15,7 +15,7 @@ from collector.config.site import Site
 from collector.render import tables
 from collector.render.output import Output
 from collector.sql.scratch import exit_on_signals, scratch
-from collector.sql.values import plain
+from collector.sql.values import to_json_value
 from collector.sql.views import views_of
 from spool.records.kinds import ERROR, MODELS
 from spool.text import decode_file
@@ -34,7 +34,8 @@ def _list_views(output: Output) -> None:
 def _table_row(row: dict[str, Any]) -> dict[str, Any]:
     """Return a row's printable values. Times stay times, so that the table shows them in the chosen zone."""
     return {
-        name: value if isinstance(value, datetime) and value.tzinfo else plain(value) for name, value in row.items()
+        name: value if isinstance(value, datetime) and value.tzinfo else to_json_value(value)
+        for name, value in row.items()
     }
 
 
@@ -71,10 +72,10 @@ def command(
         text = _read_query()
     with scratch() as directory:
         exit_on_signals(Path(directory))
-        from collector.sql.database import answer
+        from collector.sql.database import run_query
 
-        with answer(text, None, query, archive, Path(directory)) as (columns, rows):
-            output.print_rows(map(_table_row, rows) if output.is_table else map(plain, rows), columns)
+        with run_query(text, None, query, archive, Path(directory)) as (columns, rows):
+            output.print_rows(map(_table_row, rows) if output.is_table else map(to_json_value, rows), columns)
     return exit_code_of(archive)
 
 

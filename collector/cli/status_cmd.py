@@ -20,7 +20,7 @@ _NAGIOS_STATES = ("OK", "WARNING", "CRITICAL")
 _MAX_NAGIOS_PROBLEMS = 5
 
 
-def _problem_text(row: health.Row) -> str:
+def _problem_text(row: health.StatusRow) -> str:
     """Return a row as a phrase. The count is part of that where the detail names what was counted."""
     if row.count and row.time is None and row.item != "nodes":
         return f"{row.item}: {row.count} {row.detail}"

@@ -113,7 +113,7 @@ def _add_sampled_jobs(archive: Archive, times: _FaultTimes, hit: dict[tuple[str,
         clusters = frozenset(name for cluster, _ in places for name in archive.config.cluster_spellings(cluster))
         nodes = frozenset(node for _, node in places)
         seen: dict[tuple[str, str], list[tuple[float, list[str]]]] = defaultdict(list)
-        query = Query(frozenset({"sample"}), clusters, nodes, start=start, end=end, own_directories=True)
+        query = Query(frozenset({"sample"}), clusters, nodes, start=start, end=end, skip_other_nodes_directories=True)
         faulty_nodes = _nodes_by_cluster(places)
         for stored in archive.stored(query):
             cluster = archive.config.full_cluster_name(stored.cluster)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from collector.archive.gaps import GAP_INTERVALS
-from collector.jobs.series import Columns, Line
+from collector.jobs.series import Columns, PlotLine
 from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import MAX_CORES
 from spool.records.sonar import SampleAttributes
@@ -48,7 +48,7 @@ class Load:
             n, (seconds, *sums) = self._open.pop(node)
             self._sums[n] = [total + value / seconds for total, value in zip(self._sums[n], sums, strict=True)]
 
-    def line(self, measure: str) -> Line:
+    def line(self, measure: str) -> PlotLine:
         """Return a measure for each column: the sum of the nodes' means, or None if no node was sampled."""
         for node in list(self._open):
             self._close(node)

@@ -12,10 +12,10 @@ from collector.archive.reader import Archive
 from collector.cluster.faults import Component, summarise
 from collector.cluster.load import Load
 from collector.health.evidence import is_down, node_groups, node_states
-from collector.jobs.many_jobs import Total, figures_of, scan_jobs, totals
+from collector.jobs.many_jobs import Total, scan_jobs, stats_of, totals
 from collector.jobs.runs import host_names
 from collector.jobs.scan import Scan
-from collector.jobs.series import Columns, Line
+from collector.jobs.series import Columns, PlotLine
 from collector.jobs.stats import JobStats, window_of
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
@@ -39,12 +39,12 @@ class Overview:
     load: Load
     #: The cores and GPUs that were allocated to jobs.
     held: dict[str, list[float]] = field(default_factory=dict)
-    states: dict[str, Line] = field(default_factory=dict)
+    states: dict[str, PlotLine] = field(default_factory=dict)
     #: The seconds that each job which started had waited, by partition.
     waits: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     #: Pending jobs by partition, and running jobs, from the `queue` records.
-    waiting: dict[str, Line] = field(default_factory=dict)
-    running: Line = field(default_factory=list)
+    waiting: dict[str, PlotLine] = field(default_factory=dict)
+    running: PlotLine = field(default_factory=list)
     wasteful: list[JobStats] = field(default_factory=list)
     totals: dict[str, list[Total]] = field(default_factory=dict)
     components: list[Component] = field(default_factory=list)
@@ -68,7 +68,7 @@ def overview_of(archive: Archive, query: Query) -> Overview:
     )
     _add_queue(overview, archive, query)
     overview.components = summarise(archive, query)[:_MAX_JOBS]
-    _add_jobs(overview, list(figures_of(archive, query, job_scan)), query, last_times[cluster])
+    _add_jobs(overview, list(stats_of(archive, query, job_scan)), query, last_times[cluster])
     return overview
 
 

@@ -35,7 +35,7 @@ _TYPE_WORDS = {
 }
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """Return ". Did you mean CHOICE?", to end a message about an unknown `word`. Empty if there are no choices.
 
     If no choice is similar as a whole, only the last parts of dotted names are compared. That finds a key that was
@@ -131,7 +131,7 @@ def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> No
     for name, value in table.items():
         key = prefix + name
         if key not in known:
-            raise ValueError(f"Unknown key {key}{nearest(key, known)}")
+            raise ValueError(f"Unknown key {key}{did_you_mean(key, known)}")
         kind = known[key]
         if key in _ENTRY_TYPES and isinstance(value, dict):
             for label, entry in value.items():

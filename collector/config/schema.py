@@ -6,7 +6,7 @@ from msgspec import Meta, field
 
 from collector.config.remotes import Inbox, Publisher, Target
 from collector.config.section import Section, about
-from collector.units import Age, Bytes, Room, Seconds
+from collector.units import Age, Bytes, Seconds, StorageSize
 
 #: The name of a target, an inbox or a publisher.
 Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")]
@@ -270,7 +270,7 @@ class Prune(Section, frozen=True):
         ),
     ] = {}
     max_size: Annotated[
-        Room | None,
+        StorageSize | None,
         about(
             "The maximum size of the archive and rejected/ together. "
             "The oldest data is deleted first, and rejected/ may use at most a quarter of this size.",

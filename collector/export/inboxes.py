@@ -7,29 +7,29 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from collector.config.site import Site
-from collector.export.places import DirectoryStorage, is_remote, place_of
 from collector.export.receipts import public_key
 from collector.export.receive import Receiver, TrustedKeys, is_export
+from collector.export.storage import DirectoryStorage, is_remote, open_storage
 from spool.archive.tree import JOURNAL
 from spool.errors import UsageError
-from spool.report import Merged
+from spool.report import MergeReport
 
 
-def pins_of(site: Site, keys: Mapping[str, Sequence[str]]) -> TrustedKeys:
+def load_trusted_keys(site: Site, keys: Mapping[str, Sequence[str]]) -> TrustedKeys:
     """Load the public keys in a mapping from key files to the clusters that each key may sign."""
     return {public_key(site.path(path)): frozenset(clusters) for path, clusters in keys.items()}
 
 
-def take_inbox(site: Site, name: str) -> Merged:
+def import_inbox(site: Site, name: str) -> MergeReport:
     """Import the new commits of an inbox."""
     inbox = site.config.inboxes[name]
     if not is_remote(inbox.path) and not site.path(inbox.path).is_dir():
         raise UsageError(f"{site.path(inbox.path)} is not a directory. Check the path of inbox {name} in the config")
-    storage = place_of(site, inbox.path, inbox)
-    return Receiver(site.store, storage, pins_of(site, inbox.keys), time.time(), name).run()
+    storage = open_storage(site, inbox.path, inbox)
+    return Receiver(site.store, storage, load_trusted_keys(site, inbox.keys), time.time(), name).run()
 
 
-def refuse_unchecked(site: Site, path: Path) -> None:
+def check_plain_import(site: Site, path: Path) -> None:
     """Raise UsageError if `path` overlaps an export, or an inbox that has trusted keys.
 
     Plain files are imported without checking hashes or signatures, so importing that path would skip those checks.

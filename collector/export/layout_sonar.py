@@ -4,7 +4,7 @@ from pathlib import Path
 
 from collector.export.layout import LayoutOutput, SelectedRecords
 from spool.archive.manifest import JournalEntry
-from spool.records.conventions import as_sonar_writes
+from spool.records.conventions import to_sonar_conventions
 from spool.records.decode import seconds_of
 from spool.records.names import shortened
 
@@ -47,7 +47,9 @@ class SonarLayout:
                 for node, lines in source.groups(sealed, hour, kind, nodes):
                     name = _file_name(kind, node)
                     with (scratch / name).open("ab") as file:
-                        file.writelines(as_sonar_writes(kind, line) + b"\n" for line in sorted(lines, key=seconds_of))
+                        file.writelines(
+                            to_sonar_conventions(kind, line) + b"\n" for line in sorted(lines, key=seconds_of)
+                        )
                     output.files[f"{source.cluster}/{entries[0].hour[:10]}/{name}"] = scratch / name
                     output.records += len(lines)
         return output

@@ -15,7 +15,7 @@ from collector.lifecycle.condor.ad import EVENT_NAMES
 from collector.lifecycle.summary import OUTCOMES
 from collector.node.plan import BUILT_IN
 from collector.queue.elements import STATUSES
-from collector.queue.engine import NOWHERE
+from collector.queue.engine import NO_POSSIBLE_SITE
 from slurm.states import ENDED, LOST, WAITING
 from spool.errors import UsageError, explain
 from spool.records.decode import SONARS_CONVENTIONS
@@ -86,7 +86,7 @@ def _keep_if_built_in(_: "Pseudonyms", value: Any, parent: Json) -> Any:
 
 
 def _by_partition(pseudonyms: "Pseudonyms", metric: Json, parent: Json) -> Json:
-    sites = dict.fromkeys((NOWHERE, *(site["name"] for site in parent.get("sites", []))), _QUEUE_TOTALS)
+    sites = dict.fromkeys((NO_POSSIBLE_SITE, *(site["name"] for site in parent.get("sites", []))), _QUEUE_TOTALS)
     return pseudonyms.apply_rules(metric, dict.fromkeys(STATUSES, sites))
 
 

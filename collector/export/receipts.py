@@ -10,7 +10,7 @@ import msgspec
 from spool.archive.manifest import HourText, Versioned
 from spool.archive.tree import JOURNAL
 from spool.errors import UsageError, explain
-from spool.records.base import Serial
+from spool.records.base import BoundedUint
 from spool.text import UTF8_BOM
 
 if TYPE_CHECKING:
@@ -35,11 +35,11 @@ class Receipt(Versioned, omit_defaults=True):
 
     origin: Hex
     cluster: str
-    commit: Serial
+    commit: BoundedUint
     hour: HourText
     time: str
     #: The previous commit in the export's time range, or 0. The receiver uses it to detect a missing receipt.
-    previous: Serial
+    previous: BoundedUint
     manifest_sha256: Hex | None = None
     key: Hex | None = None
     signature: Hex | None = None

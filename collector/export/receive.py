@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from collector.export.places import ExportStorage
 from collector.export.receipts import RECEIPT_NAME, Header, Receipt, header_name, receipt_name, sha256_of
+from collector.export.storage import ExportStorage
 from spool.archive import tree
 from spool.archive.frames import FRAME_BYTES, Codec
 from spool.archive.journal import Journal
@@ -21,13 +21,13 @@ from spool.errors import DamageError, JobspoolError, explain
 from spool.merge.importing import sealing
 from spool.merge.sealer import SealError
 from spool.progress import progress_of
-from spool.records.check import Checker, RefusedError
+from spool.records.check import Checker, InvalidRecordError
 from spool.records.identity import digest
 from spool.records.names import CLUSTER
 from spool.records.record import Record
 from spool.records.times import hour_of, hour_text
-from spool.rejected import Rejects
-from spool.report import Merged
+from spool.rejected import RejectionWriter
+from spool.report import MergeReport
 from spool.state import State, with_state
 from spool.store import Store
 from spool.text import path_text
@@ -80,9 +80,9 @@ class Receiver:
     now: float
     #: The name of the inbox, if it is one. An inbox remembers what it has imported, and skips what was pruned here.
     inbox: str | None = None
-    report: Merged = field(default_factory=Merged)
+    report: MergeReport = field(default_factory=MergeReport)
 
-    def run(self) -> Merged:
+    def run(self) -> MergeReport:
         if self.inbox is None:
             self._import_all(None)
         else:
@@ -275,7 +275,10 @@ class Receiver:
         name = f"{manifest.cluster}/{manifest.hour}/{part_name(part.type, manifest.commit)}"
         check, codec, number = Checker(manifest.cluster, self.store.limits.nesting).check, Codec(), 0
         # With reader="export", `rejected --retry` skips these. A retry would accept a record of another cluster.
-        with (scratch / name).open("rb") as file, Rejects(self.store.rejected, name, reader="export") as rejects:
+        with (
+            (scratch / name).open("rb") as file,
+            RejectionWriter(self.store.rejected, name, reader="export") as rejects,
+        ):
             for frame in part.frames:
                 file.seek(frame.offset)
                 try:
@@ -288,9 +291,9 @@ class Receiver:
                         record = check(line)
                         location = (record.cluster, hour_text(hour_of(record.seconds), "/"), record.kind)
                         if location != (manifest.cluster, manifest.hour, part.type):
-                            raise RefusedError(f"The record belongs to {'/'.join(location)}, not to this part")
-                    except RefusedError as error:
-                        rejects.refuse(number, str(error), [line])
+                            raise InvalidRecordError(f"The record belongs to {'/'.join(location)}, not to this part")
+                    except InvalidRecordError as error:
+                        rejects.reject(number, str(error), [line])
                     else:
                         yield record
         self.report.rejected += rejects.count

@@ -20,10 +20,10 @@ from collector.export.layout import Layout, SelectedRecords
 from collector.export.layout_archive import ArchiveLayout
 from collector.export.layout_parquet import ParquetLayout
 from collector.export.layout_sonar import SonarLayout
-from collector.export.places import HostKeyError, place_of
 from collector.export.pseudonyms import Pseudonyms
 from collector.export.receipts import RECEIPT_NAME, Header, Receipt, header_name, private_key, receipt_name
 from collector.export.selection import HOURS_AFTER, Selection
+from collector.export.storage import HostKeyError, open_storage
 from spool.archive import tree
 from spool.archive.feed import START, Cursor, Feed, cursor_at, feeds
 from spool.archive.manifest import FORMAT, JournalEntry, Origin, encode, load
@@ -61,7 +61,7 @@ def feeds_of(site: Site, target: Target) -> list[Feed]:
 
 
 @dataclass
-class Sent(Report):
+class ExportReport(Report):
     """The result of an export."""
 
     commits: int = 0
@@ -123,7 +123,7 @@ class Export:
         self._shard = shard
         self._attempts = attempts
         self._history = history
-        self._storage = place_of(site, target.to, target, str(shard.index))
+        self._storage = open_storage(site, target.to, target, str(shard.index))
         self._layout = _LAYOUTS[target.layout]()
         if target.start and target.end and target.start >= target.end:
             raise UsageError("Invalid time range. The end must be after the start")
@@ -140,9 +140,9 @@ class Export:
         self._selection = Selection(
             site.store, kinds, frozenset(target.partitions), frozenset(target.accounts), pseudonyms
         )
-        self.sent = Sent()
+        self.sent = ExportReport()
 
-    def run(self, wanted: list[Feed]) -> Sent:
+    def run(self, wanted: list[Feed]) -> ExportReport:
         if self._target.clusters and not wanted:
             log.warning("The archive has no records of cluster %s", ", ".join(self._target.clusters))
         for feed in wanted:

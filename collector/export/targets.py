@@ -9,7 +9,7 @@ import msgspec
 
 from collector.config.site import Site
 from collector.export.selection import HOURS_AFTER, HOURS_BEFORE
-from collector.export.send import Export, Sent, TargetHistory, feeds_of, hours_of
+from collector.export.send import Export, ExportReport, TargetHistory, feeds_of, hours_of
 from spool.archive import tree
 from spool.archive.feed import START, Cursor
 from spool.archive.manifest import FORMAT, Versioned, encode, load
@@ -23,7 +23,7 @@ from spool.records.kinds import ALIASES
 _FIRST_PAUSE_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 3600
 #: How often an export from the command line tries each transfer. A scheduled export tries once.
-TRIES_BY_HAND = 4
+MANUAL_ATTEMPTS = 4
 
 
 class _Progress(msgspec.Struct):
@@ -100,7 +100,7 @@ def send_to(
     *,
     scheduled: bool,
     new_destination: bool = False,
-) -> Sent:
+) -> ExportReport:
     """Export to a named target, and save its progress.
 
     A `scheduled` export skips clusters that have no new commits, and waits longer after each failure.
@@ -114,11 +114,11 @@ def send_to(
             pause_seconds = min(_FIRST_PAUSE_SECONDS * 2 ** min(progress.failures - 1, 10), _LONGEST_PAUSE_SECONDS)
             if progress.failed_at <= now < progress.failed_at + pause_seconds:
                 note = f"The next attempt is in {progress.failed_at + pause_seconds - now:.0f} s"
-                return Sent(problems=progress.problems, note=note)
+                return ExportReport(problems=progress.problems, note=note)
         elif scheduled:
             feeds = [feed for feed in feeds if progress.cursors.get(feed.cluster, START) != feed.end()]
             if not feeds:
-                return Sent()
+                return ExportReport()
         saved_clusters = _load_clusters(site, name)
         history = TargetHistory(
             name, clusters={*saved_clusters, *progress.cursors, *progress.through}, cursors=progress.cursors
@@ -126,9 +126,9 @@ def send_to(
         try:
             if not new_destination:
                 _check_parent(site, name)
-            sent = Export(site, target, Shard(), 1 if scheduled else TRIES_BY_HAND, history).run(feeds)
+            sent = Export(site, target, Shard(), 1 if scheduled else MANUAL_ATTEMPTS, history).run(feeds)
         except UsageError as error:  # report it, so that the other targets are still exported
-            sent = Sent()
+            sent = ExportReport()
             sent.add_error(f"Cannot export to target {name}: {error}")
         progress.cursors |= sent.cursors
         progress.through = {}
@@ -140,11 +140,11 @@ def send_to(
         return sent
 
 
-def send_shard(site: Site, name: str, shard: Shard) -> Sent:
+def send_shard(site: Site, name: str, shard: Shard) -> ExportReport:
     """Export one shard to a named target. It saves no progress, because it may run with read-only access."""
     target = site.config.targets[name]
     history = TargetHistory(name, clusters=_load_clusters(site, name), cursors=None)
-    return Export(site, target, shard, TRIES_BY_HAND, history).run(feeds_of(site, target))
+    return Export(site, target, shard, MANUAL_ATTEMPTS, history).run(feeds_of(site, target))
 
 
 def unsent(site: Site) -> Callable[[str, int, str], bool]:

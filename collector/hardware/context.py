@@ -33,7 +33,7 @@ class Context:
 class Reader(Protocol):
     """A module that reads one file format."""
 
-    def claims(self, head: str) -> bool:
+    def recognises(self, head: str) -> bool:
         """Return whether a file that starts with this text has the reader's format."""
 
     def lists_names(self, head: str) -> bool:

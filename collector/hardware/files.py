@@ -22,7 +22,7 @@ from collector.hardware.locations import node_map
 from collector.hardware.registers import Decoder
 from collector.lifecycle.clock import clock_of
 from spool.errors import UsageError, explain
-from spool.intake.unpack import Content, CorruptError, whole_content
+from spool.intake.unpack import CorruptError, FileContent, unpack_in_memory
 from spool.records.base import NodeAttributes
 from spool.text import UTF8_BOM, decode_text, path_text
 
@@ -40,12 +40,12 @@ def _find_reader(head: bytes) -> Reader | None:
     text = decode_text(head[:_HEAD_BYTES].removeprefix(UTF8_BOM))
     for name in READERS:
         reader = cast(Reader, importlib.import_module(f"collector.hardware.{name}"))
-        if reader.claims(text):
+        if reader.recognises(text):
             return reader
     return None
 
 
-def _chunks_of_whole_lines(content: Content, first_chunk: bytes, max_line_bytes: int) -> Iterator[bytes]:
+def _chunks_of_whole_lines(content: FileContent, first_chunk: bytes, max_line_bytes: int) -> Iterator[bytes]:
     """Yield the content in chunks that end at a line end. A line longer than `max_line_bytes` is split."""
     lines_end_with_cr = b"\n" not in first_chunk.rstrip(b"\n") and b"\r" in first_chunk
     rest = b""
@@ -66,7 +66,7 @@ def _without_no_break_spaces(data: bytes) -> bytes:
 
 
 @dataclass
-class Decoding:
+class HardwareFileReader:
     """Reads hardware files with a site's register maps, lists of names and defaults."""
 
     decoder: Decoder
@@ -84,7 +84,7 @@ class Decoding:
             raise UsageError(message)
 
         for path in (*map(site.path, config.names), *names):
-            if is_names(path):
+            if is_names_file(path):
                 list(instance.read(path, raise_error))  # fills `context.names`
             elif nodes := _read_node_map(path):
                 context.nodes |= nodes
@@ -110,7 +110,7 @@ class Decoding:
                     copy.seek(0)
                     file = copy
                 context = replace(self.context, modified=modified, add_error=lambda text: add_error(f"{name} {text}"))
-                content = Content(file)
+                content = FileContent(file)
                 yield from self._records(content, context)
                 if content.cut:
                     add_error(f"{name}: {content.cut}")
@@ -119,7 +119,7 @@ class Decoding:
         except (ValueError, CorruptError) as error:
             add_error(f"{name}: {error}")
 
-    def _records(self, content: Content, context: Context) -> Iterator[NodeAttributes]:
+    def _records(self, content: FileContent, context: Context) -> Iterator[NodeAttributes]:
         first_chunk = content.read(_CHUNK_BYTES).removeprefix(UTF8_BOM)
         chunks = _chunks_of_whole_lines(content, first_chunk, self.max_line_bytes)
         if reader := _find_reader(first_chunk):
@@ -133,7 +133,7 @@ class Decoding:
 def _read_node_map(path: Path) -> dict[str, str]:
     """Return the node names in a file by cname or xname. Raises UsageError if the file is damaged."""
     try:
-        data, truncation = whole_content(path.read_bytes())
+        data, truncation = unpack_in_memory(path.read_bytes())
     except CorruptError as error:
         raise UsageError(f"{path}: {error}") from None
     if truncation:
@@ -141,7 +141,7 @@ def _read_node_map(path: Path) -> dict[str, str]:
     return node_map(decode_text(data).splitlines())
 
 
-def is_names(path: Path) -> bool:
+def is_names_file(path: Path) -> bool:
     """Return whether a file lists the names of Xids, SEDC scan IDs or Redfish messages.
 
     The result for a pipe is False, because a pipe cannot be read twice.
@@ -151,13 +151,13 @@ def is_names(path: Path) -> bool:
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
     try:
-        head, _ = whole_content(head)
+        head, _ = unpack_in_memory(head)
     except CorruptError:
         return False
     reader = _find_reader(head)
     return reader is not None and reader.lists_names(decode_text(head.removeprefix(UTF8_BOM)))
 
 
-def site_decoding(site: Site, node: str = "", timezone: str | None = None) -> Decoding:
+def site_file_reader(site: Site, node: str = "", timezone: str | None = None) -> HardwareFileReader:
     """Return a file reader that uses only the site's config. Raises UsageError."""
-    return Decoding.of(site, Context(site.cluster, node, clock_of(site, timezone)))
+    return HardwareFileReader.of(site, Context(site.cluster, node, clock_of(site, timezone)))

@@ -98,7 +98,7 @@ def _find_fault(pending: list[Fault], line: KernelLine, parsed: FaultLine) -> Fa
     return None
 
 
-class Gatherer(Struct):
+class FaultGatherer(Struct):
     """Groups lines into faults. It is stored in a state file between two reads of a log."""
 
     #: The faults that may still get more lines, by host, oldest first.
@@ -157,7 +157,7 @@ class Gatherer(Struct):
 
 def faults_in(chunks: Iterable[bytes], context: Context) -> Iterator[Fault]:
     """Yield the faults of a whole log in the order of their first lines. Each chunk must end at a line end."""
-    gatherer = Gatherer()
+    gatherer = FaultGatherer()
     offset = 0
     complete: list[Fault] = []
     for chunk_number, data in enumerate(chunks):

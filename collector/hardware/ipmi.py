@@ -51,7 +51,7 @@ def parse_readings(lines: Iterable[str], add_error: Callable[[str], None]) -> It
             add_error(f"line {line_number}: invalid sensor row {line.strip()[:80]!r}, expected a row of {_COMMANDS}")
 
 
-def claims(head: str) -> bool:
+def recognises(head: str) -> bool:
     """Return whether at least a third of the first lines are sensor rows."""
     lines = [line for line in head.splitlines() if line.strip()][:_HEAD_LINES]
     row_count = sum(_parse_row(line) is not None for line in lines)

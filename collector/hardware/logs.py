@@ -7,11 +7,11 @@ from dataclasses import replace
 import msgspec
 
 from collector.hardware.faults import Fault, record_of
-from collector.hardware.files import FILE_LOG, Decoding
-from collector.hardware.gather import MAX_GAP_SECONDS, Gatherer
-from spool.follow.finding import expand
-from spool.follow.format import Format, Log, Stretch
-from spool.intake.read import Refusals
+from collector.hardware.files import FILE_LOG, HardwareFileReader
+from collector.hardware.gather import MAX_GAP_SECONDS, FaultGatherer
+from spool.follow.format import FileChunk, FileFormat, LogFile
+from spool.follow.paths import expand
+from spool.intake.read import RejectionSink
 from spool.records.record import Record, make_record
 from spool.text import UTF8_BOM, decode_text
 
@@ -19,32 +19,37 @@ from spool.text import UTF8_BOM, decode_text
 SETTLE_SECONDS = 2.0 * MAX_GAP_SECONDS
 
 
-class HardwareLogs(Format):
-    """The format of the logs in `follow.hardware`. The state that it keeps for each log is a `Gatherer`."""
+class HardwareLogs(FileFormat):
+    """The format of the logs in `follow.hardware`. The state that it keeps for each log is a `FaultGatherer`."""
 
     reader = "hardware"
     revisit_seconds = SETTLE_SECONDS
 
-    def __init__(self, decoding: Decoding) -> None:
-        self._decoding = decoding
+    def __init__(self, file_reader: HardwareFileReader) -> None:
+        self._file_reader = file_reader
 
     def files(self, pattern: str, changed_since: float) -> Iterator[str]:
         return expand(pattern)
 
     def read(
-        self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals
+        self,
+        log: LogFile,
+        stretch: FileChunk,
+        context: bytes,
+        emit: Callable[[Record], None],
+        rejections: RejectionSink,
     ) -> tuple[int, bytes]:
         """Emit the complete faults. Return the number of bytes that were consumed, and the state for the next call."""
         whole_lines_bytes = stretch.data.rfind(b"\n") + 1
         whole_lines, partial_line = stretch.data[:whole_lines_bytes], stretch.data[whole_lines_bytes:]
         is_json = log.read(64, 0).lstrip(UTF8_BOM + b" \r\n").startswith(b"{")
         if is_json:
-            self._read_redfish(stretch.data if stretch.final else whole_lines, stretch.line, log, emit, refusals)
+            self._read_redfish(stretch.data if stretch.final else whole_lines, stretch.line, log, emit, rejections)
             return whole_lines_bytes, b""
 
         now = time.time()
-        file_context = replace(self._decoding.context, modified=log.modified)
-        gatherer = msgspec.msgpack.decode(context, type=Gatherer) if context else Gatherer()
+        file_context = replace(self._file_reader.context, modified=log.modified)
+        gatherer = msgspec.msgpack.decode(context, type=FaultGatherer) if context else FaultGatherer()
         faults = list(gatherer.read(whole_lines, stretch.offset, file_context, now))
         at_end_of_file = not log.read(1, stretch.offset + len(stretch.data))
         if at_end_of_file and partial_line:
@@ -66,15 +71,15 @@ class HardwareLogs(Format):
 
     def abandon(self, context: bytes, modified: float, emit: Callable[[Record], None]) -> None:
         """Emit the pending faults of a log that was deleted or truncated."""
-        self._emit_faults(msgspec.msgpack.decode(context, type=Gatherer).close(), modified, emit)
+        self._emit_faults(msgspec.msgpack.decode(context, type=FaultGatherer).close(), modified, emit)
 
     def _emit_faults(self, faults: Iterable[Fault], modified: float, emit: Callable[[Record], None]) -> None:
-        file_context = replace(self._decoding.context, modified=modified)
+        file_context = replace(self._file_reader.context, modified=modified)
         for fault in faults:
-            emit(make_record(record_of(fault, self._decoding.decoder, file_context, FILE_LOG)))
+            emit(make_record(record_of(fault, self._file_reader.decoder, file_context, FILE_LOG)))
 
     def _read_redfish(
-        self, data: bytes, first_line: int, log: Log, emit: Callable[[Record], None], refusals: Refusals
+        self, data: bytes, first_line: int, log: LogFile, emit: Callable[[Record], None], rejections: RejectionSink
     ) -> None:
         """Emit the records in lines of Redfish events. A line with an error is also kept in `rejected/`."""
         from collector.hardware import redfish
@@ -83,11 +88,11 @@ class HardwareLogs(Format):
             if not line.strip():
                 continue
             errors: list[str] = []
-            line_context = replace(self._decoding.context, modified=log.modified, add_error=errors.append)
+            line_context = replace(self._file_reader.context, modified=log.modified, add_error=errors.append)
             try:
                 for attributes in redfish.read_line(decode_text(line.removeprefix(UTF8_BOM)), line_context):
                     emit(make_record(attributes))
             except ValueError as error:
                 errors.append(str(error))
             if errors:
-                refusals.refuse(line_number, errors[0], [line])
+                rejections.reject(line_number, errors[0], [line])

@@ -148,7 +148,7 @@ def _reports(lines: list[str], first_line: int, on_error: LineErrorHandler) -> I
         yield report_line, fields
 
 
-def claims(head: str) -> bool:
+def recognises(head: str) -> bool:
     """Return whether the text has one of mlxlink's headings, or its raw bit error rate as a JSON key."""
     return bool(_HEADING.search(_COLOUR.sub("", head).replace("\r", "\n"))) or '"Raw Physical BER"' in head
 

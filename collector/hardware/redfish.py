@@ -45,7 +45,7 @@ def lists_names(head: str) -> bool:
     return bool(_REGISTRY.search(head) and _JSON_START.search(head) and not _EVENTS.search(head))
 
 
-def claims(head: str) -> bool:
+def recognises(head: str) -> bool:
     """Return whether the text is the start of a message registry or of a file of events."""
     return lists_names(head) or bool('"MessageId"' in head and _EVENTS.search(head) and _JSON_START.search(head))
 

@@ -10,7 +10,7 @@ import msgspec
 
 from collector.config.load import parse_toml
 from spool.errors import UsageError, explain
-from spool.intake.unpack import CorruptError, whole_content
+from spool.intake.unpack import CorruptError, unpack_in_memory
 from spool.records.hardware import SEVERITIES, Decoded
 
 UNKNOWN = "unknown"
@@ -188,7 +188,7 @@ def _check_for_mistakes(register_map: RegisterMap) -> None:
 def load_map(path: Path) -> RegisterMap:
     """Read and validate a map file. Raises UsageError."""
     try:
-        data, truncation = whole_content(path.read_bytes())
+        data, truncation = unpack_in_memory(path.read_bytes())
         if truncation:
             raise ValueError(truncation)
         register_map = msgspec.convert(parse_toml(data), RegisterMap)

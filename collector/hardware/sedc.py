@@ -105,7 +105,7 @@ def _names_layout(rows: list[list[str]], separator: str, name_column: int) -> _L
     return _Layout(separator, lines_before_rows=first_row, columns=columns)
 
 
-def claims(head: str) -> bool:
+def recognises(head: str) -> bool:
     """Return whether the text is the start of a dump of readings or of names."""
     return _detect_layout(head.splitlines()) is not None
 

@@ -13,13 +13,13 @@ _HEAD_LINES = 10
 _XID_CELL = re.compile(r'(?:^\s*+"?xid"? *+([,;\t])|([,;\t]) *+"?xid"? *+(?:[,;\t]|\s*+$))', re.IGNORECASE)
 
 
-def claims(head: str) -> bool:
+def recognises(head: str) -> bool:
     """Return whether one of the first lines is a header with a column `xid`."""
     return any(map(_XID_CELL.search, head.lstrip().splitlines()[:_HEAD_LINES]))
 
 
 def lists_names(head: str) -> bool:
-    return claims(head)
+    return recognises(head)
 
 
 def read(lines: Iterator[str], context: Context) -> Iterator[NodeAttributes]:

@@ -35,7 +35,7 @@ class TimeRange(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class CoverageRow:
     """One hour of one node's samples, or of one Slurm command's polls."""
 
     cluster: str
@@ -92,7 +92,7 @@ def ranges_to_check(
     return ranges
 
 
-def coverage(archive: Archive, ranges: Mapping[str, TimeRange]) -> list[Row]:
+def coverage(archive: Archive, ranges: Mapping[str, TimeRange]) -> list[CoverageRow]:
     """Return the rows of each cluster in its range of time, sorted by cluster."""
     earlier_hours = {}
     # Clusters that need the same range are read together, because each read goes through the whole spool.
@@ -112,9 +112,9 @@ def coverage(archive: Archive, ranges: Mapping[str, TimeRange]) -> list[Row]:
     return [row for cluster in sorted(rows) for row in rows[cluster]]
 
 
-def _cluster_rows(archive: Archive, cluster: str, evidence: Evidence, wanted: TimeRange) -> list[Row]:
+def _cluster_rows(archive: Archive, cluster: str, evidence: Evidence, wanted: TimeRange) -> list[CoverageRow]:
     config, now = archive.config, archive.now
-    rows: list[Row] = []
+    rows: list[CoverageRow] = []
     cluster_known_since = min((history.first_known for history in evidence.nodes.values()), default=0)
     for node, history in evidence.nodes.items():
         first_time = min(history.first_known, history.first_dropped)
@@ -134,7 +134,7 @@ def _cluster_rows(archive: Archive, cluster: str, evidence: Evidence, wanted: Ti
     return sorted(rows, key=lambda row: (row.hour, row.source, len(row.node or ""), row.node or ""))
 
 
-def _hourly_rows(subject: _Subject, start: float, end: float) -> Iterator[Row]:
+def _hourly_rows(subject: _Subject, start: float, end: float) -> Iterator[CoverageRow]:
     start = max(start, subject.expected_since)
     if start >= end:
         return
@@ -148,7 +148,7 @@ def _hourly_rows(subject: _Subject, start: float, end: float) -> Iterator[Row]:
         if bisect.bisect(times, first - interval) != bisect.bisect(times, last + interval):
             expected = max(math.ceil((last - first) / interval - 1e-6), expected)
         distinct_reasons = list(dict.fromkeys(reasons[hour]))
-        yield Row(
+        yield CoverageRow(
             cluster=subject.cluster,
             hour=moment(hour * HOUR),
             source=subject.source,
@@ -184,9 +184,9 @@ def _missing_by_hour(
     return missing, reasons
 
 
-def folded(rows: Iterable[Row]) -> list[Row]:
+def group_nodes(rows: Iterable[CoverageRow]) -> list[CoverageRow]:
     """Return one row for all nodes that had the same result in an hour. Its counts are still per node."""
-    nodes_by_result: dict[Row, list[str]] = defaultdict(list)
+    nodes_by_result: dict[CoverageRow, list[str]] = defaultdict(list)
     for row in rows:
         nodes = nodes_by_result[replace(row, node=None)]
         if row.node:

@@ -16,7 +16,7 @@ import msgspec
 from collector.archive.reader import Archive
 from slurm import hostlist
 from spool.query import Query
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.base import Attributes, Instant
 from spool.records.heartbeat import Heartbeat, SourceResult
 from spool.records.hosts import HostSet, canonical_names
@@ -76,7 +76,7 @@ class NodeGroup(NamedTuple):
 
 def node_groups(record: ClusterAttributes, max_names: int) -> Iterator[NodeGroup]:
     """Yield the record's groups without expanding them. Skip a group that is invalid or would exceed `max_names`."""
-    names_left = min(max_names, hostlist.MOST_RECORDED_NAMES)
+    names_left = min(max_names, hostlist.MAX_RECORDED_NAMES)
     for group in record.nodes:
         hosts = ",".join(group.names)
         try:
@@ -168,7 +168,7 @@ class Evidence:
         #: By node and hour.
         self._sample_counts: Counter[tuple[str, int]] = Counter()
 
-    def add(self, stored: Stored) -> None:
+    def add(self, stored: StoredRecord) -> None:
         """Add a `sample`, `cluster` or `heartbeat` record."""
         if stored.kind == "sample":
             if sample := self._archive.decode(stored, _SampleHeader):
@@ -315,7 +315,9 @@ def gather_for_nodes(
     """Read the evidence of some nodes, which may have no record. It reads at most a day past `end`."""
     evidence = Evidence(archive, cluster, start, now, expected_nodes=nodes)
     names = frozenset({"", *nodes})  # records about the whole cluster have an empty node name
-    query = Query(clusters=frozenset({cluster}), nodes=names, start=start, end=end + DAY, own_directories=True)
+    query = Query(
+        clusters=frozenset({cluster}), nodes=names, start=start, end=end + DAY, skip_other_nodes_directories=True
+    )
     _fill(archive, {cluster: evidence}, query, end, now)
     return evidence
 
@@ -354,18 +356,18 @@ def _rejected_samples(archive: Archive) -> Iterator[_RejectedSample]:
     """
     for batch in list_rejected(archive.store.rejected):
         with suppress(FileNotFoundError), batch.data.open("rb") as data:
-            for refusal in batch.refusals():
-                if refusal.reader != "records":
+            for rejection in batch.rejections():
+                if rejection.reader != "records":
                     continue
-                data.seek(refusal.offset)
-                header = _header_fields(data.read(min(refusal.size, _HEADER_BYTES)))
+                data.seek(rejection.offset)
+                header = _header_fields(data.read(min(rejection.size, _HEADER_BYTES)))
                 if header.get("type", "sample") != "sample":
                     continue
-                producer = refusal.source.partition("/")[2].partition("/")[0]  # as in spool/PRODUCER/FILE
+                producer = rejection.source.partition("/")[2].partition("/")[0]  # as in spool/PRODUCER/FILE
                 try:
                     time = msgspec.convert(header.get("time"), Instant)
                 except msgspec.ValidationError:
-                    time = datetime.fromisoformat(refusal.time)
+                    time = datetime.fromisoformat(rejection.time)
                 yield _RejectedSample(header.get("cluster"), header.get("node") or producer, time.timestamp())
 
 

@@ -13,7 +13,7 @@ from collector.health.evidence import MAX_CLOCK_OFFSET_SECONDS, is_down, node_st
 from collector.node.hook_drafts import LOST_HOOK
 from slurm import hostlist
 from spool.query import Query
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.base import MetadataObject
 from spool.records.heartbeat import Heartbeat
 from spool.records.hosts import canonical_names
@@ -128,7 +128,7 @@ def _slurm_states(archive: Archive, cluster: str) -> dict[str, list[str]]:
     return dict(node_states(record, archive.config.limits.host_names)) if record else {}
 
 
-def _assumed_interval(sample: Stored | None, agent_interval: float) -> float:
+def _assumed_interval(sample: StoredRecord | None, agent_interval: float) -> float:
     """Return the sampling interval of a node whose heartbeats report none."""
     if sample is not None and b'"producer":"jobspool"' not in sample.line[:40]:
         return max(agent_interval, _SONAR_INTERVAL_SECONDS)

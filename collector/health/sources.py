@@ -78,7 +78,7 @@ def latest_sources(archive: Archive, clusters: frozenset[str]) -> dict[str, Sour
     """
     end = archive.now + _CLOCK_DIFFERENCE_SECONDS
     hosts = run_unless_hung([archive.store.spool], lambda: _collector_hosts(archive, end))
-    query = Query(frozenset({"heartbeat"}), clusters, hosts, end=end, own_directories=True)
+    query = Query(frozenset({"heartbeat"}), clusters, hosts, end=end, skip_other_nodes_directories=True)
     newest_hour = next(map(_hour_of_heartbeat, _collector_heartbeats(archive, query)), None)
     if newest_hour is None:
         return {}

@@ -29,7 +29,7 @@ _MAX_CLUSTERS = 200
 
 
 @dataclass
-class Row:
+class StatusRow:
     """One row of `status`."""
 
     item: str
@@ -53,7 +53,7 @@ class Status:
     spool_files: int = 0
     overdue_files: int = 0
     rejected: int = 0
-    rows: list[Row] = field(default_factory=list)
+    rows: list[StatusRow] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.cluster = self.site.reading_cluster
@@ -69,7 +69,7 @@ class Status:
         self._run_check("rejected", self._rejected_rows, [store.rejected])
         self.rows += self.read_problem_rows()
 
-    def read_problem_rows(self) -> list[Row]:
+    def read_problem_rows(self) -> list[StatusRow]:
         """Return a row for each problem that occurred while reading records, unless `rows` has it already."""
         shown = {row.detail for row in self.rows}
         rows = []
@@ -77,12 +77,12 @@ class Status:
             if str(error) in shown:
                 continue
             if isinstance(error, DamageError):
-                rows.append(Row("archive", FAILED, detail=str(error)))
+                rows.append(StatusRow("archive", FAILED, detail=str(error)))
             else:
-                rows.append(Row("spool", WARNING, detail=str(error)))
+                rows.append(StatusRow("spool", WARNING, detail=str(error)))
         return rows
 
-    def _run_check(self, item: str, check: Callable[[], Iterator[Row]], directories: list[Directory]) -> None:
+    def _run_check(self, item: str, check: Callable[[], Iterator[StatusRow]], directories: list[Directory]) -> None:
         """Add a check's rows. If it fails, add a row with the error instead, so that the other checks still run.
 
         A hung mount gets only one row, however many checks need it.
@@ -90,14 +90,14 @@ class Status:
         try:
             self.rows += run_unless_hung(directories, lambda: list(check()))
         except HungMountError as error:
-            row = Row(error.role, FAILED, detail=str(error))
+            row = StatusRow(error.role, FAILED, detail=str(error))
             if row not in self.rows:
                 self.rows.append(row)
         except PermissionError as error:
             state = OK if item == "rejected" else WARNING  # only the collector's account may read rejected/
-            self.rows.append(Row(item, state, detail=f"Not checked: {explain(error)}"))
+            self.rows.append(StatusRow(item, state, detail=f"Not checked: {explain(error)}"))
         except (JobspoolError, OSError) as error:
-            self.rows.append(Row(item, FAILED, detail=explain(error)))
+            self.rows.append(StatusRow(item, FAILED, detail=explain(error)))
 
     def _hour_text(self, hour: int) -> str:
         try:
@@ -107,13 +107,13 @@ class Status:
         time = moment(hour * HOUR) if hour * HOUR <= LAST_SECOND else None
         return clock(time, zone, seconds=False)
 
-    def _source_rows(self) -> Iterator[Row]:
+    def _source_rows(self) -> Iterator[StatusRow]:
         # The collector may run with another cluster name, given by --cluster. Then use the heartbeats of any cluster.
         own_sources = latest_sources(self.archive, frozenset({self.cluster}))
         self.sources = own_sources or latest_sources(self.archive, frozenset())
         self.cluster = next((source.cluster for source in self.sources.values()), self.cluster)
         if not self.sources:
-            yield Row("collector", FAILED, detail="Has not run yet. Run `jobspool collect`")
+            yield StatusRow("collector", FAILED, detail="Has not run yet. Run `jobspool collect`")
         for name, source in sorted(self.sources.items()):
             result = source.result
             state = OK if result.ok else FAILED
@@ -124,9 +124,11 @@ class Status:
                 state = FAILED
                 details.insert(0, source.trouble(self.now))
             detail = "; ".join(filter(None, details))
-            yield Row(name, state, source.time, count=result.records, detail=detail, last_success=source.last_success)
+            yield StatusRow(
+                name, state, source.time, count=result.records, detail=detail, last_success=source.last_success
+            )
 
-    def _archive_rows(self) -> Iterator[Row]:
+    def _archive_rows(self) -> Iterator[StatusRow]:
         archive = self.site.store.archive.readable()
         clusters = sorted(journalled_clusters(archive), key=lambda name: name != self.cluster)
         for cluster in clusters[:_MAX_CLUSTERS]:
@@ -134,11 +136,11 @@ class Status:
             if last_commit := journal.head():
                 entry = journal.entry(last_commit)
                 detail = f"commits of {cluster}; last for {self._hour_text(entry.hour_number)}"
-                yield Row("archive", OK, datetime.fromisoformat(entry.time), count=last_commit, detail=detail)
+                yield StatusRow("archive", OK, datetime.fromisoformat(entry.time), count=last_commit, detail=detail)
         if len(clusters) > _MAX_CLUSTERS:
-            yield Row("archive", OK, count=len(clusters) - _MAX_CLUSTERS, detail="more clusters, not shown")
+            yield StatusRow("archive", OK, count=len(clusters) - _MAX_CLUSTERS, detail="more clusters, not shown")
 
-    def _spool_rows(self) -> Iterator[Row]:
+    def _spool_rows(self) -> Iterator[StatusRow]:
         files_by_hour: Counter[int | None] = Counter()
         problems: list[str] = []
         # A late record may wait for an hour. So a file is overdue only if its hour ended, and it arrived, before this.
@@ -159,37 +161,37 @@ class Status:
         self.spool_files = files_by_hour.total()
         hours = sorted(hour for hour in files_by_hour if hour is not None)
         oldest = f"; oldest for {self._hour_text(hours[0])}" if hours else ""
-        yield Row("spool", OK, count=self.spool_files, detail=f"files waiting{oldest}")
+        yield StatusRow("spool", OK, count=self.spool_files, detail=f"files waiting{oldest}")
         if self.overdue_files:
-            yield Row("spool", WARNING, count=self.overdue_files, detail="files overdue. The merge is behind")
+            yield StatusRow("spool", WARNING, count=self.overdue_files, detail="files overdue. The merge is behind")
         first_future_hour = everything_due(self.now).ahead_hour
         if future_hours := [hour for hour in hours if hour >= first_future_hour]:
             count = sum(files_by_hour[hour] for hour in future_hours)
             detail = "files over a day in the future. Check this clock and the nodes' clocks"
-            yield Row("spool", WARNING, moment(future_hours[0] * HOUR), count=count, detail=detail)
+            yield StatusRow("spool", WARNING, moment(future_hours[0] * HOUR), count=count, detail=detail)
         for problem in problems:
-            yield Row("spool", WARNING, detail=problem)
+            yield StatusRow("spool", WARNING, detail=problem)
 
-    def _node_rows(self) -> Iterator[Row]:
+    def _node_rows(self) -> Iterator[StatusRow]:
         self.nodes = check_nodes(self.archive, self.cluster)
-        yield Row("nodes", OK, count=len(self.nodes.reporting), detail="sending samples")
+        yield StatusRow("nodes", OK, count=len(self.nodes.reporting), detail="sending samples")
         for problem, names in sorted(self.nodes.by_problem.items())[:_MAX_DETAILS]:
             state = OK if problem == NodeProblem.DOWN else WARNING
-            yield Row("nodes", state, count=len(names), detail=f"{host_list(names)}: {problem}")
+            yield StatusRow("nodes", state, count=len(names), detail=f"{host_list(names)}: {problem}")
 
-    def _hook_rows(self) -> Iterator[Row]:
+    def _hook_rows(self) -> Iterator[StatusRow]:
         if lost := lost_hooks(self.archive, self.cluster):
             detail = f"records lost in the last day on {host_list(set(lost))}: hook timeout or full disk"
-            yield Row("hooks", WARNING, count=lost.total(), detail=detail)
+            yield StatusRow("hooks", WARNING, count=lost.total(), detail=detail)
 
-    def _rejected_rows(self) -> Iterator[Row]:
+    def _rejected_rows(self) -> Iterator[StatusRow]:
         """Yield a row with the total count, and then a row without a count for each of the latest rejections."""
         batches = list_rejected(self.site.store.rejected)
-        self.rejected = sum(1 for batch in batches for _ in batch.refusals())
+        self.rejected = sum(1 for batch in batches for _ in batch.rejections())
         if not self.rejected:
-            yield Row("rejected", OK, count=0)
+            yield StatusRow("rejected", OK, count=0)
             return
-        yield Row("rejected", WARNING, count=self.rejected, detail="invalid inputs. See `jobspool rejected`")
-        latest = (refusal for batch in reversed(batches) for refusal in batch.refusals())
-        for refusal in itertools.islice(latest, _MAX_DETAILS):
-            yield Row("rejected", WARNING, datetime.fromisoformat(refusal.time), detail=str(refusal))
+        yield StatusRow("rejected", WARNING, count=self.rejected, detail="invalid inputs. See `jobspool rejected`")
+        latest = (rejection for batch in reversed(batches) for rejection in batch.rejections())
+        for rejection in itertools.islice(latest, _MAX_DETAILS):
+            yield StatusRow("rejected", WARNING, datetime.fromisoformat(rejection.time), detail=str(rejection))

@@ -29,9 +29,9 @@ class Advice(Struct):
     text: str
 
 
-def advise(appraisal: EfficiencyCalculator, job: JobStats) -> list[Advice]:
+def advise(calculator: EfficiencyCalculator, job: JobStats) -> list[Advice]:
     """Return the advice for one attempt. None is based on a few samples, or on less than half of the job's time."""
-    run, nodes = appraisal.run, appraisal.per_node
+    run, nodes = calculator.run, calculator.per_node
     advice = list(_ending_advice(run, job))
     if job.run_seconds is not None and job.run_seconds < _MIN_RUN_SECONDS and run.start is not None:
         if run.end is not None:
@@ -42,7 +42,7 @@ def advise(appraisal: EfficiencyCalculator, job: JobStats) -> list[Advice]:
     if has_samples and job.coverage >= _MIN_COVERAGE:
         advice += _gpu_advice(job, len(nodes))
     if job.cpu_source == ACCOUNTING or (has_samples and job.cpu_coverage >= _MIN_COVERAGE):
-        peak_cores = sum(_peak_cores(track) for track in appraisal.usage.tracks.values())
+        peak_cores = sum(_peak_cores(track) for track in calculator.usage.tracks.values())
         advice += _cpu_advice(job, peak_cores)
     if has_samples:
         advice += _balance_advice([node for node in nodes if node.cpu_coverage >= _MIN_COVERAGE])

@@ -44,30 +44,30 @@ class EfficiencyCalculator:
         self.per_node = [self._node(name, node) for name, node in self.timelines.items()] if started else []
 
     def _node(self, name: str, node: SampleTimeline | None) -> NodeStats:
-        run, figures, share = self.run, NodeStats(name), 1 / len(self.timelines)
+        run, stats, share = self.run, NodeStats(name), 1 / len(self.timelines)
         track = self.usage.tracks.get(node) if node else None
         # A node that was sampled and had no process of the job was idle, unless the job fell between two samples.
         if node is None or not (track or (self.until - self.since > 2 * node.interval and self.usage.tracks)):
-            return figures
+            return stats
         stretches = node.within(self.since, self.until)
         if not stretches and track is None:
-            return figures
-        figures.coverage = round(node.coverage(self.since, self.until), 4) if stretches else 1.0
-        figures.cpu_seconds, figures.peak_memory_kb, figures.busy_cores = 0, 0, 0.0
-        figures.cpu_coverage = figures.coverage
-        figures.busy_gpus = 0.0 if node.has_gpus and run.gpus else None
+            return stats
+        stats.coverage = round(node.coverage(self.since, self.until), 4) if stretches else 1.0
+        stats.cpu_seconds, stats.peak_memory_kb, stats.busy_cores = 0, 0, 0.0
+        stats.cpu_coverage = stats.coverage
+        stats.busy_gpus = 0.0 if node.has_gpus and run.gpus else None
         if track:
-            figures.samples, figures.cpu_seconds = track.samples, track.cpu_seconds
-            figures.peak_memory_kb = track.peak_memory_kb
-            figures.busy_cores, figures.cpu_coverage = self._busy_cores(track)
-            if track.cards or figures.busy_gpus is not None:
-                watched = figures.coverage * (self.until - self.since) - GAP_INTERVALS * node.interval
-                figures.busy_gpus = ratio(track.gpu_seconds, max(track.watched_seconds, watched))
-        figures.cpu_efficiency = ratio(figures.busy_cores, run.cores and run.cores * share)
-        figures.memory_efficiency = ratio(figures.peak_memory_kb, run.memory_kb and run.memory_kb * share)
+            stats.samples, stats.cpu_seconds = track.samples, track.cpu_seconds
+            stats.peak_memory_kb = track.peak_memory_kb
+            stats.busy_cores, stats.cpu_coverage = self._busy_cores(track)
+            if track.cards or stats.busy_gpus is not None:
+                watched = stats.coverage * (self.until - self.since) - GAP_INTERVALS * node.interval
+                stats.busy_gpus = ratio(track.gpu_seconds, max(track.watched_seconds, watched))
+        stats.cpu_efficiency = ratio(stats.busy_cores, run.cores and run.cores * share)
+        stats.memory_efficiency = ratio(stats.peak_memory_kb, run.memory_kb and run.memory_kb * share)
         cards = run.gpus * share if run.gpus else len(track.cards) if track else 0
-        figures.gpu_efficiency = ratio(figures.busy_gpus, cards)
-        return figures
+        stats.gpu_efficiency = ratio(stats.busy_gpus, cards)
+        return stats
 
     def _busy_cores(self, track: NodeUsage) -> tuple[float | None, float]:
         """Return the mean number of busy cores, and the share of the run that this mean covers.
@@ -102,7 +102,7 @@ class EfficiencyCalculator:
     def _running_share(self) -> float:
         return max(1 - self.run.suspended_seconds / max(self.end - (self.start or 0), 1), 0)
 
-    def figures(self) -> JobStats:
+    def stats(self) -> JobStats:
         run = self.run
         row = JobStats(*(getattr(run, name) for name in JobStats.__struct_fields__[:13]))
         row.submit_time, row.start_time = _time(run.submit), _time(self.start)

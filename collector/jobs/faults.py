@@ -17,33 +17,39 @@ def _bus(address: str) -> str:
     return address.lower().partition(".")[0].lstrip("0")
 
 
-def faults_of(archive: Archive, appraisal: EfficiencyCalculator) -> list[Hardware]:
+def faults_of(archive: Archive, calculator: EfficiencyCalculator) -> list[Hardware]:
     """Return the attempt's faults in time order, except those of another job or of a GPU that it did not have."""
-    run, nodes = appraisal.run, frozenset((*appraisal.hosts, *appraisal.timelines))
-    if appraisal.start is None or not nodes:
+    run, nodes = calculator.run, frozenset((*calculator.hosts, *calculator.timelines))
+    if calculator.start is None or not nodes:
         return []
     clusters = archive.config.cluster_spellings(run.cluster)
-    query = Query(clusters=clusters, nodes=nodes, start=appraisal.start, end=appraisal.end + 1, own_directories=True)
+    query = Query(
+        clusters=clusters,
+        nodes=nodes,
+        start=calculator.start,
+        end=calculator.end + 1,
+        skip_other_nodes_directories=True,
+    )
     faults = [fault for fault in archive.records(query, Hardware) if fault.job_id in (None, run.job_id)]
     gpu_nodes = frozenset(fault.node for fault in faults if fault.kind == "xid")
     query = replace(query, nodes=gpu_nodes, start=max(query.start - 2 * DAY, 0))
     cards = {info.node: info.cards for info in archive.records(query, SysinfoAttributes)} if gpu_nodes else {}
     hooks = run.lifecycle.hooks if run.lifecycle else []
-    sampled = [timeline.name for timeline in appraisal.usage.tracks]
+    sampled = [timeline.name for timeline in calculator.usage.tracks]
     names = canonical_names([*gpu_nodes, *cards, *sampled, *(hook.node for hook in hooks)])
-    others = _gpus_of_others(appraisal, cards, names)
+    others = _gpus_of_others(calculator, cards, names)
     ours = (f for f in faults if f.kind != "xid" or (names[f.node], _bus(f.component or "")) not in others)
     return sorted(ours, key=lambda fault: fault.time)
 
 
 def _gpus_of_others(
-    appraisal: EfficiencyCalculator, cards: dict[str, list[SysinfoGpuCard]], names: dict[str, str]
+    calculator: EfficiencyCalculator, cards: dict[str, list[SysinfoGpuCard]], names: dict[str, str]
 ) -> set[tuple[str, str]]:
     """Return the node and PCI bus of each GPU that was not allocated to the attempt.
 
     The allocation is known from the prolog's record, or else from the samples if they show all of the attempt's GPUs.
     """
-    run, tracks = appraisal.run, appraisal.usage.tracks
+    run, tracks = calculator.run, calculator.usage.tracks
     allocated: dict[str, set[int]] = defaultdict(set)
     for hook in run.lifecycle.hooks if run.lifecycle else ():
         allocated[names[hook.node]].update(hook.gpus or ())

@@ -39,7 +39,7 @@ def scan_jobs(archive: Archive, query: Query, on_sample: scan.OnSample | None = 
     return job_scan
 
 
-def figures_of(archive: Archive, query: Query, job_scan: scan.Scan) -> Iterator[JobStats]:
+def stats_of(archive: Archive, query: Query, job_scan: scan.Scan) -> Iterator[JobStats]:
     """Yield the statistics of each attempt. To save memory, this empties `job_scan.usages` as it goes."""
     last_times = last_record_times(archive)
     job_scan.usages.reverse()
@@ -47,7 +47,7 @@ def figures_of(archive: Archive, query: Query, job_scan: scan.Scan) -> Iterator[
         usage = job_scan.usages.pop()
         if usage.run.source == runs.SAMPLES or overlaps(usage.run, query.start, query.end):
             window = window_of(archive, last_times.get(usage.run.cluster, archive.now), query.start, query.end)
-            yield EfficiencyCalculator(usage, window, job_scan.node).figures()
+            yield EfficiencyCalculator(usage, window, job_scan.node).stats()
         usage.tracks.clear()
 
 

@@ -15,12 +15,12 @@ _MAX_REASONS = 3
 _MAX_REASON_LENGTH = 1000
 
 
-def why_missing(archive: Archive, appraisal: EfficiencyCalculator, job: JobStats) -> list[str]:
+def why_missing(archive: Archive, calculator: EfficiencyCalculator, job: JobStats) -> list[str]:
     """Return one note for each kind of data that is missing or incomplete."""
-    run = appraisal.run
+    run = calculator.run
     if run.outcome == REVOKED:
         return ["The job was revoked on this cluster, because another cluster of the federation took it."]
-    if appraisal.start is None:
+    if calculator.start is None:
         return ["The job has not started yet." if run.outcome == "pending" else "The job never started."]
     notes = []
     if run.source == SAMPLES:
@@ -34,7 +34,7 @@ def why_missing(archive: Archive, appraisal: EfficiencyCalculator, job: JobStats
         notes.append("Only the hooks have recorded this job, so its resource request is unknown.")
     elif run.end is not None and run.cpu_seconds is None:
         notes.append("Slurm accounting has no usage data for this job.")
-    if appraisal.end_is_missing:
+    if calculator.end_is_missing:
         notes.append("The job must have ended, but its end was not recorded. It is counted up to its last record.")
     if job.memory_source == SAMPLES and (job.accounted_memory_kb or 0) > 1.5 * (job.peak_memory_kb or 0) + (100 << 10):
         notes.append(
@@ -43,34 +43,34 @@ def why_missing(archive: Archive, appraisal: EfficiencyCalculator, job: JobStats
         )
     if job.memory_source == ACCOUNTING and run.peak_is_partial:
         notes.append("Slurm accounting reports only the largest task or step, so the job may have used more memory.")
-    if appraisal.sampled_share < 1:
+    if calculator.sampled_share < 1:
         notes.append("Sampled CPU time, memory and plots do not include the nodes that have no samples.")
     if run.gpus and job.samples and job.gpu_efficiency is None:
         notes.append("The samples have no GPU data. Check that the agent is installed with the nvidia or amd extra.")
-    if appraisal.usage.tracks and run.hosts and not appraisal.usage.on_hosts:
+    if calculator.usage.tracks and run.hosts and not calculator.usage.on_hosts:
         notes.append("The node names in the samples differ from the names in Slurm's node list for this job.")
     if job.coverage < 1:
-        notes += _gap_notes(archive, appraisal, job)
+        notes += _gap_notes(archive, calculator, job)
     return notes
 
 
-def _gap_notes(archive: Archive, appraisal: EfficiencyCalculator, job: JobStats) -> list[str]:
+def _gap_notes(archive: Archive, calculator: EfficiencyCalculator, job: JobStats) -> list[str]:
     """Return one note for each reason why samples are missing, with the nodes that it applies to."""
     from collector.health.evidence import gather_for_nodes
 
-    since, until, timelines = appraisal.since, appraisal.until, appraisal.timelines
+    since, until, timelines = calculator.since, calculator.until, calculator.timelines
     interval = max((node.interval for node in timelines.values() if node), default=archive.config.agent.interval)
     if not job.samples and until - since < interval:
-        if appraisal.run.end is None:
+        if calculator.run.end is None:
             return ["The job has just started, and has no sample yet."]
         return [
             f"The job ran for {duration(job.run_seconds)}, less than the sampling interval of {duration(interval)}."
         ]
 
-    cluster = appraisal.run.cluster
-    evidence = gather_for_nodes(archive, cluster, timelines, max(since - HOUR, 0), until, appraisal.window.now)
+    cluster = calculator.run.cluster
+    evidence = gather_for_nodes(archive, cluster, timelines, max(since - HOUR, 0), until, calculator.window.now)
     missing_seconds: dict[str, dict[str, float]] = defaultdict(dict)  # by reason and node
-    for node_stats, timeline in zip(appraisal.per_node, timelines.values(), strict=True):
+    for node_stats, timeline in zip(calculator.per_node, timelines.values(), strict=True):
         if node_stats.coverage >= 1:
             continue
         history = evidence.history_of(node_stats.node)

@@ -37,8 +37,8 @@ _CONDOR_SOURCES = ("condor", "jobstate")
 
 @dataclass
 class Job:
-    figures: JobStats
-    appraisal: EfficiencyCalculator
+    stats: JobStats
+    calculator: EfficiencyCalculator
     advice: list[Advice]
     missing: list[str]
     faults: list[Hardware]
@@ -47,12 +47,12 @@ class Job:
 
     @property
     def events(self) -> list[LifecycleEvent]:
-        return lifecycle.events if (lifecycle := self.appraisal.run.lifecycle) else []
+        return lifecycle.events if (lifecycle := self.calculator.run.lifecycle) else []
 
     def row(self) -> dict[str, Any]:
-        more = {"attempts": len(self.attempts), "per_node": self.appraisal.per_node, "advice": self.advice}
+        more = {"attempts": len(self.attempts), "per_node": self.calculator.per_node, "advice": self.advice}
         more |= {"missing": self.missing, "events": self.events, "hardware": self.faults}
-        return dict(msgspec.to_builtins(msgspec.structs.asdict(self.figures) | more))
+        return dict(msgspec.to_builtins(msgspec.structs.asdict(self.stats) | more))
 
 
 def find_jobs(archive: Archive, job_id: str, query: Query, attempt: int | None = None) -> list[Job]:
@@ -135,7 +135,9 @@ def _job_from_samples(
     nodes = frozenset(mention.node for mention in mentions if mention.hour >= first)
     job_scan = scan.Scan(config, (), {int(job_id)}, keep_points=True)
     start, end = max(first * HOUR, query.start), min((last + 1) * HOUR, query.end)
-    query = Query(clusters=config.cluster_spellings(cluster), nodes=nodes, start=start, end=end, own_directories=True)
+    query = Query(
+        clusters=config.cluster_spellings(cluster), nodes=nodes, start=start, end=end, skip_other_nodes_directories=True
+    )
     job_scan.feed(archive.records(query, *scan.MODELS))
     if not job_scan.usages:
         raise JobspoolError(f"Job {job_id} not found in any readable record")
@@ -151,7 +153,9 @@ def _analyse_attempts(archive: Archive, cluster: str, chosen: list[tuple[JobAtte
     )
     start = max(min((run.start or run.latest for run in slurm_runs), default=0) - _MARGIN_SECONDS, 0)
     end = max((run.end or last_record_time for run in slurm_runs), default=0) + _MARGIN_SECONDS
-    query = Query(clusters=archive.config.cluster_spellings(cluster), start=start, end=end, own_directories=True)
+    query = Query(
+        clusters=archive.config.cluster_spellings(cluster), start=start, end=end, skip_other_nodes_directories=True
+    )
     numbers = {number for run in slurm_runs if (number := slurm_number(run.job_id)) is not None}
 
     def scanned(nodes: set[str]) -> scan.Scan:
@@ -179,9 +183,9 @@ def _job(
     last_record_time: float,
     with_details: bool = True,
 ) -> Job:
-    appraisal = EfficiencyCalculator(usage, window_of(archive, last_record_time), job_scan.node)
-    figures = appraisal.figures()
-    missing = why_missing(archive, appraisal, figures) if with_details else []
-    faults = faults_of(archive, appraisal) if with_details else []
+    calculator = EfficiencyCalculator(usage, window_of(archive, last_record_time), job_scan.node)
+    stats = calculator.stats()
+    missing = why_missing(archive, calculator, stats) if with_details else []
+    faults = faults_of(archive, calculator) if with_details else []
     usage.run.out_of_memory |= any(fault.kind == "oom" and fault.job_id for fault in faults)
-    return Job(figures, appraisal, advise(appraisal, figures), missing, faults, attempts)
+    return Job(stats, calculator, advise(calculator, stats), missing, faults, attempts)

@@ -11,7 +11,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from collector.config.schema import Config
-from collector.lifecycle.current import standing
+from collector.lifecycle.current import map_current_attempts
 from slurm import hostlist, values
 from spool.records.lifecycle import Lifecycle, Step
 from spool.records.sonar import JobsAttributes, SlurmJob
@@ -79,9 +79,9 @@ def host_names(hosts: str) -> tuple[str, ...]:
     """Return the names in a record's host list, or none if the list is invalid or implausibly long."""
     if "[" not in hosts:
         names = tuple(filter(None, hosts.split(",")))
-        return names if len(names) <= hostlist.MOST_RECORDED_NAMES else ()
+        return names if len(names) <= hostlist.MAX_RECORDED_NAMES else ()
     with suppress(ValueError):
-        return tuple(hostlist.expand(hosts, hostlist.MOST_RECORDED_NAMES))
+        return tuple(hostlist.expand(hosts, hostlist.MAX_RECORDED_NAMES))
     return ()
 
 
@@ -197,7 +197,7 @@ def runs_of(
         return run if run.job_id and wanted(run) else None
 
     # If a job has `jobs` rows and a lifecycle from hooks only, the rows are used, because they have more data.
-    runs = [run for run in standing(attempts(), keep) if run and (run.cluster, run.job_id) not in rows]
+    runs = [run for run in map_current_attempts(attempts(), keep) if run and (run.cluster, run.job_id) not in rows]
     if rows:
         from collector.jobs.sonar_jobs import attempts_of_rows
 

@@ -11,7 +11,7 @@ from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import NodeUsage
 
-Line = list[float | None]
+PlotLine = list[float | None]
 MEASURES = ("cores", "memory_kb", "gpus")
 
 
@@ -33,7 +33,9 @@ class Columns:
         a, b = max((start - self.start) / self.width, 0), min((end - self.start) / self.width, self.count)
         return [(n, (min(b, n + 1) - max(a, n)) * self.width) for n in range(int(a), math.ceil(b)) if b > a]
 
-    def held_means(self, readings: Sequence[tuple[float, Mapping[str, float]]], max_seconds: float) -> dict[str, Line]:
+    def held_means(
+        self, readings: Sequence[tuple[float, Mapping[str, float]]], max_seconds: float
+    ) -> dict[str, PlotLine]:
         """Return the mean of each name in each column.
 
         A reading is valid until the next one, but for at most `max_seconds`. A missing name counts as zero.
@@ -55,9 +57,9 @@ class Columns:
 class Series:
     columns: Columns
     #: By measure, then by node.
-    lines: dict[str, dict[str, Line]]
+    lines: dict[str, dict[str, PlotLine]]
 
-    def total(self, measure: str) -> Line:
+    def total(self, measure: str) -> PlotLine:
         """Return the sum over the nodes. Nodes without any sample are ignored.
 
         Where another node has a gap, the sum has one too, because a partial sum would look like a drop in usage.
@@ -66,21 +68,21 @@ class Series:
         return [None if None in values else sum(values) for values in zip(*lines, strict=True)]
 
 
-def series_of(appraisal: EfficiencyCalculator, max_columns: int) -> Series:
-    tracks, span = appraisal.usage.tracks, appraisal.until - appraisal.since
+def series_of(calculator: EfficiencyCalculator, max_columns: int) -> Series:
+    tracks, span = calculator.usage.tracks, calculator.until - calculator.since
     interval = max((node.interval for node in tracks), default=1)
     count = max(min(max_columns, round(span / interval)), 1)
-    columns = Columns(appraisal.since - (0 if span else interval), (span or interval) / count, count)
-    lines: dict[str, dict[str, Line]] = {measure: {} for measure in MEASURES}
-    blank: Line = [None] * count
-    for figures, node in zip(appraisal.per_node, appraisal.timelines.values(), strict=False):
-        found = _lines(columns, node, tracks.get(node)) if node and figures.coverage else [blank] * len(MEASURES)
+    columns = Columns(calculator.since - (0 if span else interval), (span or interval) / count, count)
+    lines: dict[str, dict[str, PlotLine]] = {measure: {} for measure in MEASURES}
+    blank: PlotLine = [None] * count
+    for stats, node in zip(calculator.per_node, calculator.timelines.values(), strict=False):
+        found = _lines(columns, node, tracks.get(node)) if node and stats.coverage else [blank] * len(MEASURES)
         for measure, line in zip(MEASURES, found, strict=True):
-            lines[measure][figures.node] = line
+            lines[measure][stats.node] = line
     return Series(columns, lines)
 
 
-def _lines(columns: Columns, node: SampleTimeline, track: NodeUsage | None) -> list[Line]:
+def _lines(columns: Columns, node: SampleTimeline, track: NodeUsage | None) -> list[PlotLine]:
     """Return one node's mean cores, peak memory and mean GPUs. They are zero where samples show no job process."""
     seconds, cores, memory, gpus = ([0.0] * columns.count for _ in range(4))
     for point in track.points if track else ():

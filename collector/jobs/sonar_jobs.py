@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from collector.lifecycle.fold_slurm import fold_job
+from collector.lifecycle.fold_slurm import fold_slurm_job
 from slurm.states import LOST, PHASE_ENDED, PHASE_WAITING, phase
 from slurm.values import UNLIMITED
 from spool.records.event import Event, PolledJob
@@ -22,7 +22,7 @@ def attempts_of_rows(rows: list[tuple[datetime, SlurmJob]], cluster: str) -> lis
                 setattr(row, name, getattr(row, name) or getattr(before[1], name))
         merged[row.job_step, submit] = time, row
     events = [Event(time, cluster, job=_polled(row, time)) for time, row in merged.values()]
-    return fold_job(events, (), cluster)
+    return fold_slurm_job(events, (), cluster)
 
 
 def _epoch(text: str) -> int | None:

@@ -14,9 +14,9 @@ from collector.lifecycle.fold import fold_subject
 from collector.lifecycle.logs import JobLogs
 from collector.lifecycle.subjects import Fact, InMemoryFacts
 from spool.errors import explain
-from spool.follow.finding import unrotated
-from spool.follow.format import Log
-from spool.intake.unpack import CorruptError, whole_content
+from spool.follow.format import LogFile
+from spool.follow.paths import unrotated
+from spool.intake.unpack import CorruptError, unpack_in_memory
 from spool.records.event import Event
 from spool.records.lifecycle import Lifecycle
 from spool.report import Report
@@ -32,10 +32,10 @@ class _ReportedRefusals:
         self._file_name = file_name
         self._report = report
 
-    def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
+    def reject(self, line: int, reason: str, data: Iterable[bytes]) -> None:
         self._report.add_error(f"{self._file_name} line {line}: {reason}")
 
-    def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
+    def reject_file(self, reason: str, data: Iterable[bytes]) -> None:
         self._report.add_error(f"{self._file_name}: {reason}")
 
 
@@ -53,10 +53,10 @@ def _read_events(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     name = path_text(path)
     try:
         if str(path) == "-":
-            data, problem = whole_content(sys.stdin.buffer.read())
+            data, problem = unpack_in_memory(sys.stdin.buffer.read())
             owner, modified = os.getuid(), time.time()
         else:
-            data, problem = whole_content(path.read_bytes())
+            data, problem = unpack_in_memory(path.read_bytes())
             status = path.stat()
             owner, modified = status.st_uid, status.st_mtime
     except OSError as error:
@@ -70,7 +70,7 @@ def _read_events(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     if problem:
         report.add_error(f"{name}: {problem}")
     original_path = unrotated(path_text(os.path.abspath(path)))
-    log_file = Log(original_path, owner, modified, lambda size, offset: data[offset : offset + size])
+    log_file = LogFile(original_path, owner, modified, lambda size, offset: data[offset : offset + size])
     events, last_is_incomplete = logs.whole_file(log_file, data, _ReportedRefusals(name, report))
     if last_is_incomplete:
         log.warning("%s: skipped the last entry, because it is incomplete. The file may still be being written", name)

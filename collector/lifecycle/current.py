@@ -19,7 +19,7 @@ class _Latest(msgspec.Struct, Generic[T]):
     converted: T
 
 
-def standing(records: Iterable[Lifecycle], convert: Callable[[Lifecycle], T]) -> list[T]:
+def map_current_attempts(records: Iterable[Lifecycle], convert: Callable[[Lifecycle], T]) -> list[T]:
     """Return `convert(record)` for the highest revision of each attempt, except for superseded attempts.
 
     Only the converted values stay in memory, so a caller can reduce each record to the part that it needs.
@@ -36,7 +36,7 @@ def standing(records: Iterable[Lifecycle], convert: Callable[[Lifecycle], T]) ->
 
 def current(records: Iterable[Lifecycle]) -> list[Lifecycle]:
     """Return the current record of each attempt, in the order in which the attempts began."""
-    return sorted(standing(records, lambda record: record), key=_sort_key)
+    return sorted(map_current_attempts(records, lambda record: record), key=_sort_key)
 
 
 def _sort_key(attempt: Lifecycle) -> tuple[object, ...]:

@@ -16,10 +16,10 @@ from collector.lifecycle.subjects import Subject
 from spool.archive.feed import Feed, cursor_at
 from spool.batch import Batch, sync_delivered
 from spool.errors import explain
-from spool.hints import Hint
+from spool.hints import FileNameHint
 from spool.progress import progress_of
 from spool.query import Query
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.lifecycle import Lifecycle
 from spool.records.record import make_record
 from spool.records.times import DAY, HOUR
@@ -86,7 +86,7 @@ class _DerivePass:
                 elif attempt := self.archive.decode(stored, Lifecycle):
                     self.ledger.note_written(attempt)
 
-    def _new_sealed_records(self) -> Iterator[Stored]:
+    def _new_sealed_records(self) -> Iterator[StoredRecord]:
         feed = Feed(self.store.archive.readable(), self.cluster)
         for entry in feed.entries_after(self.state.valid_cursor_of(feed), self.report.add_error):
             sealed = self.archive.sealed_commit(feed, entry)
@@ -95,7 +95,7 @@ class _DerivePass:
                 self.state.put(_LAST_PRUNED_HOUR, max(sealed.hour, self.state.get(_LAST_PRUNED_HOUR) or 0))
             self.state.advance(feed, cursor_at(entry))
 
-    def _new_spooled_records(self) -> Iterator[Stored]:
+    def _new_spooled_records(self) -> Iterator[StoredRecord]:
         """Yield the records of spool files that have not been read before.
 
         A file that another program named has no hint in its name, and is skipped. Its records are read after the
@@ -104,7 +104,7 @@ class _DerivePass:
         already_read = {os.fsdecode(name) for (name,) in self.state.execute("SELECT name FROM seen")}
         present = set()
 
-        def wants_file(name: str, hint: Hint | None) -> bool:
+        def wants_file(name: str, hint: FileNameHint | None) -> bool:
             if hint is None or not hint.may_hold(self.kinds_to_read):
                 return False
             present.add(name)
@@ -112,7 +112,7 @@ class _DerivePass:
 
         for record in self.archive.spooled(wants_file):
             if record.kind in self.kinds_to_read and record.cluster == self.cluster:
-                yield Stored(record.cluster, record.kind, record.node, record.line)
+                yield StoredRecord(record.cluster, record.kind, record.node, record.line)
         removed, added = already_read - present, present - already_read
         self.state.executemany("DELETE FROM seen WHERE name = ?", ((os.fsencode(name),) for name in removed))
         self.state.executemany("INSERT INTO seen VALUES (?)", ((os.fsencode(name),) for name in added))
@@ -126,10 +126,10 @@ class _DerivePass:
                     rebuild.note_old_record(attempt)
                 advance(1)
 
-    def _records_between(self, kinds: frozenset[str], start: float, end: float) -> Iterator[Stored]:
+    def _records_between(self, kinds: frozenset[str], start: float, end: float) -> Iterator[StoredRecord]:
         return self.archive.stored(Query(kinds=kinds, clusters=frozenset({self.cluster}), start=start, end=end))
 
-    def _facts_in_hours(self, hours: set[int]) -> Iterator[Stored]:
+    def _facts_in_hours(self, hours: set[int]) -> Iterator[StoredRecord]:
         """Yield the event and hook records of some hours, with one query for each range of consecutive hours."""
         ordered = sorted(hours)
         for _, group in itertools.groupby(range(len(ordered)), key=lambda index: ordered[index] - index):

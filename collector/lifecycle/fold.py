@@ -7,7 +7,7 @@ from collector.lifecycle.condor.ad import NO_PROCESS
 from collector.lifecycle.condor.fold import dag_file_of, fold_condor_job, workflow_of
 from collector.lifecycle.condor.jobs import CondorJob, group_into_jobs
 from collector.lifecycle.fold_jobstate import condor_cluster_of, fold_jobstate
-from collector.lifecycle.fold_slurm import fold_job
+from collector.lifecycle.fold_slurm import fold_slurm_job
 from collector.lifecycle.join import find_attempt_of, join
 from collector.lifecycle.subjects import FactStore, Subject, SubjectKind
 from spool.records.event import Event
@@ -35,7 +35,7 @@ def _fold_slurm_subject(subject: Subject, store: FactStore) -> list[Lifecycle]:
         return []
     events = [fact for fact in facts if isinstance(fact, Event)]
     hooks = [fact for fact in facts if isinstance(fact, Hook)]
-    return fold_job(events, hooks, facts[0].cluster)
+    return fold_slurm_job(events, hooks, facts[0].cluster)
 
 
 def _fold_node(node: Subject, store: FactStore, clock: Clock) -> list[Lifecycle]:

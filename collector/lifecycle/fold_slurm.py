@@ -105,7 +105,7 @@ class _PolledRun:
         return min((count for count in counts if count is not None), default=None)
 
 
-def fold_job(events: Iterable[Event], hooks: Iterable[Hook], cluster: str) -> list[Lifecycle]:
+def fold_slurm_job(events: Iterable[Event], hooks: Iterable[Hook], cluster: str) -> list[Lifecycle]:
     """Return the attempts of one job id, from its event and hook records in any order."""
     runs = _group_into_runs(events)
     groups = group_hooks(hooks)

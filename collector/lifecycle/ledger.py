@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 
 from collector.lifecycle.subjects import Fact, Subject, SubjectKind, link_of, subject_of
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.decode import decode
 from spool.records.event import Event
 from spool.records.hook import Hook
@@ -68,7 +68,7 @@ _ID_OF_KEY = "(SELECT id FROM subject WHERE key = ?)"
 _KEEP_LATEST_HOUR = "DO UPDATE SET hour = excluded.hour WHERE excluded.hour > hour"
 
 #: Returns the event and hook records of some hours.
-ReadFacts = Callable[[set[int]], Iterable[Stored]]
+ReadFacts = Callable[[set[int]], Iterable[StoredRecord]]
 #: Returns whether `prune` has deleted all records of some types from an hour.
 IsPruned = Callable[[frozenset[str], int], bool]
 

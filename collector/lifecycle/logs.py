@@ -16,9 +16,9 @@ from collector.lifecycle.clock import Clock
 from collector.lifecycle.condor.eventlog import EventLog
 from collector.lifecycle.jobstate import JobstateLog
 from collector.lifecycle.syntax import LogEntry, LogSyntax, entry_text
-from spool.follow.finding import expand
-from spool.follow.format import Format, Log, Stretch
-from spool.intake.read import Refusals
+from spool.follow.format import FileChunk, FileFormat, LogFile
+from spool.follow.paths import expand
+from spool.intake.read import RejectionSink
 from spool.records.event import Event
 from spool.records.identity import digest
 from spool.records.record import Record, make_record
@@ -69,7 +69,7 @@ class _ReadContext(msgspec.Struct, array_like=True):
     recent: dict[bytes, _RecentEntry] = {}
 
 
-class JobLogs(Format):
+class JobLogs(FileFormat):
     """Reads `jobstate.log` files and HTCondor event logs."""
 
     reader = "log"
@@ -82,26 +82,38 @@ class JobLogs(Format):
         return (path for path in expand(pattern) if not os.path.isdir(path))
 
     def read(
-        self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals
+        self,
+        log: LogFile,
+        stretch: FileChunk,
+        context: bytes,
+        emit: Callable[[Record], None],
+        rejections: RejectionSink,
     ) -> tuple[int, bytes]:
         read_context = msgspec.msgpack.decode(context, type=_ReadContext) if context else _ReadContext()
-        events, used_bytes, last_is_incomplete = self._read_events(log, stretch, read_context, refusals)
+        events, used_bytes, last_is_incomplete = self._read_events(log, stretch, read_context, rejections)
         for event in events:
             emit(make_record(event))
         if last_is_incomplete and stretch.final:
             line = stretch.line + stretch.data.count(b"\n", 0, used_bytes)
             rest = stretch.data[used_bytes:]
-            refusals.refuse(line, _refusal_reason(entry_text(rest), "the last entry of the log is incomplete"), [rest])
+            rejections.reject(
+                line, _refusal_reason(entry_text(rest), "the last entry of the log is incomplete"), [rest]
+            )
         return used_bytes, msgspec.msgpack.encode(read_context)
 
-    def whole_file(self, log: Log, data: bytes, refusals: Refusals) -> tuple[list[Event], bool]:
+    def whole_file(self, log: LogFile, data: bytes, rejections: RejectionSink) -> tuple[list[Event], bool]:
         """Return all events of a file, and whether it ends with an incomplete entry."""
-        stretch = Stretch(data, offset=0, line=1, final=True)
-        events, _, last_is_incomplete = self._read_events(log, stretch, _ReadContext(), refusals, is_whole_file=True)
+        stretch = FileChunk(data, offset=0, line=1, final=True)
+        events, _, last_is_incomplete = self._read_events(log, stretch, _ReadContext(), rejections, is_whole_file=True)
         return events, last_is_incomplete
 
     def _read_events(
-        self, log: Log, stretch: Stretch, context: _ReadContext, refusals: Refusals, is_whole_file: bool = False
+        self,
+        log: LogFile,
+        stretch: FileChunk,
+        context: _ReadContext,
+        rejections: RejectionSink,
+        is_whole_file: bool = False,
     ) -> tuple[list[Event], int, bool]:
         """Return the events, the number of bytes consumed, and whether an incomplete entry follows them."""
         syntax = _SYNTAXES[context.source or _detect_source(stretch.data)]
@@ -140,7 +152,7 @@ class JobLogs(Format):
         if context.log_id:
             context.source = syntax.source
         for line, reason, raw in invalid_entries:
-            refusals.refuse(line, reason, [raw])
+            rejections.reject(line, reason, [raw])
         events = self._make_events(log, syntax, context, entries, stretch.offset)
         if tail:
             # The tail is read again when it has its end mark, so it must not change the saved context.
@@ -150,7 +162,7 @@ class JobLogs(Format):
         return events, used_bytes, last_is_incomplete
 
     def _make_events(
-        self, log: Log, syntax: LogSyntax, context: _ReadContext, entries: list[_ParsedEntry], offset: int
+        self, log: LogFile, syntax: LogSyntax, context: _ReadContext, entries: list[_ParsedEntry], offset: int
     ) -> list[Event]:
         """Return the records for the entries that start at `offset`, and advance the context past them."""
         # An entry that is too old for `context.recent` is ranked by reading the log again from its start.
@@ -201,7 +213,7 @@ def _refusal_reason(text: str, parser_message: str) -> str:
     return parser_message
 
 
-def _identify_log(log: Log, context: _ReadContext, entries: list[_ParsedEntry], is_whole_file: bool) -> None:
+def _identify_log(log: LogFile, context: _ReadContext, entries: list[_ParsedEntry], is_whole_file: bool) -> None:
     """Set the log's id and start time, unless more entries are needed for that.
 
     The id is a hash of the log's owner and of its entries up to the first distinctive one. Incidental entries are
@@ -222,7 +234,7 @@ def _identify_log(log: Log, context: _ReadContext, entries: list[_ParsedEntry], 
     context.start_seconds = context.last_seconds = first_seconds or 0
 
 
-def _text_before(log: Log, offset: int) -> str:
+def _text_before(log: LogFile, offset: int) -> str:
     size = min(offset, _LOOK_BACK_BYTES)
     return entry_text(log.read(size, offset - size))
 
@@ -233,7 +245,7 @@ def _detect_source(data: bytes) -> str:
     return "condor" if match and match["condor"] else "jobstate"
 
 
-def _count_entries_before(log: Log, syntax: LogSyntax, end: int, texts: set[str]) -> Counter[str]:
+def _count_entries_before(log: LogFile, syntax: LogSyntax, end: int, texts: set[str]) -> Counter[str]:
     """Return how often each of the texts occurs as an entry before the offset `end`."""
     counts: Counter[str] = Counter()
     offset = 0

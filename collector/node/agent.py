@@ -12,9 +12,9 @@ from contextlib import suppress
 
 from collector.config.site import Site
 from collector.node.hooks import HookWatcher
-from collector.node.once import node_of
+from collector.node.once import make_node_context
 from collector.node.outbox import Outbox
-from collector.node.plan import SYSINFO, Plan
+from collector.node.plan import SYSINFO, SamplerPlan
 from collector.node.results import SamplerResults
 from collector.node.runner import SampleResult, SamplerRunner
 from collector.node.shipper import Shipper, delay_fraction
@@ -50,10 +50,10 @@ class NodeAgent:
     Sample times use the wall clock. Timers and deadlines use the monotonic clock.
     """
 
-    def __init__(self, site: Site, make_plans: Callable[[Site], dict[str, Plan]]) -> None:
+    def __init__(self, site: Site, make_plans: Callable[[Site], dict[str, SamplerPlan]]) -> None:
         self._site = site
         self._make_plans = make_plans
-        self._node = node_of(site)
+        self._node = make_node_context(site)
         self.inbox: queue.SimpleQueue[SampleResult | signal.Signals | _AgentEvent] = queue.SimpleQueue()
         self._results = SamplerResults(self._node)
         self._outbox = Outbox(site.store, site.cluster, site.node, site.config.agent.outbox_cap)
@@ -88,7 +88,7 @@ class NodeAgent:
             self._run_due_timers()
         self._shut_down()
 
-    def _apply_plans(self, plans: dict[str, Plan]) -> None:
+    def _apply_plans(self, plans: dict[str, SamplerPlan]) -> None:
         """Stop and start samplers to match `plans`. A sampler whose plan has not changed keeps running."""
         changed = [name for name, runner in self._runners.items() if runner.plan != plans.get(name)]
         for name in changed:
@@ -112,7 +112,7 @@ class NodeAgent:
         self._write_heartbeat()  # so that no heartbeat covers both the old and the new intervals
         self._site = site
         self._outbox.cap_bytes = site.config.agent.outbox_cap
-        self._node.jobs.job_file = node_of(site).jobs.job_file
+        self._node.jobs.job_file = make_node_context(site).jobs.job_file
         self._timers.pop(self._ship, None)
         self._apply_plans(plans)
         self._write_heartbeat()
@@ -246,7 +246,7 @@ class NodeAgent:
             self._shipper.report(_SHUTDOWN_STEP_SECONDS, wait=True)
 
 
-def run_agent(site: Site, make_plans: Callable[[Site], dict[str, Plan]]) -> None:
+def run_agent(site: Site, make_plans: Callable[[Site], dict[str, SamplerPlan]]) -> None:
     """Run the agent until SIGTERM or SIGINT. SIGHUP reloads the config."""
     sampler_names = ", ".join(make_plans(site))
     with locked(site.store.outbox.writable() / ".agent.lock", "agent"):

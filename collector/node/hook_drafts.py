@@ -10,7 +10,7 @@ from pathlib import Path
 from spool.batch import deliver
 from spool.producers import open_regular
 from spool.records.base import KVPair
-from spool.records.check import Checker, RefusedError
+from spool.records.check import Checker, InvalidRecordError
 from spool.records.record import Record, make_error
 from spool.records.times import moment
 from spool.store import Store
@@ -57,7 +57,7 @@ def _complete_draft(path: Path, mtime: float, cluster: str) -> Record | None:
         line = file.read(_MAX_DRAFT_BYTES).strip()
     if line.endswith(_TIME_FIELD_START):
         line += moment(mtime).strftime('%Y-%m-%dT%H:%M:%S.%fZ"}}}').encode()
-    with suppress(RefusedError):
+    with suppress(InvalidRecordError):
         return Checker(cluster).check(line)
     return None
 

@@ -9,25 +9,25 @@ from contextlib import suppress
 from collector.config.site import Site
 from collector.node.jobs import NodeJobs
 from collector.node.outbox import Outbox
-from collector.node.plan import Plan
+from collector.node.plan import SamplerPlan
+from collector.node.record_samplers import NodeContext
 from collector.node.results import SamplerResults
 from collector.node.runner import SampleResult, SamplerRunner
 from collector.node.shipper import Shipper
-from collector.node.sources import Node
 from spool.errors import JobspoolError
 from spool.records.record import Record
 from spool.report import Report
 
 
-def node_of(site: Site) -> Node:
+def make_node_context(site: Site) -> NodeContext:
     job_file = site.config.agent.job_file
     jobs = NodeJobs(site.path(job_file) if job_file else None)
-    return Node(site.cluster, site.node, jobs, site=site)
+    return NodeContext(site.cluster, site.node, jobs, site=site)
 
 
-def sample_once(site: Site, plans: dict[str, Plan]) -> tuple[list[Record], Report]:
+def sample_once(site: Site, plans: dict[str, SamplerPlan]) -> tuple[list[Record], Report]:
     """Run all samplers once, in parallel. Return their records, and a report of their errors."""
-    node, sample_time = node_of(site), int(time.time())
+    node, sample_time = make_node_context(site), int(time.time())
     node.jobs.refresh()
     inbox: queue.SimpleQueue[SampleResult] = queue.SimpleQueue()
     runners = {name: SamplerRunner(plan, node, inbox.put) for name, plan in plans.items()}

@@ -16,7 +16,7 @@ from spool.batch import deliver
 from spool.durable import DRAFT_PREFIX
 from spool.errors import JobspoolError, explain
 from spool.hints import hint_of
-from spool.intake.read import Intake, Unkept
+from spool.intake.read import IgnoredRejections, Intake
 from spool.producers import open_regular
 from spool.records.decode import decode
 from spool.records.heartbeat import Dropped, Heartbeat
@@ -120,7 +120,7 @@ class Outbox:
             if name not in notices and self._estimated_bytes + _BLOCK_BYTES <= _TRIMMED_FRACTION * self.cap_bytes:
                 break
             with suppress(OSError), open_regular(directory / name) as file:
-                for record in intake.records(file, Unkept()):
+                for record in intake.records(file, IgnoredRejections()):
                     lost.add(record)
                 to_delete.append(name)
                 self._estimated_bytes -= bytes_by_name[name]

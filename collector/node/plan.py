@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from collector.config.load import nearest
+from collector.config.load import did_you_mean
 from collector.config.schema import Config, Processes
 from collector.units import Seconds
 from spool.background import BackgroundCall
@@ -46,7 +46,7 @@ _IMPORT_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Plan:
+class SamplerPlan:
     """The schedule and options of one sampler."""
 
     name: str
@@ -76,7 +76,9 @@ def sampler_class(name: str) -> Any:
     plugins = entry_points(group=ENTRY_POINTS)
     if name not in plugins.names:
         known = [SAMPLE, SYSINFO, *BUILT_IN, *HARDWARE, *sorted(plugins.names)]
-        raise UsageError(f"Unknown sampler {name!r} (installed samplers: {', '.join(known)}){nearest(name, known)}")
+        raise UsageError(
+            f"Unknown sampler {name!r} (installed samplers: {', '.join(known)}){did_you_mean(name, known)}"
+        )
     return plugins[name].load()
 
 
@@ -84,7 +86,7 @@ def resolve_options(name: str, given: Mapping[str, str], defaults: Mapping[str, 
     """Return a sampler's options, with defaults filled in. Raises UsageError for an unknown or missing key."""
     for key in given:
         if key not in defaults:
-            raise UsageError(f"Sampler {name}: unknown key {key!r}{nearest(key, [*defaults, *_COMMON_KEYS])}")
+            raise UsageError(f"Sampler {name}: unknown key {key!r}{did_you_mean(key, [*defaults, *_COMMON_KEYS])}")
     options = {}
     for key, value in {**defaults, **given}.items():
         if value is None:
@@ -93,7 +95,7 @@ def resolve_options(name: str, given: Mapping[str, str], defaults: Mapping[str, 
     return options
 
 
-def make_plans(config: Config, extra: Iterable[str] = (), interval: float | None = None) -> dict[str, Plan]:
+def make_plans(config: Config, extra: Iterable[str] = (), interval: float | None = None) -> dict[str, SamplerPlan]:
     """Return the plan of each enabled sampler, by name. Raises UsageError.
 
     `extra` has the values of `--sampler`, each as `NAME KEY=VALUE ...`. `interval` replaces `agent.interval`.
@@ -136,7 +138,7 @@ def _parse_seconds(name: str, table: dict[str, str], key: str, default: float) -
         raise UsageError(f"Sampler {name}, key {key}: {error}") from None
 
 
-def _make_plan(name: str, table: dict[str, str], config: Config, default_interval: float) -> Plan:
+def _make_plan(name: str, table: dict[str, str], config: Config, default_interval: float) -> SamplerPlan:
     interval = _parse_seconds(name, table, "interval", DAY if name == SYSINFO else default_interval)
     offset = _parse_seconds(name, table, "offset", config.agent.offset)
     timeout = _parse_seconds(name, table, "timeout", config.agent.timeout)
@@ -147,7 +149,7 @@ def _make_plan(name: str, table: dict[str, str], config: Config, default_interva
         raise UsageError(f"Sampler {name}: invalid timeout {timeout:g}s. Use more than 0s")
     options = {key: value for key, value in table.items() if key not in _COMMON_KEYS}
     _check_options(name, options, timeout)
-    return Plan(
+    return SamplerPlan(
         name,
         interval_seconds=interval,
         offset_seconds=offset,

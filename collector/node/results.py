@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Iterable, Iterator
 
-from collector.node.plan import Plan
+from collector.node.plan import SamplerPlan
+from collector.node.record_samplers import NodeContext
 from collector.node.runner import SampleResult
-from collector.node.sources import Node
 from spool.records.heartbeat import SourceResult
 from spool.records.metrics import Metrics
 from spool.records.record import Record, make_error, make_record
@@ -20,7 +20,7 @@ _MAX_PROBLEMS_PER_SAMPLER = 5
 class SamplerResults:
     """Counts each sampler's records, missed samples and problems since the last heartbeat."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: NodeContext) -> None:
         self._node = node
         self._summaries: dict[str, SourceResult] = {}
         #: The problems of each sampler's latest sample.
@@ -63,7 +63,7 @@ class SamplerResults:
             else:
                 summary.note = "This machine has no data for this sampler"
 
-    def finish_period(self, plans: Iterable[Plan]) -> list[SourceResult]:
+    def finish_period(self, plans: Iterable[SamplerPlan]) -> list[SourceResult]:
         """Return the summaries for a heartbeat, and reset the counts. Each plan gets one, even if it has not run."""
         for plan in plans:
             summary = self._summary(plan.name)

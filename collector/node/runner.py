@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from collector.node.plan import Plan
-from collector.node.sources import Node, RecordSampler, open_source
+from collector.node.plan import SamplerPlan
+from collector.node.record_samplers import NodeContext, RecordSampler, create_sampler
 from spool.errors import explain
 from spool.records.base import Attributes
 from spool.report import Report
@@ -39,9 +39,9 @@ class _RunningSample(NamedTuple):
 class _SamplerThread(threading.Thread):
     """Takes a sample for each time that is put into `requests`. None ends the thread."""
 
-    def __init__(self, plan: Plan, node: Node, on_result: Callable[[SampleResult], None]) -> None:
+    def __init__(self, plan: SamplerPlan, node: NodeContext, on_result: Callable[[SampleResult], None]) -> None:
         super().__init__(name=plan.name, daemon=True)
-        self._create_sampler = functools.partial(open_source, plan, node)
+        self._create_sampler = functools.partial(create_sampler, plan, node)
         self._sampler: RecordSampler | None = None
         self._on_result = on_result
         self.requests: queue.SimpleQueue[float | None] = queue.SimpleQueue()
@@ -74,7 +74,7 @@ class SamplerRunner:
     Each successful `start` leads to one result. The thread passes it to `on_result`, or `check_timeout` returns it.
     """
 
-    def __init__(self, plan: Plan, node: Node, on_result: Callable[[SampleResult], None]) -> None:
+    def __init__(self, plan: SamplerPlan, node: NodeContext, on_result: Callable[[SampleResult], None]) -> None:
         self.plan = plan
         self._new_thread = functools.partial(_SamplerThread, plan, node, on_result)
         self._thread: _SamplerThread | None = self._new_thread()

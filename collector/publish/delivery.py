@@ -13,9 +13,9 @@ from collector.publish.credentials import Credentials
 from collector.publish.sink import Document, OutageError, Sink, TooLargeError
 from spool.background import BackgroundCall
 from spool.control import stop_requested
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.decode import seconds_of
-from spool.records.identity import digest, identity, time_is_identity
+from spool.records.identity import digest, duplicates_have_same_time, identity
 from spool.records.times import hour_of, rfc3339
 from spool.report import Report
 
@@ -26,7 +26,7 @@ _GRACE_SECONDS = 1
 
 
 @dataclass
-class Published(Report):
+class PublishReport(Report):
     """The result of a pass. `records` counts fully accepted records, and `rejected` counts rejected documents."""
 
     #: The number of accepted documents.
@@ -41,16 +41,16 @@ class OutgoingRecord(NamedTuple):
     """A record with the documents that are sent for it."""
 
     id: bytes
-    record: Stored
+    record: StoredRecord
     documents: list[Document]
 
 
-def name_of(record: Stored) -> bytes:
+def record_id_of(record: StoredRecord) -> bytes:
     """Return the ID from which a record's document IDs are derived. It is stored, so the rule must never change.
 
     The identity of a record from a log is unique only within its cluster, node and hour, so the ID includes those.
     """
-    hour = "" if time_is_identity(record.kind) else hour_of(seconds_of(record.line))
+    hour = "" if duplicates_have_same_time(record.kind) else hour_of(seconds_of(record.line))
     return digest(f"{record.cluster}/{record.kind}/{record.node}/{hour}/".encode() + identity(record.kind, record.line))
 
 
@@ -72,7 +72,7 @@ class Delivery(AbstractContextManager["Delivery"]):
     """
 
     def __init__(self, site: Site, label: str, publisher: Publisher) -> None:
-        self.report = Published()
+        self.report = PublishReport()
         self._label = label
         self._timeout_seconds = publisher.timeout
         self._credentials = Credentials(site, publisher)
@@ -87,7 +87,7 @@ class Delivery(AbstractContextManager["Delivery"]):
 
     def deliver(
         self,
-        records: Iterable[Stored],
+        records: Iterable[StoredRecord],
         was_sent: Callable[[bytes], bool] = lambda _: False,
         on_finished: Callable[[list[OutgoingRecord]], None] = lambda _: None,
     ) -> None:
@@ -104,13 +104,15 @@ class Delivery(AbstractContextManager["Delivery"]):
                 self._add_to_report(finished)
                 on_finished(finished)
 
-    def _batches(self, records: Iterable[Stored], was_sent: Callable[[bytes], bool]) -> Iterator[list[OutgoingRecord]]:
+    def _batches(
+        self, records: Iterable[StoredRecord], was_sent: Callable[[bytes], bool]
+    ) -> Iterator[list[OutgoingRecord]]:
         batch: dict[bytes, OutgoingRecord] = {}
         document_count = batch_bytes = 0
         for record in records:
             if stop_requested():
                 raise StoppedError
-            record_id = name_of(record)
+            record_id = record_id_of(record)
             if record_id in batch or was_sent(record_id):
                 continue
             try:

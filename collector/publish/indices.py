@@ -6,7 +6,7 @@ import msgspec
 
 from collector.publish.mappings import KEYWORD, Json, indexed_type_of
 from collector.queue.documents import monit_documents
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.base import Attributes, Envelope, ErrorObject, NodeAttributes
 from spool.records.decode import decode, seconds_of
 from spool.records.identity import digest
@@ -72,7 +72,7 @@ def template(prefix: str, family: str) -> Json:
     }
 
 
-def sources(record: Stored) -> tuple[str, list[Json]]:
+def sources(record: StoredRecord) -> tuple[str, list[Json]]:
     """Return the month of a record's index as `YYYY.MM`, and the `_source` of each of its documents."""
     envelope, time = _decode_envelope(record.line), moment(seconds_of(record.line))
     meta = {"type": record.kind, "producer": envelope.meta.producer, "version": envelope.meta.version}

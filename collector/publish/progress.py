@@ -9,7 +9,7 @@ import msgspec
 from collector.config.remotes import Publisher
 from collector.config.site import Site
 from spool.archive.feed import START, Feed, feeds
-from spool.archive.prune import Needed
+from spool.archive.prune import IsNeeded
 from spool.errors import DamageError
 from spool.query import Query
 from spool.records.identity import digest
@@ -40,7 +40,7 @@ def query_of(site: Site, publisher: Publisher) -> Query:
     )
 
 
-def purpose_of(site: Site, publisher: Publisher) -> str:
+def settings_hash(site: Site, publisher: Publisher) -> str:
     """Return a hash of a publisher's destination and selection. If it changes, all records are sent again.
 
     It excludes the credentials and the list of brokers, so that changing those keeps the progress.
@@ -71,7 +71,7 @@ def _unsent_commit_numbers(site: Site, name: str, feed: Feed) -> list[int]:
     """Return the commits that the named publisher still needs. Without a valid state, that is all of them."""
 
     def read_due(state: State) -> list[int] | None:
-        if state.get("purpose") != purpose_of(site, site.config.publishers[name]):
+        if state.get("purpose") != settings_hash(site, site.config.publishers[name]):
             return None
         return [commit.number for commit in commits_due(state, feed)]
 
@@ -79,7 +79,7 @@ def _unsent_commit_numbers(site: Site, name: str, feed: Feed) -> list[int]:
     return list(feed.numbers_after(START)) if numbers is None else numbers
 
 
-def unpublished(site: Site) -> Needed:
+def unpublished(site: Site) -> IsNeeded:
     """Return a function that tells whether any publisher still needs the records of a cluster, hour and type."""
     waiting: dict[tuple[str, int], set[Query]] = defaultdict(set)
     archive = site.store.archive.path

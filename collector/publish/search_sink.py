@@ -15,7 +15,7 @@ from collector.publish.indices import family_of, sources, template
 from collector.publish.mappings import Json
 from collector.publish.sink import Document, OutageError, TooLargeError
 from spool.errors import UsageError, explain
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.text import decode_text
 from spool.version import VERSION
 
@@ -93,7 +93,7 @@ class SearchSink:
         self._used_families: set[str] = set()
         self._families_with_template: set[str] = set()
 
-    def documents(self, record: Stored, record_id: str) -> list[Document]:
+    def documents(self, record: StoredRecord, record_id: str) -> list[Document]:
         """Return a record's documents. The data of each is its two lines of a bulk request."""
         month, bodies = sources(record)
         family = family_of(record.kind)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from collector.archive.reader import Archive
 from collector.config.remotes import Publisher
 from collector.config.site import Site
-from collector.publish.delivery import Delivery, OutgoingRecord, Published
-from collector.publish.progress import SCHEMA, DueCommit, commits_due, purpose_of, query_of
+from collector.publish.delivery import Delivery, OutgoingRecord, PublishReport
+from collector.publish.progress import SCHEMA, DueCommit, commits_due, query_of, settings_hash
 from spool.archive.feed import START, Feed, cursor_at, feeds
 from spool.errors import DamageError, JobspoolError
-from spool.hints import Hint
+from spool.hints import FileNameHint
 from spool.query import Query
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.decode import seconds_of
 from spool.records.times import hour_of
 from spool.state import State, with_state
@@ -29,11 +29,11 @@ def send_new(
     name: str,
     publisher: Publisher,
     label: str | None = None,
-) -> Published:
+) -> PublishReport:
     """Send the records that the publisher has not received yet. Raises BusyError and UsageError."""
 
-    def work(state: State) -> Published:
-        if state.get("purpose") != (purpose := purpose_of(site, publisher)):
+    def work(state: State) -> PublishReport:
+        if state.get("purpose") != (purpose := settings_hash(site, publisher)):
             for table in ("reached", "owed", "sent", "seen"):
                 state.execute(f"DELETE FROM {table}")
             state.put("purpose", purpose)
@@ -44,7 +44,7 @@ def send_new(
     return with_state(site.store, f"publish-{name}", SCHEMA, work)
 
 
-def send_again(site: Site, label: str, publisher: Publisher, query: Query) -> Published:
+def send_again(site: Site, label: str, publisher: Publisher, query: Query) -> PublishReport:
     """Send all records that match the query, and do not change the stored progress. Raises UsageError."""
     with Delivery(site, label, publisher) as delivery:
         delivery.deliver(Archive.of(site, delivery.report.add_error).stored(query))
@@ -74,7 +74,7 @@ class _Pass:
             if not any(first <= hour <= last for first, last in spool_hours):
                 self.state.execute("DELETE FROM sent WHERE origin = ? AND hour = ?", (_SPOOL_ORIGIN, hour))
 
-    def _deliver(self, records: Iterable[Stored], origin: str) -> None:
+    def _deliver(self, records: Iterable[StoredRecord], origin: str) -> None:
         """Send the records that are not in the table `sent`, and add each finished batch to that table."""
 
         def was_sent(record_id: bytes) -> bool:
@@ -130,7 +130,7 @@ class _Pass:
         seen = {name for (name,) in self.state.execute("SELECT name FROM seen")}
         present, hour_ranges = set(), set()
 
-        def should_read(name: str, hint: Hint | None) -> bool:
+        def should_read(name: str, hint: FileNameHint | None) -> bool:
             if hint is None:  # another producer's file: its name may be reused, so always read it
                 return True
             if not self.query.wants_file(hint):
@@ -139,11 +139,11 @@ class _Pass:
             hour_ranges.add((hint.first_hour, hint.last_hour))
             return name not in seen
 
-        def records() -> Iterator[Stored]:
+        def records() -> Iterator[StoredRecord]:
             for record in Archive.of(self.site, self.delivery.report.add_error).spooled(should_read):
                 if self.query.wants(record):
                     hour_ranges.add((hour_of(record.seconds), hour_of(record.seconds)))
-                    yield Stored(record.cluster, record.kind, record.node, record.line)
+                    yield StoredRecord(record.cluster, record.kind, record.node, record.line)
 
         self._deliver(records(), _SPOOL_ORIGIN)
         self.state.executemany("DELETE FROM seen WHERE name = ?", ((name,) for name in seen - present))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from spool.errors import JobspoolError
-from spool.reader import Stored
+from spool.reader import StoredRecord
 
 
 class OutageError(JobspoolError):
@@ -39,7 +39,7 @@ class Document:
 class Sink(Protocol):
     """A client for one kind of server."""
 
-    def documents(self, record: Stored, record_id: str) -> list[Document]:
+    def documents(self, record: StoredRecord, record_id: str) -> list[Document]:
         """Return a record's documents, with IDs derived from `record_id`. Raises msgspec.ValidationError."""
 
     def send(self, documents: list[Document]) -> None:

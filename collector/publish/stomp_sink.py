@@ -11,7 +11,7 @@ from collector.publish.sink import Document, OutageError, TooLargeError
 from collector.publish.stomp_connection import StompConnection
 from collector.queue.documents import monit_documents
 from spool.errors import explain
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.decode import decode
 from spool.records.queue import Queue
 from spool.version import VERSION
@@ -30,7 +30,7 @@ class StompSink:
         self._connection: StompConnection | None = None
         self._current_broker = ""
 
-    def documents(self, record: Stored, record_id: str) -> list[Document]:
+    def documents(self, record: StoredRecord, record_id: str) -> list[Document]:
         publisher = self._publisher
         queue = decode(record.line, Queue)
         units_per_second = 1000 if publisher.timestamp_unit == "ms" else 1

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from spool.intake.unpack import whole_content
-from spool.records.explain import explain_mismatch, shown
+from spool.intake.unpack import unpack_in_memory
+from spool.records.explain import explain_mismatch, short_json
 from spool.text import UTF8_BOM, is_valid_text
 
 ElementStatus = Literal[
@@ -80,7 +80,7 @@ def read_elements(data: bytes, add_error: Callable[[str], None]) -> Iterator[Ele
     Raises ValueError or CorruptError if the whole file cannot be read.
     """
     try:
-        data, truncation = whole_content(data)
+        data, truncation = unpack_in_memory(data)
         if not data.strip():
             raise ValueError("the file is empty. For a queue with no elements, write []")
         if 0 < data[:4].count(0) < 4:  # how JSON starts in UTF-32, or in UTF-16 without a byte order mark
@@ -117,5 +117,7 @@ def _decode_leniently(piece: bytes | msgspec.Raw) -> Element:
         return msgspec.convert(value, Element, strict=False)
     except msgspec.ValidationError as error:
         if "$.Status" in str(error):
-            raise ValueError(f"Status is {shown(value['Status'])}, expected one of {', '.join(STATUSES)}") from None
+            raise ValueError(
+                f"Status is {short_json(value['Status'])}, expected one of {', '.join(STATUSES)}"
+            ) from None
         raise ValueError(explain_mismatch(error, value).replace("the record", "the element")) from None

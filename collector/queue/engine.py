@@ -13,7 +13,7 @@ from spool.records.queue import BySite, Queue, Work
 from spool.version import VERSION
 
 #: WorkQueue's site name for work that cannot run at any site.
-NOWHERE = "NoPossibleSite"
+NO_POSSIBLE_SITE = "NoPossibleSite"
 #: WorkQueue's agent name for work that no agent has acquired.
 NO_AGENT = "AgentNotDefined"
 AGENT_URL = "global_workqueue"
@@ -36,7 +36,7 @@ def bands_from(floors: Sequence[int]) -> Band | None:
     return lambda priority: ordered[max(bisect.bisect_right(ordered, priority) - 1, 0)]
 
 
-def two_digits(priority: float) -> float:
+def round_to_two_digits(priority: float) -> float:
     """Round a priority down to two significant digits."""
     unit: int = 10 ** max(len(str(int(priority))) - 2, 0)
     return priority // unit * unit
@@ -157,7 +157,7 @@ class _SiteTotals:
     def _flush_site_sets(self) -> None:
         """Add the sums of each set of sites to every site in the set."""
         for (status, sites), sums in self._by_site_set.items():
-            for site in sites or (NOWHERE,):
+            for site in sites or (NO_POSSIBLE_SITE,):
                 total = self._by_site[status, site]
                 total.elements += sums.elements
                 total.unique += sums.unique

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from collector.queue.elements import Element, ElementStatus
-from collector.queue.engine import Band, summarise, two_digits
+from collector.queue.engine import Band, round_to_two_digits, summarise
 from slurm.fit import why_job_does_not_fit
 from slurm.queue import JobRequest, Partition, QueuedJob
 from slurm.states import PHASE_ENDED, PHASE_WAITING, phase
-from spool.records.queue import Queue, Site, Stranded
+from spool.records.queue import Queue, Site, UnrunnableJob
 
 _STATUS_BY_STATE: dict[str, ElementStatus] = {
     "CONFIGURING": "Acquired",
@@ -72,13 +72,13 @@ def summarise_slurm(
             element.Inputs = {"nodes": [name for name in job.partitions if name not in unsuitable]}
             if len(closed) + len(unsuitable) == len(job.partitions):
                 reason = "; ".join(f"{name} {why}" for name, why in (closed | unsuitable).items())
-                stranded.append(Stranded(job_id=job.job_id, jobs=count, reason=reason))
+                stranded.append(UnrunnableJob(job_id=job.job_id, jobs=count, reason=reason))
         elif status == "Running" and job.partitions:
             running_by_partition[job.partitions[0]] += count
         elements.append(element)
 
     if band is None and len({element.Priority for element in elements}) > _MAX_PRIORITIES:
-        band = two_digits
+        band = round_to_two_digits
     queue = summarise(elements, time, cluster, band)
     queue.jobs_by_state = dict(sorted(jobs_by_state.items()))
     queue.sites = [

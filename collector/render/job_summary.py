@@ -34,7 +34,7 @@ def title(stats: JobStats) -> str:
 
 def facts(job: Job, zone: tzinfo | None) -> list[Fact]:
     """Return the facts that are known."""
-    stats = job.figures
+    stats = job.stats
     from_samples = stats.source == SAMPLES
     texts = {
         "Name": stats.name,
@@ -48,7 +48,7 @@ def facts(job: Job, zone: tzinfo | None) -> list[Fact]:
         "First seen" if from_samples else "Started": clock(stats.start_time, zone),
         "Last seen" if from_samples else "Ended": clock(stats.end_time, zone),
         "Elapsed": duration(stats.run_seconds),
-        "Nodes": job.appraisal.run.hosts or _node_list(stats.nodes),
+        "Nodes": job.calculator.run.hosts or _node_list(stats.nodes),
         "Allocated" if stats.start_time else "Requested": _resources(job),
         "Time limit": duration(stats.time_limit_seconds),
     }
@@ -68,7 +68,7 @@ def _attempts(job: Job) -> str | None:
     if len(job.attempts) < 2:
         return None
     outcomes = ", ".join(f"#{attempt.attempt} {attempt.outcome}" for attempt in job.attempts)
-    return f"{job.figures.attempt} of {len(job.attempts)} ({outcomes})"
+    return f"{job.stats.attempt} of {len(job.attempts)} ({outcomes})"
 
 
 def _node_list(names: list[str]) -> str:
@@ -76,14 +76,14 @@ def _node_list(names: list[str]) -> str:
 
 
 def _resources(job: Job) -> str:
-    stats = job.figures
+    stats = job.stats
     parts = []
     if stats.cores:
         parts.append(counted(stats.cores, "CPU"))
     if stats.requested_memory_kb:
         parts.append(f"{size(stats.requested_memory_kb)} of memory")
-    if job.appraisal.run.gpus:
-        parts.append(counted(job.appraisal.run.gpus, "GPU"))
+    if job.calculator.run.gpus:
+        parts.append(counted(job.calculator.run.gpus, "GPU"))
     return ", ".join(parts)
 
 

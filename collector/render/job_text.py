@@ -7,7 +7,7 @@ from typing import NamedTuple
 from collector.cluster.faults import components
 from collector.formatting import amount, counted, percent, size
 from collector.jobs.one_job import Job
-from collector.jobs.series import Line, series_of
+from collector.jobs.series import PlotLine, series_of
 from collector.render import job_summary
 from collector.render.columns import Column
 from collector.render.hardware_tables import COMPONENTS
@@ -47,10 +47,10 @@ class _Graph(NamedTuple):
 def job_lines(job: Job, terminal: Terminal = PLAIN) -> Iterator[str]:
     """Yield the lines of the report. A section with nothing to say is left out."""
     inner = replace(terminal, width=terminal.width - len(_INDENT)) if terminal.width else terminal
-    yield from map(terminal.bold, terminal.paragraph(printable(job_summary.title(job.figures))))
+    yield from map(terminal.bold, terminal.paragraph(printable(job_summary.title(job.stats))))
     yield from (_INDENT + line for line in _fact_lines(job, inner))
     sections: dict[str, Iterable[str]] = {
-        "Efficiency": table_lines(job_summary.efficiencies(job.figures), _EFFICIENCY_COLUMNS, inner, show_header=False),
+        "Efficiency": table_lines(job_summary.efficiencies(job.stats), _EFFICIENCY_COLUMNS, inner, show_header=False),
         "Use over time": table_lines(_graphs(job), _GRAPH_COLUMNS, inner, show_header=False),
         "Nodes": _node_lines(job, inner),
         "Events": _event_lines(job, inner),
@@ -64,7 +64,7 @@ def job_lines(job: Job, terminal: Terminal = PLAIN) -> Iterator[str]:
 
 
 def _fact_lines(job: Job, terminal: Terminal) -> Iterator[str]:
-    outcome = job.figures.outcome
+    outcome = job.stats.outcome
     for line in table_lines(job_summary.facts(job, terminal.zone), _FACT_COLUMNS, terminal, show_header=False):
         yield terminal.coloured(line, outcome) if line.startswith("Outcome:") else line
 
@@ -73,7 +73,7 @@ def _bullets(texts: Sequence[str], terminal: Terminal) -> list[str]:
     return [line for text in texts for line in terminal.paragraph(printable(text), "- ")]
 
 
-def _sparkline(values: Line, top: float) -> str:
+def _sparkline(values: PlotLine, top: float) -> str:
     """Draw values from zero to `top` as bars. A gap is a dot, and zero is the lowest bar."""
     bars, gap = ("▁▂▃▄▅▆▇█", "·") if supports_unicode() else ("_.-=+*%#", " ")
     highest_bar = len(bars) - 1
@@ -84,19 +84,19 @@ def _sparkline(values: Line, top: float) -> str:
     return "".join(map(bar, values))
 
 
-def _highest(values: Line) -> float:
+def _highest(values: PlotLine) -> float:
     return max((value for value in values if value is not None), default=0)
 
 
 def _graphs(job: Job) -> Iterator[_Graph]:
-    stats = job.figures
+    stats = job.stats
     if stats.samples < 2:
         return
-    series = series_of(job.appraisal, _JOB_GRAPH_WIDTH)
+    series = series_of(job.calculator, _JOB_GRAPH_WIDTH)
 
     def draw(measure: str, allocated: int | None) -> tuple[str, float]:
         values = series.total(measure)
-        top = max((allocated or 0) * job.appraisal.sampled_share, _highest(values))
+        top = max((allocated or 0) * job.calculator.sampled_share, _highest(values))
         return _sparkline(values, top), top
 
     bars, top = draw("cores", stats.cores)
@@ -109,15 +109,15 @@ def _graphs(job: Job) -> Iterator[_Graph]:
 
 
 def _node_lines(job: Job, terminal: Terminal) -> Iterator[str]:
-    all_nodes = job.appraisal.per_node
+    all_nodes = job.calculator.per_node
     if len(all_nodes) < 2:
         return
     shown = all_nodes
     if len(all_nodes) > _MAX_NODES:
         by_load = sorted(all_nodes, key=lambda node: -1 if node.busy_cores is None else node.busy_cores)
         shown = by_load[: _MAX_NODES // 2] + by_load[-_MAX_NODES // 2 :]
-    loads = series_of(job.appraisal, _NODE_GRAPH_WIDTH).lines["cores"]
-    top = max((job.figures.cores or 0) / len(loads), *map(_highest, loads.values()))
+    loads = series_of(job.calculator, _NODE_GRAPH_WIDTH).lines["cores"]
+    top = max((job.stats.cores or 0) / len(loads), *map(_highest, loads.values()))
     graph = Column("CPU_OVER_TIME", compute=lambda node: _sparkline(loads[node.node], top), rank=4)
     yield from table_lines(shown, [*NODES_OF_JOB, graph], terminal)
     if len(shown) < len(all_nodes):

@@ -6,7 +6,7 @@ from typing import Any
 
 from collector.formatting import clock, duration
 from collector.queue.elements import WAITING
-from collector.queue.engine import NOWHERE
+from collector.queue.engine import NO_POSSIBLE_SITE
 from collector.render.columns import Column, Hide, select_columns
 from collector.render.table import table_lines
 from collector.render.terminal import PLAIN, Terminal
@@ -158,7 +158,9 @@ def _workqueue_tables(queue: Queue, terminal: Terminal, site_columns: Sequence[C
         "exact_aaa": _jobs_by_site(queue.exactJobsPerSiteAAA),
         "possible_aaa": _jobs_by_site(queue.possibleJobsPerSiteAAA),
     }
-    names = sorted({name for jobs in metrics.values() for name in jobs}, key=lambda name: (name == NOWHERE, name))
+    names = sorted(
+        {name for jobs in metrics.values() for name in jobs}, key=lambda name: (name == NO_POSSIBLE_SITE, name)
+    )
     sites = [{"site": name} | {field: jobs[name] for field, jobs in metrics.items()} for name in names]
     note = "These are waiting jobs. The AAA columns ignore where the data is."
     yield from _table(sites, site_columns, terminal, note)

@@ -10,7 +10,7 @@ from spool.records.heartbeat import SourceResult
 _MIN_PAUSE_SECONDS = 0.2
 
 
-class Following:
+class FileFollower:
     """Scans one kind of followed files. A thread of its own runs the extra scans that file changes trigger."""
 
     def __init__(

@@ -14,7 +14,7 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from collector.config.site import Site
-from collector.service.following import Following
+from collector.service.following import FileFollower
 from collector.service.results import log_archived, write_heartbeat
 from collector.service.tasks import Stage, Task, tasks_of
 from collector.service.work import Work
@@ -42,7 +42,7 @@ class Service:
         self._scheduled_names: set[str] = set()
         #: Lifecycles are derived after each merge and after new log entries. One waits for the other.
         self._lifecycle_lock = threading.Lock()
-        self._followings: dict[str, Following] = {}
+        self._followings: dict[str, FileFollower] = {}
         self._hung_roles: set[str] = set()
         self._configure(site, timezone)
 
@@ -116,9 +116,9 @@ class Service:
             coalesce=True,
         )
 
-    def _following(self, name: str) -> Following:
+    def _following(self, name: str) -> FileFollower:
         if name not in self._followings:
-            self._followings[name] = Following(
+            self._followings[name] = FileFollower(
                 scan=partial(self._scan_files, name),
                 directories=lambda: self._work.live_directories.get(name, set()),
                 stop=self._stop,

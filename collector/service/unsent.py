@@ -3,10 +3,10 @@
 from collector.config.site import Site
 from collector.export import targets
 from collector.publish.progress import unpublished
-from spool.archive.prune import Needed
+from spool.archive.prune import IsNeeded
 
 
-def unsent(site: Site) -> Needed:
+def unsent(site: Site) -> IsNeeded:
     """Return a function that says whether the records of a cluster, hour and type still have to be sent."""
     is_unexported = targets.unsent(site)
     is_unpublished = unpublished(site)

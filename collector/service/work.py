@@ -16,7 +16,7 @@ from spool.archive.prune import Retention, prune
 from spool.control import stop_when, waiting_for_locks
 from spool.durable import write_file
 from spool.follow.follower import follow
-from spool.follow.format import Format
+from spool.follow.format import FileFormat
 from spool.follow.sonar_tree import SonarFiles
 from spool.index import update_index
 from spool.intake.read import Intake
@@ -73,7 +73,7 @@ class Work:
 
     def summarise_queue(self) -> Reports:
         """Archive a summary of the queue, if one is due."""
-        from collector.queue.cycle import archive_summary
+        from collector.queue.summary import archive_summary
 
         report = archive_summary(self.site, time.time())
         return {"queue": report} if report else {}
@@ -88,16 +88,16 @@ class Work:
         report.note = None if report.files else f"follow.{name} matches no file"
         return {name: report}
 
-    def _file_format(self, name: str) -> Format:
+    def _file_format(self, name: str) -> FileFormat:
         if name == "logs":
             from collector.lifecycle.logs import JobLogs
 
             return JobLogs(self._cluster, self._clock)
         if name == "hardware":
-            from collector.hardware.files import site_decoding
+            from collector.hardware.files import site_file_reader
             from collector.hardware.logs import HardwareLogs
 
-            return HardwareLogs(site_decoding(self.site, self.site.node, self.log_timezone))
+            return HardwareLogs(site_file_reader(self.site, self.site.node, self.log_timezone))
         return SonarFiles(Intake(self._cluster, self.site.store.limits))
 
     def ship_outbox(self) -> Reports:
@@ -149,9 +149,9 @@ class Work:
         return {f"export:{target}": send_to(self.site, target, scheduled=True)}
 
     def import_inbox(self, inbox: str) -> Reports:
-        from collector.export.inboxes import take_inbox
+        from collector.export.inboxes import import_inbox
 
-        return {f"inbox:{inbox}": take_inbox(self.site, inbox)}
+        return {f"inbox:{inbox}": import_inbox(self.site, inbox)}
 
     def publish(self, publisher: str) -> Reports:
         from collector.publish.send import send_new

@@ -68,7 +68,7 @@ def _write_unless_present(path: Path, text: str) -> str:
         if path.is_file() and path.read_bytes() == text.encode():
             return f"Kept     {path}"
         return f"Kept     {path}, but it differs from the file that setup would write"
-    write_file(path, text.encode(), 0o755 if path.name == HOOK else 0o644, give_away=False)
+    write_file(path, text.encode(), 0o755 if path.name == HOOK else 0o644, inherit_owner=False)
     return f"Wrote    {path}"
 
 

@@ -14,7 +14,7 @@ from collector.sql.tables import table_of
 from collector.sql.views import quoted, views_of
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.kinds import ERROR, MODELS
 from spool.text import is_valid_text
 
@@ -34,7 +34,7 @@ _SETTINGS = {"autoinstall_known_extensions": False, "python_enable_replacements"
 
 
 @contextmanager
-def answer(
+def run_query(
     text: str, parameters: Parameters, query: Query, archive: Archive, directory: Path
 ) -> Iterator[tuple[list[str], Iterator[dict[str, Any]]]]:
     """Run the statements in `text` on the records that `query` selects. Yield the columns and rows of the last one.
@@ -120,7 +120,7 @@ class _LazyDatabase:
                     "Use a separate query for each"
                 )
 
-    def _load(self, kind: str, path: Path, records: Iterable[Stored]) -> None:
+    def _load(self, kind: str, path: Path, records: Iterable[StoredRecord]) -> None:
         """Write the staging file of a record type, and create its views."""
         longest_line_bytes = write_staging_file(self._archive, records, path)
         for view in views_of(kind, str(path), max(longest_line_bytes, _DEFAULT_LINE_BYTES)):

@@ -11,14 +11,14 @@ import msgspec
 import zstandard
 
 from collector.archive.reader import Archive
-from spool.reader import Stored
+from spool.reader import StoredRecord
 from spool.records.decode import seconds_of
 from spool.records.kinds import ERROR, MODELS
 from spool.records.times import moment
 from spool.text import decode_text
 
 
-def write_staging_file(archive: Archive, records: Iterable[Stored], path: Path) -> int:
+def write_staging_file(archive: Archive, records: Iterable[StoredRecord], path: Path) -> int:
     """Write the records' attributes as compressed JSON Lines. Return the size of the longest line in bytes."""
     longest_bytes = 0
     encode = msgspec.json.Encoder().encode
@@ -32,7 +32,7 @@ def write_staging_file(archive: Archive, records: Iterable[Stored], path: Path) 
     return longest_bytes
 
 
-def _attributes(archive: Archive, stored: Stored) -> object | None:
+def _attributes(archive: Archive, stored: StoredRecord) -> object | None:
     """Return what the views read from one record, or None if the record is invalid."""
     if stored.kind in MODELS:
         return archive.decode(stored, MODELS[stored.kind])

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 
-def plain(value: object) -> object:
+def to_json_value(value: object) -> object:
     """Return a value that consists only of JSON's types."""
     match value:
         case None | str() | int():
@@ -22,7 +22,7 @@ def plain(value: object) -> object:
         case bytes():
             return value.hex()
         case list() | tuple():
-            return [plain(item) for item in value]
+            return [to_json_value(item) for item in value]
         case dict():
-            return {str(plain(key)): plain(item) for key, item in value.items()}
+            return {str(to_json_value(key)): to_json_value(item) for key, item in value.items()}
     return str(value)

@@ -27,11 +27,11 @@ from spool.archive.manifest import (
     FORMAT,
     MANIFEST_NAME,
     STAGED_SUFFIX,
-    Intent,
     JournalEntry,
     Manifest,
     Origin,
     Part,
+    PendingCommit,
     Tombstone,
     encode,
     load,
@@ -94,7 +94,7 @@ def recover_commit(archive: Path, cluster: str) -> None:
     journal.intent_path.unlink(missing_ok=True)
 
 
-def _is_journalled(journal: Journal, intent: Intent) -> bool:
+def _is_journalled(journal: Journal, intent: PendingCommit) -> bool:
     """Return whether the announced commit reached step 3. Another writer may have used its number for another hour."""
     try:
         return journal.entry(intent.commit).hour == intent.hour
@@ -144,7 +144,7 @@ class Commit(AbstractContextManager["Commit"]):
         head = self._journal.head()
         recover_commit(archive, cluster)
         self._number = self._first_free_number(head)
-        self._intent = Intent(FORMAT, self._number, self._hour, os.urandom(8).hex())
+        self._intent = PendingCommit(FORMAT, self._number, self._hour, os.urandom(8).hex())
 
     def _first_free_number(self, head: int) -> int:
         """Return the next commit number. Skip the numbers of files that were restored without their journal."""

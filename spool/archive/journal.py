@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from spool.archive.manifest import Intent, JournalEntry, encode, load
+from spool.archive.manifest import JournalEntry, PendingCommit, encode, load
 from spool.archive.tree import JOURNAL, list_directory
 from spool.durable import Draft, make_directory
 from spool.errors import DamageError
@@ -45,7 +45,7 @@ class Journal:
     def entry(self, commit: int) -> JournalEntry:
         return load(self.path(commit), JournalEntry)
 
-    def announce(self, intent: Intent) -> None:
+    def announce(self, intent: PendingCommit) -> None:
         """Create `pending.json`. Raises FileExistsError if another commit is announced."""
         make_directory(self.directory)
         with Draft(self.directory) as draft:
@@ -57,10 +57,10 @@ class Journal:
         head, pending = self.head(), self.intent()
         return min(head, pending.commit - 1) if pending else head
 
-    def intent(self) -> Intent | None:
+    def intent(self) -> PendingCommit | None:
         """Return the commit that is in progress, if any. Its writer may delete `pending.json` while it is read."""
         try:
-            return load(self.intent_path, Intent) if self.intent_path.exists() else None
+            return load(self.intent_path, PendingCommit) if self.intent_path.exists() else None
         except DamageError:
             if self.intent_path.exists():
                 raise

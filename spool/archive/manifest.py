@@ -82,7 +82,7 @@ class JournalEntry(Versioned):
         return parse_hour(self.hour, "/")
 
 
-class Intent(Versioned):
+class PendingCommit(Versioned):
     """A commit in progress, announced before any of its files is made."""
 
     commit: Uint

@@ -19,7 +19,7 @@ from spool.archive.sealed import SealedHour
 from spool.durable import sync_directory
 from spool.errors import DamageError, explain, fail
 from spool.records.times import HOUR, hour_of, hour_text
-from spool.rejected import Rejected, list_rejected
+from spool.rejected import RejectedFile, list_rejected
 from spool.report import Report
 from spool.store import Store
 
@@ -31,7 +31,7 @@ _REJECTED_SHARE = 0.25
 _DISK_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
 #: Takes a cluster, an hour and a record type. Returns whether those records must be kept for now.
-Needed = Callable[[str, int, str], bool]
+IsNeeded = Callable[[str, int, str], bool]
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class _Candidate:
     #: Bytes by record type.
     sizes: dict[str, int]
     cluster: str | None = None
-    rejected: Rejected | None = None
+    rejected: RejectedFile | None = None
     #: The manifests are deleted together with the hour's last part.
     manifest_bytes: int = 0
     has_markers: bool = False
@@ -114,7 +114,7 @@ def _candidates(store: Store) -> Iterator[_Candidate]:
             yield _Candidate(batch.data.stat().st_mtime, {REJECTED: size}, rejected=batch)
 
 
-def _choose_deletions(items: list[_Candidate], retention: Retention, now: float, is_needed: Needed) -> None:
+def _choose_deletions(items: list[_Candidate], retention: Retention, now: float, is_needed: IsNeeded) -> None:
     """Fill in `to_delete` of each item: first by age, then by size. The items must be sorted, oldest first."""
 
     def deletable_kinds(item: _Candidate) -> list[str]:
@@ -136,13 +136,13 @@ def _choose_deletions(items: list[_Candidate], retention: Retention, now: float,
         shrink(items, retention.max_bytes)
 
 
-def _is_held_back(item: _Candidate, retention: Retention, now: float, is_needed: Needed) -> bool:
+def _is_held_back(item: _Candidate, retention: Retention, now: float, is_needed: IsNeeded) -> bool:
     """Return whether the item has records that are old enough to delete, but are still needed."""
     old = (kind for kind in item.sizes if retention.is_too_old(kind, now - item.end))
     return any(item.cluster and is_needed(item.cluster, item.hour, kind) for kind in old)
 
 
-def _nothing_needed() -> Needed:
+def _nothing_needed() -> IsNeeded:
     return lambda cluster, hour, kind: False
 
 
@@ -153,7 +153,7 @@ def prune(
     report: Report,
     *,
     dry_run: bool,
-    needed: Callable[[], Needed] = _nothing_needed,
+    needed: Callable[[], IsNeeded] = _nothing_needed,
 ) -> list[Pruned]:
     """Delete what `retention` does not keep, and return what was deleted, or would be in a dry run.
 

@@ -22,7 +22,7 @@ from spool.archive.manifest import (
 )
 from spool.archive.tree import hour_directory, list_directory
 from spool.errors import DamageError, explain
-from spool.records.identity import identity, time_is_identity
+from spool.records.identity import duplicates_have_same_time, identity
 
 OnDamage = Callable[[DamageError], None]
 
@@ -164,7 +164,11 @@ class SealedHour:
     def overlapping_slices(self, kind: str, node: str, first: float, last: float) -> list[Slice]:
         """Return the slices that could contain a duplicate of one of the node's records in this time range."""
         slices = self.slices(kind).get(node, [])
-        return [s for s in slices if not time_is_identity(kind) or (s.frame.first <= last and first <= s.frame.last)]
+        return [
+            s
+            for s in slices
+            if not duplicates_have_same_time(kind) or (s.frame.first <= last and first <= s.frame.last)
+        ]
 
     def identities(self, kind: str, slices: list[Slice]) -> Iterator[bytes]:
         return (identity(kind, line) for piece in slices for line in self.lines(piece))

@@ -9,12 +9,12 @@ from spool.batch import Batch
 from spool.control import stop_requested
 from spool.errors import JobspoolError, explain
 from spool.follow.cursors import SCHEMA, FileCursor, FileCursors, change_stamp, content_anchor
-from spool.follow.finding import rotated_files, unrotated
-from spool.follow.format import SETTLE_SECONDS, Format, Log, Stretch
-from spool.follow.guard import open_guarded
+from spool.follow.format import SETTLE_SECONDS, FileChunk, FileFormat, LogFile
+from spool.follow.guard import open_checking_links
+from spool.follow.paths import rotated_files, unrotated
 from spool.records.record import Record
 from spool.records.times import DAY
-from spool.rejected import Rejects
+from spool.rejected import RejectionWriter
 from spool.report import Report
 from spool.state import State, with_state
 from spool.store import Store
@@ -35,7 +35,7 @@ class FollowReport(Report):
 def follow(
     store: Store,
     name: str,
-    file_format: Format,
+    file_format: FileFormat,
     patterns: Sequence[str],
     now: float,
     *,
@@ -60,7 +60,7 @@ class _FollowPass:
     store: Store
     state: State
     batch: Batch
-    file_format: Format
+    file_format: FileFormat
     now: float
     budget: int | None
     report: FollowReport = field(default_factory=FollowReport)
@@ -112,7 +112,7 @@ class _FollowPass:
                 settled or status.st_mtime >= self.now - self.file_format.revisit_seconds
             ):
                 return
-            with open_guarded(path) as file:
+            with open_checking_links(path) as file:
                 cursor = self.cursors.get(path)
                 if not (cursor and cursor.inode == str(status.st_ino) and _cursor_matches(cursor, file)):
                     cursor = self._after_rotation(path, base, pattern, file)
@@ -132,7 +132,7 @@ class _FollowPass:
         old_content_found = False
         for copy in copies:
             try:
-                with open_guarded(copy) as rotated:
+                with open_checking_links(copy) as rotated:
                     if previous and not old_content_found:
                         old_content_found = _cursor_matches(previous, rotated)
                     self._read_file(
@@ -150,7 +150,7 @@ class _FollowPass:
         """Read from the cursor to the end of the file or of the budget. A rotated file has no budget."""
         descriptor = file.fileno()
         status = os.fstat(descriptor)
-        log = Log(path_text(base), status.st_uid, status.st_mtime, lambda size, at: os.pread(descriptor, size, at))
+        log = LogFile(path_text(base), status.st_uid, status.st_mtime, lambda size, at: os.pread(descriptor, size, at))
         is_idle = status.st_mtime < self.now - SETTLE_SECONDS
         stop_offset = status.st_size if self.budget is None or rotated_away else cursor.offset + self.budget
         cursor.inode = str(status.st_ino)
@@ -159,7 +159,7 @@ class _FollowPass:
         cursor.settled = False
         size = CHUNK_BYTES
         while not cursor.stamp:
-            with Rejects(self.store.rejected, path_text(path), self.file_format.reader) as rejects:
+            with RejectionWriter(self.store.rejected, path_text(path), self.file_format.reader) as rejects:
                 while not cursor.stamp and self.batch.waiting_bytes < _BATCH_BYTES and cursor.offset <= stop_offset:
                     data = log.read(max(min(size, status.st_size - cursor.offset), 0), cursor.offset)
                     at_end = len(data) < size
@@ -182,14 +182,16 @@ class _FollowPass:
                 self.report.behind = True
                 return
 
-    def _parse_chunk(self, log: Log, cursor: FileCursor, data: bytes, rejects: Rejects, *, final: bool) -> int:
+    def _parse_chunk(
+        self, log: LogFile, cursor: FileCursor, data: bytes, rejects: RejectionWriter, *, final: bool
+    ) -> int:
         """Parse a chunk and move the cursor. Return the number of bytes consumed."""
-        stretch = Stretch(data, cursor.offset, cursor.line, final)
+        stretch = FileChunk(data, cursor.offset, cursor.line, final)
         consumed, cursor.context = self.file_format.read(log, stretch, cursor.context, self._emit, rejects)
         limit = self.store.limits.record_bytes
         if not consumed and len(data) > limit:
             consumed = data.rfind(b"\n", 0, limit) + 1 or data.find(b"\n") + 1 or len(data)
-            rejects.refuse(
+            rejects.reject(
                 cursor.line, f"the entry is larger than {limit} bytes (limits.record_size)", [data[:consumed]]
             )
         cursor.offset += consumed

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from spool.intake.read import Refusals
+from spool.intake.read import RejectionSink
 from spool.records.record import Record
 
 #: How long a file must be unchanged before a last entry without a terminator is accepted or rejected.
@@ -12,7 +12,7 @@ SETTLE_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
-class Log:
+class LogFile:
     """A followed file."""
 
     #: The path that the writer uses. For a rotated file, this is the path before the rotation.
@@ -24,7 +24,7 @@ class Log:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class FileChunk:
     """A chunk of a file. It starts where the last complete entry ended."""
 
     data: bytes
@@ -34,7 +34,7 @@ class Stretch:
     final: bool
 
 
-class Format(Protocol):
+class FileFormat(Protocol):
     """The parser for one kind of followed file."""
 
     #: The value of `reader` in the `.why` files of `rejected/`.
@@ -46,7 +46,12 @@ class Format(Protocol):
         """Yield the files for a configured pattern. Directories with no change since that time may be skipped."""
 
     def read(
-        self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals
+        self,
+        log: LogFile,
+        stretch: FileChunk,
+        context: bytes,
+        emit: Callable[[Record], None],
+        rejections: RejectionSink,
     ) -> tuple[int, bytes]:
         """Emit the complete entries. Return the number of bytes consumed, and the context for the next call.
 

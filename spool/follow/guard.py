@@ -11,7 +11,7 @@ from spool.producers import open_regular
 _MAX_LINKS = 40
 
 
-def open_guarded(path: str) -> BinaryIO:
+def open_checking_links(path: str) -> BinaryIO:
     """Open a regular file. Raise PermissionError if a symbolic link in the path has another owner than the file.
 
     Root's links to directories are exempt, because they are part of the site's own layout.

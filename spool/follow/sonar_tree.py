@@ -5,16 +5,16 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from spool.follow.finding import expand
-from spool.follow.format import Format, Log, Stretch
-from spool.intake.read import Intake, Refusals, Unkept
+from spool.follow.format import FileChunk, FileFormat, LogFile
+from spool.follow.paths import expand
+from spool.intake.read import IgnoredRejections, Intake, RejectionSink
 from spool.records.record import Record
 from spool.text import UTF8_BOM
 
 _DAY_DIRECTORIES = "[0-9][0-9][0-9][0-9]/[0-9][0-9]/[0-9][0-9]"
 
 
-class SonarFiles(Format):
+class SonarFiles(FileFormat):
     """Files with one record per line. A pattern may match files, or directories with Sonar's YYYY/MM/DD layout."""
 
     reader = "records"
@@ -33,13 +33,18 @@ class SonarFiles(Format):
                         yield from expand(f"{glob.escape(day)}/*.json")
 
     def read(
-        self, log: Log, stretch: Stretch, context: bytes, emit: Callable[[Record], None], refusals: Refusals
+        self,
+        log: LogFile,
+        stretch: FileChunk,
+        context: bytes,
+        emit: Callable[[Record], None],
+        rejections: RejectionSink,
     ) -> tuple[int, bytes]:
         lines = stretch.data.split(b"\n")
         for index, line in enumerate(lines):
             if text := line.removeprefix(UTF8_BOM).strip(b" \t\r\0"):
                 may_be_unfinished = index == len(lines) - 1 and not stretch.final
-                receiver = Unkept() if may_be_unfinished else refusals
+                receiver = IgnoredRejections() if may_be_unfinished else rejections
                 for record in self._intake.line_records(stretch.line + index, text, receiver):
                     emit(record)
         return len(stretch.data) - len(lines[-1]), b""

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple, Protocol
 
 from spool.intake.split import OversizedPiece, Splitter
-from spool.intake.unpack import Content, CorruptError
-from spool.records.check import Checker, MalformedError, RefusedError
+from spool.intake.unpack import CorruptError, FileContent
+from spool.records.check import Checker, InvalidRecordError, MalformedJsonError
 from spool.records.record import Record
 from spool.store import Limits
 
@@ -18,43 +18,43 @@ _MAX_REJECTED_PIECES = 10_000
 _MAX_REJECTED_BYTES = 16 << 20
 
 
-class Refusals(Protocol):
+class RejectionSink(Protocol):
     """Receives the invalid input of one file."""
 
-    def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
+    def reject(self, line: int, reason: str, data: Iterable[bytes]) -> None:
         """Reject one piece of the file."""
 
-    def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
+    def reject_file(self, reason: str, data: Iterable[bytes]) -> None:
         """Reject the whole file."""
 
 
-class Unkept:
+class IgnoredRejections:
     """Ignores invalid input. Readers use this, because only the merge writes to `rejected/`."""
 
-    def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
+    def reject(self, line: int, reason: str, data: Iterable[bytes]) -> None:
         pass
 
-    def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
+    def reject_file(self, reason: str, data: Iterable[bytes]) -> None:
         pass
 
 
 class _LimitedRejections:
     """Passes on the rejected pieces of a compressed file, up to a limit. Beyond it, the whole file must be kept."""
 
-    def __init__(self, refusals: Refusals, compressed_size: int) -> None:
-        self._refusals = refusals
+    def __init__(self, rejections: RejectionSink, compressed_size: int) -> None:
+        self._refusals = rejections
         self.pieces_left = max(_MAX_REJECTED_PIECES, compressed_size // 20)
         self.bytes_left = _MAX_REJECTED_BYTES
 
-    def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
+    def reject(self, line: int, reason: str, data: Iterable[bytes]) -> None:
         piece = b"".join(data)
         self.pieces_left -= 1
         self.bytes_left -= len(piece)
         if self.bytes_left >= 0:
-            self._refusals.refuse(line, reason, [piece])
+            self._refusals.reject(line, reason, [piece])
 
-    def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
-        self._refusals.refuse_file(reason, data)
+    def reject_file(self, reason: str, data: Iterable[bytes]) -> None:
+        self._refusals.reject_file(reason, data)
 
 
 class _InvalidPart(NamedTuple):
@@ -76,27 +76,27 @@ class Intake:
         self._check = Checker(cluster, limits.nesting).check
         self._max_bytes = limits.record_bytes
 
-    def records(self, file: BinaryIO, refusals: Refusals) -> Iterator[Record]:
+    def records(self, file: BinaryIO, rejections: RejectionSink) -> Iterator[Record]:
         """Yield the valid records of a seekable file, and reject the rest."""
         try:
-            content = Content(file)
+            content = FileContent(file)
         except CorruptError as error:
-            refusals.refuse_file(str(error), _read_range(file))
+            rejections.reject_file(str(error), _read_range(file))
             return
         whole_file_reason = None
-        limited = _LimitedRejections(refusals, content.compressed_size) if content.compressed_size else None
+        limited = _LimitedRejections(rejections, content.compressed_size) if content.compressed_size else None
         for line, piece in Splitter(content.read, self._max_bytes):
             if isinstance(piece, OversizedPiece):
                 reason = f"the record is larger than {self._max_bytes} bytes (limits.record_size)"
                 if content.verbatim:
-                    refusals.refuse(line, reason, _read_range(file, piece.offset, piece.size))
+                    rejections.reject(line, reason, _read_range(file, piece.offset, piece.size))
                 else:
                     whole_file_reason = f"line {line}: {reason}"
                 continue
             try:
                 yield self._check(piece)
-            except RefusedError as error:
-                yield from self._salvage(line, piece, error, limited or refusals)
+            except InvalidRecordError as error:
+                yield from self._salvage(line, piece, error, limited or rejections)
                 if limited and (limited.pieces_left < 0 or limited.bytes_left < -self._max_bytes):
                     whole_file_reason = (
                         f"too much of the file is invalid, so reading stopped at line {line}. Decompress it first"
@@ -106,29 +106,29 @@ class Intake:
                     whole_file_reason = whole_file_reason or f"line {line}: {error}"
         whole_file_reason = whole_file_reason or content.cut
         if whole_file_reason:
-            refusals.refuse_file(whole_file_reason, _read_range(file))
+            rejections.reject_file(whole_file_reason, _read_range(file))
 
-    def line_records(self, line: int, piece: bytes, refusals: Refusals) -> list[Record]:
+    def line_records(self, line: int, piece: bytes, rejections: RejectionSink) -> list[Record]:
         """Return the valid records in one line of a followed file, and reject the rest."""
         try:
             return [self._check(piece)]
-        except RefusedError as error:
-            return self._salvage(line, piece, error, refusals)
+        except InvalidRecordError as error:
+            return self._salvage(line, piece, error, rejections)
 
-    def _salvage(self, line: int, piece: bytes, error: RefusedError, refusals: Refusals) -> list[Record]:
+    def _salvage(self, line: int, piece: bytes, error: InvalidRecordError, rejections: RejectionSink) -> list[Record]:
         """Return the valid records inside an invalid piece, and reject the rest.
 
         Records can share a line: they may be concatenated, or appended to one that a crash left incomplete. Two ways
         to split the piece are tried, and the one that finds more records is used.
         """
         best = _CheckedParts(records=[], invalid=[_InvalidPart(piece, str(error))])
-        if isinstance(error, MalformedError) and b'"meta"' in piece:
+        if isinstance(error, MalformedJsonError) and b'"meta"' in piece:
             for parts in (_split_before_meta(piece), _split_by_brackets(piece)):
                 checked = self._check_parts(parts)
                 if checked is not None and len(checked.records) > len(best.records):
                     best = checked
         for part in best.invalid:
-            refusals.refuse(line, part.reason, [part.data])
+            rejections.reject(line, part.reason, [part.data])
         return best.records
 
     def _check_parts(self, parts: Iterable[bytes]) -> _CheckedParts | None:
@@ -137,7 +137,7 @@ class Intake:
         for part in filter(None, (part.strip(b" \t\r\n\0,") for part in parts)):
             try:
                 checked.records.append(self._check(part))
-            except RefusedError as error:
+            except InvalidRecordError as error:
                 checked.invalid.append(_InvalidPart(part, str(error)))
                 if len(checked.invalid) > _MAX_REJECTED_PIECES:
                     return None

@@ -76,7 +76,7 @@ def _decompressed(file: BinaryIO, head: bytes) -> Iterator[bytes] | None:
     return None
 
 
-class Content:
+class FileContent:
     """The content of a seekable file. Raises CorruptError.
 
     A compressed file is first decompressed once as a test, because its checksum is at the end.
@@ -145,9 +145,9 @@ class Content:
         return b"".join(parts)
 
 
-def whole_content(data: bytes) -> tuple[bytes, str | None]:
+def unpack_in_memory(data: bytes) -> tuple[bytes, str | None]:
     """Return the content of a file that is in memory, and why it ends early if it does. Raises CorruptError."""
-    content = Content(io.BytesIO(data), _IN_MEMORY_LIMIT)
+    content = FileContent(io.BytesIO(data), _IN_MEMORY_LIMIT)
     if not content.verbatim:
         data = b"".join(iter(lambda: content.read(_CHUNK_BYTES), b""))
     return data, content.cut

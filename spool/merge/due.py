@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from spool.durable import write_file
-from spool.hints import Hint
+from spool.hints import FileNameHint
 from spool.records.times import DAY, HOUR, hour_of
 from spool.store import Store
 
@@ -29,7 +29,7 @@ class SealSchedule:
     def is_hour_due(self, hour: int) -> bool:
         return hour < self.open_hour and hour not in self.recently_sealed
 
-    def is_file_due(self, hint: Hint) -> bool:
+    def is_file_due(self, hint: FileNameHint) -> bool:
         """Return whether a spool file may contain records that are due, judging by its name."""
         if hint.first_hour == hint.last_hour:
             return self.is_hour_due(hint.first_hour)

@@ -18,10 +18,10 @@ from spool.merge.due import SealSchedule
 from spool.merge.packing import WorkerSettings, WorkerTask
 from spool.merge.sealer import Sealer
 from spool.merge.workers import FILES_PER_TASK, FinishedTask, Workers
-from spool.producers import Producer, open_input, producers, special_kind
+from spool.producers import Producer, file_type_name, open_input, producers
 from spool.records.times import DAY
-from spool.rejected import Rejects
-from spool.report import Merged
+from spool.rejected import RejectionWriter
+from spool.report import MergeReport
 from spool.store import Store
 
 _MAX_NAMES_IN_MEMORY = 50_000
@@ -37,7 +37,7 @@ class Feeder:
     cluster: str
     due: SealSchedule
     now: float
-    report: Merged
+    report: MergeReport
     sealer: Sealer
     consumed: ConsumedFiles
     #: How much the pass reads from one producer.
@@ -116,7 +116,7 @@ class Feeder:
         for name in itertools.takewhile(lambda _: not self._must_wait(producer), names):
             with self._skipping_on_error(producer, name):
                 file, size = open_input(name, producer.fd)
-                with file, Rejects(self.store.rejected, producer.label(_original_name(name))) as rejects:
+                with file, RejectionWriter(self.store.rejected, producer.label(_original_name(name))) as rejects:
                     self.sealer.take(self._intake.records(file, rejects))
                 self.report.rejected += rejects.count
                 self._mark_consumed(producer.name, name, size)
@@ -154,8 +154,8 @@ class Feeder:
         if stat.S_ISDIR(mode) or stat.S_ISREG(mode):
             return
         target = os.readlink(name, dir_fd=producer.fd) if stat.S_ISLNK(mode) else ""
-        with Rejects(self.store.rejected, producer.label(name), reader="none") as rejects:
-            rejects.refuse_file(f"Not a regular file: it is {special_kind(mode)}", [os.fsencode(target)])
+        with RejectionWriter(self.store.rejected, producer.label(name), reader="none") as rejects:
+            rejects.reject_file(f"Not a regular file: it is {file_type_name(mode)}", [os.fsencode(target)])
         self.report.rejected += 1
         os.unlink(name, dir_fd=producer.fd)
 

@@ -13,7 +13,7 @@ from spool.archive.commit import writing
 from spool.archive.tree import JOURNAL, ORIGINS, TARGETS
 from spool.control import waiting_for_locks
 from spool.errors import explain
-from spool.follow.guard import open_guarded
+from spool.follow.guard import open_checking_links
 from spool.intake.read import Intake
 from spool.merge.due import everything_due
 from spool.merge.merge import recover_commits
@@ -21,8 +21,8 @@ from spool.merge.sealer import Sealer
 from spool.producers import open_regular
 from spool.progress import Advance, progress_of
 from spool.records.record import Record
-from spool.rejected import Rejected, Rejects
-from spool.report import Merged
+from spool.rejected import RejectedFile, RejectionWriter
+from spool.report import MergeReport
 from spool.store import Store
 from spool.text import path_text
 
@@ -31,7 +31,7 @@ _RECORDS_PER_PROGRESS_UPDATE = 1000
 
 
 @contextmanager
-def sealing(store: Store, now: float, report: Merged, accept_pruned: bool = True) -> Iterator[Sealer]:
+def sealing(store: Store, now: float, report: MergeReport, accept_pruned: bool = True) -> Iterator[Sealer]:
     """Lock the archive and yield a sealer. The records that it takes are durable when the block ends."""
     with (
         waiting_for_locks(),
@@ -43,9 +43,9 @@ def sealing(store: Store, now: float, report: Merged, accept_pruned: bool = True
         sealer.seal()
 
 
-def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path | BinaryIO]) -> Merged:
+def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path | BinaryIO]) -> MergeReport:
     """Seal the records of files, directories and streams. The inputs are not changed."""
-    report = Merged()
+    report = MergeReport()
     intake = Intake(cluster, store.limits)
     paths, streams = [], []
     for given in inputs:
@@ -59,7 +59,7 @@ def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path
     with progress_of("Importing", total_bytes) as advance, sealing(store, now, report) as sealer:
 
         def take(file: BinaryIO, source: str) -> None:
-            with file, Rejects(store.rejected, source) as rejects:
+            with file, RejectionWriter(store.rejected, source) as rejects:
                 sealer.take(_with_progress(intake.records(file, rejects), file, advance))
             report.rejected += rejects.count
 
@@ -67,7 +67,7 @@ def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path
             take(stream, "standard input")
         for path in (file for top in paths for file in _input_files(top, report.add_error)):
             try:
-                file = open_regular(os.path.realpath(path)) if path in named else open_guarded(str(path))
+                file = open_regular(os.path.realpath(path)) if path in named else open_checking_links(str(path))
                 take(file, path_text(os.path.abspath(path)))
             except OSError as error:
                 report.add_error(path_text(explain(error)))
@@ -125,19 +125,19 @@ def _input_files(path: Path, add_error: Callable[[str], None]) -> Iterator[Path]
         add_error(f"{path_text(path)} contains no .json or .jsonl files")
 
 
-def retry_rejected(store: Store, cluster: str, now: float, batches: list[Rejected]) -> Merged:
+def retry_rejected(store: Store, cluster: str, now: float, batches: list[RejectedFile]) -> MergeReport:
     """Read rejected input again, after the user may have fixed its `.data` files. Invalid input is rejected again."""
-    report = Merged()
+    report = MergeReport()
     intake = Intake(cluster, store.limits)
     tried, kept = [], set()
     with sealing(store, now, report) as sealer:
         for batch in batches:
-            refusals = list(batch.refusals())
-            if not refusals or refusals[0].reader != "records":
-                report.rejected += len(refusals)
+            rejections = list(batch.rejections())
+            if not rejections or rejections[0].reader != "records":
+                report.rejected += len(rejections)
                 continue
-            starts = [_PieceStart(refusal.data_line, refusal.line) for refusal in refusals]
-            rejects = Rejects(store.rejected, refusals[0].source, source_line=_SourceLines(starts))
+            starts = [_PieceStart(rejection.data_line, rejection.line) for rejection in rejections]
+            rejects = RejectionWriter(store.rejected, rejections[0].source, source_line=_SourceLines(starts))
             with open_regular(batch.data) as file, rejects:
                 sealer.take(intake.records(file, rejects))
             report.rejected += rejects.count

@@ -17,7 +17,7 @@ from spool.archive.manifest import Frame, Part, part_name
 from spool.archive.sealed import SealedHour
 from spool.archive.tree import hour_directory
 from spool.durable import Draft
-from spool.sorter import Group, Sorter, in_order
+from spool.sorter import Group, Sorter, sorted_unique
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def _missing_records(sealed: SealedHour, kind: str, lost: Path, groups: list[Gro
         if node not in by_node:
             return []
         elsewhere = [piece for piece in sealed.slices(kind)[node] if piece.path != lost]
-        return in_order(kind, sorter.load(by_node[node]), sealed.identities(kind, elsewhere))
+        return sorted_unique(kind, sorter.load(by_node[node]), sealed.identities(kind, elsewhere))
 
     return missing
 

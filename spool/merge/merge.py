@@ -10,7 +10,7 @@ from spool.merge.consumed import ConsumedFiles
 from spool.merge.due import due_now, everything_due, remember_sealed
 from spool.merge.feeder import Feeder
 from spool.merge.sealer import Sealer
-from spool.report import Merged
+from spool.report import MergeReport
 from spool.store import Store
 
 
@@ -22,13 +22,13 @@ def merge(
     flush: bool = False,
     grace_seconds: float = 600,
     workers: int = 0,
-) -> Merged:
+) -> MergeReport:
     """Seal the spool's records that are due. Raises BusyError if another process holds the archive's lock.
 
     `cluster` is used for records that have no cluster name. If `workers` is at least 2, that many processes read a
     large backlog.
     """
-    report = Merged()
+    report = MergeReport()
     spool = store.spool.readable()
     with writing(store) as archive:
         recover_commits(archive, report)
@@ -45,7 +45,7 @@ def merge(
     return report
 
 
-def recover_commits(archive: Path, report: Merged) -> None:
+def recover_commits(archive: Path, report: MergeReport) -> None:
     """Finish or undo the interrupted commit of each cluster that has one."""
     for cluster in journalled_clusters(archive):
         try:

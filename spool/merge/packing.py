@@ -18,7 +18,7 @@ from spool.merge.due import SealSchedule
 from spool.producers import Producer, open_input
 from spool.records.record import Record
 from spool.records.times import HOUR
-from spool.sorter import BUFFER_BYTES, Key, Packed, pack
+from spool.sorter import BUFFER_BYTES, GroupKey, PackedGroup, pack
 from spool.store import Limits
 
 #: The approximate memory use of a record, in addition to its line.
@@ -40,7 +40,7 @@ class WorkerTask(NamedTuple):
 class WorkerResult(NamedTuple):
     #: The size of each file that was read completely, by name. The task's other files were skipped.
     sizes: dict[str, int]
-    groups: dict[Key, Packed]
+    groups: dict[GroupKey, PackedGroup]
     not_due: list[Record]
 
 
@@ -49,12 +49,12 @@ class _SkipFileError(Exception):
 
 
 class _SkipInvalidFile:
-    """Takes the place of `Rejects`, because only the main process writes to `rejected/`."""
+    """Takes the place of `RejectionWriter`, because only the main process writes to `rejected/`."""
 
-    def refuse(self, line: int, reason: str, data: Iterable[bytes]) -> None:
+    def reject(self, line: int, reason: str, data: Iterable[bytes]) -> None:
         raise _SkipFileError
 
-    def refuse_file(self, reason: str, data: Iterable[bytes]) -> None:
+    def reject_file(self, reason: str, data: Iterable[bytes]) -> None:
         raise _SkipFileError
 
 
@@ -82,7 +82,7 @@ def _read(settings: WorkerSettings, task: WorkerTask, intake: Intake) -> tuple[d
 
 def run_task(settings: WorkerSettings, task: WorkerTask, intake: Intake, codec: Codec) -> WorkerResult:
     sizes, records = _read(settings, task, intake)
-    groups: dict[Key, list[Record]] = defaultdict(list)
+    groups: dict[GroupKey, list[Record]] = defaultdict(list)
     for record in records:
         groups[record.cluster, int(record.seconds // HOUR), record.kind, record.node].append(record)
     packed, not_due = {}, []

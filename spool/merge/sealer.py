@@ -16,8 +16,8 @@ from spool.merge.packing import RECORD_OVERHEAD_BYTES
 from spool.producers import HELD
 from spool.records.record import Record
 from spool.records.times import HOUR, hour_text
-from spool.report import Merged
-from spool.sorter import Group, Key, Packed, Sorter, in_order
+from spool.report import MergeReport
+from spool.sorter import Group, GroupKey, PackedGroup, Sorter, sorted_unique
 from spool.store import Store
 
 _MAX_HELD_BYTES = 16 << 20
@@ -41,7 +41,7 @@ class Sealer(AbstractContextManager["Sealer"]):
         store: Store,
         archive: Path,
         due: SealSchedule,
-        report: Merged,
+        report: MergeReport,
         on_durable: Callable[[], None] = lambda: None,
     ) -> None:
         self._store = store
@@ -69,7 +69,7 @@ class Sealer(AbstractContextManager["Sealer"]):
             except OSError as error:
                 raise SealError(explain(error)) from error
 
-    def take_packed(self, groups: dict[Key, Packed]) -> None:
+    def take_packed(self, groups: dict[GroupKey, PackedGroup]) -> None:
         """Add records that are due and that a worker has already compressed."""
         try:
             for key, packed in groups.items():
@@ -81,7 +81,7 @@ class Sealer(AbstractContextManager["Sealer"]):
 
     def flush_large_groups(self) -> None:
         """Compress the large groups now. Call this after the last file of a producer."""
-        self._sorter.lull()
+        self._sorter.flush_large_groups()
 
     def _hold(self, record: Record, hour: int) -> None:
         """Buffer a record that must go back into the spool."""
@@ -149,7 +149,7 @@ class Sealer(AbstractContextManager["Sealer"]):
                         part.add_frame(*frame)
                     else:
                         known = sealed.identities(kind, overlapping) if overlapping else None
-                        part.add(group.node, in_order(kind, self._sorter.load(group), known), group.job_list)
+                        part.add(group.node, sorted_unique(kind, self._sorter.load(group), known), group.job_list)
             records = commit.finish()
         self._report.pruned += skipped
         self._report.duplicates -= skipped  # `seal` counts every record that is not sealed as a duplicate

@@ -10,23 +10,23 @@ LARGEST_UINT = 2**64 - 1
 
 Uint = Annotated[int, Meta(ge=0)]
 #: A number that is stored in SQLite or incremented, and so must stay well below 64 bits.
-Serial = Annotated[int, Meta(ge=0, le=2**53)]
+BoundedUint = Annotated[int, Meta(ge=0, le=2**53)]
 Ufloat = Annotated[float, Meta(ge=0)]
 Instant = Annotated[datetime, Meta(tz=True)]
 #: A Sonar timestamp other than the record's `time`: RFC 3339 with a zone, or empty for unknown.
 Timestamp = Annotated[str, Meta(pattern=r"^(?:\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d))?\Z")]
 
 
-class Wire(Struct, omit_defaults=True, gc=False):
+class RecordPart(Struct, omit_defaults=True, gc=False):
     """A part of a record. Defaults are left out when it is written."""
 
 
-class KVPair(Wire):
+class KVPair(RecordPart):
     key: str = ""
     value: str = ""
 
 
-class MetadataObject(Wire):
+class MetadataObject(RecordPart):
     producer: str = ""
     version: str = ""
     format: Uint = 0
@@ -34,14 +34,14 @@ class MetadataObject(Wire):
     token: str = ""
 
 
-class ErrorObject(Wire):
+class ErrorObject(RecordPart):
     time: Timestamp = ""
     detail: str = ""
     cluster: str = ""
     node: str = ""
 
 
-class Attributes(Wire):
+class Attributes(RecordPart):
     """The fields that every record has. The subclasses are the record types."""
 
     time: Instant
@@ -57,12 +57,12 @@ class NodeAttributes(Attributes):
 A = TypeVar("A", bound=Attributes)
 
 
-class Data(Wire, Generic[A]):
+class Data(RecordPart, Generic[A]):
     type: str
     attributes: A
 
 
-class Envelope(Wire, Generic[A]):
+class Envelope(RecordPart, Generic[A]):
     meta: MetadataObject
     data: Data[A] | None = None
     errors: list[ErrorObject] | None = None

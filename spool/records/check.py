@@ -10,7 +10,7 @@ import msgspec
 
 from spool.records import amend, names
 from spool.records.base import Envelope, ErrorObject, Instant, NodeAttributes
-from spool.records.explain import explain_mismatch, shown
+from spool.records.explain import explain_mismatch, short_json
 from spool.records.kinds import ALIASES, ERROR, KINDS_REQUIRING_NODE, MODELS
 from spool.records.record import Record
 from spool.records.strict import strict_decoder
@@ -23,11 +23,11 @@ _DEPTH_CHANGES = bytes.maketrans(b"{[}]", b"\x01\x01\xff\xff")
 _LONG_NUMBER = re.compile(rb"\d{19}")
 
 
-class RefusedError(Exception):
+class InvalidRecordError(Exception):
     """The input is not a valid record. The message says why."""
 
 
-class MalformedError(RefusedError):
+class MalformedJsonError(InvalidRecordError):
     """The input is not a single JSON value. It may still contain valid records."""
 
 
@@ -56,7 +56,7 @@ class Checker:
         """Validate a record that the strict decoder did not accept, and give a precise reason if it is invalid."""
         with suppress(MemoryError):
             return self._parsed_record(line)
-        raise RefusedError("there is not enough memory to parse the record")
+        raise InvalidRecordError("there is not enough memory to parse the record")
 
     def _parsed_record(self, line: bytes) -> Record:
         document = self._parse(line)
@@ -66,7 +66,7 @@ class Checker:
         try:
             envelope = _decoder(MODELS.get(kind, NodeAttributes)).decode(line)
         except msgspec.ValidationError as error:
-            raise RefusedError(explain_mismatch(error, document)) from None
+            raise InvalidRecordError(explain_mismatch(error, document)) from None
         if _LONG_NUMBER.search(line):
             _check_integer_range(msgspec.to_builtins(envelope), "the record")
         line = _as_one_line(line)
@@ -84,31 +84,33 @@ class Checker:
     def _parse(self, line: bytes) -> Any:
         offset = first_invalid_byte(line)
         if offset is not None:
-            raise MalformedError(f"byte {offset + 1} (0x{line[offset]:02x}) is not UTF-8")
+            raise MalformedJsonError(f"byte {offset + 1} (0x{line[offset]:02x}) is not UTF-8")
         if _nesting_depth(line) > self._nesting:
-            raise MalformedError(f"the JSON is nested deeper than {self._nesting} levels (limits.nesting)")
+            raise MalformedJsonError(f"the JSON is nested deeper than {self._nesting} levels (limits.nesting)")
         try:
             return msgspec.json.decode(line)
         except msgspec.DecodeError as error:
             if looks_like_utf16_without_bom(line):
-                raise MalformedError("the line looks like UTF-16 text. Convert the file to UTF-8") from None
+                raise MalformedJsonError("the line looks like UTF-16 text. Convert the file to UTF-8") from None
             cause = str(error).removeprefix("JSON is malformed: ")
             if "truncated" in cause:  # msgspec has no separate exception for this
                 cause = "the line is truncated"
-            raise MalformedError(f"invalid JSON: {cause}") from None
+            raise MalformedJsonError(f"invalid JSON: {cause}") from None
 
     def _error_record(self, errors: list[ErrorObject], line: bytes) -> Record:
         """Return a record that has `errors` instead of `data`. It is filed under the first error that has a time."""
         if not errors:
-            raise RefusedError("the record has neither data nor errors")
+            raise InvalidRecordError("the record has neither data nor errors")
         index = next((index for index, error in enumerate(errors) if error.time), None)
         if index is None:
-            raise RefusedError("the error record has no time, so it cannot be archived")
+            raise InvalidRecordError("the error record has no time, so it cannot be archived")
         error = errors[index]
         try:
             seconds = msgspec.convert(error.time, Instant).timestamp()
         except msgspec.ValidationError:
-            raise RefusedError(f"errors[{index}].time is {shown(error.time)}, expected a valid date and time") from None
+            raise InvalidRecordError(
+                f"errors[{index}].time is {short_json(error.time)}, expected a valid date and time"
+            ) from None
         if not error.cluster:
             line = amend.fill_error_cluster(line, index, self._cluster)
         return _checked_record(error.cluster or self._cluster, ERROR, error.node, seconds, line)
@@ -145,23 +147,23 @@ def _check_integer_range(value: Any, name: str) -> None:
         for item in value:
             _check_integer_range(item, name)
     elif isinstance(value, int) and not -(2**63) <= value < 2**64:
-        raise RefusedError(f"{name} is {shown(value)}, which does not fit in 64 bits")
+        raise InvalidRecordError(f"{name} is {short_json(value)}, which does not fit in 64 bits")
 
 
 @functools.lru_cache(maxsize=4096)
 def _check_names(cluster: str, kind: str, node: str) -> None:
     if not names.CLUSTER.fullmatch(cluster):
-        raise RefusedError(f"cluster is {shown(cluster)}, expected {names.NAME_RULE}")
+        raise InvalidRecordError(f"cluster is {short_json(cluster)}, expected {names.NAME_RULE}")
     if not names.KIND.fullmatch(kind):
-        raise RefusedError(f"type is {shown(kind)}, expected up to 64 letters, digits, '_' and '-'")
+        raise InvalidRecordError(f"type is {short_json(kind)}, expected up to 64 letters, digits, '_' and '-'")
     if node and not names.NODE.fullmatch(node):
-        raise RefusedError(f"node is {shown(node)}, expected {names.NAME_RULE}")
+        raise InvalidRecordError(f"node is {short_json(node)}, expected {names.NAME_RULE}")
     if not node and kind in KINDS_REQUIRING_NODE:
-        raise RefusedError(f"the {kind} record has no node")
+        raise InvalidRecordError(f"the {kind} record has no node")
 
 
 def _checked_record(cluster: str, kind: str, node: str, seconds: float, line: bytes) -> Record:
     _check_names(cluster, kind, node)
     if not 0 <= seconds < LAST_SECOND:
-        raise RefusedError("time is outside the years 1970 to 9999")
+        raise InvalidRecordError("time is outside the years 1970 to 9999")
     return Record(cluster, kind, node, seconds, line)

@@ -9,7 +9,7 @@ from spool.records.decode import SONARS_CONVENTIONS
 from spool.records.sonar import EXTENDED_BASE
 
 
-def as_sonar_writes(kind: str, line: bytes) -> bytes:
+def to_sonar_conventions(kind: str, line: bytes) -> bytes:
     """Convert a record to Sonar's conventions, and mark that in `meta.attrs`. This is the inverse of `decode`."""
     envelope = msgspec.json.decode(line)
     meta, data = envelope["meta"], envelope["data"]

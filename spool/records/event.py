@@ -4,16 +4,16 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from spool.records.base import Attributes, Instant, Serial, Uint, Wire
+from spool.records.base import Attributes, BoundedUint, Instant, RecordPart, Uint
 from spool.records.times import LAST_SECOND
 
 EpochSeconds = Annotated[int, Meta(ge=0, lt=LAST_SECOND)]
 
 
-class PolledJob(Wire):
+class PolledJob(RecordPart):
     """Everything that Slurm reported about one run of a job or step. Times are seconds since the epoch."""
 
-    job_id: Serial
+    job_id: BoundedUint
     submit: EpochSeconds
     state: str
     step: str = ""
@@ -26,10 +26,10 @@ class PolledJob(Wire):
     partition: str | None = None
     qos: str | None = None
     reservation: str | None = None
-    array_job_id: Serial | None = None
+    array_job_id: BoundedUint | None = None
     array_task_id: Uint | None = None
     array_tasks: str | None = None
-    het_job_id: Serial | None = None
+    het_job_id: BoundedUint | None = None
     het_job_offset: Uint | None = None
     eligible: EpochSeconds | None = None
     start: EpochSeconds | None = None

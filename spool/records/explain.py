@@ -24,7 +24,7 @@ _EXPECTED = (
 )
 
 
-def shown(value: object) -> str:
+def short_json(value: object) -> str:
     """Return a value as JSON for a message, shortened to 60 characters."""
     text = msgspec.json.encode(value).decode()
     return text if len(text) <= 60 else text[:57] + "..."
@@ -45,4 +45,4 @@ def explain_mismatch(error: msgspec.ValidationError, document: Any) -> str:
             document = document[name or int(index)]
     except (LookupError, TypeError):  # a duplicate key hides the first value
         return f"{place}: {message}"
-    return f"{place} is {shown(document)}, expected {expected}"
+    return f"{place} is {short_json(document)}, expected {expected}"

@@ -1,12 +1,12 @@
 """The `heartbeat` record: what one collector pass or agent period did. An absent field is unknown."""
 
-from spool.records.base import Instant, NodeAttributes, Ufloat, Uint, Wire
+from spool.records.base import Instant, NodeAttributes, RecordPart, Ufloat, Uint
 from spool.records.times import DAY
 
 _SHORTEST_INTERVAL_SECONDS, _LONGEST_INTERVAL_SECONDS = 0.001, 31 * DAY
 
 
-class SourceResult(Wire):
+class SourceResult(RecordPart):
     name: str
     ok: bool
     seconds: Ufloat | None = None
@@ -30,7 +30,7 @@ class SourceResult(Wire):
         return seconds if _SHORTEST_INTERVAL_SECONDS <= seconds <= _LONGEST_INTERVAL_SECONDS else None
 
 
-class Dropped(Wire):
+class Dropped(RecordPart):
     """Records of one type that were deleted because the outbox was full."""
 
     type: str

@@ -5,23 +5,23 @@ import re
 
 import msgspec
 
-from spool.records.base import Wire
+from spool.records.base import RecordPart
 
 _KINDS_FROM_LOGS = ("event", "hardware")
 _VERSION = re.compile(rb'"version"\s*:\s*"(?:[^"\\]|\\.)*"')
 
 
-class _Entry(Wire):
+class _Entry(RecordPart):
     raw: str | None = None
     log: str | None = None
     rank: int = 0
 
 
-class _Data(Wire):
+class _Data(RecordPart):
     attributes: _Entry
 
 
-class _Event(Wire):
+class _Event(RecordPart):
     data: _Data
 
 
@@ -56,6 +56,6 @@ def identity(kind: str, line: bytes) -> bytes:
     return digest(line.replace(meta, _VERSION.sub(b"", meta, 1), 1))
 
 
-def time_is_identity(kind: str) -> bool:
+def duplicates_have_same_time(kind: str) -> bool:
     """Return whether duplicate records of this type always have the same time."""
     return kind not in _KINDS_FROM_LOGS

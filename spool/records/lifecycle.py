@@ -2,17 +2,17 @@
 
 from datetime import datetime
 
-from spool.records.base import Attributes, Instant, Serial, Ufloat, Uint, Wire
+from spool.records.base import Attributes, BoundedUint, Instant, RecordPart, Ufloat, Uint
 
 
-class LifecycleEvent(Wire):
+class LifecycleEvent(RecordPart):
     time: Instant
     event: str
     job_id: str | None = None
     detail: str | None = None
 
 
-class Step(Wire):
+class Step(RecordPart):
     step: str
     name: str | None = None
     state: str | None = None
@@ -28,7 +28,7 @@ class Step(Wire):
     tasks: Uint | None = None
 
 
-class NodeHooks(Wire):
+class NodeHooks(RecordPart):
     node: str
     #: Whether these are the hooks of Slurm's controller.
     controller: bool = False
@@ -39,8 +39,8 @@ class NodeHooks(Wire):
 
 class Lifecycle(Attributes, omit_defaults=False):
     id: str = ""
-    generation: Serial = 0
-    revision: Serial = 0
+    generation: BoundedUint = 0
+    revision: BoundedUint = 0
     supersedes: list[str] = []
     source: str | None = None
     name: str | None = None

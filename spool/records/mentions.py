@@ -4,25 +4,25 @@ import re
 
 import msgspec
 
-from spool.records.base import Wire
+from spool.records.base import RecordPart
 from spool.records.decode import decode, decode_last_keys
 from spool.records.sonar import JobsAttributes, SlurmJob
 
 
-class _Job(Wire):
+class _Job(RecordPart):
     job: int = 0
     epoch: int = 0
 
 
-class _Attributes(Wire):
+class _Attributes(RecordPart):
     jobs: list[_Job] = []
 
 
-class _Data(Wire):
+class _Data(RecordPart):
     attributes: _Attributes
 
 
-class _Sample(Wire):
+class _Sample(RecordPart):
     data: _Data
 
 

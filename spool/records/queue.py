@@ -1,9 +1,9 @@
 """The `queue` record: one summary of the job queue. The metrics have WorkQueue's names and structure."""
 
-from spool.records.base import Attributes, Ufloat, Uint, Wire
+from spool.records.base import Attributes, RecordPart, Ufloat, Uint
 
 
-class Work(Wire):
+class Work(RecordPart):
     """The totals of a group of elements: their number, the sum of their jobs, and the jobs of the largest one.
 
     The agent, status and priority are set only if the group has them in common and no enclosing key gives them.
@@ -17,7 +17,7 @@ class Work(Wire):
     max_jobs_elem: int | float | None = None
 
 
-class Site(Wire):
+class Site(RecordPart):
     """A Slurm partition."""
 
     name: str
@@ -27,7 +27,7 @@ class Site(Wire):
     running_jobs: Uint
 
 
-class Stranded(Wire):
+class UnrunnableJob(RecordPart):
     """A pending job or array that cannot run in any of its partitions."""
 
     job_id: str
@@ -35,7 +35,7 @@ class Stranded(Wire):
     reason: str
 
 
-class DownComponent(Wire):
+class DownComponent(RecordPart):
     """A source of the collector that is failing or has stopped."""
 
     name: str
@@ -70,6 +70,6 @@ class Queue(Attributes, omit_defaults=False):
     finished_seconds: Ufloat | None = None
     jobs_by_state: dict[str, Uint] = {}
     sites: list[Site] = []
-    stranded: list[Stranded] = []
+    stranded: list[UnrunnableJob] = []
     #: The number of pending jobs for each of Slurm's reason codes, most common first. Each array task counts as a job.
     pending_by_reason: dict[str, Uint] = {}

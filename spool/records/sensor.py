@@ -1,9 +1,9 @@
 """The `sensor` record: what one source read at one time. An absent field is unknown."""
 
-from spool.records.base import Instant, NodeAttributes, Uint, Wire
+from spool.records.base import Instant, NodeAttributes, RecordPart, Uint
 
 
-class Reading(Wire):
+class Reading(RecordPart):
     name: str = ""
     value: int | float | None = None
     unit: str | None = None

@@ -7,8 +7,8 @@ from collections import Counter
 from pathlib import Path
 
 from collector.config.site import Site
-from collector.export.places import DirectoryStorage
 from collector.export.receive import Receiver
+from collector.export.storage import DirectoryStorage
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.current import current
 from collector.lifecycle.derive import derive

@@ -17,7 +17,7 @@ from collector.jobs.one_job import Job
 from collector.jobs.series import series_of
 from collector.jobs.stats import AnalysisWindow
 from collector.render.job_text import job_lines
-from spool.records.check import RefusedError
+from spool.records.check import InvalidRecordError
 from spool.records.decode import decode
 from spool.records.kinds import MODELS
 from tests.collector.jobs import generated_records as generated
@@ -50,7 +50,7 @@ def _assert_finite(value):
 def job_answers(data):
     records = []
     for line in data.split(b"\n"):
-        with suppress(RefusedError):
+        with suppress(InvalidRecordError):
             records.append(check(line))
     records.sort(key=lambda r: (r.seconds // 3600, r.cluster, r.kind, r.node, r.seconds))
     typed = [decode(r.line, MODELS[r.kind]) for r in records if r.kind in MODELS]
@@ -58,10 +58,10 @@ def job_answers(data):
     seen = scan.Scan(_CONFIG, found, keep_points=True)
     seen.feed(r for r in typed if isinstance(r, scan.MODELS))
     for usage in seen.usages:
-        appraisal = EfficiencyCalculator(usage, AnalysisWindow(0, math.inf, T0 + 7200, T0 + 7000), seen.node)
-        figures = appraisal.figures()
-        job = Job(figures, appraisal, advise(appraisal, figures), [], [], [usage.run])
+        calculator = EfficiencyCalculator(usage, AnalysisWindow(0, math.inf, T0 + 7200, T0 + 7000), seen.node)
+        stats = calculator.stats()
+        job = Job(stats, calculator, advise(calculator, stats), [], [], [usage.run])
         _assert_finite(job.row())
-        _assert_finite(series_of(appraisal, 10).lines)
-        assert 0 <= figures.coverage <= 1 and (figures.run_seconds or 0) >= 0
+        _assert_finite(series_of(calculator, 10).lines)
+        assert 0 <= stats.coverage <= 1 and (stats.run_seconds or 0) >= 0
         assert msgspec.json.encode(list(job_lines(job)))

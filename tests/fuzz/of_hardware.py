@@ -4,7 +4,7 @@ import copy
 
 from collector.hardware import ipmi, mlxlink, redfish, sedc, xids  # noqa: F401 (or they would not be instrumented)
 from collector.hardware.context import Context
-from collector.hardware.files import Decoding
+from collector.hardware.files import HardwareFileReader
 from collector.hardware.locations import node_map
 from collector.hardware.registers import Decoder, load_map
 from collector.lifecycle.clock import Clock
@@ -24,9 +24,11 @@ _RETYPED = (DATA / "hardware/kernel_lines_retyped.log").read_text().splitlines(k
 
 
 def _read(*files, decoder=_DECODER, nodes=None):
-    decoding = Decoding(decoder, Context("lab", "c1", Clock.named("Europe/Oslo"), nodes=nodes or {}), 1 << 20)
+    file_reader = HardwareFileReader(
+        decoder, Context("lab", "c1", Clock.named("Europe/Oslo"), nodes=nodes or {}), 1 << 20
+    )
     for data in files:
-        for record in decoding.read(saved("hardware.log", data), str.encode):
+        for record in file_reader.read(saved("hardware.log", data), str.encode):
             assert_archivable(record)
 
 

@@ -6,8 +6,8 @@ from collector.lifecycle.attempts import attempts_of_events
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.logs import JobLogs
 from collector.lifecycle.netlogger import translate
-from spool.follow.format import Log, Stretch
-from spool.intake.read import Unkept
+from spool.follow.format import FileChunk, LogFile
+from spool.intake.read import IgnoredRejections
 from spool.records.times import LAST_SECOND
 from spool.text import decode_text
 from tests.fuzz.oracles import assert_archivable, assert_readable, target
@@ -23,11 +23,13 @@ def _excerpts(name, mark):
 
 
 def _check_job_log(data):
-    log, logs = Log("/w/jobstate.log", 0, T0, lambda size, at: data[at : at + size]), JobLogs("lab", _OSLO)
-    used, context = logs.read(log, Stretch(data[: len(data) // 2], 0, 1, False), b"", assert_readable, Unkept())
-    more, _ = logs.read(log, Stretch(data[used:], used, 1, True), context, assert_readable, Unkept())
+    log, logs = LogFile("/w/jobstate.log", 0, T0, lambda size, at: data[at : at + size]), JobLogs("lab", _OSLO)
+    used, context = logs.read(
+        log, FileChunk(data[: len(data) // 2], 0, 1, False), b"", assert_readable, IgnoredRejections()
+    )
+    more, _ = logs.read(log, FileChunk(data[used:], used, 1, True), context, assert_readable, IgnoredRejections())
     assert used + more <= len(data)
-    events, _ = logs.whole_file(log, data, Unkept())
+    events, _ = logs.whole_file(log, data, IgnoredRejections())
     assert len({(event.raw, event.rank) for event in events}) == len(events)
     for attempt in attempts_of_events(events, _OSLO):
         assert_archivable(attempt)

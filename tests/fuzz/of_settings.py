@@ -11,8 +11,8 @@ from collector.config.load import load
 from collector.config.site import Site
 from collector.export.receipts import private_key, public_key
 from collector.queue.elements import read_elements
-from collector.queue.engine import summarise, two_digits
-from collector.units import Age, Bytes, Room, Seconds
+from collector.queue.engine import round_to_two_digits, summarise
+from collector.units import Age, Bytes, Seconds, StorageSize
 from spool.errors import UsageError
 from spool.intake.unpack import CorruptError
 from spool.records.times import moment
@@ -43,7 +43,7 @@ def config(data):
 
 @target("30s", "1.5 h", "-2d", "64MiB", "180")
 def quantity(data):
-    for kind in (Seconds, Bytes, Age, Room):
+    for kind in (Seconds, Bytes, Age, StorageSize):
         try:
             found = kind.parse(decode_text(data))
         except ValueError:
@@ -81,7 +81,7 @@ def queue_elements(data):
         elements = list(read_elements(data, len))
     except (ValueError, CorruptError):
         return
-    for band in (None, two_digits):
+    for band in (None, round_to_two_digits):
         queue = summarise(elements, moment(T0), "lab", band)
         assert sum(work.num_elem or 0 for work in queue.workByStatus.values()) == len(elements)
         assert_archivable(queue)

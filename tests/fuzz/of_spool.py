@@ -16,9 +16,9 @@ from spool.archive import manifest
 from spool.errors import JobspoolError
 from spool.intake.read import Intake
 from spool.intake.split import OversizedPiece, Splitter
-from spool.intake.unpack import CorruptError, whole_content
-from spool.records.check import RefusedError
-from spool.records.conventions import as_sonar_writes
+from spool.intake.unpack import CorruptError, unpack_in_memory
+from spool.records.check import InvalidRecordError
+from spool.records.conventions import to_sonar_conventions
 from spool.records.times import hour_text, parse_hour
 from spool.store import Limits
 from tests.fuzz.oracles import assert_readable, check, saved, target
@@ -49,11 +49,11 @@ _FILES = [b"\n".join(RECORDS[:2]), sample()[:50] + sample() + b"\r\n\0", b"[" + 
 
 
 class _CollectedRejections(list):
-    def refuse(self, line, reason, data):
+    def reject(self, line, reason, data):
         self.append(b"".join(data))
 
-    def refuse_file(self, reason, data):
-        self.refuse(None, reason, data)
+    def reject_file(self, reason, data):
+        self.reject(None, reason, data)
 
 
 def _without_separators(data):
@@ -77,22 +77,22 @@ def intake(data):
     records = list(Intake("lab", Limits()).records(io.BytesIO(data), kept))
     for found in records:
         assert_readable(found)
-    assert records or kept or not _without_separators(whole_content(data)[0])
+    assert records or kept or not _without_separators(unpack_in_memory(data)[0])
     with suppress(CorruptError):
-        content, cut = whole_content(data)
-        assert cut or content != data or whole_content(zstandard.compress(data)) == (data, None)
+        content, cut = unpack_in_memory(data)
+        assert cut or content != data or unpack_in_memory(zstandard.compress(data)) == (data, None)
 
 
 @target(*RECORDS, _PRETTY)
 def record(data):
     try:
         found = check(data)
-    except RefusedError as error:
+    except InvalidRecordError as error:
         assert str(error).encode()
         return
     assert_readable(found)
     if found.kind in ("sample", "jobs"):
-        assert json.loads(as_sonar_writes(found.kind, found.line))["data"]
+        assert json.loads(to_sonar_conventions(found.kind, found.line))["data"]
 
 
 @target(f"2025061515_2025061516-hook+sample-{'0' * 32}.jsonl", f"claimed-{'a' * 32}-x.json")
@@ -116,7 +116,7 @@ _HOUR = "2025/06/15/15"
 )
 def manifests(data):
     path = saved("manifest.json", data)
-    for model in (manifest.Manifest, manifest.JournalEntry, manifest.Intent, manifest.Origin):
+    for model in (manifest.Manifest, manifest.JournalEntry, manifest.PendingCommit, manifest.Origin):
         try:
             found = manifest.load(path, model)
         except JobspoolError:

@@ -59,7 +59,7 @@ def test_a_packed_register_map_that_is_cut_short_is_refused(tmp_path):
 )
 def test_a_catalogue_of_xids(text):
     context = Context(add_error=pytest.fail)
-    assert xids.claims(text) and not list(xids.read(iter(text.splitlines(keepends=True)), context))
+    assert xids.recognises(text) and not list(xids.read(iter(text.splitlines(keepends=True)), context))
     assert context.names == {"xid": {79: {"name": "Gone"}}}
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from collector.cli.main import cli
-from spool.records.check import Checker, RefusedError
+from spool.records.check import Checker, InvalidRecordError
 from spool.records.times import HOUR
 from tests.odd.extremes import changed
 from tests.odd.scenes import Scene
@@ -106,7 +106,7 @@ def _input(odd_records, rng):
             record = changed(record, change, rng)
         try:
             made.records.append(_check(line_of(record)))
-        except RefusedError:
+        except InvalidRecordError:
             # Intake has rules for where a record is filed. It accepts every other change.
             if not some[0].moves_record:
                 raise

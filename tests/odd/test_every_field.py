@@ -18,7 +18,7 @@ from collector.api import Archive
 from collector.archive import reader
 from collector.config.site import Site
 from collector.jobs.one_job import find_jobs
-from collector.publish.delivery import name_of
+from collector.publish.delivery import record_id_of
 from collector.publish.indices import family_of, sources, template
 from collector.queue.documents import wmstats_document
 from collector.render.html import page
@@ -26,10 +26,10 @@ from collector.render.html.job import job_page
 from collector.render.job_text import job_lines
 from collector.render.output import Output
 from collector.render.queue_text import queue_lines
-from collector.sql.values import plain
+from collector.sql.values import to_json_value
 from collector.sql.views import views_of
 from spool.query import Query
-from spool.reader import Stored, read
+from spool.reader import StoredRecord, read
 from spool.records.check import Checker
 from spool.records.decode import decode
 from spool.records.kinds import ERROR, MODELS
@@ -130,8 +130,8 @@ def test_intake_accepts_an_extreme_value_for_every_field():
 
 
 def test_the_merge_keeps_every_record(made, odd, stored):
-    kept = set(map(name_of, stored))
-    assert all(name_of(Stored(r.cluster, r.kind, r.node, r.line)) in kept for r in made.records)
+    kept = set(map(record_id_of, stored))
+    assert all(record_id_of(StoredRecord(r.cluster, r.kind, r.node, r.line)) in kept for r in made.records)
     assert odd.rows("verify") == []
 
 
@@ -256,7 +256,7 @@ def test_sql(odd, stored):
             assert all(isinstance(row["time"], datetime) for row in rows)
         for name in (name for name, sql_type in view.columns.items() if sql_type == "TIMESTAMPTZ"):
             assert all(isinstance(row[name], datetime | None) for row in rows or ()), (view.name, name)
-        _, text = printed(Output("csv").print_rows, map(plain, rows or ()), list(view.columns))
+        _, text = printed(Output("csv").print_rows, map(to_json_value, rows or ()), list(view.columns))
         assert len(list(csv.reader(io.StringIO(text, newline="")))) == len(rows or ()) + 1
 
 

@@ -102,7 +102,7 @@ def test_sql_does_not_mix_types_that_differ_only_by_case(command):
 
 def test_a_published_document_leaves_out_what_the_server_would_refuse():
     def system_of(**system):
-        _, (document,) = sources(reader.Stored("lab", "sample", "c1", sample(system=system)))
+        _, (document,) = sources(reader.StoredRecord("lab", "sample", "c1", sample(system=system)))
         return document["system"]
 
     assert system_of(boot="2025-06-15T16:00:00+02:00")["boot"] == "2025-06-15T16:00:00+02:00"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from collector.queue.elements import Element
 from collector.queue.engine import summarise
-from spool.hints import Hint, hinted_name
+from spool.hints import FileNameHint, hinted_name
 from spool.records.record import make_record
 from spool.records.times import moment
 from spool.version import VERSION
@@ -56,7 +56,10 @@ def make_site():
     jobspool("collect", "--flush", code=3)
     exported = jobspool.lines("--type", "sample,lifecycle,hardware,queue")
     drop(
-        jobspool.root, "c1", hinted_name(Hint(T0 // 3600, T0 // 3600, frozenset({"sample"}))), *steady("c1", 7, 0, 600)
+        jobspool.root,
+        "c1",
+        hinted_name(FileNameHint(T0 // 3600, T0 // 3600, frozenset({"sample"}))),
+        *steady("c1", 7, 0, 600),
     )
     (SITE / "key").unlink()
     return {"answers": answers(jobspool), "exported": [line.decode() for line in exported]}

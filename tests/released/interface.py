@@ -24,7 +24,12 @@ ROWS = {
     "hardware": Component,
     "hardware --links": Link,
 }
-ROWS |= {"coverage": coverage.CoverageRow, "status": status.StatusRow, "doctor": doctor.Finding, "verify": verify.Finding}
+ROWS |= {
+    "coverage": coverage.CoverageRow,
+    "status": status.StatusRow,
+    "doctor": doctor.Finding,
+    "verify": verify.Finding,
+}
 ROWS |= {"lifecycle --summary": Summary}
 
 

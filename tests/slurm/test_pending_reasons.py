@@ -27,7 +27,10 @@ def row(job_id, reason, state="PENDING", tasks=""):
         ("Priority", "Priority"),
         ("ReqNodeNotAvail, UnavailableNodes:c1", "ReqNodeNotAvail"),
         ("ReqNodeNotAvail(Unavailable:c1)", "ReqNodeNotAvail"),
-        ("Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions", "Resources"),
+        (
+            "Nodes required for job are DOWN, DRAINED or reserved",
+            "Nodes required for job are DOWN, DRAINED or reserved",
+        ),
         ("launch failed requeued held", "launch failed requeued held"),
         ("", "None"),
     ],
@@ -44,15 +47,5 @@ def test_pending_jobs_and_array_tasks_are_counted_by_reason():
         row(4, "JobArrayTaskLimit", tasks="_[1-99:2%1]"),
         row(5, "None", state="RUNNING"),
     )
-    counts = count_pending_reasons(run, read_jobs(run, 0, pytest.fail))
+    counts = count_pending_reasons(read_jobs(run, 0, pytest.fail))
     assert list(counts.items()) == [("JobArrayTaskLimit", 50), ("ReqNodeNotAvail", 2), ("Priority", 1)]
-
-
-def test_a_job_that_leaves_the_queue_between_the_calls_is_still_counted():
-    jobs = read_jobs(squeue_showing(row(1, "Priority")), 0, pytest.fail)
-    assert count_pending_reasons(squeue_showing(), jobs) == {"None": 1}
-
-
-def test_squeue_is_not_called_if_no_job_is_pending():
-    jobs = read_jobs(squeue_showing(row(1, "None", state="RUNNING")), 0, pytest.fail)
-    assert count_pending_reasons(pytest.fail, jobs) == {}

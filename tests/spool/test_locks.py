@@ -62,9 +62,9 @@ def test_two_imports_without_locks_lose_and_duplicate_nothing(root, store, monke
 
 
 def test_commits_work_without_hard_links(root, store, monkeypatch):
-    def refuse(*_):
+    def reject(*_):
         raise PermissionError(1, "Operation not permitted")
 
-    monkeypatch.setattr(os, "link", refuse)
+    monkeypatch.setattr(os, "link", reject)
     drop(root, "c1", "a.jsonl", sample())
     assert merge(store, "lab", T0, flush=True).problems == [] and sealed(root) == [sample()]

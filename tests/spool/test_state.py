@@ -15,7 +15,7 @@ from spool.merge.merge import merge
 from spool.query import Query
 from spool.state import with_state
 from spool.store import Store
-from tests.collector.polling.scripted_slurm import Scripted, ended, job
+from tests.collector.polling.scripted_slurm import ScriptedSlurm, ended, job
 from tests.support import T0
 
 
@@ -28,7 +28,7 @@ def one_pass(slurm):
 
 @pytest.fixture
 def slurm(store):
-    slurm = Scripted(store)
+    slurm = ScriptedSlurm(store)
     slurm.live = slurm.database = [job(number, "RUNNING", start=T0, nodes="c1") for number in range(1, 9)]
     for _ in range(2):
         one_pass(slurm)
@@ -58,7 +58,7 @@ def test_no_changed_byte_stops_a_pass(slurm, root, tmp_path, name):
         damaged = bytearray(data)
         damaged[rng.choice(used)] = rng.choice([0, 0xC1, 0xFF, rng.randrange(256)])
         (copy / f"state/{name}.db").write_bytes(damaged)
-        again = Scripted(Store.at(copy))
+        again = ScriptedSlurm(Store.at(copy))
         again.now, again.live = slurm.now, slurm.live
         again.database = [*slurm.database, ended(99, slurm.now)]
         one_pass(again)

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from collector.hardware.values import number
 from collector.node.machine import Machine
-from collector.node.sources import Node
+from collector.node.record_samplers import NodeContext
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import moment
 from spool.text import path_text
@@ -45,7 +45,7 @@ class _SysfsSensorSampler:
     options: ClassVar[Mapping[str, str | None]] = {"root": "/"}
     name: ClassVar[str]
 
-    def __init__(self, node: Node, options: Mapping[str, str]) -> None:
+    def __init__(self, node: NodeContext, options: Mapping[str, str]) -> None:
         self._node = node
         self._machine = Machine(Path(options["root"]))
 

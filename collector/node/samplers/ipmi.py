@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from collector.hardware.ipmi import parse_readings
+from collector.node.record_samplers import NodeContext
 from collector.node.samplers.program import SensorProgram
-from collector.node.sources import Node
 from spool.records.sensor import Sensor
 from spool.records.times import moment
 
@@ -13,7 +13,7 @@ from spool.records.times import moment
 class Ipmi:
     options: ClassVar[Mapping[str, str | None]] = {"command": "ipmitool", "deadline": "25s"}
 
-    def __init__(self, node: Node, options: Mapping[str, str]) -> None:
+    def __init__(self, node: NodeContext, options: Mapping[str, str]) -> None:
         self._node = node
         self._program = SensorProgram(options, default_command="ipmitool")
 

@@ -16,11 +16,11 @@ from typing import ClassVar
 import msgspec
 
 from collector.hardware.faults import Fault, record_of
-from collector.hardware.files import site_decoding
-from collector.hardware.gather import Gatherer
+from collector.hardware.files import site_file_reader
+from collector.hardware.gather import FaultGatherer
 from collector.hardware.lines import parse_line
 from collector.hardware.logs import SETTLE_SECONDS, HardwareLogs
-from collector.node.sources import Node
+from collector.node.record_samplers import NodeContext
 from spool.batch import Batch
 from spool.durable import write_file
 from spool.errors import BusyError, JobspoolError
@@ -42,7 +42,7 @@ class _KmsgPosition(msgspec.Struct):
     #: Add this to an entry's uptime to get its time. It is saved, so an entry that is read again gets the same time.
     offset_seconds: int
     sequence: int = -1
-    gatherer: Gatherer = msgspec.field(default_factory=Gatherer)
+    gatherer: FaultGatherer = msgspec.field(default_factory=FaultGatherer)
 
 
 def _read_entries(descriptor: int) -> Iterator[bytes]:
@@ -62,12 +62,12 @@ def _read_entries(descriptor: int) -> Iterator[bytes]:
 class Kmsg:
     options: ClassVar[Mapping[str, str | None]] = {"path": "/dev/kmsg"}
 
-    def __init__(self, node: Node, options: Mapping[str, str]) -> None:
+    def __init__(self, node: NodeContext, options: Mapping[str, str]) -> None:
         assert node.site is not None
         self._node = node
         self._store = node.site.store
         self._path = str(node.site.path(options["path"]))
-        self._decoding = site_decoding(node.site, node.name)
+        self._file_reader = site_file_reader(node.site, node.name)
         self._descriptor: int | None = None
 
     def take(self, sample_time: float) -> Report:
@@ -76,7 +76,7 @@ class Kmsg:
             if self._descriptor is None:
                 self._descriptor = self._open()
             return self.take_entries(_read_entries(self._descriptor))
-        logs = HardwareLogs(self._decoding)
+        logs = HardwareLogs(self._file_reader)
         budget = self._store.limits.pass_bytes
         with suppress(BusyError):  # the `sample` command and the agent are running at the same time
             return follow(self._store, "kmsg", logs, [self._path], time.time(), budget=budget, to_outbox=True)
@@ -102,12 +102,12 @@ class Kmsg:
         except (FileNotFoundError, msgspec.DecodeError):
             saved = b""
             position = _KmsgPosition(boot, offset)
-        context = replace(self._decoding.context, modified=now)
+        context = replace(self._file_reader.context, modified=now)
         with Batch(self._store.outbox) as batch:
 
             def add_faults(faults: Iterable[Fault]) -> None:
                 for fault in faults:
-                    batch.add(make_record(record_of(fault, self._decoding.decoder, context, position.boot)))
+                    batch.add(make_record(record_of(fault, self._file_reader.decoder, context, position.boot)))
 
             if position.boot != boot:
                 add_faults(position.gatherer.close())

@@ -9,8 +9,8 @@ from typing import ClassVar
 
 from collector.hardware.mlxlink import parse_readings
 from collector.node.machine import Machine
+from collector.node.record_samplers import NodeContext
 from collector.node.samplers.program import SensorProgram
-from collector.node.sources import Node
 from spool.background import BackgroundCall
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import moment
@@ -20,7 +20,7 @@ from spool.text import path_text
 class Mlxlink:
     options: ClassVar[Mapping[str, str | None]] = {"command": "mlxlink", "deadline": "25s", "devices": "", "root": "/"}
 
-    def __init__(self, node: Node, options: Mapping[str, str]) -> None:
+    def __init__(self, node: NodeContext, options: Mapping[str, str]) -> None:
         self._node = node
         self._program = SensorProgram(options, default_command="mlxlink")
         self._devices = re.findall(r"[\w./:-]+", options["devices"])

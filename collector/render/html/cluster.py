@@ -10,7 +10,7 @@ from datetime import UTC, tzinfo
 
 from collector.cluster.overview import STATES, Overview
 from collector.formatting import amount, clock, counted, duration, percent
-from collector.queue.engine import NOWHERE
+from collector.queue.engine import NO_POSSIBLE_SITE
 from collector.render.columns import Column
 from collector.render.hardware_tables import COMPONENTS
 from collector.render.html import plots
@@ -80,7 +80,7 @@ def _cards(overview: Overview) -> Iterator[Card]:
 
 
 def _utilisation(overview: Overview, plotter: TimePlots) -> Section:
-    figures = []
+    stats = []
     for title, measure in (("CPUs", "cores"), ("GPUs", "gpus")):
         busy = overview.load.line(f"busy_{measure}")
         limits: dict[str, plots.Values] = {
@@ -89,11 +89,11 @@ def _utilisation(overview: Overview, plotter: TimePlots) -> Section:
         }
         limits = {name: values for name, values in limits.items() if any(values)}
         if any(busy) or limits:
-            figures.append(plotter.lines(title, {"busy": busy}, limits))
-    if not figures:
+            stats.append(plotter.lines(title, {"busy": busy}, limits))
+    if not stats:
         return Section("Utilisation", "Nothing to show yet. This needs a job, or two samples of a node.")
     note = "Busy counts every process on the sampled nodes. Grey marks the times with no samples."
-    return Section("Utilisation", note, plots=figures)
+    return Section("Utilisation", note, plots=stats)
 
 
 def _node_states(overview: Overview, plotter: TimePlots) -> Section:
@@ -106,13 +106,17 @@ def _node_states(overview: Overview, plotter: TimePlots) -> Section:
 def _queue(overview: Overview, plotter: TimePlots) -> Section:
     if not overview.running:
         return Section("Queue", "No summary of the queue was archived in this period.")
-    figures = []
+    stats = []
     if overview.waiting:
-        colours = dict(zip(overview.waiting, itertools.cycle(plots.COLOURS), strict=False)) | {NOWHERE: plots.RED}
-        figures.append(plotter.stacked("Pending jobs", overview.waiting, colours))
-    figures.append(plotter.lines("Running jobs", {"running": overview.running}, {}))
-    note = f"A job that could run in several partitions is split between them. {NOWHERE} has those that fit none."
-    return Section("Queue", note, plots=figures)
+        colours = dict(zip(overview.waiting, itertools.cycle(plots.COLOURS), strict=False)) | {
+            NO_POSSIBLE_SITE: plots.RED
+        }
+        stats.append(plotter.stacked("Pending jobs", overview.waiting, colours))
+    stats.append(plotter.lines("Running jobs", {"running": overview.running}, {}))
+    note = (
+        f"A job that could run in several partitions is split between them. {NO_POSSIBLE_SITE} has those that fit none."
+    )
+    return Section("Queue", note, plots=stats)
 
 
 def _waits(overview: Overview) -> Section:

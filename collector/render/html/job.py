@@ -8,7 +8,7 @@ from typing import NamedTuple
 from collector.cluster.faults import components
 from collector.formatting import duration, percent
 from collector.jobs.one_job import Job
-from collector.jobs.series import Line, series_of
+from collector.jobs.series import PlotLine, series_of
 from collector.render import job_summary
 from collector.render.hardware_tables import COMPONENTS
 from collector.render.html import plots
@@ -38,7 +38,7 @@ class _Resource(NamedTuple):
 def job_page(job: Job, zone: tzinfo | None = UTC) -> Page:
     cards = [
         Card(efficiency.resource, percent(efficiency.share), efficiency.detail, efficiency.source, efficiency.share)
-        for efficiency in job_summary.efficiencies(job.figures)
+        for efficiency in job_summary.efficiencies(job.stats)
     ]
     sections = []
     if job.advice:
@@ -48,19 +48,19 @@ def job_page(job: Job, zone: tzinfo | None = UTC) -> Page:
     if job.faults:
         faults = Table.of(components(job.faults), COMPONENTS, zone)
         sections.append(Section("Hardware errors during the job", tables=[faults]))
-    if job.figures.samples:
+    if job.stats.samples:
         sections += _usage_sections(job, zone)
     if job.events:
         sections.append(Section("Timeline", plots=[_timeline(job, zone)], tables=[Table.of(job.events, EVENTS, zone)]))
-    return Page(job_summary.title(job.figures), job_summary.facts(job, zone), cards, zone, sections)
+    return Page(job_summary.title(job.stats), job_summary.facts(job, zone), cards, zone, sections)
 
 
 def _phases(job: Job) -> Iterator[_Phase]:
     for attempt in job.attempts:
         name = f"attempt {attempt.attempt or 1}"
-        yield _Phase("waiting", name, attempt.begin, attempt.start or attempt.end or job.appraisal.window.now)
+        yield _Phase("waiting", name, attempt.begin, attempt.start or attempt.end or job.calculator.window.now)
         if attempt.start:
-            end = job.appraisal.end if attempt is job.appraisal.run else attempt.end or attempt.latest
+            end = job.calculator.end if attempt is job.calculator.run else attempt.end or attempt.latest
             yield _Phase("running", name, attempt.start, end)
         events = attempt.lifecycle.events if attempt.lifecycle else []
         for event, next_event in itertools.pairwise(events):
@@ -93,14 +93,14 @@ def _timeline(job: Job, zone: tzinfo | None) -> Plot:
     )
 
 
-def _scaled(values: Line, unit: int) -> Line:
+def _scaled(values: PlotLine, unit: int) -> PlotLine:
     return [None if value is None else round(value / unit, 3) for value in values]
 
 
 def _usage_sections(job: Job, zone: tzinfo | None) -> list[Section]:
-    stats = job.figures
-    nodes = job.appraisal.per_node
-    series = series_of(job.appraisal, 240 if len(nodes) <= 100 else 120)
+    stats = job.stats
+    nodes = job.calculator.per_node
+    series = series_of(job.calculator, 240 if len(nodes) <= 100 else 120)
     plotter = plots.TimePlots(series.columns, zone)
     resources = [
         _Resource("Busy CPUs", "cores", stats.cores),
@@ -112,7 +112,7 @@ def _usage_sections(job: Job, zone: tzinfo | None) -> list[Section]:
     for title, measure, allocated, unit in resources:
         limits = {}
         if allocated:
-            limits["allocated"] = [round(allocated * job.appraisal.sampled_share / unit, 3)] * series.columns.count
+            limits["allocated"] = [round(allocated * job.calculator.sampled_share / unit, 3)] * series.columns.count
         job_plots.append(plotter.lines(title, {"used": _scaled(series.total(measure), unit)}, limits))
         by_node = {node: _scaled(values, unit) for node, values in series.lines[measure].items()}
         if len(by_node) > len(plots.COLOURS):

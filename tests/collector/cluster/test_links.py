@@ -2,13 +2,14 @@ import json
 import random
 
 import pytest
-from collector.render.hardware_views import is_link, print_links
 
-from collector.cluster.links import ranked_links
+from collector.cluster.links import is_link, ranked_links
 from collector.hardware import mlxlink
 from collector.node.jobs import NodeJobs
-from collector.node.plan import Plan
-from collector.node.sources import Node, open_source
+from collector.node.plan import SamplerPlan
+from collector.node.record_samplers import NodeContext, create_sampler
+from collector.render.hardware_tables import print_links
+from collector.render.output import Output
 from spool.records.metrics import Metrics
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import DAY, moment
@@ -52,7 +53,7 @@ def only(*records):
 def test_the_mlxlink_sample(capsys):
     (record,), complaints = read(mlxlink, SAMPLE)
     assert is_link(record) and not complaints
-    print_links([record], "json", "rate")
+    print_links([record], Output("json"))
     expected = {"kind": "link", "ber": 5e-10, "basis": "raw", "errors": 34752382, "seconds": 163086, "effective_ber": 0}
     assert json.loads(capsys.readouterr().out).items() >= expected.items()
     values = {reading.name: reading.value for reading in record.readings}
@@ -83,7 +84,9 @@ def test_the_infiniband_trees(tmp_path):
     for name, text in (files | {f"sys/class/infiniband/{name}": text for name, text in h100.items()}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    source = open_source(Plan("infiniband", 60, 0, 5, True, {"root": str(tmp_path)}), Node("lab", "c1", NodeJobs(None)))
+    source = create_sampler(
+        SamplerPlan("infiniband", 60, 0, 5, True, {"root": str(tmp_path)}), NodeContext("lab", "c1", NodeJobs(None))
+    )
     first = source.take(T0)
     for name, count in (("symbol_error", "40"), ("port_rcv_errors", "17")):
         (tmp_path / "sys/class/infiniband/mlx5_0/ports/1/counters" / name).write_text(count)
@@ -131,7 +134,7 @@ def test_ranking_and_notes(capsys):
     trends = [(link.node, link.trend) for link in ranked_links(records, "trend")]
     assert [node for node, _ in trends] == ["rising", "steady", "clean", "healed", "full"]
     assert trends[1:3] == [("steady", 1), ("clean", 1)]
-    print_links(records, "table", "rate")
+    print_links(records, Output())
     assert capsys.readouterr().out.splitlines()[1].endswith("link_downed saturated, symbol_error saturated")
 
 

@@ -29,7 +29,7 @@ remote = pytest.mark.parametrize("server", ["sftp", S3], indirect=True)
 DYING_EXPORT = """
 import itertools, os, runpy
 from collector.export import send
-from collector.export.places import DirectoryStorage, RcloneStorage
+from collector.export.storage import DirectoryStorage, RcloneStorage
 send._BATCH_COMMITS, turns = 2, itertools.count(1)
 for kind in (DirectoryStorage, RcloneStorage):
     def put(self, files, real=kind.put):

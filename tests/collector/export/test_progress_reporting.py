@@ -8,9 +8,9 @@ import pytest
 
 from collector.config.remotes import Target
 from collector.config.site import Site
-from collector.export.places import DirectoryStorage
 from collector.export.receive import Receiver
 from collector.export.send import Export, feeds_of
+from collector.export.storage import DirectoryStorage
 from spool.archive.verify import Verifier
 from spool.merge.importing import import_records
 from spool.progress import displayed_by

@@ -8,7 +8,7 @@ import pytest
 
 from collector.config.remotes import Remote
 from collector.config.site import Site
-from collector.export.places import place_of
+from collector.export.storage import open_storage
 from spool.errors import JobspoolError
 from tests.support import need
 
@@ -47,7 +47,7 @@ def test_an_upload_creates_no_bucket_is_signed_for_the_region_and_reports_the_se
     with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
         server.requests = []
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        place = place_of(site, "s3://bucket/out", Remote(endpoint=f"http://127.0.0.1:{server.server_port}"))
+        place = open_storage(site, "s3://bucket/out", Remote(endpoint=f"http://127.0.0.1:{server.server_port}"))
         try:
             with pytest.raises(JobspoolError, match=r"AccessDenied.*This key may not do that"):
                 place.put({"lab/file": tmp_path / "file"})

@@ -18,6 +18,6 @@ def read(reader, *texts, **more):
     errors, records = [], []
     context = Context("lab", clock=Clock.named("UTC"), modified=T0, add_error=errors.append, **more)
     for text in texts:
-        assert reader.claims(text[:65536])
+        assert reader.recognises(text[:65536])
         records += map(accepted, reader.read(iter(text.splitlines(keepends=True)), context))
     return records, errors

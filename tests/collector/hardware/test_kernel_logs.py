@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from collector.config.site import Site
 from collector.hardware.context import Context
 from collector.hardware.faults import record_of
-from collector.hardware.gather import Gatherer, faults_in
+from collector.hardware.gather import FaultGatherer, faults_in
 from collector.hardware.registers import Decoder
 from collector.node.machine import Machine
-from collector.node.once import node_of
+from collector.node.once import make_node_context
 from collector.node.samplers.kernel_log import Kmsg
-from collector.publish.delivery import name_of
-from spool.reader import Stored
+from collector.publish.delivery import record_id_of
+from spool.reader import StoredRecord
 from tests.collector.jobs.generated_records import attempt, sample, steady, take
 from tests.support import DATA, T0, envelope, iso, line_of, wait_for
 from tests.testbed.browser import opened, running_browser
@@ -120,7 +120,7 @@ def test_only_the_kernels_own_lines_count(jobspool, tmp_path):
 @given(st.permutations(["c1", "c2", "c3"] * len(LINES)))
 def test_lines_of_several_hosts_may_be_interleaved_and_read_one_at_a_time(hosts):
     remaining = {host: iter(LINES) for host in hosts}
-    gatherer, found = Gatherer(), []
+    gatherer, found = FaultGatherer(), []
     for host in hosts:
         seconds, text = next(remaining[host])
         found += gatherer.read(syslog(T0 + seconds, text, host).encode(), 0, Context())
@@ -129,7 +129,7 @@ def test_lines_of_several_hosts_may_be_interleaved_and_read_one_at_a_time(hosts)
 
 
 def test_a_pending_fault_is_stored_with_the_keys_of_release_0_1():
-    gatherer = Gatherer()
+    gatherer = FaultGatherer()
     assert not list(gatherer.read(syslog(T0, CHECK).encode(), 0, Context(), now=5))
     stored = msgspec.msgpack.decode(msgspec.msgpack.encode(gatherer))
     (fault,) = stored["open"]["c1"]
@@ -156,7 +156,7 @@ def test_a_followed_log_gives_each_fault_once_across_restarts_rotation_and_lost_
 def test_the_kernels_entries_are_resumed_across_restarts_and_reboots(jobspool, tmp_path):
     (boot := tmp_path / "proc/sys/kernel/random/boot_id").parent.mkdir(parents=True)
     entries = [f"3,{n},{round(t * 1e6)},-;{text}".encode() for n, (t, text) in enumerate(LINES)]
-    node = node_of(Site.find(jobspool.root, jobspool.config, None))
+    node = make_node_context(Site.find(jobspool.root, jobspool.config, None))
 
     def agent(name, some, uptime=1000):
         boot.write_text(name)
@@ -307,6 +307,11 @@ def test_a_partial_line_waits_and_a_pending_fault_survives_truncation(jobspool, 
 
 def test_identical_lines_of_other_nodes_or_hours_get_different_document_ids():
     def stored(node, seconds):
-        return Stored("lab", "hardware", node, line_of(envelope("hardware", seconds, node=node, raw="Xid", log="file")))
+        return StoredRecord(
+            "lab", "hardware", node, line_of(envelope("hardware", seconds, node=node, raw="Xid", log="file"))
+        )
 
-    assert len({name_of(stored(*place)) for place in (("g1", T0), ("g1", T0 + 1), ("g2", T0), ("g1", T0 + 3600))}) == 3
+    assert (
+        len({record_id_of(stored(*place)) for place in (("g1", T0), ("g1", T0 + 1), ("g2", T0), ("g1", T0 + 3600))})
+        == 3
+    )

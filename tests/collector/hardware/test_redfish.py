@@ -5,7 +5,7 @@ import pytest
 
 from collector.hardware import redfish
 from collector.hardware.context import Context
-from collector.render.hardware_views import sensor_rows
+from collector.render.hardware_tables import sensor_rows
 from spool.records.identity import identity
 from spool.records.record import make_record
 from tests.collector.hardware.run_reader import read

@@ -4,19 +4,20 @@ import re
 import time
 
 import pytest
-from collector.render.hardware_views import print_sensors
 
 from collector.hardware import ipmi, mlxlink, redfish, sedc
 from collector.node.jobs import NodeJobs
-from collector.node.plan import Plan
-from collector.node.sources import Node, open_source
+from collector.node.plan import SamplerPlan
+from collector.node.record_samplers import NodeContext, create_sampler
+from collector.render.hardware_tables import print_sensors
+from collector.render.output import Output
 from tests.collector.hardware.run_reader import accepted, read
 from tests.support import DATA, T0, epoch, shared
 
 
 def take(name, **options):
-    plan = Plan(name, 60, 0, 5, True, {key: str(value) for key, value in options.items()})
-    record = open_source(plan, Node("lab", "c1", NodeJobs(None))).take(T0)
+    plan = SamplerPlan(name, 60, 0, 5, True, {key: str(value) for key, value in options.items()})
+    record = create_sampler(plan, NodeContext("lab", "c1", NodeJobs(None))).take(T0)
     return record and accepted(record)
 
 
@@ -199,13 +200,15 @@ def test_each_file_is_recognised_by_only_its_own_reader():
     for directory in ("public/cray_ex", "public/cray_xc", "public/gpu", "public/node", "recorded/hardware"):
         for path in shared(f"data/{directory}").glob("*.*"):
             expected = next((owner for word, owner in owners.items() if word in f"{directory}/{path.name}"), [])
-            assert [r for r in (ipmi, mlxlink, sedc, redfish) if r.claims(path.read_text()[:65536])] == expected, path
+            assert [r for r in (ipmi, mlxlink, sedc, redfish) if r.recognises(path.read_text()[:65536])] == expected, (
+                path
+            )
 
 
 def test_readings_print_as_flat_rows(capsys):
     records, _ = read(ipmi, "Inlet | 20 degrees C | ok\n", node="c1")
-    print_sensors(records, "json")
+    print_sensors(records, Output("json"))
     expected = {"kind": "sensor", "time": "2025-06-15T15:00:00Z", "node": "c1", "name": "Inlet", "value": 20}
     assert json.loads(capsys.readouterr().out).items() >= expected.items()
-    print_sensors(records, "table")
-    assert capsys.readouterr().out.split()[-6:] == ["-", "Inlet", "20", "degC", "ok", "-"]
+    print_sensors(records, Output())
+    assert capsys.readouterr().out.split()[-5:] == ["c1", "Inlet", "20", "degC", "ok"]

@@ -12,8 +12,8 @@ from collector.lifecycle.clock import Clock
 from collector.lifecycle.condor.eventlog import parse_event
 from collector.lifecycle.derive import derive
 from collector.lifecycle.logs import JobLogs
-from spool.follow.format import Log, Stretch
-from spool.intake.read import Unkept
+from spool.follow.format import FileChunk, LogFile
+from spool.intake.read import IgnoredRejections
 from spool.records.decode import decode
 from spool.records.event import Event
 from spool.records.identity import identity
@@ -129,16 +129,16 @@ def test_every_event_agrees_with_htcondors_own_reader(recorded, name, monkeypatc
 )
 def test_a_log_written_in_two_parts_cut_at_every_byte_is_read_once_and_whole(name):
     data = (CONDOR / f"formats/{name}.log").read_bytes()
-    logs, log = JobLogs("lab", PACIFIC), Log("/log", 0, RECORDED, lambda size, at: data[at : at + size])
+    logs, log = JobLogs("lab", PACIFIC), LogFile("/log", 0, RECORDED, lambda size, at: data[at : at + size])
 
-    class Strict(Unkept):
-        def refuse(self, line, reason, data):
+    class Strict(IgnoredRejections):
+        def reject(self, line, reason, data):
             pytest.fail(reason)
 
     def read(cut):
         records = []
-        used, context = logs.read(log, Stretch(data[:cut], 0, 1, False), b"", records.append, Strict())
-        logs.read(log, Stretch(data[used:], used, 1, False), context, records.append, Strict())
+        used, context = logs.read(log, FileChunk(data[:cut], 0, 1, False), b"", records.append, Strict())
+        logs.read(log, FileChunk(data[used:], used, 1, False), context, records.append, Strict())
         return list({identity("event", record.line): record.line for record in records}.values())
 
     whole = read(0)

@@ -5,7 +5,7 @@ import os
 from collector.config.schema import Processes
 from collector.node.jobs import NodeJobs
 from collector.node.machine import Machine
-from collector.node.sources import Node, ProcessSampler
+from collector.node.record_samplers import NodeContext, ProcessSampler
 from tests.support import T0
 
 
@@ -43,7 +43,7 @@ class FakeMachine:
 
     def sample(self, after=60, **config):
         if self.sampler is None or config:
-            self.sampler = ProcessSampler(Node("lab", "c1", self.jobs, self.machine), Processes(**config))
+            self.sampler = ProcessSampler(NodeContext("lab", "c1", self.jobs, self.machine), Processes(**config))
             self.sampler._ready_at = 0
         self.clock += after
         return self.sampler.take(T0)

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from collector.node.outbox import Outbox
-from collector.node.plan import Plan
+from collector.node.plan import SamplerPlan
 from spool.records.check import Checker
 from spool.ship import ship
 from tests.collector.node.test_hook import PROLOG, run_hook
@@ -48,7 +48,7 @@ def stop(agent):
 
 
 def test_sample_times_are_aligned_and_never_repeat():
-    plan = Plan("x", 0.1, -0.03, 1, True, {})
+    plan = SamplerPlan("x", 0.1, -0.03, 1, True, {})
     mark = plan.next_time_after(T0)
     for step in range(1, 1000):
         assert mark == pytest.approx(T0 + step / 10 - 0.03, abs=1e-5)

@@ -9,13 +9,15 @@ import sys
 
 import pytest
 
-from collector.node.plan import Plan
-from collector.node.sources import Node, open_source
+from collector.node.plan import SamplerPlan
+from collector.node.record_samplers import NodeContext, create_sampler
 from tests.support import REPO, T0, drop, envelope, line_of, shared
 
 
 def source(tree, name):
-    return open_source(Plan(name, 60, 0, 5, True, {"root": str(tree.root)}), Node("lab", "c1", tree.jobs))
+    return create_sampler(
+        SamplerPlan(name, 60, 0, 5, True, {"root": str(tree.root)}), NodeContext("lab", "c1", tree.jobs)
+    )
 
 
 def values(tree, name):

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.collector.polling.scripted_slurm import Scripted
+from tests.collector.polling.scripted_slurm import ScriptedSlurm
 
 
 @pytest.fixture
 def slurm(store):
-    return Scripted(store)
+    return ScriptedSlurm(store)

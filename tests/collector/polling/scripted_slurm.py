@@ -29,7 +29,7 @@ def ended(number, end):
     return job(number, "COMPLETED", end - 20, start=end - 10, end=end, exit_code=0, nodes="c1")
 
 
-class Scripted:
+class ScriptedSlurm:
     def __init__(self, store):
         self.store = store
         self.now = T0 + 60

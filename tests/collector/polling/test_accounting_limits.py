@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import pytest
 from msgspec.structs import replace
 
-from collector.lifecycle.fold_slurm import fold_job
+from collector.lifecycle.fold_slurm import fold_slurm_job
 from collector.polling import job_cache
 from collector.polling.accounting import MAX_ID_CALLS, MAX_WINDOW_CALLS
 from slurm.backend import Answer
@@ -194,7 +194,7 @@ def test_a_revoked_copy_is_no_job_unless_it_was_seen_waiting_and_then_it_is_not_
     slurm.live = slurm.database = [job(number, "REVOKED", end=slurm.now) for number in (1, 2)]
     slurm.poll()
     assert slurm.events() == [(1, "PENDING"), (1, "REVOKED")]
-    (attempt,) = fold_job([decode(line, Event) for line in slurm.lines("event")], [], "lab")
+    (attempt,) = fold_slurm_job([decode(line, Event) for line in slurm.lines("event")], [], "lab")
     assert attempt.outcome == "revoked"
 
 

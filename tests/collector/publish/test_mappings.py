@@ -1,13 +1,13 @@
 """Index templates and documents follow from the record types alone."""
 
 from collector.publish.indices import sources, template
-from spool.reader import Stored
-from spool.records.base import Instant, NodeAttributes, Uint, Wire
+from spool.reader import StoredRecord
+from spool.records.base import Instant, NodeAttributes, RecordPart, Uint
 from spool.records.kinds import MODELS
 from tests.support import envelope, line_of
 
 
-class NovelItem(Wire):
+class NovelItem(RecordPart):
     name: str
     count: Uint = 0
     value: int | float | None = None
@@ -20,7 +20,7 @@ class Novel(NodeAttributes):
 
 
 def document(kind, **attributes):
-    return sources(Stored("lab", kind, "c1", line_of(envelope(kind, node="c1", **attributes))))[1][0]
+    return sources(StoredRecord("lab", kind, "c1", line_of(envelope(kind, node="c1", **attributes))))[1][0]
 
 
 def test_a_new_record_type_needs_no_code(monkeypatch):

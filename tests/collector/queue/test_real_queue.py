@@ -63,7 +63,8 @@ def test_a_job_for_a_partition_that_is_down_can_run_nowhere(head, waiting):
     found = waiting("-p", "off")
     assert found["possibleJobsPerSite"] == found["possibleJobsPerSiteAAA"] == {"NoPossibleSite": 1}
     text = head("queue").stdout.decode()
-    assert "off is down" in text and "starved" in text
+    assert "off is down" in text and "underused" in text
+    assert "PENDING_REASON" in text and not any(word in text.lower() for word in ("available", "elements", "aaa"))
 
 
 def test_a_partition_that_does_not_allow_the_account_is_no_site(cluster, head):

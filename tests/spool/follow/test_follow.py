@@ -11,7 +11,7 @@ from collector.lifecycle.clock import Clock
 from collector.lifecycle.logs import JobLogs
 from spool.follow import follower
 from spool.follow.format import SETTLE_SECONDS
-from spool.follow.guard import open_guarded
+from spool.follow.guard import open_checking_links
 from spool.query import Query
 from spool.reader import read
 from spool.records.decode import decode
@@ -176,9 +176,9 @@ def test_a_link_to_another_users_file_is_not_followed(tmp_path, link, target, pa
     (tmp_path / link).symlink_to(tmp_path / target)
     os.lchown(tmp_path / link, 1234, 1234)
     with pytest.raises(PermissionError, match="link of user 1234"):
-        open_guarded(str(tmp_path / path))
+        open_checking_links(str(tmp_path / path))
     os.chown(tmp_path / "private/log", 1234, 1234)
-    with open_guarded(str(tmp_path / path)) as file:
+    with open_checking_links(str(tmp_path / path)) as file:
         assert file.read() == b"secret"
 
 

@@ -32,11 +32,11 @@ class CollectedRejections:
     def __init__(self):
         self.pieces = []
 
-    def refuse(self, line, reason, data):
+    def reject(self, line, reason, data):
         self.pieces.append((line, reason, b"".join(data)))
 
-    def refuse_file(self, reason, data):
-        self.refuse(None, reason, data)
+    def reject_file(self, reason, data):
+        self.reject(None, reason, data)
 
 
 def read_records(data, **limits):

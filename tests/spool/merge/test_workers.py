@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from spool.archive.manifest import Manifest, load
-from spool.hints import Hint, hinted_name
+from spool.hints import FileNameHint, hinted_name
 from spool.merge import feeder, workers
 from spool.merge.merge import merge
 from spool.query import Query
@@ -34,7 +34,7 @@ def fill_spool(root, seed):
                 sample(f"c{rng.randrange(4)}", time, job=time % 5, cmd="x" * rng.choice((1, 3000))) for time in times
             ]
             lines += lines[: rng.randrange(2)] + [b"{torn"] * (rng.random() < 0.05)
-            name = rng.choice((f"{number}.jsonl", hinted_name(Hint(T0 // 3600, T0 // 3600 + 3, frozenset()))))
+            name = rng.choice((f"{number}.jsonl", hinted_name(FileNameHint(T0 // 3600, T0 // 3600 + 3, frozenset()))))
             drop(root, f"p{producer}", name, *lines)
 
 
@@ -42,7 +42,7 @@ def outcome(root, count):
     store = Store.at(root)
     report = merge(store, "lab", NOW, workers=count)
     waiting = sorted(line for path in spooled(root) for line in path.read_bytes().splitlines())
-    refused = sorted((r.source, r.line) for batch in list_rejected(store.rejected) for r in batch.refusals())
+    refused = sorted((r.source, r.line) for batch in list_rejected(store.rejected) for r in batch.rejections())
     return sorted(sealed(root)), waiting, refused, (report.records, report.duplicates, report.held, report.problems)
 
 
@@ -77,7 +77,7 @@ def test_a_frame_lists_the_jobs_of_its_samples(root, store, count):
 
 
 def test_a_reader_that_trusts_directories_still_finds_what_others_relay(root, store):
-    hint = Hint(T0 // 3600, T0 // 3600, frozenset({"sample"}))
+    hint = FileNameHint(T0 // 3600, T0 // 3600, frozenset({"sample"}))
     for producer, node, second in (
         ("c1", "c1", 0),
         ("c2", "c2", 0),
@@ -87,5 +87,5 @@ def test_a_reader_that_trusts_directories_still_finds_what_others_relay(root, st
     ):
         drop(root, producer, hinted_name(hint), sample(node, T0 + second))
     drop(root, "c2", "other.jsonl", sample("c1", T0 + 4))
-    found = read(store, Query(nodes=frozenset({"c1"}), own_directories=True))
+    found = read(store, Query(nodes=frozenset({"c1"}), skip_other_nodes_directories=True))
     assert [stored.line for stored in found] == [sample("c1", T0 + second) for second in (0, 3, 4)]

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from spool.records import base, sonar
-from spool.records.check import Checker, RefusedError
+from spool.records.check import Checker, InvalidRecordError
 from spool.records.decode import decode
 from spool.records.identity import identity
 from tests.support import T0, envelope, line_of, sample, shared
@@ -56,7 +56,7 @@ def test_every_type_and_field_of_the_specification_is_there():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_rejection_names_the_field_and_the_cause(line, reason):
-    with pytest.raises(RefusedError) as caught:
+    with pytest.raises(InvalidRecordError) as caught:
         check(line)
     assert reason in str(caught.value)
 

@@ -180,7 +180,7 @@ def is_remote(where: str) -> bool:
     return bool(_RCLONE_REMOTE.fullmatch(where)) and not os.path.exists(where)
 
 
-def place_of(site: Site, where: str, remote: Remote, upload_id: str = "0") -> ExportStorage:
+def open_storage(site: Site, where: str, remote: Remote, upload_id: str = "0") -> ExportStorage:
     """Return the storage for a path, a URL or an rclone remote. Raises UsageError.
 
     Exports that run concurrently need different values of `upload_id`, which keeps their unfinished uploads apart.

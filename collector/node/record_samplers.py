@@ -13,7 +13,7 @@ from collector.node.gpu.cards import GpuCards
 from collector.node.grouping import sample_jobs
 from collector.node.jobs import NodeJobs
 from collector.node.machine import Machine
-from collector.node.plan import HARDWARE, SAMPLE, SYSINFO, Plan, resolve_options, sampler_class
+from collector.node.plan import HARDWARE, SAMPLE, SYSINFO, SamplerPlan, resolve_options, sampler_class
 from collector.node.plugin import Metric, Sampler, Value
 from collector.node.processes import MIN_CPU_INTERVAL_SECONDS, ProcessTable
 from collector.node.sysinfo import read_sysinfo
@@ -27,7 +27,7 @@ from spool.text import path_text
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeContext:
     """What the samplers need to know about the node that they run on."""
 
     cluster: str
@@ -49,7 +49,7 @@ class RecordSampler(Protocol):
     def release(self) -> None: ...
 
 
-def open_source(plan: Plan, node: Node) -> RecordSampler:
+def create_sampler(plan: SamplerPlan, node: NodeContext) -> RecordSampler:
     """Create and configure the sampler that the plan names."""
     if plan.name == SAMPLE:
         return ProcessSampler(node, plan.processes or Processes())
@@ -65,7 +65,7 @@ def open_source(plan: Plan, node: Node) -> RecordSampler:
 class ProcessSampler:
     """Produces `sample` records. `cpu_util` is measured between two scans, so the first sample waits briefly."""
 
-    def __init__(self, node: Node, config: Processes) -> None:
+    def __init__(self, node: NodeContext, config: Processes) -> None:
         self._node = node
         self._config = config
         self._cards = GpuCards(node.machine)
@@ -93,7 +93,7 @@ class ProcessSampler:
 class _SysinfoSampler:
     """Produces `sysinfo` records."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: NodeContext) -> None:
         self._node = node
         self._cards = GpuCards(node.machine)
 
@@ -109,7 +109,7 @@ class _SysinfoSampler:
 class _MetricsSampler:
     """Produces `metrics` records from a `Sampler`, which is built in or a plugin, and checks its values."""
 
-    def __init__(self, node: Node, plan: Plan) -> None:
+    def __init__(self, node: NodeContext, plan: SamplerPlan) -> None:
         self._node = node
         self._name = plan.name
         plugin_class = sampler_class(plan.name)

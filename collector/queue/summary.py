@@ -53,7 +53,6 @@ def summary_now(
     try:
         jobs = read_jobs(run, now - config.finished, report.add_error)
         partitions = read_partitions(run)
-        pending_by_reason = count_pending_reasons(run, jobs)
     except SlurmError as error:
         raise JobspoolError(str(error)) from None
     try:
@@ -71,7 +70,7 @@ def summary_now(
     queue = summarise_slurm(jobs, partitions, moment(int(now)), site.cluster, band)
     queue.agent_url = config.agent_url
     queue.finished_seconds = float(config.finished)
-    queue.pending_by_reason = pending_by_reason
+    queue.pending_by_reason = count_pending_reasons(jobs)
     queue.total_query_time = max(int(time.time() - now), 0)
     with suppress(JobspoolError, OSError):  # the user may not have permission to read the archive
         for name, source in latest_sources(Archive.of(site, _log_problem, now), frozenset({site.cluster})).items():
