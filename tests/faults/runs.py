@@ -1,5 +1,6 @@
 """Running an installation while injecting faults. All randomness comes from the seed."""
 
+import contextvars
 import errno
 import hashlib
 import itertools
@@ -90,7 +91,8 @@ class FaultRun:
             self.disk.unmount(self.site.served_destination())
         elif fault == "second collector":
             self.site.observer.scan_archive()  # one may prune what the other has just sealed and sent
-            self.site.collect(self.rng.choice(["head", "standby"]))
+            # Like another process, it must not inherit the first collector's wait for locks, or its stop conditions.
+            contextvars.Context().run(self.site.collect, self.rng.choice(["head", "standby"]))
             self.site.observer.scan_archive()
         elif fault or (self._full and operation in _NEEDS_ROOM):
             self._full = self._full or (fault == "ENOSPC" and self.rng.random() < 0.5)
