@@ -16,7 +16,7 @@ _OFFSET = re.compile(r"([+-])([01]\d):?([0-5]\d)")
 _TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d)(?::(\d\d))?")
 _MONTH = re.compile(r"\d{4}-\d\d")
 #: `2h`, `2h ago`, or in Slurm's way `now-2hours` and `now-30`.
-_RELATIVE = re.compile(r"(?:(now) ?([+-]) ?)?(\d+(?:\.\d+)?) ?([A-Za-z]*?)(?: ago)?")
+_RELATIVE = re.compile(r"(?:((?i:now)) ?([+-]) ?)?(\d+(?:\.\d+)?) ?([A-Za-z]*?)(?: ago)?")
 _UNIT_WORDS = {"second": "s", "sec": "s", "minute": "m", "min": "m", "hour": "h", "day": "d", "week": "w"}
 _UNIT_WORDS |= {"month": "mo", "year": "y"}
 _DAYS_AGO = {"today": 0, "midnight": 0, "yesterday": 1}
@@ -43,7 +43,7 @@ def parse_time(text: str, zone: tzinfo | None = UTC, now: float | None = None) -
     try:
         return _parse_time(text.strip(), zone, now)
     except (ValueError, OverflowError, OSError):
-        examples = "2026-03-01T07:15, 2026-03-01, 2026-03, 07:15, today, yesterday, or an age such as 2h, 7d or 6mo"
+        examples = "2026-03-01T07:15, 2026-03-01, 2026-03, 07:15, today, yesterday, or a time ago such as 2h, 7d or 6mo"
         raise ValueError(f"Invalid time {text[:60]!r}. Use {examples}") from None
 
 
@@ -71,7 +71,7 @@ def _timestamp(day: date, clock: time_of_day, zone: tzinfo | None) -> float:
 
 def _shifted(now: float, direction: int, count: str, unit: str, zone: tzinfo | None) -> float:
     """Return `now`, moved by so many units. Months are calendar months, and a year is 365 days."""
-    if unit[-1:].isupper():
+    if len(unit) == 1 and unit.isupper():
         raise ValueError("6M could mean minutes or months")
     unit = _UNIT_WORDS.get(unit.lower().removesuffix("s"), unit)
     if unit != "mo":

@@ -64,12 +64,16 @@ class Bytes(Quantity):
 
 
 class Age(Seconds):
-    """How long data is kept. Small units are invalid, so that `6M` is not read as minutes, nor `180` as seconds."""
+    """How long data is kept.
 
-    units = {unit: Seconds.units[unit] for unit in "hdwy"}
+    Minutes, seconds and bare numbers are refused: a user who writes `6M` or `180` probably means months or days.
+    A month is 31 days, so that nothing is deleted early.
+    """
+
+    units = {unit: Seconds.units[unit] for unit in "hdwy"} | {"mo": 31 * Seconds.units["d"]}
     display_units = "dh"
     noun = "age"
-    valid_forms = 'hours, days, weeks or years, such as "36h", "180d", "26w" or "2y"'
+    valid_forms = 'hours, days, weeks, months or years, such as "36h", "180d", "26w", "6mo" or "2y"'
 
 
 class StorageSize(Bytes):

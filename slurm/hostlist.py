@@ -7,7 +7,8 @@ _RANGE = re.compile(r"(?:[^,\[]|\[[^\[\]]*\])++")
 _GROUP = re.compile(r"\[([^\[\]]*)\]")
 _NUMBER = re.compile("[0-9]+")
 MAX_NAMES = 1_000_000
-#: The lower limit for a host list in a record, because readers do work for each name. No Slurm cluster has more nodes.
+#: A stricter maximum for a host list in a record, because readers do work for each name. No Slurm cluster has more
+#: nodes.
 MAX_RECORDED_NAMES = 65_536
 _MAX_NAME_LENGTH = 253
 
@@ -66,7 +67,10 @@ def _name_order(name: str) -> tuple[str, list[tuple[int, str]]]:
 
 
 def fold(names: Iterable[str]) -> list[str]:
-    """Compress names into ranges such as `c[1-3]`. Only the last number is folded, which every Slurm can read."""
+    """Compress names into ranges such as `c[1-3]`.
+
+    Only the last number is folded, because every Slurm version can read that form.
+    """
     from ClusterShell.RangeSet import RangeSet
 
     numbers: dict[tuple[str, str], list[str]] = {}

@@ -39,7 +39,7 @@ def settings(config: Path, seen: set[Path] | None = None) -> dict[str, str]:
     if config.resolve() in seen:  # an Include pattern can match the file that contains it
         return found
     seen.add(config.resolve())
-    for line in decode_file(config.read_bytes()).splitlines():
+    for line in decode_file(config.read_bytes(), str(config)).splitlines():
         line = line.partition("#")[0]
         if match := _INCLUDE.match(line):
             if "\0" in line:  # not a valid path

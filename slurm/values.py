@@ -14,6 +14,9 @@ _PLACEHOLDERS = frozenset(
 )
 _SCALED = re.compile(r"([0-9]+(?:\.[0-9]+)?)([KMGTPE]?)([cn]?)\??")
 _DURATION = re.compile(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)(?:\.[0-9]+)?")
+_UNIT_FACTORS = {"": 1} | {unit: 1024**power for power, unit in enumerate("KMGTPE", 1)}
+#: What Slurm stores in a 32-bit field that is not set.
+_NO_VAL = 0xFFFFFFFE
 _cached = functools.lru_cache(maxsize=4096)
 
 
@@ -33,8 +36,8 @@ def text_or_none(text: str) -> str | None:
     return None if text in _PLACEHOLDERS else text
 
 
-def _unless_no_value(value: int) -> int | None:
-    """Return None for a number near 2**64. Slurm sometimes prints its NO_VAL64 as if it were a real value."""
+def _none_if_unset(value: int) -> int | None:
+    """Return None for an impossibly large number. Slurm sometimes prints NO_VAL64, scaled or not, as a real value."""
     return value if value < 2**53 else None
 
 
@@ -51,18 +54,18 @@ def _parse_scaled(text: str, what: str) -> _ScaledNumber:
         raise ValueError(f"invalid {what} {text!r}")
     number, unit, per = match.groups()
     whole, _, decimals = number.partition(".")
-    scale = 1024 ** " KMGTPE".index(unit or " ")
+    scale = _UNIT_FACTORS[unit]
     return _ScaledNumber(Fraction(int(whole + decimals) * scale, 10 ** len(decimals)), unit, per)
 
 
 def count(text: str) -> int | None:
     """Parse a count. `1K` is 1024, and a range such as `2-4` gives its minimum."""
     if text.isdigit():
-        return _unless_no_value(int(text))
+        return _none_if_unset(int(text))
     if text in _PLACEHOLDERS:
         return None
     minimum, _, _ = text.partition("-")
-    return _unless_no_value(round(_parse_scaled(minimum, "count").value))
+    return _none_if_unset(round(_parse_scaled(minimum, "count").value))
 
 
 def size_kb(text: str) -> int | None:
@@ -70,21 +73,21 @@ def size_kb(text: str) -> int | None:
     if text in _PLACEHOLDERS:
         return None
     size_bytes = int(text) if text.isdigit() else math.ceil(_parse_scaled(text, "size").value)
-    return _unless_no_value(-(-size_bytes // 1024))
+    return _none_if_unset((size_bytes + 1023) // 1024)
 
 
 @_cached
 def requested_memory_kb(text: str, cpus: int | None, nodes: int | None) -> int | None:
     """Parse a memory request into the job's total in KiB.
 
-    A number without a unit is in MiB. Before Slurm 21.08, a final `c` or `n` meant for each CPU or for each node.
+    A number without a unit is in MiB. Before Slurm 21.08, a final `c` or `n` meant "per CPU" or "per node".
     """
     if text in _PLACEHOLDERS:
         return None
     size = _parse_scaled(text, "size")
     memory_kb = size.value / 1024 if size.unit else size.value * 1024
     multiplier = {"c": cpus, "n": nodes}.get(size.per) or 1
-    return _unless_no_value(math.ceil(memory_kb * multiplier))
+    return _none_if_unset(math.ceil(memory_kb * multiplier))
 
 
 @_cached
@@ -106,7 +109,7 @@ def limit_minutes(text: str) -> int | None:
     if text in ("UNLIMITED", "INFINITE"):
         return UNLIMITED
     if text.isdigit():
-        return _unless_no_value(int(text))
+        return _none_if_unset(int(text))
     duration = seconds(text)
     return None if duration is None else math.ceil(duration / 60)
 
@@ -116,7 +119,7 @@ def timestamp(text: str) -> int | None:
     if text in _PLACEHOLDERS:
         return None
     stamp = int(text) if text.isdigit() else int(datetime.fromisoformat(text).timestamp())
-    return stamp if 0 < stamp < 0xFFFFFFFE else None
+    return stamp if 0 < stamp < _NO_VAL else None
 
 
 @_cached
@@ -130,15 +133,22 @@ def exit_status(text: str) -> tuple[int | None, int | None]:
     if colon:
         return int(code), int(signal) or None
     status = int(text)
-    return (None, None) if status > 0xFFFF else (status >> 8, status & 0x7F or None)
+    if status > 0xFFFF:
+        return None, None
+    exit_code, signal_number = status >> 8, status & 0x7F
+    return exit_code, signal_number or None
 
 
 def resource(text: str, name: str) -> str:
     """Return one value from a TRES list such as `cpu=2,mem=2000M`, or an empty string if it is not there."""
-    return f",{text}".partition(f",{name}=")[2].partition(",")[0]
+    for item in text.split(","):
+        key, _, value = item.partition("=")
+        if key == name:
+            return value
+    return ""
 
 
 def gpu_count(resources: str) -> int | None:
     """Return the number of GPUs in a TRES list. Slurm lists the total, the number of each type, or both."""
     typed = (count(item.partition("=")[2]) or 0 for item in resources.split(",") if item.startswith("gres/gpu:"))
-    return count(resource(resources, "gres/gpu")) or _unless_no_value(sum(typed)) or None
+    return count(resource(resources, "gres/gpu")) or _none_if_unset(sum(typed)) or None

@@ -105,7 +105,7 @@ def _index_new_commits(state: State, feed: Feed, report: Report) -> None:
                 state.commit()
             advance(1)
             if stop_requested():
-                report.behind = True
+                report.has_backlog = True
                 break
         _remove_pruned(state, feed.cluster, pruned)
 

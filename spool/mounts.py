@@ -1,6 +1,6 @@
 """Timeouts for work on a file system that may hang, such as an NFS mount whose server is down.
 
-Slow work is allowed. It is abandoned only if the file system also does not respond to a trivial request in time.
+The work itself has no timeout. We stop waiting for it only if a separate `statvfs` call times out.
 """
 
 import os

@@ -5,6 +5,7 @@ import os
 import selectors
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -54,10 +55,11 @@ def run_program(
 
 
 def _start(command: Sequence[str], environ: Mapping[str, str] | None, stdin: bytes) -> subprocess.Popen[bytes]:
-    """Start the program in a new process group. Its input is a file in memory, so writing that cannot block."""
-    with open(os.memfd_create("stdin"), "w+b") as input_file:
-        input_file.write(stdin)
-        input_file.seek(0)
+    """Start the program in a new process group. Its input is a temporary file, so writing that cannot block."""
+    with tempfile.TemporaryFile() if stdin else open(os.devnull, "rb") as input_file:
+        if stdin:
+            input_file.write(stdin)
+            input_file.seek(0)
         pipe = subprocess.PIPE
         return subprocess.Popen(
             command, env=environ, stdin=input_file, stdout=pipe, stderr=pipe, start_new_session=True

@@ -13,11 +13,11 @@ class Report:
     duplicates: int = 0
     rejected: int = 0
     #: Whether input is left for the next pass, because of a size limit or a request to stop.
-    behind: bool = False
+    has_backlog: bool = False
     problems: list[str] = field(default_factory=list)
     #: Information for the administrator that is not an error.
     note: str | None = None
-    #: The time at which the source must resume so that nothing is missed, in seconds since the epoch.
+    #: All data before this time, in seconds since the epoch, has been collected. The next run continues from here.
     complete_until: float | None = None
     #: By how many seconds this machine's clock is ahead of the spool's file server.
     clock_offset: float | None = None
@@ -38,7 +38,7 @@ class MergeReport(Report):
     #: Records that were put back into the spool.
     held: int = 0
     #: The held records whose time is more than a day in the future.
-    ahead: int = 0
+    future_records: int = 0
     #: Records that were skipped because their type and hour are pruned.
     pruned: int = 0
     #: The hours to which records were added.

@@ -15,7 +15,7 @@ _ASCII_IN_UTF16 = re.compile(rb"(?:[\t\n\r -~]\0){4}|(?:\0[\t\n\r -~]){4}")
 
 
 class TextEncodingError(UsageError, ValueError):
-    """A file cannot be decoded. The message does not name the file, so the caller should add that."""
+    """A file cannot be decoded."""
 
 
 def decode_text(data: bytes) -> str:
@@ -23,19 +23,23 @@ def decode_text(data: bytes) -> str:
     return data.decode("utf-8", "backslashreplace")
 
 
-def decode_file(data: bytes) -> str:
+def decode_file(data: bytes, name: str = "") -> str:
     """Decode a whole file that a person wrote, without its BOM and with `\\n` for every kind of line end.
 
     A byte that is not UTF-8 becomes a lone surrogate, as in a file name. So it does no harm in a comment, and
-    `is_valid_text` finds it in a value. Raises TextEncodingError for UTF-16 that is invalid or has no BOM.
+    `is_valid_text` finds it in a value. Raises TextEncodingError for UTF-16 that is invalid or has no BOM. Its message
+    starts with the file's `name`, if that is given.
     """
+    prefix = f"{name}: " if name else ""
     if looks_like_utf16_without_bom(data):
-        raise TextEncodingError(UTF16_WITHOUT_BOM)
+        raise TextEncodingError(prefix + UTF16_WITHOUT_BOM)
     encoding = "utf-16" if is_utf16(data) else "utf-8-sig"
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding, "surrogateescape").read()
     except UnicodeDecodeError as error:
-        raise TextEncodingError(f"the UTF-16 text is invalid ({error.reason}). Save the file as UTF-8") from None
+        raise TextEncodingError(
+            f"{prefix}the UTF-16 text is invalid ({error.reason}). Save the file as UTF-8"
+        ) from None
 
 
 def first_invalid_byte(data: bytes) -> int | None:

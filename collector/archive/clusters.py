@@ -26,7 +26,7 @@ def choose_cluster(archive: Archive, candidates: Collection[str], subject: str) 
 
 def has_content(archive: Archive, cluster: str) -> bool:
     """Return whether a cluster has any records besides heartbeats and errors."""
-    query = Query(_KINDS_WITH_CONTENT, archive.config.cluster_spellings(cluster))
+    query = Query(_KINDS_WITH_CONTENT, archive.config.all_cluster_names(cluster))
     for name in query.clusters:
         for hour in archive.sealed_hours(name, newest_first=True):
             if archive.sealed_hour(name, hour).kinds() & _KINDS_WITH_CONTENT:

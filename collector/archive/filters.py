@@ -20,12 +20,15 @@ def make_query(
     nodes: Iterable[str] = (),
     job: str | None = None,
 ) -> Query:
-    """Return the query. A cluster's aliases are added, and each of `nodes` may be a host list. Raises UsageError."""
+    """Build a Query from command-line filters.
+
+    Each cluster also matches its aliases, and each of `nodes` may be a host list. Raises UsageError.
+    """
     if start is not None and end is not None and start > end:
         raise UsageError("Invalid time range: its start is after its end")
     return Query(
         kinds=frozenset(kinds),
-        clusters=frozenset(name for cluster in clusters for name in config.cluster_spellings(cluster)),
+        clusters=frozenset(name for cluster in clusters for name in config.all_cluster_names(cluster)),
         nodes=frozenset(name for hosts in nodes for name in _host_names(hosts, config.limits.host_names)),
         job=job,
         start=start or 0,
@@ -35,9 +38,9 @@ def make_query(
 
 def _host_names(hosts: str, limit: int) -> list[str]:
     try:
-        return hostlist.expand(hosts, limit) if "[" in hosts else hosts.split(",")
+        return hostlist.expand(hosts, limit) if "[" in hosts else [name.strip() for name in hosts.split(",")]
     except ValueError as error:
-        raise UsageError(f"Invalid node list: {error}") from None
+        raise UsageError(str(error)) from None
 
 
 def matches_patterns(row: object, patterns_by_field: Mapping[str, Sequence[str]]) -> bool:

@@ -45,8 +45,8 @@ def command(
 ) -> int:
     """Print records from the archive and the spool, ordered by hour, cluster, type, node and time.
 
-    Each record is one line of JSON, exactly as stored. With --format or --columns, only the records' own fields are
-    printed, without the metadata around them.
+    Each record is one line of JSON, exactly as stored. With --format or --columns, only the fields under
+    data.attributes are printed.
 
     \b
     Examples:

@@ -40,13 +40,13 @@ def _exit_if_a_mount_hangs(store: Store) -> None:
 @click.option(
     "--since",
     type=Time(),
-    help="Also load older jobs from Slurm accounting, from this time: 2026-01-01, or an age such as 6mo.",
+    help="Also load older jobs from Slurm accounting, from this time: 2026-01-01, or a time ago such as 6mo.",
 )
 @tz_option
 @log_timezone_option
 @site_options(writes=True, shows_progress=True)
 def command(site: Site, flush: bool, since: float | None, timezone: str | None) -> int:
-    """Run the collector once: poll Slurm, read logs, and move finished hours from the spool to the archive.
+    """Run the collector once: poll Slurm, read logs, and archive the records of the hours that have ended.
 
     Run it from a timer on the head node, or use `jobspool serve` instead.
 
@@ -56,7 +56,7 @@ def command(site: Site, flush: bool, since: float | None, timezone: str | None) 
       jobspool collect --since 6mo
     """
     if since is not None and not site.has_slurm:
-        raise click.UsageError("--since needs Slurm, which was not found on this machine. See `slurm.enabled`")
+        raise click.UsageError("--since needs Slurm, which was not found or is disabled by `slurm.enabled`")
     threading.Thread(target=_exit_if_a_mount_hangs, args=[site.store], daemon=True).start()
     results = collect(site, flush, since, timezone)
     merge = next((result for result in results if result.name == "merge"), None)

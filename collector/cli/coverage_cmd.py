@@ -30,8 +30,8 @@ def command(
 ) -> int:
     """Show how many samples and Slurm polls were expected and received in each hour, and why any are missing.
 
-    Without --from and --to, it covers each cluster's last day. In the table, nodes with the same result share a row,
-    and the counts are per node.
+    Without --from and --to, it covers each cluster's last 24 hours. In the table, nodes with the same result share a
+    row, and the counts are per node.
 
     \b
     Example:
@@ -41,10 +41,11 @@ def command(
     archive = open_archive(site)
     rows = coverage(archive, ranges_to_check(archive, query, has_start=start is not None, zone=site.zone))
     rows = [row for row in rows if query.wants_node(row.node or "")]
+    has_rows = bool(rows)
     if gaps:
         rows = [row for row in rows if row.missing or row.late or row.rejected]
     if output.is_table:
         rows = group_nodes(rows)
-    if_empty = "No gaps found" if gaps else "No samples or polls found"
+    if_empty = "No gaps found" if gaps and has_rows else "No samples or polls were due. Use --from for another range"
     output.print_rows(rows, [field.name for field in fields(CoverageRow)], tables.COVERAGE, if_empty)
     return exit_code_of(archive)

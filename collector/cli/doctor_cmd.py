@@ -28,7 +28,7 @@ def _with_advice_rows(findings: Iterable[Finding]) -> Iterator[Finding]:
 def command(site: Site, output: Output) -> int:
     """Check the config, directories, clocks, Slurm, hooks and agents, and suggest a fix for each problem.
 
-    Run it as the account that the collector runs as. The exit code is 1 if a check fails, and 0 if there are only
+    Run it as the Unix user that the collector runs as. The exit code is 1 if a check fails, and 0 if there are only
     warnings.
 
     \b

@@ -20,6 +20,9 @@ from spool.records.times import moment
 
 
 def _log_result(name: str, sent: ExportReport) -> None:
+    if not sent.commits and not sent.problems:
+        logging.info("%s: nothing new to send. Records are exported after their hour is archived", name)
+        return
     commits, records = counted(sent.commits, "commit"), counted(sent.records, "record")
     logging.info("%s: sent %s with %s (%s)", name, commits, records, counted(sent.size, "byte"))
     if sent.commits and not sent.records:
@@ -70,24 +73,33 @@ def _export_target(site: Site, name: str, shard: Shard, new_destination: bool) -
 @click.option(
     "--layout",
     type=click.Choice(["archive", "sonar", "parquet"]),
-    help="File layout: archive (the default) for `jobspool import`, sonar for Jobanalyzer, or parquet.",
+    help="File layout: archive (the default) for `jobspool import`, sonar for Jobanalyzer, or parquet, which needs "
+    "the `parquet` extra.",
 )
 @type_option()
 @click.option(
-    "-r", "--partition", "partitions", multiple=True, metavar="NAME", help="Only jobs in this partition. Repeatable."
+    "-r",
+    "--partition",
+    "partitions",
+    multiple=True,
+    metavar="NAME",
+    help="Only jobs in this partition. Can be repeated.",
 )
 @click.option(
-    "-A", "--account", "accounts", multiple=True, metavar="NAME", help="Only jobs of this account. Repeatable."
+    "-A", "--account", "accounts", multiple=True, metavar="NAME", help="Only jobs of this account. Can be repeated."
 )
 @range_options
 @file_option(
-    "--pseudonymize", "Replace names with pseudonyms made from this secret key, and remove free text.", "KEYFILE"
+    "--pseudonymize",
+    "Replace user, account and job names with pseudonyms made from this secret key, and remove free text such as log "
+    "lines.",
+    "KEYFILE",
 )
 @file_option("--sign", "Sign the export with this Ed25519 private key.", "KEYFILE")
 @click.option(
     "--new-destination",
     is_flag=True,
-    help="Send everything again to a target whose destination is new or was emptied on purpose.",
+    help="Send everything again. Use this after you change a configured target's address or delete its files.",
 )
 @shard_option
 @remote_options
@@ -95,7 +107,7 @@ def _export_target(site: Site, name: str, shard: Shard, new_destination: bool) -
 def command(
     site: Site, dest: str | None, shard: Shard, kinds: tuple[str, ...], new_destination: bool, **options: Any
 ) -> int:
-    """Copy the archived hours that DEST does not have yet.
+    """Copy archived records to DEST. Only new records are sent.
 
     DEST is a directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH, an rclone remote, or the name of a target in the
     config. Without DEST, it exports to every target in the config.

@@ -116,30 +116,35 @@ def _write_to_spool(site: Site, records: Iterable[NodeAttributes]) -> None:
 
 @click.command("hardware")
 @click.argument("files", nargs=-1, type=INPUT_FILE, metavar="[FILE]...")
-@click.option("--faults", "view", flag_value="faults", help="List every fault, instead of a summary by component.")
+@click.option("--faults", "view", flag_value="faults", help="List each error, instead of a summary by component.")
 @click.option("--sensors", "view", flag_value="sensors", help="List sensor readings.")
 @click.option("--links", "view", flag_value="links", help="List network links, with the highest bit error rate first.")
 @click.option(
     "--by",
     type=click.Choice(["rate", "trend"]),
     default="rate",
-    help="Sort links by their error rate, or by how fast that grows.",
+    help="With --links: sort by the error rate, or by its increase (trend).",
 )
 @click.option(
     "--map",
     "maps",
     multiple=True,
     type=_PATH,
-    help="With FILE: a register map that names the bits of error registers, or a directory of maps. Repeatable.",
+    help="With FILE: a register map that names the bits of error registers, or a directory of maps. Can be repeated.",
 )
 @click.option(
     "--names",
     multiple=True,
     type=_PATH,
     metavar="FILE",
-    help="With FILE: a list of names for NVIDIA Xid codes, Cray sensor IDs, Redfish messages or nodes. Repeatable.",
+    help="With FILE: a file with readable names for NVIDIA Xid codes, Cray sensor IDs, Redfish messages or nodes. "
+    "Can be repeated.",
 )
-@click.option("--archive", is_flag=True, help="With FILE: save the records for the archive instead of printing them.")
+@click.option(
+    "--archive",
+    is_flag=True,
+    help="With FILE: do not print the records, but write them to the spool, for the collector to archive.",
+)
 @log_timezone_option
 @node_option
 @range_options
@@ -164,8 +169,9 @@ def command(
 
     Without FILE, it summarises the archived errors by component, with the jobs that were running there.
 
-    FILE needs no installation. It can be a kernel log (dmesg, syslog or journal text), the output of ipmitool or
-    mlxlink, or Cray HWERR, SEDC or Redfish data. If it does not name its node, give that with --node.
+    Reading a FILE works without a config or an archive. It can be a kernel log (dmesg, syslog or journal text), the
+    output of ipmitool or mlxlink, or Cray HWERR, SEDC or Redfish data. If it does not name its node, give that with
+    --node.
 
     \b
     Examples:

@@ -31,9 +31,9 @@ _Keys = dict[str, list[str]]
 def log_import(report: MergeReport) -> None:
     log_archived(report.records, report.duplicates)
     if report.rejected:
-        logging.info("Rejected %s. See `jobspool rejected`", counted(report.rejected, "record"))
-    if report.ahead:
-        logging.info("%s", future_records_note(report.ahead))
+        logging.info("Rejected %s. See `jobspool rejected`", counted(report.rejected, "invalid item"))
+    if report.future_records:
+        logging.info("%s", future_records_note(report.future_records))
 
 
 def _parse_keys(values: Iterable[str]) -> _Keys:
@@ -79,7 +79,8 @@ def _plain_input(location: str) -> Path | BinaryIO:
     "keys",
     multiple=True,
     metavar="FILE[=CLUSTER,...]",
-    help="Accept only exports signed with this public key, optionally only for these clusters. Repeatable.",
+    help="Accept only exports signed with this public key. "
+    "With =CLUSTER, the key is trusted only for those clusters. Can be repeated.",
 )
 @remote_options
 @site_options(writes=True, shows_progress=True)

@@ -2,8 +2,10 @@
 
 import logging
 from pathlib import Path
+from types import SimpleNamespace
 
 import click
+import msgspec
 
 from collector.archive.filters import make_query
 from collector.cli.options import (
@@ -46,7 +48,7 @@ def command(
     """Show what one job requested and used, what happened to it, and advice on what to change.
 
     ID is a Slurm job (123), an array task (123_4), a part of a heterogeneous job (123+1) or an HTCondor job (3758.0).
-    The ID of a whole array lists its tasks. If Slurm has reused an ID, choose the older job with --from and --to.
+    For a job array's ID, its tasks are listed. If Slurm has reused an ID, choose the older job with --from and --to.
 
     \b
     Examples:
@@ -63,13 +65,15 @@ def command(
         if len(jobs) > 1:
             raise click.UsageError(f"Job {job_id} has {len(jobs)} parts. For --html, choose one, such as {first_id}")
         write_page(html, job_page(jobs[0], site.zone))
+    elif output.columns:
+        rows = [job.row() | msgspec.structs.asdict(job.stats) for job in jobs]
+        output.print_rows((SimpleNamespace(**row) for row in rows), list(rows[0]), job_tables.JOBS)
     elif not output.is_table:
         csv_fields = [*JobStats.__struct_fields__, "advice", "missing"]
         output.print_rows((job.row() for job in jobs), csv_fields)
-    elif len(jobs) == 1 and not output.columns:
+    elif len(jobs) == 1:
         print_lines(job_lines(jobs[0], output.terminal))
     else:
         output.print_rows((job.stats for job in jobs), JobStats.__struct_fields__, job_tables.JOBS)
-        if len(jobs) > 1:
-            logging.info("For a full report, give the ID of one part, such as %s", first_id)
+        logging.info("For a full report, give the ID of one part, such as %s", first_id)
     return exit_code_of(archive)

@@ -65,13 +65,13 @@ def _total_row(total: Total, group: str) -> dict[str, Any]:
 @pattern_option("-u", "--user", what="user")
 @pattern_option("-A", "--account", what="account")
 @pattern_option("-r", "--partition", what="partition")
-@click.option("--name", multiple=True, metavar="GLOB", help="Only this job name. Repeatable.")
+@click.option("--name", multiple=True, metavar="GLOB", help="Only this job name. Can be repeated.")
 @click.option(
     "--outcome",
     multiple=True,
-    type=click.Choice(_OUTCOMES),
+    type=click.Choice(_OUTCOMES, case_sensitive=False),
     metavar="OUTCOME",
-    help=f"Only this outcome: {', '.join(_OUTCOMES)}. Repeatable.",
+    help=f"Only this outcome: {', '.join(_OUTCOMES)}. Slurm's COMPLETED is succeeded. Can be repeated.",
 )
 @node_option
 @click.option("--min-efficiency", type=Efficiency(), help="Only jobs with at least this CPU efficiency, such as 30%.")
@@ -84,7 +84,8 @@ def _total_row(total: Total, group: str) -> dict[str, Any]:
 @click.option(
     "--sort",
     metavar="[-]COLUMN",
-    help="Sort by a table header, a CSV field, or cpu, memory, gpu or wasted. A leading - puts the largest first.",
+    help="Sort by a column name, or by cpu, memory or gpu (efficiency) or wasted (idle hours). "
+    "A leading - puts the largest first.",
 )
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Show only the first N rows.")
 @range_options
@@ -109,7 +110,8 @@ def command(
     """List jobs with their efficiency: the share of the allocated CPUs, memory and GPUs that they used.
 
     A requeued job has a row for each attempt. Without --from and --to, the whole archive is read. With them, CPU-hours
-    (CPU_H) and GPU-hours (GPU_H) count only the time in that range. Wasted hours were allocated but idle.
+    (CPU_H) and GPU-hours (GPU_H) count only the time in that range. Wasted hours are hours that a job had allocated but
+    did not use.
 
     \b
     Examples:

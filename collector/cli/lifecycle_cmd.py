@@ -53,32 +53,38 @@ def _rebuild(site: Site, query: Query, clock: Clock) -> int:
 def _archived_attempts(site: Site, query: Query) -> tuple[list[Lifecycle], int]:
     """Return the current record of each attempt that may be in the range, and the exit code."""
     archive = open_archive(site)
-    # An attempt's latest record can be of any later time, and a rebuild can move it a little earlier.
+    # Read beyond the range: an attempt's newest record can be dated any time after it, or up to 2 days before it after
+    # a rebuild.
     wider = replace(query, start=max(query.start - 2 * DAY, 0), end=math.inf)
     attempts = current(archive.records(wider, Lifecycle))
     return attempts, exit_code_of(archive)
 
 
 def _is_in_range(attempt: Lifecycle, query: Query) -> bool:
+    """Return whether the attempt overlaps the range. Its `time` is that of its latest event."""
     return query.start <= attempt.time.timestamp() and attempt.begin.timestamp() < query.end
 
 
 @click.command("lifecycle")
 @click.argument("files", nargs=-1, type=INPUT_FILE, metavar="[FILE]...")
-@click.option("--summary", is_flag=True, help="Show totals for each workflow (DAG) and site.")
-@click.option("--rebuild", is_flag=True, help="Recompute the archived attempts in the time range from their events.")
+@click.option("--summary", is_flag=True, help="Show totals for each workflow (DAG) and Pegasus site.")
+@click.option(
+    "--rebuild",
+    is_flag=True,
+    help="Rebuild the attempts in the time range from the archived job events. This writes to the archive.",
+)
 @click.option(
     "--outcome",
     multiple=True,
-    type=click.Choice(OUTCOMES),
+    type=click.Choice(OUTCOMES, case_sensitive=False),
     metavar="OUTCOME",
-    help=f"Only this outcome: {', '.join(OUTCOMES)}. Repeatable.",
+    help=f"Only this outcome: {', '.join(OUTCOMES)}. Can be repeated.",
 )
-@click.option("--name", multiple=True, metavar="GLOB", help="Only this job name or DAG node name. Repeatable.")
-@pattern_option("-r", "--partition", "--site", "sites", what="Slurm partition or Pegasus site")
+@click.option("--name", multiple=True, metavar="GLOB", help="Only this job name or DAG node name. Can be repeated.")
+@pattern_option("-r", "--partition", "--site", "partitions", what="Slurm partition or Pegasus site")
 @pattern_option("-u", "--user", what="user")
 @pattern_option("-A", "--account", what="account")
-@click.option("--workflow", multiple=True, metavar="GLOB", help="Only this workflow. Repeatable.")
+@click.option("--workflow", multiple=True, metavar="GLOB", help="Only this workflow. Can be repeated.")
 @pattern_option("-j", "--job", "job_id", what="job ID")
 @range_options
 @log_timezone_option
@@ -89,7 +95,7 @@ def command(
     files: tuple[Path, ...],
     summary: bool,
     rebuild: bool,
-    sites: tuple[str, ...],
+    partitions: tuple[str, ...],
     clusters: tuple[str, ...],
     start: float | None,
     end: float | None,
@@ -100,7 +106,8 @@ def command(
     """List each attempt to run a job, with its wait, run time and outcome. A requeued or retried job has several.
 
     Without FILE, the attempts come from the archive. FILE is a DAGMan or Pegasus jobstate.log, or an HTCondor event log
-    in any format, and needs no installation. What several files say about one attempt is combined.
+    in any format. Reading a FILE works without a config or an archive. If several files describe the same attempt, they
+    are combined.
 
     \b
     Examples:
@@ -109,7 +116,7 @@ def command(
     """
     clock = clock_of(site, timezone)
     query = make_query(site.config, clusters, start, end)
-    patterns["site"] = sites
+    patterns["site"] = partitions
     has_filter = any(patterns.values())
     if rebuild:
         if files or summary or has_filter:
@@ -122,7 +129,10 @@ def command(
     logs = JobLogs(clusters[0] if clusters else site.reading_cluster, clock)
     if output.format == "netlogger":
         if not files or summary or has_filter or start or end:
-            raise click.UsageError("--format netlogger converts whole files. Give FILE, and no filter")
+            raise click.UsageError(
+                "--format netlogger converts whole files. "
+                "It needs FILE, and cannot be used with --summary, --from, --to or a filter"
+            )
         for path in files:
             print_lines(translate(events_of_file(path, logs, report), clock))
         return exit_code(report)

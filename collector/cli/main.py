@@ -16,7 +16,7 @@ from spool.version import VERSION
 _GROUPS = {
     "Jobs and usage": {
         "job": "Show one job's efficiency and events, with advice.",
-        "jobs": "List jobs with their efficiency, or total their usage.",
+        "jobs": "List jobs with their efficiency, or usage by user or account.",
         "queue": "Show pending jobs by reason, priority and partition.",
         "report": "Write an HTML report on a cluster.",
         "lifecycle": "List job attempts, from the archive or from HTCondor logs.",
@@ -34,7 +34,7 @@ _GROUPS = {
     },
     "Collecting, on the head node": {
         "collect": "Poll Slurm, read logs and update the archive, once.",
-        "serve": "Do the same continuously, as a service.",
+        "serve": "Run `collect` continuously, as a service.",
     },
     "Sampling, on each compute node": {
         "agent": "Sample this machine continuously, as a service.",
@@ -65,7 +65,7 @@ Exit codes:
   0  Success
   1  Failure, or damage was found
   2  Invalid options or config
-  3  Finished, but some input was rejected or a source failed
+  3  Finished, but some input was rejected or a task failed
 """
 
 
@@ -96,7 +96,8 @@ def cli() -> None:
     """Keep a complete history of a cluster's jobs and nodes in plain files, and answer questions from it.
 
     Each node writes its measurements to a shared directory, the spool. The collector on the head node adds Slurm's job
-    records, and merges everything into the archive: compressed files, one directory per hour.
+    records, and merges everything into the archive: compressed files, one directory per hour. docs/glossary.md explains
+    the terms.
     """
 
 

@@ -1,6 +1,7 @@
 """Options that several commands share. The short ones are those of `sacct`."""
 
 import functools
+import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -87,8 +88,14 @@ def _seconds(time: _TimeText, site: Site) -> float:
 
 
 def split_commas(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
-    """An option's callback, so that `-u ann,bob` means `-u ann -u bob`."""
-    return tuple(part.strip() for value in values for part in value.split(","))
+    """An option's callback, so that `-u ann,bob` means `-u ann -u bob`. A comma in parentheses separates nothing."""
+    parts = (part.strip() for value in values for part in re.split(r",(?![^()]*\))", value))
+    return tuple(filter(None, parts))
+
+
+def _split_names(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    """Like `split_commas`, but keep a value that is empty. An unset shell variable must not select everything."""
+    return split_commas(context, option, values) or values
 
 
 def _with_comma_parts(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
@@ -100,7 +107,7 @@ _root_option = click.option(
     "--root",
     type=click.Path(path_type=Path, file_okay=False),
     metavar="DIR",
-    help="jobspool's data directory. Default: $JOBSPOOL_ROOT, or from the config.",
+    help="jobspool's data directory. Default: $JOBSPOOL_ROOT, `root` in the config, or ~/.local/state/jobspool.",
 )
 _config_option = click.option(
     "--config",
@@ -109,23 +116,32 @@ _config_option = click.option(
     help="Config file. Default: $JOBSPOOL_CONFIG, or /etc/jobspool/jobspool.toml.",
 )
 _cluster_of_new_records_option = click.option(
-    "--cluster", "own_cluster", metavar="NAME", help="This cluster's name. Default: from the config, or from Slurm."
+    "--cluster",
+    "own_cluster",
+    metavar="NAME",
+    help="This cluster's name. Default: from the config, from Slurm, or the host name.",
 )
 
 tz_option = click.option(
     "--tz",
     metavar="ZONE",
-    help="Time zone for showing times and for reading time options: Europe/Oslo, -08:00 or local. "
+    help="Time zone of the times that you give and that are shown: Europe/Oslo, -08:00 or local. "
     "Default: `timezone` in the config, or UTC.",
 )
 log_timezone_option = click.option(
     "--timezone",
     metavar="ZONE",
-    help="Time zone in which the log files were written, for times that have none. "
+    help="Time zone of log timestamps that do not include one. "
     "Default: `follow.timezone` in the config, or this machine's.",
 )
 cluster_option = click.option(
-    "-M", "--cluster", "clusters", multiple=True, metavar="NAME", help="Only this cluster. Repeatable."
+    "-M",
+    "--cluster",
+    "clusters",
+    multiple=True,
+    metavar="NAME",
+    callback=_split_names,
+    help="Only this cluster. Can be repeated.",
 )
 range_options = combined(
     click.option(
@@ -134,28 +150,30 @@ range_options = combined(
         "start",
         type=Time(),
         help="Start of the time range: 2026-03-01T07:15, 2026-03-01, 2026-03, 07:15, today, yesterday, "
-        "or an age such as 2h, 7d or 6mo.",
+        "or a time ago, such as 30m, 2h, 7d or 6mo (months).",
     ),
-    click.option("-E", "--to", "end", type=Time(), help="End of the time range, which is not included."),
+    click.option("-E", "--to", "end", type=Time(), help="End of the time range (exclusive). Same formats as --from."),
     tz_option,
     cluster_option,
 )
 node_option = click.option(
-    "-N", "--node", "nodes", multiple=True, metavar="NODES", help="Only these nodes, such as c[1-4]. Repeatable."
+    "-N", "--node", "nodes", multiple=True, metavar="NODES", help="Only these nodes, such as c[1-4]. Can be repeated."
 )
-own_node_option = click.option("--node", metavar="NAME", help="This machine's name. Default: its host name.")
+own_node_option = click.option(
+    "--node", metavar="NAME", help="This machine's name. Default: `node` in the config, or the host name."
+)
 sampler_option = click.option(
     "--sampler",
     "samplers",
     multiple=True,
     metavar="'NAME [KEY=VALUE ...]'",
-    help="Also run this sampler, or change its settings. Repeatable.",
+    help="Add a sampler (a source of metrics, such as meminfo or netdev), or change its settings. Can be repeated.",
 )
 
 
 def pattern_option(*names: str, what: str) -> Callable[[F], F]:
     """Return a repeatable filter that takes globs."""
-    text = f"Only this {what}. Repeatable."
+    text = f"Only this {what}. Can be repeated."
     return click.option(*names, multiple=True, metavar="GLOB", callback=_with_comma_parts, help=text)
 
 
@@ -163,21 +181,21 @@ def output_options(*extra_formats: str, default: str | None = "table") -> Callab
     """Return `--format` and `--columns`."""
     formats = click.Choice(["table", "json", "csv", *extra_formats])
     return combined(
-        click.option("--format", type=formats, default=default, help="Output format. json is one object per line."),
+        click.option("--format", type=formats, default=default, help="Output format. json prints one object per line."),
         click.option(
             "-o",
             "--columns",
             multiple=True,
             metavar="NAME,...",
             callback=split_commas,
-            help="Show only these columns: table headers, or field names from the CSV.",
+            help="Show only these columns. Use the column names of the table or of --format csv.",
         ),
     )
 
 
 def html_option(*, required: bool = False) -> Callable[[F], F]:
     path = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
-    text = "Write a self-contained HTML page to this file, or to standard output for -."
+    text = "Write a self-contained HTML page to this file. Use - for standard output."
     return click.option("--html", type=path, metavar="FILE", required=required, help=text)
 
 
@@ -186,5 +204,5 @@ def type_option(text: str = "Only this record type, such as sample, jobs or hard
         return kinds_named(values)
 
     return click.option(
-        "--type", "kinds", multiple=True, metavar="TYPE", callback=standard_names, help=f"{text} Repeatable."
+        "--type", "kinds", multiple=True, metavar="TYPE", callback=standard_names, help=f"{text} Can be repeated."
     )

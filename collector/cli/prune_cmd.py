@@ -8,7 +8,7 @@ import click
 from collector.cli.exit_codes import DONE, exit_code
 from collector.cli.options import output_options, site_options, type_option
 from collector.config.site import Site
-from collector.formatting import counted
+from collector.formatting import size
 from collector.render import tables
 from collector.render.columns import select_columns
 from collector.render.output import Output
@@ -34,13 +34,19 @@ def _retention(site: Site, older_than: float | None, kinds: tuple[str, ...], max
 
 
 @click.command("prune")
-@click.option("--older-than", type=Age.parse, metavar="AGE", help="Delete hours older than this, such as 180d or 2y.")
+@click.option(
+    "--older-than",
+    type=Age.parse,
+    metavar="AGE",
+    help="Delete records older than this, such as 180d, 6mo (of 31 days) or 2y.",
+)
 @type_option("With --older-than: only this record type, or `rejected` for rejected input.")
 @click.option(
     "--max-size",
     type=StorageSize.parse,
     metavar="SIZE",
-    help="Delete the oldest hours until the archive is no larger than this, such as 500G.",
+    help="Delete the oldest data until the archive and rejected/ together fit in this size, such as 500G. "
+    "The current hour is kept.",
 )
 @click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
 @output_options()
@@ -50,8 +56,8 @@ def command(
 ) -> int:
     """Permanently delete old records and old rejected input.
 
-    Without --older-than or --max-size, the [prune] settings in the config apply. Records that a configured export
-    target or publisher has not received yet are kept.
+    Without --older-than or --max-size, the [prune] settings in the config apply. Records are kept until every export
+    target and publisher in the config has received them.
 
     \b
     Example:
@@ -59,14 +65,16 @@ def command(
     """
     retention = _retention(site, older_than, kinds, max_size)
     if retention == Retention():
-        logging.info("Nothing to prune. Give --older-than or --max-size, or set [prune] in the config")
+        logging.info(
+            "No limit is set, so nothing was deleted. Give --older-than or --max-size, or set [prune] in the config"
+        )
         return DONE
     select_columns(output.columns, tables.PRUNE, _FIELDS)  # a mistake must be found before anything is deleted
     report = Report()
     with waiting_for_locks():
         removed = prune(site.store, retention, time.time(), report, dry_run=dry_run, needed=lambda: unsent(site))
     output.print_rows(removed, _FIELDS, tables.PRUNE)
-    freed = counted(sum(item.size for item in removed), "byte")
+    freed = size(sum(item.size for item in removed) / 1024)
     logging.info("%s %s", "Would delete" if dry_run else "Deleted", freed)
     if report.note:
         logging.info("%s", report.note)

@@ -13,7 +13,6 @@ from collector.archive.filters import make_query
 from collector.cli.exit_codes import DONE, FAILED, exit_code
 from collector.cli.options import range_options, site_options, type_option
 from collector.cli.remote_options import file_option
-from collector.config.load import did_you_mean
 from collector.config.remotes import Publisher
 from collector.config.site import Site
 from collector.publish.delivery import PublishReport
@@ -21,6 +20,7 @@ from collector.publish.indices import OTHER, family_of, template
 from collector.publish.progress import query_of, settings_hash
 from collector.publish.send import send_again, send_new
 from collector.render.output import print_json_lines
+from collector.suggestions import did_you_mean
 from collector.units import Seconds, decode_quantity
 from spool.control import waiting_for_locks
 from spool.errors import JobspoolError, UsageError, explain
@@ -114,7 +114,7 @@ def _send(site: Site, name: str, label: str, publisher: Publisher, resend: Query
 @type_option()
 @range_options
 @click.option("--templates", is_flag=True, help="Print the OpenSearch index templates, and send nothing.")
-@click.option("--user", metavar="NAME", help="User name for the server. This option and the next nine need a URL.")
+@click.option("--user", metavar="NAME", help="User name for the server.")
 @file_option("--password-file", "File that contains the password.")
 @click.option("--password-env", metavar="VARIABLE", help="Environment variable that contains the password.")
 @file_option("--api-key-file", "File that contains the encoded Elasticsearch API key.")
@@ -137,11 +137,14 @@ def command(
 ) -> int:
     """Send new records to OpenSearch or Elasticsearch, or queue summaries to a STOMP broker.
 
-    NAME is a publisher in the config. Without it, all of them are used. A URL needs no config: https://HOST:PORT for a
-    search server, or stomp+ssl://HOST:PORT/topic/NAME for a broker. For no TLS, use http or stomp.
+    NAME is a publisher in the config. Without NAME, all publishers in the config are used. A URL needs no config:
+    https://HOST:PORT for a search server, or stomp+ssl://HOST:PORT/topic/NAME for a broker. To connect without TLS, use
+    http:// or stomp://. The login, TLS, --index-prefix and --timeout options work only with a URL.
 
-    Normally each record is sent once. With --from or --to, the records in that range are sent again. For a publisher in
-    the config, --type and --cluster also send again.
+    Normally each record is sent once. With --from or --to, the records in that range are sent again. With a publisher
+    from the config, --type and --cluster also cause the matching records to be sent again.
+
+    Needs: pip install '.[opensearch]' or '.[stomp]'
 
     \b
     Examples:

@@ -78,9 +78,10 @@ def _current_queue(site: Site, clusters: tuple[str, ...], band: Band | None, rep
 
     if not site.has_slurm:
         raise UsageError(
-            "Slurm was not found on this machine. Use --at TIME for an archived summary, or --elements FILE"
+            "Slurm was not found, or is disabled by `slurm.enabled`. "
+            "Use --at TIME for an archived summary, or --elements FILE"
         )
-    if not site.config.cluster_spellings(site.cluster).issuperset(clusters):
+    if not site.config.all_cluster_names(site.cluster).issuperset(clusters):
         raise UsageError(f"Only the queue of {site.cluster} can be queried from here. For another cluster, use --at")
     return summary_now(site, report, band)
 
@@ -98,19 +99,19 @@ def _print_queue(queue: Queue, output: Output) -> None:
 
 
 @click.command("queue")
-@click.option("--at", type=Time(), help="Show the last summary that was archived by this time, such as 07:15 or 2h.")
+@click.option("--at", type=Time(), help="Show the queue as it was at this time, such as 07:15 or 2h, from the archive.")
 @click.option("-M", "--cluster", "clusters", multiple=True, metavar="NAME", help="With --at: the cluster to show.")
 @click.option(
     "--priority-bands",
     "band",
     type=PriorityBands(),
-    help="Group priorities by a width such as 1000, or by lower bounds such as 0,100,5000.",
+    help="Group priorities into ranges. Give one range size (1000), or the start of each range (0,100,5000).",
 )
 @click.option(
     "--elements",
     type=INPUT_FILE,
     metavar="FILE",
-    help="Instead of Slurm's queue, summarise this JSON file of CMS WorkQueue elements.",
+    help="For CMS sites: summarise this JSON file of WorkQueue elements instead of Slurm's queue.",
 )
 @tz_option
 @output_options("monit")
@@ -120,8 +121,10 @@ def command(
 ) -> int:
     """Summarise Slurm's queue: jobs by state, and pending jobs by reason, priority and partition.
 
-    It also lists pending jobs that no partition can run. The other formats are those of CERN's CMS monitoring: json is
-    one WMStats document, and monit and csv have one MonIT document per line.
+    It also lists pending jobs that no partition can run.
+
+    The formats json, monit and csv are for the monitoring systems of CERN's CMS experiment. json is one WMStats
+    document. monit and csv have one MonIT document per line.
 
     \b
     Examples:
@@ -134,7 +137,7 @@ def command(
         from collector.queue.summary import summary_at
 
         archive = open_archive(site)
-        _print_queue(summary_at(archive, make_query(site.config, clusters), at), output)
+        _print_queue(summary_at(archive, make_query(site.config, clusters), at, site.zone), output)
         return exit_code_of(archive)
     report = Report()
     queue = _queue_of_file(site, elements, band, report) if elements else _current_queue(site, clusters, band, report)

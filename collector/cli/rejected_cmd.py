@@ -30,9 +30,9 @@ _FIELDS = ("id", "time", "source", "line", "reason", "file", "offset", "size")
 @output_options()
 @site_options(writes=True, shows_progress=True)
 def command(site: Site, ids: tuple[str, ...], retry: bool, drop: bool, output: Output) -> int:
-    """List the input that was rejected as invalid, with the reasons. It is kept until you retry or delete it.
+    """List the input that was rejected as invalid, with the reasons. It is kept until it is retried, deleted or pruned.
 
-    Without an ID, the options apply to all rejected input.
+    Without an ID, --retry and --drop apply to ALL rejected input.
 
     \b
     Examples:

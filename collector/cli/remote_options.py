@@ -41,5 +41,5 @@ shard_option = click.option(
     "--shard",
     metavar="I/N",
     callback=_parse_shard,
-    help="Do only part I of N, so that N processes can share the work.",
+    help="Do only one share of the work, so that several processes can split it: 1/4, 2/4, 3/4 or 4/4.",
 )

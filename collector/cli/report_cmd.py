@@ -17,7 +17,7 @@ from collector.config.site import Site
 def command(site: Site, html: Path, clusters: tuple[str, ...], start: float | None, end: float | None) -> int:
     """Write an HTML report on a cluster: utilisation, node states, the queue, the most wasteful jobs and missing data.
 
-    Without --from and --to, it covers the last week that has records.
+    Without --from and --to, it covers the 7 days up to the newest record. Needs: pip install '.[html]'
 
     \b
     Example:

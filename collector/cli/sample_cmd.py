@@ -13,7 +13,7 @@ from collector.node.plan import make_plans
 
 
 @click.command("sample")
-@click.option("--stdout", is_flag=True, help="Print the records instead of writing them.")
+@click.option("--stdout", is_flag=True, help="Print the records instead of sending them to the spool.")
 @sampler_option
 @own_node_option
 @site_options(writes=True)

@@ -36,8 +36,8 @@ _DIRECTORY = click.Path(file_okay=False, readable=False, path_type=Path)
     help="Existing config file from which to take the data directory and the cluster's name.",
 )
 @click.option("--cluster", metavar="NAME", help="This cluster's permanent name. Default: Slurm's ClusterName.")
-@click.option("--user", metavar="NAME", help="Account that the services run as. Default: the current user.")
-@click.option("--readers", metavar="GROUP", help="Group that may read the records. Default: that account's group.")
+@click.option("--user", metavar="NAME", help="Unix user that the services run as. Default: the current user.")
+@click.option("--readers", metavar="GROUP", help="Group that may read the records. Default: the group of --user.")
 def command(
     into: Path,
     root: Path | None,
@@ -49,8 +49,8 @@ def command(
 ) -> int:
     """Create the config, the Slurm hook, the systemd units and the data directories, and print the next steps.
 
-    Existing files are never overwritten. To set up another machine, copy the --into directory there and run setup
-    again.
+    Existing files are never overwritten. To set up another machine, copy the directory that you gave to --into to that
+    machine and run setup again.
 
     \b
     Example:

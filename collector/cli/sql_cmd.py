@@ -54,10 +54,12 @@ def command(
     end: float | None,
     output: Output,
 ) -> int:
-    """Run a DuckDB SQL query on the records. Each record type is one or more views.
+    """Run a DuckDB SQL query on the records. Each record type has one or more SQL views, such as `sample`.
 
     Without QUERY, list the views and their columns. With - as QUERY, read it from standard input. Times inside the
     query are UTC. To make a query faster, use --from, --to and --node: a WHERE clause does not reduce what is read.
+
+    Needs: pip install '.[sql]'
 
     \b
     Example:
@@ -69,7 +71,7 @@ def command(
     query = make_query(site.config, clusters, start, end, nodes=nodes)
     archive = open_archive(site)
     if text == "-":
-        text = _read_query()
+        text = decode_file(sys.stdin.buffer.read(), "Standard input")
     with scratch() as directory:
         exit_on_signals(Path(directory))
         from collector.sql.database import run_query
@@ -77,10 +79,3 @@ def command(
         with run_query(text, None, query, archive, Path(directory)) as (columns, rows):
             output.print_rows(map(_table_row, rows) if output.is_table else map(to_json_value, rows), columns)
     return exit_code_of(archive)
-
-
-def _read_query() -> str:
-    try:
-        return decode_file(sys.stdin.buffer.read())
-    except UnicodeDecodeError as error:
-        raise click.UsageError(f"Cannot read the query from standard input: {error}") from None

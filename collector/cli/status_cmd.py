@@ -21,10 +21,8 @@ _MAX_NAGIOS_PROBLEMS = 5
 
 
 def _problem_text(row: health.StatusRow) -> str:
-    """Return a row as a phrase. The count is part of that where the detail names what was counted."""
-    if row.count and row.time is None and row.item != "nodes":
-        return f"{row.item}: {row.count} {row.detail}"
-    return f"{row.item}: {row.detail}"
+    has_count = row.count and row.time is None  # a task's count of records is not about its problem
+    return f"{row.item} ({row.count}): {row.detail}" if has_count else f"{row.item}: {row.detail}"
 
 
 def _print_nagios_line(status: health.Status) -> int:
@@ -32,7 +30,7 @@ def _print_nagios_line(status: health.Status) -> int:
     failures = [row for row in status.rows if row.state == health.FAILED]
     warnings = [row for row in status.rows if row.state == health.WARNING]
     state = "OK"
-    text = f"{counted(len(status.sources), 'source')} working, {counted(len(status.nodes.reporting), 'node')} reporting"
+    text = f"{counted(len(status.sources), 'task')} working, {counted(len(status.nodes.reporting), 'node')} reporting"
     if problems := failures + warnings:
         state = "CRITICAL" if failures else "WARNING"
         text = "; ".join(map(_problem_text, problems[:_MAX_NAGIOS_PROBLEMS]))
@@ -57,9 +55,13 @@ def _print_nagios_line(status: health.Status) -> int:
 @output_options("prometheus")
 @site_options(writes=True)
 def command(site: Site, check: bool, output: Output) -> int:
-    """Show whether collection is working: each task's last run, the spool's backlog, silent nodes and rejected input.
+    """Show whether collection is working.
 
-    For a task, COUNT is the number of records in its last run.
+    The first rows are the collector's tasks, such as squeue and sacct (polling Slurm), merge (archiving the spool) and
+    index (of jobs). Their COUNT is the number of records in the last run. The other rows show the archive, files that
+    wait in the spool, nodes that have stopped sending samples, and rejected input.
+
+    Without --check, the exit code is 0 even if a row shows a failure.
 
     \b
     Examples:

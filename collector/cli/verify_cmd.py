@@ -60,10 +60,13 @@ def command(
     output.print_rows(
         ({name: getattr(finding, name) for name in _FIELDS} for finding in findings), _FIELDS, tables.VERIFY
     )
-    summary = f"{counted(verifier.parts, 'intact file')} with {counted(verifier.records, 'record')}"
-    summary += f" in {counted(verifier.commits, 'commit')}"
-    if verifier.pruned_records:
-        summary += f", and {counted(verifier.pruned_records, 'pruned record')}"
-    result = f"Found {counted(len(findings), 'problem')}" if findings else "No damage found"
-    logging.info("%s in %s: %s", result, archive_path, summary)
+    intact = f"{counted(verifier.parts, 'file')} with {counted(verifier.records, 'record')}"
+    pruned = f". Pruned earlier: {counted(verifier.pruned_records, 'record')}" if verifier.pruned_records else ""
+    if findings:
+        problems = counted(len(findings), "problem")
+        logging.info("Found %s in %s. See --repair. Intact: %s%s", problems, archive_path, intact, pruned)
+    elif verifier.commits:
+        logging.info("No damage found in %s. Checked %s%s", archive_path, intact, pruned)
+    else:
+        logging.warning("Nothing was checked, because no files in %s match. Check --root and the filters", archive_path)
     return FAILED if findings else DONE

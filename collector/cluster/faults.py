@@ -110,7 +110,7 @@ def _add_sampled_jobs(archive: Archive, times: _FaultTimes, hit: dict[tuple[str,
             by_hour[hour_of(fault[0])][place].append(fault)
     for hour, places in by_hour.items():
         start, end = hour * HOUR - _NEAR_SECONDS, (hour + 1) * HOUR + _NEAR_SECONDS
-        clusters = frozenset(name for cluster, _ in places for name in archive.config.cluster_spellings(cluster))
+        clusters = frozenset(name for cluster, _ in places for name in archive.config.all_cluster_names(cluster))
         nodes = frozenset(node for _, node in places)
         seen: dict[tuple[str, str], list[tuple[float, list[str]]]] = defaultdict(list)
         query = Query(frozenset({"sample"}), clusters, nodes, start=start, end=end, skip_other_nodes_directories=True)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,11 +15,16 @@ from spool.records.times import moment
 #: A link's cluster, node and name.
 _Key = tuple[str, str, str]
 #: The counters from which a rate can be computed, with the most informative first.
-_BASES = {"raw": "raw", "effective": "effective", "symbol_error": "estimated"}
+_BASIS_BY_COUNTER = {"raw": "raw", "effective": "effective", "symbol_error": "estimated"}
 #: InfiniBand's error counters stop when all their bits are set.
-_WIDTHS = {"symbol_error": 16, "port_rcv_errors": 16, "link_error_recovery": 8, "link_downed": 8}
-_MAXIMUMS = {name: 2**width - 1 for name, width in _WIDTHS.items()}
+_COUNTER_BITS = {"symbol_error": 16, "port_rcv_errors": 16, "link_error_recovery": 8, "link_downed": 8}
+_MAXIMUMS = {name: 2**width - 1 for name, width in _COUNTER_BITS.items()}
 _LINK_UP = 5
+#: A larger reading is impossible, and could overflow the arithmetic.
+_MAX_READING = 2**70
+#: For sorting links that have no rate. A real rate is from 0 to 1.
+_WORSE_THAN_ANY_RATE = 2
+_BETTER_THAN_ANY_RATE = -1
 
 
 class Link(msgspec.Struct, kw_only=True):
@@ -28,8 +34,11 @@ class Link(msgspec.Struct, kw_only=True):
     cluster: str
     node: str
     link: str
+    #: The bit error rate.
     ber: float | None = None
+    #: Which counter the rate is from: `raw`, `effective` or `estimated`.
     basis: str | None = None
+    #: The number of errors, and the length of the period in which they were counted.
     errors: int | None = None
     seconds: float | None = None
     trend: float | None = None
@@ -61,8 +70,12 @@ def ranked_links(records: Iterable[Sensor | Metrics], by: str = "rate") -> list[
         counters[name].add(sample)
 
     def rank(link: Link) -> tuple[float, ...]:
-        # A counter that was always saturated gives no rate, but its link may be the worst.
-        rate = link.ber if link.ber is not None else 2 if link.saturated else -1
+        if link.ber is not None:
+            rate = link.ber
+        elif link.saturated:  # a counter that was always saturated gives no rate, but its link may be the worst
+            rate = _WORSE_THAN_ANY_RATE
+        else:
+            rate = _BETTER_THAN_ANY_RATE
         return (-rate,) if by == "rate" else (-(link.trend or 0), -rate)
 
     return sorted((_link(key, counters) for key, counters in sorted(links.items())), key=rank)
@@ -75,45 +88,52 @@ def _samples(records: Iterable[Sensor | Metrics]) -> Iterator[tuple[_Key, str, C
     for record in records:
         if isinstance(record, Sensor):
             if is_link(record) and record.time_estimated:
-                from_files += _of_mlxlink(record, unnamed)
+                from_files += _mlxlink_samples(record, unnamed)
             elif is_link(record):
-                yield from _of_mlxlink(record, unnamed)
+                yield from _mlxlink_samples(record, unnamed)
         elif record.sampler == "infiniband":
-            yield from _of_infiniband(record, boots.get((record.cluster, record.node), 0))
+            yield from _infiniband_samples(record, boots.get((record.cluster, record.node), 0))
         elif record.sampler == "procstat":
-            boots[record.cluster, record.node] = _amount(record.values, "boot_time") or 0
+            boots[record.cluster, record.node] = _valid_number(record.values, "boot_time") or 0
     yield from sorted(from_files, key=lambda found: found[2].time)
 
 
-def _amount(values: Mapping[str, object], name: str) -> float | None:
+def _valid_number(values: Mapping[str, object], name: str) -> float | None:
     value = values.get(name)
-    return value if isinstance(value, int | float) and 0 <= value <= 2**70 else None
+    return value if isinstance(value, int | float) and 0 <= value <= _MAX_READING else None
 
 
-def _of_infiniband(record: Metrics, boot_time: float) -> Iterator[tuple[_Key, str, CounterSample]]:
+def _infiniband_samples(record: Metrics, boot_time: float) -> Iterator[tuple[_Key, str, CounterSample]]:
     values, time = record.values, record.time.timestamp()
     for metric in values:
         name, _, port = metric.partition("#")
-        if name in _MAXIMUMS and (count := _amount(values, metric)) is not None:
-            up = values.get(f"phys_state#{port}", _LINK_UP) == _LINK_UP  # a port that is down still shows a rate
-            rate = 8 * (_amount(values, f"rate#{port}") or 0) * up
-            traffic = _amount(values, f"port_rcv_data#{port}")
-            sample = CounterSample(time, int(count), rate, traffic=traffic, boot_time=boot_time)
+        if name in _MAXIMUMS and (count := _valid_number(values, metric)) is not None:
+            is_up = values.get(f"phys_state#{port}", _LINK_UP) == _LINK_UP  # a port that is down still shows a rate
+            bytes_per_second = _valid_number(values, f"rate#{port}") or 0
+            bit_rate = 8 * bytes_per_second if is_up else 0
+            traffic = _valid_number(values, f"port_rcv_data#{port}")
+            sample = CounterSample(time, int(count), bit_rate, traffic=traffic, boot_time=boot_time)
             yield (record.cluster, record.node, port), name, sample
 
 
-def _of_mlxlink(record: Sensor, unnamed: Iterator[str]) -> Iterator[tuple[_Key, str, CounterSample]]:
+def _mlxlink_samples(record: Sensor, unnamed: Iterator[str]) -> Iterator[tuple[_Key, str, CounterSample]]:
     ports: dict[str | None, dict[str, object]] = {}
     for reading in record.readings:
         ports.setdefault(reading.component, {})[reading.name] = reading.value
     for port, values in ports.items():
-        # Two reports without a name may be of two links, so they are never joined.
+        # Reports without a port name may come from different links, so each gets its own key.
         key = record.cluster, record.node, port or next(unnamed)
-        rate, age = _amount(values, "bit_rate") or 0, _amount(values, "seconds_since_clear")
+        bit_rate = _valid_number(values, "bit_rate") or 0
+        age = _valid_number(values, "seconds_since_clear")
         for basis in ("raw", "effective"):
-            count, ber = _amount(values, f"{basis}_errors"), _amount(values, f"{basis}_ber")
+            count, ber = _valid_number(values, f"{basis}_errors"), _valid_number(values, f"{basis}_ber")
             sample = CounterSample(
-                record.time.timestamp(), int(count or 0), rate, age, ber, None, 0, record.time_estimated
+                record.time.timestamp(),
+                int(count or 0),
+                bit_rate,
+                age=age,
+                ber=ber,
+                time_estimated=record.time_estimated,
             )
             if count is not None:
                 yield key, basis, sample
@@ -123,20 +143,28 @@ def _of_mlxlink(record: Sensor, unnamed: Iterator[str]) -> Iterator[tuple[_Key, 
                 yield key, "down", sample
 
 
-def _rate(counters: dict[str, ErrorCounter], name: str) -> tuple[float | None, int | None, float | None]:
-    """Return the bit error rate, the errors and the seconds.
+class _ErrorRate(NamedTuple):
+    ber: float | None
+    errors: int | None
+    seconds: float | None
 
-    They are measured between the samples if possible. Otherwise they are the device's values since its last reset.
-    """
+
+def _rate(counters: dict[str, ErrorCounter], name: str) -> _ErrorRate:
+    """Return the rate between the samples if possible, and otherwise the device's values since its last reset."""
     counter = counters.get(name)
     if counter and counter.bits:
-        return _rounded(counter.errors / counter.bits), counter.errors, round(counter.seconds, 3)
-    if counter and (last := counter.last) and last.age is not None:
-        counted = _rounded(last.value / last.age / last.bit_rate) if last.age and last.bit_rate else None
-        return counted if last.ber is None else last.ber, last.value, last.age
-    if (stated := counters.get(f"{name}_stated") or counter) and stated.last and stated.last.ber is not None:
-        return stated.last.ber, None, stated.last.age
-    return None, _errors_if_measured(counter), None
+        return _ErrorRate(_rounded(counter.errors / counter.bits), counter.errors, round(counter.seconds, 3))
+    last = counter.last if counter else None
+    if last and last.age is not None:
+        ber = last.ber
+        if ber is None and last.age and last.bit_rate:
+            ber = _rounded(last.value / last.age / last.bit_rate)
+        return _ErrorRate(ber, last.value, last.age)
+    device_reported = counters.get(f"{name}_stated") or counter
+    last = device_reported.last if device_reported else None
+    if last and last.ber is not None:
+        return _ErrorRate(last.ber, None, last.age)
+    return _ErrorRate(None, _errors_if_measured(counter), None)
 
 
 def _errors_if_measured(counter: ErrorCounter | None) -> int | None:
@@ -149,16 +177,22 @@ def _rounded(value: float) -> float:
 
 def _link(key: _Key, counters: dict[str, ErrorCounter]) -> Link:
     time = max(counter.last.time for counter in counters.values() if counter.last)
-    link = Link(time=moment(time), cluster=key[0], node=key[1], link=key[2])
-    rates = {name: _rate(counters, name) for name in _BASES}
-    usable = [name for name in _BASES if rates[name][0] is not None] or [name for name in _BASES if name in counters]
-    if usable:
-        counter = counters.get(usable[0], ErrorCounter())
-        link.basis, (link.ber, link.errors, link.seconds) = _BASES[usable[0]], rates[usable[0]]
-        link.trend = (trend := counter.trend) and _rounded(trend)
-        link.saturated, link.resets = counter.saturated, counter.resets
-    link.effective_ber, link.estimated_ber = rates["effective"][0], rates["symbol_error"][0]
-    for name in _WIDTHS.keys() - _BASES.keys():
-        setattr(link, name, _errors_if_measured(counters.get(name)))
+    cluster, node, link_name = key
+    link = Link(time=moment(time), cluster=cluster, node=node, link=link_name)
+    rates = {name: _rate(counters, name) for name in _BASIS_BY_COUNTER}
+    with_rate = [name for name in _BASIS_BY_COUNTER if rates[name].ber is not None]
+    if usable := with_rate or [name for name in _BASIS_BY_COUNTER if name in counters]:
+        best = usable[0]
+        counter = counters.get(best, ErrorCounter())
+        link.basis = _BASIS_BY_COUNTER[best]
+        link.ber, link.errors, link.seconds = rates[best]
+        link.trend = None if counter.trend is None else _rounded(counter.trend)
+        link.saturated = counter.saturated
+        link.resets = counter.resets
+    link.effective_ber = rates["effective"].ber
+    link.estimated_ber = rates["symbol_error"].ber
+    link.port_rcv_errors = _errors_if_measured(counters.get("port_rcv_errors"))
+    link.link_error_recovery = _errors_if_measured(counters.get("link_error_recovery"))
+    link.link_downed = _errors_if_measured(counters.get("link_downed"))
     link.saturated_counters = sorted(name for name, counter in counters.items() if counter.saturated)
     return link

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from collector.archive.gaps import GAP_INTERVALS
-from collector.jobs.series import Columns, PlotLine
+from collector.jobs.series import PlotLine, TimeBins
 from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import MAX_CORES
 from spool.records.sonar import SampleAttributes
@@ -14,8 +14,8 @@ _FIRST_STEP_SECONDS = 450
 
 
 class Load:
-    def __init__(self, columns: Columns) -> None:
-        self._columns = columns
+    def __init__(self, bins: TimeBins) -> None:
+        self._columns = bins
         self._before: dict[SampleTimeline, tuple[float, int, int]] = {}
         #: By node: its latest column, with the sampled seconds and each measure's sum in that column.
         self._open: dict[SampleTimeline, tuple[int, list[float]]] = {}
@@ -35,7 +35,7 @@ class Load:
         uses = (process.cpu_util for job in sample.jobs for process in job.processes)
         busy = min((total - used) / (time - then), cores) if cpus else min(sum(uses) / 100, MAX_CORES)
         values = (1, cores, busy, len(gpus), sum(min(gpu.ce_util, 100) for gpu in gpus) / 100)
-        for n, seconds in self._columns.shares(then, time):
+        for n, seconds in self._columns.overlaps(then, time):
             if node not in self._open or self._open[node][0] != n:
                 self._close(node)
                 self._open[node] = n, [0.0] * len(values)

@@ -15,7 +15,7 @@ from collector.health.evidence import is_down, node_groups, node_states
 from collector.jobs.many_jobs import Total, scan_jobs, stats_of, totals
 from collector.jobs.runs import host_names
 from collector.jobs.scan import Scan
-from collector.jobs.series import Columns, PlotLine
+from collector.jobs.series import PlotLine, TimeBins
 from collector.jobs.stats import JobStats, window_of
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
@@ -35,7 +35,7 @@ _MAX_QUEUED_JOBS = 10**12
 @dataclass
 class Overview:
     cluster: str
-    columns: Columns
+    bins: TimeBins
     load: Load
     #: The cores and GPUs that were allocated to jobs.
     held: dict[str, list[float]] = field(default_factory=dict)
@@ -55,12 +55,12 @@ class Overview:
 def overview_of(archive: Archive, query: Query) -> Overview:
     last_times = {name: last for name, last in last_record_times(archive).items() if query.wants_cluster(name)}
     cluster = _choose_cluster(archive, set(last_times), is_named=bool(query.clusters))
-    query = _bounded(archive, replace(query, clusters=archive.config.cluster_spellings(cluster)), last_times[cluster])
+    query = _bounded(archive, replace(query, clusters=archive.config.all_cluster_names(cluster)), last_times[cluster])
     span = query.end - query.start
     width = next((w for w in _WIDTHS if span / w <= _MAX_COLUMNS), math.ceil(span / _MAX_COLUMNS / DAY) * DAY)
     count = math.ceil(span / width)
-    columns = Columns(query.start, span / count, count)
-    overview = Overview(cluster, columns, Load(columns))
+    bins = TimeBins(query.start, span / count, count)
+    overview = Overview(cluster, bins, Load(bins))
     job_scan = scan_jobs(archive, query, overview.load.add)
     hosts = {name for usage in job_scan.usages if usage.run.source == "slurm" for name in host_names(usage.run.hosts)}
     _add_coverage(
@@ -118,7 +118,7 @@ def _state(states: list[str]) -> str:
 
 def _add_states(overview: Overview, archive: Archive, query: Query) -> set[str]:
     """Add the number of nodes in each state over time. Return the names of the nodes that Slurm listed."""
-    columns, names = overview.columns, set[str]()
+    bins, names = overview.bins, set[str]()
     polls: list[tuple[float, Counter[str]]] = []
     max_names = archive.config.limits.host_names
     before, counts = None, Counter[str]()
@@ -131,7 +131,7 @@ def _add_states(overview: Overview, archive: Archive, query: Query) -> set[str]:
                 names.update(name for name, _ in node_states(record, max_names))
         polls.append((record.time.timestamp(), counts))
         before = record.nodes
-    means = columns.held_means(polls, _STATE_SECONDS)
+    means = bins.time_weighted_means(polls, _STATE_SECONDS)
     overview.states = {state: means[state] for state in STATES if state in means}
     return names
 
@@ -149,24 +149,24 @@ def _add_queue(overview: Overview, archive: Archive, query: Query) -> None:
         sites = queue.exactJobsPerSite.get("Available", {})
         waiting.append((queue.time.timestamp(), {name: _job_count(work) for name, work in sites.items()}))
         running.append((queue.time.timestamp(), {"": _job_count(queue.workByStatus.get("Running", Work()))}))
-    overview.waiting = overview.columns.held_means(waiting, lasts)
-    overview.running = overview.columns.held_means(running, lasts).get("", [])
+    overview.waiting = overview.bins.time_weighted_means(waiting, lasts)
+    overview.running = overview.bins.time_weighted_means(running, lasts).get("", [])
 
 
 def _add_coverage(overview: Overview, job_scan: Scan, listed: set[str], sampled_until: float) -> None:
-    columns = overview.columns
+    bins = overview.bins
     nodes = {node.name: node for node in job_scan.nodes.values() if node.stretches}
     silent = {name for name in listed if not ((node := job_scan.node(overview.cluster, name)) and node.stretches)}
     for name in sorted({*nodes, *silent}, key=lambda name: re.sub("[0-9]+", lambda n: n[0].zfill(12), name)):
-        line = overview.coverage[name] = [float(name in nodes)] * columns.count
-        for gap in nodes[name].gaps(columns.start, min(columns.end, sampled_until)) if name in nodes else ():
-            for n, share in columns.shares(*gap):
-                line[n] = max(line[n] - share / columns.width, 0)
+        line = overview.coverage[name] = [float(name in nodes)] * bins.count
+        for gap in nodes[name].gaps(bins.start, min(bins.end, sampled_until)) if name in nodes else ():
+            for n, share in bins.overlaps(*gap):
+                line[n] = max(line[n] - share / bins.width, 0)
 
 
 def _add_jobs(overview: Overview, rows: list[JobStats], query: Query, last_record_time: float) -> None:
-    columns = overview.columns
-    overview.held = {"cores": [0.0] * columns.count, "gpus": [0.0] * columns.count}
+    bins = overview.bins
+    overview.held = {"cores": [0.0] * bins.count, "gpus": [0.0] * bins.count}
     for row in rows:
         if row.start_time is None or row.submit_time is None:
             continue
@@ -178,9 +178,9 @@ def _add_jobs(overview: Overview, rows: list[JobStats], query: Query, last_recor
             if row.outcome == "running"
             else start + (row.run_seconds or 0)
         )
-        for n, share in columns.shares(start, end):
+        for n, share in bins.overlaps(start, end):
             for name, line in overview.held.items():
-                line[n] += (getattr(row, name) or 0) * share / columns.width
+                line[n] += (getattr(row, name) or 0) * share / bins.width
         if start >= query.start and row.queue_seconds is not None:
             overview.waits[row.partition or "unknown"].append(row.queue_seconds)
     worst = {

@@ -1,11 +1,10 @@
 """Reading the config file, with errors that name the key and say how to fix it."""
 
-import difflib
 import re
 import tomllib
 import typing
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import msgspec
 from collector.config.remotes import Inbox, Publisher, Target
 from collector.config.schema import Config
 from collector.config.section import Section
+from collector.suggestions import did_you_mean
 from collector.units import Bytes, Quantity, Seconds, decode_quantity
 from spool.errors import UsageError, explain
 from spool.records.kinds import ERROR, MODELS
@@ -33,20 +33,6 @@ _TYPE_WORDS = {
     "object": "a table",
     "bool": "true or false",
 }
-
-
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """Return ". Did you mean CHOICE?", to end a message about an unknown `word`. Empty if there are no choices.
-
-    If no choice is similar as a whole, only the last parts of dotted names are compared. That finds a key that was
-    put in the wrong table.
-    """
-    matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.8)
-    if not matches:
-        by_last_part = {choice.rpartition(".")[2]: choice for choice in sorted(choices, reverse=True)}
-        parts = difflib.get_close_matches(word.rpartition(".")[2], by_last_part, n=1, cutoff=0)
-        matches = [by_last_part[part] for part in parts]
-    return f". Did you mean {matches[0]}?" if matches else ""
 
 
 def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -27,7 +27,7 @@ class Directories(Section, frozen=True):
     spool: Annotated[
         str | None,
         about(
-            "Where all nodes' records wait to be sealed into the archive. Usually on a shared file system.",
+            "Where all nodes' records wait to be archived. Usually on a shared file system.",
             '"/shared/jobspool/spool"',
         ),
     ] = None
@@ -90,7 +90,7 @@ class Slurm(Section, frozen=True):
     overlap: Annotated[
         Seconds,
         about(
-            "How far each accounting query reaches back into the time that was already read, at least. "
+            "The minimum overlap of each accounting query with the previous one. "
             "Set it to the longest delay with which a job record may reach slurmdbd."
         ),
     ] = Seconds(600)
@@ -108,9 +108,7 @@ class Queue(Section, frozen=True):
     """Summaries of Slurm's queue, which the collector stores as `queue` records. See docs/queue.md."""
 
     interval: Annotated[Seconds, about("How often the collector stores a summary. 0 disables this.")] = Seconds(600)
-    finished: Annotated[Seconds, about("A summary counts the jobs that ended within this time as finished work.")] = (
-        Seconds(600)
-    )
+    finished: Annotated[Seconds, about("A summary also includes jobs that ended at most this long ago.")] = Seconds(600)
     priority_bands: Annotated[
         list[int],
         about(
@@ -170,7 +168,7 @@ class Agent(Section, frozen=True):
     interval: Annotated[
         Seconds,
         about(
-            "How often to take a sample. Samples are taken at whole multiples of this since 1970, "
+            "How often to take a sample. Samples are aligned to the clock, for example at each full minute, "
             "so all nodes sample at the same time."
         ),
     ] = Seconds(60)
@@ -205,7 +203,8 @@ class Agent(Section, frozen=True):
     job_file: Annotated[
         str | None,
         about(
-            "For schedulers other than Slurm: a local file that names the node's current job, as used with LDMS.",
+            "For schedulers other than Slurm: a local file that names the node's current job, in the format of the "
+            "LDMS monitoring system's jobinfo file.",
             '"/var/run/ldms.jobinfo"',
         ),
     ] = None
@@ -225,7 +224,7 @@ class Processes(Section, frozen=True):
     ] = []
     rollup: Annotated[
         bool,
-        about("Sum a batch job's processes into one entry if they have the same parent and command, and no children."),
+        about("Combine a job's processes into one entry if they have the same parent and command, and no children."),
     ] = False
 
 
@@ -283,7 +282,8 @@ class Limits(Section, frozen=True):
     """Limits that protect the collector from oversized input."""
 
     record_size: Annotated[Bytes, about("The maximum size of a record. A larger one is rejected.")] = Bytes(64 << 20)
-    # No record type is deeper than 12 levels. With a limit of 12 or more, the typed decoder needs no depth check.
+    # No record type is deeper than 12 levels. The minimum is 12, so that records of known types never need a depth
+    # check.
     nesting: Annotated[
         int,
         Meta(ge=12, le=256),
@@ -339,7 +339,7 @@ class Config(Section, frozen=True):
         str,
         about(
             "The time zone in which commands show times, and read times that have no zone. "
-            'Use a name such as "Europe/Oslo", an offset such as "-08:00", or "local". JSON and CSV are always in UTC.'
+            'Use a name such as "Europe/Oslo", an offset such as "-08:00", or "local". It does not affect JSON and CSV.'
         ),
     ] = "UTC"
     aliases: Annotated[
@@ -400,7 +400,7 @@ class Config(Section, frozen=True):
         """Return the name that an alias stands for. Any other name is returned as it is."""
         return self.aliases.get(cluster, cluster)
 
-    def cluster_spellings(self, cluster: str) -> frozenset[str]:
+    def all_cluster_names(self, cluster: str) -> frozenset[str]:
         """Return every name of a cluster: its full name and its aliases."""
         full_name = self.full_cluster_name(cluster)
         return frozenset({cluster, full_name, *(alias for alias, name in self.aliases.items() if name == full_name)})

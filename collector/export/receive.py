@@ -113,7 +113,7 @@ class Receiver:
                         state.executemany("INSERT INTO taken VALUES (?, ?, ?)", rows)
                         state.commit()
                     advance(waiting_before - len(waiting))
-            self.report.behind |= bool(waiting)
+            self.report.has_backlog |= bool(waiting)
 
     def _already_imported(self, state: State, export: str, cluster: str, present: set[int]) -> set[int]:
         """Return the commits that are already imported. Forget them if a restored sender has reused their numbers."""

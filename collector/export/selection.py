@@ -17,8 +17,8 @@ from spool.store import Store
 
 #: The record types that contain no information about jobs.
 _KINDS_WITHOUT_JOBS = ("sysinfo", "cluster")
-#: The hours around a record that are searched for the `jobs` rows of its job. Every unfinished job has a row each day,
-#: and a job that is first seen late gets its row soon afterwards.
+#: The hours around a record that are searched for the `jobs` rows of its job. The collector writes a row for each
+#: unfinished job once a day, and a job that is first seen late gets its row soon afterwards.
 HOURS_BEFORE = 48
 HOURS_AFTER = 2
 
@@ -44,8 +44,8 @@ class Selection:
         self._partitions = partitions
         self._accounts = accounts
         self._pseudonyms = pseudonyms
-        self._jobs_in = functools.lru_cache(2 * HOURS_BEFORE)(self._read_jobs)
-        self._jobs_near = functools.lru_cache(2)(self._gather_jobs)
+        self._cached_jobs_in_hour = functools.lru_cache(2 * HOURS_BEFORE)(self._jobs_in_hour)
+        self._cached_selected_jobs = functools.lru_cache(2)(self._selected_jobs)
 
     @property
     def is_verbatim(self) -> bool:
@@ -54,7 +54,7 @@ class Selection:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the selection. It uses the pseudonym key, if any, because a plain hash could reveal an account."""
+        """A hash of the selection. With pseudonyms it is keyed, or a receiver could test guesses of account names."""
         chosen = msgspec.json.encode([sorted(names) for names in (self._kinds, self._partitions, self._accounts)])
         return self._pseudonyms.digest("selection", chosen.decode())[:32] if self._pseudonyms else digest(chosen).hex()
 
@@ -74,29 +74,35 @@ class Selection:
             envelope = msgspec.json.decode(line)
             if (self._partitions or self._accounts) and kind not in _KINDS_WITHOUT_JOBS:
                 attributes = (envelope.get("data") or {}).get("attributes", {})
-                if not _keep_only_jobs(kind, attributes, self._jobs_near(cluster, hour)):
+                if not _keep_only_jobs(kind, attributes, self._cached_selected_jobs(cluster, hour)):
                     continue
                 envelope.pop("errors", None)
             if self._pseudonyms is None or (envelope := self._pseudonyms.apply(envelope)) is not None:
                 yield msgspec.json.encode(envelope)
 
-    def _gather_jobs(self, cluster: str, hour: int) -> frozenset[int]:
+    def _selected_jobs(self, cluster: str, hour: int) -> frozenset[int]:
         """Return the ids of the selected jobs for one hour of records."""
-        hours = range(hour - HOURS_BEFORE, hour + HOURS_AFTER + 1)
-        found = [self._jobs_in(cluster, near) for near in hours]
-        matching = frozenset[int]().union(*(jobs.matching for jobs in found))
-        return matching.difference(*(jobs.excluded for jobs in found))
+        matching, excluded = set(), set()
+        for nearby_hour in range(hour - HOURS_BEFORE, hour + HOURS_AFTER + 1):
+            jobs = self._cached_jobs_in_hour(cluster, nearby_hour)
+            matching |= jobs.matching
+            excluded |= jobs.excluded
+        return frozenset(matching - excluded)
 
-    def _read_jobs(self, cluster: str, hour: int) -> _JobIds:
+    def _jobs_in_hour(self, cluster: str, hour: int) -> _JobIds:
         """Classify the jobs that have a row in one hour."""
         query = Query(frozenset({"jobs"}), frozenset({cluster}), start=hour * HOUR, end=(hour + 1) * HOUR)
         found = _JobIds(matching=set(), excluded=set())
         for record in Archive(self._store, cluster).records(query, JobsAttributes):
             for job in (job for job in record.slurm_jobs if not job.job_step):
-                rules = [(self._partitions, set(job.partition.split(","))), (self._accounts, {job.account})]
-                if all(names <= wanted for wanted, names in rules if wanted):
+                filters = [(self._partitions, set(job.partition.split(","))), (self._accounts, {job.account})]
+                filters = [(wanted, names) for wanted, names in filters if wanted]
+                matches_all = all(names <= wanted for wanted, names in filters)
+                clearly_differs = any(names != {""} and names.isdisjoint(wanted) for wanted, names in filters)
+                # A row is neither if it lacks the name, or if only some of a pending job's partitions are wanted.
+                if matches_all:
                     found.matching.add(job.job_id)
-                elif any(names != {""} and not names & wanted for wanted, names in rules if wanted):
+                elif clearly_differs:
                     found.excluded.add(job.job_id)
         return found
 
@@ -108,6 +114,7 @@ def _keep_only_jobs(kind: str, attributes: Json, jobs: frozenset[int]) -> bool:
         rows = attributes["slurm_jobs"] = [row for row in attributes.get("slurm_jobs", []) if row.get("job_id") in jobs]
     elif kind == "sample":
         attributes.pop("errors", None)
+        # A job with an epoch is a process group, not a Slurm job.
         rows = attributes["jobs"] = [
             j for j in attributes.get("jobs", []) if not j.get("epoch") and j.get("job") in jobs
         ]

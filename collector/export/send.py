@@ -56,7 +56,7 @@ def hours_of(target: Target) -> range:
 
 def feeds_of(site: Site, target: Target) -> list[Feed]:
     """Return the feeds of the clusters that the target selects."""
-    chosen = {name for cluster in target.clusters for name in site.config.cluster_spellings(cluster)}
+    chosen = {name for cluster in target.clusters for name in site.config.all_cluster_names(cluster)}
     return [feed for feed in feeds(site.store.archive.readable()) if not chosen or feed.cluster in chosen]
 
 
@@ -147,7 +147,7 @@ class Export:
             log.warning("The archive has no records of cluster %s", ", ".join(self._target.clusters))
         for feed in wanted:
             if stop_requested():
-                self.sent.behind = True
+                self.sent.has_backlog = True
                 break
             with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
                 try:
@@ -183,7 +183,9 @@ class Export:
                 if theirs.origin != origin:
                     problem = f"another site's export of {cluster}"
                 else:
-                    problem = f"an export of {cluster} with other options or another key"
+                    problem = (
+                        f"an export of {cluster} that was made with different options or a different pseudonym key"
+                    )
                 raise JobspoolError(f"the destination holds {problem}. Export to a new destination")
         elif self._history and cluster in self._history.clusters:
             raise MissingDestinationError(self._history.name, cluster)
@@ -244,7 +246,7 @@ class Export:
                 self._send_batch(source, plan, scratch / "batch", advance)
                 log.info("%s: %d of %d commits done", cluster, total - plan.waiting_commits, total)
         if plan.waiting:
-            self.sent.behind = True
+            self.sent.has_backlog = True
         elif len(self.sent.problems) == problems_before:
             self._storage.sync(listed)
             self.sent.cursors[cluster] = cursor_at(feed.entry(plan.last_commit)) if plan.last_commit else START

@@ -112,8 +112,8 @@ class HardwareFileReader:
                 context = replace(self.context, modified=modified, add_error=lambda text: add_error(f"{name} {text}"))
                 content = FileContent(file)
                 yield from self._records(content, context)
-                if content.cut:
-                    add_error(f"{name}: {content.cut}")
+                if content.truncation_reason:
+                    add_error(f"{name}: {content.truncation_reason}")
         except OSError as error:
             add_error(path_text(explain(error)))
         except (ValueError, CorruptError) as error:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from spool.records.names import NODE
 
 _N = "[0-9]{1,6}"
+#: Cray's names for positions: a cname is like `c0-0c1s2n3`, and an xname like `x1000c0s1b0n0`.
 _CNAME = re.compile(
     rf"c(?P<column>{_N})-(?P<row>{_N})(?:c(?P<chassis>{_N})(?:s(?P<slot>{_N})(?:n(?P<node>{_N})|"
     rf"(?:a(?P<aries>{_N})|g(?P<gemini>{_N}))(?:l(?P<link>{_N})|n(?P<nic>{_N}))?)?)?)?"
@@ -29,7 +30,7 @@ def location_levels(name: str) -> dict[str, int]:
 
 
 def node_at(name: str, nodes: Mapping[str, str]) -> str:
-    """Return the node that a location belongs to, or "" if there is none. `nodes` has the site's names for nodes."""
+    """Return the node that a location belongs to, or "" if there is none. `nodes` maps locations to host names."""
     levels = location_levels(name)
     if "nic" in levels and "aries" in levels:  # an Aries NIC serves the node with the same number
         name = f"{name.partition('a')[0]}n{levels['nic']}"
@@ -41,7 +42,7 @@ def node_at(name: str, nodes: Mapping[str, str]) -> str:
 
 
 def node_map(lines: Iterable[str]) -> dict[str, str]:
-    """Return node names by location, from lines that have both in any order and with any separator.
+    """Return node names by location, from lines with both, in any order and with any separator.
 
     A hosts file has this form.
     """

@@ -34,24 +34,24 @@ class HardwareLogs(FileFormat):
     def read(
         self,
         log: LogFile,
-        stretch: FileChunk,
+        chunk: FileChunk,
         context: bytes,
         emit: Callable[[Record], None],
         rejections: RejectionSink,
     ) -> tuple[int, bytes]:
         """Emit the complete faults. Return the number of bytes that were consumed, and the state for the next call."""
-        whole_lines_bytes = stretch.data.rfind(b"\n") + 1
-        whole_lines, partial_line = stretch.data[:whole_lines_bytes], stretch.data[whole_lines_bytes:]
+        whole_lines_bytes = chunk.data.rfind(b"\n") + 1
+        whole_lines, partial_line = chunk.data[:whole_lines_bytes], chunk.data[whole_lines_bytes:]
         is_json = log.read(64, 0).lstrip(UTF8_BOM + b" \r\n").startswith(b"{")
         if is_json:
-            self._read_redfish(stretch.data if stretch.final else whole_lines, stretch.line, log, emit, rejections)
+            self._read_redfish(chunk.data if chunk.final else whole_lines, chunk.line, log, emit, rejections)
             return whole_lines_bytes, b""
 
         now = time.time()
         file_context = replace(self._file_reader.context, modified=log.modified)
         gatherer = msgspec.msgpack.decode(context, type=FaultGatherer) if context else FaultGatherer()
-        faults = list(gatherer.read(whole_lines, stretch.offset, file_context, now))
-        at_end_of_file = not log.read(1, stretch.offset + len(stretch.data))
+        faults = list(gatherer.read(whole_lines, chunk.offset, file_context, now))
+        at_end_of_file = not log.read(1, chunk.offset + len(chunk.data))
         if at_end_of_file and partial_line:
             pass  # the line that is being written may belong to a pending fault
         elif at_end_of_file and log.modified < now - SETTLE_SECONDS:
@@ -59,9 +59,9 @@ class HardwareLogs(FileFormat):
         else:
             faults += gatherer.close(now - SETTLE_SECONDS)
         state = msgspec.msgpack.encode(gatherer)
-        if stretch.final:
+        if chunk.final:
             # Read a last line that has no newline. It is not in `state`, so it is read again if it gets one.
-            faults += gatherer.read(partial_line, stretch.offset + whole_lines_bytes, file_context)
+            faults += gatherer.read(partial_line, chunk.offset + whole_lines_bytes, file_context)
             faults += gatherer.close()
         self._emit_faults(faults, log.modified, emit)
         if gatherer.pending and whole_lines_bytes:
@@ -69,7 +69,7 @@ class HardwareLogs(FileFormat):
             return whole_lines_bytes - 1, state
         return whole_lines_bytes, state
 
-    def abandon(self, context: bytes, modified: float, emit: Callable[[Record], None]) -> None:
+    def flush_pending(self, context: bytes, modified: float, emit: Callable[[Record], None]) -> None:
         """Emit the pending faults of a log that was deleted or truncated."""
         self._emit_faults(msgspec.msgpack.decode(context, type=FaultGatherer).close(), modified, emit)
 

@@ -13,7 +13,7 @@ from collector.health.doctor_slurm import check_slurm
 from collector.health.evidence import MAX_CLOCK_OFFSET_SECONDS
 from collector.health.finding import Finding
 from collector.health.nodes import NodeProblem, host_list
-from collector.health.status import FAILED, OK, WARNING, Status
+from collector.health.status import FAILED, OK, WARNING, Status, StatusRow
 from collector.lifecycle.clock import clock_of
 from collector.node.plan import make_plans
 from spool.archive import tree
@@ -118,25 +118,30 @@ def _check_directory(directory: Directory) -> list[Finding]:
 
 def _check_status(status: Status) -> Iterator[Finding]:
     """Yield the problems that `status` shows, except those of nodes. Of rejected input, yield only a few examples."""
-    problems = [row for row in status.rows + status.read_problem_rows() if row.state != OK]
-    rows = [row for row in problems if row.item not in ("nodes", "rejected")]
+    problems = [row for row in status.rows + status.rows_for_read_errors() if row.state != OK]
+    rows = [row for row in problems if row.item not in ("nodes", "rejected") or _is_failed_node_check(row)]
     rejections = [row for row in problems if row.item == "rejected" and row.count is None]
     for row in rows + rejections[:_MAX_REJECTIONS_SHOWN]:
         yield Finding(row.item, row.state, row.detail, _STATUS_ADVICE.get(row.item, _DEFAULT_STATUS_ADVICE))
+
+
+def _is_failed_node_check(row: StatusRow) -> bool:
+    return row.item == "nodes" and row.count is None
 
 
 def _check_nodes(status: Status) -> Iterator[Finding]:
     for problem, names in sorted(status.nodes.by_problem.items()):
         check = "clocks" if problem == NodeProblem.CLOCK_WRONG else "nodes"
         yield Finding(check, WARNING, f"{host_list(names)}: {problem}", _NODE_ADVICE.get(problem, _DEFAULT_NODE_ADVICE))
-    if not status.nodes.with_problem(NodeProblem.CLOCK_WRONG):
+    were_checked = not any(map(_is_failed_node_check, status.rows))
+    if were_checked and not status.nodes.with_problem(NodeProblem.CLOCK_WRONG):
         yield Finding("clocks", OK, "No node with a wrong clock found")
 
 
 def _check_cluster_names(site: Site) -> Iterator[Finding]:
     """Warn if the archive seems to hold this cluster under a second name, such as `fox` and `fox.example`."""
     own_name = site.reading_cluster
-    other_names = set(tree.clusters(site.store.archive.path)) - site.config.cluster_spellings(own_name)
+    other_names = set(tree.clusters(site.store.archive.path)) - site.config.all_cluster_names(own_name)
     similar_names = [name for name in other_names if name.partition(".")[0] == own_name.partition(".")[0]]
     if similar_names:
         detail = f"The archive has similar cluster names: {min(similar_names)} and {own_name}"

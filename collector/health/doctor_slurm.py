@@ -36,7 +36,8 @@ _HOOKS_BY_LOCATION = {"node": ("prolog", "epilog"), "controller": ("prolog_slurm
 def check_slurm(site: Site, status: Status) -> Iterator[Finding]:
     """Yield the findings of all checks that need Slurm."""
     if not site.has_slurm:
-        yield Finding("slurm", OK, "Not found or disabled, so not polled")
+        cause = "slurm.enabled is false" if site.config.slurm.enabled is False else "it was not found"
+        yield Finding("slurm", OK, f"Slurm is not polled, because {cause}")
         return
     timeout = min(site.config.slurm.timeout, _MAX_TIMEOUT_SECONDS)
     backend = backend_of(site, timeout)

@@ -36,7 +36,7 @@ class StatusRow:
     state: str
     time: datetime | None = None
     count: int | None = None
-    #: If the row counts files or records, this names them, so that it can follow the count: "3 files waiting".
+    #: Says what `count` counts, or what the problem is.
     detail: str = ""
     last_success: datetime | None = None
 
@@ -67,9 +67,9 @@ class Status:
         self._run_check("nodes", self._node_rows, record_directories)
         self._run_check("hooks", self._hook_rows, record_directories)
         self._run_check("rejected", self._rejected_rows, [store.rejected])
-        self.rows += self.read_problem_rows()
+        self.rows += self.rows_for_read_errors()
 
-    def read_problem_rows(self) -> list[StatusRow]:
+    def rows_for_read_errors(self) -> list[StatusRow]:
         """Return a row for each problem that occurred while reading records, unless `rows` has it already."""
         shown = {row.detail for row in self.rows}
         rows = []
@@ -130,20 +130,21 @@ class Status:
 
     def _archive_rows(self) -> Iterator[StatusRow]:
         archive = self.site.store.archive.readable()
-        clusters = sorted(journalled_clusters(archive), key=lambda name: name != self.cluster)
+        clusters = sorted(journalled_clusters(archive), key=lambda name: name != self.cluster)  # own cluster first
         for cluster in clusters[:_MAX_CLUSTERS]:
             journal = Journal(archive, cluster)
             if last_commit := journal.head():
                 entry = journal.entry(last_commit)
-                detail = f"commits of {cluster}; last for {self._hour_text(entry.hour_number)}"
+                detail = f"Writes for cluster {cluster}. Last hour written: {self._hour_text(entry.hour_number)}"
                 yield StatusRow("archive", OK, datetime.fromisoformat(entry.time), count=last_commit, detail=detail)
         if len(clusters) > _MAX_CLUSTERS:
-            yield StatusRow("archive", OK, count=len(clusters) - _MAX_CLUSTERS, detail="more clusters, not shown")
+            yield StatusRow("archive", OK, count=len(clusters) - _MAX_CLUSTERS, detail="Clusters that are not shown")
 
     def _spool_rows(self) -> Iterator[StatusRow]:
         files_by_hour: Counter[int | None] = Counter()
         problems: list[str] = []
-        # A late record may wait for an hour. So a file is overdue only if its hour ended, and it arrived, before this.
+        # A late record may wait for an hour. A file is overdue if both the end of its hour and its arrival are before
+        # this time.
         overdue_before = self.now - HOUR - 2 * self.site.config.merge.grace - TIMER_SECONDS
         for producer in producers(self.site.store.spool.readable(), problems.append):
             for entry in producer.entries():
@@ -160,28 +161,35 @@ class Status:
                     problems.append(f"{producer.label(entry.name)} is ignored: not a {' or '.join(SUFFIXES)} file")
         self.spool_files = files_by_hour.total()
         hours = sorted(hour for hour in files_by_hour if hour is not None)
-        oldest = f"; oldest for {self._hour_text(hours[0])}" if hours else ""
-        yield StatusRow("spool", OK, count=self.spool_files, detail=f"files waiting{oldest}")
+        oldest = f". Oldest hour: {self._hour_text(hours[0])}" if hours else ""
+        yield StatusRow("spool", OK, count=self.spool_files, detail=f"Files to be archived{oldest}")
         if self.overdue_files:
-            yield StatusRow("spool", WARNING, count=self.overdue_files, detail="files overdue. The merge is behind")
-        first_future_hour = everything_due(self.now).ahead_hour
+            yield StatusRow(
+                "spool",
+                WARNING,
+                count=self.overdue_files,
+                detail="Files that should have been archived by now. Check that the collector is running",
+            )
+        first_future_hour = everything_due(self.now).first_future_hour
         if future_hours := [hour for hour in hours if hour >= first_future_hour]:
             count = sum(files_by_hour[hour] for hour in future_hours)
-            detail = "files over a day in the future. Check this clock and the nodes' clocks"
+            detail = (
+                "Files that are dated more than a day in the future. Check the clocks of this machine and the nodes"
+            )
             yield StatusRow("spool", WARNING, moment(future_hours[0] * HOUR), count=count, detail=detail)
         for problem in problems:
             yield StatusRow("spool", WARNING, detail=problem)
 
     def _node_rows(self) -> Iterator[StatusRow]:
         self.nodes = check_nodes(self.archive, self.cluster)
-        yield StatusRow("nodes", OK, count=len(self.nodes.reporting), detail="sending samples")
+        yield StatusRow("nodes", OK, count=len(self.nodes.reporting), detail="Nodes that send samples")
         for problem, names in sorted(self.nodes.by_problem.items())[:_MAX_DETAILS]:
             state = OK if problem == NodeProblem.DOWN else WARNING
             yield StatusRow("nodes", state, count=len(names), detail=f"{host_list(names)}: {problem}")
 
     def _hook_rows(self) -> Iterator[StatusRow]:
         if lost := lost_hooks(self.archive, self.cluster):
-            detail = f"records lost in the last day on {host_list(set(lost))}: hook timeout or full disk"
+            detail = f"Records lost in the last day on {host_list(set(lost))}: hook timeout or full disk"
             yield StatusRow("hooks", WARNING, count=lost.total(), detail=detail)
 
     def _rejected_rows(self) -> Iterator[StatusRow]:
@@ -191,7 +199,7 @@ class Status:
         if not self.rejected:
             yield StatusRow("rejected", OK, count=0)
             return
-        yield StatusRow("rejected", WARNING, count=self.rejected, detail="invalid inputs. See `jobspool rejected`")
+        yield StatusRow("rejected", WARNING, count=self.rejected, detail="Invalid input. See `jobspool rejected`")
         latest = (rejection for batch in reversed(batches) for rejection in batch.rejections())
         for rejection in itertools.islice(latest, _MAX_DETAILS):
             yield StatusRow("rejected", WARNING, datetime.fromisoformat(rejection.time), detail=str(rejection))

@@ -22,7 +22,7 @@ def faults_of(archive: Archive, calculator: EfficiencyCalculator) -> list[Hardwa
     run, nodes = calculator.run, frozenset((*calculator.hosts, *calculator.timelines))
     if calculator.start is None or not nodes:
         return []
-    clusters = archive.config.cluster_spellings(run.cluster)
+    clusters = archive.config.all_cluster_names(run.cluster)
     query = Query(
         clusters=clusters,
         nodes=nodes,

@@ -136,7 +136,7 @@ def _job_from_samples(
     job_scan = scan.Scan(config, (), {int(job_id)}, keep_points=True)
     start, end = max(first * HOUR, query.start), min((last + 1) * HOUR, query.end)
     query = Query(
-        clusters=config.cluster_spellings(cluster), nodes=nodes, start=start, end=end, skip_other_nodes_directories=True
+        clusters=config.all_cluster_names(cluster), nodes=nodes, start=start, end=end, skip_other_nodes_directories=True
     )
     job_scan.feed(archive.records(query, *scan.MODELS))
     if not job_scan.usages:
@@ -154,7 +154,7 @@ def _analyse_attempts(archive: Archive, cluster: str, chosen: list[tuple[JobAtte
     start = max(min((run.start or run.latest for run in slurm_runs), default=0) - _MARGIN_SECONDS, 0)
     end = max((run.end or last_record_time for run in slurm_runs), default=0) + _MARGIN_SECONDS
     query = Query(
-        clusters=archive.config.cluster_spellings(cluster), start=start, end=end, skip_other_nodes_directories=True
+        clusters=archive.config.all_cluster_names(cluster), start=start, end=end, skip_other_nodes_directories=True
     )
     numbers = {number for run in slurm_runs if (number := slurm_number(run.job_id)) is not None}
 

@@ -1,6 +1,5 @@
 """Filtering and sorting the rows of jobs."""
 
-import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 from collector.archive.filters import matches_patterns
 from collector.jobs.stats import JobStats
+from collector.suggestions import did_you_mean, valid_names
 from spool.errors import UsageError
 from spool.records.hosts import HostSet
 
@@ -70,8 +70,8 @@ class SortOrder:
         name = text.lstrip("-")
         chosen = "group" if name == group_name else _SORT_ALIASES.get(name, name.replace("-", "_"))
         if chosen not in fields:
-            suggestions = difflib.get_close_matches(chosen, fields, n=3, cutoff=0.4) or fields
-            raise UsageError(f"Invalid sort column {name!r}. Try {', '.join(suggestions)}")
+            names = [*_SORT_ALIASES, *fields]
+            raise UsageError(f"Invalid sort column {name!r}{did_you_mean(chosen, names) or valid_names(names)}")
         return cls(chosen, descending=text.startswith("-"))
 
     def sort(self, rows: Iterable[T]) -> list[T]:

@@ -84,18 +84,18 @@ class JobLogs(FileFormat):
     def read(
         self,
         log: LogFile,
-        stretch: FileChunk,
+        chunk: FileChunk,
         context: bytes,
         emit: Callable[[Record], None],
         rejections: RejectionSink,
     ) -> tuple[int, bytes]:
         read_context = msgspec.msgpack.decode(context, type=_ReadContext) if context else _ReadContext()
-        events, used_bytes, last_is_incomplete = self._read_events(log, stretch, read_context, rejections)
+        events, used_bytes, last_is_incomplete = self._read_events(log, chunk, read_context, rejections)
         for event in events:
             emit(make_record(event))
-        if last_is_incomplete and stretch.final:
-            line = stretch.line + stretch.data.count(b"\n", 0, used_bytes)
-            rest = stretch.data[used_bytes:]
+        if last_is_incomplete and chunk.final:
+            line = chunk.line + chunk.data.count(b"\n", 0, used_bytes)
+            rest = chunk.data[used_bytes:]
             rejections.reject(
                 line, _refusal_reason(entry_text(rest), "the last entry of the log is incomplete"), [rest]
             )
@@ -103,21 +103,21 @@ class JobLogs(FileFormat):
 
     def whole_file(self, log: LogFile, data: bytes, rejections: RejectionSink) -> tuple[list[Event], bool]:
         """Return all events of a file, and whether it ends with an incomplete entry."""
-        stretch = FileChunk(data, offset=0, line=1, final=True)
-        events, _, last_is_incomplete = self._read_events(log, stretch, _ReadContext(), rejections, is_whole_file=True)
+        chunk = FileChunk(data, offset=0, line=1, final=True)
+        events, _, last_is_incomplete = self._read_events(log, chunk, _ReadContext(), rejections, is_whole_file=True)
         return events, last_is_incomplete
 
     def _read_events(
         self,
         log: LogFile,
-        stretch: FileChunk,
+        chunk: FileChunk,
         context: _ReadContext,
         rejections: RejectionSink,
         is_whole_file: bool = False,
     ) -> tuple[list[Event], int, bool]:
         """Return the events, the number of bytes consumed, and whether an incomplete entry follows them."""
-        syntax = _SYNTAXES[context.source or _detect_source(stretch.data)]
-        raw_entries, used_bytes = syntax.split(stretch.data)
+        syntax = _SYNTAXES[context.source or _detect_source(chunk.data)]
+        raw_entries, used_bytes = syntax.split(chunk.data)
         entries: list[_ParsedEntry] = []
         invalid_entries = []
 
@@ -135,14 +135,14 @@ class JobLogs(FileFormat):
                 try:
                     parse_into(entries, text)
                 except ValueError as error:
-                    invalid_entries.append((stretch.line + lines_before, _refusal_reason(text, str(error)), raw))
+                    invalid_entries.append((chunk.line + lines_before, _refusal_reason(text, str(error)), raw))
 
         # The tail is a last entry that has no end mark.
-        tail_offset = stretch.offset + used_bytes
-        tail_text = entry_text(stretch.data[used_bytes:])
+        tail_offset = chunk.offset + used_bytes
+        tail_text = entry_text(chunk.data[used_bytes:])
         tail: list[_ParsedEntry] = []
         with suppress(ValueError):
-            if tail_text and syntax.is_complete(tail_text, stretch.final, lambda: _text_before(log, tail_offset)):
+            if tail_text and syntax.is_complete(tail_text, chunk.final, lambda: _text_before(log, tail_offset)):
                 parse_into(tail, tail_text)
 
         if not context.log_id and (entries or tail):
@@ -153,7 +153,7 @@ class JobLogs(FileFormat):
             context.source = syntax.source
         for line, reason, raw in invalid_entries:
             rejections.reject(line, reason, [raw])
-        events = self._make_events(log, syntax, context, entries, stretch.offset)
+        events = self._make_events(log, syntax, context, entries, chunk.offset)
         if tail:
             # The tail is read again when it has its end mark, so it must not change the saved context.
             temporary_context = msgspec.structs.replace(context, recent=dict(context.recent))

@@ -15,7 +15,7 @@ from collector.node.hooks import HookWatcher
 from collector.node.once import make_node_context
 from collector.node.outbox import Outbox
 from collector.node.plan import SYSINFO, SamplerPlan
-from collector.node.results import SamplerResults
+from collector.node.results import SamplerStats
 from collector.node.runner import SampleResult, SamplerRunner
 from collector.node.shipper import Shipper, delay_fraction
 from collector.systemd import notify
@@ -55,7 +55,7 @@ class NodeAgent:
         self._make_plans = make_plans
         self._node = make_node_context(site)
         self.inbox: queue.SimpleQueue[SampleResult | signal.Signals | _AgentEvent] = queue.SimpleQueue()
-        self._results = SamplerResults(self._node)
+        self._results = SamplerStats(self._node)
         self._outbox = Outbox(site.store, site.cluster, site.node, site.config.agent.outbox_cap)
         self._watcher = HookWatcher(site.store.outbox.path, lambda: self.inbox.put(_AgentEvent.NEW_HOOK_RECORD))
         self._shipper = Shipper(site, self._watcher.is_unread)

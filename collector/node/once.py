@@ -11,7 +11,7 @@ from collector.node.jobs import NodeJobs
 from collector.node.outbox import Outbox
 from collector.node.plan import SamplerPlan
 from collector.node.record_samplers import NodeContext
-from collector.node.results import SamplerResults
+from collector.node.results import SamplerStats
 from collector.node.runner import SampleResult, SamplerRunner
 from collector.node.shipper import Shipper
 from spool.errors import JobspoolError
@@ -44,7 +44,7 @@ def sample_once(site: Site, plans: dict[str, SamplerPlan]) -> tuple[list[Record]
                 result_by_sampler[name] = timed_out
     for runner in runners.values():
         runner.close(wait_seconds=1)
-    results = SamplerResults(node)
+    results = SamplerStats(node)
     records = list(results.to_records(result_by_sampler[name] for name in plans))
     problems = [problem for summary in results.finish_period([]) for problem in summary.problems]
     return records, Report(problems=problems)

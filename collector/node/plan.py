@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from collector.config.load import did_you_mean
 from collector.config.schema import Config, Processes
+from collector.suggestions import did_you_mean
 from collector.units import Seconds
 from spool.background import BackgroundCall
 from spool.errors import UsageError

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _MAX_PROBLEMS_PER_SAMPLER = 5
 
 
-class SamplerResults:
+class SamplerStats:
     """Counts each sampler's records, missed samples and problems since the last heartbeat."""
 
     def __init__(self, node: NodeContext) -> None:
@@ -64,7 +64,10 @@ class SamplerResults:
                 summary.note = "This machine has no data for this sampler"
 
     def finish_period(self, plans: Iterable[SamplerPlan]) -> list[SourceResult]:
-        """Return the summaries for a heartbeat, and reset the counts. Each plan gets one, even if it has not run."""
+        """Return the summaries for a heartbeat, and reset the counts.
+
+        Every configured sampler gets a summary, even if it has not run.
+        """
         for plan in plans:
             summary = self._summary(plan.name)
             summary.interval_seconds = float(plan.interval_seconds)

@@ -45,7 +45,10 @@ def _table_row(job: PolledJob, seen: float) -> tuple[object, ...]:
 
 
 class JobCache:
-    """Holds the result of all events from a certain time on. Older events are loaded when a polled row needs them."""
+    """Holds each job's latest state, built from the events since `_since`.
+
+    Older events are loaded when a polled row needs them.
+    """
 
     def __init__(self, archive: Archive, state: State, now: float, reload: bool = False) -> None:
         cluster = archive.own_cluster
@@ -54,8 +57,9 @@ class JobCache:
         self._state = state
         self._now = now
         self._loaded_hours: set[int] = set()
-        if reload or state.get("writing") or state.get("cluster") != cluster:  # the cache may be out of date
-            sync_delivered(archive.store.spool, PRODUCER)
+        last_poll_was_interrupted = state.get("writing")
+        if reload or last_poll_was_interrupted or state.get("cluster") != cluster:  # the cache may be out of date
+            sync_delivered(archive.store.spool, PRODUCER)  # the cache is about to rely on those records
             state.execute("DELETE FROM job")
             state.put("since", None)
             state.put("writing", False)
@@ -63,7 +67,10 @@ class JobCache:
         self._since: float = state.get("since", None) or math.inf
 
     def get_many(self, keys: Sequence[JobKey]) -> Iterator[PolledJob | None]:
-        """Yield the row of each key, or None, in order. A query for each key would take longer than the whole poll."""
+        """Yield the row of each key, or None, in order.
+
+        Keys are queried in batches, because one query per key is too slow.
+        """
         for first in range(0, len(keys), _KEYS_PER_QUERY):
             batch = keys[first : first + _KEYS_PER_QUERY]
             query = (
@@ -71,7 +78,8 @@ class JobCache:
                 "SELECT body FROM wanted CROSS JOIN job USING (id, submit, step)"
             )
             jobs = [_decode(body) for (body,) in self._state.execute(query, list(itertools.chain(*batch)))]
-            yield from map({key_of(job): job for job in jobs}.get, batch)
+            jobs_by_key = {key_of(job): job for job in jobs}
+            yield from map(jobs_by_key.get, batch)
 
     def last_change_time(self, key: JobKey) -> float:
         """Return when the job's last change was polled, or 0 if the job is not in the cache."""
@@ -90,18 +98,18 @@ class JobCache:
                 keys.append(key)
         return [job for job in self.get_many(keys) if job]
 
-    def missing_since(self, job: PolledJob) -> float:
+    def mark_missing(self, job: PolledJob) -> float:
         """Return when the job was first found to be missing from Slurm. The first call stores the current time."""
         key = (job.job_id, job.submit)
         self._state.execute("INSERT OR IGNORE INTO missing VALUES (?, ?, ?)", (*key, self._now))
         return float(self._state.execute("SELECT since FROM missing WHERE id = ? AND submit = ?", key).fetchone()[0])
 
     def load_for(self, jobs: Iterable[PolledJob]) -> None:
-        """Load the older events that may already contain these rows, so that the rows are not archived twice."""
+        """Load older events about these jobs, so that a state that is already archived is not archived again."""
         end_hours = set()
         earliest = self._since
-        old = [job for job in jobs if (slurm_time(job) or job.submit) < self._since]
-        for job, known in zip(old, self.get_many([key_of(job) for job in old]), strict=True):
+        older_than_cache = [job for job in jobs if (slurm_time(job) or job.submit) < self._since]
+        for job, known in zip(older_than_cache, self.get_many([key_of(job) for job in older_than_cache]), strict=True):
             if phase(job.state) != PHASE_ENDED:
                 if not known:
                     earliest = min(earliest, job.submit)

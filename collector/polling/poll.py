@@ -238,7 +238,7 @@ class _JobPoll:
             key = key_of(job)
             if key in accounted or phase(job.state) >= PHASE_LOST:
                 continue
-            if wait_for_accounting and self.cache.missing_since(job) > self.now - self.poll.overlap_seconds:
+            if wait_for_accounting and self.cache.mark_missing(job) > self.now - self.poll.overlap_seconds:
                 continue
             next_run = latest_runs.get(job.job_id)
             if next_run and next_run.submit > job.submit and (next_run.restarts or 0) > (job.restarts or 0):
@@ -261,7 +261,7 @@ class _JobPoll:
             checkpoint.complete_until = max(checkpoint.complete_until, recent_complete_until)
         if checkpoint.read_until >= recent.start:
             checkpoint.read_until = min(self.now, steps_complete_until)
-        self.report.behind = checkpoint.read_until < self.now
+        self.report.has_backlog = checkpoint.read_until < self.now
         checkpoint.reread_from = self._archive_ended(checkpoint.reread_from, checkpoint.reread_to)
 
     def _archive_ended(

@@ -51,7 +51,7 @@ def _read_secret(site: Site, key: str, file: str | None, variable: str | None) -
     if file:
         origin = f"{key}_file {file}"
         with _file_errors(f"{key}_file", file):
-            text = decode_file(site.path(file).read_bytes())
+            text = decode_file(site.path(file).read_bytes(), origin)
         text = "\n".join(line for line in text.split("\n") if line.strip())
         if text != text.strip():
             raise UsageError(

@@ -82,7 +82,7 @@ class Delivery(AbstractContextManager["Delivery"]):
         self._sink.close()
         if isinstance(error, OutageError):
             self.report.add_error(f"{self._label}: {self._credentials.redact(str(error))}")
-        self.report.behind = isinstance(error, StoppedError)
+        self.report.has_backlog = isinstance(error, StoppedError)
         return isinstance(error, OutageError | StoppedError)
 
     def deliver(

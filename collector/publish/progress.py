@@ -35,7 +35,7 @@ def query_of(site: Site, publisher: Publisher) -> Query:
     """Return the query for the records that a publisher selects. A STOMP broker gets only queue records."""
     return Query(
         frozenset(["queue"] if publisher.brokers else (ALIASES.get(kind, kind) for kind in publisher.types)),
-        frozenset(name for cluster in publisher.clusters for name in site.config.cluster_spellings(cluster)),
+        frozenset(name for cluster in publisher.clusters for name in site.config.all_cluster_names(cluster)),
         start=publisher.start.timestamp() if publisher.start else 0,
     )
 

@@ -7,7 +7,7 @@ keep the delivery guarantees in docs/publish.md, because in version 9.0:
 - When the broker closes a TLS connection, `on_disconnected` is not called and the I/O thread uses a full CPU.
 - A failure to connect raises an exception without a cause. The reason, such as an invalid certificate, is only logged.
 - `set_ssl` does not accept an `ssl.SSLContext`, and its `verify=False` turns off the check of the certificate chain
-  together with that of the host name. `check_host = false` must keep the first.
+  together with that of the host name. But `check_host = false` must disable only the host name check.
 
 So `StompConnection` subclasses `BaseTransport`. It implements the methods that stomp.py leaves to subclasses (`send`,
 `receive` and `cleanup`), and it uses the attributes `running` and `vhost`. Those may change in a new major version, so
@@ -131,7 +131,7 @@ class StompConnection(BaseTransport):  # type: ignore[misc]
 
     def send(self, encoded_frame: bytes) -> None:
         rest = memoryview(encoded_frame)
-        # Do not raise. The failure is in the replies, after the receipts for the messages that did arrive.
+        # Do not raise. `next_reply` reports the failure, after the receipts of the messages that arrived.
         with suppress(OSError):
             while rest:
                 sent_bytes = self._when_ready(self._socket.send, rest, select.POLLOUT)

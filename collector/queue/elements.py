@@ -1,4 +1,4 @@
-"""WorkQueue elements, and reading them from a file."""
+"""Elements (units of work) of the CMS experiment's WorkQueue, and reading them from a file."""
 
 from collections.abc import Callable, Iterator
 from typing import Annotated, Literal, get_args
@@ -14,7 +14,7 @@ ElementStatus = Literal[
 ]
 STATUSES: tuple[ElementStatus, ...] = get_args(ElementStatus)
 #: The statuses of work that has not started.
-WAITING = STATUSES[:3]
+WAITING = ("Available", "Negotiating", "Acquired")
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)] | Annotated[float, msgspec.Meta(ge=0, le=2**53)]
 _Priority = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)] | Annotated[float, msgspec.Meta(ge=-(2**53), le=2**53)]

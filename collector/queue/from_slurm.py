@@ -40,7 +40,7 @@ def summarise_slurm(
     task_counts: Counter[QueuedJob] = Counter()
     jobs_by_state: Counter[str] = Counter()
     for job in jobs:
-        group = job._replace(tasks=0, job_id=job.array_or_job_id, state=status_of(job.state))
+        group = job._replace(tasks=0, job_id=job.array_or_job_id, state=status_of(job.state), reason="")
         task_counts[group] += job.tasks
         jobs_by_state[job.state] += job.tasks
 

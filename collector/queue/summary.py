@@ -4,10 +4,12 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, tzinfo
 
 from collector.archive.clusters import choose_cluster
 from collector.archive.reader import Archive
 from collector.config.site import Site
+from collector.formatting import clock
 from collector.health.sources import latest_sources
 from collector.polling.backends import pause_seconds_of
 from collector.polling.backoff import Backoff
@@ -23,7 +25,7 @@ from spool.lock import locked
 from spool.query import Query
 from spool.records.queue import DownComponent, Queue
 from spool.records.record import make_record
-from spool.records.times import DAY, HOUR, moment, rfc3339
+from spool.records.times import DAY, HOUR, moment
 from spool.report import Report
 from spool.text import path_text
 
@@ -95,7 +97,7 @@ def archive_summary(site: Site, now: float) -> Report | None:
         return report
 
 
-def summary_at(archive: Archive, query: Query, when: float) -> Queue:
+def summary_at(archive: Archive, query: Query, when: float, zone: tzinfo | None = UTC) -> Queue:
     """Return the last summary that was archived in the 24 hours up to `when`. Raises JobspoolError if there is none."""
     full_name = archive.config.full_cluster_name
     for lookback_seconds in (HOUR, DAY):
@@ -106,5 +108,5 @@ def summary_at(archive: Archive, query: Query, when: float) -> Queue:
                 queues = [queue for queue in queues if full_name(queue.cluster) == cluster]
             return max(queues, key=lambda queue: queue.time)
     raise JobspoolError(
-        f"No queue summary was archived in the 24 hours before {rfc3339(when)}. Try another time with --at"
+        f"No queue summary was archived in the 24 hours before {clock(moment(when), zone)}. Try another time with --at"
     )

@@ -1,6 +1,5 @@
 """The description of a table's columns, for a terminal and for HTML alike."""
 
-import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
@@ -10,6 +9,7 @@ from typing import Any
 import msgspec
 
 from collector.formatting import UNKNOWN, clock
+from collector.suggestions import did_you_mean, valid_names
 from spool.errors import UsageError
 from spool.records.names import printable
 
@@ -106,11 +106,12 @@ def select_columns(names: Sequence[str], columns: Sequence[Column], fields: Sequ
     known |= {column.header.lower(): column for column in columns}
     selected = {}
     for name in names:
-        key = name.lower() if name.lower() in known else name.lower().replace("-", "_")
-        if key not in known:
-            suggestions = difflib.get_close_matches(key, known) or known
-            raise UsageError(f"Invalid column {name!r}. Try {', '.join(suggestions)}")
-        selected[key] = replace(known[key], rank=0, hide=Hide.NEVER, truncate=False)
+        column = known.get(name.lower()) or known.get(name.lower().replace("-", "_"))
+        if column is None:
+            raise UsageError(f"Invalid column {name!r}{did_you_mean(name.lower(), known) or valid_names(known)}")
+        if name in fields and not columns:  # in a query's result, two names may differ only by case
+            column = Column.of_field(name)
+        selected[column.field or column.header] = replace(column, rank=0, hide=Hide.NEVER, truncate=False)
     return list(selected.values())
 
 

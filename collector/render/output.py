@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -20,6 +21,7 @@ from spool.records.names import printable
 
 #: The start of a text that a spreadsheet would run as a formula.
 _FORMULA = re.compile(r"[=+@\t\r]|-(?![0-9.]*\Z)")
+_TIME_FIELD = re.compile(r"time|\w+_time|seen|log_start")
 _FIRST_FIELDS = ("time", "cluster", "node")
 _BUFFER_BYTES = 16 << 20
 _MAX_NAMED_COLUMNS = 10
@@ -63,7 +65,9 @@ class Output:
     def print_uneven_rows(self, rows: Iterable[Mapping[str, Any]]) -> None:
         """Print rows whose fields differ. Every field of any row is a column, so the rows wait in a file first."""
         if self.columns:
-            self.print_rows(self._with_typed_times(rows), self.columns)
+            # A table's header is a field's name in capitals.
+            names = [name.lower() if name.isupper() else name for name in self.columns]
+            replace(self, columns=names).print_rows(self._with_typed_times(_with_fields(rows, names)), names)
             return
         if self.format == "json":
             print_json_lines(rows)
@@ -84,7 +88,7 @@ class Output:
                 self.print_rows(self._with_typed_times(buffered_rows), first + others)
 
     def _with_typed_times(self, rows: Iterable[Mapping[str, Any]]) -> Iterable[Mapping[str, Any]]:
-        """For a table, turn each row's `time` from text into a time, so that it is shown in the chosen zone."""
+        """For a table, parse the times in each row, so that they are shown in the chosen zone."""
         return map(_with_typed_time, rows) if self.is_table else rows
 
     def _print_table(self, rows: Iterable[object], fields: Sequence[str], columns: Sequence[Column] | None) -> bool:
@@ -100,10 +104,25 @@ class Output:
 
 
 def _with_typed_time(row: Mapping[str, Any]) -> Mapping[str, Any]:
-    try:
-        return {**row, "time": datetime.fromisoformat(row["time"])}
-    except (KeyError, ValueError):  # an error may have no time
-        return row
+    parsed = dict(row)
+    for name in filter(_TIME_FIELD.fullmatch, row):
+        with suppress(TypeError, ValueError):  # `cpu_time` is a number, and an error may have no time
+            if (time := datetime.fromisoformat(row[name])).tzinfo:
+                parsed[name] = time
+    return parsed
+
+
+def _with_fields(rows: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterator[Mapping[str, Any]]:
+    """Yield the named fields of each row, ignoring case. At the end, warn of each name that no row had."""
+    unused = set(names)
+    had_rows = False
+    for row in rows:
+        had_rows = True
+        values = {name.lower(): value for name, value in row.items()} | dict(row)
+        unused -= values.keys()
+        yield {name: values.get(name) for name in names}
+    if had_rows and unused:
+        logging.warning("No record has the field %s", ", ".join(sorted(unused)))
 
 
 def _columns_of(fields: Sequence[str]) -> list[Column]:

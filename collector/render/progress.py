@@ -74,4 +74,5 @@ def _start_progress() -> "Progress":
         redirect_stdout=False,
     )
     progress.start()
+    progress.console.show_cursor(True)  # or it would stay hidden if the process is killed
     return progress

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from collector.render.columns import Column, informative
-from collector.render.terminal import Terminal, display_width, truncate, wrap
+from collector.render.terminal import Terminal, display_width, encodable, truncate, wrap
 
 _GAP = "  "
 #: The layout is chosen from this many rows. Later rows are printed as they come.
@@ -67,7 +67,7 @@ def _measure(column: Column, rows: Sequence[object], terminal: Terminal, show_he
     is_number = column.holds_numbers(rows)
     is_text = not is_number and not types.isdisjoint({str, list, dict})
     header_width = display_width(column.header) if show_header else 0
-    widths = {header_width, *(display_width(column.text(value, terminal.zone)) for value in values)}
+    widths = {header_width, *(display_width(encodable(column.text(value, terminal.zone))) for value in values)}
     if terminal.width is None:
         widths = {width for width in widths if width <= _MAX_COLUMN_WIDTH}
     preferred = max(widths, default=0)
@@ -89,7 +89,9 @@ def _fit(layouts: list[_Layout], line_width: int) -> list[_Layout]:
             kept.append(layout)
     while spare_width(kept) < 0:
         shrinkable = [layout for layout in kept if layout.width > layout.shrunk_to(_NARROWEST_TEXT)]
-        if not shrinkable:
+        if not shrinkable:  # the table cannot fit, so at least keep each value whole
+            for layout in kept:
+                layout.width = layout.preferred_width
             break
         max(shrinkable, key=lambda layout: layout.width).width -= 1
     while spare_width(kept) > 0:
@@ -112,7 +114,7 @@ def _row_lines(row: object, layouts: list[_Layout], terminal: Terminal) -> Itera
 
 def _cell_lines(row: object, layout: _Layout, terminal: Terminal) -> list[str]:
     column = layout.column
-    text = column.text(column.value(row), terminal.zone)
+    text = encodable(column.text(column.value(row), terminal.zone))
     if terminal.width is None or not layout.is_text:
         return [text]
     return [truncate(text, layout.width)] if column.truncate else wrap(text, layout.width)

@@ -48,7 +48,7 @@ WORKFLOW_SUMMARY = (
     Column("WORKFLOW", "workflow", min_width=40),
     Column("SITE", "site", rank=2, hide=Hide.IF_EMPTY, min_width=12),
     Column("WALL_TIME", "wall_seconds", duration, rank=4),
-    Column("NODES", "nodes"),
+    Column("DAG_NODES", "nodes"),
     *(Column(outcome.upper(), outcome, rank=1, hide=Hide.IF_EMPTY) for outcome in OUTCOMES),
     Column("RETRIES", "retries", rank=3),
     Column("USEFUL_TIME", "good_run_seconds", duration, rank=6),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from typing import Self
 
+_DEFAULT_WIDTH = 80
 _STYLES = {
     "green": ("ok", "succeeded", "COMPLETED", "UP"),
     "cyan": ("running", "RUNNING"),
@@ -37,7 +38,9 @@ class Terminal:
         from rich.console import Console
 
         console = Console(file=sys.stdout)
-        return cls(zone, console.width, use_colour=console.color_system is not None and not console.no_color)
+        return cls(
+            zone, console.width or _DEFAULT_WIDTH, use_colour=console.color_system is not None and not console.no_color
+        )
 
     def bold(self, text: str) -> str:
         return self._styled(text, "bold")
@@ -91,6 +94,14 @@ def truncate(text: str, width: int) -> str:
 
     ellipsis = "…" if supports_unicode() else "~"
     return set_cell_size(text, width - 1) + ellipsis
+
+
+def encodable(text: str) -> str:
+    """Return the text as it will be printed, with escapes for characters that the output's encoding lacks."""
+    if text.isascii():
+        return text
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def supports_unicode() -> bool:

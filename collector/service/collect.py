@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from collector.config.site import Site
 from collector.service.results import log_failure, write_heartbeat
 from collector.service.tasks import Stage, Task, tasks_of
-from collector.service.work import Work
+from collector.service.work import TaskRunner
 from spool.background import BackgroundCall
 from spool.control import stop_when, waiting_for_locks
 from spool.records.heartbeat import SourceResult
@@ -23,7 +23,7 @@ _Started = list[tuple[Task, BackgroundCall[list[SourceResult]]]]
 def collect(site: Site, flush: bool, since: float | None, timezone: str | None) -> list[SourceResult]:
     """Run every task once. With `flush`, seal everything, and wait for other collectors instead of skipping work."""
     stages: dict[Stage, list[Task]] = defaultdict(list)
-    for task in tasks_of(Work(site, flush=flush, log_timezone=timezone, backfill_from=since)):
+    for task in tasks_of(TaskRunner(site, flush=flush, log_timezone=timezone, backfill_from=since)):
         stages[task.stage].append(task)
     with waiting_for_locks() if flush else nullcontext():
         results = _collect_and_merge(stages)

@@ -48,7 +48,7 @@ def log_failure(name: str, cause: str, *, with_traceback: bool = False) -> Sourc
 
 def result_of(name: str, report: Report, seconds: float) -> SourceResult:
     notes = [report.note] if report.note else []
-    if report.behind:
+    if report.has_backlog:
         notes.append("more input remains for the next pass")
     return SourceResult(
         name,

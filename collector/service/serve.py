@@ -17,7 +17,7 @@ from collector.config.site import Site
 from collector.service.following import FileFollower
 from collector.service.results import log_archived, write_heartbeat
 from collector.service.tasks import Stage, Task, tasks_of
-from collector.service.work import Work
+from collector.service.work import TaskRunner
 from collector.systemd import notify, watchdog_seconds
 from spool.background import BackgroundCall
 from spool.control import stop_when
@@ -47,7 +47,7 @@ class Service:
         self._configure(site, timezone)
 
     def _configure(self, site: Site, timezone: str | None) -> None:
-        self._work = run_unless_hung([site.store.spool], lambda: Work(site, log_timezone=timezone))
+        self._work = run_unless_hung([site.store.spool], lambda: TaskRunner(site, log_timezone=timezone))
         self._tasks = {task.name: task for task in tasks_of(self._work)}
 
     def start(self) -> None:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import partial
 
 from collector.service.results import Reports, run_guarded
-from collector.service.work import Work
+from collector.service.work import TaskRunner
 from spool.records.heartbeat import SourceResult
 
 
@@ -46,7 +46,7 @@ class Task:
         return results
 
 
-def tasks_of(work: Work) -> Iterator[Task]:
+def tasks_of(work: TaskRunner) -> Iterator[Task]:
     """Yield the tasks that the config asks for."""
     config = work.site.config
     if work.site.has_slurm:

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _INDEX_SECONDS = 20
 
 
-class Work:
+class TaskRunner:
     """Each method does one task, and returns its reports."""
 
     def __init__(
@@ -38,7 +38,8 @@ class Work:
     ) -> None:
         """Raise if the cluster has no name or the spool is missing, before any task starts.
 
-        With `flush`, everything is sealed and no budget applies. `log_timezone` replaces `follow.timezone`.
+        With `flush`, the current hour is archived too, and `limits.pass_size` is ignored. `log_timezone` replaces
+        `follow.timezone`.
         """
         self.site = site
         self.log_timezone = log_timezone
@@ -64,7 +65,7 @@ class Work:
             site.node,
             backend_of(site, config.timeout),
             overlap_seconds=float(config.overlap),
-            window_seconds=config.window and float(config.window),
+            window_seconds=float(config.window) if config.window else None,
             pause_seconds=pause_seconds_of(site),
             is_private=lambda: accounting_is_private(runner(site.environ, config.timeout)),
         )
@@ -109,11 +110,11 @@ class Work:
         report = merge(
             self.site.store, self._cluster, time.time(), flush=self._flush, grace_seconds=config.grace, workers=workers
         )
-        if report.ahead:
-            report.note = future_records_note(report.ahead)
+        if report.future_records:
+            report.note = future_records_note(report.future_records)
             log.warning("%s", report.note)
         elif report.pruned:
-            report.note = f"{report.pruned} records were skipped, because their hour and type are pruned"
+            report.note = f"{report.pruned} late records were skipped, because prune has already deleted their hour"
         return {"merge": report}
 
     def derive_lifecycles(self) -> Reports:

@@ -74,16 +74,16 @@ def recover_commit(archive: Path, cluster: str) -> None:
     """Finish or undo the commit that the cluster's `pending.json` announces, if there is one."""
     journal = Journal(archive, cluster)
     _remove_drafts(journal.directory)
-    intent = journal.intent()
-    if intent is None:
+    pending_commit = journal.pending_commit()
+    if pending_commit is None:
         return
-    directory = archive / cluster / intent.hour
-    staged = _staged_names(directory, intent.commit)
+    directory = archive / cluster / pending_commit.hour
+    staged = _staged_names(directory, pending_commit.commit)
     # Delete the draft of the journal entry, so that a writer that is still running cannot reach step 3.
-    _remove_drafts(journal.path(intent.commit).parent)
-    if _is_journalled(journal, intent) and not (directory / manifest_name(intent.commit)).exists():
-        sync_directory(journal.path(intent.commit).parent)
-        _publish_staged(directory, intent.commit)
+    _remove_drafts(journal.path(pending_commit.commit).parent)
+    if _is_journalled(journal, pending_commit) and not (directory / manifest_name(pending_commit.commit)).exists():
+        sync_directory(journal.path(pending_commit.commit).parent)
+        _publish_staged(directory, pending_commit.commit)
     else:
         for name in staged:
             (directory / name).unlink(missing_ok=True)
@@ -91,15 +91,15 @@ def recover_commit(archive: Path, cluster: str) -> None:
             sync_directory(directory)  # even with nothing staged: an earlier recovery may have crashed at this line
         with suppress(OSError):
             directory.rmdir()
-    journal.intent_path.unlink(missing_ok=True)
+    journal.pending_path.unlink(missing_ok=True)
 
 
-def _is_journalled(journal: Journal, intent: PendingCommit) -> bool:
+def _is_journalled(journal: Journal, pending_commit: PendingCommit) -> bool:
     """Return whether the announced commit reached step 3. Another writer may have used its number for another hour."""
     try:
-        return journal.entry(intent.commit).hour == intent.hour
+        return journal.entry(pending_commit.commit).hour == pending_commit.hour
     except DamageError:
-        return journal.path(intent.commit).exists()
+        return journal.path(pending_commit.commit).exists()
 
 
 def _staged_names(directory: Path, commit: int) -> list[str]:
@@ -144,7 +144,7 @@ class Commit(AbstractContextManager["Commit"]):
         head = self._journal.head()
         recover_commit(archive, cluster)
         self._number = self._first_free_number(head)
-        self._intent = PendingCommit(FORMAT, self._number, self._hour, os.urandom(8).hex())
+        self._pending_commit = PendingCommit(FORMAT, self._number, self._hour, os.urandom(8).hex())
 
     def _first_free_number(self, head: int) -> int:
         """Return the next commit number. Skip the numbers of files that were restored without their journal."""
@@ -183,7 +183,7 @@ class Commit(AbstractContextManager["Commit"]):
             leftovers = _staged_names(self._directory, self._number)
             self._is_announced = True
             try:
-                self._journal.announce(self._intent)
+                self._journal.announce(self._pending_commit)
             except FileExistsError:
                 raise self._conflict_error() from None
             entry_directory = self._journal.path(self._number).parent
@@ -207,7 +207,7 @@ class Commit(AbstractContextManager["Commit"]):
             raise OSError(errno.ENOENT, cause, str(self._archive))
 
     def _check_announced(self) -> None:
-        if self._journal.intent() != self._intent:
+        if self._journal.pending_commit() != self._pending_commit:
             self._check_mounted()
             raise self._conflict_error()
 
@@ -251,13 +251,15 @@ class Commit(AbstractContextManager["Commit"]):
 
     def _finish_or_undo(self) -> None:
         """Finish or undo this commit, without touching a commit of another writer."""
-        announced = self._journal.intent()
-        if announced == self._intent:
+        announced = self._journal.pending_commit()
+        if announced == self._pending_commit:
             recover_commit(self._archive, self._cluster)
         elif self._is_journalled:
             self._check_mounted()
             _publish_staged(self._directory, self._number)
-        elif not _is_journalled(self._journal, self._intent) and not (announced and announced.hour == self._hour):
+        elif not _is_journalled(self._journal, self._pending_commit) and not (
+            announced and announced.hour == self._hour
+        ):
             for path in self._staged:  # a writer to the same hour would be using these names
                 path.unlink(missing_ok=True)
         self._check_mounted()

@@ -17,7 +17,7 @@ class Journal:
 
     def __init__(self, archive: Path, cluster: str) -> None:
         self.directory = archive / JOURNAL / cluster
-        self.intent_path = self.directory / "pending.json"
+        self.pending_path = self.directory / "pending.json"
 
     def path(self, commit: int) -> Path:
         return self.directory / f"{commit // 1000:03d}" / f"{commit:06d}.json"
@@ -45,24 +45,24 @@ class Journal:
     def entry(self, commit: int) -> JournalEntry:
         return load(self.path(commit), JournalEntry)
 
-    def announce(self, intent: PendingCommit) -> None:
+    def announce(self, pending_commit: PendingCommit) -> None:
         """Create `pending.json`. Raises FileExistsError if another commit is announced."""
         make_directory(self.directory)
         with Draft(self.directory) as draft:
-            draft.write(encode(intent))
-            draft.publish_new(self.intent_path.name)
+            draft.write(encode(pending_commit))
+            draft.publish_new(self.pending_path.name)
 
     def sealed_head(self) -> int:
         """Return the number of the last commit whose files are all in place."""
-        head, pending = self.head(), self.intent()
+        head, pending = self.head(), self.pending_commit()
         return min(head, pending.commit - 1) if pending else head
 
-    def intent(self) -> PendingCommit | None:
+    def pending_commit(self) -> PendingCommit | None:
         """Return the commit that is in progress, if any. Its writer may delete `pending.json` while it is read."""
         try:
-            return load(self.intent_path, PendingCommit) if self.intent_path.exists() else None
+            return load(self.pending_path, PendingCommit) if self.pending_path.exists() else None
         except DamageError:
-            if self.intent_path.exists():
+            if self.pending_path.exists():
                 raise
             return None
 

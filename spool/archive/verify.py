@@ -72,7 +72,7 @@ class Verifier:
         self, problem: str, path: Path, detail: str, sha256: str | None = None, file: Path | None = None
     ) -> Finding:
         """Build a finding about `path`. `file` is the file to restore, if that is not `path` itself."""
-        is_journal_entry = tree.JOURNAL in path.parts[-4:-3]
+        is_journal_entry = path.match(f"{tree.JOURNAL}/*/*/*")  # _journal/CLUSTER/THOUSANDS/NUMBER.json
         is_repairable = sha256 is not None or is_journal_entry
         return Finding(
             problem=problem,
@@ -83,7 +83,7 @@ class Verifier:
         )
 
     def _is_selected(self, hour: str) -> bool:
-        """Return whether this run checks the directory. A directory that is not an hour belongs to one shard."""
+        """Return whether this run checks the directory. If its name is not a valid hour, only one shard checks it."""
         try:
             number = parse_hour(hour, "/")
         except ValueError:
@@ -94,12 +94,12 @@ class Verifier:
         journal = Journal(self.archive, cluster)
         head = journal.head()
         try:
-            intent = journal.intent()
+            pending_commit = journal.pending_commit()
         except DamageError as error:
-            intent = None
-            yield self._finding("damaged", journal.intent_path, str(error))
-        if intent:
-            head = min(head, intent.commit - 1)
+            pending_commit = None
+            yield self._finding("damaged", journal.pending_path, str(error))
+        if pending_commit:
+            head = min(head, pending_commit.commit - 1)
         journalled: set[tuple[str, int]] = set()
         previous = 0
         with progress_of(f"Verifying {cluster}", head) as advance:
@@ -176,10 +176,11 @@ class Verifier:
             hour = str(directory.relative_to(self.archive / cluster))
             if not names or not self._is_selected(hour):
                 continue
-            known = set(map(marker_name, marked_names(names)))
+            known = set(map(marker_name, marked_names(names)))  # the markers that `prune` leaves on a full disk
             for commit in (int(match[1]) for name in names if (match := MANIFEST_NAME.fullmatch(name))):
                 known |= _files_of(directory, commit, names)
-                if (hour, commit) not in journalled and not (commit > head and journal.path(commit).exists()):
+                was_committed_meanwhile = commit > head and journal.path(commit).exists()
+                if (hour, commit) not in journalled and not was_committed_meanwhile:
                     yield self._finding("missing", journal.path(commit), f"No valid journal entry for {cluster}/{hour}")
                     yield from self._check_commit(directory, commit, None)
             for name in sorted(set(names) - known):

@@ -21,14 +21,14 @@ class FileCursor:
     """The reading position in one file. The fields are in the order of the table's columns."""
 
     inode: str = ""
-    #: The `change_stamp` the file when it was read to its end. Empty if part of it is still unread.
+    #: The `change_stamp` of the file when it was read to its end. Empty if part of it is still unread.
     stamp: str = ""
     modified: float = 0
     #: True if the file need not be read again until it changes: no entry is unfinished, or the file has long been idle.
     settled: bool = False
     offset: int = 0
     line: int = 1
-    #: The `content_anchor` the file at `offset`.
+    #: The `content_anchor` of the file at `offset`.
     anchor: bytes = b""
     #: What the file's format needs to remember between reads.
     context: bytes = b""

@@ -77,11 +77,11 @@ class _FollowPass:
             known = self.cursors.active_files(pattern, since)
             for path in sorted(known.keys() | set(self.file_format.files(pattern, since))):
                 if stop_requested():
-                    self.report.behind = True
+                    self.report.has_backlog = True
                 elif path not in visited:
                     visited.add(path)
                     self._visit(path, known.get(path) or unrotated(path), pattern)
-        if not self.report.behind and not self.report.problems:
+        if not self.report.has_backlog and not self.report.problems:
             self.state.put("full scan", scan)
         self._save()
         self.report.records = self.batch.records
@@ -141,7 +141,7 @@ class _FollowPass:
             except OSError as error:
                 self.report.add_error(f"Cannot read {path_text(copy)}: {error.strerror}")
         if previous and previous.context and not old_content_found and not (file and _cursor_matches(previous, file)):
-            self.file_format.abandon(previous.context, previous.modified, self._emit)
+            self.file_format.flush_pending(previous.context, previous.modified, self._emit)
         return _matching_cursor(candidates, file) if file else FileCursor()
 
     def _read_file(
@@ -179,15 +179,15 @@ class _FollowPass:
             if self.batch.waiting_bytes >= _BATCH_BYTES:
                 self._save()
             if not cursor.stamp and (cursor.offset > stop_offset or stop_requested()):
-                self.report.behind = True
+                self.report.has_backlog = True
                 return
 
     def _parse_chunk(
         self, log: LogFile, cursor: FileCursor, data: bytes, rejects: RejectionWriter, *, final: bool
     ) -> int:
         """Parse a chunk and move the cursor. Return the number of bytes consumed."""
-        stretch = FileChunk(data, cursor.offset, cursor.line, final)
-        consumed, cursor.context = self.file_format.read(log, stretch, cursor.context, self._emit, rejects)
+        chunk = FileChunk(data, cursor.offset, cursor.line, final)
+        consumed, cursor.context = self.file_format.read(log, chunk, cursor.context, self._emit, rejects)
         limit = self.store.limits.record_bytes
         if not consumed and len(data) > limit:
             consumed = data.rfind(b"\n", 0, limit) + 1 or data.find(b"\n") + 1 or len(data)

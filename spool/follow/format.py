@@ -37,9 +37,9 @@ class FileChunk:
 class FileFormat(Protocol):
     """The parser for one kind of followed file."""
 
-    #: The value of `reader` in the `.why` files of `rejected/`.
+    #: This parser's name. It is stored with rejected input.
     reader: str
-    #: After how long an unchanged file is read again, if `read` did not consume all of it.
+    #: Seconds to wait before reading an unchanged file again, if `read` did not consume all of it.
     revisit_seconds: float = SETTLE_SECONDS
 
     def files(self, pattern: str, changed_since: float) -> Iterator[str]:
@@ -48,7 +48,7 @@ class FileFormat(Protocol):
     def read(
         self,
         log: LogFile,
-        stretch: FileChunk,
+        chunk: FileChunk,
         context: bytes,
         emit: Callable[[Record], None],
         rejections: RejectionSink,
@@ -59,6 +59,6 @@ class FileFormat(Protocol):
         consumed. It is then passed in again when it is complete.
         """
 
-    def abandon(self, context: bytes, modified: float, emit: Callable[[Record], None]) -> None:
+    def flush_pending(self, context: bytes, modified: float, emit: Callable[[Record], None]) -> None:
         """Emit the records that are still pending in the context of a file that was deleted or truncated."""
         return

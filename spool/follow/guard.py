@@ -14,7 +14,7 @@ _MAX_LINKS = 40
 def open_checking_links(path: str) -> BinaryIO:
     """Open a regular file. Raise PermissionError if a symbolic link in the path has another owner than the file.
 
-    Root's links to directories are exempt, because they are part of the site's own layout.
+    A link to a directory is allowed if the user root owns it, because such links are part of the site's own layout.
     """
     remaining = list(PurePath(os.path.abspath(path)).parts)
     link_owners: list[int] = []
@@ -36,7 +36,7 @@ def open_checking_links(path: str) -> BinaryIO:
                 is_roots_directory_link = status.st_uid == 0 and bool(remaining)
                 if not is_roots_directory_link:
                     link_owners.append(status.st_uid)
-                remaining[:0] = PurePath(target).parts or (".",)
+                remaining[:0] = PurePath(target).parts or (".",)  # continue with the link's target
             elif remaining:
                 os.close(directory)
                 directory = descriptor
@@ -51,6 +51,7 @@ def open_checking_links(path: str) -> BinaryIO:
     owner = os.fstat(file.fileno()).st_uid
     if other_owners := [uid for uid in link_owners if uid != owner]:
         file.close()
-        reason = f"A symbolic link of user {other_owners[0]} points to a file of user {owner}. They must have one owner"
+        reason = f"A symbolic link of user {other_owners[0]} points to a file of user {owner}. "
+        reason += "The link and the file must have the same owner"
         raise OSError(errno.EPERM, reason, path)
     return file

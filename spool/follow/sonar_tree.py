@@ -35,16 +35,16 @@ class SonarFiles(FileFormat):
     def read(
         self,
         log: LogFile,
-        stretch: FileChunk,
+        chunk: FileChunk,
         context: bytes,
         emit: Callable[[Record], None],
         rejections: RejectionSink,
     ) -> tuple[int, bytes]:
-        lines = stretch.data.split(b"\n")
+        lines = chunk.data.split(b"\n")
         for index, line in enumerate(lines):
             if text := line.removeprefix(UTF8_BOM).strip(b" \t\r\0"):
-                may_be_unfinished = index == len(lines) - 1 and not stretch.final
+                may_be_unfinished = index == len(lines) - 1 and not chunk.final
                 receiver = IgnoredRejections() if may_be_unfinished else rejections
-                for record in self._intake.line_records(stretch.line + index, text, receiver):
+                for record in self._intake.line_records(chunk.line + index, text, receiver):
                     emit(record)
-        return len(stretch.data) - len(lines[-1]), b""
+        return len(chunk.data) - len(lines[-1]), b""

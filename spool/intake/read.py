@@ -16,6 +16,8 @@ _BEFORE_RECORD = re.compile(rb'(?=\{\s*"meta"\s*:)')
 # A small compressed file or a single line could otherwise cause enough rejections to fill the disk and stall the merge.
 _MAX_REJECTED_PIECES = 10_000
 _MAX_REJECTED_BYTES = 16 << 20
+#: A large file may have more rejected pieces, in proportion to its size.
+_COMPRESSED_BYTES_PER_REJECTION = 20
 
 
 class RejectionSink(Protocol):
@@ -39,11 +41,14 @@ class IgnoredRejections:
 
 
 class _LimitedRejections:
-    """Passes on the rejected pieces of a compressed file, up to a limit. Beyond it, the whole file must be kept."""
+    """Passes on the rejected pieces of a compressed file, up to a limit.
+
+    Over the limit, the caller puts the whole file in rejected/ instead.
+    """
 
     def __init__(self, rejections: RejectionSink, compressed_size: int) -> None:
-        self._refusals = rejections
-        self.pieces_left = max(_MAX_REJECTED_PIECES, compressed_size // 20)
+        self._rejections = rejections
+        self.pieces_left = max(_MAX_REJECTED_PIECES, compressed_size // _COMPRESSED_BYTES_PER_REJECTION)
         self.bytes_left = _MAX_REJECTED_BYTES
 
     def reject(self, line: int, reason: str, data: Iterable[bytes]) -> None:
@@ -51,10 +56,14 @@ class _LimitedRejections:
         self.pieces_left -= 1
         self.bytes_left -= len(piece)
         if self.bytes_left >= 0:
-            self._refusals.reject(line, reason, [piece])
+            self._rejections.reject(line, reason, [piece])
 
     def reject_file(self, reason: str, data: Iterable[bytes]) -> None:
-        self._refusals.reject_file(reason, data)
+        self._rejections.reject_file(reason, data)
+
+    def is_far_over_limit(self, record_bytes: int) -> bool:
+        """Return whether reading must stop. One large invalid record alone is never enough for that."""
+        return self.pieces_left < 0 or self.bytes_left < -record_bytes
 
 
 class _InvalidPart(NamedTuple):
@@ -63,7 +72,7 @@ class _InvalidPart(NamedTuple):
 
 
 class _CheckedParts(NamedTuple):
-    """The result of one way to split a piece."""
+    """The result of one way to split a piece, which is the bytes of one candidate record."""
 
     records: list[Record]
     invalid: list[_InvalidPart]
@@ -97,14 +106,15 @@ class Intake:
                 yield self._check(piece)
             except InvalidRecordError as error:
                 yield from self._salvage(line, piece, error, limited or rejections)
-                if limited and (limited.pieces_left < 0 or limited.bytes_left < -self._max_bytes):
+                if limited and limited.is_far_over_limit(self._max_bytes):
                     whole_file_reason = (
-                        f"too much of the file is invalid, so reading stopped at line {line}. Decompress it first"
+                        f"too much of the file is invalid, so reading stopped at line {line}. "
+                        "To read the rest, decompress the file and import it"
                     )
                     break
                 if limited and limited.bytes_left < 0:
                     whole_file_reason = whole_file_reason or f"line {line}: {error}"
-        whole_file_reason = whole_file_reason or content.cut
+        whole_file_reason = whole_file_reason or content.truncation_reason
         if whole_file_reason:
             rejections.reject_file(whole_file_reason, _read_range(file))
 

@@ -84,7 +84,7 @@ class FileContent:
 
     def __init__(self, file: BinaryIO, limit: _ExpansionLimit = _STREAMING_LIMIT) -> None:
         #: Why the content ends early, or None if it is complete.
-        self.cut: str | None = None
+        self.truncation_reason: str | None = None
         #: The file's size, or None if it is not compressed.
         self.compressed_size: int | None = None
         self._file = file
@@ -117,14 +117,14 @@ class FileContent:
                         f"the file expands to more than {limit.ratio} times its size. Decompress it first"
                     )
         except _TruncatedError as error:
-            self.cut = str(error)
+            self.truncation_reason = str(error)
 
     def _converted_from_utf16(self, first: bytes, rest: Iterator[bytes] | None) -> Iterator[bytes]:
         rest = rest or iter(lambda: self._file.read(_CHUNK_BYTES), b"")
         try:
             yield from utf16_to_utf8(itertools.chain([first], rest))
         except UnicodeDecodeError:
-            self.cut = "the UTF-16 text is truncated"
+            self.truncation_reason = "the UTF-16 text is truncated"
 
     def read(self, size: int) -> bytes:
         """Return about `size` bytes, or no bytes at the end."""
@@ -150,4 +150,4 @@ def unpack_in_memory(data: bytes) -> tuple[bytes, str | None]:
     content = FileContent(io.BytesIO(data), _IN_MEMORY_LIMIT)
     if not content.verbatim:
         data = b"".join(iter(lambda: content.read(_CHUNK_BYTES), b""))
-    return data, content.cut
+    return data, content.truncation_reason

@@ -20,7 +20,7 @@ class SealSchedule:
     #: The first hour that is too recent to seal.
     open_hour: int
     #: The first hour that is more than a day in the future. Even a flush skips it, because our clock may be wrong.
-    ahead_hour: int
+    first_future_hour: int
     #: The hours that were sealed less than an hour ago, with the time of sealing. Their late records must wait.
     recently_sealed: dict[int, float] = field(default_factory=dict)
     #: Whether to accept records whose type and hour have been pruned.
@@ -38,8 +38,8 @@ class SealSchedule:
 
 def everything_due(now: float, accept_pruned: bool = False) -> SealSchedule:
     """Return the schedule of a flush or an import."""
-    ahead_hour = hour_of(now + DAY) + 1
-    return SealSchedule(open_hour=ahead_hour, ahead_hour=ahead_hour, accept_pruned=accept_pruned)
+    first_future_hour = hour_of(now + DAY) + 1
+    return SealSchedule(open_hour=first_future_hour, first_future_hour=first_future_hour, accept_pruned=accept_pruned)
 
 
 def due_now(store: Store, now: float, grace_seconds: float) -> SealSchedule:
@@ -48,7 +48,7 @@ def due_now(store: Store, now: float, grace_seconds: float) -> SealSchedule:
     with suppress(OSError, msgspec.DecodeError):  # without the file, late records are just sealed sooner
         recently_sealed = msgspec.json.decode((store.state.path / _FILE).read_bytes(), type=dict[int, float])
     recently_sealed = {hour: sealed for hour, sealed in recently_sealed.items() if sealed <= now < sealed + HOUR}
-    return SealSchedule(hour_of(now - grace_seconds), everything_due(now).ahead_hour, recently_sealed)
+    return SealSchedule(hour_of(now - grace_seconds), everything_due(now).first_future_hour, recently_sealed)
 
 
 def remember_sealed(store: Store, due: SealSchedule, hours: set[int], now: float) -> None:

@@ -1,4 +1,4 @@
-"""Finding the spool files that are due, and passing their records to the sealer."""
+"""Finding the spool files that are ready to be archived, and passing their records to the `Sealer`."""
 
 import itertools
 import os
@@ -66,7 +66,8 @@ class Feeder:
     def _must_wait(self, producer: Producer) -> bool:
         """Return whether the producer's remaining files must wait for the next pass, and report it if so."""
         waits = stop_requested() or self._bytes_by_producer[producer.name] >= self.budget_bytes
-        self.report.behind |= waits
+        if waits:
+            self.report.has_backlog = True
         return waits
 
     def _claimed_batches(self, producer: Producer) -> Iterator[list[str]]:
@@ -81,7 +82,8 @@ class Feeder:
 
     def _claim(self, producer: Producer, name: str) -> str | None:
         """Give a file a unique name that its producer cannot overwrite. Return that name, or None on failure."""
-        if hint_of(name) or unclaimed_name(name) is not None:
+        is_claimed = unclaimed_name(name) is not None
+        if hint_of(name) or is_claimed:
             return name
         with self._skipping_on_error(producer, name):
             claimed = claimed_name(name)
@@ -122,6 +124,7 @@ class Feeder:
                 self._mark_consumed(producer.name, name, size)
 
     def _mark_consumed(self, producer: str, name: str, size: int) -> None:
+        # jobspool never appends to its own files. Another program might, so the size is checked before deleting.
         self.consumed.add(producer, name, None if hint_of(name) else size)
         self._bytes_by_producer[producer] += size
         self._total_bytes += size
@@ -130,15 +133,17 @@ class Feeder:
         try:
             for entry in producer.entries():
                 with suppress(FileNotFoundError):
-                    if self._is_due(producer, entry):
+                    if self._examine(producer, entry):
                         yield entry.name
         except OSError as error:
             self.report.add_error(f"{producer.label('')} could not be scanned: {explain(error)}")
 
-    def _is_due(self, producer: Producer, entry: os.DirEntry[str]) -> bool:
+    def _examine(self, producer: Producer, entry: os.DirEntry[str]) -> bool:
+        """Return whether the entry is a file to merge now. Delete it if it is abandoned, or is not a regular file."""
         name = entry.name
         if name[0] == ".":
-            # An old draft is from a crashed writer. It is safe to delete: writers keep their input until the rename.
+            # An old temporary file was left by a writer that crashed. It is safe to delete: writers keep their input
+            # until the rename.
             if name.startswith(DRAFT_PREFIX) and entry.stat(follow_symlinks=False).st_mtime < self.now - DAY:
                 os.unlink(name, dir_fd=producer.fd)
             return False

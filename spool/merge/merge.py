@@ -40,7 +40,7 @@ def merge(
             budget_bytes = math.inf if flush else store.limits.pass_bytes
             Feeder(store, cluster, due, now, report, sealer, consumed, budget_bytes).feed(workers)
             sealer.seal()
-        if not flush and not report.behind:
+        if not flush and not report.has_backlog:
             remember_sealed(store, due, report.hours, now)
     return report
 

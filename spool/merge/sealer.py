@@ -88,8 +88,8 @@ class Sealer(AbstractContextManager["Sealer"]):
         self._held[hour, record.kind].append(record)
         self._held_bytes += len(record.line) + RECORD_OVERHEAD_BYTES
         self._report.held += 1
-        if hour >= self._due.ahead_hour:
-            self._report.ahead += 1
+        if hour >= self._due.first_future_hour:
+            self._report.future_records += 1
         if self._held_bytes > _MAX_HELD_BYTES:
             self._return_held_to_spool()
 

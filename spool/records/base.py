@@ -9,24 +9,25 @@ from msgspec import Meta, Struct
 LARGEST_UINT = 2**64 - 1
 
 Uint = Annotated[int, Meta(ge=0)]
-#: A number that is stored in SQLite or incremented, and so must stay well below 64 bits.
+#: A number that is stored in SQLite or incremented, and so is limited to 2**53.
 BoundedUint = Annotated[int, Meta(ge=0, le=2**53)]
 Ufloat = Annotated[float, Meta(ge=0)]
+#: A parsed time with a zone.
 Instant = Annotated[datetime, Meta(tz=True)]
 #: A Sonar timestamp other than the record's `time`: RFC 3339 with a zone, or empty for unknown.
 Timestamp = Annotated[str, Meta(pattern=r"^(?:\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d))?\Z")]
 
 
-class RecordPart(Struct, omit_defaults=True, gc=False):
+class RecordStruct(Struct, omit_defaults=True, gc=False):
     """A part of a record. Defaults are left out when it is written."""
 
 
-class KVPair(RecordPart):
+class KVPair(RecordStruct):
     key: str = ""
     value: str = ""
 
 
-class MetadataObject(RecordPart):
+class MetadataObject(RecordStruct):
     producer: str = ""
     version: str = ""
     format: Uint = 0
@@ -34,14 +35,14 @@ class MetadataObject(RecordPart):
     token: str = ""
 
 
-class ErrorObject(RecordPart):
+class ErrorObject(RecordStruct):
     time: Timestamp = ""
     detail: str = ""
     cluster: str = ""
     node: str = ""
 
 
-class Attributes(RecordPart):
+class Attributes(RecordStruct):
     """The fields that every record has. The subclasses are the record types."""
 
     time: Instant
@@ -57,12 +58,12 @@ class NodeAttributes(Attributes):
 A = TypeVar("A", bound=Attributes)
 
 
-class Data(RecordPart, Generic[A]):
+class Data(RecordStruct, Generic[A]):
     type: str
     attributes: A
 
 
-class Envelope(RecordPart, Generic[A]):
+class Envelope(RecordStruct, Generic[A]):
     meta: MetadataObject
     data: Data[A] | None = None
     errors: list[ErrorObject] | None = None

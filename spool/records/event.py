@@ -4,13 +4,13 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from spool.records.base import Attributes, BoundedUint, Instant, RecordPart, Uint
+from spool.records.base import Attributes, BoundedUint, Instant, RecordStruct, Uint
 from spool.records.times import LAST_SECOND
 
 EpochSeconds = Annotated[int, Meta(ge=0, lt=LAST_SECOND)]
 
 
-class PolledJob(RecordPart):
+class PolledJob(RecordStruct):
     """Everything that Slurm reported about one run of a job or step. Times are seconds since the epoch."""
 
     job_id: BoundedUint

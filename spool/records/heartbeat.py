@@ -1,12 +1,14 @@
 """The `heartbeat` record: what one collector pass or agent period did. An absent field is unknown."""
 
-from spool.records.base import Instant, NodeAttributes, RecordPart, Ufloat, Uint
+from spool.records.base import Instant, NodeAttributes, RecordStruct, Ufloat, Uint
 from spool.records.times import DAY
 
 _SHORTEST_INTERVAL_SECONDS, _LONGEST_INTERVAL_SECONDS = 0.001, 31 * DAY
 
 
-class SourceResult(RecordPart):
+class SourceResult(RecordStruct):
+    """The result of one collector task or one sampler."""
+
     name: str
     ok: bool
     seconds: Ufloat | None = None
@@ -18,7 +20,7 @@ class SourceResult(RecordPart):
     missed: Uint | None = None
     problems: list[str] = []
     note: str | None = None
-    #: The time at which this source must resume so that nothing is missed.
+    #: All data before this time has been collected. The next run continues from here.
     complete_until: Instant | None = None
     #: How far the agent's clock is ahead of the clock of the spool's file server.
     clock_offset_seconds: int | None = None
@@ -30,7 +32,7 @@ class SourceResult(RecordPart):
         return seconds if _SHORTEST_INTERVAL_SECONDS <= seconds <= _LONGEST_INTERVAL_SECONDS else None
 
 
-class Dropped(RecordPart):
+class Dropped(RecordStruct):
     """Records of one type that were deleted because the outbox was full."""
 
     type: str

@@ -5,23 +5,23 @@ import re
 
 import msgspec
 
-from spool.records.base import RecordPart
+from spool.records.base import RecordStruct
 
 _KINDS_FROM_LOGS = ("event", "hardware")
 _VERSION = re.compile(rb'"version"\s*:\s*"(?:[^"\\]|\\.)*"')
 
 
-class _Entry(RecordPart):
+class _Entry(RecordStruct):
     raw: str | None = None
     log: str | None = None
     rank: int = 0
 
 
-class _Data(RecordPart):
+class _Data(RecordStruct):
     attributes: _Entry
 
 
-class _Event(RecordPart):
+class _Event(RecordStruct):
     data: _Data
 
 
@@ -39,7 +39,7 @@ def digest(data: bytes) -> bytes:
 
 
 def entry_identity(raw: str, log: str, rank: int) -> bytes:
-    """Return the identity of a log entry. `rank` tells identical entries of one log apart."""
+    """Return the identity of a log entry. `rank` numbers the entries that have the same text in one log."""
     return digest(msgspec.json.encode((raw, log, rank)))
 
 

@@ -2,17 +2,17 @@
 
 from datetime import datetime
 
-from spool.records.base import Attributes, BoundedUint, Instant, RecordPart, Ufloat, Uint
+from spool.records.base import Attributes, BoundedUint, Instant, RecordStruct, Ufloat, Uint
 
 
-class LifecycleEvent(RecordPart):
+class LifecycleEvent(RecordStruct):
     time: Instant
     event: str
     job_id: str | None = None
     detail: str | None = None
 
 
-class Step(RecordPart):
+class Step(RecordStruct):
     step: str
     name: str | None = None
     state: str | None = None
@@ -28,7 +28,7 @@ class Step(RecordPart):
     tasks: Uint | None = None
 
 
-class NodeHooks(RecordPart):
+class NodeHooks(RecordStruct):
     node: str
     #: Whether these are the hooks of Slurm's controller.
     controller: bool = False

@@ -4,25 +4,25 @@ import re
 
 import msgspec
 
-from spool.records.base import RecordPart
+from spool.records.base import RecordStruct
 from spool.records.decode import decode, decode_last_keys
 from spool.records.sonar import JobsAttributes, SlurmJob
 
 
-class _Job(RecordPart):
+class _Job(RecordStruct):
     job: int = 0
     epoch: int = 0
 
 
-class _Attributes(RecordPart):
+class _Attributes(RecordStruct):
     jobs: list[_Job] = []
 
 
-class _Data(RecordPart):
+class _Data(RecordStruct):
     attributes: _Attributes
 
 
-class _Sample(RecordPart):
+class _Sample(RecordStruct):
     data: _Data
 
 

@@ -1,9 +1,9 @@
 """The `queue` record: one summary of the job queue. The metrics have WorkQueue's names and structure."""
 
-from spool.records.base import Attributes, RecordPart, Ufloat, Uint
+from spool.records.base import Attributes, RecordStruct, Ufloat, Uint
 
 
-class Work(RecordPart):
+class Work(RecordStruct):
     """The totals of a group of elements: their number, the sum of their jobs, and the jobs of the largest one.
 
     The agent, status and priority are set only if the group has them in common and no enclosing key gives them.
@@ -17,7 +17,7 @@ class Work(RecordPart):
     max_jobs_elem: int | float | None = None
 
 
-class Site(RecordPart):
+class Site(RecordStruct):
     """A Slurm partition."""
 
     name: str
@@ -27,7 +27,7 @@ class Site(RecordPart):
     running_jobs: Uint
 
 
-class UnrunnableJob(RecordPart):
+class UnrunnableJob(RecordStruct):
     """A pending job or array that cannot run in any of its partitions."""
 
     job_id: str
@@ -35,7 +35,7 @@ class UnrunnableJob(RecordPart):
     reason: str
 
 
-class DownComponent(RecordPart):
+class DownComponent(RecordStruct):
     """A source of the collector that is failing or has stopped."""
 
     name: str

@@ -1,9 +1,9 @@
 """The `sensor` record: what one source read at one time. An absent field is unknown."""
 
-from spool.records.base import Instant, NodeAttributes, RecordPart, Uint
+from spool.records.base import Instant, NodeAttributes, RecordStruct, Uint
 
 
-class Reading(RecordPart):
+class Reading(RecordStruct):
     name: str = ""
     value: int | float | None = None
     unit: str | None = None

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from spool.records.base import Attributes, Data, Envelope, ErrorObject, RecordPart, Timestamp, Ufloat, Uint
+from spool.records.base import Attributes, Data, Envelope, ErrorObject, RecordStruct, Timestamp, Ufloat, Uint
 
 #: An `ExtendedUint` is 0 for unset, 1 for infinite, and otherwise its value plus 2.
 ExtendedUint = Uint
@@ -13,7 +13,7 @@ UNSET, INFINITE, EXTENDED_BASE = 0, 1, 2
 EPOCH_BASE = 1_577_836_800
 
 
-class SysinfoGpuCard(RecordPart):
+class SysinfoGpuCard(RecordStruct):
     index: Uint = 0
     uuid: str = ""
     address: str = ""
@@ -47,7 +47,7 @@ class SysinfoAttributes(Attributes):
     distances: list[list[Uint]] = []
 
 
-class SampleGpu(RecordPart):
+class SampleGpu(RecordStruct):
     index: Uint = 0
     uuid: str = ""
     failing: Uint = 0
@@ -64,14 +64,14 @@ class SampleGpu(RecordPart):
     memory_clock: Uint = 0
 
 
-class SampleDisk(RecordPart):
+class SampleDisk(RecordStruct):
     name: str = ""
     major: Uint = 0
     minor: Uint = 0
     stats: list[Uint] = []
 
 
-class SampleSystem(RecordPart):
+class SampleSystem(RecordStruct):
     boot: Timestamp = ""
     cpus: list[Uint] = []
     gpus: list[SampleGpu] = []
@@ -84,7 +84,7 @@ class SampleSystem(RecordPart):
     existing_entities: Uint = 0
 
 
-class SampleProcessGpu(RecordPart):
+class SampleProcessGpu(RecordStruct):
     index: Uint = 0
     uuid: str = ""
     gpu_util: Ufloat = 0.0
@@ -92,7 +92,7 @@ class SampleProcessGpu(RecordPart):
     gpu_memory_util: Ufloat = 0.0
 
 
-class SampleProcess(RecordPart):
+class SampleProcess(RecordStruct):
     resident_memory: Uint = 0
     virtual_memory: Uint = 0
     cmd: str = ""
@@ -111,7 +111,7 @@ class SampleProcess(RecordPart):
     gpus: list[SampleProcessGpu] = []
 
 
-class SampleJob(RecordPart):
+class SampleJob(RecordStruct):
     job: Uint = 0
     user: str = ""
     epoch: Uint = 0
@@ -125,7 +125,7 @@ class SampleAttributes(Attributes):
     errors: list[ErrorObject] = []
 
 
-class SacctData(RecordPart):
+class SacctData(RecordStruct):
     AllocTRES: str = ""
     AveCPU: Uint = 0
     AveDiskRead: Uint = 0
@@ -140,7 +140,7 @@ class SacctData(RecordPart):
     UserCPU: Uint = 0
 
 
-class SlurmJob(RecordPart):
+class SlurmJob(RecordStruct):
     job_id: Uint = 0
     job_step: str = ""
     job_name: str = ""
@@ -174,12 +174,12 @@ class JobsAttributes(Attributes):
     slurm_jobs: list[SlurmJob] = []
 
 
-class ClusterPartition(RecordPart):
+class ClusterPartition(RecordStruct):
     name: str = ""
     nodes: list[str] = []
 
 
-class ClusterNodes(RecordPart):
+class ClusterNodes(RecordStruct):
     names: list[str] = []
     states: list[str] = []
 

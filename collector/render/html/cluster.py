@@ -37,7 +37,7 @@ _WAIT_COLUMNS = (
 
 
 def cluster_page(overview: Overview, zone: tzinfo | None = UTC) -> Page:
-    bins = overview.columns
+    bins = overview.bins
     facts = [
         ("From", clock(moment(bins.start), zone)),
         ("To", clock(moment(bins.end), zone)),

@@ -101,7 +101,7 @@ def _usage_sections(job: Job, zone: tzinfo | None) -> list[Section]:
     stats = job.stats
     nodes = job.calculator.per_node
     series = series_of(job.calculator, 240 if len(nodes) <= 100 else 120)
-    plotter = plots.TimePlots(series.columns, zone)
+    plotter = plots.TimePlots(series.bins, zone)
     resources = [
         _Resource("Busy CPUs", "cores", stats.cores),
         _Resource("Memory, GiB", "memory_kb", stats.requested_memory_kb, _KB_PER_GIB),
@@ -112,7 +112,7 @@ def _usage_sections(job: Job, zone: tzinfo | None) -> list[Section]:
     for title, measure, allocated, unit in resources:
         limits = {}
         if allocated:
-            limits["allocated"] = [round(allocated * job.calculator.sampled_share / unit, 3)] * series.columns.count
+            limits["allocated"] = [round(allocated * job.calculator.sampled_share / unit, 3)] * series.bins.count
         job_plots.append(plotter.lines(title, {"used": _scaled(series.total(measure), unit)}, limits))
         by_node = {node: _scaled(values, unit) for node, values in series.lines[measure].items()}
         if len(by_node) > len(plots.COLOURS):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from typing import Any
 
-from collector.jobs.series import Columns
+from collector.jobs.series import TimeBins
 from collector.render.html.page import Plot
 from spool.records.names import printable
 from spool.records.times import DAY, LAST_SECOND
@@ -32,7 +32,7 @@ def label(text: str) -> str:
 
 
 def plot_time(seconds: float, zone: tzinfo | None) -> str:
-    """Format a time as the clock shows it in a zone. Plotly itself knows no zones."""
+    """Format a time as local time in `zone`, because Plotly does not support time zones."""
     return f"{datetime.fromtimestamp(min(seconds, LAST_SECOND - DAY), zone):%Y-%m-%dT%H:%M:%S}"
 
 
@@ -57,11 +57,11 @@ def bars(title: str, counts: Mapping[str, int]) -> Plot:
 class TimePlots:
     """Builds plots that share one time axis. Each series has one value for each of the `bins`."""
 
-    bins: Columns
+    bins: TimeBins
     zone: tzinfo | None
 
     def lines(self, title: str, measured: Mapping[str, Values], limits: Mapping[str, Values]) -> Plot:
-        """Draw measured values as solid lines, and up to two limits to compare them with as broken lines."""
+        """Draw measured values as solid lines, and up to two limits to compare them with as dashed lines."""
         traces = [
             self._line(name, values, {"color": colour, "width": 2})
             for (name, values), colour in zip(measured.items(), itertools.cycle(COLOURS))

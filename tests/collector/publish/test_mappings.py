@@ -2,12 +2,12 @@
 
 from collector.publish.indices import sources, template
 from spool.reader import StoredRecord
-from spool.records.base import Instant, NodeAttributes, RecordPart, Uint
+from spool.records.base import Instant, NodeAttributes, RecordStruct, Uint
 from spool.records.kinds import MODELS
 from tests.support import envelope, line_of
 
 
-class NovelItem(RecordPart):
+class NovelItem(RecordStruct):
     name: str
     count: Uint = 0
     value: int | float | None = None

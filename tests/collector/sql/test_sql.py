@@ -13,7 +13,7 @@ import pytest
 from collector.api import Archive, UsageError
 from collector.sql.tables import table_of
 from collector.sql.views import views_of
-from spool.records.base import Attributes, Instant, RecordPart, Uint
+from spool.records.base import Attributes, Instant, RecordStruct, Uint
 from spool.records.kinds import MODELS
 from tests.support import COMMAND, REPO, T0, Jobspool, drop, envelope, iso, line_of, parts, sample, wait_for
 
@@ -129,12 +129,12 @@ def test_views_are_the_parquet_tables(tmp_path, jobspool):
     assert [row for row in listed if row["type"] != "TIMESTAMPTZ" and row not in described] == []
 
 
-class Leaf(RecordPart):
+class Leaf(RecordStruct):
     count: Uint | None = None
     extra: dict[str, Any] = {}
 
 
-class Branch(RecordPart):
+class Branch(RecordStruct):
     leaves: list[Leaf] = []
 
 

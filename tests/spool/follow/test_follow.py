@@ -135,8 +135,8 @@ def test_an_unchanged_log_is_not_opened(log, monkeypatch):
 def test_a_budget_leaves_the_rest_for_the_next_pass(log, monkeypatch):
     monkeypatch.setattr(follower, "CHUNK_BYTES", 64)
     log.append(*LINES)
-    assert log.scan(budget=64).behind and len(log.lines()) < len(LINES)
-    while log.scan(budget=64).behind:
+    assert log.scan(budget=64).has_backlog and len(log.lines()) < len(LINES)
+    while log.scan(budget=64).has_backlog:
         pass
     assert log.lines() == LINES
 

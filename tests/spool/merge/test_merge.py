@@ -55,7 +55,7 @@ def test_late_records_add_a_part_at_most_hourly_and_change_nothing(root, store):
 
 def test_a_record_over_a_day_ahead_waits_even_for_a_flush(root, store):
     drop(root, "c1", "a.jsonl", sample(seconds=T0 + 26 * 3600), sample())
-    assert merge(store, "lab", T0, flush=True).ahead == 1
+    assert merge(store, "lab", T0, flush=True).future_records == 1
     assert (sealed(root), len(everything(store))) == ([sample()], 2)
     merge(store, "lab", T0 + 30 * 3600)
     assert len(sealed(root)) == 2
@@ -110,8 +110,8 @@ def test_a_flooding_producer_starves_no_other(root):
     for n in range(5):
         drop(root, "a-flood", f"{n}.jsonl", sample("a", T0 + n))
     drop(root, "z", "1.jsonl", sample("z"))
-    assert merge(store, "lab", LATER).behind and sample("z") in sealed(root)
-    while merge(store, "lab", LATER).behind:
+    assert merge(store, "lab", LATER).has_backlog and sample("z") in sealed(root)
+    while merge(store, "lab", LATER).has_backlog:
         pass
     assert len(sealed(root)) == 6
 
