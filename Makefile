@@ -21,8 +21,9 @@ run: .venv/installed
 	@echo "  $(BIN)/jobspool lifecycle tests/data/condor/02-scripts/jobstate.log"
 	@echo "  $(BIN)/jobspool --help"
 
+# Three processes suit two cores, because the tests of real servers mostly wait.
 test: lint compiled servers
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not (slow or vm)'
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not (slow or vm)'
 
 test-all: lint compiled servers
 	tests/testbed/install.sh debootstrap

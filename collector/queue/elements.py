@@ -83,7 +83,7 @@ def read_elements(data: bytes, add_error: Callable[[str], None]) -> Iterator[Ele
         data, truncation = unpack_in_memory(data)
         if not data.strip():
             raise ValueError("the file is empty. For a queue with no elements, write []")
-        if 0 < data[:4].count(0) < 4:  # how JSON starts in UTF-32, or in UTF-16 without a byte order mark
+        if 0 < data[:4].count(0) < 4:  # JSON in UTF-32 starts with some zero bytes
             raise ValueError("the file is not valid UTF-8. Save it as UTF-8")
         if truncation:
             add_error(truncation)

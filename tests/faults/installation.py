@@ -153,7 +153,7 @@ class Installation:
             problems = [text for result in collect(self.sites[node], flush, None, None) for text in result.problems]
         except (OSError, JobspoolError) as error:
             problems = [str(error)]
-        require(not any("a fault in jobspool" in text for text in problems), "a pass broke", problems)
+        require(not any("internal error in jobspool" in text for text in problems), "a pass broke", problems)
         return problems
 
     def note_shipped_hooks(self):

@@ -141,7 +141,7 @@ def test_coverage_of_other_nodes_stays_as_it_was(command, odd):
 
 def test_coverage_reads_the_spool_as_often_for_many_clusters_as_for_one(command, monkeypatch):
     scans, scan = [], reader.unsealed_records
-    monkeypatch.setattr(reader, "unsealed_records", lambda *arguments: scans.append(1) or scan(*arguments))
+    monkeypatch.setattr(reader, "unsealed_records", lambda *args, **kwargs: scans.append(1) or scan(*args, **kwargs))
     command.seal(*(sample("c1", START, cluster=f"k{n}") for n in range(20)))
     scans.clear()
     assert len({row["cluster"] for row in command.rows("coverage")}) == 20

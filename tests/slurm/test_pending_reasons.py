@@ -2,7 +2,9 @@
 
 import pytest
 
+from collector.queue.from_slurm import summarise_slurm
 from slurm.queue import count_pending_reasons, read_jobs, reason_code
+from spool.records.times import moment
 
 
 def squeue_showing(*rows):
@@ -49,3 +51,11 @@ def test_pending_jobs_and_array_tasks_are_counted_by_reason():
     )
     counts = count_pending_reasons(read_jobs(run, 0, pytest.fail))
     assert list(counts.items()) == [("JobArrayTaskLimit", 50), ("ReqNodeNotAvail", 2), ("Priority", 1)]
+
+
+def test_tasks_with_different_reasons_stay_one_element():
+    rows = [
+        row(number, reason) | {"JobArrayID": f"7_{number}"} for number, reason in enumerate(("Priority", "Resources"))
+    ]
+    queue = summarise_slurm(read_jobs(squeue_showing(*rows), 0, pytest.fail), {}, moment(0), "lab", None)
+    assert (queue.workByStatus["Available"].num_elem, queue.workByStatus["Available"].sum_jobs) == (1, 2)

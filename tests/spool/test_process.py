@@ -40,3 +40,9 @@ def test_a_request_to_stop_reaches_background_calls_and_ends_with_its_block():
     with stop_when(lambda: True), stop_when(lambda: False):
         assert BackgroundCall(stop_requested).result(60)
     assert not stop_requested()
+
+
+@pytest.mark.parametrize("stdin", [b"", b"input"])
+def test_a_python_without_memfd_create_can_run_programs(monkeypatch, stdin):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # conda-forge's builds lack it
+    assert run_program(["cat"], 30, stdin=stdin).stdout == stdin

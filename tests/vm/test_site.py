@@ -117,7 +117,7 @@ def test_a_hung_spool_is_reported_the_agent_starts_beside_it_and_no_sample_is_lo
         hung_until = machine.run("date -u +%FT%TZ")
     finally:
         machine.run("systemctl start nfs-server")
-    wait(lambda: "answers again" in journal(machine, "serve"), "serve to notice")
+    wait(lambda: "is responding again" in journal(machine, "serve"), "serve to notice")
     samples = f"cat --type sample --from {hung_since} --to {hung_until}"
     assert int(waiting) > 1
     wait(lambda: len(rows(machine, samples)) >= int(waiting) - 1, "the outbox's samples")  # one may be older
@@ -162,7 +162,7 @@ def test_imports_on_the_server_and_on_a_client_exclude_each_other(machine, versi
         for number, (command, top) in enumerate(writers)
     ]
     said = machine.run("\n".join([*script, "wait"]))
-    assert said.count("sealed 50 records") == 3 and "Waiting for another merge" in said, said
+    assert said.count(" 50 records") == 3 and "Waiting for another merge" in said, said
     assert "150 records" in machine.run(f"{JOBSPOOL} verify --config /dev/null --root /srv/shared/{name}")
 
 
@@ -180,6 +180,6 @@ def test_a_power_cut_during_a_merge_loses_and_doubles_nothing(machine):
     machine.boot()
     assert 40 <= int(machine.run(commits)) < 300
     machine.run(f"{MOUNT.format(version='4.2')}; {JOBSPOOL} collect --flush || [ $? = 3 ]")
-    assert "no damage" in machine.run(f"{JOBSPOOL} verify")
+    assert "No damage" in machine.run(f"{JOBSPOOL} verify")
     archived = machine.run("find /var/lib/jobspool/archive/generated -name '*.zst' | xargs zstd -dc | sort")
     assert archived == machine.run("make-samples c9 300 | sort")

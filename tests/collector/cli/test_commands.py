@@ -70,7 +70,12 @@ def test_each_bad_thing_costs_only_itself_and_status_says_why(jobspool, tmp_path
     assert sealed(root, "sample") == good
     assert outside.exists() and not (root / "x").exists()
     status = jobspool("status").stdout.decode()
-    for reason in [*bad, "fifo.jsonl: it is a FIFO", "link.jsonl: it is a symbolic link", "notes.txt is ignored"]:
+    for reason in [
+        *bad,
+        "fifo.jsonl: Not a regular file: it is a FIFO",
+        "link.jsonl: Not a regular file: it is a symbolic link",
+        "notes.txt is ignored",
+    ]:
         assert reason in status
     kept = b"".join(path.read_bytes() for path in root.glob("rejected/*.data"))
     assert all(line in kept for line in bad.values())

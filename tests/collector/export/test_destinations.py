@@ -147,7 +147,7 @@ def test_a_second_site_gets_the_same_records(route):
     for name in ONE_CONNECTION:
         del route.environ[name]
     assert f"sent {HOURS} commits with {3 * HOURS} records" in route.export().stderr
-    assert f"sealed {3 * HOURS} records" in route.take().stderr
+    assert f"Archived {3 * HOURS} records" in route.take().stderr
     route.assert_arrived()
     assert not list((route.directory / "tmp").iterdir())
 
@@ -157,13 +157,13 @@ def test_a_repeat_sends_nothing_and_a_late_record_only_its_part(route):
     route.export()
     before, old_parts = route.files(), set(parts(route.here.root))
     log = route.watch_rclone()
-    assert "sent 0 commits with 0 records, in 0 bytes" in route.export().stderr
+    assert "nothing new to send" in route.export().stderr
     assert all(" lsf " in call or call.split()[-1].startswith("/") for call in log.read_text().splitlines())
     assert route.files() == before
 
     route.seal(sample("c3", T0 + 3600))
     (late,) = set(parts(route.here.root)) - old_parts
-    assert "sent 1 commits with 1 records" in route.export().stderr
+    assert "sent 1 commit with 1 record" in route.export().stderr
     after = route.files()
     assert before.items() <= after.items()
     new = after.keys() - before.keys()
@@ -178,8 +178,8 @@ def test_a_repeat_sends_nothing_and_a_late_record_only_its_part(route):
 def test_a_killed_export_resumes(route, turn, done):
     route.die(route.here, "export", DYING_EXPORT.format(turn=turn))
     assert sum(name.endswith(".zst") for name in route.files()) > 2 * done
-    assert f"sealed {3 * done} records" in route.take().stderr
-    assert f"sent {HOURS - done} commits" in route.export().stderr
+    assert f"Archived {3 * done} records" in route.take().stderr
+    assert f"sent {HOURS - done} commit" in route.export().stderr
     route.take()
     route.assert_arrived()
 
@@ -223,7 +223,7 @@ def test_a_host_whose_key_is_not_known_is_refused(route, known):
         done = run("--known-hosts", hosts, code=None)
         assert done.returncode != 0
         assert "host key" in done.stderr
-        assert "trying again" not in done.stderr
+        assert "trying again" not in done.stderr.lower()
     assert not route.out.exists()
 
 

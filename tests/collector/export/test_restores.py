@@ -83,7 +83,7 @@ def test_receipts_of_the_first_release_are_accepted_and_still_show_divergence(se
     for path in (tmp_path / "out").glob("_journal/lab/000/*.json"):
         path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "source_sha256"}))
     shutil.rmtree(sender.root / "state")
-    assert "sent 0 commits" in sender("export").stderr
+    assert "nothing new to send" in sender("export").stderr
     restore_keeping_state(sender)
     fill(sender, *hours(3, 4))
     assert "diverged" in sender("export", code=1).stderr
@@ -99,7 +99,7 @@ def test_followed_logs_and_their_lifecycles_come_back_with_state_kept(jobspool, 
     jobspool("collect", "--flush")
     before = sorted(sealed(jobspool.root, "event")), jobspool.rows("lifecycle")
     restore_keeping_state(jobspool)
-    assert "as after a restore" in jobspool("collect", "--flush").stderr
+    assert "restored from a backup" in jobspool("collect", "--flush").stderr
     assert (sorted(sealed(jobspool.root, "event")), jobspool.rows("lifecycle")) == before
     assert "Rebuilding" not in jobspool("collect", "--flush").stderr
 

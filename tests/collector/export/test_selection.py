@@ -81,7 +81,7 @@ def test_a_name_planted_everywhere_is_nowhere_in_a_pseudonymised_export(jobspool
     assert row["job_id"] == 4242 and exported(jobspool, tmp_path, "--pseudonymize", key) == found
     key.write_bytes(os.urandom(32))
     assert exported(jobspool, tmp_path, "--pseudonymize", key)["hook"][0]["user"] not in users
-    assert "another key" in jobspool("export", tmp_path / "site0/out", "--pseudonymize", key, code=1).stderr
+    assert "different pseudonym key" in jobspool("export", tmp_path / "site0/out", "--pseudonymize", key, code=1).stderr
 
 
 def test_a_short_key_is_refused(jobspool, tmp_path, key):

@@ -52,5 +52,5 @@ def test_a_job_array_writes_the_files_of_one_export(cluster, site, layout, indic
 def test_an_array_with_gaps_is_refused(cluster, site):
     states, logs = run_array(cluster, site, "0,2", "export", site.root.with_name("out"))
     assert states == {"FAILED"}
-    assert ["no gaps" in log for log in logs] == [True, True]
+    assert ["without gaps" in log for log in logs] == [True, True]
     assert not site.root.with_name("out").exists()

@@ -228,7 +228,7 @@ def test_faults_are_tied_to_the_jobs_and_gpus_that_they_hit(jobspool, tmp_path):
     with running_browser() as browser, opened(browser, tmp_path / "page.html") as page:
         assert (
             "fallen off the bus"
-            in page.locator("section", has_text="Worst components").locator("tr").nth(1).inner_text()
+            in page.locator("section", has_text="Hardware errors").locator("tr").nth(1).inner_text()
         )
 
 

@@ -51,7 +51,7 @@ def test_every_reading_of_the_samples(name, count, first):
     records, errors = read(redfish, text)
     rows = [row for record in records for row in sensor_rows(record)]
     assert (len(rows), rows[0]["name"], errors) == (count, first, [])
-    assert [(epoch(row["time"]), row["component"], row["value"], row["unit"]) for row in rows] == expected
+    assert [(row["time"].timestamp(), row["component"], row["value"], row["unit"]) for row in rows] == expected
     assert read(redfish, json.dumps(json.loads(text), indent=2))[0] == records
 
 

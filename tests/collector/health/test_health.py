@@ -7,6 +7,8 @@ import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from collector.config.site import Site
+from collector.health.doctor import run_checks
 from tests.support import REPO, T0, drop, envelope, iso, line_of, need, sample, sealed, wait_for
 from tests.testbed.filesystems import broken
 
@@ -159,3 +161,13 @@ def test_a_heartbeat_from_the_future_does_not_hide_a_dead_collector(jobspool):
     drop(jobspool.root, "_collector", "a.jsonl", beat(-7200, "head"), beat(20 * 3600, "head"))
     assert b"sacct: Overdue" in jobspool("status", "--check", code=2).stdout
     assert b'source_up{cluster="lab",source="sacct"} 0.0' in jobspool("status", "--format", "prometheus").stdout
+
+
+def test_doctor_reports_a_node_check_that_failed(jobspool, monkeypatch):
+    def fail(*_):
+        raise OSError(5, "Input/output error")
+
+    monkeypatch.setattr("collector.health.status.check_nodes", fail)
+    findings = {finding.check: finding for finding in run_checks(Site.find(jobspool.root, jobspool.config, None))}
+    assert (findings["nodes"].state, findings["nodes"].detail) == ("failed", "Input/output error")
+    assert "clocks" not in findings

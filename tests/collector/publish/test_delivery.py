@@ -114,7 +114,7 @@ def test_a_range_is_sent_again_but_never_beyond_the_publishers_selection(jobspoo
     send(jobspool)
     jobspool("publish", "os", "--from", iso(T0), "--to", iso(T0 + 2))
     assert server.nodes() == ["c1", "c1", "c2"] and len(dict(server.taken)) == 2
-    assert "none that these publishers take" in jobspool("publish", "--type", "hook", code=2).stderr
+    assert "None of these publishers" in jobspool("publish", "--type", "hook", code=2).stderr
     jobspool.configure('index_prefix = "new"')
     assert send(jobspool).records == 2
 
@@ -183,7 +183,7 @@ def test_a_wrong_publisher_is_explained_without_its_secret(jobspool, keys, messa
 
 
 def test_the_command_has_no_default_server_and_repeats_no_password(jobspool):
-    assert "give a URL" in jobspool("publish", code=2).stderr
+    assert "Give a URL" in jobspool("publish", code=2).stderr
     for url in ("https://ann:hunter2@127.0.0.1", "ann:hunter2@127.0.0.1"):
         assert "hunter2" not in jobspool("publish", url, code=2).stderr
 

@@ -100,7 +100,7 @@ def test_an_invalid_element_is_reported_and_skipped(jobspool, tmp_path):
     done = jobspool("queue", "--elements", path, "--format", "json", code=3)
     assert all(f"e.jsonl line {text}" in done.stderr for text in ('1: Status is "Odd"', "2: Jobs is -1", "3: "))
     assert sum(work["num_elem"] for work in json.loads(done.stdout)["workByStatus"].values()) == len(ELEMENTS)
-    for text, message in (("[\n{},\n,]", "line 3"), ("hello", "no element that can be read"), ("", "is empty")):
+    for text, message in (("[\n{},\n,]", "line 3"), ("hello", "no valid element"), ("", "is empty")):
         path.write_text(text)
         done = jobspool("queue", "--elements", path, code=1)
         assert message in done.stderr and not done.stdout
@@ -111,8 +111,8 @@ def test_an_invalid_element_is_reported_and_skipped(jobspool, tmp_path):
     [
         ("latin-1", "{}", "e.json line 1 is not valid UTF-8. Save the file as UTF-8"),
         ("latin-1", "[{}]", "e.json element 1 is not valid UTF-8. Save the file as UTF-8"),
-        ("utf-16-le", "[{}]", "e.json: the file is not valid UTF-8. Save it as UTF-8"),
-        ("utf-16-be", "{}", "e.json: the file is not valid UTF-8. Save it as UTF-8"),
+        ("utf-16-le", "[{}]", "e.json: the file looks like UTF-16"),
+        ("utf-16-be", "{}", "e.json: the file looks like UTF-16"),
         ("utf-32", "[{}]", "e.json: the file is not valid UTF-8. Save it as UTF-8"),
     ],
 )
@@ -146,4 +146,4 @@ def test_archived_summaries_are_found_by_time_and_can_be_queried(jobspool):
     assert found == [wmstats_document(queues[n]) for n in (0, 1, 1)]
     assert "No queue summary" in jobspool("queue", "--at", iso(T0 - 1), code=1).stderr
     assert jobspool.rows("sql", "SELECT sum(num_elem) AS n FROM queue_workByAgentAndStatus") == [{"n": 3}]
-    assert "no Slurm here" in jobspool("queue", code=2).stderr
+    assert "Slurm was not found" in jobspool("queue", code=2).stderr

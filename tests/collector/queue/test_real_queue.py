@@ -92,7 +92,7 @@ def test_the_collector_archives_one_summary_an_interval_and_the_report_plots_it(
     head("report", "--html", tmp_path / "page.html")
     with running_browser() as browser, opened(browser, tmp_path / "page.html") as page:
         assert (
-            "NoPossibleSite" in page.locator("section", has_text="Waiting jobs").locator(".legend").first.text_content()
+            "NoPossibleSite" in page.locator("section", has_text="Pending jobs").locator(".legend").first.text_content()
         )
 
 

@@ -31,3 +31,9 @@ def test_without_a_terminal_progress_is_logged_at_intervals(monkeypatch, caplog)
             now += 10
             advance(1)
     assert caplog.messages == ["Verifying: 30% done", "Verifying: 60% done"]
+
+
+def test_the_cursor_is_visible_while_a_bar_is_shown(jobspool):
+    generated.take(jobspool, generated.attempt(7, 0, 60))
+    before_bar = on_terminal(jobspool.argv("verify")).partition(BAR)[0]
+    assert before_bar.rfind("\x1b[?25h") > before_bar.rfind("\x1b[?25l")

@@ -91,3 +91,31 @@ def test_the_config_sets_the_zone_and_the_option_overrides_it(site, tmp_path):
     config.write_text('timezone = "Asia/Tokyo"\n' + site.config.read_text())
     assert "2025-06-16 00:00:00 JST" in site("job", "7", "--config", config).stdout.decode()
     assert "2025-06-15 15:00:00 UTC" in site("job", "7", "--config", config, "--tz", "UTC").stdout.decode()
+
+
+def test_cat_takes_headers_as_columns_and_shows_every_time_in_the_zone(site):
+    options = ("--type", "lifecycle", "--job", "7", "--tz", "Asia/Tokyo")
+    done = site("cat", *options, "-o", "JOB_ID,start_time,tiem,")
+    assert done.stdout.decode().splitlines()[1].split() == ["7", "2025-06-16", "00:00:00", "JST", "-"]
+    assert "No record has the field tiem" in done.stderr
+
+
+@pytest.mark.parametrize("output_format", ["table", "csv", "json"])
+def test_job_takes_the_same_columns_in_every_format(site, output_format):
+    text = site("job", "7", "-o", "job,cpu_eff,missing", "--format", output_format).stdout.decode()
+    assert "missing" in text.lower() and "user" not in text.lower()
+
+
+def test_columns_of_a_query_may_contain_commas_or_differ_only_by_case(site):
+    query = 'SELECT 1 AS a, 2 AS "A", 3 AS "max(a, b)"'
+    assert site.rows("sql", query, "-o", "a,max(a, b)") == [{"a": 1, "max(a, b)": 3}]
+
+
+def test_filters_take_lists_with_commas(site):
+    assert len(site.rows("jobs", "-M", "other,lab", "-N", "c9, c1", "-u", "u*,")) == 1
+    assert site.rows("jobs", "-M", "") == []
+
+
+def test_a_table_fits_a_terminal_that_has_only_ascii(site):
+    lines = visible_lines(on_terminal(site.argv("jobs", "-o", "job,name"), PYTHONIOENCODING="ascii"))
+    assert any("\\u65e5" in line for line in lines) and max(map(len, lines)) <= 80

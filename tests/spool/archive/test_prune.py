@@ -50,7 +50,7 @@ def test_it_is_off_by_default_and_a_dry_run_only_lists(filled):
     assert len(listed) == 5 and counts(filled) == (3, 3, 1)
     assert filled.rows("prune", "--older-than", "10d") == listed and counts(filled) == (1, 1, 0)
     assert filled.rows("prune", "--older-than", "10d") == []
-    assert "4 records pruned" in filled("verify").stderr
+    assert "Pruned earlier: 4 records" in filled("verify").stderr
 
 
 def test_the_config_keeps_each_type_for_its_own_time(filled):
@@ -112,8 +112,8 @@ def test_repair_restores_from_a_copy_whose_hash_matches(jobspool, archive, tmp_p
     DAMAGE[name][0](archive)
     for path in bad.rglob("*.*"):
         path.write_bytes(path.read_bytes()[:-2])
-    assert "restored" not in jobspool("verify", "--repair", bad, code=1).stderr
-    assert "restored" in jobspool("verify", "--repair", good).stderr
+    assert "Restored" not in jobspool("verify", "--repair", bad, code=1).stderr
+    assert "Restored" in jobspool("verify", "--repair", good).stderr
     assert sealed(jobspool.root) == before
 
 
@@ -178,7 +178,7 @@ def test_prune_frees_a_real_disk_that_is_full(jobspool, tmp_path):
         find {jobspool.root} -name '*.zst' -o -name '*.tmp' | wc -l
     """
     done = subprocess.run(["unshare", "--mount", "sh", "-ec", script], capture_output=True, text=True)
-    assert done.returncode == 0 and "20 records pruned; no damage" in done.stderr, done.stderr
+    assert done.returncode == 0 and "No damage" in done.stderr and "Pruned earlier: 20" in done.stderr, done.stderr
     assert "No space left" in done.stderr and done.stdout.split()[-1] == "1"
 
 

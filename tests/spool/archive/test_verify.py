@@ -82,3 +82,7 @@ def test_a_later_format_asks_for_an_upgrade(jobspool, archive):
     manifest = archive / HOUR / "manifest.000002.json"
     manifest.write_text(manifest.read_text().replace('"format":1', '"format":2'))
     assert "Upgrade jobspool" in jobspool("cat", code=1).stderr
+
+
+def test_an_empty_selection_is_not_reported_as_undamaged(jobspool):
+    assert "Nothing was checked" in jobspool("verify").stderr
