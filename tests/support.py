@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
+from spool.progress import displayed_by
 from tests import warm
 
 REPO = Path(__file__).resolve().parents[1]
@@ -26,6 +28,21 @@ def shared(name):
     if not path.exists():
         pytest.skip(f"{name} is not at hand (JOBSPOOL_TEST_SHARED)")
     return path
+
+
+@contextmanager
+def progress_bars():
+    """Yield a list that gets the description, the total and the amount done of each progress bar."""
+    bars = []
+
+    @contextmanager
+    def display(description, total):
+        amounts = []
+        yield amounts.append
+        bars.append((description, total, sum(amounts)))
+
+    with displayed_by(display):
+        yield bars
 
 
 def missing(reason):

@@ -9,6 +9,7 @@ import time
 from contextlib import nullcontext
 
 from collector.config.site import Site
+from collector.formatting import counted
 from collector.lifecycle.clock import clock_of
 from collector.node.shipper import ship_outbox
 from collector.service.results import Reports, future_records_note
@@ -114,7 +115,7 @@ class TaskRunner:
             report.note = future_records_note(report.future_records)
             log.warning("%s", report.note)
         elif report.pruned:
-            report.note = f"{report.pruned} late records were skipped, because prune has already deleted their hour"
+            report.note = f"Skipped {counted(report.pruned, 'late record')}, because prune has already deleted the hour"
         return {"merge": report}
 
     def derive_lifecycles(self) -> Reports:

@@ -1,11 +1,8 @@
 """Building the job index."""
 
-from contextlib import contextmanager
-
 from spool.index import update_index
 from spool.merge.merge import merge
-from spool.progress import displayed_by
-from tests.support import T0, drop, sample
+from tests.support import T0, drop, progress_bars, sample
 
 
 def archive_hours(store, root, hours):
@@ -15,15 +12,7 @@ def archive_hours(store, root, hours):
 
 def progress_of_update(store):
     """Update the index, and return the description, the total and the amount done of each progress bar."""
-    bars = []
-
-    @contextmanager
-    def display(description, total):
-        amounts = []
-        yield amounts.append
-        bars.append((description, total, sum(amounts)))
-
-    with displayed_by(display):
+    with progress_bars() as bars:
         update_index(store)
     return bars
 

@@ -43,7 +43,7 @@ def poll_counting(slurm, **settings):
 def test_jobs_that_started_before_the_window_get_every_step_over_polls_of_bounded_calls(slurm):
     slurm.database = [row for number in range(1, 2501) for row in long_job(number, T0 - number % 100)]
     first = poll_counting(slurm)
-    assert first.behind and 0 < len(slurm.latest()) < 7500
+    assert first.has_backlog and 0 < len(slurm.latest()) < 7500
     slurm.lose_state()
     for _ in range(2):
         poll_counting(slurm)

@@ -81,7 +81,7 @@ def test_a_pass_that_is_stopped_goes_on_from_its_last_batch(jobspool, server):
     jobspool("import", "-", input=b"\n".join(sample(f"c{n}") for n in range(2500)))
     with stop_when(lambda: bool(server.taken)):
         first = send(jobspool)
-    assert (first.records, first.behind, send(jobspool).records, len(server.taken)) == (1000, True, 1500, 2500)
+    assert (first.records, first.has_backlog, send(jobspool).records, len(server.taken)) == (1000, True, 1500, 2500)
 
 
 def test_a_damaged_hour_holds_up_no_other_and_is_sent_once_restored(jobspool, server):

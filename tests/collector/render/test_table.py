@@ -67,7 +67,7 @@ def test_a_column_that_says_nothing_is_hidden_unless_it_is_asked_for():
 
 
 def test_an_unknown_column_gets_a_suggestion():
-    with pytest.raises(UsageError, match=r"Invalid column 'cuont'\. Try count"):
+    with pytest.raises(UsageError, match=r"Invalid column 'cuont'\. Did you mean count"):
         select_columns(["cuont"], COLUMNS, ())
 
 

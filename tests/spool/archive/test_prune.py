@@ -75,7 +75,7 @@ def test_records_for_a_pruned_hour_are_skipped_unless_imported(filled):
     filled("prune", "--older-than", "10d", "--type", "sample")
     drop(filled.root, "c1", "a.jsonl", sample(seconds=NOW - 40 * DAY))
     filled("collect", "--flush")
-    assert counts(filled)[0] == 1 and b"1 records were skipped" in filled("status").stdout
+    assert counts(filled)[0] == 1 and b"Skipped 1 late record," in filled("status").stdout
     filled("import", filled.root / "elsewhere", code=3)
     assert counts(filled)[:2] == (3, 3)
     filled("prune", "--older-than", "10d")
