@@ -22,7 +22,7 @@ def test_check_is_a_nagios_plugin(jobspool):
     assert jobspool("status", "--check").stdout == line
     drop(jobspool.root, "c2", "a.jsonl", sample("c2", time.time() - 5000))
     jobspool("collect", "--flush")
-    assert b"WARNING - nodes: c2: stopped sending samples |" in jobspool("status", "--check", code=1).stdout
+    assert b"WARNING - nodes (1): c2: stopped sending samples |" in jobspool("status", "--check", code=1).stdout
 
 
 def test_a_failing_source_shows_its_last_success_whatever_other_clusters_say(jobspool):
