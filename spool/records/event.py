@@ -63,6 +63,15 @@ class PolledJob(RecordStruct):
     ave_read_kb: Uint | None = None
     ave_write_kb: Uint | None = None
     tasks: Uint | None = None
+    group: str | None = None
+    work_directory: str | None = None
+    output_path: str | None = None
+    submit_line: str | None = None
+    dependency: str | None = None
+    failed_node: str | None = None
+    consumed_energy_joules: Uint | None = None
+    #: sacct's `TRESUsageInTot`: the sum over a step's tasks.
+    tres_usage: str | None = None
 
 
 class Event(Attributes):

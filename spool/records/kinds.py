@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 
 from spool.records.base import Attributes
+from spool.records.cgroup import Cgroups
 from spool.records.event import Event
+from spool.records.gpu import Gpus
 from spool.records.hardware import Hardware
 from spool.records.heartbeat import Heartbeat
 from spool.records.hook import Hook
 from spool.records.lifecycle import Lifecycle
 from spool.records.metrics import Metrics
+from spool.records.nodes import Nodes
 from spool.records.queue import Queue
 from spool.records.sensor import Sensor
 from spool.records.sonar import ClusterAttributes, JobsAttributes, SampleAttributes, SysinfoAttributes
@@ -29,6 +32,9 @@ MODELS: dict[str, type[Attributes]] = {
     "queue": Queue,
     "hardware": Hardware,
     "sensor": Sensor,
+    "cgroup": Cgroups,
+    "gpu": Gpus,
+    "nodes": Nodes,
 }
 KIND_OF_MODEL = {model: kind for kind, model in MODELS.items()}
 

@@ -26,6 +26,26 @@ class Step(RecordStruct):
     max_rss_kb: Uint | None = None
     ave_rss_kb: Uint | None = None
     tasks: Uint | None = None
+    #: The mean CPU time of a task.
+    ave_cpu_seconds: Uint | None = None
+    #: sacct's `TRESUsageInTot`: the sum over the tasks, as in `cpu=07:50:00,gres/gpuutil=85,mem=1024K`.
+    tres_usage: str | None = None
+
+
+class Period(RecordStruct):
+    """A time in which an attempt held one allocation: a run of a Condor job, or one size of a resized Slurm job."""
+
+    start_time: Instant
+    end_time: Instant | None = None
+    hosts: list[str] = []
+    allocated_resources: str | None = None
+    # Only Condor's event logs have these.
+    suspended_seconds: Ufloat | None = None
+    user_cpu_seconds: Uint | None = None
+    system_cpu_seconds: Uint | None = None
+    peak_memory_kb: Uint | None = None
+    #: The mean number of busy GPUs.
+    busy_gpus: Ufloat | None = None
 
 
 class NodeHooks(RecordStruct):
@@ -86,6 +106,16 @@ class Lifecycle(Attributes, omit_defaults=False):
     steps: list[Step] = []
     hooks: list[NodeHooks] = []
     events: list[LifecycleEvent] = []
+    #: Empty for a Slurm job that was never resized.
+    periods: list[Period] = []
+    # Only Slurm has these.
+    group: str | None = None
+    work_directory: str | None = None
+    output_path: str | None = None
+    submit_line: str | None = None
+    dependency: str | None = None
+    failed_node: str | None = None
+    consumed_energy_joules: Uint | None = None
 
     @property
     def begin(self) -> datetime:
