@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _LOCK_WAIT_SECONDS = 600
+#: For work whose input cannot be given again easily, and which may have to wait for a large import.
+LONG_LOCK_WAIT_SECONDS = 3600
 
 _stop_conditions: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("stop_conditions", default=())
 _lock_wait_seconds: ContextVar[float] = ContextVar("lock_wait_seconds", default=0)

@@ -30,13 +30,17 @@ def run_program(
     environ: Mapping[str, str] | None = None,
     stdin: bytes = b"",
     interruptible: bool = False,
+    shares_our_signals: bool = False,
 ) -> ProgramResult:
     """Run a program to its end. If that is not reached, kill its whole process group.
 
     Raises TimeoutError at the deadline, and another OSError if the program cannot be started. If it is `interruptible`,
     a request to stop raises InterruptedError. A program that ends within half a second is never interrupted.
+
+    With `shares_our_signals` it stays in our process group, so that a hangup or Ctrl-C that ends us ends it too.
+    Then only the program itself is killed at the deadline.
     """
-    child = _start(command, environ, stdin)
+    child = _start(command, environ, stdin, new_group=not shares_our_signals)
     started = time.monotonic()
 
     def seconds_until_next_check() -> float:
@@ -50,19 +54,21 @@ def run_program(
     try:
         return _wait_for(child, seconds_until_next_check)
     except BaseException:
-        _kill(child)
+        _kill(child, whole_group=not shares_our_signals)
         raise
 
 
-def _start(command: Sequence[str], environ: Mapping[str, str] | None, stdin: bytes) -> subprocess.Popen[bytes]:
-    """Start the program in a new process group. Its input is a temporary file, so writing that cannot block."""
+def _start(
+    command: Sequence[str], environ: Mapping[str, str] | None, stdin: bytes, new_group: bool
+) -> subprocess.Popen[bytes]:
+    """Start the program. Its input is a temporary file, so writing that cannot block."""
     with tempfile.TemporaryFile() if stdin else open(os.devnull, "rb") as input_file:
         if stdin:
             input_file.write(stdin)
             input_file.seek(0)
         pipe = subprocess.PIPE
         return subprocess.Popen(
-            command, env=environ, stdin=input_file, stdout=pipe, stderr=pipe, start_new_session=True
+            command, env=environ, stdin=input_file, stdout=pipe, stderr=pipe, start_new_session=new_group
         )
 
 
@@ -85,8 +91,11 @@ def _wait_for(child: subprocess.Popen[bytes], seconds_until_next_check: Callable
     return ProgramResult(child.returncode, stdout.getvalue(), stderr.getvalue())
 
 
-def _kill(child: subprocess.Popen[bytes]) -> None:
+def _kill(child: subprocess.Popen[bytes], whole_group: bool) -> None:
     with suppress(OSError):  # it has ended already, or runs as another user through sudo
-        os.killpg(child.pid, signal.SIGKILL)
+        if whole_group:
+            os.killpg(child.pid, signal.SIGKILL)
+        else:
+            child.kill()
     with suppress(subprocess.TimeoutExpired):  # a child that is stuck in the kernel must not block us too
         child.wait(1)

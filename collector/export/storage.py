@@ -112,7 +112,11 @@ class RcloneStorage:
         listing = "".join(f"{name}\n" for name in names or ()).encode()
         try:
             result = run_program(
-                [program, *options, *arguments], self._timeout_seconds, environ=self._environ, stdin=listing
+                [program, *options, *arguments],
+                self._timeout_seconds,
+                environ=self._environ,
+                stdin=listing,
+                shares_our_signals=True,  # otherwise it could go on writing after the export's lock is released
             )
         except TimeoutError:
             raise JobspoolError(f"rclone did not finish within {self._timeout_seconds:g} s") from None

@@ -21,7 +21,7 @@ _Started = list[tuple[Task, BackgroundCall[list[SourceResult]]]]
 
 
 def collect(site: Site, flush: bool, since: float | None, timezone: str | None) -> list[SourceResult]:
-    """Run every task once. With `flush`, seal everything, and wait for other collectors instead of skipping work."""
+    """Run every task once. With `flush`, seal everything, and wait for another collector's poll, scans and merge."""
     stages: dict[Stage, list[Task]] = defaultdict(list)
     for task in tasks_of(TaskRunner(site, flush=flush, log_timezone=timezone, backfill_from=since)):
         stages[task.stage].append(task)

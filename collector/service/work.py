@@ -6,7 +6,7 @@ Most imports are inside the methods, so that a pass loads only what the config u
 import logging
 import os
 import time
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from collector.config.site import Site
 from collector.formatting import counted
@@ -29,6 +29,11 @@ log = logging.getLogger(__name__)
 
 #: A new index is built over several passes, in this much time each.
 _INDEX_SECONDS = 20
+
+
+def _not_waiting() -> AbstractContextManager[None]:
+    """Skip a task that another process is doing, even under `--flush`, which does not depend on it."""
+    return waiting_for_locks(0)
 
 
 class TaskRunner:
@@ -77,7 +82,8 @@ class TaskRunner:
         """Archive a summary of the queue, if one is due."""
         from collector.queue.summary import archive_summary
 
-        report = archive_summary(self.site, time.time())
+        with _not_waiting():
+            report = archive_summary(self.site, time.time())
         return {"queue": report} if report else {}
 
     def follow_files(self, name: str) -> Reports:
@@ -134,7 +140,8 @@ class TaskRunner:
         from collector.service.unsent import unsent
 
         report = Report()
-        removed = prune(store, retention, time.time(), report, dry_run=False, needed=lambda: unsent(self.site))
+        with _not_waiting():
+            removed = prune(store, retention, time.time(), report, dry_run=False, needed=lambda: unsent(self.site))
         summary = f"deleted {sum(item.size for item in removed)} bytes"
         report.note = f"{summary}; {report.note}" if report.note else summary
         write_file(store.state.writable() / stamp_path.name, stamp, 0o600)
@@ -148,12 +155,14 @@ class TaskRunner:
     def export(self, target: str) -> Reports:
         from collector.export.targets import send_to
 
-        return {f"export:{target}": send_to(self.site, target, scheduled=True)}
+        with _not_waiting():
+            return {f"export:{target}": send_to(self.site, target, scheduled=True)}
 
     def import_inbox(self, inbox: str) -> Reports:
         from collector.export.inboxes import import_inbox
 
-        return {f"inbox:{inbox}": import_inbox(self.site, inbox)}
+        with _not_waiting():
+            return {f"inbox:{inbox}": import_inbox(self.site, inbox)}
 
     def publish(self, publisher: str) -> Reports:
         from collector.publish.send import send_new

@@ -14,7 +14,7 @@ from spool.archive.journal import Journal
 from spool.archive.manifest import MANIFEST_NAME, JournalEntry, load, manifest_name
 from spool.archive.sealed import pruned_files
 from spool.archive.verify import Verifier
-from spool.control import waiting_for_locks
+from spool.control import LONG_LOCK_WAIT_SECONDS, waiting_for_locks
 from spool.durable import Draft, make_directory
 from spool.errors import DamageError
 from spool.producers import open_regular
@@ -49,7 +49,7 @@ class _BrokenFile(NamedTuple):
 def repair(store: Store, query: Query, copy: Path) -> Iterator[str]:
     """Restore files from `copy`, and yield their paths. `copy` is an archive directory, or a root that contains one."""
     copy = copy / "archive" if (copy / "archive/_journal").is_dir() else copy
-    with waiting_for_locks(), writing(store) as archive:
+    with waiting_for_locks(LONG_LOCK_WAIT_SECONDS), writing(store) as archive:
         tried: set[_BrokenFile] = set()
         while untried := _broken_files(archive, query) - tried:
             stage = min(file.stage for file in untried)

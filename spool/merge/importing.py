@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple, cast
 
 from spool.archive.commit import writing
 from spool.archive.tree import JOURNAL, ORIGINS, TARGETS
-from spool.control import waiting_for_locks
+from spool.control import LONG_LOCK_WAIT_SECONDS, waiting_for_locks
 from spool.errors import explain
 from spool.follow.guard import open_checking_links
 from spool.intake.read import Intake
@@ -34,7 +34,7 @@ _RECORDS_PER_PROGRESS_UPDATE = 1000
 def sealing(store: Store, now: float, report: MergeReport, accept_pruned: bool = True) -> Iterator[Sealer]:
     """Lock the archive and yield a sealer. The records that it takes are durable when the block ends."""
     with (
-        waiting_for_locks(),
+        waiting_for_locks(LONG_LOCK_WAIT_SECONDS),
         writing(store) as archive,
         Sealer(store, archive, everything_due(now, accept_pruned), report) as sealer,
     ):

@@ -1,3 +1,4 @@
+import os
 import time
 from pathlib import Path
 
@@ -46,3 +47,9 @@ def test_a_request_to_stop_reaches_background_calls_and_ends_with_its_block():
 def test_a_python_without_memfd_create_can_run_programs(monkeypatch, stdin):
     monkeypatch.delattr("os.memfd_create", raising=False)  # conda-forge's builds lack it
     assert run_program(["cat"], 30, stdin=stdin).stdout == stdin
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_a_program_that_shares_our_signals_stays_in_our_process_group(shares):
+    group = run_program(["cut", "-d ", "-f5", "/proc/self/stat"], 60, shares_our_signals=shares).stdout
+    assert (int(group) == os.getpgrp()) == shares
