@@ -22,6 +22,11 @@ from collector.render import job_tables
 from collector.render.job_text import job_lines
 from collector.render.output import Output, print_lines
 
+_FIELDS = JobStats.__struct_fields__
+#: Release 0.1 had these two columns last, so the fields that were added since come after them.
+_ADDED_FROM = _FIELDS.index("usable_cores")
+_CSV_FIELDS = [*_FIELDS[:_ADDED_FROM], "advice", "missing", *_FIELDS[_ADDED_FROM:]]
+
 
 @click.command("job")
 @click.argument("job_id", metavar="ID")
@@ -69,8 +74,7 @@ def command(
         rows = [job.row() | msgspec.structs.asdict(job.stats) for job in jobs]
         output.print_rows((SimpleNamespace(**row) for row in rows), list(rows[0]), job_tables.JOBS)
     elif not output.is_table:
-        csv_fields = [*JobStats.__struct_fields__, "advice", "missing"]
-        output.print_rows((job.row() for job in jobs), csv_fields)
+        output.print_rows((job.row() for job in jobs), _CSV_FIELDS)
     elif len(jobs) == 1:
         print_lines(job_lines(jobs[0], output.terminal))
     else:

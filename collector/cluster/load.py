@@ -3,12 +3,14 @@
 from collections import defaultdict
 
 from collector.archive.gaps import GAP_INTERVALS
+from collector.jobs.gpu_devices import possible_percent, share_of
+from collector.jobs.process_usage import MAX_CORES
 from collector.jobs.series import PlotLine, TimeBins
 from collector.jobs.timeline import SampleTimeline
-from collector.jobs.usage import MAX_CORES
+from spool.records.gpu import GpuDevice
 from spool.records.sonar import SampleAttributes
 
-_MEASURES = ("cores", "busy_cores", "gpus", "busy_gpus")
+_MEASURES = ("cores", "busy_cores", "gpus", "measured_gpus", "busy_gpus")
 #: Until a node's interval is known, a step of up to this many seconds is not treated as a gap.
 _FIRST_STEP_SECONDS = 450
 
@@ -21,7 +23,7 @@ class Load:
         self._open: dict[SampleTimeline, tuple[int, list[float]]] = {}
         self._sums: dict[int, list[float]] = defaultdict(lambda: [0.0] * len(_MEASURES))
 
-    def add(self, node: SampleTimeline, sample: SampleAttributes) -> None:
+    def add(self, node: SampleTimeline, sample: SampleAttributes, devices: list[GpuDevice]) -> None:
         """Add a sample. It covers the time since the node's previous sample, unless that time is a gap."""
         time, cpus, gpus = sample.time.timestamp(), *((s.cpus, s.gpus) if (s := sample.system) else ([], []))
         then, used, cores = self._before.get(node, (0, 0, 0))
@@ -34,7 +36,10 @@ class Load:
             return
         uses = (process.cpu_util for job in sample.jobs for process in job.processes)
         busy = min((total - used) / (time - then), cores) if cpus else min(sum(uses) / 100, MAX_CORES)
-        values = (1, cores, busy, len(gpus), sum(min(gpu.ce_util, 100) for gpu in gpus) / 100)
+        loads = [(share_of(device), possible_percent(device.util_percent)) for device in devices]
+        measured_gpus = sum(share for share, percent in loads if percent is not None)
+        busy_gpus = sum(share * (percent or 0) / 100 for share, percent in loads)
+        values = (1, cores, busy, len(gpus), measured_gpus, busy_gpus)
         for n, seconds in self._columns.overlaps(then, time):
             if node not in self._open or self._open[node][0] != n:
                 self._close(node)
@@ -54,3 +59,8 @@ class Load:
             self._close(node)
         index = _MEASURES.index(measure)
         return [round(self._sums[n][index], 2) if n in self._sums else None for n in range(self._columns.count)]
+
+    def busy_gpus(self) -> PlotLine:
+        """Return the busy GPUs in each column, or None if no GPU's load is known."""
+        columns = zip(self.line("busy_gpus"), self.line("measured_gpus"), strict=True)
+        return [busy if measured else None for busy, measured in columns]

@@ -16,7 +16,8 @@ from collector.jobs.many_jobs import Total, scan_jobs, stats_of, totals
 from collector.jobs.runs import host_names
 from collector.jobs.scan import Scan
 from collector.jobs.series import PlotLine, TimeBins
-from collector.jobs.stats import JobStats, window_of
+from collector.jobs.span import window_of
+from collector.jobs.stats import JobStats
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
 from spool.records.decode import seconds_of
@@ -178,9 +179,12 @@ def _add_jobs(overview: Overview, rows: list[JobStats], query: Query, last_recor
             if row.outcome == "running"
             else start + (row.run_seconds or 0)
         )
-        for n, share in bins.overlaps(start, end):
-            for name, line in overview.held.items():
-                line[n] += (getattr(row, name) or 0) * share / bins.width
+        overlaps = bins.overlaps(start, end)
+        seconds_in_range = sum(seconds for _, seconds in overlaps)
+        for name, hours in (("cores", row.core_hours), ("gpus", row.gpu_hours)):
+            mean_held = (hours or 0) * HOUR / (seconds_in_range or 1)
+            for index, seconds in overlaps:
+                overview.held[name][index] += mean_held * seconds / bins.width
         if start >= query.start and row.queue_seconds is not None:
             overview.waits[row.partition or "unknown"].append(row.queue_seconds)
     worst = {

@@ -4,10 +4,11 @@ from collections import defaultdict
 from dataclasses import replace
 
 from collector.archive.reader import Archive
+from collector.hardware.kills import killed_pid
 from collector.jobs.efficiency import EfficiencyCalculator
 from spool.query import Query
 from spool.records.hardware import Hardware
-from spool.records.hosts import canonical_names
+from spool.records.hosts import canonical_names, same_host
 from spool.records.sonar import SysinfoAttributes, SysinfoGpuCard
 from spool.records.times import DAY
 
@@ -20,14 +21,14 @@ def _bus(address: str) -> str:
 def faults_of(archive: Archive, calculator: EfficiencyCalculator) -> list[Hardware]:
     """Return the attempt's faults in time order, except those of another job or of a GPU that it did not have."""
     run, nodes = calculator.run, frozenset((*calculator.hosts, *calculator.timelines))
-    if calculator.start is None or not nodes:
+    if calculator.span.start is None or not nodes:
         return []
     clusters = archive.config.all_cluster_names(run.cluster)
     query = Query(
         clusters=clusters,
         nodes=nodes,
-        start=calculator.start,
-        end=calculator.end + 1,
+        start=calculator.span.start,
+        end=calculator.span.end + 1,
         skip_other_nodes_directories=True,
     )
     faults = [fault for fault in archive.records(query, Hardware) if fault.job_id in (None, run.job_id)]
@@ -35,11 +36,20 @@ def faults_of(archive: Archive, calculator: EfficiencyCalculator) -> list[Hardwa
     query = replace(query, nodes=gpu_nodes, start=max(query.start - 2 * DAY, 0))
     cards = {info.node: info.cards for info in archive.records(query, SysinfoAttributes)} if gpu_nodes else {}
     hooks = run.lifecycle.hooks if run.lifecycle else []
-    sampled = [timeline.name for timeline in calculator.usage.tracks]
+    sampled = [timeline.name for timeline in calculator.usage.processes.by_node]
     names = canonical_names([*gpu_nodes, *cards, *sampled, *(hook.node for hook in hooks)])
     others = _gpus_of_others(calculator, cards, names)
     ours = (f for f in faults if f.kind != "xid" or (names[f.node], _bus(f.component or "")) not in others)
     return sorted(ours, key=lambda fault: fault.time)
+
+
+def killed_own_process(calculator: EfficiencyCalculator, fault: Hardware) -> bool:
+    """Return whether the fault ended a process of the attempt, according to the log or to the sampled process IDs."""
+    pid = killed_pid(fault)
+    if fault.job_id:
+        return fault.job_id == calculator.run.job_id and (fault.kind == "oom" or pid is not None)
+    on_nodes = calculator.usage.processes.by_node.items()
+    return any(same_host(node.name, fault.node) and pid in (usage.pids or ()) for node, usage in on_nodes if pid)
 
 
 def _gpus_of_others(
@@ -49,14 +59,16 @@ def _gpus_of_others(
 
     The allocation is known from the prolog's record, or else from the samples if they show all of the attempt's GPUs.
     """
-    run, tracks = calculator.run, calculator.usage.tracks
+    run = calculator.run
+    on_nodes = {node: usage.gpus for node, usage in calculator.usage.processes.by_node.items() if usage.gpus}
     allocated: dict[str, set[int]] = defaultdict(set)
     for hook in run.lifecycle.hooks if run.lifecycle else ():
         allocated[names[hook.node]].update(hook.gpus or ())
     used: dict[str, set[str | int]] = defaultdict(set)
-    for timeline, track in tracks.items():
-        used[names[timeline.name]].update(track.cards)
-    all_seen = run.cores and sum(len(track.cards) for track in tracks.values()) >= (run.gpus or 0)
+    for timeline, gpus in on_nodes.items():
+        used[names[timeline.name]].update(gpus.card_indexes, gpus.devices)
+    expected_count = run.allocated.gpus or int(run.allocated.has_gpus)
+    all_seen = run.allocated.cpus and sum(len(gpus.devices) for gpus in on_nodes.values()) >= expected_count
     others = set()
     for name, node_cards in cards.items():
         node = names[name]

@@ -8,10 +8,13 @@ from msgspec import Struct
 
 from collector.archive.clusters import last_record_times
 from collector.archive.reader import Archive
-from collector.jobs import runs, scan
+from collector.jobs import attempts, runs, scan
+from collector.jobs.capacity import Capacities
 from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.figures import SAMPLES
 from collector.jobs.runs import overlaps
-from collector.jobs.stats import JobStats, ratio, window_of
+from collector.jobs.span import window_of
+from collector.jobs.stats import JobStats, ratio
 from spool.query import Query
 from spool.records.times import DAY
 
@@ -26,8 +29,10 @@ def runs_between(archive: Archive, query: Query) -> list[runs.JobAttempt]:
     All later records are read too, because an attempt's end can be recorded at any later time.
     """
     wider = replace(query, start=max(query.start - _LOOK_BACK_SECONDS, 0), end=math.inf)
-    found = runs.runs_of(
-        archive.config, archive.records(wider, *runs.MODELS), lambda run: overlaps(run, query.start - DAY, query.end)
+    found = attempts.runs_of(
+        archive.config,
+        archive.records(wider, *attempts.MODELS),
+        lambda run: overlaps(run, query.start - DAY, query.end),
     )
     return [run for run in found if run.outcome != runs.REVOKED]
 
@@ -35,20 +40,22 @@ def runs_between(archive: Archive, query: Query) -> list[runs.JobAttempt]:
 def scan_jobs(archive: Archive, query: Query, on_sample: scan.OnSample | None = None) -> scan.Scan:
     """Find the attempts and read their samples. Samples are read only for the query's range."""
     job_scan = scan.Scan(archive.config, runs_between(archive, query))
-    job_scan.feed(archive.records(archive.not_far_ahead(query), *scan.MODELS), on_sample)
+    job_scan.read(archive, archive.not_far_ahead(query), on_sample)
     return job_scan
 
 
 def stats_of(archive: Archive, query: Query, job_scan: scan.Scan) -> Iterator[JobStats]:
     """Yield the statistics of each attempt. To save memory, this empties `job_scan.usages` as it goes."""
     last_times = last_record_times(archive)
+    capacities = Capacities(archive)
     job_scan.usages.reverse()
     while job_scan.usages:
         usage = job_scan.usages.pop()
-        if usage.run.source == runs.SAMPLES or overlaps(usage.run, query.start, query.end):
+        if usage.run.source == SAMPLES or overlaps(usage.run, query.start, query.end):
             window = window_of(archive, last_times.get(usage.run.cluster, archive.now), query.start, query.end)
-            yield EfficiencyCalculator(usage, window, job_scan.node).stats()
-        usage.tracks.clear()
+            yield EfficiencyCalculator(usage, window, job_scan.node, capacities.of).stats()
+        usage.processes.by_node.clear()
+        usage.cgroups.by_node.clear()
 
 
 class Total(Struct):
@@ -79,6 +86,6 @@ def totals(rows: Iterable[JobStats], field: str) -> list[Total]:
             setattr(total, column, round(getattr(total, column) + (getattr(row, column) or 0), 4))
     for total in groups.values():
         cores, gpus = total.core_hours - total.unmeasured_core_hours, total.gpu_hours - total.unmeasured_gpu_hours
-        total.cpu_efficiency = ratio(cores - total.wasted_core_hours, round(cores, 4))
-        total.gpu_efficiency = ratio(gpus - total.wasted_gpu_hours, round(gpus, 4))
+        total.cpu_efficiency = ratio(max(cores - total.wasted_core_hours, 0), round(cores, 4))
+        total.gpu_efficiency = ratio(max(gpus - total.wasted_gpu_hours, 0), round(gpus, 4))
     return sorted(groups.values(), key=lambda t: (-t.wasted_core_hours, -t.used_core_hours, t.group or ""))

@@ -5,21 +5,27 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from collector.archive.clusters import choose_cluster, last_record_times
 from collector.archive.reader import Archive
-from collector.jobs import runs, scan
-from collector.jobs.advice import Advice, advise
+from collector.jobs import scan
+from collector.jobs.advice.advise import advise
+from collector.jobs.advice.wording import Advice
+from collector.jobs.attempts import KINDS, MODELS, runs_of
+from collector.jobs.capacity import Capacities
 from collector.jobs.efficiency import EfficiencyCalculator
-from collector.jobs.faults import faults_of
+from collector.jobs.faults import faults_of, killed_own_process
+from collector.jobs.figures import SAMPLES
 from collector.jobs.missing import why_missing
-from collector.jobs.runs import REVOKED, SAMPLES, JobAttempt, host_names, overlaps
+from collector.jobs.reused_ids import last_use, parent_id
+from collector.jobs.runs import REVOKED, JobAttempt, host_names, overlaps
 from collector.jobs.selection import job_id_order
-from collector.jobs.stats import JobStats, window_of
-from collector.jobs.usage import Usage
+from collector.jobs.span import window_of
+from collector.jobs.stats import JobStats, NodeStats
 from spool.errors import JobspoolError, UsageError
 from spool.index import Mention
 from spool.query import Query
@@ -45,12 +51,16 @@ class Job:
     #: All attempts of this job, including this one.
     attempts: list[JobAttempt]
 
+    @cached_property
+    def per_node(self) -> list[NodeStats]:
+        return self.calculator.node_stats()
+
     @property
     def events(self) -> list[LifecycleEvent]:
         return lifecycle.events if (lifecycle := self.calculator.run.lifecycle) else []
 
     def row(self) -> dict[str, Any]:
-        more = {"attempts": len(self.attempts), "per_node": self.calculator.per_node, "advice": self.advice}
+        more = {"attempts": len(self.attempts), "per_node": self.per_node, "advice": self.advice}
         more |= {"missing": self.missing, "events": self.events, "hardware": self.faults}
         return dict(msgspec.to_builtins(msgspec.structs.asdict(self.stats) | more))
 
@@ -74,7 +84,7 @@ def find_jobs(archive: Archive, job_id: str, query: Query, attempt: int | None =
     cluster = choose_cluster(archive, {run.cluster for run in found}, f"a job {job_id}")
     found = [run for run in found if run.cluster == cluster]
     by_part: dict[str, list[JobAttempt]] = {}
-    for run in [run for run in found if run.source not in _CONDOR_SOURCES] or found:
+    for run in last_use([run for run in found if run.source not in _CONDOR_SOURCES] or found):
         earlier = by_part.get(run.full_id, [])
         by_part[run.full_id] = [*earlier, run] if earlier and (run.attempt or 0) > (earlier[-1].attempt or 0) else [run]
     # Until an array's last task starts, its pending tasks have the array's own ID.
@@ -92,15 +102,15 @@ def _scheduled_attempts(archive: Archive, job_id: str, query: Query) -> list[Job
     """Return the attempts with this ID that a scheduler has recorded."""
 
     def records() -> Iterator[JobsAttributes | Lifecycle]:
-        wanted = Query(runs.KINDS, query.clusters, job=job_id)
+        wanted = Query(KINDS, query.clusters, job=job_id)
         for first, last in _hour_ranges({mention.hour for mention in archive.mentions(wanted)}, 1):
-            yield from archive.records(replace(wanted, start=first * HOUR, end=(last + 1) * HOUR), *runs.MODELS)
+            yield from archive.records(replace(wanted, start=first * HOUR, end=(last + 1) * HOUR), *MODELS)
 
     def is_named(run: JobAttempt) -> bool:
-        names = (run.job_id, run.full_id, re.split(r"[_+.]", run.full_id)[0])
+        names = (run.job_id, run.full_id, parent_id(run))
         return job_id in names and overlaps(run, query.start, query.end)
 
-    return runs.runs_of(archive.config, records(), is_named, whole=True)
+    return runs_of(archive.config, records(), is_named, whole=True)
 
 
 def _hour_ranges(hours: set[int], max_step: int) -> list[tuple[int, int]]:
@@ -138,10 +148,10 @@ def _job_from_samples(
     query = Query(
         clusters=config.all_cluster_names(cluster), nodes=nodes, start=start, end=end, skip_other_nodes_directories=True
     )
-    job_scan.feed(archive.records(query, *scan.MODELS))
+    job_scan.read(archive, query)
     if not job_scan.usages:
         raise JobspoolError(f"Job {job_id} not found in any readable record")
-    return [_job(archive, job_scan, job_scan.usages[-1], [job_scan.usages[-1].run], archive.now)]
+    return [_job(archive, Capacities(archive), job_scan, job_scan.usages[-1], [job_scan.usages[-1].run], archive.now)]
 
 
 def _analyse_attempts(archive: Archive, cluster: str, chosen: list[tuple[JobAttempt, list[JobAttempt]]]) -> list[Job]:
@@ -160,7 +170,8 @@ def _analyse_attempts(archive: Archive, cluster: str, chosen: list[tuple[JobAtte
 
     def scanned(nodes: set[str]) -> scan.Scan:
         found = scan.Scan(archive.config, all_runs, numbers, len(chosen) == 1)
-        found.feed(archive.records(replace(query, nodes=frozenset(nodes)), *scan.MODELS) if nodes else ())
+        if nodes:
+            found.read(archive, replace(query, nodes=frozenset(nodes)))
         return found
 
     job_scan = scanned(hosts := set(itertools.chain.from_iterable(host_names(run.hosts) for run in slurm_runs)))
@@ -169,23 +180,25 @@ def _analyse_attempts(archive: Archive, cluster: str, chosen: list[tuple[JobAtte
         mentions = archive.mentions(replace(query, kinds=frozenset({"sample"}), job=slurm_runs[0].job_id))
         job_scan = scanned(hosts | {mention.node for mention in mentions}) if mentions else job_scan
     usages = {id(usage.run): usage for usage in job_scan.usages if usage.run.source != SAMPLES}
+    capacities = Capacities(archive)
     return [
-        _job(archive, job_scan, usages[id(run)], attempts, last_record_time, len(chosen) == 1)
+        _job(archive, capacities, job_scan, usages[id(run)], attempts, last_record_time, len(chosen) == 1)
         for run, attempts in chosen
     ]
 
 
 def _job(
     archive: Archive,
+    capacities: Capacities,
     job_scan: scan.Scan,
-    usage: Usage,
+    usage: scan.Usage,
     attempts: list[JobAttempt],
     last_record_time: float,
     with_details: bool = True,
 ) -> Job:
-    calculator = EfficiencyCalculator(usage, window_of(archive, last_record_time), job_scan.node)
+    calculator = EfficiencyCalculator(usage, window_of(archive, last_record_time), job_scan.node, capacities.of)
     stats = calculator.stats()
     missing = why_missing(archive, calculator, stats) if with_details else []
     faults = faults_of(archive, calculator) if with_details else []
-    usage.run.out_of_memory |= any(fault.kind == "oom" and fault.job_id for fault in faults)
-    return Job(stats, calculator, advise(calculator, stats), missing, faults, attempts)
+    own_faults = [fault for fault in faults if killed_own_process(calculator, fault)]
+    return Job(stats, calculator, advise(calculator, stats, own_faults), missing, faults, attempts)

@@ -1,29 +1,99 @@
-"""Computing each job's usage in one pass over the samples and heartbeats, in the order in which they are read."""
+"""Computing each job's usage in one pass over the nodes' records, in the order in which they are read."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from typing import Generic
 
+from collector.archive.reader import Archive
 from collector.config.schema import Config
-from collector.jobs.runs import SAMPLES, JobAttempt
+from collector.jobs.cgroup_usage import CgroupUsage
+from collector.jobs.figures import SAMPLES
+from collector.jobs.gpu_devices import GpuRecords, devices_in
+from collector.jobs.gpu_usage import GpuUsage
+from collector.jobs.process_usage import ProcessUsage
+from collector.jobs.runs import JobAttempt
 from collector.jobs.timeline import SampleTimeline
-from collector.jobs.usage import NodeUsage, Usage
+from collector.jobs.usage import U, UsageByNode
+from spool.query import Query
+from spool.records.cgroup import Cgroups
+from spool.records.gpu import GpuDevice, Gpus
 from spool.records.heartbeat import Heartbeat
 from spool.records.hosts import HostSet, same_host
-from spool.records.sonar import SampleAttributes, SampleJob
+from spool.records.sonar import SampleAttributes, SampleJob, SampleProcess, SampleSystem
 from spool.records.times import DAY, HOUR
 
-MODELS: tuple[type[SampleAttributes | Heartbeat], ...] = (SampleAttributes, Heartbeat)
+NodeRecord = SampleAttributes | Cgroups | Heartbeat
+MODELS: tuple[type[NodeRecord], ...] = (SampleAttributes, Cgroups, Heartbeat)
 #: How far a node's clock may be from the scheduler's, and how long a job's processes may outlast it.
 SKEW_SECONDS = 120
 
-OnSample = Callable[[SampleTimeline, SampleAttributes], None]
+OnSample = Callable[[SampleTimeline, SampleAttributes, list[GpuDevice]], None]
+
+
+class Usage:
+    """One attempt, and what the nodes' records show of it."""
+
+    __slots__ = ("cgroups", "processes", "run")
+
+    def __init__(self, run: JobAttempt) -> None:
+        self.run = run
+        self.processes: UsageByNode[ProcessUsage] = UsageByNode()
+        self.cgroups: UsageByNode[CgroupUsage] = UsageByNode()
+
+    def last_seen(self) -> float:
+        on_nodes = (*self.processes.by_node.values(), *self.cgroups.by_node.values())
+        return max((usage.last for usage in on_nodes), default=-math.inf)
+
+
+class _Open(Generic[U]):
+    """Where a job ID's new readings from one node are added, and until when that is the right attempt."""
+
+    __slots__ = ("on_all_nodes", "on_node", "until")
+
+    def __init__(self, on_all_nodes: UsageByNode[U], on_node: U, until: float) -> None:
+        self.on_all_nodes: UsageByNode[U] = on_all_nodes
+        self.on_node: U = on_node
+        self.until = until
+
+
+class _OpenJobs(Generic[U]):
+    """The jobs that each node's next records of one type may continue."""
+
+    def __init__(self) -> None:
+        #: By node and job ID.
+        self.by_node: dict[SampleTimeline, dict[int, _Open[U]]] = defaultdict(dict)
+        self._replaced: set[UsageByNode[U]] = set()
+
+    def open(self, node: SampleTimeline, job_id: int, usages: UsageByNode[U], new: U, until: float) -> _Open[U] | None:
+        """Send a job ID's readings to an attempt. Return None if the node does not count for that attempt."""
+        on_node = usages.get_or_add(node, new)
+        if on_node is None:
+            return None
+        before = self.by_node[node].get(job_id)
+        if before and before.on_node is not on_node:
+            before.on_node.release()
+            self._replaced.add(before.on_all_nodes)
+        opened = self.by_node[node][job_id] = _Open(usages, on_node, until)
+        return opened
+
+    def fold(self, nodes: Collection[SampleTimeline], keep_points: bool) -> None:
+        """Sum up the hour on these nodes, and forget the jobs that have left them."""
+        for usages in self._replaced.union(job.on_all_nodes for node in nodes for job in self.by_node[node].values()):
+            usages.fold(keep_points)
+        self._replaced = set()
+        for node in nodes:
+            jobs = self.by_node[node]
+            for job_id, job in list(jobs.items()):
+                if job.on_node.last < job.on_node.timeline.last - HOUR or node not in job.on_all_nodes.by_node:
+                    job.on_node.release()
+                    del jobs[job_id]
 
 
 class Scan:
-    """Assigns samples to attempts. `only` restricts it to some job IDs, and `keep_points` keeps data for plots."""
+    """Assigns readings to attempts. `only` restricts it to some job IDs, and `keep_points` keeps data for plots."""
 
     def __init__(
         self, config: Config, runs: Iterable[JobAttempt], only: Collection[int] | None = None, keep_points: bool = False
@@ -40,9 +110,8 @@ class Scan:
         for usage in self.usages:
             if usage.run.source == "slurm":
                 self._by_id[usage.run.cluster, usage.run.job_id].append(usage)
-        #: By node and job ID: the usage that new samples are added to, and until when it is the right one.
-        self._open: dict[SampleTimeline, dict[int, tuple[NodeUsage, float]]] = {}
-        self._replaced: set[Usage] = set()
+        self._open_processes: _OpenJobs[ProcessUsage] = _OpenJobs()
+        self._open_cgroups: _OpenJobs[CgroupUsage] = _OpenJobs()
         #: The nodes that have a record in this hour.
         self._active: set[SampleTimeline] = set()
         self._hour = -1
@@ -53,25 +122,37 @@ class Scan:
         known_name = self._names[cluster].find(name)
         return None if known_name is None else self.nodes[cluster, known_name]
 
-    def feed(self, records: Iterable[SampleAttributes | Heartbeat], on_sample: OnSample | None = None) -> None:
+    def read(self, archive: Archive, query: Query, on_sample: OnSample | None = None) -> None:
+        def gpu_records() -> Iterator[Gpus]:
+            yield from archive.records(query, Gpus)  # not before the first sample that has a GPU
+
+        self.feed(archive.records(query, *MODELS), gpu_records(), on_sample)
+
+    def feed(self, records: Iterable[NodeRecord], gpus: Iterable[Gpus] = (), on_sample: OnSample | None = None) -> None:
+        gpu_records = GpuRecords(gpus)
         sender, cluster, node = ("", ""), "", SampleTimeline("", 0)
-        for sample in records:
-            if sender != (sample.cluster, sample.node):
-                sender, cluster = (sample.cluster, sample.node), self._config.full_cluster_name(sample.cluster)
-                node = self._sender(cluster, sample.node)
-            if isinstance(sample, Heartbeat):
-                self._heartbeat(node, sample)
-                continue
-            time = sample.time.timestamp()
+        for record in records:
+            if sender != (record.cluster, record.node):
+                sender, cluster = (record.cluster, record.node), self._config.full_cluster_name(record.cluster)
+                node = self._sender(cluster, record.node)
+            time = record.time.timestamp()
             if time // HOUR != self._hour:
                 self._next_hour(time)
-            if time > node.last:  # an earlier or equal time means that two programs sample this node
-                self._sample(cluster, node, time, sample)
-                if on_sample:
-                    on_sample(node, sample)
+            self._active.add(node)
+            if isinstance(record, SampleAttributes):
+                if time > node.last:  # an earlier or equal time means that two programs sample this node
+                    devices = self._add_sample(cluster, node, time, record, gpu_records)
+                    if on_sample:
+                        on_sample(node, record, devices)
+            elif isinstance(record, Cgroups):
+                self._add_cgroups(cluster, node, time, record)
+            else:
+                self._add_heartbeat(node, record)
         self._next_hour(0)
-        for node in self._open:
+        for node in self.nodes.values():
             node.update_stretches(final=True)
+        # Slurm can leave a cgroup behind, so one alone is no evidence of a job.
+        self.usages = [usage for usage in self.usages if usage.run.source != SAMPLES or usage.processes.by_node]
 
     def _sender(self, cluster: str, name: str) -> SampleTimeline:
         """Return the node that sends records under this name. `c1` can stand for `c1.a` or `c1.b`, but not for both."""
@@ -83,49 +164,92 @@ class Scan:
         self.nodes[cluster, name] = node
         self._names[cluster].add(name)
         self._longest_names[node] = name
-        self._open[node] = {}
         return node
 
-    def _heartbeat(self, node: SampleTimeline, beat: Heartbeat) -> None:
-        if beat.time.timestamp() // HOUR != self._hour:
-            self._next_hour(beat.time.timestamp())
-        self._active.add(node)
+    def _add_heartbeat(self, node: SampleTimeline, beat: Heartbeat) -> None:
         for source in beat.sources if beat.role == "agent" else ():
-            if source.name == "sample" and (interval := source.plausible_interval_seconds):
-                node.reported_interval = self._reported_intervals[node] = max(
-                    interval, self._reported_intervals.get(node, 1)
-                )
+            timeline = node if source.name == "sample" else node.cgroups if source.name == "cgroup" else None
+            if timeline and (interval := source.plausible_interval_seconds):
+                longest = max(interval, self._reported_intervals.get(timeline, 1))
+                timeline.reported_interval = self._reported_intervals[timeline] = longest
 
-    def _sample(self, cluster: str, node: SampleTimeline, time: float, sample: SampleAttributes) -> None:
-        self._active.add(node)
-        tracks = self._open[node]
-        if system := sample.system:
-            node.has_gpus = node.has_gpus or bool(system.gpus)
-            if system.boot != node.boot:
-                node.boot = system.boot
-                with suppress(ValueError):  # the reported boot time varies when the clock is adjusted
-                    if datetime.fromisoformat(system.boot).timestamp() > node.last:
-                        for ended, _ in tracks.values():
-                            ended.processes = ended.gone = []
-        node.add(time)
-        jobs: dict[int, list[SampleJob]] = defaultdict(list)
-        for job in sample.jobs:  # a job has one entry for each of its users
-            if job.job and not job.epoch and (self._only is None or job.job in self._only):
-                jobs[job.job].append(job)
-        for number, entries in jobs.items():
-            processes = entries[0].processes if len(entries) == 1 else [p for job in entries for p in job.processes]
-            track, until = tracks.get(number, (None, 0))
-            if track is None or time >= until:
-                usage, until = self._usage(cluster, number, time, entries)
-                if usage is None or (track := usage.track(node, time, processes)) is None:
+    def _add_cgroups(self, cluster: str, node: SampleTimeline, time: float, record: Cgroups) -> None:
+        timeline = node.cgroups = node.cgroups or SampleTimeline(node.name, self._config.agent.interval)
+        if time <= timeline.last:
+            return
+        timeline.add(time)
+        open_jobs = self._open_cgroups.by_node[node]
+        for job_id, reading in {job.job_id: job for job in record.jobs if self._wants(job.job_id)}.items():
+            job = open_jobs.get(job_id)
+            if job is None or time >= job.until:
+                usage, until = self._usage(cluster, job_id, time)
+                if usage is None:
                     continue
-                if number in tracks and tracks[number][0] is not track:
-                    tracks[number][0].processes = []
-                    self._replaced.add(tracks[number][0].usage)
-                tracks[number] = track, until
-            track.add(time, processes)
+                new = CgroupUsage(usage.run, timeline, time, reading)
+                job = self._open_cgroups.open(node, job_id, usage.cgroups, new, until)
+            if job:
+                job.on_node.add(time, reading)
 
-    def _usage(self, cluster: str, number: int, time: float, entries: list[SampleJob]) -> tuple[Usage | None, float]:
+    def _wants(self, job_id: int) -> bool:
+        return job_id != 0 and (self._only is None or job_id in self._only)
+
+    def _add_sample(
+        self, cluster: str, node: SampleTimeline, time: float, sample: SampleAttributes, gpu_records: GpuRecords
+    ) -> list[GpuDevice]:
+        """Add a sample to its node and its jobs. Return the node's GPUs."""
+        if sample.system:
+            self._add_system(node, time, sample.system)
+        node.add(time)
+        entries_by_job: dict[int, list[SampleJob]] = defaultdict(list)
+        for entry in sample.jobs:  # a job has one entry for each of its users
+            if not entry.epoch and self._wants(entry.job):
+                entries_by_job[entry.job].append(entry)
+        recorded_devices = gpu_records.devices_at(sample) if node.has_gpus else None
+        devices = recorded_devices or (devices_in(sample) if node.has_gpus else [])
+        open_jobs = self._open_processes.by_node[node]
+        for job_id, entries in entries_by_job.items():
+            processes = entries[0].processes if len(entries) == 1 else [p for e in entries for p in e.processes]
+            job = open_jobs.get(job_id)
+            if job is None or time >= job.until:
+                job = self._open_job(cluster, node, time, entries, processes)
+                if job is None:
+                    continue
+            usage = job.on_node
+            usage.add(time, processes)
+            if usage.is_on_gpus and not devices:  # Sonar can be told to list only processes
+                devices = devices_in(sample)
+            if usage.gpus is None and (devices or usage.run.allocated.has_gpus):
+                usage.gpus = GpuUsage(usage.run, node.name)
+            if usage.gpus:
+                usage.gpus.add(time, job_id, devices, from_gpu_record=bool(recorded_devices))
+        return devices
+
+    def _add_system(self, node: SampleTimeline, time: float, system: SampleSystem) -> None:
+        node.has_gpus = node.has_gpus or bool(system.gpus)
+        if system.cpus:
+            node.add_cpu_counters(time, system.cpus)
+        if system.boot != node.boot:
+            node.boot = system.boot
+            with suppress(ValueError):  # the reported boot time varies when the clock is adjusted
+                if datetime.fromisoformat(system.boot).timestamp() > node.last:
+                    for job in self._open_processes.by_node[node].values():
+                        job.on_node.release()
+
+    def _open_job(
+        self, cluster: str, node: SampleTimeline, time: float, entries: list[SampleJob], processes: list[SampleProcess]
+    ) -> _Open[ProcessUsage] | None:
+        job_id = entries[0].job
+        usage, until = self._usage(cluster, job_id, time)
+        if usage is None:
+            return None
+        if usage.run.source == SAMPLES and usage.run.user is None:
+            usage.run.user = min((entry.user for entry in entries), key=lambda name: name == "root") or None
+        new = ProcessUsage(usage.run, node, time, processes)
+        if self._keep_points:
+            new.pids = set()
+        return self._open_processes.open(node, job_id, usage.processes, new, until)
+
+    def _usage(self, cluster: str, number: int, time: float) -> tuple[Usage | None, float]:
         """Return the attempt that ran at `time`, and until when that answer stays valid.
 
         A process that was left behind belongs to no attempt. A reused ID is a new job.
@@ -141,12 +265,11 @@ class Scan:
             run = usage.run
             # A job that was pending at the last poll may have started since.
             waited = run.start is None and run.end is None and run.begin - SKEW_SECONDS < time
-            if waited and (run.source != SAMPLES or time - usage.last < DAY):
+            if waited and (run.source != SAMPLES or time - usage.last_seen() < DAY):
                 return usage, min(until, time + HOUR)
         if any((run := usage.run).begin - DAY < time < (run.end or 0) + DAY for usage in started):
             return None, 0
-        user = min((job.user for job in entries), key=lambda name: name == "root") or None
-        usage = Usage(JobAttempt(cluster, str(number), str(number), SAMPLES, user=user, begin=time // HOUR * HOUR))
+        usage = Usage(JobAttempt(cluster, str(number), str(number), SAMPLES, begin=time // HOUR * HOUR))
         usages.append(usage)
         self.usages.append(usage)
         return usage, min(until, time + HOUR)
@@ -155,15 +278,8 @@ class Scan:
         """Sum up the hour that has ended. Only its active nodes are visited, to avoid a cost of nodes times hours."""
         for node in self._active:
             node.update_stretches()
-        for usage in self._replaced.union(
-            track.usage for node in self._active for track, _ in self._open[node].values()
-        ):
-            usage.fold(self._keep_points)
-        for node in self._active:
-            tracks = self._open[node]
-            for number, (track, _) in list(tracks.items()):
-                if track.last < node.last - HOUR or node not in track.usage.tracks:
-                    track.processes = track.gone = []
-                    del tracks[number]
-        self._hour, self._reported_intervals, self._replaced = int(time // HOUR), {}, set()
+        self._open_processes.fold(self._active, self._keep_points)
+        self._open_cgroups.fold(self._active, self._keep_points)
+        self._hour = int(time // HOUR)
+        self._reported_intervals = {}
         self._active = set()

@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.efficiency import EfficiencyCalculator
-from collector.jobs.timeline import SampleTimeline
-from collector.jobs.usage import NodeUsage
+from collector.jobs.figures import Figure, Unknown
+from collector.jobs.node_figures import NodeFigures
+from collector.jobs.usage import NodeUsage, Point
 
 PlotLine = list[float | None]
 MEASURES = ("cores", "memory_kb", "gpus")
@@ -75,49 +76,96 @@ class Series:
 
 
 def series_of(calculator: EfficiencyCalculator, max_bins: int) -> Series:
-    tracks, span = calculator.usage.tracks, calculator.until - calculator.since
-    interval = max((node.interval for node in tracks), default=1)
-    count = max(min(max_bins, round(span / interval)), 1)
-    if span:
-        bins = TimeBins(calculator.since, span / count, count)
-    else:  # show the one interval before the job
-        bins = TimeBins(calculator.since - interval, interval, count)
+    span, nodes = calculator.span, calculator.nodes
+    seconds = span.until - span.since
+    interval = max((usage.timeline.interval for node in nodes if (usage := node.cpu_usage or node.cgroup)), default=1)
+    count = max(min(max_bins, round(seconds / interval)), 1)
+    # A job that took no time is shown as the one interval before it.
+    start, width = (span.since, seconds / count) if seconds else (span.since - interval, interval)
+    bins = TimeBins(start, width, count)
     lines: dict[str, dict[str, PlotLine]] = {measure: {} for measure in MEASURES}
-    blank: PlotLine = [None] * count
-    for stats, node in zip(calculator.per_node, calculator.timelines.values(), strict=False):
-        found = _lines(bins, node, tracks.get(node)) if node and stats.coverage else [blank] * len(MEASURES)
-        for measure, line in zip(MEASURES, found, strict=True):
-            lines[measure][stats.node] = line
+    for node in nodes:
+        lines["cores"][node.name] = _line(bins, node, node.cpu, node.cpu_usage, _means)
+        lines["memory_kb"][node.name] = _line(bins, node, node.memory, node.memory_usage, _peaks)
+        lines["gpus"][node.name] = _gpu_line(bins, node)
     return Series(bins, lines)
 
 
-def _lines(bins: TimeBins, node: SampleTimeline, usage: NodeUsage | None) -> list[PlotLine]:
-    """Return one node's mean cores, peak memory and mean GPUs. They are zero where samples show no job process."""
-    seconds, cores, memory, gpus = ([0.0] * bins.count for _ in range(4))
-    for point in usage.points if usage else ():
-        for index, overlap_seconds in bins.overlaps(point.time - point.seconds, point.time):
-            seconds[index] += overlap_seconds
-            cores[index] += point.cores * overlap_seconds
-            gpus[index] += point.gpus * overlap_seconds
-            memory[index] = max(memory[index], point.memory_kb)
-    missing = [0.0] * bins.count
-    for start, end in node.gaps(bins.start, bins.end):
+def _seconds_in_bins(bins: TimeBins, ranges: Iterable[tuple[float, float]]) -> list[float]:
+    seconds = [0.0] * bins.count
+    for start, end in ranges:
         for index, overlap_seconds in bins.overlaps(start, end):
-            missing[index] += overlap_seconds
-    # The time between the job's last sample and its end was not measured.
+            seconds[index] += overlap_seconds
+    return seconds
+
+
+def _measured_seconds(bins: TimeBins, points: list[Point]) -> list[float]:
+    return _seconds_in_bins(bins, ((point.time - point.seconds, point.time) for point in points))
+
+
+def _means(bins: TimeBins, points: list[Point]) -> list[float]:
+    totals = [0.0] * bins.count
+    for point in points:
+        for index, overlap_seconds in bins.overlaps(point.time - point.seconds, point.time):
+            totals[index] += point.load * overlap_seconds
+    return [total / (seconds or 1) for total, seconds in zip(totals, _measured_seconds(bins, points), strict=True)]
+
+
+def _peaks(bins: TimeBins, points: list[Point]) -> list[float]:
+    peaks = [0.0] * bins.count
+    for point in points:
+        for index, _ in bins.overlaps(point.time - point.seconds, point.time):
+            peaks[index] = max(peaks[index], point.memory_kb)
+    return peaks
+
+
+def _gaps(bins: TimeBins, node: NodeFigures, usage: NodeUsage | None) -> list[bool]:
+    """Return for each bin whether the node has no reading in it. After a resize gave the node up, none is missing."""
+    timeline = usage.timeline if usage else node.node
+    if timeline is None:
+        return [True] * bins.count
+    missing = _seconds_in_bins(bins, timeline.gaps(node.since, node.until))
+    measured = _measured_seconds(bins, usage.points if usage else [])
+    # The time between the job's last reading and its end was not measured.
     unmeasured_from = math.inf
-    if usage and bins.end - usage.last < GAP_INTERVALS * node.interval:
+    if usage and bins.end - usage.last < GAP_INTERVALS * timeline.interval:
         unmeasured_from = usage.last
     gaps = []
-    for missing_seconds, measured_seconds, middle in zip(missing, seconds, bins.middles(), strict=True):
+    for missing_seconds, measured_seconds, middle in zip(missing, measured, bins.middles(), strict=True):
         is_all_missing = missing_seconds > 0.99 * bins.width
         is_unknown = not measured_seconds and (missing_seconds > 0 or middle > unmeasured_from)
         gaps.append(is_all_missing or is_unknown)
+    return gaps
 
-    def means(totals: list[float]) -> list[float]:
-        return [total / (measured or 1) for total, measured in zip(totals, seconds, strict=True)]
 
-    return [
-        [None if gap else round(value, 3) for value, gap in zip(line, gaps, strict=True)]
-        for line in (means(cores), memory, means(gpus))
+def _with_gaps(values: list[float], gaps: list[bool]) -> PlotLine:
+    return [None if is_gap else round(value, 3) for value, is_gap in zip(values, gaps, strict=True)]
+
+
+def _line(
+    bins: TimeBins,
+    node: NodeFigures,
+    figure: Figure,
+    usage: NodeUsage | None,
+    summarise: Callable[[TimeBins, list[Point]], list[float]],
+) -> PlotLine:
+    """Return one node's CPU or memory line. It is zero where readings show nothing of the job."""
+    if isinstance(figure, Unknown):
+        return [None] * bins.count
+    return _with_gaps(summarise(bins, usage.points if usage else []), _gaps(bins, node, usage))
+
+
+def _gpu_line(bins: TimeBins, node: NodeFigures) -> PlotLine:
+    """Return one node's GPU line. It also has a gap where the job was sampled, but its GPU load is unknown."""
+    if isinstance(node.gpu, Unknown):
+        return [None] * bins.count
+    processes = node.processes
+    points = processes.gpus.points if processes and processes.gpus else []
+    sampled = _measured_seconds(bins, processes.points if processes else [])
+    gaps = [
+        is_gap or (sampled_seconds > 0 and not gpu_seconds)
+        for is_gap, sampled_seconds, gpu_seconds in zip(
+            _gaps(bins, node, processes), sampled, _measured_seconds(bins, points), strict=True
+        )
     ]
+    return _with_gaps(_means(bins, points), gaps)

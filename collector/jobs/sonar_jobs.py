@@ -16,7 +16,7 @@ def attempts_of_rows(rows: list[tuple[datetime, SlurmJob]], cluster: str) -> lis
     merged: dict[tuple[str, int | None], tuple[datetime, SlurmJob]] = {}
     submits: dict[str, int | None] = {}
     for time, row in rows:
-        submit = submits[row.job_step] = _epoch(row.submit_time) or submits.get(row.job_step)
+        submit = submits[row.job_step] = epoch_seconds(row.submit_time) or submits.get(row.job_step)
         if before := merged.pop((row.job_step, submit), None) or merged.pop((row.job_step, None), None):
             for name in row.__struct_fields__:
                 setattr(row, name, getattr(row, name) or getattr(before[1], name))
@@ -25,7 +25,8 @@ def attempts_of_rows(rows: list[tuple[datetime, SlurmJob]], cluster: str) -> lis
     return fold_slurm_job(events, (), cluster)
 
 
-def _epoch(text: str) -> int | None:
+def epoch_seconds(text: str) -> int | None:
+    """Parse a time in a row. An empty or impossible one gives None."""
     try:
         return seconds if 0 < (seconds := int(datetime.fromisoformat(text).timestamp())) < LAST_SECOND else None
     except ValueError:
@@ -33,8 +34,10 @@ def _epoch(text: str) -> int | None:
 
 
 def _polled(row: SlurmJob, time: datetime) -> PolledJob:
-    state, start = row.job_state or LOST, _epoch(row.start_time)
-    job = PolledJob(row.job_id, _epoch(row.submit_time) or start or int(time.timestamp()), state, row.job_step, True)
+    state, start = row.job_state or LOST, epoch_seconds(row.start_time)
+    job = PolledJob(
+        row.job_id, epoch_seconds(row.submit_time) or start or int(time.timestamp()), state, row.job_step, True
+    )
     job.name, job.user, job.account = row.job_name or None, row.user_name or None, row.account or None
     job.partition, job.nodes, job.suspended_seconds = row.partition or None, ",".join(row.nodes), row.suspend_time
     job.start = start if phase(state) > PHASE_WAITING else None
@@ -48,8 +51,8 @@ def _polled(row: SlurmJob, time: datetime) -> PolledJob:
     job.requested_resources = f"{row.requested_resources},cpu={row.requested_cpus},mem={memory_kb}K".lstrip(",")
     job.allocated_resources = row.allocated_resources or (row.sacct.AllocTRES if row.sacct else None)
     if phase(state) == PHASE_ENDED:
-        job.end, job.exit_code = _epoch(row.end_time), row.exit_code
+        job.end, job.exit_code = epoch_seconds(row.end_time), row.exit_code
         if usage := row.sacct:
             job.user_cpu_seconds, job.system_cpu_seconds = usage.UserCPU, usage.SystemCPU
-            job.max_rss_kb = usage.MaxRSS or None
+            job.ave_cpu_seconds, job.max_rss_kb = usage.AveCPU or None, usage.MaxRSS or None
     return job

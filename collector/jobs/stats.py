@@ -1,31 +1,8 @@
 """An attempt's statistics, as `job` and `jobs` print them."""
 
-import math
 from datetime import datetime
-from typing import NamedTuple
 
 from msgspec import Struct
-
-from collector.archive.gaps import transit_seconds
-from collector.archive.reader import Archive
-
-ACCOUNTING = "accounting"
-#: With fewer samples than this, a job's peak was probably missed.
-ENOUGH_SAMPLES = 3
-
-
-class AnalysisWindow(NamedTuple):
-    """The requested range of time, and the latest times for which records (`now`) and samples can exist."""
-
-    start: float
-    end: float
-    now: float
-    sampled_until: float
-
-
-def window_of(archive: Archive, last_record_time: float, start: float = 0, end: float = math.inf) -> AnalysisWindow:
-    sampled_until = archive.now - transit_seconds(archive.config, archive.config.agent.interval)
-    return AnalysisWindow(start, end, last_record_time, sampled_until)
 
 
 class NodeStats(Struct):
@@ -41,6 +18,17 @@ class NodeStats(Struct):
     memory_efficiency: float | None = None
     busy_gpus: float | None = None
     gpu_efficiency: float | None = None
+    cpu_source: str | None = None
+    memory_source: str | None = None
+    # The rest comes from the job's cgroup.
+    peak_cache_kb: int | None = None
+    memory_limit_kb: int | None = None
+    oom_kills: int | None = None
+    cpuset: str | None = None
+    #: The shares of the run in which at least one of the job's threads waited for the resource.
+    cpu_stall: float | None = None
+    memory_stall: float | None = None
+    io_stall: float | None = None
 
 
 class JobStats(Struct, gc=False):
@@ -95,6 +83,10 @@ class JobStats(Struct, gc=False):
     used_gpu_hours: float | None = None
     wasted_gpu_hours: float | None = None
     unmeasured_gpu_hours: float | None = None
+    usable_cores: int | None = None
+    allocated_gpus: float | None = None
+    gpu_source: str | None = None
+    gpu_coverage: float = 0.0
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

@@ -14,7 +14,10 @@ _MIN_SAMPLES = 6
 class SampleTimeline:
     """The times of one node's samples, kept as stretches without gaps."""
 
-    __slots__ = ("_new_times", "boot", "has_gpus", "interval", "last", "name", "reported_interval", "stretches")
+    __slots__ = (
+        *("_cpu_seconds", "_new_times", "boot", "cgroups", "cpu_count", "has_gpus", "idle", "interval", "last"),
+        *("name", "reported_interval", "stretches"),
+    )
 
     def __init__(self, name: str, interval: float) -> None:
         self.name = name
@@ -25,22 +28,39 @@ class SampleTimeline:
         self.last = -math.inf
         self.boot = ""
         self.has_gpus = False
+        self.cpu_count = 0
+        #: The seconds for which the node's CPU counters are known so far, and the idle CPU seconds in that time.
+        self.idle = (0.0, 0.0)
+        #: The times of the same node's `cgroup` records.
+        self.cgroups: SampleTimeline | None = None
+        self._cpu_seconds = 0
         self._new_times: list[float] = []
+
+    def add_cpu_counters(self, time: float, counters: list[int]) -> None:
+        """Count the idle CPU time since the last sample. Call this before `add`."""
+        cpu_seconds, step = sum(counters), time - self.last
+        if len(counters) == self.cpu_count and cpu_seconds >= self._cpu_seconds:
+            seconds, idle_seconds = self.idle
+            self.idle = seconds + step, idle_seconds + step * self.cpu_count - (cpu_seconds - self._cpu_seconds)
+        self.cpu_count, self._cpu_seconds = len(counters), cpu_seconds
 
     def add(self, time: float) -> None:
         self._new_times.append(time)
         self.last = time
 
-    def update_stretches(self, *, final: bool = False) -> None:
+    def update_stretches(self, *, final: bool = False, likely_interval: float | None = None) -> None:
         """Update the interval, and add the new samples to the stretches. Unless `final`, too few are left waiting."""
         has_enough = len(self._new_times) >= _MIN_SAMPLES
-        if self.reported_interval:
-            self.interval = self.reported_interval
+        known_interval = self.reported_interval or (None if has_enough else likely_interval)
+        if known_interval:
+            self.interval = known_interval
         elif has_enough or not self.stretches:
             self.interval = estimate_interval(self._new_times) or self.interval
         if self.reported_interval or has_enough or final:
             extend_stretches(self.stretches, self._new_times, lambda _: self.interval)
             self._new_times.clear()
+        if self.cgroups:  # an idle node writes no such records, so a few of them do not show their interval
+            self.cgroups.update_stretches(final=final, likely_interval=self.interval)
 
     def within(self, start: float, end: float) -> list[Stretch]:
         """Return the stretches that overlap a range of time."""

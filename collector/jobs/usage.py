@@ -1,21 +1,17 @@
-"""One attempt's usage on each node, according to the samples. It is summed up one hour at a time."""
+"""One attempt's usage on each node, according to one kind of record. It is summed up one hour at a time."""
 
 import functools
 import math
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from collector.archive.gaps import GAP_INTERVALS
-from collector.jobs.cpu import UnreapedCpuTime, could_be_new, used_between
 from collector.jobs.runs import JobAttempt, host_names
 from collector.jobs.timeline import SampleTimeline
 from spool.records.hosts import HostSet
-from spool.records.sonar import SampleProcess
 from spool.records.times import HOUR
 
 _MAX_POINTS = 400
-#: A limit on CPU load. A record may hold any finite number, whose sums and products could overflow.
-MAX_CORES = 1e9
 #: A node's interval may not be known yet, so a step of up to this many seconds is never treated as a gap.
 _LONGEST_INTERVAL = 450
 
@@ -25,9 +21,91 @@ class Point(NamedTuple):
 
     time: float
     seconds: float
-    cores: float
-    memory_kb: int
-    gpus: float
+    #: Busy cores, or busy GPUs.
+    load: float
+    memory_kb: int = 0
+
+
+def covered_seconds(step_seconds: float, interval: float) -> float:
+    """Return the time that a reading stands for: the step since the one before, unless that is a gap."""
+    return max(step_seconds, 0) if step_seconds < GAP_INTERVALS * interval else interval
+
+
+def thinned(points: list[Point]) -> list[Point]:
+    """Merge neighbours if there are too many points. No point reaches across a gap."""
+    if len(points) <= _MAX_POINTS:
+        return points
+    widest_seconds = 4 * (points[-1].time - points[0].time) / _MAX_POINTS
+    merged = points[:1]
+    for point in points[1:]:
+        before = merged[-1]
+        seconds = before.seconds + point.seconds
+        if 0 < seconds <= widest_seconds and point.time - point.seconds <= before.time + 1:
+            load = (before.load * before.seconds + point.load * point.seconds) / seconds
+            merged[-1] = Point(point.time, seconds, load, max(before.memory_kb, point.memory_kb))
+        else:
+            merged.append(point)
+    return merged
+
+
+class NodeUsage:
+    """The CPU time and memory of one attempt on one node. A subclass reads them from one kind of record."""
+
+    __slots__ = (
+        *("cpu_seconds", "first", "first_cores", "first_cpu_seconds", "folded", "hour_readings", "last"),
+        *("peak_memory_kb", "points", "readings", "run", "timeline", "unreliable_cpu_seconds", "unreliable_seconds"),
+    )
+
+    def __init__(self, run: JobAttempt, timeline: SampleTimeline, time: float) -> None:
+        self.run = run
+        self.timeline = timeline
+        #: The times of the first and the last reading.
+        self.first = self.last = time
+        #: The CPU time that was used before the first reading, and the CPU load that it shows.
+        self.first_cpu_seconds: float = 0
+        self.first_cores: float | None = None
+        self.cpu_seconds: float = 0
+        #: The total length of the gaps in which CPU time may have been missed, and the CPU seconds counted in them.
+        self.unreliable_seconds: float = 0
+        self.unreliable_cpu_seconds: float = 0
+        self.peak_memory_kb = 0
+        self.readings = 0
+        #: This hour's readings: the time, the CPU seconds so far, and the memory. They are many, so plain tuples.
+        self.hour_readings: list[tuple[float, float, int]] = []
+        #: The time and the CPU seconds of the last reading of earlier hours.
+        self.folded: tuple[float, float] | None = None
+        self.points: list[Point] = []
+
+    def note_lost_counter(self, step_seconds: float, counted_cpu_seconds: float) -> None:
+        """Note that a counter disappeared during a step. If the step is a gap, it is left out of the mean."""
+        if step_seconds > max(2 * self.timeline.interval, _LONGEST_INTERVAL):
+            self.unreliable_seconds += step_seconds
+            self.unreliable_cpu_seconds += counted_cpu_seconds
+
+    def release(self) -> None:
+        """Free what is needed only for adding the next reading."""
+
+    def fold(self, keep_points: bool) -> None:
+        """Sum up this hour's readings."""
+        self.readings += len(self.hour_readings)
+        self.peak_memory_kb = max(self.peak_memory_kb, *map(itemgetter(2), self.hour_readings))
+        if keep_points:
+            self._add_points()
+        self.folded = self.last, self.cpu_seconds
+        self.hour_readings = []
+
+    def _add_points(self) -> None:
+        interval, start = self.timeline.interval, self.run.start
+        time_before, cpu_before = self.folded or (self.first - interval if start is None else start, 0)
+        for time, cpu_seconds, memory_kb in self.hour_readings:
+            step = time - time_before
+            seconds = covered_seconds(step, interval)
+            has_no_baseline = time == self.first and (start is None or step != seconds or step < 1)
+            cores = self.first_cores if has_no_baseline else (cpu_seconds - cpu_before) / max(step, 1)
+            if cores is not None:
+                self.points.append(Point(time, seconds, cores, memory_kb))
+            time_before, cpu_before = time, cpu_seconds
+        self.points = thinned(self.points)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -35,172 +113,78 @@ def _host_set(hosts: str) -> HostSet:
     return HostSet(host_names(hosts))
 
 
-class NodeUsage:
-    """The usage of one attempt on one node."""
-
-    __slots__ = (
-        *("cards", "cpu_seconds", "first", "first_cpu_seconds", "first_cores", "folded", "hour_samples", "gpu_seconds"),
-        *("last", "node", "unreaped", "peak_memory_kb", "points", "processes", "samples", "usage", "watched_seconds"),
-        *("unreliable_gaps", "gone"),
-    )
-
-    def __init__(self, usage: "Usage", node: SampleTimeline, time: float, processes: list[SampleProcess]) -> None:
-        self.usage, self.node, self.first, self.last = usage, node, time, time
-        #: The CPU time that was used before the first sample, and the CPU load in that sample.
-        self.first_cpu_seconds = sum(p.cpu_time for p in processes)
-        self.first_cores = min(sum(p.cpu_util for p in processes) / 100, MAX_CORES)
-        self.processes: list[SampleProcess] = []
-        self.unreaped: UnreapedCpuTime | None = None
-        self.gone: list[SampleProcess] = []
-        #: The total length of the gaps in which CPU time may have been missed, and the CPU seconds counted in them.
-        self.unreliable_gaps = 0.0, 0
-        self.cpu_seconds = self.peak_memory_kb = self.samples = 0
-        self.gpu_seconds = self.watched_seconds = 0.0
-        #: Whether each GPU that it had a process on was ever busy.
-        self.cards: dict[str | int, bool] = {}
-        #: This hour's samples: the time, the CPU seconds so far, the memory and the busy GPUs.
-        self.hour_samples: list[tuple[float, int, int, float]] = []
-        self.folded: tuple[float, int] | None = None
-        self.points: list[Point] = []
-
-    def add(self, time: float, processes: list[SampleProcess]) -> None:
-        """Add a sample. This is the hot path of `jobs`, and is fastest in the usual case of unchanged processes."""
-        used = memory = 0
-        on_gpus, same = False, len(processes) == len(self.processes) and not self.unreaped
-        for new, old in zip(processes, self.processes if same else processes, strict=True):
-            gain = new.cpu_time - old.cpu_time
-            if gain < 0 or new.pid != old.pid or new.ppid != old.ppid or new.rolledup != old.rolledup:
-                same = False
-            used += gain
-            memory += new.resident_memory
-            if new.gpus:
-                on_gpus = True
-        if not same:
-            used = self._changed(time - self.last, processes)
-        self.cpu_seconds += used
-        self.processes, self.last = processes, time
-        self.hour_samples.append((time, self.cpu_seconds, memory, self._busy_gpus(processes) if on_gpus else 0.0))
-
-    def _changed(self, step: float, processes: list[SampleProcess]) -> int:
-        """Return the CPU seconds since the last sample, when processes have started or ended.
-
-        A process that one scan missed is recognised again. If one ended during a gap, its last CPU time is lost.
-        """
-        now = {(p.pid, p.ppid, p.cmd): p for p in processes}
-        back = [p for p in self.gone if (new := now.get((p.pid, p.ppid, p.cmd))) and not could_be_new([new], step)]
-        self.gone = [p for p in self.processes if p.pid and not p.rolledup and (p.pid, p.ppid, p.cmd) not in now]
-        used, self.unreaped = used_between([*self.processes, *back], processes, self.unreaped or {}, step)
-        stayed = {p.pid for p in processes}.intersection(p.pid for p in self.processes)
-        if step > max(2 * self.node.interval, _LONGEST_INTERVAL) and (not stayed or self.gone):
-            self.unreliable_gaps = self.unreliable_gaps[0] + step, self.unreliable_gaps[1] + used
-        return used
-
-    def _busy_gpus(self, processes: list[SampleProcess]) -> float:
-        loads: dict[str | int, float] = {}
-        for process in processes:
-            for use in process.gpus:
-                loads[use.uuid or use.index] = loads.get(use.uuid or use.index, 0) + use.gpu_util
-        for card, load in loads.items():
-            self.cards[card] = load >= 1 or self.cards.get(card, False)
-        return sum(min(load, 100) for load in loads.values()) / 100
-
-    def fold(self, keep_points: bool) -> None:
-        interval, start, hour_samples = self.node.interval, self.usage.run.start, self.hour_samples
-        self.samples += len(hour_samples)
-        self.peak_memory_kb = max(self.peak_memory_kb, *map(itemgetter(2), hour_samples))
-        before, used = self.folded or (hour_samples[0][0] - interval if start is None else start, 0)
-        for time, cpu_seconds, memory, gpus in hour_samples if keep_points or self.node.has_gpus or self.cards else ():
-            step = max(time - before, 0)
-            seconds = step if step < GAP_INTERVALS * interval else interval
-            self.gpu_seconds += gpus * seconds
-            self.watched_seconds += seconds
-            if keep_points:
-                unknown = time == self.first and (start is None or step != seconds or step < 1)
-                cores = self.first_cores if unknown else (cpu_seconds - used) / max(step, 1)
-                self.points.append(Point(time, seconds, cores, memory, gpus))
-            before, used = time, cpu_seconds
-        if len(self.points) > _MAX_POINTS:
-            self.points = _thinned(self.points)
-        self.folded, self.hour_samples = (self.last, self.cpu_seconds), []
+U = TypeVar("U", bound=NodeUsage)
 
 
-def _thinned(points: list[Point]) -> list[Point]:
-    """Return about half as many points, by merging neighbours. No point reaches across a gap."""
-    widest, merged = 4 * (points[-1].time - points[0].time) / _MAX_POINTS, points[:1]
-    for b in points[1:]:
-        a = merged[-1]
-        if 0 < (seconds := a.seconds + b.seconds) <= widest and b.time - b.seconds <= a.time + 1:
-            cores, gpus = a.cores * a.seconds + b.cores * b.seconds, a.gpus * a.seconds + b.gpus * b.seconds
-            merged[-1] = Point(b.time, seconds, cores / seconds, max(a.memory_kb, b.memory_kb), gpus / seconds)
-        else:
-            merged.append(b)
-    return merged
-
-
-class Usage:
+class UsageByNode(Generic[U]):
     """The usage of one attempt on all of its nodes."""
 
-    __slots__ = ("last", "on_hosts", "peak_memory_kb", "rounds", "run", "tracks")
+    __slots__ = ("_rounds", "by_node", "on_hosts", "peak_memory_kb")
 
-    def __init__(self, run: JobAttempt) -> None:
-        self.run = run
-        self.tracks: dict[SampleTimeline, NodeUsage] = {}
+    def __init__(self) -> None:
+        self.by_node: dict[SampleTimeline, U] = {}
+        #: The highest total of all nodes at one time.
         self.peak_memory_kb = 0
-        self.rounds: _Rounds | None = None
-        self.last = -math.inf
-        #: Whether the samples come from nodes that the scheduler names. Others count only if none does.
+        #: Whether the readings come from nodes that the scheduler names. Others count only if none does.
         self.on_hosts = False
+        self._rounds: _Rounds | None = None
 
-    def track(self, node: SampleTimeline, time: float, processes: list[SampleProcess]) -> NodeUsage | None:
-        if node not in self.tracks:
-            if node.name not in _host_set(self.run.hosts):
-                if self.on_hosts:
-                    return None
-            elif not self.on_hosts:
-                self.on_hosts, self.tracks, self.peak_memory_kb, self.rounds = True, {}, 0, None
-            self.tracks[node] = NodeUsage(self, node, time, processes)
-        self.last = max(self.last, time)
-        return self.tracks[node]
+    def get_or_add(self, node: SampleTimeline, new: U) -> U | None:
+        """Return the usage on a node, which is `new` if it had none. None if the node does not count."""
+        if node not in self.by_node:
+            is_host = node.name in _host_set(new.run.hosts)
+            if self.on_hosts and not is_host:
+                return None
+            if is_host and not self.on_hosts:
+                self.on_hosts, self.by_node, self.peak_memory_kb, self._rounds = True, {}, 0, None
+            self.by_node[node] = new
+        return self.by_node[node]
 
     def fold(self, keep_points: bool) -> None:
-        tracks = [track for track in self.tracks.values() if track.hour_samples]
-        if tracks and len(self.tracks) > 1:
-            self.rounds = self.rounds or _Rounds()
-            self.peak_memory_kb = max(self.peak_memory_kb, self.rounds.largest_sum(tracks))
-        elif tracks and tracks[0].last % HOUR > HOUR - tracks[0].node.interval:  # others may join next hour
-            self.rounds = _Rounds()
-            self.rounds.began, self.rounds.held = (
-                tracks[0].last,
-                {tracks[0]: (tracks[0].last, tracks[0].hour_samples[-1][2])},
-            )
-        for track in tracks:
-            track.fold(keep_points)
-            self.peak_memory_kb, self.last = max(self.peak_memory_kb, track.peak_memory_kb), max(self.last, track.last)
+        """Sum up this hour's readings."""
+        usages: list[NodeUsage] = [usage for usage in self.by_node.values() if usage.hour_readings]
+        if usages and len(self.by_node) > 1:
+            self._rounds = self._rounds or _Rounds()
+            self.peak_memory_kb = max(self.peak_memory_kb, self._rounds.largest_sum(usages))
+        elif usages and usages[0].last % HOUR > HOUR - usages[0].timeline.interval:  # others may join next hour
+            self._rounds = _Rounds()
+            self._rounds.begin_with(usages[0])
+        for usage in usages:
+            usage.fold(keep_points)
+            self.peak_memory_kb = max(self.peak_memory_kb, usage.peak_memory_kb)
 
 
 class _Rounds:
     """Finds the peak of the memory summed over several nodes.
 
-    Nodes sample at slightly different times, so samples are grouped into rounds: half an interval in which each node
-    samples once. A node that is not in a round counts with its last sample, if that is less than an interval old.
+    Nodes sample at slightly different times, so readings are grouped into rounds: half an interval in which each node
+    has one. A node that is not in a round counts with its last reading, if that is less than an interval old.
     """
 
-    __slots__ = ("began", "held")
+    __slots__ = ("_began", "_latest")
 
     def __init__(self) -> None:
-        self.began = -math.inf
-        self.held: dict[NodeUsage, tuple[float, int]] = {}
+        self._began = -math.inf
+        #: The time and the memory of each node's last reading.
+        self._latest: dict[NodeUsage, tuple[float, int]] = {}
 
-    def largest_sum(self, tracks: list[NodeUsage]) -> int:
-        """Return the largest sum of any round in this hour's samples. A round may continue in the next hour."""
-        interval, held, peak = max(track.node.interval for track in tracks), self.held, 0
-        events = [(time, track, memory) for track in tracks for time, _, memory, _ in track.hour_samples]
+    def begin_with(self, usage: NodeUsage) -> None:
+        """Begin a round with a node's last reading."""
+        self._began, _, memory_kb = usage.hour_readings[-1]
+        self._latest[usage] = self._began, memory_kb
+
+    def largest_sum(self, usages: list[NodeUsage]) -> int:
+        """Return the largest sum of any round in this hour's readings. A round may continue in the next hour."""
+        interval, latest = max(usage.timeline.interval for usage in usages), self._latest
+        readings = [(time, usage, memory_kb) for usage in usages for time, _, memory_kb in usage.hour_readings]
 
         def total() -> int:
-            return sum(memory for time, memory in held.values() if time > self.began - 0.75 * interval)
+            return sum(memory_kb for time, memory_kb in latest.values() if time > self._began - 0.75 * interval)
 
-        for time, track, memory in sorted(events, key=itemgetter(0)):
-            if time - self.began >= interval / 2 or (track in held and held[track][0] >= self.began):
-                peak, self.began = max(peak, total()), time
-            held[track] = time, memory
-        return max(peak, total())
+        peak_kb = 0
+        for time, usage, memory_kb in sorted(readings, key=itemgetter(0)):
+            if time - self._began >= interval / 2 or (usage in latest and latest[usage][0] >= self._began):
+                peak_kb = max(peak_kb, total())
+                self._began = time
+            latest[usage] = time, memory_kb
+        return max(peak_kb, total())

@@ -4,13 +4,15 @@ from datetime import tzinfo
 from typing import NamedTuple
 
 from collector.formatting import UNKNOWN, amount, clock, counted, duration, percent, size
+from collector.jobs.figures import ACCOUNTING, SAMPLES, Figure, Unknown
 from collector.jobs.one_job import Job
-from collector.jobs.runs import SAMPLES
+from collector.jobs.resources import Resources
 from collector.jobs.stats import JobStats
 from slurm import hostlist
 
 #: More node names than this are folded into ranges.
 _MAX_LISTED_NODES = 4
+_MAX_LISTED_SIZES = 5
 
 
 class Fact(NamedTuple):
@@ -49,7 +51,9 @@ def facts(job: Job, zone: tzinfo | None) -> list[Fact]:
         "Last seen" if from_samples else "Ended": clock(stats.end_time, zone),
         "Elapsed": duration(stats.run_seconds),
         "Nodes": job.calculator.run.hosts or _node_list(stats.nodes),
-        "Allocated" if stats.start_time else "Requested": _resources(job),
+        "Allocated" if stats.start_time else "Requested": _resources(job.calculator.run.allocated),
+        "Threads": _threads(stats),
+        "Resized": _sizes(job),
         "Time limit": duration(stats.time_limit_seconds),
     }
     return [Fact(label, text) for label, text in texts.items() if text and text != UNKNOWN]
@@ -75,41 +79,72 @@ def _node_list(names: list[str]) -> str:
     return ",".join(hostlist.fold(names) if len(names) > _MAX_LISTED_NODES else names)
 
 
-def _resources(job: Job) -> str:
-    stats = job.stats
+def _resources(resources: Resources) -> str:
     parts = []
-    if stats.cores:
-        parts.append(counted(stats.cores, "CPU"))
-    if stats.requested_memory_kb:
-        parts.append(f"{size(stats.requested_memory_kb)} of memory")
-    if job.calculator.run.gpus:
-        parts.append(counted(job.calculator.run.gpus, "GPU"))
+    if resources.cpus:
+        parts.append(counted(resources.cpus, "CPU"))
+    if resources.memory_kb:
+        parts.append(f"{size(resources.memory_kb)} of memory")
+    if resources.gpus:
+        parts.append(counted(resources.gpus, "MIG instance" if resources.has_mig else "GPU"))
+    elif shares := resources.gpu_shares:
+        parts.append(counted(shares.amount, "GPU shard" if shares.gres == "shard" else "MPS share"))
     return ", ".join(parts)
 
 
-def efficiencies(stats: JobStats) -> list[Efficiency]:
+def _threads(stats: JobStats) -> str | None:
+    if stats.usable_cores is None or stats.usable_cores == stats.cores:
+        return None
+    return f"{counted(stats.usable_cores, 'CPU')} requested; the rest are other threads of the same cores"
+
+
+def _sizes(job: Job) -> str | None:
+    calculator = job.calculator
+    if not calculator.is_resized:
+        return None
+    sizes = []
+    for period in calculator.run.periods:
+        seconds = max((period.end or calculator.span.end) - period.start, 0)
+        sizes.append(f"{counted(period.resources.cpus or 0, 'CPU')} for {duration(seconds)}")
+    if len(sizes) > _MAX_LISTED_SIZES:
+        sizes[_MAX_LISTED_SIZES - 1 : -1] = ["..."]
+    return ", then ".join(sizes)
+
+
+def efficiencies(job: Job) -> list[Efficiency]:
     """Return the efficiency of each resource. A job that has not started has none."""
+    stats, figures = job.stats, job.calculator
     if stats.start_time is None:
         return []
     found = [
-        Efficiency("CPU", stats.cpu_efficiency, _cpu_detail(stats), _source_text(stats, stats.cpu_source)),
-        Efficiency("Memory", stats.memory_efficiency, _memory_detail(stats), _source_text(stats, stats.memory_source)),
+        Efficiency("CPU", stats.cpu_efficiency, _cpu_detail(stats), _source_text(stats, figures.cpu)),
+        Efficiency("Memory", stats.memory_efficiency, _memory_detail(stats), _source_text(stats, figures.memory)),
     ]
-    if stats.gpus and stats.busy_gpus is None:
-        found.append(Efficiency("GPU", None, UNKNOWN, _source_text(stats, None)))
-    elif stats.gpus:
-        detail = f"{amount(stats.busy_gpus)} of {counted(stats.gpus, 'GPU')} busy"
-        found.append(Efficiency("GPU", stats.gpu_efficiency, detail, _source_text(stats, SAMPLES)))
+    if stats.gpus or figures.run.allocated.has_gpus:
+        found.append(Efficiency("GPU", stats.gpu_efficiency, _gpu_detail(stats), _source_text(stats, figures.gpu)))
     if stats.time_limit_seconds:
         detail = f"{duration(stats.run_seconds)} of {duration(stats.time_limit_seconds)}"
-        found.append(Efficiency("Time limit", stats.time_efficiency, detail, "accounting"))
+        found.append(Efficiency("Time limit", stats.time_efficiency, detail, ACCOUNTING))
     return found
 
 
-def _source_text(stats: JobStats, source: str | None) -> str:
-    if source == SAMPLES:
-        return f"samples, {percent(stats.coverage)} coverage"
-    return source or "no data"
+def _source_text(stats: JobStats, figure: Figure) -> str:
+    if isinstance(figure, Unknown):
+        return "not measured"
+    if figure.source != ACCOUNTING:
+        return f"{figure.source}, {percent(figure.coverage)} coverage"
+    name = ACCOUNTING if stats.source == "slurm" else "job log"
+    return name if figure.coverage >= 1 else f"{name}, {percent(figure.coverage)} coverage"
+
+
+def _gpu_detail(stats: JobStats) -> str:
+    if stats.busy_gpus is None:
+        return UNKNOWN
+    if stats.allocated_gpus is None:
+        return f"{amount(stats.busy_gpus)} GPUs busy"
+    is_whole = stats.allocated_gpus == stats.gpus
+    held = counted(stats.gpus or 0, "GPU") if is_whole else f"{amount(stats.allocated_gpus)} GPUs"
+    return f"{amount(stats.busy_gpus)} of {held} busy"
 
 
 def _cpu_detail(stats: JobStats) -> str:
@@ -118,8 +153,8 @@ def _cpu_detail(stats: JobStats) -> str:
     cpu_time = f"CPU time {duration(stats.cpu_seconds)}"
     if stats.busy_cores is None:
         return cpu_time
-    if stats.cores:
-        return f"{amount(stats.busy_cores)} of {counted(stats.cores, 'CPU')} busy, {cpu_time}"
+    if stats.usable_cores:
+        return f"{amount(stats.busy_cores)} of {counted(stats.usable_cores, 'CPU')} busy, {cpu_time}"
     return f"{amount(stats.busy_cores)} CPUs busy, {cpu_time}"
 
 

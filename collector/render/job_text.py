@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from collector.cluster.faults import components
 from collector.formatting import amount, counted, percent, size
+from collector.jobs.figures import SAMPLES
 from collector.jobs.one_job import Job
 from collector.jobs.series import PlotLine, series_of
 from collector.render import job_summary
@@ -50,7 +51,7 @@ def job_lines(job: Job, terminal: Terminal = PLAIN) -> Iterator[str]:
     yield from map(terminal.bold, terminal.paragraph(printable(job_summary.title(job.stats))))
     yield from (_INDENT + line for line in _fact_lines(job, inner))
     sections: dict[str, Iterable[str]] = {
-        "Efficiency": table_lines(job_summary.efficiencies(job.stats), _EFFICIENCY_COLUMNS, inner, show_header=False),
+        "Efficiency": table_lines(job_summary.efficiencies(job), _EFFICIENCY_COLUMNS, inner, show_header=False),
         "Use over time": table_lines(_graphs(job), _GRAPH_COLUMNS, inner, show_header=False),
         "Nodes": _node_lines(job, inner),
         "Events": _event_lines(job, inner),
@@ -94,7 +95,7 @@ def _graphs(job: Job) -> Iterator[_Graph]:
         return
     series = series_of(job.calculator, _JOB_GRAPH_WIDTH)
 
-    def draw(measure: str, allocated: int | None) -> tuple[str, float]:
+    def draw(measure: str, allocated: float | None) -> tuple[str, float]:
         values = series.total(measure)
         top = max((allocated or 0) * job.calculator.sampled_share, _highest(values))
         return _sparkline(values, top), top
@@ -103,13 +104,13 @@ def _graphs(job: Job) -> Iterator[_Graph]:
     yield _Graph("CPU", bars, f"0 to {amount(top)} CPUs")
     bars, top = draw("memory_kb", stats.requested_memory_kb)
     yield _Graph("Memory", bars, f"0 to {size(top)}")
-    if stats.busy_gpus is not None:
-        bars, top = draw("gpus", stats.gpus)
+    if stats.gpu_source == SAMPLES:
+        bars, top = draw("gpus", stats.allocated_gpus)
         yield _Graph("GPU", bars, f"0 to {amount(top)} GPUs")
 
 
 def _node_lines(job: Job, terminal: Terminal) -> Iterator[str]:
-    all_nodes = job.calculator.per_node
+    all_nodes = job.per_node
     if len(all_nodes) < 2:
         return
     shown = all_nodes

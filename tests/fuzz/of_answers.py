@@ -7,18 +7,20 @@ import msgspec
 
 from collector.config.schema import Config
 from collector.jobs import (
-    runs,
+    attempts,
     scan,
     sonar_jobs,  # noqa: F401 (or it would not be instrumented)
 )
-from collector.jobs.advice import advise
+from collector.jobs.advice.advise import advise
+from collector.jobs.capacity import UNKNOWN_CAPACITY
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.one_job import Job
 from collector.jobs.series import series_of
-from collector.jobs.stats import AnalysisWindow
+from collector.jobs.span import AnalysisWindow
 from collector.render.job_text import job_lines
 from spool.records.check import InvalidRecordError
 from spool.records.decode import decode
+from spool.records.gpu import Gpus
 from spool.records.kinds import MODELS
 from tests.collector.jobs import generated_records as generated
 from tests.fuzz.oracles import check, target
@@ -32,6 +34,10 @@ _ROW |= {"requested_memory_per_node": 9000, "sacct": {"UserCPU": 100, "MaxRSS": 
 _BEAT = envelope("heartbeat", node="c1", role="agent", sources=[{"name": "sample", "ok": True, "interval_seconds": 60}])
 _SAMPLES = list(generated.steady("c1", 7, 0, 180, gpu=[50]))
 _ENDED = generated.attempt(7, 0, 200, "c[1-2]", "cpu=4,mem=2G,gres/gpu=2", 100, steps=[_STEP], time_limit_minutes=600)
+
+
+def no_capacity(*_):
+    return UNKNOWN_CAPACITY
 
 
 def _assert_finite(value):
@@ -54,13 +60,15 @@ def job_answers(data):
             records.append(check(line))
     records.sort(key=lambda r: (r.seconds // 3600, r.cluster, r.kind, r.node, r.seconds))
     typed = [decode(r.line, MODELS[r.kind]) for r in records if r.kind in MODELS]
-    found = runs.runs_of(_CONFIG, (r for r in typed if isinstance(r, runs.MODELS)), lambda _: True, whole=True)
+    found = attempts.runs_of(_CONFIG, (r for r in typed if isinstance(r, attempts.MODELS)), lambda _: True, whole=True)
     seen = scan.Scan(_CONFIG, found, keep_points=True)
-    seen.feed(r for r in typed if isinstance(r, scan.MODELS))
+    seen.feed((r for r in typed if isinstance(r, scan.MODELS)), [r for r in typed if isinstance(r, Gpus)])
     for usage in seen.usages:
-        calculator = EfficiencyCalculator(usage, AnalysisWindow(0, math.inf, T0 + 7200, T0 + 7000), seen.node)
+        calculator = EfficiencyCalculator(
+            usage, AnalysisWindow(0, math.inf, T0 + 7200, T0 + 7000), seen.node, no_capacity
+        )
         stats = calculator.stats()
-        job = Job(stats, calculator, advise(calculator, stats), [], [], [usage.run])
+        job = Job(stats, calculator, advise(calculator, stats, []), [], [], [usage.run])
         _assert_finite(job.row())
         _assert_finite(series_of(calculator, 10).lines)
         assert 0 <= stats.coverage <= 1 and (stats.run_seconds or 0) >= 0

@@ -82,7 +82,7 @@ def _cards(overview: Overview) -> Iterator[Card]:
 def _utilisation(overview: Overview, plotter: TimePlots) -> Section:
     stats = []
     for title, measure in (("CPUs", "cores"), ("GPUs", "gpus")):
-        busy = overview.load.line(f"busy_{measure}")
+        busy = overview.load.busy_gpus() if measure == "gpus" else overview.load.line("busy_cores")
         limits: dict[str, plots.Values] = {
             "allocated to jobs": [round(value, 2) for value in overview.held[measure]],
             "on the sampled nodes": overview.load.line(measure),
@@ -92,7 +92,7 @@ def _utilisation(overview: Overview, plotter: TimePlots) -> Section:
             stats.append(plotter.lines(title, {"busy": busy}, limits))
     if not stats:
         return Section("Utilisation", "Nothing to show yet. This needs a job, or two samples of a node.")
-    note = "Busy counts every process on the sampled nodes. Grey marks the times with no samples."
+    note = "Busy counts every process on the sampled nodes, and each GPU whose load is known. Grey is unmeasured."
     return Section("Utilisation", note, plots=stats)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from collector.cluster.faults import components
 from collector.formatting import duration, percent
+from collector.jobs.figures import SAMPLES
 from collector.jobs.one_job import Job
 from collector.jobs.series import PlotLine, series_of
 from collector.render import job_summary
@@ -30,7 +31,7 @@ class _Phase(NamedTuple):
 class _Resource(NamedTuple):
     title: str
     measure: str
-    allocated: int | None
+    allocated: float | None
     #: Values are divided by this for the plot.
     unit: int = 1
 
@@ -38,7 +39,7 @@ class _Resource(NamedTuple):
 def job_page(job: Job, zone: tzinfo | None = UTC) -> Page:
     cards = [
         Card(efficiency.resource, percent(efficiency.share), efficiency.detail, efficiency.source, efficiency.share)
-        for efficiency in job_summary.efficiencies(job.stats)
+        for efficiency in job_summary.efficiencies(job)
     ]
     sections = []
     if job.advice:
@@ -58,9 +59,9 @@ def job_page(job: Job, zone: tzinfo | None = UTC) -> Page:
 def _phases(job: Job) -> Iterator[_Phase]:
     for attempt in job.attempts:
         name = f"attempt {attempt.attempt or 1}"
-        yield _Phase("waiting", name, attempt.begin, attempt.start or attempt.end or job.calculator.window.now)
+        yield _Phase("waiting", name, attempt.begin, attempt.start or attempt.end or job.calculator.span.window.now)
         if attempt.start:
-            end = job.calculator.end if attempt is job.calculator.run else attempt.end or attempt.latest
+            end = job.calculator.span.end if attempt is job.calculator.run else attempt.end or attempt.latest
             yield _Phase("running", name, attempt.start, end)
         events = attempt.lifecycle.events if attempt.lifecycle else []
         for event, next_event in itertools.pairwise(events):
@@ -99,15 +100,15 @@ def _scaled(values: PlotLine, unit: int) -> PlotLine:
 
 def _usage_sections(job: Job, zone: tzinfo | None) -> list[Section]:
     stats = job.stats
-    nodes = job.calculator.per_node
+    nodes = job.per_node
     series = series_of(job.calculator, 240 if len(nodes) <= 100 else 120)
     plotter = plots.TimePlots(series.bins, zone)
     resources = [
         _Resource("Busy CPUs", "cores", stats.cores),
         _Resource("Memory, GiB", "memory_kb", stats.requested_memory_kb, _KB_PER_GIB),
     ]
-    if stats.busy_gpus is not None:
-        resources.append(_Resource("Busy GPUs", "gpus", stats.gpus))
+    if stats.gpu_source == SAMPLES:
+        resources.append(_Resource("Busy GPUs", "gpus", stats.allocated_gpus))
     job_plots, node_plots = [], []
     for title, measure, allocated, unit in resources:
         limits = {}
@@ -120,7 +121,7 @@ def _usage_sections(job: Job, zone: tzinfo | None) -> list[Section]:
             node_plots.append(plotter.heat_map(title, by_node, top, _HEAT_COLOURS))
         else:
             node_plots.append(plotter.lines(title, by_node, {}))
-    sections = [Section("Use over time", "Grey marks the times for which samples are missing.", plots=job_plots)]
+    sections = [Section("Use over time", "Grey marks the times that were not measured.", plots=job_plots)]
     if len(nodes) > 1:
         note = "Each node is assumed to have an equal share of the job's CPUs, memory and GPUs."
         sections.append(Section("Nodes", note, plots=node_plots, tables=[Table.of(nodes, NODES_OF_JOB, zone)]))

@@ -1,0 +1,144 @@
+"""What Slurm's accounting or a Condor log says that an attempt used. This module does no I/O."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import Struct
+
+from slurm import values
+from spool.records.lifecycle import Lifecycle, Period, Step
+
+#: A job or step that ran longer and has no usage values at all is unmeasured, not idle.
+_UNMEASURED_SECONDS = 60
+#: A step whose peak is below this share of the highest one adds nothing that matters, even if both ran at once.
+_NEGLIGIBLE_PEAK = 0.05
+_REBUILD = "Run `jobspool lifecycle --rebuild` to read its records again."
+
+
+class Accounting(Struct, gc=False):
+    """None is unknown."""
+
+    cpu_seconds: int | None = None
+    #: The run time that `cpu_seconds` belongs to, if some of a Condor job's runs were not measured.
+    cpu_run_seconds: float | None = None
+    #: Why the CPU time that the scheduler gives cannot be used.
+    cpu_problem: str = ""
+    peak_memory_kb: int | None = None
+    largest_task_kb: int | None = None
+    #: Whether the job may have used more than that peak, which is only that of its largest task, step or run.
+    peak_is_partial: bool = False
+    gpu_seconds: float | None = None
+    #: As `cpu_run_seconds`.
+    gpu_run_seconds: float | None = None
+
+
+def _cpu_seconds(part: Lifecycle | Step | Period) -> int | None:
+    if part.user_cpu_seconds is None:
+        return None
+    return part.user_cpu_seconds + (part.system_cpu_seconds or 0)
+
+
+def _elapsed_seconds(part: Step | Period) -> float:
+    if part.start_time is None or part.end_time is None:
+        return 0
+    return max((part.end_time - part.start_time).total_seconds(), 0)
+
+
+def _tres_usage(step: Step, name: str, parse: Callable[[str], int | None]) -> int:
+    """Return one of a step's totals, or zero if it is absent or invalid."""
+    if step.tres_usage:
+        with suppress(ValueError):
+            return parse(values.resource(step.tres_usage, name)) or 0
+    return 0
+
+
+def slurm_accounting(attempt: Lifecycle, cpus: int | None, node_count: int) -> Accounting:
+    """Return the usage of an attempt that has ended."""
+    steps = attempt.steps
+    peaks = [_peak_memory_kb(step) for step in steps]
+    accounting = Accounting(
+        peak_memory_kb=max(peaks, default=0) or None,
+        largest_task_kb=max((step.max_rss_kb or 0 for step in steps), default=0) or None,
+        peak_is_partial=_peak_is_partial(steps, peaks, cpus, node_count),
+        gpu_seconds=_gpu_seconds(steps),
+    )
+    cpu_seconds = max(_cpu_seconds(attempt) or 0, sum(map(_step_cpu_seconds, steps)))
+    is_reported = cpu_seconds or any(
+        seconds is not None for seconds in (_cpu_seconds(attempt), *map(_cpu_seconds, steps))
+    )
+    is_all_zero = not cpu_seconds and not any(peaks) and (attempt.run_seconds or 0) > _UNMEASURED_SECONDS
+    if is_reported and not is_all_zero:
+        accounting.cpu_problem = _cpu_problem(attempt)
+        accounting.cpu_seconds = None if accounting.cpu_problem else cpu_seconds
+    return accounting
+
+
+def _step_cpu_seconds(step: Step) -> int:
+    """Return the highest of a step's three CPU times. Each can miss time, and some releases leave the first at zero."""
+    of_tasks = (step.ave_cpu_seconds or 0) * (step.tasks or 0)
+    return max(_cpu_seconds(step) or 0, _tres_usage(step, "cpu", values.seconds), of_tasks)
+
+
+def _cpu_problem(attempt: Lifecycle) -> str:
+    """Return why the CPU time is known to be incomplete, or an empty string."""
+    if not attempt.periods and any(event.event == "RESIZING" for event in attempt.events):
+        return f"The job was resized, but its record has only its last size. {_REBUILD}"
+    for step in attempt.steps:
+        if _step_cpu_seconds(step):
+            continue
+        if step.ave_cpu_seconds:
+            return "Slurm accounting has no total CPU time for this job, although its tasks used some."
+        is_lost = step.step != "extern" and not step.max_rss_kb and _elapsed_seconds(step) > _UNMEASURED_SECONDS
+        if is_lost and "NODE_FAIL" in (attempt.state, step.state):
+            return f"Slurm accounting lost the usage of step {step.step} when a node failed."
+    return ""
+
+
+def _peak_memory_kb(step: Step) -> int:
+    of_tasks = (step.ave_rss_kb or 0) * (step.tasks or 0)
+    return max(step.max_rss_kb or 0, of_tasks, _tres_usage(step, "mem", values.size_kb))
+
+
+def _peak_is_partial(steps: list[Step], peaks: list[int], cpus: int | None, node_count: int) -> bool:
+    launched = [step for step in steps if step.step not in ("batch", "extern")]
+    threshold_kb = _NEGLIGIBLE_PEAK * max(peaks, default=0)
+    may_have_overlapped = len(launched) > 1 or sum(peak > threshold_kb for peak in peaks) > 1
+    has_unknown_tasks = cpus != 1 and any(not step.tasks for step in launched)
+    has_unseen_nodes = node_count > 1 and not launched
+    return may_have_overlapped or has_unknown_tasks or has_unseen_nodes
+
+
+def _gpu_seconds(steps: list[Step]) -> float | None:
+    """Return the GPU time according to `gres/gpuutil`. Slurm also writes zero when it cannot measure the load."""
+    seconds = sum(_tres_usage(step, "gres/gpuutil", values.count) / 100 * _elapsed_seconds(step) for step in steps)
+    return seconds or None
+
+
+def condor_accounting(attempt: Lifecycle) -> Accounting:
+    """Return the usage of an attempt's runs so far."""
+    runs = attempt.periods
+    if not runs:
+        return _condor_accounting_without_runs(attempt)
+    peaks = [run.peak_memory_kb for run in runs]
+    accounting = Accounting(peak_memory_kb=max(filter(None, peaks), default=None), peak_is_partial=None in peaks)
+    ended = [run for run in runs if run.end_time]
+    if with_cpu := [run for run in ended if run.user_cpu_seconds is not None]:
+        accounting.cpu_seconds = sum(_cpu_seconds(run) or 0 for run in with_cpu)
+        accounting.cpu_run_seconds = sum(map(_run_seconds, with_cpu))
+    if with_gpu := [run for run in ended if run.busy_gpus is not None]:
+        accounting.gpu_seconds = sum((run.busy_gpus or 0) * _run_seconds(run) for run in with_gpu)
+        accounting.gpu_run_seconds = sum(map(_run_seconds, with_gpu))
+    return accounting
+
+
+def _run_seconds(run: Period) -> float:
+    return max(_elapsed_seconds(run) - (run.suspended_seconds or 0), 0)
+
+
+def _condor_accounting_without_runs(attempt: Lifecycle) -> Accounting:
+    """Return the usage in a record of release 0.1. Its CPU time may be that of the last run alone."""
+    if attempt.end_time is None or attempt.user_cpu_seconds is None:
+        return Accounting()
+    if sum(event.event == "EXECUTE" for event in attempt.events) > 1:
+        return Accounting(cpu_problem=f"The job ran more than once, but its record has one CPU time. {_REBUILD}")
+    return Accounting(cpu_seconds=_cpu_seconds(attempt))

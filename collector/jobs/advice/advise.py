@@ -1,0 +1,55 @@
+"""Advice on a job's resource requests, with the numbers that support it. This module does no I/O.
+
+Advice is given only if following it is safe, and never suggests what the job has already requested.
+"""
+
+from collector.formatting import duration
+from collector.jobs.advice.cpu import balance_advice, cpu_advice
+from collector.jobs.advice.gpu import gpu_advice
+from collector.jobs.advice.memory import excess_memory_advice, out_of_memory_advice
+from collector.jobs.advice.wording import Advice
+from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.stats import JobStats
+from spool.records.hardware import Hardware
+from spool.records.times import HOUR
+
+#: Slurm counts in whole seconds, so the statistics of a shorter job are mostly rounding errors.
+_MIN_RUN_SECONDS = 5
+
+
+def advise(calculator: EfficiencyCalculator, job: JobStats, own_faults: list[Hardware]) -> list[Advice]:
+    """Return the advice for one attempt. `own_faults` are the faults that are known to have hit its processes."""
+    run = calculator.run
+    if fatal := [fault for fault in own_faults if fault.kind != "oom"]:
+        text = f"A hardware error on {fatal[0].node} killed a process of the job. That was not the job's fault."
+        return [Advice("hardware_error", f"{text} Run it again.")]
+    out_of_memory = out_of_memory_advice(calculator, job, own_faults)
+    advice = [out_of_memory, _timeout_advice(job)]
+    if run.start is not None and (job.run_seconds or 0) < _MIN_RUN_SECONDS:
+        advice.append(_short_advice(job))
+    elif not calculator.is_resized:  # no one request would fit all of its sizes
+        advice += [gpu_advice(calculator, job), cpu_advice(calculator, job), balance_advice(calculator)]
+        advice += [None if out_of_memory else excess_memory_advice(calculator, job), _excess_time_advice(job)]
+    return [one for one in advice if one]
+
+
+def _timeout_advice(job: JobStats) -> Advice | None:
+    if job.outcome != "timeout" or job.state == "DEADLINE" or not job.time_limit_seconds:
+        return None
+    text = f"The job reached its time limit of {duration(job.time_limit_seconds)}."
+    return Advice("timeout", f"{text} Request more with --time, or write checkpoints.")
+
+
+def _short_advice(job: JobStats) -> Advice | None:
+    if job.end_time is None:
+        return None
+    text = f"The job ran for only {duration(job.run_seconds)}, too short to analyse."
+    return Advice("short", f"{text} Combine many such tasks into one job.")
+
+
+def _excess_time_advice(job: JobStats) -> Advice | None:
+    limit, ran = job.time_limit_seconds, job.run_seconds
+    if job.outcome != "succeeded" or not limit or ran is None or limit < max(4 * ran, ran + HOUR):
+        return None
+    text = f"The job used {duration(ran)} of its time limit of {duration(limit)}."
+    return Advice("excess_time", f"{text} Request a shorter --time, so that it can start sooner.")

@@ -1,0 +1,118 @@
+"""Advice on a job's CPUs and nodes."""
+
+from collector.formatting import amount, counted, percent
+from collector.jobs.advice.wording import IDLE, Advice, request_words
+from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.figures import ACCOUNTING, Measured
+from collector.jobs.job_figures import ENOUGH_COVERAGE, ENOUGH_READINGS
+from collector.jobs.node_figures import NodeFigures
+from collector.jobs.stats import JobStats
+
+_LOW_CPU_EFFICIENCY = 0.5
+#: Threads that waited for a resource for this share of the run were held up by it.
+_HIGH_STALL = 0.25
+
+
+def _has_enough_readings(calculator: EfficiencyCalculator) -> bool:
+    return any(node.readings >= ENOUGH_READINGS for node in calculator.nodes)
+
+
+def cpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None:
+    busy, cpus = job.busy_cores, job.usable_cores
+    is_well_measured = job.cpu_source == ACCOUNTING or _has_enough_readings(calculator)
+    if busy is None or not is_well_measured or job.cpu_coverage < ENOUGH_COVERAGE:
+        return None
+    use = f"The job used {amount(busy)} of {counted(cpus, 'CPU')}" if cpus else f"The job used {amount(busy)} CPUs"
+    is_low = cpus is not None and busy < _LOW_CPU_EFFICIENCY * cpus
+    looks_serial = cpus is not None and cpus > 1 and 0.7 <= busy <= 1.15
+    if not (busy < IDLE or is_low or looks_serial):
+        return None
+    if cause := _contention(calculator):
+        return Advice("cpu_contention", f"{use}. {cause} Requesting fewer CPUs would not help.")
+    if busy < IDLE:
+        may_use_gpus = job.gpus or calculator.run.allocated.has_gpus
+        if may_use_gpus and (job.busy_gpus is None or job.busy_gpus >= IDLE * (job.allocated_gpus or 0)):
+            return None
+        return Advice("idle", f"{use}, so it was idle. {_cause_of_waiting(calculator)}")
+    peak_cpus = sum(map(_peak_cpus, calculator.nodes))
+    if is_low and peak_cpus > 1.5 * max(busy, 1):
+        text = f"{use} on average, but {peak_cpus:.0f} at times. For much of its run, it waited or ran serial code."
+        return Advice("low_cpu", text)
+    needed = 1 if looks_serial else int(busy * 1.2) + 1
+    fix = _smaller_request(calculator, needed, looks_serial)
+    if looks_serial:
+        return Advice("one_core", f"{use}, like a serial program. {fix}")
+    return Advice("low_cpu", f"{use} ({percent(job.cpu_efficiency)}). {fix}")
+
+
+def _smaller_request(calculator: EfficiencyCalculator, needed: int, looks_serial: bool) -> str:
+    """Return how to get only the needed CPUs."""
+    run, usable = calculator.run, calculator.usable_cpus or 0
+    words, requested = request_words(run), run.requested.cpus or usable
+    if needed >= usable:
+        return _cause_of_waiting(calculator)
+    if needed >= requested:
+        text = f"It requested only {counted(requested, 'CPU')}."
+        if run.source != "slurm":
+            return f"{text} The slot was larger than that."
+        return f"{text} Slurm allocates more for --exclusive, for much memory, or in a partition of whole nodes."
+    if looks_serial:
+        return f"{words.one_cpu}, or enable the program's threads or MPI."
+    return f"{words.cpus.format(counted(needed, 'CPU'))}."
+
+
+def _peak_cpus(node: NodeFigures) -> float:
+    """Return the 90th percentile of the busy CPUs, minus the error that rounding to whole seconds can add."""
+    usage = node.cpu_usage
+    loads = sorted(point.load - 1 / max(point.seconds, 1) for point in usage.points) if usage else []
+    return loads[len(loads) * 9 // 10] if loads else 0
+
+
+def _contention(calculator: EfficiencyCalculator) -> str | None:
+    """Return the evidence that the job could not get the CPUs that it left unused, if there is any."""
+    cpus_on_node = (calculator.usable_cpus or 1) / max(len(calculator.nodes), 1)
+    for node in calculator.nodes:
+        stall = node.cgroup.stall_share(node.cgroup.latest.cpu_stall_seconds) if node.cgroup else None
+        if stall is not None and stall >= _HIGH_STALL:
+            return (
+                f"On {node.name} its threads waited for a CPU for {percent(stall)} of the time. "
+                "Other processes were using its CPUs, or its threads were bound to too few of them."
+            )
+        idle_cpus = node.processes.idle_node_cpus if node.processes else None
+        if stall is None and idle_cpus is not None and isinstance(node.cpu, Measured):
+            node_cpus = node.node.cpu_count if node.node else 0
+            unused_cpus = min(cpus_on_node, node_cpus) - node.cpu.value
+            if unused_cpus >= 0.25 and idle_cpus < unused_cpus / 2:
+                return f"Other processes kept the CPUs of {node.name} busy, so it may have waited for a CPU."
+    return None
+
+
+def _cause_of_waiting(calculator: EfficiencyCalculator) -> str:
+    for node in calculator.nodes:
+        if cgroup := node.cgroup:
+            stalls = {"memory": cgroup.latest.memory_stall_seconds, "disk I/O": cgroup.latest.io_stall_seconds}
+            for resource, seconds in stalls.items():
+                if (share := cgroup.stall_share(seconds) or 0) >= _HIGH_STALL:
+                    return f"On {node.name} it waited for {resource} for {percent(share)} of the time."
+    return "The records do not show what it was waiting for."
+
+
+def balance_advice(calculator: EfficiencyCalculator) -> Advice | None:
+    loads = sorted(
+        (node.cpu.value, node.name)
+        for node in calculator.nodes
+        if isinstance(node.cpu, Measured) and node.cpu.coverage >= ENOUGH_COVERAGE
+    )
+    if not loads or not _has_enough_readings(calculator):
+        return None
+    lowest_load, idlest_node = loads[0]
+    highest_load, busiest_node = loads[-1]
+    underused = sum(load < highest_load / 2 for load, _ in loads)
+    if highest_load < 0.5 or not underused or _contention(calculator):
+        return None
+    fix = "Start the program on all nodes with srun or mpirun" if lowest_load < IDLE else "Balance the work"
+    return Advice(
+        "unbalanced",
+        f"{underused} of {len(loads)} nodes did less than half as much work as the busiest: {busiest_node} used "
+        f"{amount(highest_load)} CPUs, and {idlest_node} used {amount(lowest_load)}. {fix}, or request fewer --nodes.",
+    )

@@ -1,0 +1,98 @@
+"""Advice on a job's memory."""
+
+import math
+
+from collector.formatting import size
+from collector.hardware.kills import oom_scope
+from collector.jobs.advice.wording import Advice, request_words
+from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.figures import ACCOUNTING, SAMPLES, Measured
+from collector.jobs.job_figures import ENOUGH_COVERAGE, ENOUGH_READINGS
+from collector.jobs.stats import JobStats
+from spool.records.hardware import Hardware
+
+#: A memory request is excessive if it is this many times the peak, and also this much more than the peak.
+_EXCESS_FACTOR = 3
+_EXCESS_KB = 512 << 10
+_MARGIN = 1.25
+_MIN_REQUEST_KB = 100 << 10
+
+
+def out_of_memory_advice(calculator: EfficiencyCalculator, job: JobStats, oom_kills: list[Hardware]) -> Advice | None:
+    """Say whose memory ran out. Slurm's state OUT_OF_MEMORY is the same for the job's limit and for the node's."""
+    run = calculator.run
+    scopes = {oom_scope(fault): fault.node for fault in oom_kills}  # with a node on which each was seen
+    for node in calculator.nodes:
+        if node.cgroup and node.cgroup.oom_kills:
+            limit_ooms = node.cgroup.limit_ooms
+            scopes[None if limit_ooms is None else "limit" if limit_ooms else "node"] = node.name
+    if not (scopes or run.out_of_memory):
+        return None
+    victim = "the job" if run.state == "OUT_OF_MEMORY" else "a step or process of the job"
+    amounts = ""
+    if job.requested_memory_kb:
+        amounts = f" Allocated: {size(job.requested_memory_kb)}."
+        if job.peak_memory_kb:
+            amounts += f" Highest measured use: {size(job.peak_memory_kb)}."
+    if "node" in scopes and "limit" not in scopes:
+        text = f"The whole node {scopes['node']} ran out of memory, and the kernel killed {victim}.{amounts}"
+        if job.memory_efficiency == 1:  # the site does not enforce the limit
+            return Advice("out_of_memory", f"{text} {request_words(run).more_memory}.")
+        return Advice("node_out_of_memory", f"{text} The job's own limit was not the cause. Tell the site's support.")
+    more = request_words(run).more_memory
+    if "limit" in scopes:
+        return Advice(
+            "out_of_memory", f"{victim.capitalize()} reached its memory limit and was killed.{amounts} {more}."
+        )
+    text = f"{victim.capitalize()} was killed for lack of memory.{amounts}"
+    if run.out_of_memory and (job.memory_efficiency is None or job.memory_efficiency >= 0.5):
+        return Advice("out_of_memory", f"{text} {more}.")
+    cause = "The records do not say whether it reached its own limit or the node ran out."
+    return Advice("out_of_memory", f"{text} {cause} If its use can grow quickly, {more[0].lower()}{more[1:]}.")
+
+
+def _peak_is_reliable(calculator: EfficiencyCalculator, job: JobStats) -> bool:
+    nodes = calculator.nodes
+    if job.memory_source == ACCOUNTING:
+        return not calculator.run.accounting.peak_is_partial and (len(nodes) < 2 or job.source != "slurm")
+    is_covered = (isinstance(node.memory, Measured) and node.memory.coverage >= ENOUGH_COVERAGE for node in nodes)
+    return any(node.readings >= ENOUGH_READINGS for node in nodes) and all(is_covered)
+
+
+def _highest_peak_of_a_node_kb(calculator: EfficiencyCalculator, node_count: int) -> float:
+    """Return the most that any source saw on one node. Each source can miss what another sees."""
+    peaks: list[float] = [0]
+    for node in calculator.nodes:
+        peaks += [usage.peak_memory_kb for usage in (node.processes, node.cgroup) if usage]
+    if isinstance(accounted := calculator.accounted_memory, Measured):
+        peaks += [accounted.value / node_count, calculator.run.accounting.largest_task_kb or 0]
+    return max(peaks)
+
+
+def excess_memory_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None:
+    """Compare the request with the highest peak of any node, because Slurm's `--mem` is per node."""
+    run = calculator.run
+    if not job.requested_memory_kb or not _peak_is_reliable(calculator, job):
+        return None
+    node_count = max(len(calculator.nodes), 1) if run.source == "slurm" else 1
+    requested_kb = min(job.requested_memory_kb, run.requested.memory_kb or math.inf) / node_count
+    peak_kb = _highest_peak_of_a_node_kb(calculator, node_count)
+    if not peak_kb or requested_kb < max(_EXCESS_FACTOR * peak_kb, peak_kb + _EXCESS_KB):
+        return None
+    per_node = " per node" if node_count > 1 else ""
+    factor = f"{requested_kb / peak_kb:.0f}" if requested_kb < 100 * peak_kb else "over 100"
+    text = f"The job requested {size(requested_kb)} of memory{per_node}, {factor} times its peak of {size(peak_kb)}."
+    if not job.end_time:
+        return Advice("excess_memory", f"{text} It has not ended, and may need more later.")
+    if job.outcome != "succeeded":
+        return Advice("excess_memory", f"{text} It did not finish, so a complete run may need more.")
+    text += f" {request_words(run).memory.format(_request_size(max(peak_kb * _MARGIN, _MIN_REQUEST_KB)))}."
+    if job.memory_source == SAMPLES and not isinstance(calculator.accounted_memory, Measured):
+        text += " Add any shared memory and files in /dev/shm, which the samples do not show."
+    return Advice("excess_memory", text)
+
+
+def _request_size(kb: float) -> str:
+    """Return a size for `--mem`, which takes no fractions. It is rounded up, to whole GiB from 4 GiB on."""
+    megabytes = math.ceil(kb / 1024)
+    return f"{math.ceil(megabytes / 1024)}G" if megabytes >= 4096 else f"{megabytes}M"

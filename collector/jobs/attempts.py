@@ -1,0 +1,118 @@
+"""Finding the attempts in `lifecycle` records, or in `jobs` records for the jobs that have none."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+
+from collector.config.schema import Config
+from collector.jobs.runs import REVOKED_STATE, JobAttempt, revoke, run_of
+from collector.lifecycle.current import map_current_attempts
+from spool.records.lifecycle import Lifecycle
+from spool.records.sonar import JobsAttributes, SlurmJob
+from spool.records.times import DAY
+
+KINDS = frozenset({"jobs", "lifecycle"})
+MODELS: tuple[type[JobsAttributes | Lifecycle], ...] = (JobsAttributes, Lifecycle)
+
+#: How far a hook's time may lie outside its run.
+_SKEW_SECONDS = 300
+
+#: A cluster's full name and a job ID.
+_JobKey = tuple[str, str | None]
+
+
+class _RowsWithoutLifecycle:
+    """Keeps the rows of `jobs` records that no polled lifecycle stands for. An ID can be used by several jobs."""
+
+    def __init__(self) -> None:
+        self.rows: dict[_JobKey, list[tuple[datetime, SlurmJob]]] = defaultdict(list)
+        self._last_lifecycle_time: dict[_JobKey, float] = {}
+
+    def add_lifecycle(self, key: _JobKey, attempt: Lifecycle) -> None:
+        self._last_lifecycle_time[key] = attempt.time.timestamp()
+        began = attempt.begin.timestamp()
+        if of_earlier_jobs := [(time, row) for time, row in self.rows.pop(key, ()) if time.timestamp() < began - DAY]:
+            self.rows[key] = of_earlier_jobs
+
+    def add_row(self, key: _JobKey, time: datetime, row: SlurmJob) -> None:
+        last_time = self._last_lifecycle_time.get(key)
+        if last_time is None or self._is_of_later_job(key, time, row, last_time + DAY):
+            self.rows[key].append((time, row))
+
+    def _is_of_later_job(self, key: _JobKey, time: datetime, row: SlurmJob, not_before: float) -> bool:
+        if time.timestamp() < not_before:
+            return False
+        from collector.jobs.sonar_jobs import epoch_seconds
+
+        if row.job_step or not row.submit_time:  # it belongs to the job of the rows before it
+            return key in self.rows and self.rows[key][-1][0].timestamp() >= not_before
+        return (epoch_seconds(row.submit_time) or 0) >= not_before
+
+
+def runs_of(
+    config: Config,
+    records: Iterable[JobsAttributes | Lifecycle],
+    wanted: Callable[[JobAttempt], bool],
+    whole: bool = False,
+) -> list[JobAttempt]:
+    """Return the wanted attempts in the order in which they began. Cluster aliases are replaced by the full name."""
+    unmatched = _RowsWithoutLifecycle()
+    #: The time of the last record that says that a job is revoked.
+    revoked: dict[_JobKey, float] = {}
+
+    def note_state(key: _JobKey, state: str | None, time: datetime) -> None:
+        if state == REVOKED_STATE:
+            revoked[key] = max(revoked.get(key, 0), time.timestamp())
+
+    def lifecycles() -> Iterator[Lifecycle]:
+        for record in records:
+            cluster = config.full_cluster_name(record.cluster)
+            if isinstance(record, Lifecycle):
+                record.cluster = cluster
+                note_state((cluster, record.job_id), record.state, record.time)
+                if record.source == "slurm" and record.state:
+                    unmatched.add_lifecycle((cluster, record.job_id), record)
+                yield record
+            else:
+                for row in record.slurm_jobs:
+                    key = cluster, str(row.job_id)
+                    note_state(key, row.job_state, record.time)
+                    unmatched.add_row(key, record.time, row)
+
+    def keep(attempt: Lifecycle) -> JobAttempt | None:
+        run = run_of(attempt, attempt.cluster, whole)
+        return run if run.job_id and wanted(run) else None
+
+    runs = list(filter(None, map_current_attempts(lifecycles(), keep)))
+    if unmatched.rows:
+        from collector.jobs.sonar_jobs import attempts_of_rows
+
+        while unmatched.rows:
+            (cluster, _), rows = unmatched.rows.popitem()
+            runs += filter(None, map(keep, attempts_of_rows(rows, cluster)))
+    # A revoked job's earlier records can have another submit time, and then look like an attempt that still waits.
+    for run in runs:
+        if run.outcome == "pending" and run.latest <= (time := revoked.get((run.cluster, run.job_id), -1)):
+            revoke(run, time)
+    runs = _without_doubles_from_hooks(runs)
+    return sorted(runs, key=lambda run: (run.begin, len(run.job_id), run.job_id, run.attempt or 0))
+
+
+def _without_doubles_from_hooks(runs: list[JobAttempt]) -> list[JobAttempt]:
+    """Drop the attempts that are known only from hooks, if another source has the same run.
+
+    That happens if the scheduler's data is in `jobs` records only, or under another of the cluster's names.
+    """
+    from_hooks = {(run.cluster, run.job_id) for run in runs if run.source == "slurm" and run.state is None}
+    polled: dict[_JobKey, list[JobAttempt]] = defaultdict(list)
+    for run in runs:
+        if run.state and (run.cluster, run.job_id) in from_hooks:
+            polled[run.cluster, run.job_id].append(run)
+
+    def is_double(run: JobAttempt) -> bool:
+        others = polled.get((run.cluster, run.job_id), ()) if run.state is None else ()
+        return any(
+            other.begin - _SKEW_SECONDS <= run.begin <= (other.end or run.begin) + _SKEW_SECONDS for other in others
+        )
+
+    return [run for run in runs if not is_double(run)]

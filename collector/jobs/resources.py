@@ -1,0 +1,91 @@
+"""What a job requested or was allocated, from a TRES list such as `cpu=4,gres/gpu=1,mem=8G`."""
+
+import functools
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from slurm import values
+
+#: The generic resources through which Slurm lets several jobs share a GPU.
+_SHARING_GRES = ("shard", "mps")
+_MIG_PROFILE = re.compile(r"([1-7])g\.([0-9]+)gb")
+#: Most GPUs have seven MIG compute slices. These profiles exist only on GPUs that have four.
+_PROFILES_OF_FOUR_SLICES = frozenset({"1g.6gb", "2g.12gb", "4g.24gb", "2g.48gb", "4g.96gb"})
+
+
+class GpuShares(NamedTuple):
+    """Parts of a GPU that other jobs may use too."""
+
+    #: `shard` or `mps`.
+    gres: str
+    amount: int
+
+
+class Resources(NamedTuple):
+    """Totals over all nodes. None is unknown, or not requested."""
+
+    cpus: int | None = None
+    memory_kb: int | None = None
+    #: As Slurm counts them, so a MIG instance is one.
+    gpus: int | None = None
+    #: The same in whole GPUs, if the list names their types.
+    whole_gpus: float | None = None
+    has_mig: bool = False
+    gpu_shares: GpuShares | None = None
+
+    @property
+    def has_gpus(self) -> bool:
+        return bool(self.gpus or self.gpu_shares)
+
+
+NO_RESOURCES = Resources()
+
+
+def mig_share(gpu_type: str) -> float | None:
+    """Return the share of a GPU that a MIG profile such as `a100_3g.40gb` stands for. None if it is not a profile."""
+    profile = _MIG_PROFILE.search(gpu_type.lower())
+    if profile is None:
+        return None
+    return int(profile[1]) / (4 if profile[0] in _PROFILES_OF_FOUR_SLICES else 7)
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_resources(tres: str) -> Resources:
+    """Parse a TRES list. Nothing is known of an invalid one."""
+    with suppress(ValueError):
+        gpus = values.gpu_count(tres)
+        by_type = _counts_by_type(tres, "gpu")
+        whole_gpus = None
+        if gpus and sum(by_type.values()) == gpus:
+            whole_gpus = sum(count * (mig_share(name) or 1) for name, count in by_type.items())
+        return Resources(
+            cpus=values.count(values.resource(tres, "cpu")) or None,
+            memory_kb=values.requested_memory_kb(values.resource(tres, "mem"), None, None) or None,
+            gpus=gpus,
+            whole_gpus=whole_gpus,
+            has_mig=any(map(mig_share, by_type)),
+            gpu_shares=None if gpus else _gpu_shares(tres),
+        )
+    return NO_RESOURCES
+
+
+@functools.lru_cache(maxsize=4096)
+def allocated_resources(allocated: str, requested: str) -> Resources:
+    """Return the allocation. The request stands in for the parts that it lacks, as it does for a pending job."""
+    given, asked = parse_resources(allocated), parse_resources(requested)
+    with_gpus = given if given.has_gpus else asked
+    return with_gpus._replace(cpus=given.cpus or asked.cpus, memory_kb=given.memory_kb or asked.memory_kb)
+
+
+def _counts_by_type(tres: str, gres: str) -> dict[str, int]:
+    prefix = f"gres/{gres}:"
+    items = (item.removeprefix(prefix).partition("=") for item in tres.split(",") if item.startswith(prefix))
+    return {name: values.count(count) or 0 for name, _, count in items}
+
+
+def _gpu_shares(tres: str) -> GpuShares | None:
+    for gres in _SHARING_GRES:
+        if amount := values.count(values.resource(tres, f"gres/{gres}")) or sum(_counts_by_type(tres, gres).values()):
+            return GpuShares(gres, amount)
+    return None

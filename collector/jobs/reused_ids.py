@@ -1,0 +1,31 @@
+"""Telling apart the jobs that have had one ID. Schedulers' IDs wrap around, and start again after a reinstall."""
+
+import re
+
+from collector.jobs.runs import JobAttempt
+from spool.records.times import DAY
+
+
+def parent_id(run: JobAttempt) -> str:
+    """Return the ID of the attempt's array, heterogeneous job or Condor cluster, or else its own."""
+    return re.split(r"[_+.]", run.full_id)[0]
+
+
+def last_use(runs: list[JobAttempt]) -> list[JobAttempt]:
+    """Return the attempts that belong to the last submission. They are given in the order in which they began."""
+    use: list[JobAttempt] = []
+    by_job_id: dict[str, JobAttempt] = {}
+    user: str | None = None
+    last_activity = 0.0
+    for run in runs:
+        earlier = by_job_id.get(run.job_id)
+        is_retry = (run.attempt or 1) > (earlier.attempt or 1 if earlier else 1)
+        began_afterwards = run.begin > last_activity + (0 if earlier else DAY)
+        is_of_other_job = use and (parent_id(run) != parent_id(use[0]) or (user and run.user and run.user != user))
+        if is_of_other_job or (began_afterwards and not is_retry):
+            use, by_job_id, user, last_activity = [], {}, None, 0
+        use.append(run)
+        by_job_id[run.job_id] = run
+        user = user or run.user
+        last_activity = max(last_activity, run.end or run.latest)
+    return use
