@@ -124,16 +124,18 @@ class Scan:
 
     def read(self, archive: Archive, query: Query, on_sample: OnSample | None = None) -> None:
         def gpu_records() -> Iterator[Gpus]:
-            yield from archive.records(query, Gpus)  # not before the first sample that has a GPU
+            yield from archive.records_by_full_name(query, Gpus)  # not before the first sample that has a GPU
 
-        self.feed(archive.records(query, *MODELS), gpu_records(), on_sample)
+        self.feed(archive.records_by_full_name(query, *MODELS), gpu_records(), on_sample)
 
     def feed(self, records: Iterable[NodeRecord], gpus: Iterable[Gpus] = (), on_sample: OnSample | None = None) -> None:
+        """Add records that are in the archive's order, and have the full names of their clusters."""
         gpu_records = GpuRecords(gpus)
-        sender, cluster, node = ("", ""), "", SampleTimeline("", 0)
+        sender, node = ("", ""), SampleTimeline("", 0)
         for record in records:
-            if sender != (record.cluster, record.node):
-                sender, cluster = (record.cluster, record.node), self._config.full_cluster_name(record.cluster)
+            cluster = record.cluster
+            if sender != (cluster, record.node):
+                sender = cluster, record.node
                 node = self._sender(cluster, record.node)
             time = record.time.timestamp()
             if time // HOUR != self._hour:

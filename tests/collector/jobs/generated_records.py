@@ -85,3 +85,50 @@ def busy_cluster(nodes, hours, seed=1):
         groups = [{"names": [name], "states": [state]} for name, state in known.items()]
         if groups and now not in outage:
             yield line_of(envelope("cluster", T0 + now, slurm=True, nodes=groups))
+
+
+def own_record(kind, seconds, /, **attributes):
+    return line_of(envelope(kind, T0 + seconds, producer="jobspool", **attributes))
+
+
+def cgroup(node, seconds, job, **reading):
+    return own_record("cgroup", seconds, node=node, cgroup_version=2, jobs=[{"job_id": job} | reading])
+
+
+def steady_cgroup(node, job, start, end, cores=1.0, memory=GIB, skip=(), **rates):
+    """A reading each minute after `start`, up to `end`. `rates` are counters, each with its gain in a second."""
+    for time in range(start + 60, end + 1, 60):
+        if time not in skip:
+            counters = {name: rate * (time - start) for name, rate in rates.items()}
+            yield cgroup(node, time, job, cpu_seconds=cores * (time - start), memory_kb=memory, **counters)
+
+
+def slurm_nodes(seconds, names, **capacity):
+    return own_record("nodes", seconds, groups=[{"names": [names], "states": ["MIXED"]} | capacity])
+
+
+def period(start, end, had, hosts="c1", **more):
+    return (
+        {"start_time": iso(T0 + start), "end_time": end and iso(T0 + end), "hosts": [hosts]}
+        | {"allocated_resources": had}
+        | more
+    )
+
+
+def step(name, start=0, end=600, **more):
+    return {"step": name, "start_time": iso(T0 + start), "end_time": iso(T0 + end), "tasks": 1} | more
+
+
+def report(jobspool, job, *lines):
+    """Import the lines and return the job's row, with its advice by kind. `jobs` must agree with it."""
+    if lines:
+        take(jobspool, *lines)
+    (row,) = jobspool.rows("job", job)
+    (listed,) = (listed for listed in jobspool.rows("jobs") if listed["job_id"] == row["job_id"])
+    assert listed == {name: row[name] for name in listed}
+    return row | {"advice": {advice["kind"]: advice["text"] for advice in row["advice"]}}
+
+
+def hours(row, resource):
+    """The hours held, used, wasted and unmeasured."""
+    return [row[f"{part}{resource}_hours"] or 0 for part in ("", "used_", "wasted_", "unmeasured_")]

@@ -1,0 +1,78 @@
+"""Reports from generated `cgroup` records."""
+
+import pytest
+
+from tests.collector.jobs.generated_records import (
+    GIB,
+    attempt,
+    cgroup,
+    hours,
+    report,
+    steady,
+    steady_cgroup,
+    take,
+)
+
+
+def test_the_cgroup_is_preferred_and_named(jobspool):
+    readings = [*steady_cgroup("c1", 1, 0, 600, 3.9, memory=603 << 10), *steady("c1", 1, 0, 600, 1.1, memory=400)]
+    row = report(jobspool, 1, attempt(1, 0, 600, cpu=660), *readings)
+    assert (row["cpu_source"], row["cpu_seconds"], row["sampled_cpu_seconds"]) == ("cgroup", 2340, 660)
+    assert (row["memory_source"], row["peak_memory_kb"]) == ("cgroup", 603 << 10)
+    text = " ".join(jobspool("job", 1).stdout.decode().split())
+    assert "CPU time 39m cgroup, 100% coverage" in text and "peak 603 MiB of 2 GiB cgroup" in text
+
+
+def test_a_cgroup_without_processes_still_counts(jobspool):
+    row = report(jobspool, 1, attempt(1, 0, 600), *steady_cgroup("c1", 1, 0, 600, 0), *steady("c1", None, 0, 600))
+    assert (row["peak_memory_kb"], row["coverage"], row["cpu_efficiency"]) == (GIB, 1, 0)
+    assert "idle" in row["advice"]
+
+
+def test_a_cgroup_that_slurm_left_behind_is_no_job(jobspool):
+    take(jobspool, *steady_cgroup("c1", 1, 0, 600, 0), *steady("c1", None, 0, 600))
+    assert jobspool.rows("jobs") == []
+
+
+def test_accounting_is_used_if_it_saw_the_time_after_the_last_reading(jobspool):
+    row = report(jobspool, 1, attempt(1, 0, 170, cpu=680), *steady_cgroup("c1", 1, 0, 170, 4))
+    assert (row["cpu_source"], row["cpu_seconds"]) == ("accounting", 680)
+
+
+def test_a_node_with_an_old_agent_adds_its_samples(jobspool):
+    readings = [*steady_cgroup("c1", 1, 0, 600, 2), *steady("c1", 1, 0, 600, 1, 5), *steady("c2", 1, 0, 600, 1)]
+    row = report(jobspool, 1, attempt(1, 0, 600, "c[1-2]"), *readings)
+    assert (row["busy_cores"], row["peak_memory_kb"], row["cpu_source"]) == (3, 2 * GIB, "samples")
+    assert [node["cpu_source"] for node in row["per_node"]] == ["cgroup", "samples"]
+
+
+def test_a_cgroup_that_is_created_again_counts_from_zero(jobspool):
+    row = report(jobspool, 1, attempt(1, 0, 600), *steady_cgroup("c1", 1, 0, 300, 2), *steady_cgroup("c1", 1, 300, 600))
+    assert row["cpu_seconds"] == 900
+
+
+@pytest.mark.parametrize(
+    ("second", "expected_kb"),
+    [
+        ({"cache_kb": 9000, "charged_kb": 10_000, "peak_charged_kb": 10_000}, 1000),
+        ({"cache_kb": 100, "charged_kb": 1100, "peak_charged_kb": 8100}, 8000),
+        ({"cache_kb": 100, "charged_kb": 1100}, 1000),
+        ({"cache_kb": 5000, "charged_kb": 6000, "peak_charged_kb": 9000, "limit_ooms": 1, "oom_kills": 1}, 9000),
+    ],
+    ids=["cached files", "a peak between readings", "no peak on EL8", "killed at the limit"],
+)
+def test_the_peak_leaves_out_cached_files(jobspool, second, expected_kb):
+    first = {"cache_kb": 100, "charged_kb": 1100, "peak_charged_kb": 1100}
+    readings = [cgroup("c1", 60 * n, 1, cpu_seconds=n, memory_kb=1000, **more) for n, more in ((1, first), (2, second))]
+    assert report(jobspool, 1, attempt(1, 0, 130), *readings)["peak_memory_kb"] == expected_kb
+
+
+def test_a_reading_of_a_vanishing_cgroup_is_not_a_drop_to_zero(jobspool):
+    row = report(jobspool, 1, attempt(1, 0, 660), *steady_cgroup("c1", 1, 0, 600, 4), cgroup("c1", 660, 1))
+    assert (row["busy_cores"], row["cpu_seconds"]) == (4, 2400)
+
+
+def test_a_cgroup_without_a_cpu_controller_gives_only_memory(jobspool):
+    row = report(jobspool, 1, attempt(1, 0, 600), *(cgroup("c1", t, 1, memory_kb=GIB) for t in range(60, 601, 60)))
+    assert (row["cpu_efficiency"], row["peak_memory_kb"], row["advice"]) == (None, GIB, {})
+    assert hours(row, "core") == [0.6667, 0, 0, 0.6667]
