@@ -22,7 +22,8 @@ from spool.query import Query
 from spool.reader import StoredRecord, read
 from spool.records.base import A
 from spool.records.decode import decode, seconds_of
-from spool.records.kinds import KIND_OF_MODEL
+from spool.records.foreign import decode_own
+from spool.records.kinds import ADDED_KINDS, KIND_OF_MODEL
 from spool.records.record import Record
 from spool.records.times import DAY, hour_of
 from spool.store import Store
@@ -84,7 +85,12 @@ class Archive:
                 yield record
 
     def decode(self, stored: StoredRecord, model: type[A]) -> A | None:
-        """Return the typed form of a record. If it does not fit the model, report that and return None."""
+        """Return the typed form of a record. If it does not fit the model, report that and return None.
+
+        A foreign record also gives None. It is not reported, because nothing is damaged.
+        """
+        if KIND_OF_MODEL.get(model) in ADDED_KINDS:
+            return decode_own(stored.line, model)
         try:
             return decode(stored.line, model)
         except msgspec.ValidationError as error:

@@ -13,7 +13,8 @@ from collector.sql.tables import UNTYPED, Row, Table, cast_or_null, read_type, t
 from collector.sql.views import quoted
 from spool.archive.manifest import JournalEntry
 from spool.errors import JobspoolError, UsageError
-from spool.records.decode import decode, seconds_of
+from spool.records.decode import seconds_of
+from spool.records.foreign import decode_own
 from spool.records.kinds import MODELS
 from spool.records.names import shortened
 from spool.records.times import moment
@@ -41,8 +42,8 @@ class _RowFile:
 
 def _rows(kind: str, node: str, line: bytes) -> Iterator[tuple[Table, Row]]:
     """Return the rows of one record, each with its table."""
-    if kind in MODELS:
-        return table_of(kind).rows(decode(line, MODELS[kind]), {})
+    if kind in MODELS and (attributes := decode_own(line, MODELS[kind])):
+        return table_of(kind).rows(attributes, {})
     row = {"time": moment(seconds_of(line)), "node": node or None, "record": line.decode()}
     return iter([(Table(kind if kind == "error" else f"other_{kind}", UNTYPED), row)])
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import msgspec
 
+from collector.export.resources import MIG_PROFILE, standard_gres, standard_tres, standard_usage
 from collector.lifecycle.condor.ad import EVENT_NAMES
 from collector.lifecycle.summary import OUTCOMES
 from collector.node.plan import BUILT_IN
@@ -58,9 +59,9 @@ def _uid(pseudonyms: "Pseudonyms", value: int, _: Json) -> int:
     return int(pseudonyms.digest("uid", str(value))[:12], 16)
 
 
-def _resources(_: "Pseudonyms", value: str, __: Json) -> str:
-    """Keep only the standard resources of a TRES string. The names of others could identify a user."""
-    return ",".join(re.findall(r"(?:^|,)((?:billing|cpu|mem|node|energy|gres/gpu)=[0-9.]+[KMGTP]?)(?=,|\Z)", value))
+def _reduced(reduce: Callable[[str], str]) -> Rule:
+    """Return a rule that keeps only the part of a text that `reduce` returns."""
+    return lambda _, value, __: reduce(value)
 
 
 def _state(pseudonyms: "Pseudonyms", value: str, parent: Json) -> str:
@@ -75,6 +76,12 @@ def _site(pseudonyms: "Pseudonyms", value: str, parent: Json) -> str:
 
 def _keep_if_slurm(_: "Pseudonyms", value: str, parent: Json) -> str | None:
     return value if parent.get("source") == "slurm" else None
+
+
+def _period(pseudonyms: "Pseudonyms", period: Json, lifecycle: Json) -> Json:
+    """Pseudonymise a period. Like its lifecycle, it keeps its hosts only if they are Slurm's."""
+    hosts = _keep("hosts") if lifecycle.get("source") == "slurm" else {}
+    return pseudonyms.apply_rules(period, {**_PERIOD_FIELDS, **hosts})
 
 
 def _metric_values(_: "Pseudonyms", values: Json, parent: Json) -> Json | None:
@@ -111,7 +118,21 @@ _STEP, _JOB_ID = _matching(r"[0-9+]*|batch|extern|interactive", "other"), _match
 _SOURCE = _matching("slurm|condor|jobstate")
 _ARRAY_AND_HET_FIELDS = "array_job_id array_task_id het_job_id het_job_offset"
 _OWNER_FIELDS: Rules = {"user": _pseudonym("user"), "account": _pseudonym("account"), "name": _pseudonym("job")}
-_RESOURCE_FIELDS: Rules = {"requested_resources": _resources, "allocated_resources": _resources}
+_TRES, _TRES_USAGE = _reduced(standard_tres), _reduced(standard_usage)
+_RESOURCE_FIELDS: Rules = {"requested_resources": _TRES, "allocated_resources": _TRES}
+_PERIOD_FIELDS: Rules = {
+    **_keep("start_time end_time suspended_seconds user_cpu_seconds system_cpu_seconds peak_memory_kb busy_gpus"),
+    "allocated_resources": _TRES,
+}
+#: Only Slurm's own words and job ids, as in `afterok:7_*(unfulfilled),singleton`.
+_DEPENDENCY = _matching(
+    r"(?:after(?:any|burstbuffer|corr|notok|ok)?|singleton|expand|\((?:unfulfilled|fulfilled|failed)\)|[0-9:_*+,?])+"
+)
+_SLURM_DETAIL_FIELDS: Rules = {
+    **_keep("failed_node consumed_energy_joules"),
+    "group": _pseudonym("group"),
+    "dependency": _DEPENDENCY,
+}
 _DISTRIBUTION = _matching(r"(?:Unknown|Cyclic|Block|Plane|Arbitrary|CCyclic|CBlock|BCyclic|BBlock|cyclic|block)")
 _ERROR: Rules = {**_keep("time cluster node"), "detail": lambda *_: "withheld"}
 
@@ -169,7 +190,7 @@ _RULES: dict[str, Rules] = {
                     "AveCPU AveDiskRead AveDiskWrite AveRSS AveVMSize ElapsedRaw MaxRSS MaxVMSize MinCPU SystemCPU "
                     "UserCPU"
                 ),
-                "AllocTRES": _resources,
+                "AllocTRES": _TRES,
             },
         }
     },
@@ -187,6 +208,31 @@ _RULES: dict[str, Rules] = {
         **_keep("node time_estimated"),
         "source": _matching("hwmon|edac|ipmi|mlxlink|sedc|redfish"),
         "readings": {**_keep("name value unit component read_time"), "location": _LOCATION_FIELDS},
+    },
+    "cgroup": {
+        **_keep("node cgroup_version"),
+        "jobs": {
+            **_keep(
+                "job_id cpu_seconds system_cpu_seconds memory_kb shared_memory_kb cache_kb swap_kb charged_kb "
+                "peak_charged_kb limit_kb oom_kills limit_ooms cpu_stall_seconds memory_stall_seconds io_stall_seconds"
+            ),
+            "cpuset": _matching("[0-9,-]+"),
+        },
+    },
+    "gpu": {
+        **_keep("node"),
+        "devices": {
+            **_keep("index uuid mig share util_percent memory_kb total_memory_kb"),
+            "mig_profile": _matching(MIG_PROFILE),
+            "jobs": _keep("job_id util_percent memory_kb"),
+        },
+    },
+    "nodes": {
+        "groups": {
+            **_keep("names states reason_time cpus threads_per_core memory_kb"),
+            "reason_user": _pseudonym("user"),
+            "gres": _reduced(standard_gres),
+        }
     },
     "queue": {
         **_keep("total_query_time priorities_banded finished_seconds"),
@@ -242,8 +288,10 @@ _RULES: dict[str, Rules] = {
             "cancelled_by": _uid,
             "qos": _pseudonym("qos"),
             "reservation": _pseudonym("reservation"),
+            "tres_usage": _TRES_USAGE,
             **_OWNER_FIELDS,
             **_RESOURCE_FIELDS,
+            **_SLURM_DETAIL_FIELDS,
         },
     },
     "lifecycle": {
@@ -265,9 +313,12 @@ _RULES: dict[str, Rules] = {
         "cancelled_by": _uid,
         **_OWNER_FIELDS,
         **_RESOURCE_FIELDS,
+        **_SLURM_DETAIL_FIELDS,
+        "periods": _period,
         "steps": {
             **_keep("start_time end_time exit_code signal hosts user_cpu_seconds system_cpu_seconds max_rss_kb"),
-            **_keep("ave_rss_kb tasks"),
+            **_keep("ave_rss_kb tasks ave_cpu_seconds"),
+            "tres_usage": _TRES_USAGE,
             "step": _STEP,
             "name": _pseudonym("job"),
             "state": _state,

@@ -9,7 +9,9 @@ import msgspec
 from collector.archive.reader import Archive
 from collector.export.pseudonyms import Json, Pseudonyms
 from spool.query import Query
+from spool.records.foreign import decode_own
 from spool.records.identity import digest
+from spool.records.kinds import MODELS
 from spool.records.mentions import slurm_number
 from spool.records.sonar import JobsAttributes
 from spool.records.times import HOUR
@@ -71,6 +73,8 @@ class Selection:
             yield from lines
             return
         for line in lines:
+            if not _has_valid_fields(kind, line):
+                continue
             envelope = msgspec.json.decode(line)
             if (self._partitions or self._accounts) and kind not in _KINDS_WITHOUT_JOBS:
                 attributes = (envelope.get("data") or {}).get("attributes", {})
@@ -107,6 +111,14 @@ class Selection:
         return found
 
 
+def _has_valid_fields(kind: str, line: bytes) -> bool:
+    """Return whether a record fits its type. Filters and pseudonyms rely on that, or a name could pass as a number.
+
+    Intake checked only the fields that its release knew. Samples are many, and their fields have never changed.
+    """
+    return kind == "sample" or kind not in MODELS or decode_own(line, MODELS[kind]) is not None
+
+
 def _keep_only_jobs(kind: str, attributes: Json, jobs: frozenset[int]) -> bool:
     """Remove everything from a record that is about other Slurm jobs. Return whether anything is left."""
     rows: list[Any]
@@ -120,9 +132,31 @@ def _keep_only_jobs(kind: str, attributes: Json, jobs: frozenset[int]) -> bool:
         ]
     elif kind == "metrics":
         rows = attributes["jobs"] = [job for job in attributes.get("jobs", []) if job in jobs]
+    elif kind == "cgroup":
+        rows = attributes["jobs"] = [job for job in attributes.get("jobs", []) if job["job_id"] in jobs]
+    elif kind == "gpu":
+        rows = [job for device in attributes.get("devices", []) for job in _keep_only_gpu_jobs(device, jobs)]
+    elif kind == "nodes":
+        for group in attributes.get("groups", []):  # a reason often names the job or user that caused it
+            group.pop("reason", None)
+            group.pop("reason_user", None)
+        return True
     elif kind == "hook" or (kind in ("event", "lifecycle") and attributes.get("source") == "slurm"):
         job = slurm_number(attributes.get("job_id") or "")
         return job is not None and job in jobs
     else:
         return False
     return bool(rows)
+
+
+def _keep_only_gpu_jobs(device: Json, jobs: frozenset[int]) -> list[Json]:
+    """Remove the other jobs from a GPU, and return the selected ones.
+
+    Job 0 takes the place of the others, with no figures. Otherwise their load would seem to be a selected job's.
+    """
+    device.pop("problem", None)
+    listed = device.get("jobs") or []
+    selected = [job for job in listed if job["job_id"] and job["job_id"] in jobs]
+    if len(selected) < len(listed):
+        device["jobs"] = [*selected, {"job_id": 0}]
+    return selected

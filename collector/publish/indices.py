@@ -9,6 +9,7 @@ from collector.queue.documents import monit_documents
 from spool.reader import StoredRecord
 from spool.records.base import Attributes, Envelope, ErrorObject, NodeAttributes
 from spool.records.decode import decode, seconds_of
+from spool.records.foreign import is_foreign
 from spool.records.identity import digest
 from spool.records.kinds import ERROR, MODELS
 from spool.records.queue import Queue, Work
@@ -50,6 +51,11 @@ def family_of(kind: str) -> str:
     return kind if kind in MODELS or kind == ERROR else OTHER
 
 
+def family_of_record(record: StoredRecord) -> str:
+    """Return the index family of one record. A foreign record belongs with the unknown types."""
+    return OTHER if is_foreign(record.kind, record.line) else family_of(record.kind)
+
+
 def template(prefix: str, family: str) -> Json:
     """Return the index template of a family. Its `_meta` has a hash by which a change can be detected."""
     models: dict[str, list[type]] = {
@@ -78,9 +84,10 @@ def sources(record: StoredRecord) -> tuple[str, list[Json]]:
     meta = {"type": record.kind, "producer": envelope.meta.producer, "version": envelope.meta.version}
     common = {"time": time, "cluster": record.cluster, "meta": meta}
     attributes: Attributes
-    if record.kind in MODELS:
-        attributes = decode(record.line, MODELS[record.kind])
-    elif record.kind == ERROR:
+    family = family_of_record(record)
+    if family in MODELS:
+        attributes = decode(record.line, MODELS[family])
+    elif family == ERROR:
         attributes = _ErrorDocument(time, record.cluster, record.node, envelope.errors or [])
     else:
         extra = msgspec.json.decode(record.line)["data"]["attributes"]

@@ -11,7 +11,7 @@ import msgspec
 
 from collector.config.remotes import Publisher
 from collector.publish.credentials import Credentials
-from collector.publish.indices import family_of, sources, template
+from collector.publish.indices import family_of_record, sources, template
 from collector.publish.mappings import Json
 from collector.publish.sink import Document, OutageError, TooLargeError
 from spool.errors import UsageError, explain
@@ -96,7 +96,7 @@ class SearchSink:
     def documents(self, record: StoredRecord, record_id: str) -> list[Document]:
         """Return a record's documents. The data of each is its two lines of a bulk request."""
         month, bodies = sources(record)
-        family = family_of(record.kind)
+        family = family_of_record(record)
         self._used_families.add(family)
         index = f"{self._publisher.index_prefix}-{family}-{month}"
         documents = []

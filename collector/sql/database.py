@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from collector.archive.reader import Archive
 from collector.sql.staging import write_staging_file
@@ -15,7 +15,7 @@ from collector.sql.views import quoted, views_of
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
 from spool.reader import StoredRecord
-from spool.records.kinds import ERROR, MODELS
+from spool.records.kinds import ADDED_KINDS, ERROR, MODELS
 from spool.text import is_valid_text
 
 try:
@@ -56,6 +56,27 @@ def run_query(
         raise UsageError(message) from None
 
 
+class _StagedType(NamedTuple):
+    """What one staging file holds."""
+
+    kind: str
+    #: Whether it holds the foreign records of a known type.
+    foreign: bool = False
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.kind}.foreign.jsonl.zst" if self.foreign else f"{self.kind}.jsonl.zst"
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether its view is `other_<type>`."""
+        return self.foreign or self.kind not in (*MODELS, ERROR)
+
+    @property
+    def has_node(self) -> bool:
+        return self.foreign or self.kind not in MODELS or "node" in table_of(self.kind).columns
+
+
 class _LazyDatabase:
     """Reads a record type from the archive only when a statement needs it.
 
@@ -69,7 +90,7 @@ class _LazyDatabase:
         self._query = query
         self._archive = archive
         #: The record type of each staging file that has not been written yet.
-        self._missing_files: dict[Path, str] = {}
+        self._missing_files: dict[Path, _StagedType] = {}
 
     def run(self, text: str, parameters: Parameters) -> None:
         if "\0" in text or not is_valid_text(text):
@@ -78,10 +99,12 @@ class _LazyDatabase:
         if not statements:
             raise UsageError("The query is empty. Give an SQL statement, such as: SELECT count(*) FROM sample")
         other_kinds = re.findall(r"\bother_([\w-]{1,64})", text, re.ASCII)
-        for kind in dict.fromkeys([*MODELS, ERROR, *other_kinds]):
-            path = self._directory / f"{kind}.jsonl.zst"
-            self._missing_files[path] = kind
-            self._load(kind, path, records=())  # A view can be created only while its file exists.
+        staged_types = [_StagedType(kind) for kind in (*MODELS, ERROR)]
+        staged_types += [_StagedType(kind, foreign=kind in ADDED_KINDS) for kind in other_kinds]
+        for staged in dict.fromkeys(staged_types):
+            path = self._directory / staged.file_name
+            self._missing_files[path] = staged
+            self._load(staged, path, records=())  # A view can be created only while its file exists.
         if statements[0].type == duckdb.StatementType.SELECT and not statements[0].named_parameters:
             # This only resolves the names, so that a misspelt one is reported before any records are read.
             self._connection.sql(statements[0])
@@ -99,31 +122,33 @@ class _LazyDatabase:
                 path = self._missing_file_named_in(error)
                 if path is None:
                     raise
-            kind = self._missing_files.pop(path)
-            self._check_case_conflict(kind)
+            staged = self._missing_files.pop(path)
+            self._check_case_conflict(staged)
             # Types that have no node are not filtered by node, so that one node's samples can be joined with jobs.
-            nodes = self._query.nodes if kind not in MODELS or "node" in table_of(kind).columns else frozenset()
-            self._load(kind, path, self._archive.stored(replace(self._query, kinds=frozenset({kind}), nodes=nodes)))
+            nodes = self._query.nodes if staged.has_node else frozenset()
+            query = replace(self._query, kinds=frozenset({staged.kind}), nodes=nodes)
+            self._load(staged, path, self._archive.stored(query))
 
     def _missing_file_named_in(self, error: duckdb.IOException) -> Path | None:
         """Return the staging file that DuckDB failed to open. Its exception has the path only in the message."""
         message = str(error)
         return next((path for path in self._missing_files if f"{self._directory.name}/{path.name}" in message), None)
 
-    def _check_case_conflict(self, kind: str) -> None:
+    def _check_case_conflict(self, staged: _StagedType) -> None:
         """Raise UsageError if the query names two types that would share a view, because SQL ignores case."""
         for other in self._missing_files.values():
-            same_view = other.lower() == kind.lower() and {kind, other}.isdisjoint({*MODELS, ERROR})
-            if same_view and any(self._archive.stored(replace(self._query, kinds=frozenset({other})))):
+            same_view = other.kind.lower() == staged.kind.lower() and other.is_unknown and staged.is_unknown
+            if same_view and any(self._archive.stored(replace(self._query, kinds=frozenset({other.kind})))):
                 raise UsageError(
-                    f"The record types {other} and {kind} differ only by case, which SQL ignores. "
+                    f"The record types {other.kind} and {staged.kind} differ only by case, which SQL ignores. "
                     "Use a separate query for each"
                 )
 
-    def _load(self, kind: str, path: Path, records: Iterable[StoredRecord]) -> None:
+    def _load(self, staged: _StagedType, path: Path, records: Iterable[StoredRecord]) -> None:
         """Write the staging file of a record type, and create its views."""
-        longest_line_bytes = write_staging_file(self._archive, records, path)
-        for view in views_of(kind, str(path), max(longest_line_bytes, _DEFAULT_LINE_BYTES)):
+        longest_line_bytes = write_staging_file(self._archive, records, path, staged.foreign)
+        max_line_bytes = max(longest_line_bytes, _DEFAULT_LINE_BYTES)
+        for view in views_of(staged.kind, str(path), max_line_bytes, foreign=staged.foreign):
             self._connection.execute(f"CREATE OR REPLACE VIEW {quoted(view.name)} AS {view.select}")
 
 

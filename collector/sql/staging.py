@@ -13,18 +13,22 @@ import zstandard
 from collector.archive.reader import Archive
 from spool.reader import StoredRecord
 from spool.records.decode import seconds_of
+from spool.records.foreign import is_foreign
 from spool.records.kinds import ERROR, MODELS
 from spool.records.times import moment
 from spool.text import decode_text
 
 
-def write_staging_file(archive: Archive, records: Iterable[StoredRecord], path: Path) -> int:
-    """Write the records' attributes as compressed JSON Lines. Return the size of the longest line in bytes."""
+def write_staging_file(archive: Archive, records: Iterable[StoredRecord], path: Path, foreign: bool) -> int:
+    """Write the records' attributes as compressed JSON Lines. Return the size of the longest line in bytes.
+
+    `foreign` chooses between a known type's own records and its foreign ones.
+    """
     longest_bytes = 0
     encode = msgspec.json.Encoder().encode
     with zstandard.open(path, "wb", zstandard.ZstdCompressor(level=1)) as file:
         for stored in records:
-            if (attributes := _attributes(archive, stored)) is None:
+            if (attributes := _attributes(archive, stored, foreign)) is None:
                 continue
             line = encode(attributes) + b"\n"
             longest_bytes = max(longest_bytes, len(line))
@@ -32,9 +36,11 @@ def write_staging_file(archive: Archive, records: Iterable[StoredRecord], path: 
     return longest_bytes
 
 
-def _attributes(archive: Archive, stored: StoredRecord) -> object | None:
-    """Return what the views read from one record, or None if the record is invalid."""
-    if stored.kind in MODELS:
+def _attributes(archive: Archive, stored: StoredRecord, foreign: bool) -> object | None:
+    """Return what the views read from one record, or None if the record is invalid or belongs to other views."""
+    if foreign and not is_foreign(stored.kind, stored.line):
+        return None
+    if not foreign and stored.kind in MODELS:
         return archive.decode(stored, MODELS[stored.kind])
     errors = msgspec.json.decode(stored.line).get("errors") if stored.kind == ERROR else None
     return {

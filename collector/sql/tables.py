@@ -19,7 +19,12 @@ Row = dict[str, Any]
 FieldPath = tuple[inspect.Field, ...]
 
 #: The columns that a child table inherits.
-_KEY_COLUMNS = ("time", "node", "job", "user", "epoch", "pid", "sampler", "id", "generation", "revision", "role")
+_KEY_COLUMNS = (
+    *("time", "node", "role", "sampler"),
+    *("job", "user", "epoch", "pid"),
+    *("id", "generation", "revision"),
+    *("index", "uuid"),
+)
 _SCALAR_TYPES = {inspect.BoolType: "BOOLEAN", inspect.FloatType: "DOUBLE", inspect.DateTimeType: "TIMESTAMPTZ"}
 #: The name of the table that combines `metrics.values` and `metrics.units`, with one row for each value.
 METRIC_VALUES = "metrics_values"

@@ -48,8 +48,11 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def views_of(kind: str, path: str = "", max_line_bytes: int = 0) -> Iterator[View]:
-    """Yield the views of a record type whose staging file is `path`. Each view comes after the views that it uses."""
+def views_of(kind: str, path: str = "", max_line_bytes: int = 0, *, foreign: bool = False) -> Iterator[View]:
+    """Yield the views of a record type whose staging file is `path`. Each view comes after the views that it uses.
+
+    With `foreign`, yield the view of the type's foreign records instead.
+    """
 
     def read_json(shape: Shape) -> str:
         columns = ", ".join(f"{literal(key)}: {literal(_sql_type_of(part))}" for key, part in shape.items())
@@ -63,7 +66,7 @@ def views_of(kind: str, path: str = "", max_line_bytes: int = 0) -> Iterator[Vie
         columns = cluster_column | UNTYPED | {"detail": "VARCHAR"}
         yield View(ERROR, columns, f"FROM {read_json(columns)}")
         return
-    if kind not in MODELS:
+    if foreign or kind not in MODELS:
         columns = cluster_column | UNTYPED
         yield View(f"other_{kind}", columns, f"FROM {read_json(columns)}")
         return

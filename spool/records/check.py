@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from spool.records import amend, names
-from spool.records.base import Envelope, ErrorObject, Instant, NodeAttributes
+from spool.records.base import Attributes, Envelope, ErrorObject, Instant, NodeAttributes
 from spool.records.explain import explain_mismatch, short_json
+from spool.records.foreign import is_foreign
 from spool.records.kinds import ALIASES, ERROR, KINDS_REQUIRING_NODE, MODELS
-from spool.records.record import Record
+from spool.records.record import PRODUCER, Record
 from spool.records.strict import strict_decoder
 from spool.records.times import LAST_SECOND
 from spool.text import first_invalid_byte, looks_like_utf16_without_bom
@@ -64,7 +65,7 @@ class Checker:
         tag = data.get("type") if isinstance(data, dict) else None
         kind = ALIASES.get(tag, tag) if isinstance(tag, str) else ERROR
         try:
-            envelope = _decoder(MODELS.get(kind, NodeAttributes)).decode(line)
+            envelope = _decoder(_model_of(kind, line, document)).decode(line)
         except msgspec.ValidationError as error:
             raise InvalidRecordError(explain_mismatch(error, document)) from None
         if _LONG_NUMBER.search(line):
@@ -119,6 +120,15 @@ class Checker:
 @functools.cache
 def _decoder(model: Any) -> msgspec.json.Decoder[Envelope[Any]]:
     return msgspec.json.Decoder(Envelope[model])
+
+
+def _model_of(kind: str, line: bytes, document: Any) -> type[Attributes]:
+    """Return the model that a record must fit. Another program's foreign record is accepted as an unknown type."""
+    meta = document.get("meta") if isinstance(document, dict) else None
+    is_ours = isinstance(meta, dict) and meta.get("producer") == PRODUCER
+    if not is_ours and is_foreign(kind, line):
+        return NodeAttributes
+    return MODELS.get(kind, NodeAttributes)
 
 
 def _nesting_depth(line: bytes) -> int:

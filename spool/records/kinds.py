@@ -38,6 +38,9 @@ MODELS: dict[str, type[Attributes]] = {
 }
 KIND_OF_MODEL = {model: kind for kind, model in MODELS.items()}
 
+#: The types that release 0.1 did not know. An archive may hold foreign records with these names: see `foreign.py`.
+ADDED_KINDS = frozenset({"cgroup", "gpu", "nodes"})
+
 #: Sonar's other spellings of a type.
 ALIASES = {"job": "jobs", "slurm_jobs": "jobs"}
 

@@ -5,7 +5,10 @@ import re
 import msgspec
 
 from spool.records.base import RecordStruct
+from spool.records.cgroup import Cgroups
 from spool.records.decode import decode, decode_last_keys
+from spool.records.foreign import decode_own
+from spool.records.gpu import Gpus
 from spool.records.sonar import JobsAttributes, SlurmJob
 
 
@@ -49,6 +52,11 @@ def jobs_in(kind: str, line: bytes) -> list[str]:
         return [str(job.job) for job in decode_last_keys(_SAMPLE_DECODER, line).data.attributes.jobs if not job.epoch]
     if kind == "jobs":
         return [name for job in decode(line, JobsAttributes).slurm_jobs for name in _slurm_job_ids(job)]
+    # Job 0 stands for the processes outside jobs.
+    if kind == "cgroup" and (cgroups := decode_own(line, Cgroups)):
+        return [str(job.job_id) for job in cgroups.jobs if job.job_id]
+    if kind == "gpu" and (gpus := decode_own(line, Gpus)):
+        return [str(job.job_id) for device in gpus.devices for job in device.jobs or () if job.job_id]
     attributes = (msgspec.json.decode(line).get("data") or {}).get("attributes", {})
     job_id = attributes.get("job_id")
     names = [] if job_id is None else [str(job_id), str(job_id).partition(".")[0]]

@@ -55,6 +55,10 @@ _TEXTS = [
     "cpu=0,mem=0,gres/gpu=0",
     f"cpu={2**53 - 1},mem=7E,gres/gpu={2**53 - 1}",
     f"cpu=-1,mem=1e999,gres/gpu:={'9' * 400}",
+    f"cpu={'9' * 400}-99:99:99,gres/gpuutil={'9' * 400},gres/gpumem=.",
+    f"gres/gpu:0g.0gb=1,gres/gpu:{'9' * 400}g.5gb=1,gres/shard={'9' * 400}",
+    f"gpu:0,gpu:0g.0gb:{'9' * 400}(S:0,shard:0,mps:0",
+    "0-99999999999,9-1",
 ]
 _TYPE_NAMES = ["Sample", "Weather", "sample_jobs", "attempts", "other_weather", ERROR, "0", "t" * 64]
 

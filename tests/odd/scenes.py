@@ -13,6 +13,7 @@ from tests.odd.extremes import UNKNOWN
 from tests.support import envelope, iso
 
 RUN_SECONDS = 240
+_SAMPLE_SECONDS = range(0, RUN_SECONDS + 1, 60)
 _RESOURCES = "cpu=4,mem=2G,node=2,gres/gpu=2"
 
 
@@ -57,7 +58,7 @@ class Scene:
         groups = [{"names": [self._hosts], "states": ["MIXED"]}, {"names": ["spare"], "states": ["DOWN"]}]
         error = {"time": iso(start), "cluster": "lab", "node": node, "detail": "no luck"}
         return {
-            "sample": [self._sample(name, seconds) for name in self.nodes for seconds in range(0, RUN_SECONDS + 1, 60)],
+            "sample": [self._sample(name, seconds) for name in self.nodes for seconds in _SAMPLE_SECONDS],
             "sysinfo": [envelope("sysinfo", start, node=node, cards=[card])],
             "jobs": [self._rows()],
             "cluster": [envelope("cluster", start + 3 * self.number, slurm=True, nodes=groups)],
@@ -69,6 +70,9 @@ class Scene:
             "queue": [self._queue()],
             "hardware": [self._own("hardware", 90, node=node, raw=f"Xid on {node}", log="kmsg", **fault)],
             "sensor": [self._link(seconds) for seconds in (0, 60, 120)],
+            "cgroup": [self._cgroups(name, seconds) for name in self.nodes for seconds in _SAMPLE_SECONDS],
+            "gpu": [self._gpus(name, seconds) for name in self.nodes for seconds in _SAMPLE_SECONDS],
+            "nodes": [self._node_groups()],
             UNKNOWN: [self._own(UNKNOWN, 0, node=node, rain=True)],
             ERROR: [{"meta": {"producer": "sonar"}, "errors": [error]}],
         }
@@ -95,6 +99,28 @@ class Scene:
         jobs = [{"job": job, "user": self.user, "processes": [process | {"pid": job}]} for job in self.slurm_jobs]
         system = {"boot": iso(self.start - 9999), "cpus": [seconds] * 3, "gpus": [{"uuid": "gpu0", "ce_util": 50}]}
         return envelope("sample", self.start + seconds, node=node, jobs=jobs, system=system)
+
+    def _cgroups(self, node, seconds):
+        """The same CPU time and memory as in the samples."""
+        usage = {"cpu_seconds": seconds, "memory_kb": 1000, "cache_kb": 0, "charged_kb": 1000, "peak_charged_kb": 1000}
+        usage |= {"limit_kb": 1 << 20, "oom_kills": 0, "limit_ooms": 0, "cpuset": "0-1", "cpu_stall_seconds": 0}
+        jobs = [{"job_id": job, **usage} for job in self.slurm_jobs]
+        return self._own("cgroup", seconds, node=node, cgroup_version=2, jobs=jobs)
+
+    def _gpus(self, node, seconds):
+        """A whole GPU that the jobs use, and a MIG instance whose load cannot be read."""
+        jobs = [{"job_id": job, "util_percent": 50, "memory_kb": 100} for job in self.slurm_jobs]
+        whole = {"index": 0, "uuid": "gpu0", "share": 1, "util_percent": 50, "total_memory_kb": 1000, "jobs": jobs}
+        instance = {"index": 1, "uuid": "mig0", "mig": True, "mig_profile": "1g.5gb", "share": 1 / 7}
+        instance |= {"jobs": [{"job_id": self.slurm_jobs[0], "memory_kb": 100}], "problem": "not supported"}
+        return self._own("gpu", seconds, node=node, devices=[whole, instance])
+
+    def _node_groups(self):
+        capacity = {"cpus": 8, "threads_per_core": 1, "memory_kb": 8 << 20, "gres": "gpu:a100:1(S:0),shard:a100:4(S:0)"}
+        working = {"names": [self._hosts], "states": ["MIXED"], **capacity}
+        down = {"names": ["spare"], "states": ["DOWN"], "reason": "fan", "reason_user": "root"}
+        down["reason_time"] = iso(self.start - 9999)
+        return self._own("nodes", 3 * self.number, groups=[working, down])
 
     def _rows(self):
         row = {"job_id": self.slurm_jobs[2], "job_state": self._state, "user_name": self.user, **self._times}
@@ -163,12 +189,22 @@ class Scene:
         job |= {"hosts": [self._hosts], "allocated_resources": _RESOURCES, "time_limit_minutes": 10}
         job["outcome"] = "succeeded" if self.ended else "running"
         job["steps"] = [{"step": "0", "max_rss_kb": 1000, "ave_rss_kb": 1000, "tasks": 2}]
+        job["steps"][0]["tres_usage"] = "gres/gpuutil=100,mem=2000K"
+        job["periods"] = self._periods()
         job["hooks"] = [{"node": self.nodes[0], "gpus": [0]}]
         names = ("SUBMITTED", "SUSPENDED", "RUNNING")
         job["events"] = [{"time": iso(self.start - 30 + 10 * n), "event": name} for n, name in enumerate(names)]
         if self.ended:
             job |= {"run_seconds": RUN_SECONDS, "user_cpu_seconds": 2 * RUN_SECONDS}
         return self._own("lifecycle", RUN_SECONDS, **job)
+
+    def _periods(self):
+        """Two periods of the same size, so that the job's figures are those of the scene's other jobs."""
+        allocation = {"hosts": [self._hosts], "allocated_resources": _RESOURCES}
+        middle = iso(self.start + RUN_SECONDS // 2)
+        first = {"start_time": iso(self.start), "end_time": middle, **allocation}
+        second = {"start_time": middle, "end_time": self._times.get("end_time"), **allocation}
+        return [first, second]
 
     def _queue(self):
         elements = [Element(status, 5, 7, "agent", ("normal",)) for status in ("Available", "Running")]

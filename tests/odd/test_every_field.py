@@ -151,7 +151,8 @@ def test_cat(odd, stored):
     counts = Counter(record.kind for record in stored)
     for kind in (*MODELS, UNKNOWN, ERROR):
         assert len(in_all_formats(odd, "cat", "--type", kind)) >= counts[kind] > 0
-    assert len(odd.rows("cat", "--type", "sample", "--job", WITNESS.slurm_jobs[0])) == 10
+    for kind in ("sample", "cgroup", "gpu"):
+        assert len(odd.rows("cat", "--type", kind, "--job", WITNESS.slurm_jobs[0])) == 10
 
 
 def test_lifecycle(odd):
@@ -310,7 +311,7 @@ def assert_all_sent(sent, odd, selection, kinds):
     """Pseudonyms drop unknown types, and a partition takes only a part of most types."""
     sealed = sealed_counts(odd.root / "archive")
     if "--partition" in SELECTIONS[selection]:
-        kinds = ("sysinfo", "cluster")
+        kinds = {"sysinfo", "cluster", "nodes"}.intersection(kinds)
         assert sent["sample"] >= 10
     assert {kind: sent[kind] for kind in kinds} == {kind: sealed[kind] for kind in kinds}
 

@@ -1,4 +1,7 @@
-"""`python -m tests.released` keeps what this version stores and offers, in tests/data/released/VERSION."""
+"""`python -m tests.released` keeps what this version stores and offers, in tests/data/released/VERSION.
+
+The columns of its views and CSV outputs go into tests/data/columns/VERSION.json.
+"""
 
 import json
 import shutil
@@ -13,7 +16,7 @@ from spool.records.record import make_record
 from spool.records.times import moment
 from spool.version import VERSION
 from tests.collector.jobs.generated_records import attempt, steady, take
-from tests.released.interface import answers, interface
+from tests.released.interface import answers, columns, interface
 from tests.support import DATA, T0, Jobspool, drop, envelope, line_of, sample
 from tests.testbed.servers import ssh_key
 
@@ -42,11 +45,13 @@ def make_site():
     ssh_key(SITE / "key")
     (SITE / "key.pub").write_text(" ".join((SITE / "key.pub").read_text().split()[:2]) + "\n")
     others = {"sysinfo": {}, "hook": {"hook": "prolog", "job_id": "9"}, "metrics": {"sampler": "x", "values": {"a": 1}}}
+    others |= {"cgroup": {"jobs": [{"job_id": 9, "cpu_seconds": 1}]}, "gpu": {"devices": [{"index": 0, "jobs": []}]}}
     others |= {"sensor": {"readings": [{"name": "Fan1", "value": 5040}]}, "of-a-site": {"own": [1]}}
     lines = [line_of(envelope(kind, node="c1", **fields)) for kind, fields in others.items()]
     lines += [
         line_of(envelope("job", slurm_jobs=[{"job_id": 8, "job_state": "PENDING"}])),
         line_of(envelope("cluster")),
+        line_of(envelope("nodes", groups=[{"names": ["c1"], "reason": "a|b"}])),
     ]
     lines += [make_record(summarise([Element("Available", 3, SiteWhitelist=("a", "b"))], moment(T0), "lab")).line]
     lines += [sample("c2", T0 + n, job=8, cmd="x" * 2000) for n in range(60)]
@@ -62,6 +67,7 @@ def make_site():
         *steady("c1", 7, 0, 600),
     )
     (SITE / "key").unlink()
+    (DATA / "columns" / f"{VERSION}.json").write_text(json.dumps(columns(jobspool), indent=1) + "\n")
     return {"answers": answers(jobspool), "exported": [line.decode() for line in exported]}
 
 

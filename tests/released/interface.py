@@ -14,8 +14,9 @@ from collector.jobs.many_jobs import Total
 from collector.jobs.stats import JobStats, NodeStats
 from collector.lifecycle.summary import Summary
 from collector.node import plan, plugin
+from collector.sql.views import views_of
 from spool.archive import verify
-from spool.records.kinds import MODELS
+from spool.records.kinds import ERROR, MODELS
 
 ROWS = {
     "jobs": JobStats,
@@ -31,6 +32,10 @@ ROWS |= {
     "verify": verify.Finding,
 }
 ROWS |= {"lifecycle --summary": Summary}
+
+
+CSV_COMMANDS = ("job 7", "jobs", "jobs --by user", "lifecycle", "lifecycle --summary", "hardware", "hardware --faults")
+CSV_COMMANDS += ("hardware --sensors", "hardware --links", "coverage", "rejected", "verify")
 
 
 def fields(prefix, kind):
@@ -56,6 +61,17 @@ def interface():
         for name, method in inspect.getmembers(thing, inspect.isfunction):
             if name == "__init__" or name[0] != "_":
                 found.update(f"{prefix}.{name} {n} {p}" for n, p in enumerate(inspect.signature(method).parameters))
+    return found
+
+
+def columns(jobspool):
+    """The columns of each SQL view and CSV output, in their order. The Parquet tables have those of the views."""
+    found = {}
+    for view in (view for kind in (*MODELS, ERROR) for view in views_of(kind)):
+        found[f"view {view.name}"] = " ".join(f"{name}:{sql_type}" for name, sql_type in view.columns.items())
+    for command in CSV_COMMANDS:
+        header = jobspool(*command.split(), "--format", "csv").stdout.decode().splitlines()[0]
+        found[f"csv {command}"] = header.replace(",", " ")
     return found
 
 

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from tests.released.interface import answers, interface
+from tests.released.interface import answers, columns, interface
 from tests.support import DATA, Jobspool, sealed
 
 DIRECTORIES = sorted((DATA / "released").iterdir())
@@ -40,6 +40,14 @@ def test_the_export_is_imported_whole(site, jobspool):
     assert [line.decode() for line in jobspool.lines("--type", "sample,lifecycle,hardware,queue")] == expected[
         "exported"
     ]
+
+
+@pytest.mark.parametrize("path", sorted((DATA / "columns").iterdir()), ids=lambda path: path.stem)
+def test_released_columns_keep_their_places_and_types(site, path):
+    now = columns(site[0])
+    for name, text in json.loads(path.read_text()).items():
+        released = text.split()
+        assert now[name].split()[: len(released)] == released, name
 
 
 @pytest.mark.parametrize("directory", DIRECTORIES, ids=lambda directory: directory.name)

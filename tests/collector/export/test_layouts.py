@@ -74,6 +74,9 @@ def filled(jobspool):
         ours("cluster", slurm=True, partitions=[{"name": "gpu", "nodes": ["g1"]}]),
         ours("metrics", node="c1", sampler="netdev", values={"rx#eth0": 5, "state": "up"}, units={"rx": "B"}),
         ours("hook", node="c1", hook="prolog", job_id="7"),
+        ours("cgroup", node="c1", jobs=[{"job_id": 7, "cpu_seconds": 1.5}]),
+        ours("gpu", node="g1", devices=[{"index": 0, "jobs": [{"job_id": 7}]}]),
+        ours("nodes", groups=[{"names": ["c[1-2]"], "cpus": 4}]),
         ours("weather", node="c1", rain=True),
         {"meta": ours("")["meta"], "errors": [{"time": iso(T0), "cluster": "lab", "detail": "no luck"}]},
     )

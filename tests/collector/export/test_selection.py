@@ -15,7 +15,7 @@ NAME = "zebedee"
 SITES = {"cluster", "node", "nodes", "hosts", "names", "states", "partition", "os_name", "os_release", "cpu_model"}
 SITES |= {"uuid", "address", "manufacturer", "model", "architecture", "driver", "firmware", "compute_mode"}
 SITES |= {"SampleDisk.name", "ClusterPartition.name", "SourceResult.name", "Dropped.type"}
-SITES |= {"component", "Reading.name", "Reading.unit", "Site.name"}
+SITES |= {"component", "Reading.name", "Reading.unit", "Site.name", "failed_node"}
 TIMES = {"time", "boot", "submit_time", "start_time", "end_time"}
 
 
@@ -108,6 +108,34 @@ def test_types_times_partitions_and_accounts_are_chosen(jobspool, tmp_path):
     assert chosen("--account", "art") == ([8], ["c2"])
     assert chosen("--type", "sample") == ([], ["c1", "c2"])
     assert chosen("--from", iso(T0 + 3600)) == ([], ["c2"])
+
+
+def test_a_selection_of_jobs_has_nothing_of_other_jobs_cgroups_gpus_or_drain_reasons(jobspool, tmp_path):
+    rows = [{"job_id": 7, "account": "physics"}, {"job_id": 8, "account": "art"}]
+    own, other = {"job_id": 7, "memory_kb": 70}, {"job_id": 8, "memory_kb": 80}
+    devices = [{"index": 0, "jobs": [own]}, {"index": 1, "jobs": [own, other]}, {"index": 2, "jobs": [other]}]
+    devices += [{"index": 3, "jobs": []}, {"index": 4, "util_percent": 5}]
+    capacity = {"names": ["c1"], "states": ["DRAIN"], "cpus": 4}
+    records = [
+        envelope("jobs", slurm_jobs=rows),
+        envelope("cgroup", node="c1", jobs=[own, other]),
+        envelope("cgroup", node="c2", jobs=[other]),
+        envelope("gpu", node="c1", devices=[device | {"problem": "denied"} for device in devices]),
+        envelope("gpu", node="c2", devices=[{"index": 0, "jobs": [other, {"job_id": 0}]}]),
+        envelope("nodes", groups=[capacity | {"reason": "job 8 of bob", "reason_user": "eve"}]),
+    ]
+    jobspool("import", "-", input=b"\n".join(map(line_of, records)))
+    found = exported(jobspool, tmp_path, "--account", "physics")
+    (cgroups,), (gpus,), (nodes,) = found["cgroup"], found["gpu"], found["nodes"]
+    assert cgroups["jobs"] == [own]
+    assert gpus["devices"] == [
+        {"index": 0, "jobs": [own]},
+        {"index": 1, "jobs": [own, {"job_id": 0}]},
+        {"index": 2, "jobs": [{"job_id": 0}]},
+        {"index": 3, "jobs": []},
+        {"index": 4, "util_percent": 5},
+    ]
+    assert nodes["groups"] == [capacity]
 
 
 def test_pseudonyms_keep_the_mark_of_sonar_s_conventions(jobspool, tmp_path, key):

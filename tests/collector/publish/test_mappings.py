@@ -48,6 +48,16 @@ def test_a_new_record_type_needs_no_code(monkeypatch):
     ]
 
 
+def test_an_unknown_gpu_load_is_left_out_and_a_load_of_zero_is_not():
+    devices = [{"index": 0, "util_percent": 0, "jobs": []}, {"index": 1}]
+    assert document("gpu", devices=devices)["devices"] == [
+        {"index": 0, "mig": False, "util_percent": 0, "jobs": []},
+        {"index": 1, "mig": False},
+    ]
+    mapping = template("p", "gpu")["template"]["mappings"]["properties"]["devices"]
+    assert mapping["type"] == mapping["properties"]["jobs"]["type"] == "nested"
+
+
 def test_sonar_documents_have_zeros_and_corrected_values_but_no_empty_times():
     (job,) = document("jobs", slurm_jobs=[{"job_state": "CANCELLED by 5", "time_limit": 602, "end_time": ""}])[
         "slurm_jobs"

@@ -33,6 +33,11 @@ def busy_sample(seconds, version="0.19.0", cpu_util=100, **more):
 
 SLURM_JOB = {"job_id": 7, "time_limit": 3602, "job_state": "CANCELLED by 1", "nodes": ["None assigned"], "sacct": {}}
 VALUES = {"rx#eth0#1": 5, "RX": 0.5, "state": "7"}
+GPU_DEVICES = [
+    {"index": 0, "uuid": "GPU-a", "util_percent": 90, "jobs": [{"job_id": 7, "util_percent": 80}]},
+    {"index": 1, "uuid": "MIG-b", "mig": True, "jobs": [{"job_id": 8}]},
+    {"index": 1, "uuid": "MIG-c", "mig": True},
+]
 SEALED = [
     busy_sample(T0, errors=[{"time": "2025-06-15T17:00:00+02:00", "detail": "slow"}]),
     busy_sample(T0 + 3600, "0.15.0", 1.0),
@@ -53,7 +58,10 @@ SEALED = [
         "lifecycle", id="a", generation=1, outcome="failed", job_id="7", supersedes=["b"], steps=[{"step": "0"}]
     ),
     jobspool_record("lifecycle", id="b", events=[{"time": iso(T0), "event": "SUBMIT"}], hooks=[{"node": "c1"}]),
-    jobspool_record("lifecycle", id="b", cluster="other"),
+    jobspool_record("lifecycle", id="b", cluster="other", periods=[{"start_time": iso(T0), "busy_gpus": 0.5}]),
+    jobspool_record("cgroup", node="c1", cgroup_version=2, jobs=[{"job_id": 7, "cpu_seconds": 0}, {"job_id": 8}]),
+    jobspool_record("gpu", node="c1", devices=GPU_DEVICES),
+    jobspool_record("nodes", groups=[{"names": ["c[1-2]"], "reason": "a|b", "reason_time": iso(T0), "cpus": 4}]),
 ]
 
 
@@ -87,6 +95,22 @@ def test_sonars_deviations_from_its_specification_are_corrected(ask):
 
 def test_absent_is_null_in_our_types(ask):
     assert ask("SELECT exit_code, accounted FROM event ORDER BY raw") == [(None, None), (None, False)]
+
+
+def test_a_row_for_each_job_s_cgroup_gpu_device_node_group_and_period(ask):
+    assert ask("SELECT node, job_id, cpu_seconds FROM cgroup_jobs ORDER BY ALL") == [("c1", 7, 0), ("c1", 8, None)]
+    assert ask("SELECT index, mig, util_percent FROM gpu_devices ORDER BY uuid") == [
+        (0, False, 90),
+        (1, True, None),
+        (1, True, None),
+    ]
+    assert ask("SELECT index, uuid, job_id, util_percent FROM gpu_devices_jobs ORDER BY ALL") == [
+        (0, "GPU-a", 7, 80),
+        (1, "MIG-b", 8, None),
+    ]
+    groups = ask("SELECT names, reason, epoch(reason_time), cpus, gres FROM nodes_groups", node="c9")
+    assert groups == [(["c[1-2]"], "a|b", T0, 4, None)]
+    assert ask("SELECT id, end_time, busy_gpus FROM lifecycle_periods") == [("b", None, 0.5)]
 
 
 def test_attempts_are_the_current_revisions(ask):
@@ -262,7 +286,7 @@ def test_the_examples_in_the_docs(site, ask, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (REPO / "docs/sql.md").read_text()
     answers = [ask(query) for query in re.findall(r"```sql\n(.*?)```", page, re.DOTALL)]
-    assert answers == [[(7, "ann", 1)], [("7", "0", None)], [("c1", 0.5, 5, None)], [(6,)]]
+    assert answers == [[(7, "ann", 1)], [("7", "0", None)], [(8, "c1", "MIG-b")], [("c1", 0.5, 5, None)], [(6,)]]
     script = f'jobspool() {{ {" ".join(COMMAND)} "$@"; }}\n' + re.findall(r"```sh\n(.*?)```", page, re.DOTALL)[0]
     env = os.environ | {"JOBSPOOL_ROOT": str(site.root), "JOBSPOOL_CONFIG": str(site.config)}
     out = subprocess.run(["sh", "-ec", script], env=env, capture_output=True, text=True, check=True).stdout
