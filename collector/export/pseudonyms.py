@@ -196,7 +196,7 @@ _RULES: dict[str, Rules] = {
     },
     "hardware": {
         **_keep("node component count uptime_seconds time_estimated rank"),
-        "kind": _matching("mce|edac|aer|xid|oom|hwerr|redfish"),
+        "kind": _matching("mce|edac|aer|xid|oom|memory_failure|apei|hwerr|redfish|unknown"),
         "severity": _matching("|".join(SEVERITIES)),
         "status": _matching("0x[0-9a-f]+"),
         "location": _LOCATION_FIELDS,
@@ -214,7 +214,8 @@ _RULES: dict[str, Rules] = {
         "jobs": {
             **_keep(
                 "job_id cpu_seconds system_cpu_seconds memory_kb shared_memory_kb cache_kb swap_kb charged_kb "
-                "peak_charged_kb limit_kb oom_kills limit_ooms cpu_stall_seconds memory_stall_seconds io_stall_seconds"
+                "peak_charged_kb limit_kb oom_kills limit_ooms cpu_stall_seconds memory_stall_seconds io_stall_seconds "
+                "cgroup_id"
             ),
             "cpuset": _matching("[0-9,-]+"),
         },

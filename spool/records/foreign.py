@@ -3,7 +3,6 @@
 An earlier release stored them as an unknown type, without checking their fields. They are still treated as one.
 """
 
-import re
 from typing import Any
 
 import msgspec
@@ -12,8 +11,9 @@ from spool.records.base import LARGEST_UINT, A, NodeAttributes
 from spool.records.decode import decode
 from spool.records.kinds import ADDED_KINDS, KIND_OF_MODEL, MODELS
 
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 #: A number that does not fit in 64 bits has at least this many digits.
-_LONG_NUMBER = re.compile(rb"[0-9]{20}")
+_LONG_NUMBER = b"0" * 20
 
 
 def decode_own(line: bytes, model: type[A]) -> A | None:
@@ -24,7 +24,8 @@ def decode_own(line: bytes, model: type[A]) -> A | None:
         return None
     if KIND_OF_MODEL.get(model) not in ADDED_KINDS:
         return attributes
-    if _LONG_NUMBER.search(line) and _has_too_large_number(msgspec.to_builtins(attributes)):
+    has_long_number = _LONG_NUMBER in line.translate(_DIGITS_TO_ZERO)  # much faster than a regular expression
+    if has_long_number and _has_too_large_number(msgspec.to_builtins(attributes)):
         return None
     if _is_empty(attributes) and _has_only_other_fields(line, model):
         return None

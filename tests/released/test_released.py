@@ -50,6 +50,12 @@ def test_released_columns_keep_their_places_and_types(site, path):
         assert now[name].split()[: len(released)] == released, name
 
 
+def test_the_csv_of_lifecycles_has_no_lists_of_objects(site):
+    header = site[0]("lifecycle", "--format", "csv").stdout.decode().splitlines()[0].split(",")
+    assert "submit_line" in header
+    assert {"steps", "hooks", "events", "periods"}.isdisjoint(header)
+
+
 @pytest.mark.parametrize("directory", DIRECTORIES, ids=lambda directory: directory.name)
 def test_nothing_public_has_gone(directory):
     assert set((directory / "interface.txt").read_text().splitlines()) - interface() == set()

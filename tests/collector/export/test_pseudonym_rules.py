@@ -32,7 +32,7 @@ DETAILS = {"work_directory": "/home/ann", "output_path": "/home/ann/out", "submi
 HARMLESS_DETAILS = {"dependency": "afterok:6(unfulfilled)", "failed_node": "c1", "consumed_energy_joules": 9}
 
 
-def pseudonymised(kind, **attributes):
+def pseudonymised(kind, /, **attributes):
     return Pseudonyms(b"k" * 32).apply(envelope(kind, **attributes))["data"]["attributes"]
 
 
@@ -98,6 +98,11 @@ def test_nodes_lose_their_reason_and_who_set_it_gets_their_user_pseudonym():
     harmless = {"names": ["c[1-2]"], "states": ["DRAIN"], "reason_time": iso(T0), "cpus": 4}
     (group,) = pseudonymised("nodes", groups=[harmless | {"reason": "ann filled /tmp", "reason_user": "eve"}])["groups"]
     assert group == harmless | {"reason_user": pseudonymised("hook", user="eve")["user"]}
+
+
+@pytest.mark.parametrize("kind", ["memory_failure", "apei", "unknown"])
+def test_a_fault_keeps_its_kind(kind):
+    assert pseudonymised("hardware", kind=kind)["kind"] == kind
 
 
 def test_cgroups_and_gpus_keep_their_figures():

@@ -201,3 +201,11 @@ def test_parts_that_were_removed_with_no_room_for_a_tombstone_count_as_pruned_an
         assert [stored.kind for stored in read(store, Query())] == ["jobs"]
         prune(store, Retention({"sample": DAY}), NOW, Report(), dry_run=False)
     assert list(root.glob("archive/lab/**/.*")) == []
+
+
+def test_the_age_limit_of_samples_does_not_apply_to_cgroups_and_gpus(jobspool):
+    lines = [line_of(envelope(kind, node="c1")) for kind in ("cgroup", "gpu", "sample")]
+    jobspool("import", "-", input=b"\n".join(lines))
+    jobspool.configure('[prune]\nkeep = { sample = "1d", cgroup = "1d" }')
+    assert [row["type"] for row in jobspool.rows("prune")] == ["cgroup", "sample"]
+    assert jobspool.lines() == [lines[1]]
