@@ -1,9 +1,10 @@
 """Which clusters have records, how recent those are, and which cluster a question is about."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from collector.archive.reader import Archive
+from spool.archive.sealed import SealedHour
 from spool.errors import UsageError
 from spool.hints import FileNameHint
 from spool.query import Query
@@ -73,6 +74,13 @@ def last_record_times(archive: Archive) -> dict[str, float]:
         name = archive.config.full_cluster_name(cluster)
         times[name] = max(times.get(name, 0), last)
     return times
+
+
+def sealed_under_any_name(archive: Archive, cluster: str, first_hour: int, last_hour: int) -> Iterator[SealedHour]:
+    """Yield the manifests of a cluster's sealed hours, under its full name and under each alias."""
+    for name in sorted(archive.config.all_cluster_names(cluster)):
+        for hour in archive.sealed_hours(name, first_hour, last_hour):
+            yield archive.sealed_hour(name, hour)
 
 
 def first_record_time(archive: Archive, cluster: str, hour: int) -> float:

@@ -75,9 +75,12 @@ def ranges_to_check(
     """
     now = archive.now
     ranges = {}
-    for cluster, hour in sorted(newest_hours(archive).items()):
-        if not query.wants_cluster(cluster):
-            continue
+    last_hours: dict[str, int] = {}
+    for name, hour in newest_hours(archive).items():
+        if query.wants_cluster(name):
+            cluster = archive.config.full_cluster_name(name)
+            last_hours[cluster] = max(last_hours.get(cluster, 0), hour)
+    for cluster, hour in sorted(last_hours.items()):
         records_end = (hour + 1) * HOUR
         if query.end < math.inf:
             end = query.end
@@ -99,7 +102,8 @@ def coverage(archive: Archive, ranges: Mapping[str, TimeRange]) -> list[Coverage
     clusters_by_range: dict[TimeRange, list[str]] = defaultdict(list)
     for cluster, (start, end) in ranges.items():
         first_hour = hour_of(max(start - _STILL_EXPECTED_SECONDS, 0))
-        hours = list(archive.sealed_hours(cluster, first_hour, hour_of(start) - 1))
+        names = archive.config.all_cluster_names(cluster)
+        hours = sorted({hour for name in names for hour in archive.sealed_hours(name, first_hour, hour_of(start) - 1)})
         earlier_hours[cluster] = hours
         # If all collection had stopped before the range, the last hours with records show what to expect.
         last_active = min(start, (hours[-1] + 1) * HOUR) if hours else start

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from collector.archive.clusters import sealed_under_any_name
 from collector.archive.reader import Archive
 from slurm import hostlist
 from spool.query import Query
@@ -195,12 +196,13 @@ class Evidence:
 
     def add_commits(self, end: float) -> None:
         """Find pruned and late samples in the manifests. A late one arrived after its hour ended and was sealed."""
-        for hour in self._archive.sealed_hours(self._cluster, hour_of(self._start), hour_of(end)):
-            sealed = self._archive.sealed_hour(self._cluster, hour)
+        on_time_by_hour: dict[int, Counter[str]] = defaultdict(Counter)  # over all of the cluster's names
+        for sealed in sealed_under_any_name(self._archive, self._cluster, hour_of(self._start), hour_of(end)):
+            hour = sealed.hour
             if "sample" in sealed.pruned_kinds:
                 for history in self.nodes.values():
                     history.add_incident(hour * HOUR, (hour + 1) * HOUR - 1, GapReason.PRUNED)
-            on_time: Counter[str] = Counter()
+            on_time = on_time_by_hour[hour]
             for manifest in sealed.manifests:
                 frames = [frame for part in manifest.parts if part.type == "sample" for frame in part.frames]
                 for frame in frames:
@@ -227,7 +229,8 @@ class Evidence:
             return
         known = HostSet(self.nodes)
         for hour in reversed(hours):
-            for node in self._archive.sealed_hour(self._cluster, hour).nodes("sample"):
+            all_sealed = sealed_under_any_name(self._archive, self._cluster, hour, hour)
+            for node in (node for sealed in all_sealed for node in sealed.nodes("sample")):
                 if node not in known:
                     known.add(node)
                     self.nodes[node].times.append(hour * HOUR)
@@ -303,9 +306,10 @@ def _first_problem(source: SourceResult, default: GapReason) -> str:
 
 
 def gather_for_clusters(archive: Archive, clusters: Iterable[str], start: float, end: float) -> dict[str, Evidence]:
-    """Read the evidence of some clusters, and return it by cluster."""
+    """Read the evidence of some clusters, which are given by their full names."""
     by_cluster = {cluster: Evidence(archive, cluster, start, archive.now) for cluster in clusters}
-    _fill(archive, by_cluster, Query(clusters=frozenset(by_cluster), start=start), end, archive.now)
+    names = frozenset(name for cluster in by_cluster for name in archive.config.all_cluster_names(cluster))
+    _fill(archive, by_cluster, Query(clusters=names, start=start), end, archive.now)
     return by_cluster
 
 
@@ -315,9 +319,8 @@ def gather_for_nodes(
     """Read the evidence of some nodes, which may have no record. It reads at most a day past `end`."""
     evidence = Evidence(archive, cluster, start, now, expected_nodes=nodes)
     names = frozenset({"", *nodes})  # records about the whole cluster have an empty node name
-    query = Query(
-        clusters=frozenset({cluster}), nodes=names, start=start, end=end + DAY, skip_other_nodes_directories=True
-    )
+    clusters = archive.config.all_cluster_names(cluster)
+    query = Query(clusters=clusters, nodes=names, start=start, end=end + DAY, skip_other_nodes_directories=True)
     _fill(archive, {cluster: evidence}, query, end, now)
     return evidence
 
@@ -325,17 +328,17 @@ def gather_for_nodes(
 def _fill(archive: Archive, by_cluster: dict[str, Evidence], query: Query, end: float, now: float) -> None:
     # Read past `end`: samples from a clock that is ahead, and heartbeats that report a loss, can have much later times.
     samples_end = query.end if end >= now else end + HOUR
-    for stored in archive.stored(replace(query, kinds=frozenset({"sample", "cluster"}), end=samples_end)):
+    for stored in archive.stored_by_full_name(replace(query, kinds=frozenset({"sample", "cluster"}), end=samples_end)):
         by_cluster[stored.cluster].add(stored)
     for evidence in by_cluster.values():
         evidence.finish_states()
-    for stored in archive.stored(replace(query, kinds=frozenset({"heartbeat"}))):
+    for stored in archive.stored_by_full_name(replace(query, kinds=frozenset({"heartbeat"}))):
         by_cluster[stored.cluster].add(stored)
     for evidence in by_cluster.values():
         evidence.add_commits(end)
     with suppress(PermissionError):  # only the collector's account may read rejected/
         for sample in _rejected_samples(archive):
-            for cluster in by_cluster if sample.cluster is None else [sample.cluster]:
+            for cluster in by_cluster if sample.cluster is None else [archive.config.full_cluster_name(sample.cluster)]:
                 if cluster in by_cluster and query.start <= sample.time < end:
                     by_cluster[cluster].add_rejected(sample.node, sample.time)
     for evidence in by_cluster.values():

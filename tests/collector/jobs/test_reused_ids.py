@@ -76,3 +76,13 @@ def test_a_node_that_changes_its_clusters_name_within_an_hour_loses_no_sample(jo
     readings[:10] = [line.replace(b'"lab"', b'"old"') for line in readings[:10]]
     row = report(jobspool, 7, attempt(7, 0, 1200), *readings)
     assert (row["samples"], row["coverage"]) == (20, 1)
+
+
+def test_samples_under_an_alias_are_not_called_missing(jobspool):
+    jobspool.configure('[aliases]\nold = "lab"')
+    readings = [line.replace(b'"lab"', b'"old"') for line in steady("c1", 7, -60, 3540, skip=range(600, 900))]
+    states = line_of(envelope("cluster", T0, slurm=True, nodes=[{"names": ["c1"], "states": ["MIXED"]}]))
+    row = report(jobspool, 7, attempt(7, 0, 3540, cpu=5), states, *readings)
+    assert row["missing"] == ["No samples from c1 for 5m: its agent was silent."]
+    (covered,) = jobspool.rows("coverage", code=None)
+    assert (covered["cluster"], covered["node"], covered["missing"], covered["late"]) == ("lab", "c1", 5, 0)
