@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,7 @@ from spool.records.sensor import Sensor
 from spool.report import Report
 
 PRODUCER = "_hardware"
+_MAX_QUOTED_CHARACTERS = 200
 
 _MODELS_BY_VIEW: dict[str, tuple[type[Attributes], ...]] = {
     "faults": (Hardware,),
@@ -59,8 +60,20 @@ def _print_view(view: str, records: Iterable[Any], output: Output, link_order: s
         print_faults(records, output)
 
 
-def _print_decoded(records: Iterator[NodeAttributes], output: Output, only_view: str | None, link_order: str) -> None:
-    """Print the records of files, in one table for each view.
+@dataclass
+class _SkippedLines:
+    """The lines that read like a fault, but were not logged by the kernel."""
+
+    count: int = 0
+    first: str = ""
+
+    def add(self, line: str) -> None:
+        self.count += 1
+        self.first = self.first or line[:_MAX_QUOTED_CHARACTERS]
+
+
+def _print_decoded(records: Iterator[NodeAttributes], output: Output, only_view: str | None, link_order: str) -> bool:
+    """Print the records of files, in one table for each view. Return whether there were any.
 
     The view of the first record is printed as it is read. The others follow, except in CSV, which has only one header.
     """
@@ -73,8 +86,7 @@ def _print_decoded(records: Iterator[NodeAttributes], output: Output, only_view:
     records = (record for record in records if only_view in (None, view_of(record)))
     first = next(records, None)
     if first is None:
-        logging.info("No hardware errors or readings found")
-        return
+        return False
     first_view = view_of(first)
     other_views = defaultdict(list)
 
@@ -93,6 +105,7 @@ def _print_decoded(records: Iterator[NodeAttributes], output: Output, only_view:
         if output.is_table:
             print()
         _print_view(view, view_records, output, link_order)
+    return True
 
 
 def _print_archived(site: Site, query: Query, output: Output, view: str | None, link_order: str) -> int:
@@ -191,7 +204,8 @@ def command(
     if archive:
         cluster = replace(site, cluster_option=clusters[0] if clusters else None).cluster
     name_lists = [path for path in files if is_names_file(path)]
-    context = Context(cluster, default_node, clock_of(site, timezone))
+    skipped = _SkippedLines()
+    context = Context(cluster, default_node, clock_of(site, timezone), skip_line=skipped.add)
     file_reader = HardwareFileReader.of(site, context, maps, (*names, *name_lists))
     report = Report()
     records = (
@@ -202,7 +216,13 @@ def command(
         if query.wants_node(record.node) and query.start <= record.time.timestamp() < query.end
     )
     if archive:
-        _write_to_spool(site, records)
-    else:
-        _print_decoded(records, output, view, by)
+        _write_to_spool(site, itertools.filterfalse(file_reader.is_archived_elsewhere, records))
+    elif not _print_decoded(records, output, view, by) and not skipped.count:
+        logging.info("No hardware errors or readings found")
+    if skipped.count:
+        logging.warning(
+            "Skipped %s about hardware errors that the kernel did not log, according to the prefix. The first is %r",
+            counted(skipped.count, "line"),
+            skipped.first,
+        )
     return exit_code(report)

@@ -21,6 +21,8 @@ class Context:
     modified: float = 0
     #: Called with each error in a part of the file, such as "line 3: ...". The rest of the file is still read.
     add_error: Callable[[str], None] = lambda _: None
+    #: Called with each line that reads like a fault and is skipped, because another program than the kernel logged it.
+    skip_line: Callable[[str], None] = lambda _: None
     #: The site's lists of names, under the keys `xid`, `sedc` and `redfish`.
     names: dict[str, dict[Any, Any]] = field(default_factory=dict)
     #: Node names by cname or xname.

@@ -1,12 +1,14 @@
-"""Parsing kernel messages about faults, and building the `hardware` record of a fault. No I/O."""
+"""Parsing the kernel's reports of faults, and building the `hardware` record of a fault. No I/O."""
 
 import re
 from collections.abc import Callable
+from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
 from collector.hardware.context import Context
+from collector.hardware.kills import LIMIT_CGROUP, scope_in
 from collector.hardware.lines import KernelLine
 from collector.hardware.locations import location_levels, node_at
 from collector.hardware.registers import UNKNOWN, Decoder
@@ -14,11 +16,12 @@ from slurm.membership import job_of_cgroup
 from spool.records.hardware import SEVERITIES, Decoded, Hardware
 from spool.records.times import moment
 
-_HEX = "(?:0x)?[0-9a-fA-F]{1,16}"
-_PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
+HEX = "(?:0x)?[0-9a-fA-F]{1,16}"
+PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
+PAGE_SHIFT = 12
 _MCE = r"(?P<reporter>(?:mce: )?\[Hardware Error\]|EDAC [\w ]*MC\d+): "
-_AER = rf"[\w-]+ (?P<device>{_PCI}): +(?:AER: +)?"
-_REGISTER = re.compile(rf"\b(TSC|ADDR|MISC|SYND|IPID|PPIN|Addr|Syndrome):? ({_HEX})\b")
+_AER = rf"[\w-]+ (?P<device>{PCI}): +(?:AER: +)?"
+_REGISTER = re.compile(rf"\b(TSC|ADDR|MISC|SYND|IPID|PPIN|Addr|Syndrome):? ({HEX})\b")
 _REGISTER_ALIASES = {"addr": "address", "synd": "syndrome"}
 #: By the kernel's vendor number. 9 is Hygon, which has AMD's registers.
 _VENDORS = {"0": "intel", "2": "amd", "9": "amd"}
@@ -26,6 +29,31 @@ _VENDORS = {"0": "intel", "2": "amd", "9": "amd"}
 _MESSAGE_FIELDS = ("error", "errors", "request", "transaction")
 #: The width to which a register is padded with zeros, by the kind of fault and the register's name.
 _HEX_DIGITS = {("mce", "status"): 16, ("aer", "status"): 8, ("aer", "mask"): 8}
+
+
+class Role(StrEnum):
+    """What a notice says, which decides the lines that it is grouped with. See `notices.py`."""
+
+    #: "Machine check events logged".
+    MCE_LOGGED = auto()
+    #: A driver's line before its report of a machine check.
+    MCE_BANNER = auto()
+    #: Any other line of the machine check drivers.
+    MCE_TEXT = auto()
+    APEI_HEADER = auto()
+    APEI_SEVERITY = auto()
+    APEI_DETAIL = auto()
+    AER_RECEIVED = auto()
+    GPU_NAMED = auto()
+    GPU_LOST = auto()
+    #: An Xid 79 that already has its record. It is kept so that the driver's next line is not counted again.
+    GPU_XID = auto()
+    OOM_INVOKED = auto()
+    OOM_CHOSEN = auto()
+    OOM_KILLED = auto()
+    #: A memory page failed or was taken out of use.
+    PAGE = auto()
+    OTHER = auto()
 
 
 class FaultLine(Struct):
@@ -47,6 +75,8 @@ class FaultLine(Struct):
     registers: dict[str, int] = {}
     #: Fields for the record's `decoded` that come from the text, and not from a register map.
     facts: Decoded = {}
+    #: None for a line of a report, and the role for a notice.
+    role: Role | None = None
 
 
 def _machine_check(match: re.Match[str]) -> FaultLine:
@@ -66,7 +96,7 @@ def _machine_check_detail(match: re.Match[str]) -> FaultLine | None:
     for name, value in _REGISTER.findall(text):
         name = name.lower()
         parsed.registers[_REGISTER_ALIASES.get(name, name)] = int(value, 16)
-    if processor := re.match(rf"PROCESSOR (\d+):({_HEX}) TIME (\d{{1,10}}) SOCKET (\d{{1,5}})", text):
+    if processor := re.match(rf"PROCESSOR (\d+):({HEX}) TIME (\d{{1,10}}) SOCKET (\d{{1,5}})", text):
         vendor, cpuid, time, socket = processor.groups()
         parsed.time = int(time) or None
         parsed.facts = {"vendor": _VENDORS.get(vendor, UNKNOWN), "cpuid": cpuid, "socket": int(socket)}
@@ -157,6 +187,10 @@ def _oom_cgroup(match: re.Match[str]) -> FaultLine:
         parsed.facts = {"pid": int(pid[1])}
     elif match.string.startswith("Tasks"):
         parsed.facts = {"group": True}
+    if match["cgroup"].startswith("/"):
+        parsed.facts["cgroup"] = match["cgroup"]
+    if limit := LIMIT_CGROUP.search(match.string):
+        parsed.facts["limit_cgroup"] = limit[1]
     return parsed
 
 
@@ -172,7 +206,7 @@ def _oom_process(match: re.Match[str]) -> FaultLine:
 def _hwerr(match: re.Match[str]) -> FaultLine:
     code = int(match["code"], 16)
     message = re.split(r":Info\d=", match["text"])[0]
-    infos = re.findall(rf":(Info\d)=({_HEX})\b", match["text"])
+    infos = re.findall(rf":(Info\d)=({HEX})\b", match["text"])
     parsed = FaultLine(
         "hwerr",
         expects_more=False,
@@ -187,19 +221,20 @@ def _hwerr(match: re.Match[str]) -> FaultLine:
 
 
 _CPU, _BANK = r"(?P<cpu>\d{1,6})", r"(?P<bank>\d{1,4})"
-#: The first pattern that matches is used. A new one also needs a marker and a message start in `lines.py`.
+#: The first pattern that matches is used. These lines are the identity of records that are already archived, so a
+#: pattern that matched more lines would duplicate those records. Add a new form of line to `notices.py`.
 _PARSERS: dict[str, Callable[[re.Match[str]], FaultLine | None]] = {
-    rf"NVRM: Xid \((?:PCI:)?(?P<device>{_PCI})[^)]*\): (?P<xid>\d{{1,9}}),? ?"
+    rf"NVRM: Xid \((?:PCI:)?(?P<device>{PCI})[^)]*\): (?P<xid>\d{{1,9}}),? ?"
     r"(?:pid=(?P<pid>[^,]*), (?:name=(?P<name>[^,]*), )?)?(?P<text>.*)": _xid,
-    rf"{_MCE}CPU {_CPU}: Machine Check[\w ]*: \w+ Bank {_BANK}: (?P<status>{_HEX})\b": _machine_check,
-    rf"{_MCE}CPU: ?{_CPU}\s.*?MC{_BANK}_STATUS\[[^\]]*\]: (?P<status>{_HEX})\b": _machine_check,
+    rf"{_MCE}CPU {_CPU}: Machine Check[\w ]*: \w+ Bank {_BANK}: (?P<status>{HEX})\b": _machine_check,
+    rf"{_MCE}CPU: ?{_CPU}\s.*?MC{_BANK}_STATUS\[[^\]]*\]: (?P<status>{HEX})\b": _machine_check,
     r"EDAC MC(?P<mc>\d{1,4}): (?:(?P<count>\d{1,9}) )?(?P<class>CE|UE) "
     r"(?:(?P<what>.{0,80}?) )??on (?P<label>.{1,200}?) \((?P<rest>.*)": _edac,
     rf"{_MCE}(?P<text>.*)": _machine_check_detail,
     rf"{_AER}PCIe Bus Error: severity=(?P<severity>[^,]+), type=(?P<layer>[^,]+)": _aer,
-    rf"{_AER}device \[(?P<id>\w+:\w+)\] error status/mask=(?P<status>{_HEX})/(?P<mask>{_HEX})\b": _aer_status,
-    rf"{_AER}aer_status: (?P<status>{_HEX}), aer_mask: (?P<mask>{_HEX})\b": _firmware_aer,
-    rf"{_AER}aer_uncor_severity: (?P<mask>{_HEX})\b": _firmware_aer_severity,
+    rf"{_AER}device \[(?P<id>\w+:\w+)\] error status/mask=(?P<status>{HEX})/(?P<mask>{HEX})\b": _aer_status,
+    rf"{_AER}aer_status: (?P<status>{HEX}), aer_mask: (?P<mask>{HEX})\b": _firmware_aer,
+    rf"{_AER}aer_uncor_severity: (?P<mask>{HEX})\b": _firmware_aer_severity,
     r"oom-kill:constraint=(?:.*?,task_memcg=)?(?P<cgroup>[^,]*)": _oom_cgroup,
     r"Tasks? in (?P<cgroup>\S+) (?:killed as a result of limit|are going to be killed)": _oom_cgroup,
     r"(?:.*ut of memory[^:]*: )?Killed process (?P<pid>\d{1,9}) \((?P<name>.{0,64}?)\)"
@@ -232,6 +267,8 @@ class Fault(Struct):
     rank: int
     #: When the last line was added, on the clock of the code that reads the log.
     updated_at: float = field(default=0, name="touched")
+    #: The notices that accompany the lines in `parts`. They are not part of the record's identity.
+    notices: list[FaultPart] = []
 
     def first_value(self, name: str) -> Any:
         """Return a field of `FaultLine` from the first line that has a value for it, or None."""
@@ -246,7 +283,9 @@ class Fault(Struct):
 
     @property
     def kind(self) -> str:
-        return "mce" if any(part.parsed.kind == "mce" for part in self.parts) else self.parts[0].parsed.kind
+        first = self.parts[0].parsed
+        is_machine_check = first.role is None and any(part.parsed.kind == "mce" for part in self.parts)
+        return "mce" if is_machine_check else first.kind
 
 
 def record_of(fault: Fault, decoder: Decoder, context: Context, log: str) -> Hardware:
@@ -255,11 +294,13 @@ def record_of(fault: Fault, decoder: Decoder, context: Context, log: str) -> Har
     logged_severity = _logged_severity(fault, registers)
     facts = _facts(fault, kind)
     decoded = facts | decoder.decode(registers, facts | {"kind": kind, "severity": logged_severity})
-    if kind == "xid":
+    if "xid" in facts:
         decoded |= context.names.get("xid", {}).get(facts["xid"], {})
+    if fault.notices:
+        decoded["related_lines"] = [part.line.raw for part in fault.notices]
 
     severity = decoded.pop("severity", None)
-    if not severity and kind == "mce":
+    if not severity and kind == "mce" and "status" in registers:
         severity = _machine_check_severity(decoded)
     if severity not in SEVERITIES:
         severity = logged_severity or UNKNOWN
@@ -272,8 +313,8 @@ def record_of(fault: Fault, decoder: Decoder, context: Context, log: str) -> Har
         node=first_line.host or context.node,
         kind=kind,
         severity=str(severity),
-        component=_component(fault),
-        message=fault.first_value("message") or _message_from_fields(decoded),
+        component=_component(fault, facts),
+        message=_message(fault, kind, decoded),
         count=first_line.repeats * _error_count(fault, decoded),
         status=hex_registers.get("status") or hex_registers.get("code"),
         registers=hex_registers,
@@ -292,12 +333,16 @@ def record_of(fault: Fault, decoder: Decoder, context: Context, log: str) -> Har
 
 
 def _facts(fault: Fault, kind: str) -> Decoded:
-    """Merge the facts of a fault's lines. An earlier line overrides a later one."""
-    facts: Decoded = {"vendor": "intel"} if kind == "mce" else {}
-    for part in reversed(fault.parts):
+    """Merge the facts of a fault's lines. An earlier line overrides a later one, and any line overrides a notice."""
+    is_machine_check = kind == "mce" and fault.parts[0].parsed.role is None
+    facts: Decoded = {"vendor": "intel"} if is_machine_check else {}
+    parts = fault.parts + fault.notices
+    for part in reversed(parts):
         for name, value in part.parsed.facts.items():
             if value is not None:
                 facts[name] = value
+    if kind == "oom" and (scope := scope_in("\n".join(part.line.text for part in parts))):
+        facts["scope"] = scope
     return facts
 
 
@@ -317,13 +362,28 @@ def _machine_check_severity(decoded: Decoded) -> str:
     return "uncorrected" if decoded.get("deferred") else "corrected"
 
 
-def _component(fault: Fault) -> str | None:
+def _component(fault: Fault, facts: Decoded) -> str | None:
     """Return the failing component. EDAC names the memory module, while a machine check names only a CPU."""
     for part in fault.parts:
         if part.parsed.kind == "edac":
             return part.parsed.component
-    component: str | None = fault.first_value("component")
-    return component
+    component = fault.first_value("component") or facts.get("dimm") or facts.get("device") or facts.get("fru")
+    return str(component) if component else None
+
+
+def _message(fault: Fault, kind: str, decoded: Decoded) -> str | None:
+    if kind == "apei":
+        details = (str(decoded[name]) for name in ("section", "error_type") if name in decoded)
+        return ": ".join(details) or "hardware error reported by the firmware"
+    if kind == "memory_failure" and "pid" in decoded:
+        return f"{decoded['command']} was killed by a memory error"
+    if kind == "oom":
+        # A report's line tells more than a notice, and a later notice tells more than an earlier one.
+        reports = [part for part in fault.parts if part.parsed.role is None]
+        parts = [*reports, *reversed(fault.parts + fault.notices)]
+        return next((part.parsed.message for part in parts if part.parsed.message), None)
+    message: str | None = fault.first_value("message")
+    return message or _message_from_fields(decoded)
 
 
 def _message_from_fields(decoded: Decoded) -> str | None:
@@ -339,5 +399,7 @@ def _message_from_fields(decoded: Decoded) -> str | None:
 
 def _error_count(fault: Fault, decoded: Decoded) -> int:
     """Return the number of errors in one report: EDAC's count, or else the status register's count, or else 1."""
+    if fault.parts[0].parsed.kind == "apei":
+        return sum(part.parsed.count or 0 for part in fault.parts) or 1  # each section is one error
     count = fault.first_value("count") or decoded.get("corrected_count")
     return count if count and isinstance(count, int) else 1

@@ -20,10 +20,12 @@ from collector.hardware.faults import record_of
 from collector.hardware.gather import faults_in
 from collector.hardware.locations import node_map
 from collector.hardware.registers import Decoder
+from collector.hardware.repeated_hour import FirstHourRecords
 from collector.lifecycle.clock import clock_of
 from spool.errors import UsageError, explain
 from spool.intake.unpack import CorruptError, FileContent, unpack_in_memory
 from spool.records.base import NodeAttributes
+from spool.records.hardware import Hardware
 from spool.text import UTF8_BOM, decode_text, path_text
 
 #: The modules that implement `Reader`, in the order in which they are tried. Any other file is read as a kernel log.
@@ -72,13 +74,14 @@ class HardwareFileReader:
     decoder: Decoder
     context: Context
     max_line_bytes: int
+    first_hour: FirstHourRecords | None = None
 
     @classmethod
     def of(cls, site: Site, context: Context, maps: Iterable[Path] = (), names: Iterable[Path] = ()) -> Self:
         """Load the maps and lists of names in the site's config, and then those given here. Raises UsageError."""
         config = site.config.hardware
         decoder = Decoder([*map(site.path, config.maps), *maps])
-        instance = cls(decoder, context, site.store.limits.record_bytes)
+        instance = cls(decoder, context, site.store.limits.record_bytes, FirstHourRecords(site, context.clock))
 
         def raise_error(message: str) -> None:
             raise UsageError(message)
@@ -94,6 +97,10 @@ class HardwareFileReader:
                     "a Redfish message registry, or lines with a node name and its cname or xname"
                 )
         return instance
+
+    def is_archived_elsewhere(self, record: NodeAttributes) -> bool:
+        """Return whether a record must not be archived, because the archive has it under another hour."""
+        return self.first_hour is not None and isinstance(record, Hardware) and self.first_hour.has(record)
 
     def read(self, path: Path, add_error: Callable[[str], None]) -> Iterator[NodeAttributes]:
         """Yield the records in a file, and pass its errors to `add_error`. The path `-` means standard input."""

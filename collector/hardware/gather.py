@@ -5,15 +5,23 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, field
 
+from collector.hardware.candidates import candidate_lines
 from collector.hardware.context import Context
-from collector.hardware.faults import Fault, FaultLine, FaultPart, parse_fault_line
-from collector.hardware.lines import KernelLine, candidate_lines, parse_line
+from collector.hardware.faults import PAGE_SHIFT, Fault, FaultLine, FaultPart, Role, parse_fault_line
+from collector.hardware.lines import KernelLine, parse_line, quoted_message
+from collector.hardware.notice_groups import continues, follows_report, is_fault, precedes_report
+from collector.hardware.notices import is_lost_gpu_xid, parse_notice
+from collector.hardware.repeated_hour import HourTracker
 from spool.records.identity import digest
 from spool.text import decode_text
 
 #: The largest gap between two lines of one fault. Syslog's times are whole seconds, so it cannot be smaller.
 MAX_GAP_SECONDS = 1
+#: The notices after which the gap can be larger. The out-of-memory killer first lists all processes, and the GPU
+#: driver waits for the lost GPU to answer.
+_MAX_GAP_SECONDS_AFTER: dict[Role | None, int] = {Role.OOM_INVOKED: 60, Role.GPU_XID: 10, Role.GPU_LOST: 10}
 _MAX_LINES_PER_FAULT = 32
+_MAX_NOTICES_PER_FAULT = 128
 _MAX_PENDING_PER_HOST = 64
 _MAX_RANKED_LINES = 256
 #: When a whole file is read, a fault is complete after this many chunks without a line for it.
@@ -21,15 +29,16 @@ _MAX_IDLE_CHUNKS = 4
 #: Bits of a machine check's status register.
 _UNCORRECTED = 1 << 61
 _AMD_DEFERRED = 1 << 44
-_PAGE_SHIFT = 12
 #: The kinds of line that can report the same memory error.
 _MEMORY_KINDS = ("mce", "edac")
 
 
 def _is_close_in_time(fault: Fault, line: KernelLine) -> bool:
     """Return whether a line is close enough to a fault's last line to belong to it. A line with no time always is."""
-    before, after = fault.parts[-1].line.grouping_seconds, line.grouping_seconds
-    return before is None or after is None or abs(before - after) <= MAX_GAP_SECONDS
+    last = fault.parts[-1]
+    before, after = last.line.grouping_seconds, line.grouping_seconds
+    max_gap = _MAX_GAP_SECONDS_AFTER.get(last.parsed.role, MAX_GAP_SECONDS)
+    return before is None or after is None or abs(before - after) <= max_gap
 
 
 def _is_same_memory_error(registers: dict[str, int], edac: FaultLine, is_amd: bool) -> bool:
@@ -40,7 +49,7 @@ def _is_same_memory_error(registers: dict[str, int], edac: FaultLine, is_amd: bo
         return False
     address, page = registers.get("address"), edac.registers.get("page")
     if address and page:
-        if address >> _PAGE_SHIFT == page:
+        if address >> PAGE_SHIFT == page:
             return True
         # Newer AMD processors do not report a system address, so for AMD a different page proves nothing.
         if not is_amd:
@@ -98,6 +107,28 @@ def _find_fault(pending: list[Fault], line: KernelLine, parsed: FaultLine) -> Fa
     return None
 
 
+def _parse_message(text: str) -> FaultLine | None:
+    return parse_fault_line(text) or parse_notice(text)
+
+
+def _reports_fault(text: str) -> bool:
+    parsed = _parse_message(text)
+    return parsed is not None and parsed.role is not Role.GPU_NAMED
+
+
+def _rank(line: KernelLine, ranks: dict[bytes, int]) -> int:
+    """Return a number that distinguishes identical lines: the repeat count, or the offset if it has no time."""
+    if line.grouping_seconds is None:
+        return line.offset
+    key = digest(line.raw.encode())[:8]
+    rank = ranks.pop(key, -1) + 1
+    ranks[key] = rank
+    if len(ranks) > _MAX_RANKED_LINES:
+        oldest = next(iter(ranks))
+        del ranks[oldest]
+    return rank
+
+
 class FaultGatherer(Struct):
     """Groups lines into faults. It is stored in a state file between two reads of a log."""
 
@@ -105,17 +136,43 @@ class FaultGatherer(Struct):
     pending: dict[str, list[Fault]] = field(default_factory=dict, name="open")
     #: For each recent first line of a fault, by its hash: how many times it has been repeated.
     ranks: dict[bytes, int] = {}
+    #: The groups of notices that belong to no report so far, by host, oldest first.
+    pending_notices: dict[str, list[Fault]] = {}
+    #: The same as `ranks`, for notices. They are counted apart, so that they cannot change the rank of a report.
+    notice_ranks: dict[bytes, int] = {}
+    hours: HourTracker = field(default_factory=HourTracker)
+
+    def pending_faults(self) -> Iterator[Fault]:
+        """Yield the faults that may still get more lines."""
+        for faults in self.pending.values():
+            yield from faults
+        for groups in self.pending_notices.values():
+            yield from filter(is_fault, groups)
 
     def read(self, data: bytes, offset: int, context: Context, now: float = 0) -> Iterator[Fault]:
         """Add the whole lines that start at `offset` in the log, and yield the faults that they complete."""
         for start, raw in candidate_lines(data):
-            if line := parse_line(decode_text(raw), offset + start, context):
-                yield from self.add(line, now)
+            text = decode_text(raw)
+            line = parse_line(text, offset + start, context)
+            parsed = line and _parse_message(line.text)
+            if not line or not parsed:
+                if (message := quoted_message(text)) and _reports_fault(message):
+                    context.skip_line(text)
+                continue
+            if line.time and (time := self.hours.time_of_line(data, start, line.time, context)) != line.time:
+                line = line._replace(time=time)
+            yield from self._add_parsed(line, parsed, now)
+        self.hours.finish(data, context)
 
     def add(self, line: KernelLine, now: float) -> Iterator[Fault]:
         """Add one line, and yield the faults that it completes."""
-        if (parsed := parse_fault_line(line.text)) is None:
-            return
+        if parsed := _parse_message(line.text):
+            yield from self._add_parsed(line, parsed, now)
+
+    def _add_parsed(self, line: KernelLine, parsed: FaultLine, now: float) -> Iterator[Fault]:
+        return self._add_notice(line, parsed, now) if parsed.role else self._add_report_line(line, parsed, now)
+
+    def _add_report_line(self, line: KernelLine, parsed: FaultLine, now: float) -> Iterator[Fault]:
         pending = self.pending.pop(line.host, [])
         while pending and (len(pending) > _MAX_PENDING_PER_HOST or not _is_close_in_time(pending[0], line)):
             yield pending.pop(0)
@@ -124,8 +181,9 @@ class FaultGatherer(Struct):
             del fault.parts[_MAX_LINES_PER_FAULT - 1 :]  # at the limit, the new line replaces the last one
             fault.parts.append(FaultPart(line, parsed))
         elif parsed.starts_fault or not parsed.expects_more or parsed.kind == "oom":
-            # Only the detail lines of a machine check mean nothing without their first line.
-            fault = Fault([FaultPart(line, parsed)], self._rank(line))
+            fault = Fault([FaultPart(line, parsed)], _rank(line, self.ranks))
+        if fault and line.host in self.pending_notices:
+            self._take_notices(fault, line, parsed)
         if fault and parsed.expects_more:
             fault.updated_at = now
             pending.append(fault)
@@ -134,25 +192,67 @@ class FaultGatherer(Struct):
         if pending:
             self.pending[line.host] = pending
 
-    def _rank(self, line: KernelLine) -> int:
-        """Return a number that distinguishes identical lines: the repeat count, or the offset if it has no time."""
-        if line.grouping_seconds is None:
-            return line.offset
-        key = digest(line.raw.encode())[:8]
-        rank = self.ranks.pop(key, -1) + 1
-        self.ranks[key] = rank
-        if len(self.ranks) > _MAX_RANKED_LINES:
-            oldest = next(iter(self.ranks))
-            del self.ranks[oldest]
-        return rank
+        if fault is None and (notice := parse_notice(line.text)):
+            # The details of a machine check cannot be decoded without its first line.
+            yield from self._add_notice(line, notice, now)
+        elif is_lost_gpu_xid(parsed):
+            yield from self._add_notice(line, FaultLine("xid", role=Role.GPU_XID, component=parsed.component), now)
+
+    def _take_notices(self, fault: Fault, line: KernelLine, parsed: FaultLine) -> None:
+        """Move the newest group of notices that announced a line to the line's fault."""
+        groups = self.pending_notices[line.host]
+        for group in reversed(groups):
+            if _is_close_in_time(group, line) and precedes_report(group, parsed):
+                groups.remove(group)
+                fault.notices = (fault.notices + group.parts)[:_MAX_NOTICES_PER_FAULT]
+                return
+
+    def _add_notice(self, line: KernelLine, notice: FaultLine, now: float) -> Iterator[Fault]:
+        """Add a notice to the newest report or group of notices that it belongs to, or else start a group."""
+        host = line.host or self._host_of_continuation(notice)
+        groups = self.pending_notices.setdefault(host, [])
+        while groups and (len(groups) > _MAX_PENDING_PER_HOST or not _is_close_in_time(groups[0], line)):
+            if is_fault(oldest := groups.pop(0)):
+                yield oldest
+        owners = [fault for fault in self.pending.get(host, ()) if follows_report(fault, notice)]
+        owners += [group for group in groups if continues(group, notice)]
+        owner = max((one for one in owners if _is_close_in_time(one, line)), key=_last_offset, default=None)
+        if owner is not None:
+            parts = owner.parts if owner.parts[0].parsed.role else owner.notices
+            if line.grouping_seconds is None:  # a continuation line has the time of its message
+                line = line._replace(time=owner.parts[-1].line.time, uptime=owner.parts[-1].line.uptime)
+            del parts[_MAX_NOTICES_PER_FAULT - 1 :]
+            parts.append(FaultPart(line, notice))
+            owner.updated_at = now
+            return
+        rank = 0 if notice.role is Role.GPU_XID else _rank(line, self.notice_ranks)
+        group = Fault([FaultPart(line, notice)], rank, updated_at=now)
+        if notice.expects_more:
+            groups.append(group)
+        else:
+            yield group
+
+    def _host_of_continuation(self, notice: FaultLine) -> str:
+        """Return the host of a line that names none. The journal writes a prefix only on a message's first line."""
+        if notice.role is not Role.GPU_LOST or notice.component:
+            return ""
+        groups = (group for groups in self.pending_notices.values() for group in groups)
+        unfinished = (group for group in groups if group.parts[-1].parsed.role is Role.GPU_NAMED)
+        newest = max(unfinished, key=_last_offset, default=None)
+        return newest.parts[0].line.host if newest else ""
 
     def close(self, untouched_since: float = float("inf")) -> Iterator[Fault]:
         """Remove and yield the pending faults that have had no line since this time. The default is all of them."""
-        for host, faults in list(self.pending.items()):
-            yield from (fault for fault in faults if fault.updated_at < untouched_since)
-            self.pending[host] = [fault for fault in faults if fault.updated_at >= untouched_since]
-            if not self.pending[host]:
-                del self.pending[host]
+        yield from _remove_untouched(self.pending, untouched_since)
+        yield from filter(is_fault, _remove_untouched(self.pending_notices, untouched_since))
+
+
+def _remove_untouched(pending: dict[str, list[Fault]], since: float) -> Iterator[Fault]:
+    for host, faults in list(pending.items()):
+        yield from (fault for fault in faults if fault.updated_at < since)
+        pending[host] = [fault for fault in faults if fault.updated_at >= since]
+        if not pending[host]:
+            del pending[host]
 
 
 def faults_in(chunks: Iterable[bytes], context: Context) -> Iterator[Fault]:
@@ -166,7 +266,7 @@ def faults_in(chunks: Iterable[bytes], context: Context) -> Iterator[Fault]:
         offset += len(data)
         complete.sort(key=_first_offset)
         # A complete fault must wait for every pending fault that started before it.
-        pending_offsets = (_first_offset(fault) for faults in gatherer.pending.values() for fault in faults)
+        pending_offsets = map(_first_offset, gatherer.pending_faults())
         ready_count = bisect.bisect_left(complete, min(pending_offsets, default=offset), key=_first_offset)
         yield from complete[:ready_count]
         del complete[:ready_count]
@@ -175,3 +275,7 @@ def faults_in(chunks: Iterable[bytes], context: Context) -> Iterator[Fault]:
 
 def _first_offset(fault: Fault) -> int:
     return fault.parts[0].line.offset
+
+
+def _last_offset(fault: Fault) -> int:
+    return fault.parts[-1].line.offset

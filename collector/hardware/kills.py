@@ -1,7 +1,4 @@
-"""What a `hardware` record says about a process that the kernel killed.
-
-The answers come from the record's original lines, so they are the same for records of every release.
-"""
+"""What a `hardware` record says about a process that the kernel killed. It works for records of every release."""
 
 import re
 from typing import Literal
@@ -11,7 +8,16 @@ from spool.records.hardware import Hardware
 #: Linux 5.0 and 5.1 log CONSTRAINT_NONE for a cgroup's limit too, so these words are tested first.
 _LIMIT = re.compile(r",oom_memcg=|=CONSTRAINT_MEMCG|Memory cgroup out of memory|killed as a result of limit")
 _NODE = re.compile(r",global_oom|=CONSTRAINT_(?:NONE|CPUSET|MEMORY_POLICY)|Out of memory")
+#: The cgroup that reached its limit.
+LIMIT_CGROUP = re.compile(r"(?:,oom_memcg=|as a result of limit of )(/[^,\s]*)")
 _KILLING_KINDS = ("oom", "memory_failure")
+
+
+def scope_in(lines: str) -> Literal["limit", "node"] | None:
+    """Return what ran out of memory according to the lines of an out-of-memory report."""
+    if _LIMIT.search(lines):
+        return "limit"
+    return "node" if _NODE.search(lines) else None
 
 
 def oom_scope(fault: Hardware) -> Literal["limit", "node"] | None:
@@ -21,12 +27,23 @@ def oom_scope(fault: Hardware) -> Literal["limit", "node"] | None:
     """
     if fault.kind != "oom":
         return None
-    if _LIMIT.search(fault.raw or ""):
+    if fault.decoded.get("scope") == "limit":
         return "limit"
-    return "node" if _NODE.search(fault.raw or "") else None
+    if fault.decoded.get("scope") == "node":
+        return "node"
+    return scope_in(fault.raw or "")  # release 0.1 stored no scope
+
+
+def is_shared_limit(fault: Hardware) -> bool:
+    """Return whether a job's process was killed for the limit of a cgroup above the job, such as that of all jobs."""
+    limit = LIMIT_CGROUP.search(fault.raw or "")
+    return fault.job_id is not None and limit is not None and f"/job_{fault.job_id}/" not in f"{limit[1]}/"
 
 
 def killed_pid(fault: Hardware) -> int | None:
-    """Return the ID of the process that was killed for lack of memory or by a memory error, if the log names one."""
-    pid = fault.decoded.get("pid")
+    """Return the ID of the process that was killed for lack of memory or by a memory error, if the log names one.
+
+    For a memory error, the kernel names a thread. Its ID is that of the process only if it is the main thread.
+    """
+    pid = fault.decoded.get("pid", fault.decoded.get("chosen_pid"))
     return pid if fault.kind in _KILLING_KINDS and isinstance(pid, int) else None

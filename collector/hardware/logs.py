@@ -17,6 +17,13 @@ from spool.text import UTF8_BOM, decode_text
 
 #: A fault that has had no new line for this long is complete.
 SETTLE_SECONDS = 2.0 * MAX_GAP_SECONDS
+_HEAD_BYTES = 4096
+
+
+def _has_redfish_events(log: LogFile) -> bool:
+    """Return whether a log starts with a JSON object that is not the journal's. An APEI line starts with `{1}`."""
+    head = log.read(_HEAD_BYTES, 0).lstrip(UTF8_BOM + b" \r\n")
+    return head.startswith(b"{") and not head[1:2].isdigit() and b'"__REALTIME_TIMESTAMP"' not in head
 
 
 class HardwareLogs(FileFormat):
@@ -42,8 +49,7 @@ class HardwareLogs(FileFormat):
         """Emit the complete faults. Return the number of bytes that were consumed, and the state for the next call."""
         whole_lines_bytes = chunk.data.rfind(b"\n") + 1
         whole_lines, partial_line = chunk.data[:whole_lines_bytes], chunk.data[whole_lines_bytes:]
-        is_json = log.read(64, 0).lstrip(UTF8_BOM + b" \r\n").startswith(b"{")
-        if is_json:
+        if _has_redfish_events(log):
             self._read_redfish(chunk.data if chunk.final else whole_lines, chunk.line, log, emit, rejections)
             return whole_lines_bytes, b""
 
@@ -64,7 +70,7 @@ class HardwareLogs(FileFormat):
             faults += gatherer.read(partial_line, chunk.offset + whole_lines_bytes, file_context)
             faults += gatherer.close()
         self._emit_faults(faults, log.modified, emit)
-        if gatherer.pending and whole_lines_bytes:
+        if any(gatherer.pending_faults()) and whole_lines_bytes:
             # Leave the last newline unread, so that the follower returns to this log even if it does not grow.
             return whole_lines_bytes - 1, state
         return whole_lines_bytes, state
@@ -76,7 +82,9 @@ class HardwareLogs(FileFormat):
     def _emit_faults(self, faults: Iterable[Fault], modified: float, emit: Callable[[Record], None]) -> None:
         file_context = replace(self._file_reader.context, modified=modified)
         for fault in faults:
-            emit(make_record(record_of(fault, self._file_reader.decoder, file_context, FILE_LOG)))
+            record = record_of(fault, self._file_reader.decoder, file_context, FILE_LOG)
+            if not self._file_reader.is_archived_elsewhere(record):
+                emit(make_record(record))
 
     def _read_redfish(
         self, data: bytes, first_line: int, log: LogFile, emit: Callable[[Record], None], rejections: RejectionSink

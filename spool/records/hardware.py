@@ -9,7 +9,7 @@ Decoded = dict[str, bool | int | str | list[str] | None]
 
 
 class Hardware(NodeAttributes):
-    #: `mce`, `edac`, `aer`, `xid`, `oom`, `hwerr` or `redfish`.
+    #: `mce`, `edac`, `aer`, `xid`, `oom`, `memory_failure`, `apei`, `hwerr`, `redfish` or `unknown`.
     kind: str | None = None
     severity: str | None = None
     component: str | None = None

@@ -15,6 +15,7 @@ from typing import ClassVar
 
 import msgspec
 
+from collector.hardware.candidates import has_marker
 from collector.hardware.faults import Fault, record_of
 from collector.hardware.files import site_file_reader
 from collector.hardware.gather import FaultGatherer
@@ -122,6 +123,8 @@ class Kmsg:
                 if lost and position.sequence >= 0:
                     report.add_error(f"The kernel overwrote {lost} lines of its log before they were read")
                 position.sequence = sequence
+                if not has_marker(entry):
+                    continue
                 if (line := parse_line(decode_text(entry), sequence, context)) and line.uptime is not None:
                     add_faults(position.gatherer.add(line._replace(time=position.offset_seconds + line.uptime), now))
             add_faults(position.gatherer.close(now - SETTLE_SECONDS))

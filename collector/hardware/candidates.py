@@ -1,0 +1,63 @@
+"""Finding the lines of a log that may report a fault, without parsing every line."""
+
+import string
+from collections.abc import Iterator
+
+#: Every line that `faults.py` or `notices.py` can parse contains one of these.
+_MARKERS = (
+    *(b"Hardware Error]", b"Hardware event. This", b"EDAC ", b"MCE", b"Machine check", b"Machine Check E", b"CMCI "),
+    *(b"PCIe Bus Error", b"status/mask=", b"aer_mask", b"aer_uncor_severity", b"AER: ", b"DPC: ", b"EEH: "),
+    *(b"NVRM: ", b"SXid", b"HWERR["),
+    *(b"=CONSTRAINT_", b"invoked oom-killer", b"ut of memory", b"Killed process", b"Task in /", b"Tasks in /"),
+    *(b"Memory failure", b"Memory error", b"hardware memory", b"offlin"),
+    *(
+        b"correctable hardware",
+        b"ECC",
+        b"NMI",
+        b"SError",
+        b"Kernel panic - not syncing",
+        b"I/O error",
+        b"critical medium error",
+    ),
+)
+#: The outline of a text is what remains of it if only these rare characters are kept.
+_OUTLINE_CHARACTERS = f"{string.ascii_uppercase}hkmwy_=\n".encode()
+_OTHER_CHARACTERS = bytes(set(range(256)) - set(_OUTLINE_CHARACTERS))
+_MAX_LINE_BYTES = 4096
+
+
+def _outline(text: bytes) -> bytes:
+    return text.translate(None, _OTHER_CHARACTERS)
+
+
+_MARKERS_WITH_OUTLINES = [(marker, _outline(marker)) for marker in _MARKERS]
+
+
+def has_marker(line: bytes) -> bool:
+    """Return whether one line may report a fault."""
+    return any(marker in line for marker in _MARKERS)
+
+
+def candidate_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the offset and the bytes of each line that contains a marker, in order.
+
+    A marker can be in the data only if its outline is in the data's outline, which is about a tenth as long. So most
+    markers cost no pass over the data. In CPython 3.11, `rfind` is faster here than `find` or a regular expression.
+    """
+    outline = _outline(data)
+    starts = set()
+    for marker, marker_outline in _MARKERS_WITH_OUTLINES:
+        if outline.rfind(marker_outline) < 0:
+            continue
+        position = data.rfind(marker)
+        while position >= 0:
+            start = data.rfind(b"\n", 0, position) + 1
+            starts.add(start)
+            position = data.rfind(marker, 0, start)
+    for start in sorted(starts):
+        yield start, line_at(data, start)
+
+
+def line_at(data: bytes, start: int) -> bytes:
+    """Return the line that starts at this offset. A very long line is cut."""
+    return data[start : start + _MAX_LINE_BYTES].partition(b"\n")[0]
