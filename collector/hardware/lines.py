@@ -1,5 +1,6 @@
 """Splitting a kernel line into its message and the prefix that dmesg, syslog, the journal or another program adds."""
 
+import itertools
 import re
 from contextlib import suppress
 from typing import NamedTuple
@@ -52,6 +53,7 @@ _KERNEL_SIGN = re.compile(
     rf"|(?<![\d,]){_KMSG_HEADER}|{_REPEATS}|\[[^\[\]]{{0,30}}\d\d:\d\d[^\[\]]{{0,30}}\]|\[ *\+[\d.]{{1,20}}\]",
     re.ASCII,
 )
+_MAX_SIGNS = 8
 #: A syslog tag, such as `sshd[12]: `.
 _TAG = re.compile(r"(?<= )(?!kern|err|warn|crit|info|notice|alert|emerg)[A-Za-z][\w./@()-]*(?:\[\d+\])?: ", re.ASCII)
 #: A name with a colon that is the first word after a time is that of a host or a driver, and not a tag.
@@ -191,7 +193,7 @@ def _has_tag(text: str) -> bool:
 def _kernel_signs(plain: str, end: int) -> list[re.Match[str]]:
     """Return the signs of a kernel line in its prefix. The prefix cannot go on after a tag that follows a sign."""
     signs: list[re.Match[str]] = []
-    for sign in _KERNEL_SIGN.finditer(plain, 0, end):
+    for sign in itertools.islice(_KERNEL_SIGN.finditer(plain, 0, end), _MAX_SIGNS):
         if signs and _has_tag(plain[signs[-1].end() : sign.start()]):
             break
         signs.append(sign)

@@ -20,6 +20,12 @@ _KILL = (
     "3,9,5000000,-;oom-kill:constraint=CONSTRAINT_MEMCG,task_memcg=/slurm/uid_5/job_7,task=a\n"
     "1750000000.5 c1 kernel: message repeated 2 times: [ Killed process 9 (a) total-vm:9kB, anon-rss:5kB]\n"
 )
+_NOTICES = (
+    "okt. 26 02:30:00 n1 kernel: {1}[Hardware Error]: event severity: fatal\n"
+    "okt. 26 02:10:00 n1 kernel: [ 5.5] NVRM: The NVIDIA GPU 0000:4b:00.0\n  NVRM: fallen off the bus\n"
+    "n1: Memory failure: 0x5: Sending SIGBUS to a:12 due to hardware memory corruption\n"
+    '{"__REALTIME_TIMESTAMP":"5000000","SYSLOG_IDENTIFIER":"kernel","MESSAGE":"a invoked oom-killer: "}\n'
+)
 _RETYPED = (DATA / "hardware/kernel_lines_retyped.log").read_text().splitlines(keepends=True)
 
 
@@ -32,7 +38,7 @@ def _read(*files, decoder=_DECODER, nodes=None):
             assert_archivable(record)
 
 
-@target(_XID, _HWERR, _KILL, *("".join(_RETYPED[a:b]) for a, b in ((0, 4), (4, 11), (11, 19), (19, 22))))
+@target(_XID, _HWERR, _KILL, _NOTICES, *("".join(_RETYPED[a:b]) for a, b in ((0, 4), (4, 11), (11, 19), (19, 22))))
 def kernel_log(data):
     _read(data)
 

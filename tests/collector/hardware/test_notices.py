@@ -72,9 +72,9 @@ def test_every_injected_error_of_a_real_kernel_is_one_fault():
 def test_a_followed_log_has_the_same_faults_as_the_file(jobspool, tmp_path):
     (path := tmp_path / "kern.log").write_text("\n".join([*apei("corrected", MEMORY), INJECTED.read_text()]))
     os.utime(path, (T0, T0))
-    jobspool.configure(f'[follow]\nhardware = ["{path}"]')
+    jobspool.configure(f'node = "n1"\n[follow]\nhardware = ["{path}"]')
     jobspool("collect", "--flush")
-    jobspool("hardware", path, "--archive")
+    jobspool("hardware", path, "--archive", "--node", "n1")
     jobspool("collect", "--flush")
     assert sorted(kinds(jobspool.records("hardware"))) == sorted([("apei", "corrected"), *INJECTED_FAULTS])
 
@@ -242,7 +242,11 @@ INVOKED = "other invoked oom-killer: gfp_mask=0xd0, order=0, oom_score_adj=0"
 TASK_IN = f"Task in {JOB}/step_0 killed as a result of limit of {JOB}"
 CHOSEN = "{}ut of memory: Kill process 8 (a) score 900 or sacrifice child"
 KILLED = "Killed process 9 (a) total-vm:900kB, anon-rss:800kB, file-rss:0kB"
-SUMMARY = f"oom-kill:constraint=CONSTRAINT_{{}},nodemask=(null),cpuset=job_7,mems_allowed=0,{{}},task_memcg={JOB}/step_0,task=a,pid=9,uid=5"
+#: The cpuset is that of the process that asked for memory, which is in another job than the victim.
+SUMMARY = (
+    "oom-kill:constraint=CONSTRAINT_{},nodemask=(null),cpuset=/slurm/uid_6/job_7,mems_allowed=0,{},"
+    f"task_memcg={JOB}/step_0,task=a,pid=9,uid=5"
+)
 
 
 @pytest.mark.parametrize(
