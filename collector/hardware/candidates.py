@@ -9,7 +9,8 @@ _MARKERS = (
     *(b"PCIe Bus Error", b"status/mask=", b"aer_mask", b"aer_uncor_severity", b"AER: ", b"DPC: ", b"EEH: "),
     *(b"NVRM: ", b"SXid", b"HWERR["),
     *(b"=CONSTRAINT_", b"invoked oom-killer", b"ut of memory", b"Killed process", b"Task in /", b"Tasks in /"),
-    *(b"Memory failure", b"Memory error", b"hardware memory", b"offlin"),
+    *(b"Memory failure", b"Memory error", b"hardware memory"),
+    *(b"Soft-offlin", b"Soft offlin", b"soft offline", b"soft_offline"),
     *(
         b"correctable hardware",
         b"ECC",
@@ -21,9 +22,11 @@ _MARKERS = (
     ),
 )
 #: The outline of a text is what remains of it if only these rare characters are kept.
-_OUTLINE_CHARACTERS = f"{string.ascii_uppercase}hkmwy_=\n".encode()
+_OUTLINE_CHARACTERS = f"{string.ascii_uppercase}fhklmwy_\n".encode()
 _OTHER_CHARACTERS = bytes(set(range(256)) - set(_OUTLINE_CHARACTERS))
 _MAX_LINE_BYTES = 4096
+#: A search for one byte is faster than a search for a marker, if that byte is less frequent than one in this many.
+_BYTES_PER_RARE_BYTE = 2000
 
 
 def _outline(text: bytes) -> bytes:
@@ -41,21 +44,28 @@ def has_marker(line: bytes) -> bool:
 def candidate_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
     """Yield the offset and the bytes of each line that contains a marker, in order.
 
-    A marker can be in the data only if its outline is in the data's outline, which is about a tenth as long. So most
+    A marker can be in the data only if its outline is in that of a line. A log has few distinct outlines, so most
     markers cost no pass over the data. In CPython 3.11, `rfind` is faster here than `find` or a regular expression.
     """
     outline = _outline(data)
-    starts = set()
+    distinct_outlines = b"\n".join(set(outline.split(b"\n")))
+    starts: set[int] = set()
     for marker, marker_outline in _MARKERS_WITH_OUTLINES:
-        if outline.rfind(marker_outline) < 0:
-            continue
-        position = data.rfind(marker)
-        while position >= 0:
-            start = data.rfind(b"\n", 0, position) + 1
-            starts.add(start)
-            position = data.rfind(marker, 0, start)
+        if marker_outline in distinct_outlines:
+            first_byte = marker[:1]
+            is_rare = first_byte.isupper() and outline.count(first_byte) * _BYTES_PER_RARE_BYTE < len(data)
+            starts.update(_starts_of_lines_with(marker, data, search_for=first_byte if is_rare else marker))
     for start in sorted(starts):
         yield start, line_at(data, start)
+
+
+def _starts_of_lines_with(marker: bytes, data: bytes, search_for: bytes) -> Iterator[int]:
+    """Yield the offset of each line that has the marker, last first. `search_for` is the marker or its start."""
+    position = len(data)
+    while (position := data.rfind(search_for, 0, position)) >= 0:
+        if data.startswith(marker, position):
+            position = data.rfind(b"\n", 0, position) + 1
+            yield position
 
 
 def line_at(data: bytes, start: int) -> bytes:

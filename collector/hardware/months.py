@@ -1,5 +1,6 @@
 """The month names that `journalctl` and `dmesg -T` print in the user's language."""
 
+import functools
 import re
 
 #: The abbreviations of glibc's locales, from January to December, without a final dot.
@@ -37,6 +38,7 @@ def _numbers_by_name() -> dict[str, int | None]:
 _NUMBERS = _numbers_by_name()
 
 
+@functools.lru_cache(maxsize=64)
 def month_number(name: str) -> int | None:
     """Return the number of a month. It is None if the name is unknown, or means different months in two languages."""
     if numbered := _NUMBERED.fullmatch(name):

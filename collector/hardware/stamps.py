@@ -3,13 +3,15 @@
 import functools
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, tzinfo
 
 from collector.hardware.context import Context
 from collector.hardware.months import month_number
 from collector.lifecycle.clock import Clock
 from spool.records.times import LAST_SECOND
 
+#: Clocks change only at a multiple of this many seconds.
+_QUARTER_HOUR = 900
 ISO_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 CLOCK_TIME = r"\d\d:\d\d:\d\d(?:\.\d+)?"
 #: A time anywhere in a prefix. It has the groups that `seconds_of_stamp` reads.
@@ -71,6 +73,9 @@ def has_zone(match: re.Match[str]) -> bool:
 
 def same_local_time(seconds: float, clock: Clock, fold: int) -> float:
     """Return the first (`fold` 0) or the second (`fold` 1) instant with this local time. Most times have only one."""
-    whole_seconds = int(seconds)
-    other = datetime.fromtimestamp(whole_seconds, clock.zone).replace(fold=fold).timestamp()
-    return seconds + (other - whole_seconds)
+    return seconds + _seconds_to_fold(int(seconds) // _QUARTER_HOUR * _QUARTER_HOUR, clock.zone, fold)
+
+
+@functools.lru_cache(maxsize=64)
+def _seconds_to_fold(seconds: int, zone: tzinfo | None, fold: int) -> float:
+    return datetime.fromtimestamp(seconds, zone).replace(fold=fold).timestamp() - seconds
