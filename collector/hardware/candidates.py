@@ -3,7 +3,7 @@
 import string
 from collections.abc import Iterator
 
-#: Every line that `faults.py` or `notices.py` can parse contains one of these.
+#: Every line that the kernel writes for a parser in `faults.py` or `notices.py` contains one of these.
 _MARKERS = (
     *(b"Hardware Error]", b"Hardware event. This", b"EDAC ", b"MCE", b"Machine check", b"Machine Check E", b"CMCI "),
     *(b"PCIe Bus Error", b"status/mask=", b"aer_mask", b"aer_uncor_severity", b"AER: ", b"DPC: ", b"EEH: "),

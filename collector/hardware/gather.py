@@ -17,8 +17,8 @@ from spool.text import decode_text
 
 #: The largest gap between two lines of one fault. Syslog's times are whole seconds, so it cannot be smaller.
 MAX_GAP_SECONDS = 1
-#: The notices after which the gap can be larger. The out-of-memory killer first lists all processes, and the GPU
-#: driver waits for the lost GPU to answer.
+#: The notices after which the gap can be larger. The out-of-memory killer first lists all processes, and a GPU
+#: cannot fall off the bus twice within seconds.
 _MAX_GAP_SECONDS_AFTER: dict[Role | None, int] = {Role.OOM_INVOKED: 60, Role.GPU_XID: 10, Role.GPU_LOST: 10}
 _MAX_LINES_PER_FAULT = 32
 _MAX_NOTICES_PER_FAULT = 128

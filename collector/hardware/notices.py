@@ -166,7 +166,7 @@ def unknown_fault(text: str) -> FaultLine:
 _HARDWARE_ERROR = r"(?:mce: )?\[Hardware Error\]: ?"
 _PID_AND_NAME = r"(?P<pid>\d{1,9})(?:, UID \d+,)? \((?P<name>.{0,64})\)"
 _OUT_OF_MEMORY = r"(?:Memory cgroup o|O)ut of memory[^:]*: "
-_PAGE = r"(?P<page>0x[0-9a-f]{1,16}|0)\b"
+_PAGE = r"(?P<page>0x[0-9a-f]{1,16}|0(?=:))\b"
 #: The first pattern that matches is used. A new one also needs a marker in `candidates.py`.
 _PARSERS: dict[str, Callable[[re.Match[str]], FaultLine]] = {
     rf"(?:{_HARDWARE_ERROR}|mce: )?Machine check events logged": _machine_check_logged,
