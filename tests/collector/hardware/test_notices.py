@@ -70,7 +70,7 @@ def test_every_injected_error_of_a_real_kernel_is_one_fault():
 
 
 def test_a_followed_log_has_the_same_faults_as_the_file(jobspool, tmp_path):
-    (path := tmp_path / "kern.log").write_text("\n".join([*apei("corrected", MEMORY), INJECTED.read_text()]))
+    (path := tmp_path / "kern.log").write_text("\n".join([*apei("corrected", PCIE), LOGGED, INJECTED.read_text()]))
     os.utime(path, (T0, T0))
     jobspool.configure(f'[follow]\nhardware = ["{path}"]')
     jobspool("collect", "--flush")
