@@ -22,7 +22,7 @@ def advise(calculator: EfficiencyCalculator, job: JobStats, own_faults: list[Har
     run = calculator.run
     if fatal := [fault for fault in own_faults if fault.kind != "oom"]:
         text = f"A hardware error on {fatal[0].node} killed a process of the job. That was not the job's fault."
-        return [Advice("hardware_error", f"{text} Run it again.")]
+        return [Advice("hardware_error", text if job.outcome == "succeeded" else f"{text} Run it again.")]
     out_of_memory = out_of_memory_advice(calculator, job, own_faults)
     advice = [out_of_memory, _timeout_advice(job)]
     if run.start is not None and (job.run_seconds or 0) < _MIN_RUN_SECONDS:

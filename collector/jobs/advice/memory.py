@@ -3,7 +3,7 @@
 import math
 
 from collector.formatting import size
-from collector.hardware.kills import oom_scope
+from collector.hardware.kills import is_shared_limit, oom_scope
 from collector.jobs.advice.wording import Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import ACCOUNTING, SAMPLES, Measured
@@ -21,7 +21,8 @@ _MIN_REQUEST_KB = 100 << 10
 def out_of_memory_advice(calculator: EfficiencyCalculator, job: JobStats, oom_kills: list[Hardware]) -> Advice | None:
     """Say whose memory ran out. Slurm's state OUT_OF_MEMORY is the same for the job's limit and for the node's."""
     run = calculator.run
-    scopes = {oom_scope(fault): fault.node for fault in oom_kills}  # with a node on which each was seen
+    # Each scope comes with a node on which it was seen. A limit on all of a node's jobs counts as the node's.
+    scopes = {"node" if is_shared_limit(fault) else oom_scope(fault): fault.node for fault in oom_kills}
     for node in calculator.nodes:
         if node.cgroup and node.cgroup.oom_kills:
             limit_ooms = node.cgroup.limit_ooms

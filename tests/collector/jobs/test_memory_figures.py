@@ -63,6 +63,7 @@ def kill(raw, **more):
         (kill("oom-kill:constraint=CONSTRAINT_NONE,global_oom", job_id="1"), "node_out_of_memory", "whole node c1"),
         (kill("Out of memory: Killed process 9 (a.out)"), "node_out_of_memory", "whole node c1"),
         (kill("oom-kill:constraint=CONSTRAINT_MEMCG", job_id="1"), "out_of_memory", "reached its memory limit"),
+        (kill("oom-kill:CONSTRAINT_MEMCG,oom_memcg=/slurm,", job_id="1"), "node_out_of_memory", "whole node c1"),
         (kill("Killed process 9 (a.out)", job_id="1"), "out_of_memory", "do not say whether"),
         (cgroup("c1", 595, 1, oom_kills=1, limit_ooms=0), "node_out_of_memory", "whole node c1"),
         (cgroup("c1", 595, 1, oom_kills=1, limit_ooms=1), "out_of_memory", "reached its memory limit"),
