@@ -37,7 +37,7 @@ from spool.records.lifecycle import Lifecycle
 from spool.records.times import DAY
 from spool.report import Report
 
-_CSV_FIELDS = [name for name in Lifecycle.__struct_fields__ if name not in ("events", "steps", "hooks")]
+_CSV_FIELDS = [name for name in Lifecycle.__struct_fields__ if name not in ("events", "steps", "hooks", "periods")]
 
 
 def _rebuild(site: Site, query: Query, clock: Clock) -> int:

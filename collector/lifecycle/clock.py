@@ -12,7 +12,14 @@ from spool.records.times import DAY, LAST_SECOND
 
 _NO_YEAR = re.compile(r"(\d\d)/(\d\d)[ T](.*)")
 #: Several daemons write to one log, so its times can go back this far although daylight saving time has not ended.
-_JITTER_SECONDS = 300
+JITTER_SECONDS = 300
+#: How far an entry may be dated after its file's modification time, because of a wrong time zone or clock.
+_MAX_AHEAD_SECONDS = 2 * DAY
+
+
+def has_no_year(stamp: str) -> bool:
+    """Return whether a valid timestamp has the form `12/31 23:59:59`."""
+    return stamp[2:3] == "/"
 
 
 @dataclass(frozen=True)
@@ -32,16 +39,16 @@ class Clock:
     def read(self, stamp: str, last: float | None, modified: float) -> tuple[float, bool]:
         """Return a timestamp as seconds since the epoch, and whether its zone was assumed. Raises ValueError.
 
-        `last` is the time of the previous entry. It decides the year, and which of the two equal hours is meant when
-        daylight saving time ends. The first entry gets the latest year that fits the file's `modified` time.
+        `last` is the time of the previous entry. It decides which of the two equal hours is meant when daylight saving
+        time ends. A date without a year gets the latest year that the file's `modified` time allows.
         """
         try:
             if without_year := _NO_YEAR.fullmatch(stamp):
-                written = self._with_year(without_year, last, modified)
+                written = self._with_year(without_year, modified)
             else:
                 written = datetime.fromisoformat(stamp)
             seconds = self._seconds(written)
-            if written.tzinfo is None and last is not None and seconds < last - _JITTER_SECONDS:
+            if written.tzinfo is None and last is not None and seconds < last - JITTER_SECONDS:
                 seconds = max(seconds, self._seconds(written.replace(fold=1)))
         except (ValueError, OverflowError, OSError):
             seconds = -1
@@ -54,12 +61,12 @@ class Clock:
             written = written.replace(tzinfo=self.zone)
         return written.timestamp()
 
-    def _with_year(self, without_year: re.Match[str], last: float | None, modified: float) -> datetime:
+    def _with_year(self, without_year: re.Match[str], modified: float) -> datetime:
         """Complete a timestamp with the latest year that is plausible."""
         month, day, time_of_day = without_year.groups()
-        latest = modified + 2 * DAY if last is None else last + 335 * DAY
+        latest = modified + _MAX_AHEAD_SECONDS
         latest_year = datetime.fromtimestamp(latest, self.zone).year
-        for year in range(latest_year + 1, latest_year - 8, -1):  # Far enough back to find a 29 February.
+        for year in range(latest_year, latest_year - 9, -1):  # Far enough back to find a 29 February.
             try:
                 written = datetime.fromisoformat(f"{year}-{month}-{day}T{time_of_day}")
             except ValueError:
@@ -67,6 +74,12 @@ class Clock:
             if self._seconds(written) <= latest:
                 return written
         raise ValueError(without_year[0])
+
+    def other_pass(self, seconds: float) -> float | None:
+        """Return the other time with the same local time, if this one is in the hour that occurs twice."""
+        local = datetime.fromtimestamp(seconds, self.zone)
+        other = local.replace(fold=1 - local.fold).timestamp()
+        return other if abs(other - seconds) >= 1 else None
 
     def local(self, seconds: float) -> datetime:
         """Convert seconds since the epoch to a time in this clock's zone."""

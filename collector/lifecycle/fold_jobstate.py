@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from collector.lifecycle.jobstate import JobstateLine, parse_line
-from collector.lifecycle.timeline import CondorState, Timeline, Verdict, seconds_between
+from collector.lifecycle.timeline import CondorState, Timeline, Verdict, stated_seconds
 from spool.records.event import Event
 from spool.records.identity import entry_identity
 from spool.records.lifecycle import Lifecycle, LifecycleEvent
@@ -44,6 +44,11 @@ _AWS_BATCH_COLUMNS = 4
 def condor_cluster_of(job_id: str | None) -> str | None:
     """Return the first part of a job id, which all processes of one submission share."""
     return job_id and job_id.partition(".")[0]
+
+
+def job_is_over(attempt: Lifecycle) -> bool:
+    """Return whether an attempt's job has left its slot for the last time. Its POST script may still be running."""
+    return attempt.outcome not in OPEN_OUTCOMES or attempt.state == "POST_SCRIPT_STARTED"
 
 
 def _code_text(line: JobstateLine) -> str | None:
@@ -197,14 +202,15 @@ class _AttemptBuilder:
         if self.verdict == Verdict("cancelled", "DAGMAN_FINISHED") and self.timeline.state:
             self.timeline.end_all_processes(attempt.time, CondorState.REMOVED)
         self.timeline.fill_times(attempt)
+        attempt.periods = [run.as_period(job_is_over(attempt)) for run in self.timeline.runs]
         never_submitted = self.timeline.state is None and not self.job_id
         if never_submitted and self.is_decided and not self.is_open:
             attempt.end_time = attempt.time
-        attempt.pre_seconds = seconds_between(self.event_times.get("PRE_SCRIPT_STARTED"), self._script_end("PRE"))
+        attempt.pre_seconds = stated_seconds(self.event_times.get("PRE_SCRIPT_STARTED"), self._script_end("PRE"))
         post_start = self.event_times.get("POST_SCRIPT_STARTED")
         if post_start and attempt.end_time:
             post_start = max(post_start, attempt.end_time)
-        attempt.post_seconds = seconds_between(post_start, self._script_end("POST"))
+        attempt.post_seconds = stated_seconds(post_start, self._script_end("POST"))
         return attempt
 
 

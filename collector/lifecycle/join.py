@@ -4,9 +4,18 @@ from collections import Counter, defaultdict, deque
 
 from msgspec.structs import replace
 
-from collector.lifecycle.condor.fold import fill_details, fill_times_and_judge, lifecycle_events, workflow_of
+from collector.lifecycle.condor.fold import (
+    fill_details,
+    fill_times_and_judge,
+    last_change_time,
+    lifecycle_events,
+    periods_of,
+    workflow_of,
+)
 from collector.lifecycle.condor.jobs import CondorJob
-from collector.lifecycle.timeline import STATE_AFTER_EVENT
+from collector.lifecycle.condor.usage import RunUsage
+from collector.lifecycle.fold_jobstate import job_is_over
+from collector.lifecycle.timeline import STATE_AFTER_EVENT, Timeline
 from spool.records.lifecycle import Lifecycle, LifecycleEvent
 
 #: How far apart the two logs may place one job. DAGMan copies the events' times, but monitord's may differ a little.
@@ -43,16 +52,34 @@ def find_attempt_of(job: CondorJob, attempts: list[Lifecycle]) -> Lifecycle | No
 def join(attempt: Lifecycle, jobs: list[CondorJob]) -> None:
     """Add the information from the event logs to an attempt from `jobstate.log`."""
     condor_events = lifecycle_events(jobs)
-    fill_details(attempt, jobs)
+    runs = fill_details(attempt, jobs)
     # The event logs' times are used unless those logs are behind jobstate.log.
     if _count_state_changes(condor_events) >= _count_state_changes(attempt.events):
         verdict = fill_times_and_judge(attempt, jobs)
         if verdict.outcome != "unknown" and not _dagman_decides(attempt):
             attempt.outcome, attempt.state = verdict
+        attempt.periods = periods_of(runs, job_is_over(attempt))
+    else:
+        _describe_jobstate_periods(attempt, runs)
     attempt.events = _merge_events(attempt.events, condor_events)
-    attempt.time = max(attempt.time, *(event.time for event in attempt.events))
+    attempt.time = max(attempt.time, *(event.time for event in attempt.events), *map(last_change_time, jobs))
     attempt.revision += len(condor_events)
     attempt.supersedes = sorted({*attempt.supersedes, *(old_id for job in jobs for old_id in job.attempt_ids)})
+
+
+def _describe_jobstate_periods(attempt: Lifecycle, runs: list[RunUsage]) -> None:
+    """Add the hosts and usage to those periods from `jobstate.log` that the event logs have too."""
+    timeline = Timeline()  # A period does not say which process it belongs to, so the runs are computed again.
+    for event in attempt.events:
+        timeline.add_event(event.time, event.event, event.job_id)
+    periods_by_process = defaultdict(list)
+    for run, period in zip(timeline.runs, attempt.periods, strict=True):
+        periods_by_process[run.process].append(period)
+    for usage in runs:
+        periods = periods_by_process[usage.run.process]
+        gaps = [abs((period.start_time - usage.run.start).total_seconds()) for period in periods]
+        if gaps and min(gaps) <= _MAX_GAP_SECONDS:
+            usage.describe(periods.pop(gaps.index(min(gaps))))
 
 
 def _count_state_changes(events: list[LifecycleEvent]) -> int:

@@ -14,6 +14,7 @@ import msgspec
 
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.condor.eventlog import EventLog
+from collector.lifecycle.dating import correct_last_hour, correct_years
 from collector.lifecycle.jobstate import JobstateLog
 from collector.lifecycle.syntax import LogEntry, LogSyntax, entry_text
 from spool.follow.format import FileChunk, FileFormat, LogFile
@@ -144,6 +145,11 @@ class JobLogs(FileFormat):
         with suppress(ValueError):
             if tail_text and syntax.is_complete(tail_text, chunk.final, lambda: _text_before(log, tail_offset)):
                 parse_into(tail, tail_text)
+
+        if syntax.source == "condor":
+            correct_years([parsed.entry for parsed in entries + tail], self._clock, log.modified)
+            if is_whole_file or not tail:  # A tail is read again later, and must then get the same time.
+                correct_last_hour([parsed.entry for parsed in entries + tail], self._clock, log.modified)
 
         if not context.log_id and (entries or tail):
             _identify_log(log, context, entries + tail, is_whole_file)

@@ -97,8 +97,10 @@ class Lifecycle(Attributes, omit_defaults=False):
     account: str | None = None
     qos: str | None = None
     time_limit_minutes: int | None = None
+    # Condor's event logs have these two as well.
     requested_resources: str | None = None
     allocated_resources: str | None = None
+    # Only Slurm has these.
     array_job_id: Uint | None = None
     array_task_id: Uint | None = None
     het_job_id: Uint | None = None
@@ -106,7 +108,7 @@ class Lifecycle(Attributes, omit_defaults=False):
     steps: list[Step] = []
     hooks: list[NodeHooks] = []
     events: list[LifecycleEvent] = []
-    #: Empty for a Slurm job that was never resized.
+    #: Empty for a Slurm job that was never resized. The periods of a DAG node with several processes overlap.
     periods: list[Period] = []
     # Only Slurm has these.
     group: str | None = None

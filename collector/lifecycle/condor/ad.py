@@ -29,6 +29,8 @@ NO_PROCESS = "2147483647"
 _USAGE = re.compile(r"Usr (\d{1,9}) (\d{1,9}):(\d\d):(\d\d), Sys (\d{1,9}) (\d{1,9}):(\d\d):(\d\d)")
 _ADDRESS = re.compile(r"<(\[[^\]]*\]|[^:?>]*)(?::([0-9]+))?(?:\?([^>]*))?>")
 _NODE = re.compile(r"DAG Node: (.+)")
+#: What HTCondor writes in place of a host. `MPI_job` stands for all the nodes of a parallel job.
+_NOT_HOSTS = ("", "MPI_job", "(null)", "0.0.0.0")
 
 
 class CpuTime(NamedTuple):
@@ -84,10 +86,25 @@ def text(ad: Ad, key: str) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def amount(ad: Ad, key: str) -> int | None:
-    """Return an attribute as an integer, if it is a number that is neither negative nor too large for JSON."""
+def number(ad: Ad, key: str) -> float | None:
+    """Return an attribute if it is a number that is neither negative nor too large for JSON."""
     value = ad.get(key)
-    return int(value) if isinstance(value, int | float) and 0 <= value < 2**53 else None
+    return value if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**53 else None
+
+
+def amount(ad: Ad, key: str) -> int | None:
+    """Return what `number` returns, as an integer."""
+    value = number(ad, key)
+    return None if value is None else int(value)
+
+
+def execute_host(ad: Ad) -> str | None:
+    """Return the host on which an execute event says that the job runs."""
+    address = parse_address(text(ad, "ExecuteHost") or "")
+    if address.alias or address.host not in _NOT_HOSTS:
+        return address.alias or address.host
+    _, separator, host = (text(ad, "SlotName") or "").rpartition("@")
+    return host if separator and host else None
 
 
 def parse_usage(value: object) -> CpuUsage | None:

@@ -76,7 +76,7 @@ def _read_termination(ad: Ad, title: str, body: str) -> None:
 def _read_evicted(ad: Ad, title: str, body: str) -> None:
     _read_termination(ad, title, body)
     if reason := _EVICTION_REASON.search(body):
-        ad["Reason"] = reason[1]
+        ad["Reason"] = reason[1].removeprefix("Reason: ")
 
 
 def _read_script(ad: Ad, title: str, body: str) -> None:
@@ -89,7 +89,7 @@ def _first_line_reader(key: str) -> Callable[[Ad, str, str], None]:
     """Return a function that stores the first line of the body as the attribute `key`."""
 
     def read(ad: Ad, title: str, body: str) -> None:
-        if (line := body.partition("\n")[0].strip()) not in ("", "Reason unspecified"):
+        if (line := body.partition("\n")[0].strip()) not in ("", "Reason unspecified", "(null)"):
             ad[key] = line
 
     return read
@@ -99,6 +99,11 @@ def _read_held(ad: Ad, title: str, body: str) -> None:
     _first_line_reader("HoldReason")(ad, title, body)
     if codes := _HOLD_CODES.search(body):
         ad["HoldReasonCode"], ad["HoldReasonSubCode"] = int(codes[1]), int(codes[2])
+
+
+def _read_shadow_exception(ad: Ad, title: str, body: str) -> None:
+    _first_line_reader("Message")(ad, title, body)
+    _read_usage(ad, title, body.partition("\n")[2])
 
 
 def _read_generic(ad: Ad, title: str, body: str) -> None:
@@ -112,11 +117,12 @@ _BODY_READERS = {
     4: _read_evicted,
     5: _read_termination,
     6: _read_image_size,
-    7: _first_line_reader("Message"),
+    7: _read_shadow_exception,
     8: _read_generic,
     9: _first_line_reader("Reason"),
     12: _read_held,
     13: _first_line_reader("Reason"),
+    14: _read_execute,
     16: _read_script,
     34: _first_line_reader("SkipEventLogNotes"),
     35: _read_submit,

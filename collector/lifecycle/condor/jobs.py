@@ -8,32 +8,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.condor import ad as ads
-from collector.lifecycle.condor.eventlog import parse_event
-from collector.times import LOCAL
+from collector.lifecycle.condor.parsed import TOLERANCE_SECONDS, History, ParsedEvent, parse_record
+from collector.lifecycle.condor.repeated_hour import correct_repeated_hour
 from spool.records.event import Event
 from spool.records.identity import entry_identity
-from spool.records.times import moment
 
-#: Times that are closer than this count as equal, because only some logs write fractions of a second.
-_TOLERANCE_SECONDS = 2
 _FINAL_EVENTS = ("JOB_TERMINATED", "JOB_ABORTED")
-
-
-@dataclass
-class ParsedEvent:
-    """An event record, with the attributes that were parsed from its raw text."""
-
-    record: Event
-    name: str
-    time: datetime
-    ad: ads.Ad
-
-
-History = list[ParsedEvent]
 
 
 class _EventKey(NamedTuple):
@@ -53,7 +38,7 @@ class CondorJob:
     #: The events of all histories, each once.
     events: list[ParsedEvent] = field(default_factory=list)
 
-    @property
+    @cached_property
     def job_id(self) -> str:
         """The id as `cluster.process`."""
         return ".".join((self.events[0].record.job_id or "").split(".")[:2])
@@ -89,12 +74,12 @@ class CondorJob:
         seconds_after_first = (event.time - self.first_event.time).total_seconds()
         if event.name == "SUBMIT":
             is_same_host = _submit_host(event) == _submit_host(self.first_event)
-            return is_same_host and abs(seconds_after_first) < _TOLERANCE_SECONDS
-        if seconds_after_first <= -_TOLERANCE_SECONDS:
+            return is_same_host and abs(seconds_after_first) < TOLERANCE_SECONDS
+        if seconds_after_first <= -TOLERANCE_SECONDS:
             return False
         end_times = (known.time for other in self.histories for known in other if known.name in _FINAL_EVENTS)
         end_time = next(end_times, None)
-        is_after_end = end_time is not None and (event.time - end_time).total_seconds() >= _TOLERANCE_SECONDS
+        is_after_end = end_time is not None and (event.time - end_time).total_seconds() >= TOLERANCE_SECONDS
         return not is_after_end or event.name == "POST_SCRIPT_TERMINATED"
 
 
@@ -106,8 +91,10 @@ def group_into_jobs(records: Iterable[Event], clock: Clock) -> list[CondorJob]:
         first = history[0]
         return first.name != "SUBMIT", first.time, first.record.log or ""
 
+    histories = list(_histories_of(records, clock))
+    correct_repeated_hour(histories, clock)
     jobs: list[CondorJob] = []
-    for history in sorted(_histories_of(records, clock), key=sort_key):
+    for history in sorted(histories, key=sort_key):
         if matching := [job for job in jobs if job.matches(history)]:
             latest = max(matching, key=lambda job: job.first_event.time)
             latest.histories.append(history)
@@ -122,17 +109,6 @@ def _submit_host(event: ParsedEvent) -> str:
     return ads.parse_address(ads.text(event.ad, "SubmitHost") or "").host
 
 
-def _parse_record(record: Event, clock: Clock, previous: ParsedEvent | None) -> ParsedEvent:
-    """Parse a record's raw text. A configured time zone overrides the one that was assumed when it was archived."""
-    ad = parse_event(record.raw or "?")
-    time = record.time
-    if record.zone and clock.name not in (LOCAL, record.zone):
-        previous_seconds = previous.time.timestamp() if previous else None
-        seconds, _ = clock.read(ad["EventTime"], previous_seconds, time.timestamp())
-        time = moment(seconds)
-    return ParsedEvent(record, ads.event_name(ad), time, ad)
-
-
 def _histories_of(records: Iterable[Event], clock: Clock) -> Iterator[History]:
     by_log: dict[str | None, list[History]] = defaultdict(list)
     distinct = {(record.log, record.raw, record.rank): record for record in records}
@@ -140,7 +116,7 @@ def _histories_of(records: Iterable[Event], clock: Clock) -> Iterator[History]:
         histories = by_log[record.log]
         previous = histories[-1][-1] if histories else None
         try:
-            event = _parse_record(record, clock, previous)
+            event = parse_record(record, clock, previous)
         except ValueError:  # Any producer can spool an invalid event. The job's other events are still used.
             continue
         if event.name in ("SUBMIT", "PRESKIP") or not histories:
