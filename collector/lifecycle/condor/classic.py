@@ -46,7 +46,7 @@ def _read_execute(ad: Ad, title: str, body: str) -> None:
 
 def _read_usage(ad: Ad, title: str, body: str) -> None:
     for value, label in _USAGE_LINE.findall(body.partition("\tPartitionable")[0]):
-        key = _USAGE_ATTRIBUTES.get(label)
+        key = _USAGE_ATTRIBUTES.get(label.rstrip())
         if key is None:
             continue
         if value.startswith("Usr"):
@@ -141,5 +141,5 @@ def parse_classic(text: str) -> Ad:
     ad = {"MyType": MY_TYPES.get(number, "FutureEvent"), "EventTypeNumber": number, "EventTime": stamp}
     ad["Cluster"], ad["Proc"], ad["Subproc"] = int(cluster), int(process), int(subprocess)
     if read := _BODY_READERS.get(number):
-        read(ad, title, text[header.end() + 1 : -len(_END_MARK)])
+        read(ad, title.rstrip(), text[header.end() + 1 : -len(_END_MARK)])
     return ad

@@ -54,7 +54,7 @@ class CondorJob:
         """The first record of each history."""
         return [history[0].record for history in self.histories]
 
-    @property
+    @cached_property
     def node_name(self) -> str | None:
         return next(filter(None, (ads.node_name(event.ad) for event in self.events)), None)
 

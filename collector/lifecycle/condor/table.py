@@ -9,16 +9,14 @@ from typing import NamedTuple
 
 from collector.lifecycle.condor.ad import Ad
 
-_TABLE_HEADER = re.compile(r"^[ \t]*Partitionable Resources[ \t]*:(.*)$", re.MULTILINE)
-#: A resource's name, an optional unit such as `(MB)`, and the cells.
-_ROW = re.compile(r"[ \t]*(\w+)(?: \(\w+\))?[ \t]*:(.*)")
+_TABLE_HEADER = re.compile(r"Partitionable Resources[ \t]*:(.*)")
+#: A resource's name, an optional unit such as `(MB)`, and the cells. Other rows, such as the disk's, are not used.
+_ROW = re.compile(r"\n[ \t]*+((?i:Cpus|Gpus|Memory|TimeExecute))(?: \(\w+\))?[ \t]*+:(.*)")
 _CELL = re.compile(r'"[^"]*"|\S+')
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _SLOT_ATTRIBUTE = re.compile(r"^[ \t]*(\w+) = (.*\S)", re.MULTILINE)
 #: The name of a cell's attribute, by the title of its column.
 _ATTRIBUTE_OF_COLUMN = {"Usage": "{}Usage", "Request": "Request{}", "Allocated": "{}", "Assigned": "Assigned{}"}
-#: Other rows, such as those of the disk, are not used.
-_USED_ROWS = frozenset({"cpus", "gpus", "memory", "timeexecute"})
 
 
 class _Column(NamedTuple):
@@ -38,15 +36,12 @@ def parse_table(text: str) -> Ad:
     if header is None:
         return {}
     columns = [_Column(title[0], title.end()) for title in _CELL.finditer(header[1])]
-    is_aligned = "  " in header[1].strip("\t") and "\t" not in header[1]
+    is_aligned = "  " in header[1] and "\t" not in header[1]
     ad = {}
-    for line in text[header.end() + 1 :].split("\n"):
-        row = _ROW.fullmatch(line)
-        if row is None or row[1].lower() not in _USED_ROWS:
-            continue
-        for title, cell in _cells_by_title(row[2], columns, is_aligned).items():
+    for name, row in _ROW.findall(text, header.end()):
+        for title, cell in _cells_by_title(row, columns, is_aligned).items():
             if attribute := _ATTRIBUTE_OF_COLUMN.get(title):
-                ad[attribute.format(row[1])] = _parse_value(cell)
+                ad[attribute.format(name)] = _parse_value(cell)
     return ad
 
 

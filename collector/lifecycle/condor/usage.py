@@ -5,7 +5,8 @@ These facts about HTCondor's shadow, the daemon that writes the events, decide w
 - It sets a run's CPU time to zero at the start, and raises it when the execute node reports. It prints that value even
   if no report came.
 - After it has lost contact with the node, it prints the last value that it received.
-- It keeps the peak memory and the GPU load from one run to the next, and prints them again.
+- It keeps the peak memory and the GPU load from one run to the next, and prints them again. The memory may then be
+  rounded up.
 """
 
 from dataclasses import dataclass, field
@@ -49,6 +50,13 @@ class CpuSeconds(NamedTuple):
     system: int
 
 
+class _Accounting(NamedTuple):
+    """A run's eviction or termination, and its resource table."""
+
+    event: ParsedEvent
+    report: ResourceReport
+
+
 @dataclass
 class _RunEvents:
     """A run and the events that describe it."""
@@ -58,22 +66,23 @@ class _RunEvents:
     node_starts: list[ParsedEvent]
     start: ParsedEvent
     reports: list[ResourceReport] = field(default_factory=list)
-    #: The eviction or termination.
-    accounting: ParsedEvent | None = None
+    accounting: _Accounting | None = None
     has_contact: bool = True
+    has_size_update: bool = False
 
     def add(self, event: ParsedEvent) -> None:
         """Add an event, unless it belongs to a later try to start the job."""
         if self.run.end and (event.time - self.run.end).total_seconds() > _VACATE_SECONDS:
             return
-        if self.accounting is None:
-            self.has_contact = _HAS_CONTACT_AFTER_EVENT.get(event.name, self.has_contact)
-            if event.name in _ACCOUNTING_EVENTS:
-                self.accounting = event
-        elif event.name != "JOB_HELD":
+        if self.accounting and event.name != "JOB_HELD":
             return
+        self.has_contact = _HAS_CONTACT_AFTER_EVENT.get(event.name, self.has_contact)
+        if event.name == "IMAGE_SIZE":
+            self.has_size_update = True
         if event.name in _EVENTS_WITH_RESOURCES:
             self.reports.append(read_resources(event.ad))
+        if event.name in _ACCOUNTING_EVENTS:
+            self.accounting = _Accounting(event, self.reports[-1])
 
 
 @dataclass
@@ -183,21 +192,21 @@ def _measure_run(events: _RunEvents, earlier_peaks_kb: set[int | None]) -> RunUs
     if peak_memory_kb not in earlier_peaks_kb:
         usage.peak_memory_kb = peak_memory_kb
     if events.accounting and events.has_contact and events.run.has_known_length:
-        _add_accounting(usage, events.accounting, has_memory=peak_memory_kb is not None)
+        is_terminated = events.accounting.event.name == "JOB_TERMINATED"
+        has_load = events.accounting.report.busy_cpus is not None
+        has_own_table = events.has_size_update or not any(earlier_peaks_kb)
+        # A node that measures memory also measures CPU time. It always sends both when the job exits by itself.
+        node_has_reported = peak_memory_kb is not None and (is_terminated or (has_load and has_own_table))
+        _add_accounting(usage, events.accounting, node_has_reported)
     if len(events.node_starts) > 1:
         _extend_to_all_nodes(usage, events.node_starts)
     return usage
 
 
-def _add_accounting(usage: RunUsage, accounting: ParsedEvent, has_memory: bool) -> None:
+def _add_accounting(usage: RunUsage, accounting: _Accounting, node_has_reported: bool) -> None:
     """Set the CPU time and the GPU load from a run's eviction or termination."""
-    report = read_resources(accounting.ad)
-    if accounting.name == "JOB_TERMINATED":
-        # A node that measures memory also measures CPU time, and sends both when the job exits.
-        node_has_reported = has_memory
-    else:
-        node_has_reported = usage.peak_memory_kb is not None and report.busy_cpus is not None
-    cpu = _cpu_seconds(accounting, "RunRemoteUsage")
+    report = accounting.report
+    cpu = _cpu_seconds(accounting.event, "RunRemoteUsage")
     if cpu and (any(cpu) or (node_has_reported and not _shows_cpu_load(report, usage.run))):
         usage.cpu = cpu
     gpus = usage.allocated.get("gres/gpu") or usage.requested.get("gres/gpu")

@@ -161,6 +161,24 @@ def test_every_format_gives_the_same_resources(path):
     assert [(run.allocated_resources, run.peak_memory_kb) for run in removed.periods] == [("cpu=1,mem=128M", 2 * MIB)]
 
 
+@pytest.mark.parametrize("names", [["runs.log"], ["EventLog.json"], ["runs.log", "EventLog.json"]])
+def test_the_recorded_runs_of_a_vacated_a_held_and_a_lost_job(names):
+    vacated, on_hold, lost = found = attempts(*(CONDOR / "runs" / name for name in names))
+    assert [[run.system_cpu_seconds for run in attempt.periods] for attempt in found] == [[2, None], [2, 1], [None, 1]]
+    assert [attempt.system_cpu_seconds for attempt in found] == [2, 3, 3]
+    assert (vacated.requested_resources, lost.requested_resources) == ("cpu=2,gres/gpu=2,mem=200M", "cpu=2,mem=200M")
+    assert [(run.allocated_resources, run.busy_gpus) for run in vacated.periods] == [
+        ("cpu=2,gres/gpu=2,mem=256M", None)
+    ] * 2
+    assert [run.suspended_seconds for run in vacated.periods] == [pytest.approx(3, abs=1), 0]
+    assert [run.peak_memory_kb for run in on_hold.periods] == [69 * MIB, 74 * MIB]
+
+
+def test_trailing_spaces_change_nothing():
+    log = submit() + execute(1, Cpus=2) + size(2, 700) + terminated(9, 400, Memory=("", 32, 32))
+    assert fold(log.replace("\n", "  \n")).periods == fold(log).periods
+
+
 def test_gpus_in_json():
     stamp = {"Cluster": 1, "Proc": 0, "EventTime": "2026-03-02T10:00:00"}
     start = {"EventTypeNumber": 1, "ExecuteProps": {"Cpus": 2, "AssignedGPUs": "GPU-a,GPU-b", "MemoryUsage": 9}}
@@ -213,7 +231,7 @@ RUNS = {
     "zeros of an idle job": (terminated(61, 0, **IDLE), [(1, 61, 0)], 0),
     "zeros of an eviction with no load": (size(6, 5) + evicted(61, 0), [(1, 61, None)], None),
     "zeros of an eviction that repeats the table of the run before": (
-        evicted(61, 0, **IDLE) + execute(62) + evicted(63, 0, **IDLE),
+        evicted(61, 0, **IDLE) + execute(62) + evicted(63, 0, Cpus=(0, 1, 1), Memory=(6, 32, 32)),
         [(1, 61, 0), (62, 63, None)],
         0,
     ),
