@@ -74,7 +74,7 @@ class _RunEvents:
         """Add an event, unless it belongs to a later try to start the job."""
         if self.run.end and (event.time - self.run.end).total_seconds() > _VACATE_SECONDS:
             return
-        if self.accounting and event.name != "JOB_HELD":
+        if self.accounting and event.name != "JOB_HELD":  # The reason of a hold may have the run's memory.
             return
         self.has_contact = _HAS_CONTACT_AFTER_EVENT.get(event.name, self.has_contact)
         if event.name == "IMAGE_SIZE":
