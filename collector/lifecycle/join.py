@@ -73,7 +73,7 @@ def _describe_jobstate_periods(attempt: Lifecycle, runs: list[RunUsage]) -> None
     for event in attempt.events:
         timeline.add_event(event.time, event.event, event.job_id)
     periods_by_process = defaultdict(list)
-    for run, period in zip(timeline.runs, attempt.periods, strict=True):
+    for run, period in zip(timeline.runs, attempt.periods, strict=False):
         periods_by_process[run.process].append(period)
     for usage in runs:
         periods = periods_by_process[usage.run.process]
