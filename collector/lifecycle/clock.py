@@ -77,8 +77,11 @@ class Clock:
 
     def other_pass(self, seconds: float) -> float | None:
         """Return the other time with the same local time, if this one is in the hour that occurs twice."""
-        local = datetime.fromtimestamp(seconds, self.zone)
-        other = local.replace(fold=1 - local.fold).timestamp()
+        try:
+            local = datetime.fromtimestamp(seconds, self.zone)
+            other = local.replace(fold=1 - local.fold).timestamp()
+        except (ValueError, OverflowError, OSError):  # Near the end of the year 9999.
+            return None
         return other if abs(other - seconds) >= 1 else None
 
     def local(self, seconds: float) -> datetime:

@@ -13,7 +13,7 @@ from spool.follow.format import FileChunk, LogFile
 from spool.intake.read import IgnoredRejections
 from spool.records.decode import decode
 from spool.records.event import Event
-from spool.records.times import DAY, moment
+from spool.records.times import DAY, LAST_SECOND, moment
 from tests.collector.lifecycle.test_event_logs import classic, events, write_log
 from tests.support import epoch
 
@@ -72,6 +72,10 @@ def test_a_later_copy_keeps_its_entries_in_order_and_before_the_copy(steps, dela
     log = LogFile("/log", 0, times[-1] + delay, lambda size, at: b"")
     found, _ = JobLogs("lab", UTC).whole_file(log, text.encode(), IgnoredRejections())
     assert [event.time.timestamp() for event in found] == times
+
+
+def test_the_last_valid_time_is_not_in_a_repeated_hour():
+    assert Clock().other_pass(LAST_SECOND - 1) is OSLO.other_pass(LAST_SECOND - 1) is None
 
 
 def job_log(start, end, seconds=None):
