@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -119,8 +120,11 @@ def condor_accounting(attempt: Lifecycle) -> Accounting:
     runs = attempt.periods
     if not runs:
         return _condor_accounting_without_runs(attempt)
-    peaks = [run.peak_memory_kb for run in runs]
-    accounting = Accounting(peak_memory_kb=max(filter(None, peaks), default=None), peak_is_partial=None in peaks)
+    peak_memory_kb = max(run.peak_memory_kb or 0 for run in runs) or None
+    # A run that has a CPU time but no peak has stayed below an earlier one.
+    has_lost_run = any(run.peak_memory_kb is None and run.user_cpu_seconds is None for run in runs)
+    has_parallel_runs = any(not run.end_time or run.end_time > later.start_time for run, later in pairwise(runs))
+    accounting = Accounting(peak_memory_kb=peak_memory_kb, peak_is_partial=has_lost_run or has_parallel_runs)
     ended = [run for run in runs if run.end_time]
     if with_cpu := [run for run in ended if run.user_cpu_seconds is not None]:
         accounting.cpu_seconds = sum(_cpu_seconds(run) or 0 for run in with_cpu)

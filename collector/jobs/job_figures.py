@@ -34,14 +34,14 @@ def accounted_cpu(run: JobAttempt, span: RunSpan, limits: HardwareLimits) -> Fig
     accounting = run.accounting
     if accounting.cpu_seconds is None:
         return Unknown(accounting.cpu_problem)
-    seconds = span.run_seconds if accounting.cpu_run_seconds is None else accounting.cpu_run_seconds
+    coverage = span.share_of_periods(accounting.cpu_run_seconds)
+    seconds = coverage * span.run_seconds
     if not limits.job_can_keep_busy(accounting.cpu_seconds / (seconds + _ROUNDING_SECONDS)):
         on_cpus = f" on {counted(run.allocated.cpus, 'CPU')}" if run.allocated.cpus else ""
         return Unknown(
             f"The scheduler reports {duration(accounting.cpu_seconds)} of CPU time for {duration(seconds)}{on_cpus}. "
             "That is implausible, so it is not used."
         )
-    coverage = min(seconds / span.run_seconds, 1) if span.run_seconds else 1
     return Measured(accounting.cpu_seconds / max(seconds, 1), ACCOUNTING, coverage, accounting.cpu_seconds)
 
 
@@ -109,10 +109,11 @@ def gpu_figure(run: JobAttempt, nodes: Sequence[NodeFigures], span: RunSpan) -> 
 
 def _accounted_gpu(run: JobAttempt, span: RunSpan) -> Figure:
     accounting = run.accounting
-    seconds = span.run_seconds if accounting.gpu_run_seconds is None else accounting.gpu_run_seconds
-    if accounting.gpu_seconds is None or not seconds or not span.run_seconds or run.allocated.has_mig:
+    coverage = span.share_of_periods(accounting.gpu_run_seconds)
+    seconds = coverage * span.run_seconds
+    if accounting.gpu_seconds is None or not seconds or run.allocated.has_mig:
         return NO_DATA
     busy_gpus = accounting.gpu_seconds / seconds
     if busy_gpus > 1.05 * (run.allocated.gpus or 1):
         return Unknown("The scheduler reports more GPU load than the job's GPUs can give, so that is not used.")
-    return Measured(busy_gpus, ACCOUNTING, min(seconds / span.run_seconds, 1), accounting.gpu_seconds)
+    return Measured(busy_gpus, ACCOUNTING, coverage, accounting.gpu_seconds)

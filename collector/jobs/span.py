@@ -54,7 +54,21 @@ class RunSpan:
         #: The share of the time in which a Slurm job was not suspended.
         self.running_share = max(1 - run.suspended_seconds / elapsed_seconds, 0)
         self._suspensions_are_by_period = bool(run.periods) and run.source != "slurm"
-        self.run_seconds = self.held_seconds(lambda _: 1)
+        #: The sum of the periods' run times. Those of a DAG node's processes overlap, and count once in `run_seconds`.
+        self.period_seconds = self.held_seconds(lambda _: 1)
+        self.run_seconds = min(self.period_seconds, self._seconds_in_any_period())
+
+    def _seconds_in_any_period(self) -> float:
+        seconds = counted_until = 0.0
+        for period in sorted(self.periods, key=lambda period: period.start):
+            end = period.end or self.end
+            seconds += max(end - max(period.start, counted_until), 0)
+            counted_until = max(counted_until, end)
+        return seconds
+
+    def share_of_periods(self, seconds: float | None) -> float:
+        """Return the share of the run that some periods' total run time is. None stands for all of them."""
+        return min(seconds / self.period_seconds, 1) if seconds is not None and self.period_seconds else 1
 
     def held_seconds(
         self, amount_of: Callable[[Resources], float | None], start: float = 0, end: float = math.inf

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import msgspec
+
 from collector.archive.reader import Archive
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.fold import fold_subject
@@ -82,9 +84,15 @@ class _DerivePass:
         for new_records in (self._new_sealed_records, self._new_spooled_records, self._new_sealed_records):
             for stored in new_records():
                 if stored.kind != "lifecycle":
-                    self.ledger.add(stored.kind, stored.line)
+                    self._add_fact(stored)
                 elif attempt := self.archive.decode(stored, Lifecycle):
                     self.ledger.note_written(attempt)
+
+    def _add_fact(self, stored: StoredRecord, refold: bool = False) -> None:
+        try:
+            self.ledger.add(stored.kind, stored.line, refold)
+        except msgspec.ValidationError as error:  # An earlier release did not check the fields that it did not know.
+            self.report.add_error(f"Skipped an invalid {stored.kind} record of {self.cluster}: {error}")
 
     def _new_sealed_records(self) -> Iterator[StoredRecord]:
         feed = Feed(self.store.archive.readable(), self.cluster)
@@ -121,7 +129,7 @@ class _DerivePass:
         with progress_of(f"Reading the events of {self.cluster}") as advance:
             for stored in self._records_between(_FACTS_AND_LIFECYCLES, rebuild.start, rebuild.end):
                 if stored.kind != "lifecycle":
-                    self.ledger.add(stored.kind, stored.line, refold=True)
+                    self._add_fact(stored, refold=True)
                 elif attempt := self.archive.decode(stored, Lifecycle):
                     rebuild.note_old_record(attempt)
                 advance(1)

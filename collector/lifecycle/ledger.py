@@ -243,7 +243,10 @@ class Ledger:
                 evicted.add(subject)
                 hours.update(_parse_hours(row[0]))
         for stored in read_facts(hours):
-            fact = self._decode_fact(stored.kind, stored.line)
+            try:
+                fact = self._decode_fact(stored.kind, stored.line)
+            except msgspec.ValidationError:  # It was reported when it was first read.
+                continue
             if (owner := subject_of(fact)) and owner in evicted:
                 self._store_fact(owner, fact, stored.kind, stored.line)
         update = "UPDATE subject SET evicted = 0, touched = ? WHERE key = ?"

@@ -31,7 +31,12 @@ def test_the_archive_spool_and_state_open_whole_and_go_on(site):
         sorted(line for line in lines if '"heartbeat"' not in line)
         for lines in ([line.decode() for line in sealed(jobspool.root)], expected["answers"]["records"])
     )
-    assert now == before
+    assert [line for line in now if line in before] == before
+    # A later release may correct an attempt with a new revision, but it finds no other attempts.
+    added = [json.loads(line)["data"] for line in now if line not in before]
+    old = [json.loads(line)["data"] for line in before]
+    attempt_ids = {data["attributes"]["id"] for data in old if data["type"] == "lifecycle"}
+    assert all(data["type"] == "lifecycle" and data["attributes"]["id"] in attempt_ids for data in added)
 
 
 def test_the_export_is_imported_whole(site, jobspool):

@@ -97,6 +97,12 @@ def test_a_condor_run_without_usage_is_unmeasured(jobspool):
     assert (row["peak_memory_kb"], row["advice"]) == (GIB, {})
 
 
+def test_the_processes_of_a_dag_node_run_side_by_side(jobspool):
+    runs = [period(0, HOUR, "cpu=2,mem=8G", user_cpu_seconds=HOUR, peak_memory_kb=6 * GIB)] * 4
+    row = report(jobspool, "4.0", attempt("4.0", 0, HOUR, had="cpu=8,mem=32G", source="jobstate", periods=runs))
+    assert (row["run_seconds"], row["busy_cores"], hours(row, "core"), row["advice"]) == (HOUR, 4, [8, 4, 4, 0], {})
+
+
 def test_a_held_condor_job_is_pending_and_holds_nothing(jobspool):
     held = attempt("4.0", 0, None, source="condor", outcome="pending", periods=[period(0, 1800, "cpu=4")])
     row = report(jobspool, "4.0", held, *steady("c9", None, 0, 2 * HOUR))
