@@ -9,8 +9,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from collector.archive.reader import Archive
+from collector.jobs.hosts import host_names
 from collector.jobs.many_jobs import runs_between
-from collector.jobs.runs import host_names
 from spool.query import Query
 from spool.records.decode import seconds_of
 from spool.records.hardware import SEVERITIES, Hardware

@@ -3,11 +3,11 @@
 from collections import defaultdict
 
 from collector.archive.gaps import GAP_INTERVALS
-from collector.jobs.gpu_devices import possible_percent, share_of
+from collector.jobs.capacity import CapacityOf
+from collector.jobs.gpu_devices import NodeGpus, possible_percent, share_of
 from collector.jobs.process_usage import MAX_CORES
 from collector.jobs.series import PlotLine, TimeBins
 from collector.jobs.timeline import SampleTimeline
-from spool.records.gpu import GpuDevice
 from spool.records.sonar import SampleAttributes
 
 _MEASURES = ("cores", "busy_cores", "gpus", "measured_gpus", "busy_gpus")
@@ -16,14 +16,15 @@ _FIRST_STEP_SECONDS = 450
 
 
 class Load:
-    def __init__(self, bins: TimeBins) -> None:
+    def __init__(self, bins: TimeBins, capacity_of: CapacityOf) -> None:
+        self._capacity_of = capacity_of
         self._columns = bins
         self._before: dict[SampleTimeline, tuple[float, int, int]] = {}
         #: By node: its latest column, with the sampled seconds and each measure's sum in that column.
         self._open: dict[SampleTimeline, tuple[int, list[float]]] = {}
         self._sums: dict[int, list[float]] = defaultdict(lambda: [0.0] * len(_MEASURES))
 
-    def add(self, node: SampleTimeline, sample: SampleAttributes, devices: list[GpuDevice]) -> None:
+    def add(self, node: SampleTimeline, sample: SampleAttributes, node_gpus: NodeGpus) -> None:
         """Add a sample. It covers the time since the node's previous sample, unless that time is a gap."""
         time, cpus, gpus = sample.time.timestamp(), *((s.cpus, s.gpus) if (s := sample.system) else ([], []))
         then, used, cores = self._before.get(node, (0, 0, 0))
@@ -36,7 +37,9 @@ class Load:
             return
         uses = (process.cpu_util for job in sample.jobs for process in job.processes)
         busy = min((total - used) / (time - then), cores) if cpus else min(sum(uses) / 100, MAX_CORES)
-        loads = [(share_of(device), possible_percent(device.util_percent)) for device in devices]
+        loads = [(share_of(device), possible_percent(device.util_percent)) for device in node_gpus.devices]
+        if loads and not node_gpus.from_gpu_record and self._capacity_of(sample.cluster, node.name, time).has_mig:
+            loads = [(share, percent or None) for share, percent in loads]  # under MIG, a sample has zero
         measured_gpus = sum(share for share, percent in loads if percent is not None)
         busy_gpus = sum(share * (percent or 0) / 100 for share, percent in loads)
         values = (1, cores, busy, len(gpus), measured_gpus, busy_gpus)

@@ -12,8 +12,9 @@ from collector.archive.reader import Archive
 from collector.cluster.faults import Component, summarise
 from collector.cluster.load import Load
 from collector.health.evidence import is_down, node_groups, node_states
+from collector.jobs.capacity import Capacities
+from collector.jobs.hosts import host_names
 from collector.jobs.many_jobs import Total, scan_jobs, stats_of, totals
-from collector.jobs.runs import host_names
 from collector.jobs.scan import Scan
 from collector.jobs.series import PlotLine, TimeBins
 from collector.jobs.span import window_of
@@ -61,7 +62,7 @@ def overview_of(archive: Archive, query: Query) -> Overview:
     width = next((w for w in _WIDTHS if span / w <= _MAX_COLUMNS), math.ceil(span / _MAX_COLUMNS / DAY) * DAY)
     count = math.ceil(span / width)
     bins = TimeBins(query.start, span / count, count)
-    overview = Overview(cluster, bins, Load(bins))
+    overview = Overview(cluster, bins, Load(bins, Capacities(archive).of))
     job_scan = scan_jobs(archive, query, overview.load.add)
     hosts = {name for usage in job_scan.usages if usage.run.source == "slurm" for name in host_names(usage.run.hosts)}
     _add_coverage(

@@ -40,6 +40,11 @@ def is_shared_limit(fault: Hardware) -> bool:
     return fault.job_id is not None and limit is not None and f"/job_{fault.job_id}/" not in f"{limit[1]}/"
 
 
+def is_of_some_numa_nodes(fault: Hardware) -> bool:
+    """Return whether only the memory that a cpuset or a NUMA policy allows ran out."""
+    return re.search("=CONSTRAINT_(?:CPUSET|MEMORY_POLICY)", fault.raw or "") is not None
+
+
 def killed_pid(fault: Hardware) -> int | None:
     """Return the ID of the process that was killed for lack of memory or by a memory error, if the log names one.
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from msgspec import Struct
 
+from collector.jobs.hosts import host_names
 from slurm import values
 from spool.records.lifecycle import Lifecycle, Period, Step
 
@@ -13,6 +14,8 @@ from spool.records.lifecycle import Lifecycle, Period, Step
 _UNMEASURED_SECONDS = 60
 #: A step whose peak is below this share of the highest one adds nothing that matters, even if both ran at once.
 _NEGLIGIBLE_PEAK = 0.05
+#: Filling this much memory takes more than a second of CPU time.
+_MEMORY_THAT_TAKES_CPU_KB = 4 << 20
 _REBUILD = "Run `jobspool lifecycle --rebuild` to read its records again."
 
 
@@ -22,14 +25,17 @@ class Accounting(Struct, gc=False):
     cpu_seconds: int | None = None
     #: The run time that `cpu_seconds` belongs to, if some of a Condor job's runs were not measured.
     cpu_run_seconds: float | None = None
+    #: Whether only the batch script was accounted. Tasks that it starts on other nodes over ssh are not.
+    has_only_batch_step: bool = False
     #: Why the CPU time that the scheduler gives cannot be used.
     cpu_problem: str = ""
     peak_memory_kb: int | None = None
-    largest_task_kb: int | None = None
+    #: The least that the fullest node must have had.
+    fullest_node_kb: int | None = None
     #: Whether the job may have used more than that peak, which is only that of its largest task, step or run.
     peak_is_partial: bool = False
     gpu_seconds: float | None = None
-    #: As `cpu_run_seconds`.
+    #: The run time that `gpu_seconds` belongs to.
     gpu_run_seconds: float | None = None
 
 
@@ -57,12 +63,15 @@ def slurm_accounting(attempt: Lifecycle, cpus: int | None, node_count: int) -> A
     """Return the usage of an attempt that has ended."""
     steps = attempt.steps
     peaks = [_peak_memory_kb(step) for step in steps]
+    on_fullest_node = (_on_fullest_node_kb(step, peak, node_count) for step, peak in zip(steps, peaks, strict=True))
     accounting = Accounting(
+        has_only_batch_step=len(steps) == 1 and steps[0].step == "batch",
         peak_memory_kb=max(peaks, default=0) or None,
-        largest_task_kb=max((step.max_rss_kb or 0 for step in steps), default=0) or None,
+        fullest_node_kb=max(on_fullest_node, default=0) or None,
         peak_is_partial=_peak_is_partial(steps, peaks, cpus, node_count),
-        gpu_seconds=_gpu_seconds(steps),
     )
+    if "gres/" in (attempt.allocated_resources or ""):
+        _add_gpu_seconds(accounting, steps)
     cpu_seconds = max(_cpu_seconds(attempt) or 0, sum(map(_step_cpu_seconds, steps)))
     is_reported = cpu_seconds or any(
         seconds is not None for seconds in (_cpu_seconds(attempt), *map(_cpu_seconds, steps))
@@ -87,12 +96,25 @@ def _cpu_problem(attempt: Lifecycle) -> str:
     for step in attempt.steps:
         if _step_cpu_seconds(step):
             continue
-        if step.ave_cpu_seconds:
-            return "Slurm accounting has no total CPU time for this job, although its tasks used some."
-        is_lost = step.step != "extern" and not step.max_rss_kb and _elapsed_seconds(step) > _UNMEASURED_SECONDS
-        if is_lost and "NODE_FAIL" in (attempt.state, step.state):
-            return f"Slurm accounting lost the usage of step {step.step} when a node failed."
+        if step.ave_cpu_seconds or _peak_memory_kb(step) > _MEMORY_THAT_TAKES_CPU_KB:
+            if _cpu_seconds(step) is not None or not _cpu_seconds(attempt):
+                return f"Slurm accounting has no CPU time for step {step.step}, although its tasks used some."
+        elif _has_no_usage(step) and (step.step != "batch" or attempt.state == "NODE_FAIL"):
+            return f"Slurm accounting has no usage for step {step.step}, so the job's CPU time is incomplete."
     return ""
+
+
+def _has_no_usage(step: Step) -> bool:
+    """Return whether a step ran for long, but has neither CPU time nor memory. The extern step is often empty."""
+    is_empty = not step.max_rss_kb and not _step_cpu_seconds(step)
+    return is_empty and step.step != "extern" and _elapsed_seconds(step) > _UNMEASURED_SECONDS
+
+
+def _on_fullest_node_kb(step: Step, peak_kb: int, job_node_count: int) -> int:
+    if job_node_count <= 1 or step.step == "batch":
+        return peak_kb
+    node_count = len(host_names(",".join(step.hosts))) or job_node_count
+    return max(step.max_rss_kb or 0, peak_kb // node_count)
 
 
 def _peak_memory_kb(step: Step) -> int:
@@ -106,13 +128,18 @@ def _peak_is_partial(steps: list[Step], peaks: list[int], cpus: int | None, node
     may_have_overlapped = len(launched) > 1 or sum(peak > threshold_kb for peak in peaks) > 1
     has_unknown_tasks = cpus != 1 and any(not step.tasks for step in launched)
     has_unseen_nodes = node_count > 1 and not launched
-    return may_have_overlapped or has_unknown_tasks or has_unseen_nodes
+    return may_have_overlapped or has_unknown_tasks or has_unseen_nodes or any(map(_has_no_usage, launched))
 
 
-def _gpu_seconds(steps: list[Step]) -> float | None:
-    """Return the GPU time according to `gres/gpuutil`. Slurm also writes zero when it cannot measure the load."""
-    seconds = sum(_tres_usage(step, "gres/gpuutil", values.count) / 100 * _elapsed_seconds(step) for step in steps)
-    return seconds or None
+def _add_gpu_seconds(accounting: Accounting, steps: list[Step]) -> None:
+    """Set the GPU time from `gres/gpuutil`.
+
+    That is each task's highest load, so the result is an upper limit. Slurm writes zero if it cannot measure the load.
+    """
+    loads = [(_tres_usage(step, "gres/gpuutil", values.count) / 100, _elapsed_seconds(step)) for step in steps]
+    if measured := [(load, seconds) for load, seconds in loads if load]:
+        accounting.gpu_seconds = sum(load * seconds for load, seconds in measured)
+        accounting.gpu_run_seconds = sum(seconds for _, seconds in measured)
 
 
 def condor_accounting(attempt: Lifecycle) -> Accounting:

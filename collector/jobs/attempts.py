@@ -68,7 +68,6 @@ def runs_of(
         for record in records:
             cluster = config.full_cluster_name(record.cluster)
             if isinstance(record, Lifecycle):
-                record.cluster = cluster
                 note_state((cluster, record.job_id), record.state, record.time)
                 if record.source == "slurm" and record.state:
                     unmatched.add_lifecycle((cluster, record.job_id), record)
@@ -80,10 +79,12 @@ def runs_of(
                     unmatched.add_row(key, record.time, row)
 
     def keep(attempt: Lifecycle) -> JobAttempt | None:
-        run = run_of(attempt, attempt.cluster, whole)
+        run = run_of(attempt, config.full_cluster_name(attempt.cluster), whole)
         return run if run.job_id and wanted(run) else None
 
     runs = list(filter(None, map_current_attempts(lifecycles(), keep)))
+    if config.aliases:
+        runs = _latest_under_any_name(runs)
     if unmatched.rows:
         from collector.jobs.sonar_jobs import attempts_of_rows
 
@@ -96,6 +97,12 @@ def runs_of(
             revoke(run, time)
     runs = _without_doubles_from_hooks(runs)
     return sorted(runs, key=lambda run: (run.begin, len(run.job_id), run.job_id, run.attempt or 0))
+
+
+def _latest_under_any_name(runs: list[JobAttempt]) -> list[JobAttempt]:
+    """Keep the latest state of each attempt. Revisions are numbered separately under each of a cluster's names."""
+    by_time = sorted(runs, key=lambda run: run.latest)
+    return list({(run.cluster, run.source, run.job_id, run.name, run.begin): run for run in by_time}.values())
 
 
 def _without_doubles_from_hooks(runs: list[JobAttempt]) -> list[JobAttempt]:

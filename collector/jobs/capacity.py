@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from collector.archive.clusters import last_record_times
 from collector.archive.reader import Archive
-from collector.jobs.runs import host_names
+from collector.jobs.hosts import host_names
+from collector.jobs.resources import mig_share
 from slurm import hostlist
 from slurm.queue import Gres, parse_gres
 from spool.query import Query
@@ -26,6 +27,10 @@ class Capacity(NamedTuple):
     threads_per_core: int | None = None
     memory_kb: int | None = None
     gres: tuple[Gres, ...] = ()
+
+    @property
+    def has_mig(self) -> bool:
+        return any(gres.name == "gpu" and mig_share(gres.type) for gres in self.gres)
 
     def gres_count(self, name: str) -> int:
         return sum(gres.amount for gres in self.gres if gres.name == name)

@@ -15,35 +15,58 @@ def _overhead_kb(reading: JobCgroup) -> int | None:
 
 
 class CgroupUsage(NodeUsage):
-    __slots__ = ("has_memory", "latest", "limit_ooms", "oom_kills", "peak_cache_kb")
+    __slots__ = (
+        *("_counter", "_memory_kb", "_without_cpu", "_without_memory", "latest", "limit_ooms", "oom_kills"),
+        *("peak_cache_kb", "peak_with_swap_kb"),
+    )
 
     def __init__(self, run: JobAttempt, timeline: SampleTimeline, time: float, reading: JobCgroup) -> None:
         super().__init__(run, timeline, time)
         self.first_cpu_seconds = min(reading.cpu_seconds or 0, LARGEST_UINT)
         self.latest = JobCgroup(reading.job_id)
-        self.has_memory = False
         self.peak_cache_kb: int | None = None
+        self.peak_with_swap_kb = 0
         self.oom_kills: int | None = None
         self.limit_ooms: int | None = None
+        #: The last known CPU time and memory.
+        self._counter: float | None = None
+        self._memory_kb: int | None = None
+        #: The number of readings that lack each. The last reading may, because the cgroup was being removed.
+        self._without_cpu = self._without_memory = 0
 
     @property
     def has_cpu(self) -> bool:
-        return self.latest.cpu_seconds is not None
+        return self._counter is not None and self._without_cpu <= 1
+
+    @property
+    def has_memory(self) -> bool:
+        return self._memory_kb is not None and self._without_memory <= 1
 
     def add(self, time: float, reading: JobCgroup) -> None:
         self.oom_kills = _highest(self.oom_kills, reading.oom_kills)
         self.limit_ooms = _highest(self.limit_ooms, reading.limit_ooms)
-        if (self.has_cpu and reading.cpu_seconds is None) or (self.has_memory and reading.memory_kb is None):
-            return  # the cgroup was being removed
-        now, before = min(reading.cpu_seconds or 0, LARGEST_UINT), min(self.latest.cpu_seconds or 0, LARGEST_UINT)
-        if now < before:  # Slurm has removed the cgroup between two steps, and created it again
-            self.note_lost_counter(time - self.last, now)
-            self.latest, before = JobCgroup(reading.job_id), 0
-        self.cpu_seconds += now - before
-        self.has_memory = reading.memory_kb is not None
+        if reading.cpu_seconds is None:
+            self._without_cpu += 1
+        if reading.memory_kb is None:
+            self._without_memory += 1
+        if reading.cpu_seconds is not None:
+            self._add_cpu(time, min(reading.cpu_seconds, LARGEST_UINT))
+        elif self.has_cpu:  # the time since the last reading must not look idle
+            return
+        if reading.memory_kb is not None:
+            self._memory_kb = self._highest_memory_kb(reading)
+            self.peak_with_swap_kb = max(self.peak_with_swap_kb, reading.memory_kb + (reading.swap_kb or 0))
         self.peak_cache_kb = _highest(self.peak_cache_kb, reading.cache_kb)
-        self.hour_readings.append((time, self.cpu_seconds, self._highest_memory_kb(reading)))
+        self.hour_readings.append((time, self.cpu_seconds, self._memory_kb or 0))
         self.latest, self.last = reading, time
+
+    def _add_cpu(self, time: float, counter: float) -> None:
+        before = self._counter or 0
+        if counter < before:  # Slurm has removed the cgroup between two steps, and created it again
+            self.note_lost_counter(time - self.last, counter)
+            self.latest, before = JobCgroup(self.latest.job_id), 0
+        self.cpu_seconds += counter - before
+        self._counter = counter
 
     def _highest_memory_kb(self, reading: JobCgroup) -> int:
         """Return the highest memory since the last reading.

@@ -7,10 +7,10 @@ from collector.jobs import job_figures
 from collector.jobs.capacity import CapacityOf
 from collector.jobs.figures import SAMPLES, Measured, coverage_of, efficiency, source_of, split_hours, value_of
 from collector.jobs.gpu_usage import GpuUsage
+from collector.jobs.hosts import host_names
 from collector.jobs.limits import HardwareLimits
 from collector.jobs.node_figures import NodeFigures
 from collector.jobs.resources import Resources
-from collector.jobs.runs import host_names
 from collector.jobs.scan import Usage
 from collector.jobs.span import AnalysisWindow, RunSpan
 from collector.jobs.stats import JobStats, NodeStats, ratio
@@ -162,10 +162,11 @@ class EfficiencyCalculator:
         usages = self._gpu_usages()
         sizes = [share for usage in usages for share in usage.devices.values()]
         if not resources.has_gpus:
-            if any(usage.shared_a_device for usage in usages):
-                return None
-            return sum(sizes) if sizes else 0 if self.is_resized else None
-        if resources.whole_gpus is None and len(sizes) == resources.gpus and any(share < 1 for share in sizes):
+            if self.is_resized and self.run.allocated.has_gpus:  # it has given its GPUs up
+                return 0
+            is_unknown = not sizes or any(usage.shared_a_device for usage in usages)
+            return None if is_unknown else sum(sizes)
+        if len(sizes) == resources.gpus and any(share < 1 for share in sizes):
             return sum(sizes)
         return self._limits.whole_gpus(resources)
 

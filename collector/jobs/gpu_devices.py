@@ -8,6 +8,8 @@ from spool.records.gpu import GpuDevice, GpuJob, Gpus
 from spool.records.sonar import SampleAttributes, SampleGpu
 from spool.records.times import hour_of
 
+#: A device with a lower load than this is not in use.
+BUSY_PERCENT = 1
 #: A GPU that draws this share of its power limit is working, whatever load it reports.
 _WORKING_POWER_SHARE = 0.5
 #: The driver reserves less memory than this on a GPU that has no process.
@@ -39,11 +41,53 @@ def _position(record: Gpus | SampleAttributes) -> tuple[int, str, str, int]:
 
 def share_of(device: GpuDevice) -> float:
     """Return the share of a whole GPU that a device is."""
-    return mig_share(device.mig_profile or "") or min(device.share or 1, 1)
+    return (device.mig_profile and mig_share(device.mig_profile)) or min(device.share or 1, 1)
 
 
 def possible_percent(percent: float | None) -> float | None:
     return percent if percent is not None and percent <= 100 else None
+
+
+class NodeGpus:
+    """The devices of one sample, arranged so that each job can look up its own."""
+
+    __slots__ = ("by_job", "devices", "from_gpu_record", "unattributed")
+
+    def __init__(self, devices: list[GpuDevice], from_gpu_record: bool) -> None:
+        self.devices = devices
+        self.from_gpu_record = from_gpu_record
+        self.by_job: dict[int, list[GpuDevice]] = {}
+        #: The devices that list no job, but are busy or may be.
+        self.unattributed: list[GpuDevice] = []
+        for device in devices:
+            job_ids = {job.job_id for job in device.jobs if job.job_id} if device.jobs else ()
+            for job_id in job_ids:
+                self.by_job.setdefault(job_id, []).append(device)
+            if job_ids:
+                continue
+            may_be_busy = device.jobs != [] if device.util_percent is None else device.util_percent >= BUSY_PERCENT
+            if may_be_busy:
+                self.unattributed.append(device)
+
+
+NO_GPUS = NodeGpus([], from_gpu_record=False)
+
+
+def job_percent(job_id: int, device: GpuDevice) -> float | None:
+    """Return the load of a job's processes. If that is unknown, the device's own load may answer for them."""
+    jobs, device_percent = device.jobs or [], possible_percent(device.util_percent)
+    percent = possible_percent(next(job.util_percent for job in jobs if job.job_id == job_id))
+    if percent:
+        return percent
+    is_contradicted = (device_percent or 0) >= BUSY_PERCENT and not any(job.util_percent for job in jobs)
+    if percent == 0 and not is_contradicted:
+        return 0
+    return device_percent if device_percent == 0 or not is_shared(job_id, device) else None
+
+
+def is_shared(job_id: int, device: GpuDevice) -> bool:
+    """Return whether another job has a process on the device."""
+    return any(job.job_id not in (job_id, 0) for job in device.jobs or ())
 
 
 def devices_in(sample: SampleAttributes) -> list[GpuDevice]:

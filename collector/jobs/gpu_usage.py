@@ -1,13 +1,11 @@
 """One attempt's use of the GPUs of one node."""
 
-from collector.jobs.gpu_devices import possible_percent, share_of
-from collector.jobs.runs import JobAttempt, host_names
+from collector.jobs.gpu_devices import BUSY_PERCENT, NodeGpus, is_shared, job_percent, possible_percent, share_of
+from collector.jobs.hosts import host_names
+from collector.jobs.runs import JobAttempt
 from collector.jobs.usage import Point, covered_seconds, thinned
 from spool.records.gpu import GpuDevice
 from spool.records.hosts import same_host
-
-#: A device with a lower load than this is not in use.
-_BUSY_PERCENT = 1
 
 
 class GpuUsage:
@@ -41,54 +39,38 @@ class GpuUsage:
         #: The time, the load and whether a `gpu` record gave it.
         self._hour_readings: list[tuple[float, float | None, bool]] = []
 
-    def add(self, time: float, job_id: int, devices: list[GpuDevice], from_gpu_record: bool) -> None:
-        self._hour_readings.append((time, self._load(job_id, devices), from_gpu_record))
-
-    def _load(self, job_id: int, devices: list[GpuDevice]) -> float | None:
-        """Return the job's load, or None if that of any of its devices is unknown."""
-        if not devices:
-            return None
-        own = [device for device in devices if any(job.job_id == job_id for job in device.jobs or ())]
-        percents = [(device, self._job_percent(job_id, device)) for device in own]
-        if len(own) < self._expected:
-            for device in filter(self._may_hide_the_job, devices):
-                if not self._has_to_itself(device, len(devices)):
+    def add(self, time: float, job_id: int, gpus: NodeGpus) -> None:
+        """Add a reading. It is unknown if the load of any of the job's devices is."""
+        loads = []
+        for device in gpus.by_job.get(job_id, ()):
+            if len(device.jobs or ()) > 1 and is_shared(job_id, device):
+                self.shared_a_device = True
+            loads.append(self._add_device(device, job_percent(job_id, device)))
+        if gpus.unattributed and len(loads) < self._expected:
+            for device in filter(self._may_be_allocated, gpus.unattributed):
+                if self._has_to_itself(device, len(gpus.devices)):
+                    loads.append(self._add_device(device, possible_percent(device.util_percent)))
+                else:
                     self.problem = device.problem or self.problem
-                    return None
-                percents.append((device, possible_percent(device.util_percent)))
-        load: float | None = 0.0
-        for device, percent in percents:
-            name = device.uuid or device.index
-            self.devices[name] = share_of(device)
-            if device.mig:
-                self.card_indexes.add(device.index)
-            if percent is None:
-                self.problem = device.problem or self.problem
-                load = None
-                continue
-            if percent >= _BUSY_PERCENT:
-                self.busy_devices.add(name)
-            if load is not None:
-                load += self.devices[name] * percent / 100
-        return load
+                    loads.append(None)
+        load = sum(filter(None, loads)) if gpus.devices and None not in loads else None
+        self._hour_readings.append((time, load, gpus.from_gpu_record))
 
-    def _job_percent(self, job_id: int, device: GpuDevice) -> float | None:
-        """Return the load of the job's processes. If that is unknown, the device's own load may answer for them."""
-        jobs = device.jobs or []
-        is_alone = all(job.job_id in (job_id, 0) for job in jobs)
-        self.shared_a_device |= not is_alone
-        percent = possible_percent(next(job.util_percent for job in jobs if job.job_id == job_id))
-        if percent is None and (is_alone or device.util_percent == 0):
-            return possible_percent(device.util_percent)
-        return percent
+    def _add_device(self, device: GpuDevice, percent: float | None) -> float | None:
+        """Remember a device of the attempt, and return the attempt's load on it in whole GPUs."""
+        name = device.uuid or device.index
+        share = self.devices[name] = share_of(device)
+        if device.mig:
+            self.card_indexes.add(device.index)
+        if percent is None:
+            self.problem = device.problem or self.problem
+            return None
+        if percent >= BUSY_PERCENT:
+            self.busy_devices.add(name)
+        return share * percent / 100
 
-    def _may_hide_the_job(self, device: GpuDevice) -> bool:
-        """Return whether the job may be using a device on which none of its processes is listed."""
-        if self._indexes and not device.mig and self._has_whole_gpus and device.index not in self._indexes:
-            return False
-        if device.jobs == [] or any(job.job_id for job in device.jobs or ()):
-            return False
-        return device.util_percent is None or device.util_percent >= _BUSY_PERCENT
+    def _may_be_allocated(self, device: GpuDevice) -> bool:
+        return not self._indexes or not self._has_whole_gpus or device.mig or device.index in self._indexes
 
     def _has_to_itself(self, device: GpuDevice, device_count: int) -> bool:
         """Return whether the allocation shows that all of the device's load is the job's."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from collector.formatting import counted, duration, size
 from collector.jobs.figures import ACCOUNTING, CGROUP, NO_DATA, SAMPLES, Figure, Measured, Unknown, first_reason
+from collector.jobs.hosts import host_names
 from collector.jobs.limits import HardwareLimits
 from collector.jobs.node_figures import NodeFigures, best_cpu_figure
 from collector.jobs.runs import JobAttempt
@@ -42,7 +43,19 @@ def accounted_cpu(run: JobAttempt, span: RunSpan, limits: HardwareLimits) -> Fig
             f"The scheduler reports {duration(accounting.cpu_seconds)} of CPU time for {duration(seconds)}{on_cpus}. "
             "That is implausible, so it is not used."
         )
-    return Measured(accounting.cpu_seconds / max(seconds, 1), ACCOUNTING, coverage, accounting.cpu_seconds)
+    busy_cpus = accounting.cpu_seconds / max(seconds, 1)
+    if _saw_only_first_node(run, busy_cpus):
+        node_count = len(host_names(run.hosts))
+        return Measured(busy_cpus * node_count, ACCOUNTING, 1 / node_count, accounting.cpu_seconds)
+    return Measured(busy_cpus, ACCOUNTING, coverage, accounting.cpu_seconds)
+
+
+def _saw_only_first_node(run: JobAttempt, busy_cpus: float) -> bool:
+    """Return whether accounting shows one busy node of several, as it does for MPI ranks that were started over ssh."""
+    node_count = len(host_names(run.hosts))
+    if not run.accounting.has_only_batch_step or node_count < 2 or not run.allocated.cpus:
+        return False
+    return 0.5 <= busy_cpus * node_count / run.allocated.cpus <= 1.05
 
 
 def cpu_figure(nodes: Sequence[NodeFigures], accounted: Figure) -> Figure:
@@ -94,7 +107,7 @@ def _memory_on_nodes(usage: Usage, nodes: Sequence[NodeFigures]) -> Figure:
 
 
 def gpu_figure(run: JobAttempt, nodes: Sequence[NodeFigures], span: RunSpan) -> Figure:
-    """Return the mean number of busy GPUs. Accounting's mean stands in for the time that samples do not cover."""
+    """Return the mean number of busy GPUs. Accounting's figure stands in for the time that samples do not cover."""
     if not run.allocated.has_gpus:  # then it is not known that the job had a GPU on each node
         nodes = [node for node in nodes if node.gpu is not NO_DATA]
     sampled, accounted = _sum_over_nodes(nodes, lambda node: node.gpu), _accounted_gpu(run, span)
@@ -102,9 +115,12 @@ def gpu_figure(run: JobAttempt, nodes: Sequence[NodeFigures], span: RunSpan) -> 
         return sampled if isinstance(sampled, Measured) else first_reason([sampled, accounted])
     if isinstance(sampled, Unknown):
         return accounted
-    value = sampled.value * sampled.coverage + accounted.value * (1 - sampled.coverage)
-    seconds = sampled.seconds + accounted.seconds * (1 - sampled.coverage)
-    return Measured(value, SAMPLES if sampled.coverage >= ENOUGH_COVERAGE else ACCOUNTING, 1.0, seconds)
+    if accounted.coverage < 1 or sampled.coverage >= 1:
+        return max(sampled, accounted, key=lambda figure: figure.coverage)
+    uncovered = 1 - sampled.coverage
+    value = sampled.value * sampled.coverage + accounted.value * uncovered
+    source = SAMPLES if sampled.coverage >= ENOUGH_COVERAGE else ACCOUNTING
+    return Measured(value, source, 1.0, sampled.seconds + accounted.seconds * uncovered)
 
 
 def _accounted_gpu(run: JobAttempt, span: RunSpan) -> Figure:

@@ -4,8 +4,9 @@ Capacities are looked up only if the attempt's own records leave a question open
 """
 
 from collector.jobs.capacity import UNKNOWN_CAPACITY, Capacity, CapacityOf
+from collector.jobs.hosts import host_names
 from collector.jobs.resources import Resources, mig_share
-from collector.jobs.runs import JobAttempt, host_names
+from collector.jobs.runs import JobAttempt
 
 #: Clocks and counters are not exact, so a reading may be this much above a limit.
 _TOLERANCE = 1.05
@@ -64,6 +65,8 @@ class HardwareLimits:
         for that reason are not available to any other job, and are not wasted.
         """
         allocated, requested = self._run.allocated.cpus, self._run.requested.cpus
+        if self._run.source != "slurm" or self._run.periods:
+            return allocated
         if not (allocated and requested and requested < allocated <= requested * _MAX_THREADS_PER_CORE):
             return allocated
         threads = max(capacity.threads_per_core or _USUAL_THREADS_PER_CORE for capacity in self._capacities())
@@ -71,7 +74,7 @@ class HardwareLimits:
 
     def may_have_had_mig(self, node: str) -> bool:
         """Return whether GPUs of an unnamed type may be MIG instances."""
-        return self._run.allocated.whole_gpus is None and any(share < 1 for share in _gpu_sizes(self._capacity(node)))
+        return self._run.allocated.whole_gpus is None and self._capacity(node).has_mig
 
     def whole_gpus(self, resources: Resources) -> float | None:
         """Return the GPUs of an allocation in whole GPUs. None if it has none, or if their size is unknown."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from collector.archive.reader import Archive
 from collector.formatting import amount, duration, size
 from collector.jobs.efficiency import EfficiencyCalculator
-from collector.jobs.figures import ACCOUNTING, SAMPLES, coverage_of, first_reason, value_of
+from collector.jobs.figures import ACCOUNTING, SAMPLES, coverage_of, first_reason, source_of, value_of
 from collector.jobs.runs import REVOKED
 from collector.jobs.stats import JobStats
 from slurm import hostlist
@@ -67,6 +67,8 @@ def _scheduler_notes(calculator: EfficiencyCalculator, job: JobStats) -> Iterato
         yield "Only the hooks have recorded this job, so its resource request is unknown."
     elif run.end is not None and accounting.cpu_seconds is None and not accounting.cpu_problem:
         yield "Slurm accounting has no usage data for this job."
+    elif job.cpu_source == ACCOUNTING and job.cpu_coverage < 1:
+        yield "Slurm accounting saw only the first node. The others were idle, or Slurm did not start their tasks."
     if calculator.span.end_is_missing:
         yield "The job must have ended, but its end was not recorded. It is counted up to its last record."
 
@@ -82,6 +84,8 @@ def _reasons_for_unknown_figures(calculator: EfficiencyCalculator) -> Iterator[s
         [*(node.gpu for node in nodes), calculator.gpu],
     )
     yield from filter(None, (first_reason(figures).reason for figures in candidates))
+    if source_of(calculator.gpu) == ACCOUNTING and calculator.run.source == "slurm":
+        yield "Slurm accounting has only the highest GPU load of each task, so the job's mean may have been lower."
     if any(0 < coverage_of(node.gpu) < 0.99 * node.sample_coverage for node in nodes):
         yield "The GPU load could not be read in some of the samples."
 
@@ -89,6 +93,8 @@ def _reasons_for_unknown_figures(calculator: EfficiencyCalculator) -> Iterator[s
 def _size_notes(calculator: EfficiencyCalculator, job: JobStats) -> Iterator[str]:
     if job.cores and (job.busy_cores or 0) > _OVERUSE * job.cores and (job.run_seconds or 0) >= 60:
         yield f"The job kept {amount(job.busy_cores)} CPUs busy, more than it was allocated. That counts as 100%."
+    if job.cores is None and job.source in ("condor", "jobstate"):
+        yield "The log does not say which resources the job had, so it has no efficiency."
     if (job.gpus or calculator.run.allocated.has_gpus) and job.allocated_gpus is None:
         yield "The job may have had only a part of a GPU. Its size is unknown, so no GPU-hours are counted as held."
 

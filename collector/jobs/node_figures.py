@@ -1,6 +1,7 @@
 """An attempt's CPU, memory and GPU figures on one of its nodes. This module does no I/O."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.figures import CGROUP, NO_DATA, SAMPLES, Figure, Measured, Unknown, first_reason, source_of
@@ -17,6 +18,11 @@ _COVERAGE_TOLERANCE = 0.05
 _ROUNDING_SECONDS = 2
 _MAX_PROBLEM_LENGTH = 300
 _MIG_REASON = "The job had a MIG instance, and samples show no load under MIG."
+
+
+class _CountedCpu(NamedTuple):
+    seconds: float
+    cpu_seconds: float
 
 
 def best_cpu_figure(figures: Iterable[Figure]) -> Figure:
@@ -102,24 +108,27 @@ class NodeFigures:
             return self._mean_cpu(self.processes, SAMPLES)
         return Measured(0, SAMPLES, self.sample_coverage) if self.sample_coverage else NO_DATA
 
-    def _mean_cpu(self, usage: NodeUsage, source: str) -> Figure:
-        """Return the mean number of busy CPUs over the time that the counters span.
-
-        They count across gaps, but not past the last reading.
-        """
+    def _counted_cpu(self, usage: NodeUsage) -> _CountedCpu:
+        """Return the time that the counters span, and their gain. They count across gaps, but not past the last one."""
         interval = usage.timeline.interval
         stretches = usage.timeline.within(self.since, self.until)
-        first = max(stretches[0].first, self.since) if stretches else usage.first
-        last = min(stretches[-1].last, self.until) if stretches else usage.last
-        if last - usage.last < GAP_INTERVALS * interval:
-            last = usage.last
-        start, used = self._held_from, usage.cpu_seconds
-        if self._span.times_from_samples or first - start > GAP_INTERVALS * interval:
-            start = first
-            if usage.first < first + interval:
-                used -= usage.first_cpu_seconds
-        seconds = last - start - usage.unreliable_seconds
-        used -= usage.unreliable_cpu_seconds
+        node_first = max(stretches[0].first, self.since) if stretches else usage.first
+        node_last = min(stretches[-1].last, self.until) if stretches else usage.last
+        has_left_early = node_last - usage.last >= GAP_INTERVALS * interval
+        end = node_last if has_left_early else usage.last
+        start_was_seen = not self._span.times_from_samples and node_first - self._held_from <= GAP_INTERVALS * interval
+        start = self._held_from if start_was_seen else node_first
+        began_earlier = not start_was_seen and usage.first < node_first + interval
+        earlier_cpu_seconds = usage.first_cpu_seconds if began_earlier else 0
+        return _CountedCpu(
+            seconds=end - start - usage.unreliable_seconds,
+            cpu_seconds=usage.cpu_seconds - earlier_cpu_seconds - usage.unreliable_cpu_seconds,
+        )
+
+    def _mean_cpu(self, usage: NodeUsage, source: str) -> Figure:
+        """Return the mean number of busy CPUs."""
+        interval = usage.timeline.interval
+        seconds, used = self._counted_cpu(usage)
         if seconds < _ROUNDING_SECONDS:
             if self._span.times_from_samples and usage.first_cores is not None:
                 return self._if_possible(Measured(usage.first_cores, source, 1.0, usage.cpu_seconds), 0)
@@ -173,7 +182,8 @@ class NodeFigures:
         if read_seconds - unknown_seconds < 1:
             return Unknown(reason or self._why_no_gpu_load(gpus.problem))
         coverage = self.sample_coverage * known_seconds / total_seconds
-        return Measured(gpus.gpu_seconds / known_seconds, SAMPLES, coverage, gpus.gpu_seconds)
+        running_seconds = max(known_seconds * self._span.running_share, 1)
+        return Measured(gpus.gpu_seconds / running_seconds, SAMPLES, coverage, gpus.gpu_seconds)
 
     def _why_no_gpu_load(self, problem: str | None) -> str:
         if problem:

@@ -20,9 +20,10 @@ from collector.jobs.capacity import Capacities
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.faults import faults_of, killed_own_process
 from collector.jobs.figures import SAMPLES
+from collector.jobs.hosts import host_names
 from collector.jobs.missing import why_missing
 from collector.jobs.reused_ids import last_use, parent_id
-from collector.jobs.runs import REVOKED, JobAttempt, host_names, overlaps
+from collector.jobs.runs import REVOKED, JobAttempt, overlaps
 from collector.jobs.selection import job_id_order
 from collector.jobs.span import window_of
 from collector.jobs.stats import JobStats, NodeStats

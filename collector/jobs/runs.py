@@ -1,17 +1,15 @@
 """One attempt as its scheduler describes it."""
 
-import functools
 import math
 import sys
-from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from collector.jobs.accounting import Accounting, condor_accounting, slurm_accounting
+from collector.jobs.hosts import host_names
 from collector.jobs.resources import NO_RESOURCES, Resources, allocated_resources, parse_resources
-from slurm import hostlist
 from spool.records.lifecycle import Lifecycle
 from spool.records.times import LAST_SECOND
 
@@ -62,6 +60,8 @@ class JobAttempt(Struct, gc=False):
     #: For a resized job, its largest size.
     allocated: Resources = NO_RESOURCES
     requested: Resources = NO_RESOURCES
+    #: Whether the scheduler's own list has GPUs. A site need not track them, and then they are known from the prolog.
+    tres_has_gpus: bool = False
     #: The runs of a Condor job, or the sizes of a resized job. Otherwise it is empty.
     periods: tuple[HeldPeriod, ...] = ()
     #: The indexes of its GPUs by node, if a prolog recorded them.
@@ -78,17 +78,6 @@ def overlaps(run: JobAttempt, start: float, end: float) -> bool:
     last = run.end or (math.inf if run.outcome in ("pending", "running") else run.latest)
     first = run.start or run.begin
     return first < end and (start < last or start <= first)
-
-
-@functools.lru_cache(maxsize=1024)
-def host_names(hosts: str) -> tuple[str, ...]:
-    """Return the names in a record's host list, or none if the list is invalid or implausibly long."""
-    if "[" not in hosts:
-        names = tuple(filter(None, hosts.split(",")))
-        return names if len(names) <= hostlist.MAX_RECORDED_NAMES else ()
-    with suppress(ValueError):
-        return tuple(hostlist.expand(hosts, hostlist.MAX_RECORDED_NAMES))
-    return ()
 
 
 def _seconds(time: datetime | None) -> float | None:
@@ -139,6 +128,7 @@ def _add_resources(run: JobAttempt, attempt: Lifecycle) -> None:
     requested = attempt.requested_resources or ""
     run.requested = parse_resources(requested)
     run.allocated = allocated_resources(attempt.allocated_resources or "", requested)
+    run.tres_has_gpus = run.allocated.has_gpus
     run.gpu_indexes = {node.node: node.gpus for node in attempt.hooks if node.gpus and not node.controller} or None
     if run.gpu_indexes and not run.allocated.has_gpus:
         run.allocated = run.allocated._replace(gpus=sum(map(len, run.gpu_indexes.values())))

@@ -11,7 +11,7 @@ from collector.archive.reader import Archive
 from collector.config.schema import Config
 from collector.jobs.cgroup_usage import CgroupUsage
 from collector.jobs.figures import SAMPLES
-from collector.jobs.gpu_devices import GpuRecords, devices_in
+from collector.jobs.gpu_devices import NO_GPUS, GpuRecords, NodeGpus, devices_in
 from collector.jobs.gpu_usage import GpuUsage
 from collector.jobs.process_usage import ProcessUsage
 from collector.jobs.runs import JobAttempt
@@ -19,7 +19,7 @@ from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import U, UsageByNode
 from spool.query import Query
 from spool.records.cgroup import Cgroups
-from spool.records.gpu import GpuDevice, Gpus
+from spool.records.gpu import Gpus
 from spool.records.heartbeat import Heartbeat
 from spool.records.hosts import HostSet, same_host
 from spool.records.sonar import SampleAttributes, SampleJob, SampleProcess, SampleSystem
@@ -30,7 +30,7 @@ MODELS: tuple[type[NodeRecord], ...] = (SampleAttributes, Cgroups, Heartbeat)
 #: How far a node's clock may be from the scheduler's, and how long a job's processes may outlast it.
 SKEW_SECONDS = 120
 
-OnSample = Callable[[SampleTimeline, SampleAttributes, list[GpuDevice]], None]
+OnSample = Callable[[SampleTimeline, SampleAttributes, NodeGpus], None]
 
 
 class Usage:
@@ -143,9 +143,9 @@ class Scan:
             self._active.add(node)
             if isinstance(record, SampleAttributes):
                 if time > node.last:  # an earlier or equal time means that two programs sample this node
-                    devices = self._add_sample(cluster, node, time, record, gpu_records)
+                    node_gpus = self._add_sample(cluster, node, time, record, gpu_records)
                     if on_sample:
-                        on_sample(node, record, devices)
+                        on_sample(node, record, node_gpus)
             elif isinstance(record, Cgroups):
                 self._add_cgroups(cluster, node, time, record)
             else:
@@ -197,7 +197,7 @@ class Scan:
 
     def _add_sample(
         self, cluster: str, node: SampleTimeline, time: float, sample: SampleAttributes, gpu_records: GpuRecords
-    ) -> list[GpuDevice]:
+    ) -> NodeGpus:
         """Add a sample to its node and its jobs. Return the node's GPUs."""
         if sample.system:
             self._add_system(node, time, sample.system)
@@ -206,8 +206,10 @@ class Scan:
         for entry in sample.jobs:  # a job has one entry for each of its users
             if not entry.epoch and self._wants(entry.job):
                 entries_by_job[entry.job].append(entry)
-        recorded_devices = gpu_records.devices_at(sample) if node.has_gpus else None
-        devices = recorded_devices or (devices_in(sample) if node.has_gpus else [])
+        gpus = NO_GPUS
+        if node.has_gpus:
+            recorded = gpu_records.devices_at(sample)
+            gpus = NodeGpus(recorded or devices_in(sample), from_gpu_record=bool(recorded))
         open_jobs = self._open_processes.by_node[node]
         for job_id, entries in entries_by_job.items():
             processes = entries[0].processes if len(entries) == 1 else [p for e in entries for p in e.processes]
@@ -218,13 +220,13 @@ class Scan:
                     continue
             usage = job.on_node
             usage.add(time, processes)
-            if usage.is_on_gpus and not devices:  # Sonar can be told to list only processes
-                devices = devices_in(sample)
-            if usage.gpus is None and (devices or usage.run.allocated.has_gpus):
+            if usage.is_on_gpus and gpus is NO_GPUS:  # Sonar can be told to list only processes
+                gpus = NodeGpus(devices_in(sample), from_gpu_record=False)
+            if usage.gpus is None and (gpus.devices or usage.run.allocated.has_gpus):
                 usage.gpus = GpuUsage(usage.run, node.name)
             if usage.gpus:
-                usage.gpus.add(time, job_id, devices, from_gpu_record=bool(recorded_devices))
-        return devices
+                usage.gpus.add(time, job_id, gpus)
+        return gpus
 
     def _add_system(self, node: SampleTimeline, time: float, system: SampleSystem) -> None:
         node.has_gpus = node.has_gpus or bool(system.gpus)

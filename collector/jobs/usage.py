@@ -6,7 +6,8 @@ from operator import itemgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from collector.archive.gaps import GAP_INTERVALS
-from collector.jobs.runs import JobAttempt, host_names
+from collector.jobs.hosts import host_names
+from collector.jobs.runs import JobAttempt
 from collector.jobs.timeline import SampleTimeline
 from spool.records.hosts import HostSet
 from spool.records.times import HOUR

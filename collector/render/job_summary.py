@@ -95,7 +95,7 @@ def _resources(resources: Resources) -> str:
 def _threads(stats: JobStats) -> str | None:
     if stats.usable_cores is None or stats.usable_cores == stats.cores:
         return None
-    return f"{counted(stats.usable_cores, 'CPU')} requested; the rest are other threads of the same cores"
+    return f"{counted(stats.usable_cores, 'CPU')} requested; the rest count as other threads of the same cores"
 
 
 def _sizes(job: Job) -> str | None:

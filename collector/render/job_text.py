@@ -111,7 +111,7 @@ def _graphs(job: Job) -> Iterator[_Graph]:
 
 def _node_lines(job: Job, terminal: Terminal) -> Iterator[str]:
     all_nodes = job.per_node
-    if len(all_nodes) < 2:
+    if len(all_nodes) < 2 or not job.stats.samples:
         return
     shown = all_nodes
     if len(all_nodes) > _MAX_NODES:

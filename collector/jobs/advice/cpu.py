@@ -1,6 +1,7 @@
 """Advice on a job's CPUs and nodes."""
 
 from collector.formatting import amount, counted, percent
+from collector.jobs.advice.memory import highest_peak_of_a_node_kb
 from collector.jobs.advice.wording import IDLE, Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import ACCOUNTING, Measured
@@ -35,11 +36,13 @@ def cpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None
             return None
         return Advice("idle", f"{use}, so it was idle. {_cause_of_waiting(calculator)}")
     peak_cpus = sum(map(_peak_cpus, calculator.nodes))
-    if is_low and peak_cpus > 1.5 * max(busy, 1):
+    if peak_cpus > 1.5 * max(busy, 1):
         text = f"{use} on average, but {peak_cpus:.0f} at times. For much of its run, it waited or ran serial code."
         return Advice("low_cpu", text)
     needed = 1 if looks_serial else int(busy * 1.2) + 1
     fix = _smaller_request(calculator, needed, looks_serial)
+    if job.outcome == "failed":
+        fix = "It failed, so a complete run may use more."
     if looks_serial:
         return Advice("one_core", f"{use}, like a serial program. {fix}")
     return Advice("low_cpu", f"{use} ({percent(job.cpu_efficiency)}). {fix}")
@@ -57,8 +60,15 @@ def _smaller_request(calculator: EfficiencyCalculator, needed: int, looks_serial
             return f"{text} The slot was larger than that."
         return f"{text} Slurm allocates more for --exclusive, for much memory, or in a partition of whole nodes."
     if looks_serial:
-        return f"{words.one_cpu}, or enable the program's threads or MPI."
-    return f"{words.cpus.format(counted(needed, 'CPU'))}."
+        text = f"{words.one_cpu}, or enable the program's threads or MPI."
+    else:
+        text = f"{words.cpus.format(counted(needed, 'CPU'))}."
+    memory_kb = run.allocated.memory_kb
+    if run.source == "slurm" and memory_kb:  # it is often given for each CPU
+        peak_kb = highest_peak_of_a_node_kb(calculator) * len(calculator.nodes)
+        if not peak_kb or peak_kb > 0.8 * memory_kb * needed / usable:
+            text += " Request its memory with --mem, so that it does not shrink with the CPUs."
+    return text
 
 
 def _peak_cpus(node: NodeFigures) -> float:

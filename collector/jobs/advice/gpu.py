@@ -11,7 +11,7 @@ _LOW_GPU_EFFICIENCY = 0.3
 
 
 def _is_well_measured(calculator: EfficiencyCalculator, job: JobStats) -> bool:
-    if job.gpu_source != SAMPLES:  # Slurm's own figure is too rough
+    if job.gpu_source != SAMPLES:  # Slurm's own figure is a peak
         return job.source != "slurm" and job.gpu_coverage >= ENOUGH_COVERAGE
     return job.gpu_coverage >= ENOUGH_COVERAGE and any(node.readings >= ENOUGH_READINGS for node in calculator.nodes)
 
@@ -33,7 +33,7 @@ def gpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None
         fewer_nodes = " and fewer --nodes" if used < len(calculator.nodes) else ""
         return Advice("idle_gpu", f"{text} {words.gpus.format(used)}{fewer_nodes}.")
     if job.gpu_efficiency < IDLE:
-        if run.requested.cpus and not run.requested.has_gpus:
+        if run.tres_has_gpus and run.requested.cpus and not run.requested.has_gpus:
             return Advice("idle_gpu", f"{use} It did not request any. Use nodes that have none, or share the node.")
         return Advice("idle_gpu", f"{use} Check that the program finds the GPU, or {words.no_gpu}.")
     if job.gpu_efficiency < _LOW_GPU_EFFICIENCY and not run.allocated.gpu_shares:

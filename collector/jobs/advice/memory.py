@@ -3,10 +3,10 @@
 import math
 
 from collector.formatting import size
-from collector.hardware.kills import is_shared_limit, oom_scope
+from collector.hardware.kills import is_of_some_numa_nodes, is_shared_limit, oom_scope
 from collector.jobs.advice.wording import Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
-from collector.jobs.figures import ACCOUNTING, SAMPLES, Measured
+from collector.jobs.figures import ACCOUNTING, SAMPLES, Measured, coverage_of
 from collector.jobs.job_figures import ENOUGH_COVERAGE, ENOUGH_READINGS
 from collector.jobs.stats import JobStats
 from spool.records.hardware import Hardware
@@ -15,6 +15,8 @@ from spool.records.hardware import Hardware
 _EXCESS_FACTOR = 3
 _EXCESS_KB = 512 << 10
 _MARGIN = 1.25
+#: A size to request needs this much of the run to be measured.
+_COVERAGE_FOR_A_SIZE = 0.9
 _MIN_REQUEST_KB = 100 << 10
 
 
@@ -36,6 +38,9 @@ def out_of_memory_advice(calculator: EfficiencyCalculator, job: JobStats, oom_ki
         if job.peak_memory_kb:
             amounts += f" Highest measured use: {size(job.peak_memory_kb)}."
     if "node" in scopes and "limit" not in scopes:
+        if any(map(is_of_some_numa_nodes, oom_kills)):
+            text = f"The NUMA nodes that it was bound to ran out of memory, and the kernel killed {victim}.{amounts}"
+            return Advice("node_out_of_memory", f"{text} Check --mem-bind and numactl. More --mem may not help.")
         text = f"The whole node {scopes['node']} ran out of memory, and the kernel killed {victim}.{amounts}"
         if job.memory_efficiency == 1:  # the site does not enforce the limit
             return Advice("out_of_memory", f"{text} {request_words(run).more_memory}.")
@@ -60,13 +65,17 @@ def _peak_is_reliable(calculator: EfficiencyCalculator, job: JobStats) -> bool:
     return any(node.readings >= ENOUGH_READINGS for node in nodes) and all(is_covered)
 
 
-def _highest_peak_of_a_node_kb(calculator: EfficiencyCalculator, node_count: int) -> float:
+def highest_peak_of_a_node_kb(calculator: EfficiencyCalculator) -> int:
     """Return the most that any source saw on one node. Each source can miss what another sees."""
-    peaks: list[float] = [0]
+    peaks = [0]
     for node in calculator.nodes:
-        peaks += [usage.peak_memory_kb for usage in (node.processes, node.cgroup) if usage]
-    if isinstance(accounted := calculator.accounted_memory, Measured):
-        peaks += [accounted.value / node_count, calculator.run.accounting.largest_task_kb or 0]
+        if node.processes:
+            peaks.append(node.processes.peak_memory_kb)
+        if node.cgroup:
+            peaks += [node.cgroup.peak_memory_kb, node.cgroup.peak_with_swap_kb]
+    if isinstance(calculator.accounted_memory, Measured):
+        accounting = calculator.run.accounting
+        peaks.append(accounting.fullest_node_kb or accounting.peak_memory_kb or 0)
     return max(peaks)
 
 
@@ -77,7 +86,7 @@ def excess_memory_advice(calculator: EfficiencyCalculator, job: JobStats) -> Adv
         return None
     node_count = max(len(calculator.nodes), 1) if run.source == "slurm" else 1
     requested_kb = min(job.requested_memory_kb, run.requested.memory_kb or math.inf) / node_count
-    peak_kb = _highest_peak_of_a_node_kb(calculator, node_count)
+    peak_kb = highest_peak_of_a_node_kb(calculator)
     if not peak_kb or requested_kb < max(_EXCESS_FACTOR * peak_kb, peak_kb + _EXCESS_KB):
         return None
     per_node = " per node" if node_count > 1 else ""
@@ -87,8 +96,11 @@ def excess_memory_advice(calculator: EfficiencyCalculator, job: JobStats) -> Adv
         return Advice("excess_memory", f"{text} It has not ended, and may need more later.")
     if job.outcome != "succeeded":
         return Advice("excess_memory", f"{text} It did not finish, so a complete run may need more.")
+    has_accounting = isinstance(calculator.accounted_memory, Measured)
+    if not has_accounting and any(coverage_of(node.memory) < _COVERAGE_FOR_A_SIZE for node in calculator.nodes):
+        return Advice("excess_memory", f"{text} Part of its run was not measured, and may have needed more.")
     text += f" {request_words(run).memory.format(_request_size(max(peak_kb * _MARGIN, _MIN_REQUEST_KB)))}."
-    if job.memory_source == SAMPLES and not isinstance(calculator.accounted_memory, Measured):
+    if job.memory_source == SAMPLES and not has_accounting:
         text += " Add any shared memory and files in /dev/shm, which the samples do not show."
     return Advice("excess_memory", text)
 

@@ -73,3 +73,15 @@ def test_a_report_is_of_the_imported_cluster_if_the_own_one_is_empty(jobspool):
     assert "fox, owl. Choose one with --cluster" in jobspool("report", "--html", "-", code=2).stderr
     drop(jobspool.root, "c1", "a.jsonl", of_cluster("lab"))
     assert b"lab" in title()
+
+
+def test_an_old_event_with_an_invalid_new_field_does_not_stop_lifecycles(jobspool, store):
+    def event(job_id, **more):
+        job = {"job_id": job_id, "submit": T0, "state": "PENDING"} | more
+        return T0, line_of(envelope("event", source="slurm", job_id=str(job_id), job=job))
+
+    with writing(store) as archive, Commit(archive, "lab", T0 // 3600, Codec()) as commit:  # past intake's checks
+        commit.part("event").add("", [event(1, group=5), event(2)])
+        commit.finish()
+    assert "Skipped an invalid event record" in jobspool("collect", "--flush", code=3).stderr
+    assert [row["job_id"] for row in jobspool.rows("jobs")] == ["2"]

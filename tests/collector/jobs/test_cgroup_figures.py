@@ -76,3 +76,13 @@ def test_a_cgroup_without_a_cpu_controller_gives_only_memory(jobspool):
     row = report(jobspool, 1, attempt(1, 0, 600), *(cgroup("c1", t, 1, memory_kb=GIB) for t in range(60, 601, 60)))
     assert (row["cpu_efficiency"], row["peak_memory_kb"], row["advice"]) == (None, GIB, {})
     assert hours(row, "core") == [0.6667, 0, 0, 0.6667]
+
+
+@pytest.mark.parametrize(("absent", "expected"), [("cpu_seconds", (None, GIB)), ("memory_kb", (1, None))])
+def test_a_value_that_stops_being_readable_is_unknown_and_spares_the_other(jobspool, absent, expected):
+    def reading(time):
+        values = {"cpu_seconds": 4 * time, "memory_kb": GIB}
+        return cgroup("c1", time, 1, **(values | {absent: None} if time > 600 else values))
+
+    row = report(jobspool, 1, attempt(1, 0, 3600, had="cpu=4,mem=64G"), *map(reading, range(60, 3601, 60)))
+    assert (row["cpu_efficiency"], row["peak_memory_kb"]) == expected

@@ -37,8 +37,10 @@ def test_zero_cpu_time_gives_way_to_the_other_totals(jobspool, usage):
         {"cpu": 45 * HOUR},
         {"cpu": 0, "steps": [step("0", ave_cpu_seconds=500, max_rss_kb=5, tasks=None)]},
         {"cpu": 1, "state": "NODE_FAIL", "steps": [step("batch", user_cpu_seconds=1, max_rss_kb=5), step("0")]},
+        {"cpu": 1, "steps": [step("batch", user_cpu_seconds=1, max_rss_kb=5), step("0")]},
+        {"cpu": 0, "steps": [step("batch", user_cpu_seconds=0, tres_usage="cpu=00:00:00,mem=40G")]},
     ],
-    ids=["impossible", "no total", "lost with its node"],
+    ids=["impossible", "no total", "lost with its node", "a step without usage", "memory without CPU time"],
 )
 def test_accounting_that_cannot_be_right_is_unmeasured(jobspool, more):
     row = report(jobspool, 1, attempt(1, 0, 1800, had="cpu=2", **more))
@@ -139,3 +141,27 @@ def test_a_job_on_a_saturated_node_is_not_told_to_shrink(jobspool, node_busy, ki
 def test_the_cause_of_waiting_is_named_only_with_evidence(jobspool, stalls, kind, words):
     row = report(jobspool, 1, attempt(1, 0, 600, had="cpu=1"), *steady_cgroup("c1", 1, 0, 600, 0.3, **stalls))
     assert list(row["advice"]) == [kind] and words in row["advice"][kind]
+
+
+def test_nodes_that_accounting_never_saw_are_unmeasured(jobspool):
+    steps = [step("batch", 0, HOUR, user_cpu_seconds=32 * HOUR, max_rss_kb=GIB)]
+    row = report(jobspool, 1, attempt(1, 0, HOUR, "c[1-4]", "cpu=128", steps=steps))
+    assert (hours(row, "core"), row["advice"]) == ([128, 32, 0, 96], {})
+    assert "only the first node" in row["missing"][0]
+
+
+@pytest.mark.parametrize(("memory", "warned"), [(60 * GIB, True), (GIB, False)])
+def test_advice_on_fewer_cpus_protects_the_memory(jobspool, memory, warned):
+    row = report(jobspool, 1, attempt(1, 0, 600, had="cpu=16,mem=64G"), *steady_cgroup("c1", 1, 0, 600, 1, memory))
+    assert ("--mem" in row["advice"]["one_core"]) == warned
+
+
+def test_a_job_that_failed_is_not_told_to_shrink(jobspool):
+    row = report(jobspool, 1, attempt(1, 0, 240, had="cpu=64", cpu=240, outcome="failed", state="FAILED"))
+    assert "Request" not in row["advice"]["one_core"]
+
+
+def test_a_larger_condor_slot_is_not_taken_for_threads(jobspool):
+    runs = [period(0, HOUR, "cpu=8", user_cpu_seconds=4 * HOUR)]
+    job = attempt("4.0", 0, HOUR, had="cpu=8", requested_resources="cpu=4", source="condor", periods=runs)
+    assert report(jobspool, "4.0", job)["cpu_efficiency"] == 0.5

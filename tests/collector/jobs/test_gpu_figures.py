@@ -18,6 +18,7 @@ from tests.collector.jobs.generated_records import (
     sample,
     slurm_nodes,
     step,
+    take,
 )
 from tests.support import T0
 
@@ -128,3 +129,26 @@ def test_an_unknown_load_is_a_gap_in_the_charts(jobspool):
     assert series_of(job.calculator, 4).total("gpus") == [0.8, 0.8, None, None]
     busy = overview_of(archive, Query(start=T0, end=T0 + HOUR)).load.busy_gpus()
     assert (set(busy[1:30]), set(busy[30:])) == ({0.8}, {None})
+
+
+@pytest.mark.parametrize("jobs", [[], [{"job_id": 1, "util_percent": 0}]])
+def test_a_busy_card_is_not_idle_because_its_processes_show_no_load(jobspool, jobs):
+    readings = [*samples([{"ce_util": 95}], {1: 0}), *devices({"index": 0, "util_percent": 95, "jobs": jobs})]
+    assert report(jobspool, 1, attempt(1, 0, HOUR, had=ONE_GPU), *readings)["gpu_efficiency"] == 0.95
+
+
+def test_time_in_suspension_is_not_wasted(jobspool):
+    readings = [*samples([{"ce_util": 100}], {1: 100}, TIMES[:30]), *samples([{}], {1: 0}, TIMES[30:])]
+    row = report(jobspool, 1, attempt(1, 0, HOUR, had=ONE_GPU, run_seconds=1800), *readings)
+    assert hours(row, "gpu") == [0.5, 0.5, 0, 0]
+
+
+def test_slurms_gpu_load_covers_only_its_step(jobspool):
+    steps = [step("0", 0, 360, tres_usage="cpu=00:06:00,gres/gpuutil=100")]
+    assert hours(report(jobspool, 1, attempt(1, 0, HOUR, had=ONE_GPU, steps=steps)), "gpu") == [1, 0.1, 0, 0.9]
+
+
+def test_the_clusters_chart_has_a_gap_for_mig_nodes_without_gpu_records(jobspool):
+    take(jobspool, slurm_nodes(0, "c1", gres="gpu:a100_1g10gb:7"), *samples([{}], {1: 0}))
+    load = overview_of(Archive(Store.at(jobspool.root), "lab"), Query(start=T0, end=T0 + HOUR)).load
+    assert set(load.busy_gpus()) == {None}

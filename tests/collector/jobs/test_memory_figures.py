@@ -64,6 +64,7 @@ def kill(raw, **more):
         (kill("Out of memory: Killed process 9 (a.out)"), "node_out_of_memory", "whole node c1"),
         (kill("oom-kill:constraint=CONSTRAINT_MEMCG", job_id="1"), "out_of_memory", "reached its memory limit"),
         (kill("oom-kill:CONSTRAINT_MEMCG,oom_memcg=/slurm,", job_id="1"), "node_out_of_memory", "whole node c1"),
+        (kill("oom-kill:constraint=CONSTRAINT_MEMORY_POLICY", job_id="1"), "node_out_of_memory", "NUMA nodes"),
         (kill("Killed process 9 (a.out)", job_id="1"), "out_of_memory", "do not say whether"),
         (cgroup("c1", 595, 1, oom_kills=1, limit_ooms=0), "node_out_of_memory", "whole node c1"),
         (cgroup("c1", 595, 1, oom_kills=1, limit_ooms=1), "out_of_memory", "reached its memory limit"),
@@ -81,3 +82,20 @@ def test_the_kill_of_another_process_is_listed_but_not_blamed(jobspool):
     other = kill("Out of memory: Killed process 77 (b)", decoded={"pid": 77})
     row = report(jobspool, 1, attempt(1, 0, 600, had="cpu=1"), other, *steady("c1", 1, 0, 600))
     assert (len(row["hardware"]), row["advice"]) == (1, {})
+
+
+def test_a_step_on_one_of_several_nodes_sets_the_least_to_request(jobspool):
+    steps = [step("0", hosts=["c1"], tasks=8, ave_rss_kb=6 * GIB, max_rss_kb=6 * GIB, user_cpu_seconds=2400)]
+    readings = [line for n in range(1, 5) for line in steady_cgroup(f"c{n}", 1, 0, 600)]
+    row = report(jobspool, 1, attempt(1, 0, 600, "c[1-4]", "cpu=4,mem=800G", steps=steps), *readings)
+    assert "--mem=60G" in row["advice"]["excess_memory"]
+
+
+def test_swapped_memory_counts_for_advice(jobspool):
+    readings = (cgroup("c1", t, 1, cpu_seconds=t, memory_kb=GIB, swap_kb=20 * GIB) for t in range(60, 601, 60))
+    assert report(jobspool, 1, attempt(1, 0, 600, had=BIG), *readings)["advice"] == {}
+
+
+def test_a_run_whose_end_was_not_measured_gets_no_size_to_request(jobspool):
+    row = report(jobspool, 1, attempt(1, 0, 1000, had=BIG), *steady_cgroup("c1", 1, 0, 600))
+    assert "--mem" not in row["advice"]["excess_memory"]

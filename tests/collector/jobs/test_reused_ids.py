@@ -86,3 +86,9 @@ def test_samples_under_an_alias_are_not_called_missing(jobspool):
     assert row["missing"] == ["No samples from c1 for 5m: its agent was silent."]
     (covered,) = jobspool.rows("coverage", code=None)
     assert (covered["cluster"], covered["node"], covered["missing"], covered["late"]) == ("lab", "c1", 5, 0)
+
+
+def test_a_job_that_runs_while_its_cluster_is_renamed_keeps_its_end(jobspool):
+    jobspool.configure('[aliases]\nold = "lab"')
+    row = report(jobspool, 7, attempt(7, 0, None, cluster="old", revision=2), attempt(7, 0, 600, revision=1))
+    assert (row["outcome"], row["run_seconds"]) == ("succeeded", 600)
