@@ -144,6 +144,11 @@ class BusyCluster:
             "MinCpus": job.cpus // job.nodes,
             "MinMemory": f"{job.memory_mib // job.nodes}M",
             "ReqNodes": "",
+            "GroupName": f"group{job.uid % 300}",
+            "WorkDir": _work_directory(job),
+            "StdOut": f"{_work_directory(job)}/slurm-%j.out",
+            "BatchFlag": 1,
+            "Dependency": f"afterok:{job.number - 1}(unfulfilled)" if job.reason == "Dependency" else "(null)",
             "tres-alloc": f"cpu={job.cpus},mem={job.memory_mib}M,node={job.nodes},billing={job.cpus}"
             + f",gres/gpu={job.nodes}" * gpus,
             "tres-per-node": "gres/gpu:1" if gpus else "N/A",
@@ -166,6 +171,7 @@ class BusyCluster:
             "ReqNodes": job.nodes,
             "ElapsedRaw": self._elapsed(job),
             "Suspended": "00:00:00",
+            "ConsumedEnergyRaw": 0 if job.end else "",
             "UserCPU": _duration(cpu_seconds * 9 // 10),
             "SystemCPU": _duration(cpu_seconds // 50),
         }
@@ -187,6 +193,11 @@ class BusyCluster:
             "ReqMem": f"{job.memory_mib}M",
             "ReqTRES": f"billing={job.cpus},{held}",
             "AllocTRES": f"billing={job.cpus},{held}",
+            "Group": f"group{job.uid % 300}",
+            "WorkDir": _work_directory(job),
+            "SubmitLine": f"sbatch --job-name={job.name} --nodes={job.nodes} --time={job.limit_minutes} run.sh",
+            "FailedNode": "",
+            "StdOut": "",
         }
         unmeasured = dict.fromkeys(_usage(0, 0), "")
         yield shared | own | unmeasured | {"Layout": "", "NTasks": ""}
@@ -206,10 +217,16 @@ class BusyCluster:
             }
 
 
+def _work_directory(job: Job) -> str:
+    return f"/cluster/work/user{job.uid}/{job.name}"
+
+
 def _usage(cpu_seconds: int, size: int) -> Row:
     cpu = _duration(cpu_seconds)
+    usage = f"cpu={cpu},energy=0,fs/disk={size // 3},mem={size},pages=0,vmem={2 * size}"
     return {
-        "TRESUsageInAve": f"cpu={cpu},energy=0,fs/disk={size // 3},mem={size},pages=0,vmem={2 * size}",
+        "TRESUsageInAve": usage,
+        "TRESUsageInTot": usage,
         "TRESUsageOutAve": f"energy=0,fs/disk={size // 7}",
         "AveCPU": cpu,
         "MinCPU": cpu,
@@ -224,11 +241,16 @@ def _usage(cpu_seconds: int, size: int) -> Row:
 
 def _node(number: int) -> Row:
     partition = _PARTITIONS[number * len(_PARTITIONS) // _NODES]
+    is_drained = number % 97 == 0
     return {
         "NodeList": f"c{number:04}",
         "PartitionName": partition,
-        "StateComplete": "idle+drain" if number % 97 == 0 else "mixed" if number % 3 else "allocated",
+        "StateComplete": "idle+drain" if is_drained else "mixed" if number % 3 else "allocated",
+        "Reason": f"ticket {number}" if is_drained else "none",
+        "User": "root" if is_drained else "Unknown",
+        "TimeStamp": 1_750_000_000 + number if is_drained else "Unknown",
         "CPUs": 128,
+        "Threads": 2,
         "Memory": 512_000,
         "Gres": "gpu:a100:4(S:0-1)" if partition == "gpu" else "(null)",
         "Features": "ib",

@@ -13,6 +13,7 @@ from bench import stand_in
 from bench.busy_cluster import BusyCluster
 from bench.measure import JOBSPOOL, Cost, best, measure, show
 from slurm.commands import Commands
+from slurm.details import ALL_DETAILS
 from spool.records.times import DAY
 
 _JOBS = 100_000
@@ -66,7 +67,7 @@ def _save_output(directory: Path) -> Path:
             output.writelines(stand_in.answer(str(directory), command[0], list(command[1:])))
             return b""
 
-        commands = Commands(save, lambda: _MARK)
+        commands = Commands(save, lambda: _MARK, ALL_DETAILS)
         commands.nodes()
         commands.queue()
         commands.accounted(0, 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from spool.records.event import PolledJob
 
@@ -21,16 +21,25 @@ class Answer(Generic[T]):
     problems: list[str] = field(default_factory=list)
     #: A warning for the administrator, for example that another backend had to be used.
     note: str | None = None
+    #: Those of the rows that had a local time from the repeated hour, which can mean two instants.
+    ambiguous_rows: list[T] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class NodeRow:
+class NodeRow(NamedTuple):
     """A node in one of its partitions."""
 
     name: str
     partition: str | None
     #: The base state and then its flags, in upper case.
     states: tuple[str, ...]
+    #: Why the node is drained or down, who said so, and when, in seconds since the epoch.
+    reason: str | None = None
+    reason_user: str | None = None
+    reason_time: int | None = None
+    cpus: int | None = None
+    threads_per_core: int | None = None
+    memory_kb: int | None = None
+    gres: str | None = None
 
 
 class Backend(Protocol):

@@ -4,17 +4,33 @@ A job name can contain any character, even a newline. So each call separates its
 """
 
 import os
+import re
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from slurm.backend import Answer, NodeRow
-from slurm.errors import SlurmError, accounting_error
-from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS, AddError, Row, from_sacct, from_squeue
+from slurm.errors import SilentFailureError, SlurmError, accounting_error
+from slurm.local_times import most_likely_times, possible_times, set_times
+from slurm.node_rows import SINFO_COLUMNS, from_sinfo
+from slurm.rows import (
+    SACCT_COLUMNS,
+    SQUEUE_COLUMNS,
+    AddError,
+    Row,
+    from_sacct,
+    from_squeue,
+    has_local_times,
+    sacct_detail_columns,
+    squeue_detail_columns,
+)
 from slurm.run import RunCommand
 from slurm.states import ENDED, RUNNING_CODE
 from spool.records.event import PolledJob
 from spool.text import decode_text
 
-_SINFO_COLUMNS = ("NodeList", "PartitionName", "StateComplete")
+#: The columns that sacct got in 23.02 and in 24.05. A release that lacks one also lacks those after it.
+_NEW_SACCT_COLUMNS = ("FailedNode", "StdOut")
+_INVALID_COLUMN = re.compile(r'Invalid field requested: "?(\w+)')
 
 
 def _random_delimiter() -> str:
@@ -49,11 +65,20 @@ def split_rows(command: str, output: bytes, delimiter: str, columns: Sequence[st
 
 
 class Commands:
-    """A `Backend` that runs Slurm's commands."""
+    """A `Backend` that runs Slurm's commands. Of a job's details, it asks only for the fields in `details`."""
 
-    def __init__(self, run: RunCommand, make_delimiter: Callable[[], str] = _random_delimiter) -> None:
+    def __init__(
+        self,
+        run: RunCommand,
+        make_delimiter: Callable[[], str] = _random_delimiter,
+        details: Collection[str] = (),
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.details = details
         self._run = run
         self._make_delimiter = make_delimiter
+        self._clock = clock
+        self._sacct_detail_columns = sacct_detail_columns(details)
 
     def formatted(self, command: Sequence[str], columns: Sequence[str]) -> Iterator[Row]:
         """Run squeue or sinfo with these `-O` columns, and return the unparsed rows."""
@@ -62,8 +87,9 @@ class Commands:
         return split_rows(command[0], output, delimiter, columns)
 
     def queue(self) -> Answer[PolledJob]:
-        rows = self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], SQUEUE_COLUMNS)
-        return _parse_jobs("squeue", rows, from_squeue)
+        columns = [*SQUEUE_COLUMNS, *squeue_detail_columns(self.details)]
+        rows = self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], columns)
+        return _parse_jobs("squeue", rows, from_squeue, self._clock())
 
     def accounted(
         self, start: int, end: int, state_codes: Sequence[str] = (*ENDED.values(), RUNNING_CODE)
@@ -77,33 +103,62 @@ class Commands:
         return self._sacct("-j", ",".join(map(str, sorted(job_ids))))
 
     def _sacct(self, *selection: str) -> Answer[PolledJob]:
+        """Query accounting. If sacct rejects a detail's column, which it does before any query, ask without it."""
         delimiter = self._make_delimiter()
         command = ["sacct", "-aDnp", "--local", "--noconvert", f"--delimiter={delimiter}", *selection]
-        try:
-            output = self._run([*command, "-o", ",".join(SACCT_COLUMNS)])
-        except SlurmError as error:
-            raise accounting_error(error) from None
-        return _parse_jobs("sacct", split_rows("sacct", output, delimiter, SACCT_COLUMNS), from_sacct)
+        while True:
+            columns = [*SACCT_COLUMNS, *self._sacct_detail_columns]
+            try:
+                output = self._run([*command, "-o", ",".join(columns)])
+            except SlurmError as error:
+                rejected = _rejected_columns(error)
+                if rejected.isdisjoint(self._sacct_detail_columns):
+                    raise accounting_error(error) from None
+                self._sacct_detail_columns = [name for name in self._sacct_detail_columns if name not in rejected]
+            else:
+                return _parse_jobs("sacct", split_rows("sacct", output, delimiter, columns), from_sacct, self._clock())
 
     def nodes(self) -> Answer[NodeRow]:
-        rows = self.formatted(["sinfo", "-haN", "--local"], _SINFO_COLUMNS)
-        return Answer([_parse_node(row) for row in rows])
+        answer: Answer[NodeRow] = Answer()
+        for row in self.formatted(["sinfo", "-haN", "--local"], SINFO_COLUMNS):
+            answer.rows.append(from_sinfo(row, lambda problem: answer.problems.append(f"sinfo: {problem}")))
+        return answer
 
 
-def _parse_node(row: Row) -> NodeRow:
-    return NodeRow(row["NodeList"], row["PartitionName"] or None, tuple(row["StateComplete"].upper().split("+")))
+def _rejected_columns(error: SlurmError) -> set[str]:
+    """Return the columns that may have made sacct fail, because its release does not have them."""
+    if match := _INVALID_COLUMN.search(str(error)):
+        column = match[1]
+        if column in _NEW_SACCT_COLUMNS:
+            return set(_NEW_SACCT_COLUMNS[_NEW_SACCT_COLUMNS.index(column) :])
+        return {column}
+    if isinstance(error, SilentFailureError):  # a wrapper may hide sacct's message
+        return set(_NEW_SACCT_COLUMNS)
+    return set()
 
 
-def _parse_jobs(command: str, rows: Iterator[Row], convert: Callable[[Row, AddError], PolledJob]) -> Answer[PolledJob]:
+def _parse_jobs(
+    command: str, rows: Iterator[Row], convert: Callable[[Row, AddError], PolledJob], now: float
+) -> Answer[PolledJob]:
     """Convert rows to jobs. An invalid row is skipped and listed in the answer's problems."""
     answer: Answer[PolledJob] = Answer()
+    last_job: PolledJob | None = None
 
     def add_error(problem: str) -> None:
         answer.problems.append(f"{command}: {problem}")
 
     for row in rows:
         try:
-            answer.rows.append(convert(row, add_error))
+            job = convert(row, add_error)
         except ValueError as error:
             add_error(f"skipped job {row['JobID']!r}: {error}")
+            continue
+        answer.rows.append(job)
+        if not job.step:
+            last_job = job
+        if has_local_times(row) and len(choices := possible_times(job)) > 1:
+            # sacct prints a job's steps right after it.
+            parent = last_job if job.step and last_job and last_job.job_id == job.job_id else None
+            set_times(job, most_likely_times(job, choices, now, parent))
+            answer.ambiguous_rows.append(job)
     return answer

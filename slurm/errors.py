@@ -13,6 +13,10 @@ class SlurmTimeoutError(SlurmError):
     """A command timed out. If it queried slurmdbd, the query is still running in the database."""
 
 
+class SilentFailureError(SlurmError):
+    """A command failed without an error message."""
+
+
 class QueryTooLargeError(SlurmError):
     """slurmdbd refused a query for its time range (MaxQueryTimeRange) or its result size. A smaller one may work."""
 

@@ -1,7 +1,7 @@
 """The backend that queries Slurm through pyslurm, in a child process with a timeout.
 
 If pyslurm fails, Slurm's commands are used instead. They also supply what pyslurm cannot: correct exit codes, the
-earlier runs of a requeued job, and jobs that were cancelled while held.
+usage of GPUs, the earlier runs of a requeued job, and jobs that were cancelled while held.
 """
 
 import json
@@ -14,7 +14,7 @@ from typing import TypeVar
 from slurm.backend import Answer, NodeRow
 from slurm.commands import Commands
 from slurm.errors import NoAccountingError, QueryTooLargeError, SlurmError, SlurmTimeoutError, accounting_error
-from slurm.pyslurm_rows import RawValues, from_controller, from_database
+from slurm.pyslurm_rows import RawValues, from_controller, from_database, from_node
 from slurm.run import RunCommand
 from slurm.states import ENDED, PHASE_ENDED, RUNNING_CODE, phase
 from spool.records.event import PolledJob
@@ -38,13 +38,12 @@ def _lacks_exit_code(job: PolledJob) -> bool:
     return phase(job.state) == PHASE_ENDED and job.start is not None and job.exit_code is None
 
 
-def _node_rows(raw: RawValues) -> Iterable[NodeRow]:
-    states = tuple(raw["state"].upper().split("+"))
-    return (NodeRow(raw["name"], partition, states) for partition in raw["partitions"] or [None])
+def _lacks_gpu_usage(job: PolledJob) -> bool:
+    return bool(job.step) and phase(job.state) == PHASE_ENDED and "gres/gpu" in (job.allocated_resources or "")
 
 
 class Pyslurm:
-    """A `Backend`. An answer that came from the commands instead of pyslurm has a `note`."""
+    """A `Backend` that reads the same details as `commands`. An answer that came from the commands has a `note`."""
 
     def __init__(self, run: RunCommand, commands: Commands) -> None:
         self._run = run
@@ -55,7 +54,7 @@ class Pyslurm:
     ) -> Answer[T]:
         """Run the child process and convert its rows. If that fails, return the answer of `fallback` with a note."""
         try:
-            output = self._run([*_CHILD_COMMAND, *arguments])
+            output = self._run([*_CHILD_COMMAND, ",".join(sorted(self._commands.details)), *arguments])
             return Answer([row for line in output.splitlines() for row in convert(json.loads(line))])
         except (SlurmError, LookupError, TypeError, ValueError, AttributeError) as error:
             cause = str(error).removeprefix(f"{Path(sys.executable).name} ")
@@ -73,7 +72,7 @@ class Pyslurm:
             return answer
 
     def _supplement(self, answer: Answer[PolledJob], query: Callable[[], Answer[PolledJob]], add_rows: bool) -> None:
-        """Fill in missing exit codes from a query with the commands. With `add_rows`, also add missing rows."""
+        """Fill in exit codes and usage from a query with the commands. With `add_rows`, also add missing rows."""
         try:
             extra = query()
         except SlurmError as error:
@@ -87,9 +86,11 @@ class Pyslurm:
             if pyslurm_job is None:
                 if add_rows:
                     answer.rows.append(job)
-            elif _lacks_exit_code(pyslurm_job) and pyslurm_job.state == job.state:
-                pyslurm_job.exit_code = job.exit_code
-                pyslurm_job.signal = job.signal
+            elif pyslurm_job.state == job.state:
+                pyslurm_job.tres_usage = job.tres_usage or pyslurm_job.tres_usage
+                if _lacks_exit_code(pyslurm_job):
+                    pyslurm_job.exit_code = job.exit_code
+                    pyslurm_job.signal = job.signal
 
     def queue(self) -> Answer[PolledJob]:
         answer = self._query(["queue"], lambda raw: [from_controller(raw)], self._commands.queue)
@@ -104,7 +105,7 @@ class Pyslurm:
         """Query a time window, and then ask sacct only for the states in which something may be missing."""
         answer = self._query(["window", str(start), str(end)], from_database, fallback)
         if answer.note is None:
-            incomplete_ids = {job.job_id for job in answer.rows if _lacks_exit_code(job)}
+            incomplete_ids = {job.job_id for job in answer.rows if _lacks_exit_code(job) or _lacks_gpu_usage(job)}
             states = {job.state for job in answer.rows if job.job_id in incomplete_ids and not job.step}
             state_codes = sorted({*_MISSED_STATE_CODES, *(ENDED.get(state, RUNNING_CODE) for state in states)})
             self._supplement(answer, lambda: self._commands.accounted(start, end, state_codes), add_rows=True)
@@ -125,4 +126,4 @@ class Pyslurm:
         return answer
 
     def nodes(self) -> Answer[NodeRow]:
-        return self._query(["nodes"], _node_rows, self._commands.nodes)
+        return self._query(["nodes"], from_node, self._commands.nodes)

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 _JOB_ATTRIBUTES = (
@@ -26,11 +27,25 @@ _USAGE_ATTRIBUTES = (
     "user_cpu_time system_cpu_time avg_cpu_time min_cpu_time avg_resident_memory max_resident_memory "
     "avg_virtual_memory max_virtual_memory avg_disk_read avg_disk_write"
 )
+_NODE_DETAILS = "reason reason_user reason_time total_cpus threads_per_core real_memory configured_gres"
+#: The details of jobs, by their names in jobspool. Those that are not wanted are not read.
+_JOB_DETAILS = {
+    "group": "group_name",
+    "work_directory": "working_directory",
+    "output_path": "standard_output",
+    "submit_line": "submit_command",
+    "dependency": "dependencies",
+    "failed_node": "failed_node",
+}
+#: The most characters of one text that are printed. It is more than jobspool keeps.
+_MAX_TEXT_LENGTH = 16384
 
 
 def _resources(tres: Any) -> dict[str, int]:
     """Convert pyslurm's TRES object to counts by name."""
-    found = {name: item.count for name in ("billing", "cpu", "mem", "node") if (item := getattr(tres, name))}
+    found = {
+        name: item.count for name in ("billing", "cpu", "energy", "mem", "node") if (item := getattr(tres, name, None))
+    }
     for kind in ("gres", "license"):
         found |= {f"{kind}/{name}": item.count for name, item in (getattr(tres, kind) or {}).items()}
     return found
@@ -48,27 +63,45 @@ def _attributes(source: Any, names: str) -> dict[str, Any]:
     return values
 
 
-def _accounting_jobs(pyslurm: Any, **selection: Any) -> Iterable[dict[str, Any]]:
+def _details(source: Any, names: Iterable[str]) -> dict[str, Any]:
+    """Read attributes that not every object or release has, and that pyslurm may fail to parse. Skip those."""
+    values = {}
+    for name in names:
+        with suppress(AttributeError, LookupError, ValueError):
+            value = _attributes(source, name)[name]
+            if callable(value):  # `group_name` of a database job is a method
+                value = value()
+            values[name] = value[:_MAX_TEXT_LENGTH] if isinstance(value, str) else value
+    return values
+
+
+def _accounting_jobs(pyslurm: Any, details: list[str], **selection: Any) -> Iterable[dict[str, Any]]:
     for job in pyslurm.db.Jobs.load(pyslurm.db.JobFilter(**selection)).values():
         steps = [
-            _attributes(step, _STEP_ATTRIBUTES) | _attributes(step.stats, _USAGE_ATTRIBUTES)
+            _attributes(step, _STEP_ATTRIBUTES)
+            | _attributes(step.stats, _USAGE_ATTRIBUTES)
+            | _details(step.stats, ["consumed_energy"])
             for step in job.steps.values()
         ]
         yield (
             _attributes(job, _ACCOUNTING_ATTRIBUTES)
+            | _details(job, details)
             | _attributes(job.stats, "user_cpu_time system_cpu_time")
             | {"steps": steps}
         )
 
 
-def _query(pyslurm: Any, query: str, *arguments: str) -> Iterable[dict[str, Any]]:
+def _query(pyslurm: Any, wanted_details: str, query: str, *arguments: str) -> Iterable[dict[str, Any]]:
+    """Return the rows of a query. `wanted_details` is a comma-separated list of the keys of _JOB_DETAILS."""
+    details = [attribute for name, attribute in _JOB_DETAILS.items() if name in wanted_details.split(",")]
     if query == "queue":
-        return (_attributes(job, _QUEUE_ATTRIBUTES) for job in pyslurm.Jobs.load().values())
+        return (_attributes(job, _QUEUE_ATTRIBUTES) | _details(job, details) for job in pyslurm.Jobs.load().values())
     if query == "window":
-        return _accounting_jobs(pyslurm, start_time=int(arguments[0]), end_time=int(arguments[1]))
+        return _accounting_jobs(pyslurm, details, start_time=int(arguments[0]), end_time=int(arguments[1]))
     if query == "ids":
-        return _accounting_jobs(pyslurm, ids=[int(number) for number in arguments[0].split(",")])
-    return (_attributes(node, "name state partitions") for node in pyslurm.Nodes.load().values())
+        return _accounting_jobs(pyslurm, details, ids=[int(number) for number in arguments[0].split(",")])
+    nodes = pyslurm.Nodes.load().values()
+    return (_attributes(node, "name state partitions") | _details(node, _NODE_DETAILS.split()) for node in nodes)
 
 
 def main() -> None:

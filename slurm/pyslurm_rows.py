@@ -1,14 +1,21 @@
-"""Converting pyslurm's raw values to jobs. Values that pyslurm is known to get wrong are corrected or left out."""
+"""Converting pyslurm's raw values to jobs and nodes.
+
+Values that pyslurm is known to get wrong are corrected or left out.
+"""
 
 import pwd
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from slurm import values
+from slurm.backend import NodeRow
+from slurm.details import cut_text, limited_text, parse_dependency
 from slurm.rows import keep_only_what_happened, mark_requeued_as_pending
 from slurm.states import PHASE_ENDED, phase
 from spool.records.event import PolledJob
+from spool.records.times import DAY
 
 RawValues = dict[str, Any]
 
@@ -25,6 +32,12 @@ _STEP_SIZES = {
     "ave_read_kb": "avg_disk_read",
     "ave_write_kb": "avg_disk_write",
 }
+#: The usage that is a step's mean over its tasks, by its name in a TRES list.
+_MEAN_USAGE = {"fs/disk": "avg_disk_read", "mem": "avg_resident_memory", "vmem": "avg_virtual_memory"}
+
+
+def _text(value: str | None) -> str | None:
+    return limited_text(value) if value else None
 
 
 def _number(value: object) -> int | None:
@@ -34,8 +47,39 @@ def _number(value: object) -> int | None:
 
 def _tres_text(tres: dict[str, int] | None) -> str | None:
     """Format resources as sacct does, for example `cpu=2,mem=2000M`."""
-    items = (f"mem={count}M" if name == "mem" else f"{name}={count}" for name, count in (tres or {}).items())
+    held = {name: count for name, count in (tres or {}).items() if name != "energy"}
+    items = (f"mem={count}M" if name == "mem" else f"{name}={count}" for name, count in held.items())
     return ",".join(sorted(items)) or None
+
+
+def _dependency_text(dependencies: RawValues | None) -> str | None:
+    """Format dependencies as squeue does. pyslurm does not recognise `singleton(unfulfilled)`, and leaves it out."""
+    if dependencies is None:
+        return None
+    conditions = [f"{kind}:{job}" for kind, jobs in dependencies.items() if isinstance(jobs, list) for job in jobs]
+    if dependencies["singleton"] or not conditions:
+        conditions.append("singleton")
+    separator = "?" if dependencies["satisfy"] == "any" else ","
+    return parse_dependency(separator.join(conditions))
+
+
+def _tres_usage(raw_step: RawValues) -> str | None:
+    """Return a step's total usage in the form of `TRESUsageInTot`. pyslurm has only the means over its tasks."""
+    tasks = _number(raw_step["ntasks"])
+    mean_cpu_seconds = _number(raw_step["avg_cpu_time"])
+    if not tasks or mean_cpu_seconds is None:
+        return None
+    totals = [f"cpu={_duration_text(mean_cpu_seconds * tasks)}"]
+    for name, source in _MEAN_USAGE.items():
+        if (mean := _number(raw_step[source])) is not None:
+            totals.append(f"{name}={mean * tasks}")
+    return ",".join(totals)
+
+
+def _duration_text(seconds: int) -> str:
+    days, rest = divmod(seconds, DAY)
+    clock = time.strftime("%H:%M:%S", time.gmtime(rest))
+    return f"{days}-{clock}" if days else clock
 
 
 def _pending_tasks(raw: RawValues) -> str | None:
@@ -56,7 +100,8 @@ def _uid(user: str | None) -> int | None:
 
 def _set_run_fields(job: PolledJob, raw: RawValues, nodes: str | None) -> None:
     """Set the name, nodes, times and exit status of a job or step."""
-    job.name, job.nodes = raw["name"], values.text_or_none(nodes or "")
+    job.name = values.name_or_none(raw["name"] or "")
+    job.nodes = values.text_or_none(nodes or "")
     job.eligible, job.start, job.end = (_number(raw[f"{n}_time"]) or None for n in ("eligible", "start", "end"))
     # pyslurm subtracts 128 from an exit code of 128 or more. So only a signal, or the 0 of a success, is reliable.
     signal = raw["exit_code_signal"]
@@ -67,15 +112,21 @@ def _set_run_fields(job: PolledJob, raw: RawValues, nodes: str | None) -> None:
 
 def _new_job(raw: RawValues, nodes: str | None) -> PolledJob:
     job = PolledJob(raw["id"], _number(raw["submit_time"]) or 0, raw["state"])
-    job.user, job.uid = raw["user_name"], raw["user_id"]
-    job.account = raw["account"]
-    job.partition = raw["partition"]
-    job.qos = raw["qos"]
-    job.reservation = raw["reservation"]
+    job.user, job.uid = _text(raw["user_name"]), _number(raw["user_id"])
+    job.account = _text(raw["account"])
+    job.partition = _text(raw["partition"])
+    job.qos = _text(raw["qos"])
+    job.reservation = _text(raw["reservation"])
+    job.group = _text(raw.get("group_name"))
+    job.work_directory = _text(raw.get("working_directory"))
+    job.output_path = _text(raw.get("standard_output"))
+    job.submit_line = _text(raw.get("submit_command"))
+    job.failed_node = _text(raw.get("failed_node"))
+    job.dependency = _dependency_text(raw.get("dependencies"))
     job.priority = _number(raw["priority"])
     job.reason = values.text_or_none(raw["state_reason"] or "")
     features = raw["constraints"]
-    job.constraints = (",".join(features) if isinstance(features, list) else features) or None
+    job.constraints = _text(",".join(features) if isinstance(features, list) else features)
     if raw["array_id"]:  # pyslurm gives None for task 0 and for offset 0
         job.array_job_id, job.array_tasks = raw["array_id"], _pending_tasks(raw)
         job.array_task_id = None if job.array_tasks else _number(raw["array_task_id"]) or 0
@@ -107,6 +158,8 @@ def from_database(raw: RawValues) -> Iterator[PolledJob]:
     if not raw["requested_tres"]:  # accounting has received the job's end, but not yet its request
         job.accounted = False
         job.name = job.priority = job.time_limit_minutes = None
+    if phase(job.state) == PHASE_ENDED:
+        job.consumed_energy_joules = _number((raw["allocated_tres"] or {}).get("energy")) or None
     yield job
     for raw_step in raw["steps"]:
         step = PolledJob(
@@ -129,6 +182,9 @@ def from_database(raw: RawValues) -> Iterator[PolledJob]:
                 setattr(
                     step, name, None if _number(raw_step[source]) is None else values.size_kb(str(raw_step[source]))
                 )
+            step.tres_usage = _tres_usage(raw_step)
+        if phase(step.state) == PHASE_ENDED:
+            step.consumed_energy_joules = _number(raw_step.get("consumed_energy")) or None
         yield _with_accounting_fields(step, raw_step)
 
 
@@ -142,3 +198,24 @@ def _with_accounting_fields(job: PolledJob, raw: RawValues) -> PolledJob:
     if phase(job.state) == PHASE_ENDED:
         job.user_cpu_seconds, job.system_cpu_seconds = _number(raw["user_cpu_time"]), _number(raw["system_cpu_time"])
     return job
+
+
+def from_node(raw: RawValues) -> Iterator[NodeRow]:
+    """Convert a node. Yield a row for each of its partitions."""
+    reason = cut_text(raw.get("reason") or "") or None
+    memory_mib = _number(raw.get("real_memory"))
+    gres = raw.get("configured_gres") or {}
+    node = NodeRow(
+        name=raw["name"],
+        partition=None,
+        states=tuple(raw["state"].upper().split("+")),
+        reason=reason,
+        reason_user=_text(raw.get("reason_user")) if reason else None,
+        reason_time=(_number(raw.get("reason_time")) or None) if reason else None,
+        cpus=_number(raw.get("total_cpus")) or None,
+        threads_per_core=_number(raw.get("threads_per_core")) or None,
+        memory_kb=memory_mib * 1024 if memory_mib else None,
+        gres=",".join(f"{name}:{count}" for name, count in gres.items()) or None,
+    )
+    for partition in raw["partitions"] or [None]:
+        yield node._replace(partition=partition)

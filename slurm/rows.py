@@ -3,20 +3,14 @@
 import functools
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from slurm import values
+from slurm.details import energy_joules, limited_text, parse_dependency
+from slurm.local_times import instants_like
 from slurm.states import PHASE_ENDED, PHASE_WAITING, phase
 from spool.records.event import PolledJob
-
-
-def _text(text: str) -> str | None:
-    return text or None
-
-
-def _text_unless_null(text: str) -> str | None:
-    return None if text == "(null)" else text or None
 
 
 def _memory_kb_of_resources(text: str) -> int | None:
@@ -39,13 +33,13 @@ def _with_cached_parsers(*columns: tuple[str, str, Callable[[str], Any]]) -> Col
 
 
 _SACCT = _with_cached_parsers(
-    ("JobName", "name", _text),
-    ("User", "user", _text),
+    ("JobName", "name", values.name_or_none),
+    ("User", "user", values.text_or_none),
     ("UID", "uid", values.count),
-    ("Account", "account", _text),
-    ("Partition", "partition", _text),
-    ("QOS", "qos", _text),
-    ("Reservation", "reservation", _text),
+    ("Account", "account", values.text_or_none),
+    ("Partition", "partition", values.text_or_none),
+    ("QOS", "qos", values.text_or_none),
+    ("Reservation", "reservation", values.text_or_none),
     ("Eligible", "eligible", values.timestamp),
     ("Start", "start", values.timestamp),
     ("End", "end", values.timestamp),
@@ -54,11 +48,11 @@ _SACCT = _with_cached_parsers(
     ("TimelimitRaw", "time_limit_minutes", values.limit_minutes),
     ("NodeList", "nodes", values.text_or_none),
     ("Layout", "distribution", values.text_or_none),
-    ("Constraints", "constraints", _text),
+    ("Constraints", "constraints", values.text_or_none),
     ("ReqCPUS", "requested_cpus", values.count),
     ("ReqNodes", "requested_nodes", values.count),
-    ("ReqTRES", "requested_resources", _text),
-    ("AllocTRES", "allocated_resources", _text),
+    ("ReqTRES", "requested_resources", values.text_or_none),
+    ("AllocTRES", "allocated_resources", values.text_or_none),
     ("ElapsedRaw", "elapsed_seconds", values.count),
     ("Suspended", "suspended_seconds", values.seconds),
     ("NTasks", "tasks", values.count),
@@ -76,13 +70,13 @@ _SACCT_USAGE: Columns = (
     ("AveDiskWrite", "ave_write_kb", values.size_kb),
 )
 _SQUEUE = _with_cached_parsers(
-    ("Name", "name", _text),
-    ("UserName", "user", _text),
+    ("Name", "name", values.name_or_none),
+    ("UserName", "user", values.text_or_none),
     ("UserID", "uid", values.count),
-    ("Account", "account", _text_unless_null),
-    ("Partition", "partition", _text_unless_null),
-    ("QOS", "qos", _text_unless_null),
-    ("Reservation", "reservation", _text_unless_null),
+    ("Account", "account", values.text_or_none),
+    ("Partition", "partition", values.text_or_none),
+    ("QOS", "qos", values.text_or_none),
+    ("Reservation", "reservation", values.text_or_none),
     ("EligibleTime", "eligible", values.timestamp),
     ("StartTime", "start", values.timestamp),
     ("EndTime", "end", values.timestamp),
@@ -91,13 +85,31 @@ _SQUEUE = _with_cached_parsers(
     ("PriorityLong", "priority", values.count),
     ("TimeLimit", "time_limit_minutes", values.limit_minutes),
     ("NodeList", "nodes", values.text_or_none),
-    ("Feature", "constraints", _text_unless_null),
+    ("Feature", "constraints", values.text_or_none),
     ("TimeUsed", "elapsed_seconds", values.seconds),
 )
 _SQUEUE_SIZES = _with_cached_parsers(
     ("NumCPUs", "requested_cpus", values.count),
     ("NumNodes", "requested_nodes", values.count),
     ("tres-alloc", "requested_memory_kb", _memory_kb_of_resources),
+)
+# The parsers of details have no cache, because it would keep very long texts in memory.
+_SACCT_JOB_DETAILS: Columns = (
+    ("Group", "group", limited_text),
+    ("WorkDir", "work_directory", limited_text),
+    ("SubmitLine", "submit_line", limited_text),
+    ("FailedNode", "failed_node", limited_text),
+    ("StdOut", "output_path", limited_text),
+)
+_SACCT_USAGE_DETAILS: Columns = (
+    ("TRESUsageInTot", "tres_usage", values.text_or_none),
+    ("ConsumedEnergyRaw", "consumed_energy_joules", energy_joules),
+)
+_SQUEUE_DETAILS: Columns = (
+    ("GroupName", "group", limited_text),
+    ("WorkDir", "work_directory", limited_text),
+    ("StdOut", "output_path", limited_text),
+    ("Dependency", "dependency", parse_dependency),
 )
 
 SACCT_COLUMNS = (
@@ -114,6 +126,17 @@ _ARRAY_OR_HET_ID = re.compile(r"(?P<id>[0-9]+)(?:_(?P<task>[0-9]+)|_\[(?P<tasks>
 
 Row = Mapping[str, str]
 AddError = Callable[[str], None]
+
+
+def sacct_detail_columns(details: Container[str]) -> list[str]:
+    """Return sacct's columns for these fields of PolledJob."""
+    return [column for column, name, _ in _SACCT_USAGE_DETAILS + _SACCT_JOB_DETAILS if name in details]
+
+
+def squeue_detail_columns(details: Container[str]) -> list[str]:
+    """Return squeue's columns for these fields of PolledJob."""
+    columns = [column for column, name, _ in _SQUEUE_DETAILS if name in details]
+    return [*columns, "BatchFlag"] if "output_path" in details else columns
 
 
 def _set_fields(job: PolledJob, row: Row, columns: Columns, add_error: AddError) -> None:
@@ -134,7 +157,7 @@ def _new_job(raw_id: str, shown_id: str, submit: str, state: str) -> PolledJob:
         values.id_number(number), values.timestamp(submit) or 0, sys.intern(state.rstrip("+")), sys.intern(step)
     )
     if cancelled_by.isdigit():
-        job.cancelled_by = values.id_number(cancelled_by)
+        job.cancelled_by = values.count(cancelled_by)
     if match := _ARRAY_OR_HET_ID.match(shown_id):
         if match["offset"] is not None:
             job.het_job_id, job.het_job_offset = values.id_number(match["id"]), values.id_number(match["offset"])
@@ -167,6 +190,8 @@ def from_sacct(row: Row, add_error: AddError) -> PolledJob:
     job = _new_job(row["JobIDRaw"], row["JobID"], row["Submit"], row["State"])
     job.accounted = True
     _set_fields(job, row, _SACCT, add_error)
+    if not job.step:
+        _set_fields(job, row, _SACCT_JOB_DETAILS, add_error)
 
     def memory(text: str) -> int | None:
         return values.requested_memory_kb(text, job.requested_cpus, job.requested_nodes)
@@ -182,6 +207,7 @@ def from_sacct(row: Row, add_error: AddError) -> PolledJob:
         job.exit_code = None  # sacct shows exit code 128 as 0
     if phase(job.state) == PHASE_ENDED:
         _set_fields(job, row, _SACCT_USAGE, add_error)
+        _set_fields(job, row, _SACCT_USAGE_DETAILS, add_error)
         # sacct rounds AveDiskRead and AveDiskWrite to 0.01M. The TRES usage columns have the exact bytes.
         for column, name in (("TRESUsageInAve", "ave_read_kb"), ("TRESUsageOutAve", "ave_write_kb")):
             if exact := values.resource(row.get(column, ""), "fs/disk"):
@@ -189,10 +215,34 @@ def from_sacct(row: Row, add_error: AddError) -> PolledJob:
     return job
 
 
+def _correct_default_output_path(job: PolledJob, row: Row) -> None:
+    """Correct the path that squeue 22.05 makes up for every job without `--output`. It is right for a batch job."""
+    if row.get("BatchFlag") == "0":
+        job.output_path = None
+    elif job.array_job_id and job.output_path == f"{job.work_directory}/slurm-{job.job_id}.out":
+        job.output_path = limited_text(f"{job.work_directory}/slurm-%A_%a.out")
+
+
+def has_local_times(row: Row) -> bool:
+    """Return whether a row's times are local times, and not seconds since the epoch."""
+    return ":" in (row.get("Submit") or row.get("SubmitTime") or "")
+
+
+def _start_of_completing_job(job: PolledJob) -> int | None:
+    """Return the start, so that one in the second pass of the repeated hour does not look like a requeue."""
+    if job.start and job.start < job.submit and not job.restarts:
+        return max(instants_like(job.start))
+    return job.start
+
+
 def from_squeue(row: Row, add_error: AddError) -> PolledJob:
     """Convert a row of squeue. Raises ValueError if the row must be skipped."""
     job = _new_job(row["JobID"], row["JobArrayID"], row["SubmitTime"], row["State"])
     _set_fields(job, row, _SQUEUE, add_error)
+    _set_fields(job, row, _SQUEUE_DETAILS, add_error)
+    _correct_default_output_path(job, row)
+    if job.state == "COMPLETING" and has_local_times(row):
+        job.start = _start_of_completing_job(job)
     mark_requeued_as_pending(job)
     # The same columns show the request while a job is pending, and the allocation after it has started.
     job.allocated_resources = resources = _sorted_resources(row["tres-alloc"])

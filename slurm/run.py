@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 
-from slurm.errors import SlurmError, SlurmTimeoutError
+from slurm.errors import SilentFailureError, SlurmError, SlurmTimeoutError
 from spool.process import run_program
 from spool.text import decode_text
 
@@ -32,7 +32,8 @@ def runner(environ: Mapping[str, str], timeout_seconds: float) -> RunCommand:
         if result.exit_code:
             distinct_lines = dict.fromkeys(decode_text(result.stderr).strip().splitlines())
             message = "; ".join(distinct_lines)[:_MAX_ERROR_LENGTH]
-            raise SlurmError(f"{name} failed with exit code {result.exit_code}: {message}")
+            error_class = SlurmError if message else SilentFailureError
+            raise error_class(f"{name} failed with exit code {result.exit_code}: {message}")
         return result.stdout
 
     return run

@@ -19,6 +19,8 @@ ENDED = {
 RUNNING_CODE = "R"
 #: In a federation, the state of this cluster's copy of a job that another cluster runs.
 REVOKED = "REVOKED"
+#: The state of an accounting row that ended because the job was resized. The job continues in a new row.
+RESIZING = "RESIZING"
 WAITING = frozenset({"PENDING", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 #: jobspool's own state for a job that left the queue without a known end, and that accounting does not have.
 LOST = "UNKNOWN"

@@ -8,8 +8,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 UNLIMITED = -1
-_PLACEHOLDERS = frozenset(
-    {"", "Unknown", "None", "NONE", "N/A", "(null)", "NOT_SET", "Partition_Limit", "INVALID", "NaN"}
+_NULL = "(null)"
+PLACEHOLDERS = frozenset(
+    {"", "Unknown", "None", "NONE", "N/A", "n/a", _NULL, "NOT_SET", "Partition_Limit", "INVALID", "NaN"}
     | {"None assigned", "None allocated"}
 )
 _SCALED = re.compile(r"([0-9]+(?:\.[0-9]+)?)([KMGTPE]?)([cn]?)\??")
@@ -17,6 +18,12 @@ _DURATION = re.compile(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)(?:\.[0-9]
 _UNIT_FACTORS = {"": 1} | {unit: 1024**power for power, unit in enumerate("KMGTPE", 1)}
 #: What Slurm stores in a 32-bit field that is not set.
 _NO_VAL = 0xFFFFFFFE
+#: Slurm's NO_VAL and INFINITE.
+UNSET_NUMBERS = frozenset({_NO_VAL, _NO_VAL + 1})
+_LAST_SIGNAL = 64
+#: Slurm's error "Slurmd could not connect IO" (4021), read as a wait status. A job gets it if its output file cannot be
+#: opened. It is far more common than the real-time signal with this number.
+_IO_ERROR_AS_SIGNAL = 53
 _cached = functools.lru_cache(maxsize=4096)
 
 
@@ -33,12 +40,27 @@ class _ScaledNumber(NamedTuple):
 
 def text_or_none(text: str) -> str | None:
     """Return the text, or None if it is a placeholder."""
-    return None if text in _PLACEHOLDERS else text
+    return None if text in PLACEHOLDERS else text
+
+
+def name_or_none(text: str) -> str | None:
+    """Return the name of a job or step, or None if it has none. A user can give it a name such as `None`."""
+    return None if text == _NULL else text or None
+
+
+def is_signal(number: int) -> bool:
+    """Return whether a number is a signal. Slurm also shows its own codes as signals, such as 125 for out of memory."""
+    return 0 < number <= _LAST_SIGNAL and number != _IO_ERROR_AS_SIGNAL
 
 
 def _none_if_unset(value: int) -> int | None:
     """Return None for an impossibly large number. Slurm sometimes prints NO_VAL64, scaled or not, as a real value."""
     return value if value < 2**53 else None
+
+
+def _whole_number(digits: str) -> int | None:
+    number = int(digits)
+    return None if number in UNSET_NUMBERS else _none_if_unset(number)
 
 
 def id_number(text: str) -> int:
@@ -61,8 +83,8 @@ def _parse_scaled(text: str, what: str) -> _ScaledNumber:
 def count(text: str) -> int | None:
     """Parse a count. `1K` is 1024, and a range such as `2-4` gives its minimum."""
     if text.isdigit():
-        return _none_if_unset(int(text))
-    if text in _PLACEHOLDERS:
+        return _whole_number(text)
+    if text in PLACEHOLDERS:
         return None
     minimum, _, _ = text.partition("-")
     return _none_if_unset(round(_parse_scaled(minimum, "count").value))
@@ -70,7 +92,7 @@ def count(text: str) -> int | None:
 
 def size_kb(text: str) -> int | None:
     """Parse a size into KiB, rounded up. A number without a unit is in bytes."""
-    if text in _PLACEHOLDERS:
+    if text in PLACEHOLDERS:
         return None
     size_bytes = int(text) if text.isdigit() else math.ceil(_parse_scaled(text, "size").value)
     return _none_if_unset((size_bytes + 1023) // 1024)
@@ -82,7 +104,7 @@ def requested_memory_kb(text: str, cpus: int | None, nodes: int | None) -> int |
 
     A number without a unit is in MiB. Before Slurm 21.08, a final `c` or `n` meant "per CPU" or "per node".
     """
-    if text in _PLACEHOLDERS:
+    if text in PLACEHOLDERS:
         return None
     size = _parse_scaled(text, "size")
     memory_kb = size.value / 1024 if size.unit else size.value * 1024
@@ -93,7 +115,7 @@ def requested_memory_kb(text: str, cpus: int | None, nodes: int | None) -> int |
 @_cached
 def seconds(text: str) -> int | None:
     """Parse `[[D-]HH:]MM:SS[.mmm]` into whole seconds."""
-    if text in _PLACEHOLDERS:
+    if text in PLACEHOLDERS:
         return None
     match = _DURATION.fullmatch(text)
     if match is None:
@@ -109,14 +131,17 @@ def limit_minutes(text: str) -> int | None:
     if text in ("UNLIMITED", "INFINITE"):
         return UNLIMITED
     if text.isdigit():
-        return _none_if_unset(int(text))
+        return _whole_number(text)
     duration = seconds(text)
     return None if duration is None else math.ceil(duration / 60)
 
 
 def timestamp(text: str) -> int | None:
-    """Parse seconds since the epoch, or Slurm's default time format, which is in this machine's time zone."""
-    if text in _PLACEHOLDERS:
+    """Parse seconds since the epoch, or Slurm's default time format, which is in this machine's time zone.
+
+    A local time in the repeated hour gives the earlier instant. `slurm.local_times` chooses between the two.
+    """
+    if text in PLACEHOLDERS:
         return None
     stamp = int(text) if text.isdigit() else int(datetime.fromisoformat(text).timestamp())
     return stamp if 0 < stamp < _NO_VAL else None
@@ -124,18 +149,21 @@ def timestamp(text: str) -> int | None:
 
 @_cached
 def exit_status(text: str) -> tuple[int | None, int | None]:
-    """Return the exit code and the signal, from `7:0` or from the wait status that squeue 22.05 prints."""
-    if text in _PLACEHOLDERS:
+    """Return the exit code and the signal, from `7:0` or from the wait status that squeue 22.05 prints.
+
+    Both are unknown if the status is one of Slurm's own codes.
+    """
+    if text in PLACEHOLDERS:
         return None, None
     if not re.fullmatch("[0-9]{1,10}(?::[0-9]{1,10})?", text):
         raise ValueError(f"invalid exit status {text!r}")
     code, colon, signal = text.partition(":")
     if colon:
-        return int(code), int(signal) or None
-    status = int(text)
-    if status > 0xFFFF:
+        exit_code, signal_number = int(code), int(signal)
+    else:
+        exit_code, signal_number = int(text) >> 8, int(text) & 0x7F
+    if exit_code > 0xFF or (signal_number and not is_signal(signal_number)):
         return None, None
-    exit_code, signal_number = status >> 8, status & 0x7F
     return exit_code, signal_number or None
 
 

@@ -102,6 +102,13 @@ class Slurm(Section, frozen=True):
             '"6h"',
         ),
     ] = None
+    sensitive_fields: Annotated[
+        bool,
+        about(
+            "Whether to archive each job's submit line, work directory and output path, which can contain secrets. "
+            "If false, they are not requested from Slurm."
+        ),
+    ] = True
 
 
 class Queue(Section, frozen=True):

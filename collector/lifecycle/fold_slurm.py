@@ -6,14 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
 from collector.lifecycle.hook_groups import HookGroup, group_hooks
+from collector.lifecycle.resize import JobChange, fill_sizes, last_rows
 from collector.lifecycle.timeline import seconds_between
 from slurm import hostlist
-from slurm.states import LOST, PHASE_ENDED, PHASE_RUNNING, PHASE_WAITING, phase
+from slurm.corrections import corrected_job
+from slurm.details import ALL_DETAILS, merge_dependencies
+from slurm.states import LOST, PHASE_ENDED, PHASE_RUNNING, PHASE_WAITING, RESIZING, phase
 from spool.records.base import LARGEST_UINT
 from spool.records.event import Event, PolledJob
 from spool.records.hook import Hook
@@ -29,7 +32,7 @@ _OUTCOME_OF_STATE = {
     "TIMEOUT": "timeout",
     "DEADLINE": "timeout",
     "REQUEUED": "requeued",
-    "RESIZING": "running",
+    RESIZING: "running",
     LOST: "unknown",
 }
 #: For all other states.
@@ -62,20 +65,17 @@ _POLLED_FIELDS = (
     "system_cpu_seconds",
     *_ARRAY_AND_HET_FIELDS,
 )
+#: The fields that it copies from the last change that has them. squeue and sacct each show only some of them.
+_DETAIL_FIELDS = sorted(ALL_DETAILS - {"dependency", "tres_usage"})
 #: The fields that a lifecycle takes from a hook if they were not polled, each with its name in the hook record.
 _HOOK_FIELDS = {name: name for name in ("name", "user", "account", *_ARRAY_AND_HET_FIELDS)} | {"site": "partition"}
-
-
-class _JobChange(NamedTuple):
-    time: datetime
-    job: PolledJob
 
 
 @dataclass
 class _PolledRun:
     """One run of a job, from its submit or requeue to its end. It becomes one attempt."""
 
-    changes: list[_JobChange]
+    changes: list[JobChange]
     steps: dict[str, PolledJob] = field(default_factory=dict)
     hook_group: HookGroup | None = None
     attempt_number: int = 1
@@ -92,12 +92,15 @@ class _PolledRun:
         first_row = [job for job in jobs if job.submit == jobs[0].submit][-1]
         last = jobs[-1]
         end = last.end
-        if last.state == "RESIZING":
+        if last.state == RESIZING:
             end = None
         elif last.state == "REQUEUED":
             # Requeuing a job that has already ended moves its end in accounting, so use the earliest end.
             end = min((job.end for job in jobs if job.end and job.submit == last.submit), default=end)
-        return replace(last, submit=first_row.submit, eligible=first_row.eligible, start=first_row.start, end=end)
+        whole_run = replace(last, submit=first_row.submit, eligible=first_row.eligible, start=first_row.start, end=end)
+        if last.submit != first_row.submit:
+            whole_run.suspended_seconds = sum(row.suspended_seconds or 0 for row in last_rows(self.changes))
+        return whole_run
 
     @property
     def restart_count(self) -> int | None:
@@ -125,17 +128,20 @@ def _change_order(event: Event) -> tuple[int, datetime, str]:
 
 
 def _group_into_runs(events: Iterable[Event]) -> list[_PolledRun]:
-    changes_by_submit: dict[int, list[_JobChange]] = defaultdict(list)
+    changes_by_submit: dict[int, list[JobChange]] = defaultdict(list)
     steps = []
     for event in sorted((event for event in events if event.job), key=_change_order):
         assert event.job
-        if event.job.step:
-            steps.append(event.job)
+        job = corrected_job(event.job)
+        if job.step:
+            steps.append(job)
         else:
-            changes_by_submit[event.job.submit].append(_JobChange(event.time, event.job))
+            # The time of an end event is the job's end, which may have been corrected.
+            time = moment(job.end) if job.end and job.end != event.job.end else event.time
+            changes_by_submit[job.submit].append(JobChange(time, job))
     runs: list[_PolledRun] = []
     for _, changes in sorted(changes_by_submit.items()):
-        if runs and runs[-1].job.state == "RESIZING":  # Accounting starts a new row, but the same run continues.
+        if runs and runs[-1].job.state == RESIZING:  # Accounting starts a new row, but the same run continues.
             runs[-1].changes += changes
         else:
             runs.append(_PolledRun(changes))
@@ -236,6 +242,7 @@ def _attempt_from_run(run: _PolledRun, cluster: str) -> Lifecycle:
     )
     for name in _POLLED_FIELDS:
         setattr(attempt, name, getattr(job, name))
+    _fill_details(attempt, run)
     batch_step = run.steps.get("batch")
     attempt.signal = job.signal or (batch_step.signal if batch_step else None)
     # Slurm also shows exit code 0 for a job that Slurm itself ended, so 0 counts only for a completed job.
@@ -246,6 +253,7 @@ def _attempt_from_run(run: _PolledRun, cluster: str) -> Lifecycle:
     if run.hook_group:
         _add_hooks(attempt, run.hook_group, run.was_requeued)
         attempt.supersedes = run.hook_group.attempt_ids
+    fill_sizes(attempt, run.changes)
     submits_after_resize = {change.job.submit for change in run.changes} - {job.submit}
     ids_after_resize = [_attempt_id(job.job_id, submit) for submit in submits_after_resize]
     attempt.supersedes = sorted(attempt.supersedes + ids_after_resize)
@@ -273,8 +281,16 @@ def _attempt_from_hooks(group: HookGroup, later_groups: list[HookGroup], cluster
     return attempt
 
 
+def _fill_details(attempt: Lifecycle, run: _PolledRun) -> None:
+    for change in run.changes:
+        attempt.dependency = merge_dependencies(attempt.dependency, change.job.dependency)
+        for name in _DETAIL_FIELDS:
+            if (value := getattr(change.job, name)) is not None:
+                setattr(attempt, name, value)
+
+
 def _step_of(job: PolledJob) -> Step:
-    return Step(
+    step = Step(
         step=job.step,
         name=job.name,
         state=job.state,
@@ -288,7 +304,14 @@ def _step_of(job: PolledJob) -> Step:
         max_rss_kb=job.max_rss_kb,
         ave_rss_kb=job.ave_rss_kb,
         tasks=job.tasks,
+        ave_cpu_seconds=job.ave_cpu_seconds,
+        tres_usage=job.tres_usage,
     )
+    if job.state == RESIZING:  # The step went on after the resize, but Slurm 22.05 never stores its end or usage.
+        step.exit_code = None
+        step.user_cpu_seconds = step.user_cpu_seconds or None
+        step.system_cpu_seconds = step.system_cpu_seconds or None
+    return step
 
 
 def _lifecycle_events(run: _PolledRun) -> list[LifecycleEvent]:
@@ -308,11 +331,11 @@ def _lifecycle_events(run: _PolledRun) -> list[LifecycleEvent]:
     return events
 
 
-def _is_pending(change: _JobChange) -> bool:
+def _is_pending(change: JobChange) -> bool:
     return phase(change.job.state) == PHASE_WAITING
 
 
-def _state_and_pending_reason(change: _JobChange) -> tuple[str, str | None]:
+def _state_and_pending_reason(change: JobChange) -> tuple[str, str | None]:
     return change.job.state, change.job.reason if _is_pending(change) else None
 
 
@@ -379,7 +402,7 @@ def _add_hooks(attempt: Lifecycle, group: HookGroup, was_requeued: bool) -> None
             attempt.outcome = "running"
         else:
             attempt.exit_code, attempt.signal = status
-            attempt.outcome = "failed" if status.is_failure else "unknown"
+            attempt.outcome = "failed" if group.has_failed else "unknown"
     elif attempt.state == "FAILED" and status.exit_code == (attempt.exit_code or 0) + _EXIT_CODE_TOP_BIT:
         attempt.exit_code = status.exit_code
     # Only the first hook of each kind becomes an event. A job can have thousands, and `attempt.hooks` has their times.

@@ -12,6 +12,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from collector.lifecycle.timeline import ExitStatus
+from slurm.corrections import corrected_hook
+from slurm.values import is_signal
 from spool.records.hook import Hook
 from spool.records.identity import digest
 from spool.records.lifecycle import NodeHooks
@@ -83,13 +85,20 @@ class HookGroup:
         keys = {(hook.hook not in _PROLOGS, int(hook.time.timestamp()), hook.restart_count or 0) for hook in self.hooks}
         return [digest(f"hooks {self.first.job_id} {key}".encode()).hex() for key in sorted(keys)]
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether an epilog shows a failure. Its status may be one of Slurm's own codes, as for out of memory."""
+        return any(hook.exit_code or hook.signal for hook in self.epilogs.values())
+
     def exit_status(self) -> ExitStatus:
         """Return the exit code or the signal. An exit code of 0 is ignored, because a cancelled job shows 0 too."""
         failed = [hook for hook in self.epilogs.values() if hook.exit_code or hook.signal]
         if not failed:
             return ExitStatus()
         hook = max(failed, key=_ran_on_controller)
-        return ExitStatus(signal=hook.signal) if hook.signal else ExitStatus(exit_code=hook.exit_code)
+        if not hook.signal:
+            return ExitStatus(exit_code=hook.exit_code)
+        return ExitStatus(signal=hook.signal) if is_signal(hook.signal) else ExitStatus()
 
     def by_node(self) -> list[NodeHooks]:
         """Return the `hooks` field of the lifecycle record."""
@@ -117,7 +126,7 @@ def _seconds_after(later: Hook, earlier: Hook) -> float:
 
 def group_hooks(hooks: Iterable[Hook]) -> list[HookGroup]:
     """Return a group for each run, in order of time."""
-    ordered = sorted(hooks, key=lambda hook: (hook.time, hook.hook or "", hook.node))
+    ordered = sorted(map(corrected_hook, hooks), key=lambda hook: (hook.time, hook.hook or "", hook.node))
     prologs = [hook for hook in ordered if hook.hook in _PROLOGS]
     epilogs = [hook for hook in ordered if hook.hook not in _PROLOGS]
     groups: list[HookGroup] = []

@@ -8,8 +8,11 @@ from typing import NamedTuple, TypeVar
 
 from collector.polling.backoff import Backoff
 from collector.polling.changes import JobsByKey, by_key
+from collector.polling.job_cache import JobCache
+from collector.polling.repeated_hour import with_archived_times
 from slurm.backend import MAX_IDS_PER_QUERY, Answer, Backend
 from slurm.errors import NoAccountingError, QueryTooLargeError, SlurmError, SlurmTimeoutError
+from slurm.states import RESIZING
 from spool.records.event import PolledJob
 from spool.records.times import DAY, HOUR
 from spool.report import Report
@@ -57,6 +60,17 @@ def rows_of(answer: Answer[T], report: Report) -> list[T]:
     return answer.rows
 
 
+def _rows_since(rows: list[PolledJob], submit_times: Mapping[int, int]) -> list[PolledJob]:
+    """Return the rows of these job ids from these submit times on, and the earlier rows of a run that was resized."""
+    earliest = dict(submit_times)
+    resized = [row for row in rows if row.state == RESIZING and not row.step and row.job_id in earliest]
+    for row in sorted(resized, key=lambda row: row.submit, reverse=True):
+        # The end of one size is the submit time of the next.
+        if row.submit < earliest[row.job_id] <= (row.end or 0):
+            earliest[row.job_id] = row.submit
+    return [row for row in rows if row.submit >= earliest.get(row.job_id, math.inf)]
+
+
 @dataclass
 class Accounting:
     """Queries accounting within the limits of one poll. After a failure, it makes no more calls.
@@ -65,6 +79,7 @@ class Accounting:
     """
 
     backend: Backend
+    cache: JobCache
     report: Report
     backoff: Backoff
     clock: Callable[[], float]
@@ -126,6 +141,9 @@ class Accounting:
                 return AccountingWindow(start, end, jobs)
         return None
 
+    def _rows_of(self, answer: Answer[PolledJob]) -> list[PolledJob]:
+        return rows_of(with_archived_times(answer, self.cache), self.report)
+
     def _may_query_window(self) -> bool:
         return not self.has_failed and self.window_calls_left > 0
 
@@ -136,7 +154,7 @@ class Accounting:
         """Make one call. If it is refused as too large or times out, halve the width of the next window."""
         self.window_calls_left -= 1
         try:
-            return by_key(rows_of(query(start, end), self.report))
+            return by_key(self._rows_of(query(start, end)))
         except QueryTooLargeError as error:
             self.width_seconds = self.max_width_seconds = (end - start) / 2
             if self.width_seconds < 1:
@@ -161,7 +179,7 @@ class Accounting:
             max_calls -= 1
             batch = set(ids[done : done + self.ids_per_call])
             try:
-                found = rows_of(self.backend.accounted_by_id(batch), self.report)
+                found = self._rows_of(self.backend.accounted_by_id(batch))
             except (QueryTooLargeError, SlurmTimeoutError) as error:
                 self.ids_per_call = max(len(batch) // 4, 1)
                 if len(batch) == 1:
@@ -173,7 +191,7 @@ class Accounting:
             except SlurmError as error:
                 self.fail(error)
             else:
-                rows += [job for job in found if job.job_id in batch and job.submit >= submit_times[job.job_id]]
+                rows += _rows_since(found, {job_id: submit_times[job_id] for job_id in batch})
                 done += len(batch)
                 self.ids_per_call = min(max(self.ids_per_call, 2 * len(batch)), MAX_IDS_PER_QUERY)
         return IdQueryResult(by_key(rows), queried_ids=[*filter(self.has_given_up, submit_times), *ids[:done]])

@@ -8,6 +8,8 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from slurm.corrections import corrected_job
+from slurm.details import ALL_DETAILS, merge_dependencies
 from slurm.states import PHASE_ENDED, PHASE_RUNNING, PHASE_WAITING, phase
 from spool.records.event import PolledJob
 
@@ -25,6 +27,10 @@ _VOLATILE_FIELDS = frozenset(
 _REQUEST_FIELDS = ("requested_cpus", "requested_nodes", "requested_memory_kb", "requested_resources")
 _EXIT_CODE_TOP_BIT = 128
 _STABLE_FIELDS = [name for name in _FIELDS if name not in _VOLATILE_FIELDS]
+#: These fields change by themselves while nothing happens to an unfinished job.
+_DRIFTING_FIELDS = frozenset({"priority", "elapsed_seconds", "suspended_seconds", "accounted"})
+_facts_of_ended = attrgetter(*(name for name in _FIELDS if name not in ALL_DETAILS))
+_facts_of_unfinished = attrgetter(*(name for name in _FIELDS if name not in ALL_DETAILS | _DRIFTING_FIELDS))
 
 
 def by_key(rows: list[PolledJob]) -> JobsByKey:
@@ -48,6 +54,8 @@ def combine(known: PolledJob | None, queued: PolledJob | None, accounted: Polled
 
     Accounting lags, so slurmctld's row is preferred until the job has ended. After that, accounting's is preferred.
     """
+    if known:
+        known = corrected_job(known)
     answers = [job for job in (queued, known, accounted) if job]
     if len(answers) == 1:
         return answers[0]
@@ -72,28 +80,28 @@ def combine(known: PolledJob | None, queued: PolledJob | None, accounted: Polled
     for other in ended:  # sacct drops the top bit of an exit code, but slurmctld keeps it
         if other.exit_code == (result.exit_code or 0) + _EXIT_CODE_TOP_BIT:
             result.exit_code = other.exit_code
+    if known and queued:
+        result.dependency = merge_dependencies(known.dependency, queued.dependency)
     return result
 
 
 def is_change(known: PolledJob | None, job: PolledJob) -> bool:
-    """Return whether the row differs from the known one in a way that must be archived."""
+    """Return whether the row differs from the known one in a way that must be archived.
+
+    Details do not count, and nor does a difference that readers correct. So an upgrade archives no job again.
+    """
     if known is None:
         return True
-    if phase(job.state) == PHASE_ENDED:
-        return job != known
-    # Ignore the fields that change by themselves while nothing happens to the job.
-    return job != replace(
-        known,
-        priority=job.priority,
-        elapsed_seconds=job.elapsed_seconds,
-        suspended_seconds=job.suspended_seconds,
-        accounted=job.accounted,
-    )
+    facts_of = _facts_of_ended if phase(job.state) == PHASE_ENDED else _facts_of_unfinished
+    facts = facts_of(job)
+    return bool(facts != facts_of(known) and facts != facts_of(corrected_job(known)))
 
 
 def is_unchanged(known: PolledJob, queued: PolledJob | None, accounted: PolledJob | None) -> bool:
-    """Return whether neither new row is a change by itself. If so, the result of `combine` is not a change either."""
-    return not (queued and is_change(known, queued)) and not (accounted and is_change(known, accounted))
+    """Return whether neither new row is a change by itself or has another dependency. If so, `combine` adds nothing."""
+    if queued and (queued.dependency not in (None, known.dependency) or is_change(known, queued)):
+        return False
+    return not (accounted and is_change(known, accounted))
 
 
 def slurm_time(job: PolledJob) -> int | None:

@@ -8,6 +8,7 @@ import msgspec
 
 from collector.archive.reader import Archive
 from collector.polling.changes import JobKey, key_of, slurm_time
+from slurm.details import SENSITIVE_DETAILS
 from slurm.states import LOST, PHASE_ENDED, REVOKED, phase
 from spool.batch import sync_delivered
 from spool.query import Query
@@ -30,10 +31,16 @@ _decode = msgspec.msgpack.Decoder(PolledJob).decode
 _encode = msgspec.msgpack.Encoder().encode
 #: SQLite before 3.32 accepts at most 999 values in a statement, and a key has three.
 _KEYS_PER_QUERY = 333
+_NO_SENSITIVE_DETAILS = dict.fromkeys(SENSITIVE_DETAILS)
 _UPSERT = """
 INSERT INTO job VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, submit, step)
 DO UPDATE SET seen = excluded.seen, end = excluded.end, open = excluded.open, body = excluded.body
 """
+
+
+def _body(job: PolledJob) -> bytes:
+    """Encode a row without its sensitive fields, so that no later event gets them after a site switches them off."""
+    return _encode(msgspec.structs.replace(job, **_NO_SENSITIVE_DETAILS))
 
 
 def _table_row(job: PolledJob, seen: float) -> tuple[object, ...]:
@@ -41,7 +48,7 @@ def _table_row(job: PolledJob, seen: float) -> tuple[object, ...]:
     never_ran = job.state == REVOKED or (job.state == LOST and job.start is None)
     is_open = not job.step and not (ended and job.accounted) and not never_ran
     end = (job.end or seen) if ended or job.state == LOST else None
-    return job.job_id, job.submit, job.step, seen, end, int(is_open), _encode(job)
+    return job.job_id, job.submit, job.step, seen, end, int(is_open), _body(job)
 
 
 class JobCache:
@@ -88,6 +95,11 @@ class JobCache:
 
     def put(self, jobs: Iterable[PolledJob], seen: float) -> None:
         self._state.executemany(_UPSERT, (_table_row(job, seen) for job in jobs))
+
+    def remember_details(self, jobs: Iterable[PolledJob]) -> None:
+        """Replace rows that differ only in their details. Those are archived with each job's next change."""
+        update = "UPDATE job SET body = ? WHERE id = ? AND submit = ? AND step = ?"
+        self._state.executemany(update, ((_body(job), *key_of(job)) for job in jobs))
 
     def missing_jobs(self, queued: Container[JobKey], accounted: Container[JobKey]) -> list[PolledJob]:
         """Return the open jobs that accounting does not list and that are no longer active in the queue."""

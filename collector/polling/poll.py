@@ -14,10 +14,11 @@ from collector.polling.backoff import Backoff
 from collector.polling.changes import JobsByKey, by_key, key_of, submit_times
 from collector.polling.checkpoint import ACCOUNTING_SOURCE, FIRST_WINDOW_SECONDS, Checkpoint
 from collector.polling.job_cache import PRODUCER, SCHEMA, JobCache
+from collector.polling.nodes import archive_nodes
 from collector.polling.omissions import omission_message, omitted_ids, private_data_message, unlisted_running_jobs
 from collector.polling.recorder import ChangeRecorder
+from collector.polling.repeated_hour import with_archived_times
 from collector.polling.steps import add_early_steps
-from slurm.as_sonar import sonar_cluster
 from slurm.backend import Answer, Backend
 from slurm.errors import SlurmError, SlurmTimeoutError
 from slurm.states import LOST, PHASE_ENDED, PHASE_LOST, PHASE_RUNNING, phase
@@ -25,9 +26,8 @@ from spool.batch import deliver
 from spool.errors import JobspoolError
 from spool.progress import Advance, progress_of
 from spool.records.event import PolledJob
-from spool.records.record import make_error, make_record
-from spool.records.sonar import ClusterAttributes
-from spool.records.times import DAY, moment, rfc3339
+from spool.records.record import make_error
+from spool.records.times import DAY, rfc3339
 from spool.report import Report
 from spool.state import State, with_state
 from spool.store import Store
@@ -62,12 +62,7 @@ class Poll:
             self.reports = {name: Report() for name in ("squeue", ACCOUNTING_SOURCE, "sinfo")}
             nodes = self.query_controller("sinfo", self.backend.nodes)
             if nodes is not None:
-                partitions, node_states = sonar_cluster(nodes)
-                cluster = ClusterAttributes(
-                    moment(int(now)), self.cluster, slurm=True, partitions=partitions, nodes=node_states
-                )
-                deliver(self.store.spool, PRODUCER, [make_record(cluster)])
-                self.reports["sinfo"].records = 1
+                self.reports["sinfo"].records = archive_nodes(self.store, state, self.cluster, nodes, now)
             _JobPoll(self, state, since).run()
 
         with_state(self.store, "slurm", SCHEMA, poll_nodes_and_jobs, mirrors_archive=True)
@@ -104,6 +99,7 @@ class _JobPoll:
         self.backoff = Backoff(poll.store, poll.pause_seconds)
         self.accounting = Accounting(
             poll.backend,
+            self.cache,
             self.report,
             self.backoff,
             poll.clock,
@@ -176,7 +172,7 @@ class _JobPoll:
             self._backfill(max(self.backfill_since, 0), window.start)
 
     def _read_queue(self) -> JobsByKey | None:
-        rows = self.poll.query_controller("squeue", self.poll.backend.queue)
+        rows = self.poll.query_controller("squeue", lambda: with_archived_times(self.poll.backend.queue(), self.cache))
         return None if rows is None else by_key(rows)
 
     def _accounting_is_private(self) -> bool:

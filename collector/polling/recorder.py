@@ -1,9 +1,10 @@
 """Writing changed jobs to the spool and to the job cache."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from collector.polling.changes import JobsByKey, change_time, combine, is_change, is_unchanged, key_of
+from collector.polling.changes import JobKey, JobsByKey, change_time, combine, is_change, is_unchanged, key_of
 from collector.polling.checkpoint import ACCOUNTING_SOURCE
 from collector.polling.job_cache import PRODUCER, JobCache
 from collector.polling.records import event_record, jobs_records
@@ -31,7 +32,7 @@ class ChangeRecorder:
         unfinished jobs get a row even if they have not changed. `queued` and `accounted` are emptied.
         """
         seen = self.clock()
-        changed, rows = [], []
+        changed, rows, with_new_dependency = [], [], []
         with Batch(self.store.spool, PRODUCER) as batch:
             for source, known, job in self._changes(queued, accounted, inferred, snapshot):
                 if known is None and job.state == REVOKED:  # a federation's copy of another cluster's job
@@ -44,8 +45,12 @@ class ChangeRecorder:
                     last_change = min(self.cache.last_change_time(key_of(job)), seen) if known else 0
                     rows.append((max(happened or seen, last_change), job))
                     self.reports[source].records += 1
-                elif snapshot and phase(job.state) < PHASE_LOST:
+                    continue
+                if snapshot and phase(job.state) < PHASE_LOST:
                     rows.append((seen, job))
+                if known and job.dependency != known.dependency:
+                    with_new_dependency.append(job)
+            self.cache.remember_details(with_new_dependency)
             for record in jobs_records(self.cluster, rows):
                 batch.add(record)
             if not rows:
@@ -66,6 +71,7 @@ class ChangeRecorder:
         With `snapshot`, yield every job. Rows are removed from `queued` and `accounted` as they are used. Otherwise a
         snapshot would hold every job in memory twice.
         """
+        dependency_of_array = functools.cache(self._known_dependency)
         keys = sorted(queued | accounted | inferred)
         for key, known in zip(keys, self.cache.get_many(keys), strict=True):
             in_queue, in_accounting = queued.pop(key, None), accounted.pop(key, None)
@@ -73,4 +79,12 @@ class ChangeRecorder:
             if key in inferred:
                 yield source, known, inferred[key]
             elif snapshot or not (known and is_unchanged(known, in_queue, in_accounting)):
-                yield source, known, combine(known, in_queue, in_accounting)
+                job = combine(known, in_queue, in_accounting)
+                # A task gets its own job id when it is about to start, and its dependency is gone by then.
+                if known is None and job.array_job_id and not job.step:
+                    job.dependency = job.dependency or dependency_of_array((job.array_job_id, job.submit, ""))
+                yield source, known, job
+
+    def _known_dependency(self, key: JobKey) -> str | None:
+        (known,) = self.cache.get_many([key])
+        return known.dependency if known else None

@@ -1,7 +1,8 @@
 """Fetching all steps of the jobs that started before an accounting window.
 
 sacct returns only the steps that overlap its time window, and adds up a job's CPU time from those steps alone. So a
-job that started before the window is queried again by id, which returns all of its steps.
+job that started before the window is queried again by id, which returns all of its steps. So is a resized job,
+because newer Slurm releases attach all its steps to its first row, even those that start after that row's end.
 """
 
 import math
@@ -9,7 +10,7 @@ import math
 from collector.polling.accounting import Accounting, AccountingWindow
 from collector.polling.changes import combine, is_change, submit_times
 from collector.polling.job_cache import JobCache
-from slurm.states import PHASE_ENDED, phase
+from slurm.states import PHASE_ENDED, RESIZING, phase
 from spool.records.event import PolledJob
 
 
@@ -40,8 +41,10 @@ def add_early_steps(
 
 
 def _has_partial_steps(job: PolledJob, window_start: int) -> bool:
-    """Return whether this row is an ended job that started before the window."""
-    return not job.step and phase(job.state) == PHASE_ENDED and job.start is not None and job.start < window_start
+    """Return whether this row is an ended job that may have steps outside the window."""
+    if job.step or job.start is None or phase(job.state) != PHASE_ENDED:
+        return False
+    return job.start < window_start or job.state == RESIZING
 
 
 def _changed_ids(window: AccountingWindow, ids: set[int], cache: JobCache) -> set[int]:

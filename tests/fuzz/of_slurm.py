@@ -2,12 +2,15 @@
 
 from contextlib import suppress
 
+from collector.polling.nodes import node_groups
 from slurm import hostlist, membership, queue, site, values
 from slurm.commands import Commands
+from slurm.details import ALL_DETAILS
 from slurm.errors import SlurmError
 from slurm.fit import why_job_does_not_fit
-from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS
+from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS, sacct_detail_columns, squeue_detail_columns
 from spool.records.event import Event
+from spool.records.nodes import Nodes
 from spool.records.times import moment
 from spool.text import decode_text
 from tests.fuzz.oracles import assert_archivable, saved, target
@@ -36,11 +39,15 @@ def slurm_value(data):
         assert all(0 <= (number or 0) < 2**63 for number in values.exit_status(decode_text(data)))
 
 
-@target(_printed(SACCT_COLUMNS), _printed(SQUEUE_COLUMNS, JobID="7", State="FAILED"), "c1|a|idle+drain|\n")
+@target(
+    _printed([*SACCT_COLUMNS, *sacct_detail_columns(ALL_DETAILS)], ConsumedEnergyRaw="7", SubmitLine="sbatch a"),
+    _printed([*SQUEUE_COLUMNS, *squeue_detail_columns(ALL_DETAILS)], JobID="7", State="FAILED", Dependency="after:1"),
+    f"c1|a|idle+drain|fan|Unk(5)|{T0}|16|2|8000|gpu:2(S:0)|\n",
+)
 def slurm_rows(data):
-    slurm = Commands(lambda _: data, lambda: "|")
+    slurm = Commands(lambda _: data, lambda: "|", ALL_DETAILS)
     with suppress(SlurmError):
-        slurm.nodes()
+        assert_archivable(Nodes(moment(T0), "lab", node_groups(slurm.nodes().rows)))
     for ask in (slurm.queue, lambda: slurm.accounted(0, 1)):
         with suppress(SlurmError):
             for job in ask().rows:

@@ -6,7 +6,9 @@ import os
 
 import pytest
 
+from slurm import values
 from slurm.commands import Commands
+from slurm.details import ALL_DETAILS
 from slurm.errors import SlurmError
 from slurm.pyslurm_backend import Pyslurm
 from slurm.run import runner
@@ -15,7 +17,7 @@ from spool.reader import read
 from spool.store import Store
 from tests.support import DATA, epoch
 from tests.testbed.cluster import running_cluster
-from tests.testbed.scene import NAMES, backend_on, last_rows, poll, record, replaying, runs
+from tests.testbed.scene import DRAIN_REASON, NAMES, ODD_SCRIPT, backend_on, last_rows, poll, record, replaying, runs
 
 RECORDED = {path.parent.name: path for path in sorted(DATA.glob("slurm/*/scene.json"))}
 CASES = [
@@ -32,6 +34,8 @@ class Scene:
 
     def __init__(self, recording, backend, root):
         vars(self).update(recording["jobs"])
+        self.release = recording["slurm"]
+        self.now = recording["now"]
         self.table = recording["table"]
         self.store = Store.at(root)
         self.reports = poll(self.store, backend_on(replaying(recording), backend), recording["now"])
@@ -44,6 +48,10 @@ class Scene:
     def job(self, number, step=""):
         (only,) = runs(self.rows, number, step)
         return only
+
+    def polled(self, number, step=""):
+        """The job or step in its last event."""
+        return [e["job"] for e in self.records("event", number) if e["job"].get("step", "") == step][-1]
 
 
 @pytest.fixture(scope="module", params=CASES, ids="-".join)
@@ -136,10 +144,44 @@ def test_partitions_and_node_states(scene):
     assert (states["g1"][:2], states["c3"][0]) == (["IDLE", "DRAIN"], "DOWN")
 
 
+def test_the_details_of_a_job_are_intact(scene):
+    job = scene.polled(scene.odd)
+    assert (job["group"], job["work_directory"][-5:]) == ("root", "/work")
+    assert job["output_path"] == job["work_directory"] + "/a|b\n.out"
+    assert job["submit_line"].startswith("sbatch ") and ODD_SCRIPT in job["submit_line"]
+    assert not job.keys() & {"dependency", "failed_node", "consumed_energy_joules"}
+    assert scene.polled(scene.dependent)["dependency"] == f"afterok:{scene.held}"
+
+
+def test_the_failed_node_is_known_from_23_02_on(scene):
+    assert scene.polled(scene.lost_node).get("failed_node") == (None if scene.release < "23.02" else "c3")
+
+
+def test_a_step_has_its_total_usage_and_no_submit_line(scene):
+    step = scene.polled(scene.steps, "0")
+    total_kb = values.size_kb(values.resource(step["tres_usage"], "mem"))
+    assert total_kb == pytest.approx(2 * step["ave_rss_kb"], abs=2)
+    assert "submit_line" not in step
+
+
+def test_an_output_file_that_cannot_be_opened_is_no_signal(scene):
+    assert [scene.polled(scene.unwritable, step).get("signal") for step in ("", "batch")] == [None, None]
+
+
+def test_the_reasons_and_the_capacity_of_nodes(scene):
+    groups = {name: group for group in scene.records("nodes")[0]["groups"] for name in group["names"]}
+    drained = groups["g1"]
+    assert (drained["reason"], drained["reason_user"], drained["gres"]) == (DRAIN_REASON, "root", "gpu:a100:2")
+    assert epoch(drained["reason_time"]) == pytest.approx(scene.now, abs=120)
+    assert (drained["cpus"], drained["threads_per_core"], drained["memory_kb"]) == (16, 1, 16000 * 1024)
+    assert groups["c2"].keys() == {"names", "states", "cpus", "threads_per_core", "memory_kb"}
+
+
 def test_both_backends_give_the_same_records(tmp_path):
     recording = json.loads(RECORDED["25.11.7"].read_text())
     ours, theirs = (Scene(recording, backend, tmp_path / backend) for backend in ("pyslurm", "commands"))
     assert ours.records("cluster") == theirs.records("cluster")
+    assert ours.records("nodes") == theirs.records("nodes")
     assert ours.rows.keys() == theirs.rows.keys()
     polled = [
         {(e["job_id"], e["job"]["submit"], e["job"].get("step")): e["job"] for e in s.records("event")}
@@ -151,7 +193,7 @@ def test_both_backends_give_the_same_records(tmp_path):
         for name in job.keys() | polled[0][key].keys()
         if job.get(name) != polled[0][key].get(name)
     }
-    assert differences == {(True, "distribution")}
+    assert differences == {(True, "distribution"), (True, "tres_usage")}
 
 
 def test_without_the_commands_pyslurms_doubtful_exit_codes_are_unknown():
@@ -160,7 +202,7 @@ def test_without_the_commands_pyslurms_doubtful_exit_codes_are_unknown():
     def absent(command):
         raise SlurmError(f"{command[0]} could not be run")
 
-    answer = Pyslurm(replaying(recording), Commands(absent)).queue()
+    answer = Pyslurm(replaying(recording), Commands(absent, details=ALL_DETAILS)).queue()
     codes = {job.job_id: job.exit_code for job in answer.rows}
     assert [codes[job] for job in (*recording["jobs"]["high"], recording["jobs"]["steps"])] == [None] * 3
     assert "that pyslurm does not report may be missing" in answer.note

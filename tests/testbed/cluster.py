@@ -20,6 +20,8 @@ SCRIPTS = Path(__file__).parent / "slurm"
 SUITES = {"24.11": "trixie", "26.05": "forky"}
 VERSIONS = ["host", *(pytest.param(version, marks=pytest.mark.slow) for version in (*SUITES, "own"))]
 PACKAGES = "slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core procps iproute2 tzdata"
+#: The default AccountingStorageTRES.
+GPU_TRES = "gres/gpu,gres/gpu:a100"
 
 
 class Cluster:
@@ -53,6 +55,10 @@ class Cluster:
     def wait_accounted(self, job, state):
         command = ("sacct", "-nXDP", "-j", str(job), "-o", "State")
         wait_for(lambda: state in self.run(*command, check=False), f"sacct to show job {job} {state}")
+
+    def shrink(self, job, nodes):
+        """Resize a running job, so that it keeps only these nodes."""
+        self.run("env", "-C", "work", "scontrol", "update", f"JobId={job}", f"NodeList={nodes}")
 
     def signal(self, daemon, name):
         """By the id that the daemon wrote down, which is one of the cluster's own namespace."""
@@ -115,7 +121,8 @@ def _place(version, directory):
 
 
 @contextmanager
-def running_cluster(version="host", accounting=True):
+def running_cluster(version="host", accounting=True, threads_per_core=1, shards_per_gpu=0, tres=GPU_TRES):
+    """Start a cluster. Each node has 16 CPUs, and g1 has two GPUs whose device files are fake."""
     need_root()
     need("ip", "unshare", "nsenter")
     if subprocess.run(["unshare", "--net", "--mount", "--pid", "--fork", "true"], capture_output=True).returncode:
@@ -125,7 +132,8 @@ def running_cluster(version="host", accounting=True):
     try:
         command = [SCRIPTS / "up.sh", directory, _place(version, directory)]
         with (directory / "up.log").open("w+") as log:
-            environment = os.environ | {"ACCT": "dbd" if accounting else "none"}
+            environment = os.environ | {"ACCT": "dbd" if accounting else "none", "TRES": tres}
+            environment |= {"THREADS": str(threads_per_core), "SHARDS": str(shards_per_gpu)}
             failed = subprocess.run(command, env=environment, stdout=log, stderr=log).returncode
         assert not failed, (directory / "up.log").read_text()
         cluster = Cluster(directory, version)

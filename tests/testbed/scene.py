@@ -12,6 +12,8 @@ from pathlib import Path
 
 from collector.polling.poll import Poll
 from slurm.commands import Commands
+from slurm.details import ALL_DETAILS
+from slurm.errors import SlurmError
 from slurm.pyslurm_backend import Pyslurm
 from slurm.run import runner
 from spool.store import Store
@@ -19,6 +21,8 @@ from tests.support import DATA, wait_for
 from tests.testbed.cluster import running_cluster
 
 NAMES = ["a|b", "\nline\nends", "x\n999|999|1|COMPLETED|0:0|", os.fsdecode(b"bad\xff\xfebytes")]
+DRAIN_REASON = "fan 2|PSU 'b'\nticket é7"
+ODD_SCRIPT = "true # a|b 'c' \\ é\n#2"
 
 
 def stage(cluster):
@@ -34,17 +38,21 @@ def stage(cluster):
         "cancelled": cluster.submit("true", "--hold"),
         "lost_node": cluster.submit("sleep 600", "--no-requeue", "-w", "c3"),
         "named": [cluster.submit("true", "-J", name) for name in NAMES],
+        "odd": cluster.submit(ODD_SCRIPT, "-o", cluster.directory / "work/a|b\n.out"),
+        "unwritable": cluster.submit("true", "-o", "/dev/null/out"),
         "high": [cluster.submit(f"exit {code}") for code in (128, 137)],
     }
+    jobs["dependent"] = cluster.submit("true", f"--dependency=afterok:{jobs['held']}")
     for part in ("requeued", "lost_node"):
         cluster.wait(jobs[part], "RUNNING")
-    for job in (jobs["array"], jobs["het"], *jobs["named"]):
+    for job in (jobs["array"], jobs["het"], jobs["odd"], *jobs["named"]):
         cluster.wait(job, "COMPLETED")
-    cluster.wait(jobs["steps"], "FAILED")
+    for part in ("steps", "unwritable"):
+        cluster.wait(jobs[part], "FAILED")
     cluster.run("scancel", str(jobs["cancelled"]))
     cluster.run("scontrol", "requeue", str(jobs["requeued"]))
     cluster.run("scontrol", "update", "nodename=c3", "state=down", "reason=test")
-    cluster.run("scontrol", "update", "nodename=g1", "state=drain", "reason=test")
+    cluster.run("scontrol", "update", "nodename=g1", "state=drain", f"reason={DRAIN_REASON}")
     for part, state in [("requeued", "REQUEUED"), ("lost_node", "NODE_FAIL"), ("cancelled", "CANCELLED")]:
         cluster.wait_accounted(jobs[part], state)
     cluster.wait(jobs["requeued"], "PENDING")
@@ -56,7 +64,7 @@ def stage(cluster):
 
 
 def backend_on(run, name):
-    commands = Commands(run, lambda: "~mark")
+    commands = Commands(run, lambda: "~mark", ALL_DETAILS)
     return Pyslurm(run, commands) if name == "pyslurm" else commands
 
 
@@ -69,15 +77,25 @@ def _question(command):
 
 
 def replaying(recording):
-    return lambda command: os.fsencode(recording["answers"][_question(command)])
+    def run(command):
+        question = _question(command)
+        if question in recording["errors"]:
+            raise SlurmError(recording["errors"][question])
+        return os.fsencode(recording["answers"][question])
+
+    return run
 
 
 def record(cluster, backends):
-    jobs, answers = stage(cluster), {}
+    jobs, answers, errors = stage(cluster), {}, {}
     settings = ["SLURM_TIME_FORMAT=%s", "SLURM_BITSTR_LEN=0"]
 
     def run(command):
-        output = runner(os.environ, 60)([*map(str, cluster.beside), *settings, *command])
+        try:
+            output = runner(os.environ, 60)([*map(str, cluster.beside), *settings, *command])
+        except SlurmError as error:
+            errors[_question(command)] = str(error)
+            raise
         answers.setdefault(_question(command), os.fsdecode(output))
         return output
 
@@ -89,6 +107,7 @@ def record(cluster, backends):
     while before != (after := table()):  # until nothing has changed during the polls
         before, now = after, int(time.time()) + 1
         answers.clear()
+        errors.clear()
         for name in backends:
             with tempfile.TemporaryDirectory() as root:
                 poll(Store.at(Path(root)), backend_on(run, name), now)
@@ -98,6 +117,7 @@ def record(cluster, backends):
         "jobs": jobs,
         "table": after,
         "answers": answers,
+        "errors": errors,
     }
 
 

@@ -6,6 +6,9 @@ mkdir -p log state spool hooks work munge; chmod 1777 log work; chown slurm stat
 # A test replaces these to install a hook.
 for h in prolog epilog prologctld epilogctld; do printf '#!/bin/sh\n' >hooks/$h; chmod 755 hooks/$h; done
 V=$(slurmd -V | sed 's/.* //'); M=$D/munge/sock
+gres_types=gpu; gres=gpu:a100:2; topology=
+[ "$SHARDS" = 0 ] || { gres_types=gpu,shard; gres=$gres,shard:$((2 * SHARDS)); }
+[ "$THREADS" = 1 ] || topology="Sockets=1 CoresPerSocket=$((16 / THREADS)) ThreadsPerCore=$THREADS"
 cat >slurm.conf <<X
 ClusterName=lab
 SlurmctldHost=localhost(127.0.0.1)
@@ -33,16 +36,16 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=2,sched_min_interval=100000
 ReturnToService=1
 KillWait=2
-GresTypes=gpu
+GresTypes=$gres_types
 Prolog=$D/hooks/prolog
 Epilog=$D/hooks/epilog
 PrologSlurmctld=$D/hooks/prologctld
 EpilogSlurmctld=$D/hooks/epilogctld
-NodeName=DEFAULT CPUs=16 RealMemory=16000
+NodeName=DEFAULT CPUs=16 RealMemory=16000 $topology
 NodeName=c1 NodeHostname=localhost Port=16821
 NodeName=c2 NodeHostname=localhost Port=16822
 NodeName=c3 NodeHostname=localhost Port=16823
-NodeName=g1 NodeHostname=localhost Port=16824 Gres=gpu:a100:2
+NodeName=g1 NodeHostname=localhost Port=16824 Gres=$gres
 PartitionName=normal Nodes=c[1-3] Default=YES MaxTime=INFINITE
 PartitionName=gpu Nodes=c3,g1 MaxTime=1-00:00:00
 X
@@ -51,10 +54,11 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStoragePort=16819
 AccountingStoragePass=$M
-AccountingStorageTRES=gres/gpu,gres/gpu:a100
+AccountingStorageTRES=$TRES
 X
 mknod gpu0 c 1 3; mknod gpu1 c 1 5
 echo "NodeName=g1 Name=gpu Type=a100 File=$D/gpu[0-1]" >gres.conf
+[ "$SHARDS" = 0 ] || echo "NodeName=g1 Name=shard Count=$((2 * SHARDS))" >>gres.conf
 # 22.05's slurmd always loads a cgroup plugin and has no "disabled"; v1's init() does nothing.
 case $V in 22.*|23.*) echo CgroupPlugin=cgroup/v1;; *) echo CgroupPlugin=disabled;; esac >cgroup.conf
 cat >slurmdbd.conf <<X

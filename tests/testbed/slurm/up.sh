@@ -1,6 +1,7 @@
 #!/bin/bash
 # up.sh DIR [ROOTFS]: a throw-away Slurm in private network, mount, process and host name namespaces. Needs root.
 # DIR holds its state, and must be short and open to every user. ACCT=none leaves accounting out.
+# THREADS is the threads of a core, SHARDS the shards of each of g1's two GPUs, and TRES is AccountingStorageTRES.
 set -eu
 D=$1; R=${2:-/}; here=$(dirname "$(readlink -f "$0")")
 cp "$here/boot.sh" "$D/"
@@ -20,4 +21,5 @@ U=$!
 for _ in $(seq 200); do [ -e "$D/ready" ] && break; sleep .05; done
 [ -e "$D/ready" ] || { cat "$D/ns.log"; exit 1; }
 ps -o pid= --ppid $U | tr -d ' ' >"$D/init.pid"
-"$here/in.sh" "$D" ACCT="${ACCT:-dbd}" bash "$D/boot.sh"
+"$here/in.sh" "$D" ACCT="${ACCT:-dbd}" THREADS="${THREADS:-1}" SHARDS="${SHARDS:-0}" \
+  TRES="${TRES:-gres/gpu,gres/gpu:a100}" bash "$D/boot.sh"
