@@ -307,7 +307,7 @@ def _step_of(job: PolledJob) -> Step:
         ave_cpu_seconds=job.ave_cpu_seconds,
         tres_usage=job.tres_usage,
     )
-    if job.state == RESIZING:  # The step went on after the resize, but Slurm 22.05 never stores its end or usage.
+    if job.state == RESIZING:  # The step went on after the resize, but accounting never got its end or its usage.
         step.exit_code = None
         step.user_cpu_seconds = step.user_cpu_seconds or None
         step.system_cpu_seconds = step.system_cpu_seconds or None

@@ -49,7 +49,7 @@ def _period(start_time: datetime, job: PolledJob) -> Period:
 def _periods_from_accounting(rows: list[PolledJob]) -> list[Period]:
     periods = []
     for row in rows:
-        # A later row may repeat the start of the whole run.
+        # In some releases, a later row repeats the start of the whole run.
         period = _period(moment(max(row.start or 0, row.submit)), row)
         if row.state == RESIZING and row.end:
             period.end_time = moment(row.end)
@@ -77,7 +77,7 @@ def _periods_from_queue(changes: Sequence[JobChange], attempt: Lifecycle) -> lis
 
 
 def _fill_usage(attempt: Lifecycle, rows: list[PolledJob]) -> None:
-    """Add up the usage of the rows. Slurm 22.05 loses the usage of a step that runs during a resize."""
+    """Add up the usage of the rows. Slurm 22.05 and 24.11 lose the usage of a step that runs during a resize."""
     attempt.user_cpu_seconds = _total([row.user_cpu_seconds for row in rows])
     attempt.system_cpu_seconds = _total([row.system_cpu_seconds for row in rows])
     has_cpu_time = attempt.user_cpu_seconds or attempt.system_cpu_seconds

@@ -14,6 +14,7 @@ from slurm.pyslurm_backend import Pyslurm
 from slurm.run import runner
 from spool.query import Query
 from spool.reader import read
+from spool.records.times import HOUR
 from spool.store import Store
 from tests.support import DATA, epoch
 from tests.testbed.cluster import running_cluster
@@ -192,8 +193,9 @@ def test_both_backends_give_the_same_records(tmp_path):
         for key, job in polled[1].items()
         for name in job.keys() | polled[0][key].keys()
         if job.get(name) != polled[0][key].get(name)
+        and (name, job["state"]) != ("elapsed_seconds", "RUNNING")  # the backends were recorded one after the other
     }
-    assert differences == {(True, "distribution"), (True, "tres_usage")}
+    assert differences == {(True, "distribution")}
 
 
 def test_without_the_commands_pyslurms_doubtful_exit_codes_are_unknown():
@@ -206,6 +208,20 @@ def test_without_the_commands_pyslurms_doubtful_exit_codes_are_unknown():
     codes = {job.job_id: job.exit_code for job in answer.rows}
     assert [codes[job] for job in (*recording["jobs"]["high"], recording["jobs"]["steps"])] == [None] * 3
     assert "that pyslurm does not report may be missing" in answer.note
+
+
+def test_without_the_commands_pyslurms_total_usage_comes_from_its_means():
+    recording = json.loads(RECORDED["25.11.7"].read_text())
+    commands = backend_on(replaying(recording), "commands")
+    window = recording["now"] - HOUR, recording["now"]
+    without_commands = Pyslurm(replaying(recording), Commands(lambda _: b"", details=ALL_DETAILS))
+
+    def memory_kb(backend):
+        rows = backend.accounted(*window).rows
+        (step,) = (row for row in rows if (row.job_id, row.step) == (recording["jobs"]["steps"], "0"))
+        return values.size_kb(values.resource(step.tres_usage, "mem"))
+
+    assert memory_kb(without_commands) == memory_kb(commands) > 0
 
 
 @pytest.mark.parametrize("fault", ["import os; os._exit(1)", "import time; time.sleep(99)"], ids=["exits", "hangs"])

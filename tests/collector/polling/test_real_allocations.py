@@ -1,6 +1,8 @@
 """What jobs hold on a real cluster with two threads a core, GPU shards and a resized job."""
 
 import itertools
+import time
+from typing import NamedTuple
 
 import pytest
 
@@ -13,6 +15,14 @@ DRAIN_REASON = "fan 2|PSU 1: see ticket #7"
 BUSY = "timeout {} sh -c 'while :; do :; done'"
 #: How far a figure may be off, because it is rounded in the output.
 ROUNDING_HOURS = 0.0001
+
+
+class Size(NamedTuple):
+    nodes: str
+    cpus: int
+    start: int
+    end: int | None
+    user_cpu_seconds: int
 
 
 class Site:
@@ -44,12 +54,19 @@ class Site:
         self.head("collect")
 
     def _is_settled_on(self, nodes):
-        last_row = self.sacct(self.resized, "NodeList,ElapsedRaw")[-1]
-        return last_row[0] == nodes and int(last_row[1]) >= 2
+        last_size = self.sizes()[-1]
+        return last_size.nodes == nodes and time.time() - last_size.start >= 2
 
-    def sacct(self, job, columns):
-        output = self.cluster.run("sacct", "-nXDP", "-j", str(job), "-o", columns)
-        return [line.split("|") for line in output.splitlines()]
+    def sizes(self):
+        """Return the resized job's rows in sacct. Some releases repeat the first start in every row."""
+        columns = "JobID,NodeList,AllocCPUS,Submit,Start,End,UserCPU"
+        output = self.cluster.run("SLURM_TIME_FORMAT=%s", "sacct", "-nDP", "-j", str(self.resized), "-o", columns)
+        rows = (line.split("|") for line in output.splitlines())
+        return [
+            Size(nodes, int(count), max(int(submit), int(start)), values.timestamp(end), values.seconds(cpu_time))
+            for job_id, nodes, count, submit, start, end, cpu_time in rows
+            if "." not in job_id
+        ]
 
     def attempt(self, job):
         (only,) = (row for row in self.head.rows("lifecycle") if row["job_id"] == str(job))
@@ -98,15 +115,17 @@ def test_a_resized_job_has_a_period_for_each_size_and_all_its_cpu_time(site):
     assert sizes == [(["c[1-3]"], 6), (["c[1-2]"], 4), (["c1"], 2)]
     assert (attempt["hosts"], cpus(attempt["allocated_resources"])) == (["c[1-3]"], 2)
     assert all(earlier["end_time"] == later["start_time"] for earlier, later in itertools.pairwise(periods))
-    rows = site.sacct(site.resized, "ElapsedRaw,UserCPU")
-    assert [epoch(p["end_time"]) - epoch(p["start_time"]) for p in periods] == [int(seconds) for seconds, _ in rows]
-    assert (attempt["user_cpu_seconds"] or 0) == sum(values.seconds(cpu_time) for _, cpu_time in rows)
+    rows = site.sizes()
+    assert [(epoch(p["start_time"]), epoch(p["end_time"])) for p in periods] == [(row.start, row.end) for row in rows]
+    assert (attempt["user_cpu_seconds"] or 0) == sum(row.user_cpu_seconds for row in rows)
+    step_cpu_seconds = sum(step.get("user_cpu_seconds", 0) for step in attempt["steps"])
+    # Each step's time is rounded down.
+    assert 0 <= (attempt["user_cpu_seconds"] or 0) - step_cpu_seconds < len(attempt["steps"])
     assert [step["state"] for step in attempt["steps"] if step["step"] != "batch"] == ["FAILED", "FAILED"]
 
 
 def test_the_hours_held_by_a_resized_job(site):
-    rows = site.sacct(site.resized, "ElapsedRaw,AllocCPUS")
-    held_hours = sum(int(seconds) * int(count) for seconds, count in rows) / HOUR
+    held_hours = sum(row.cpus * (row.end - row.start) for row in site.sizes()) / HOUR
     assert site.report(site.resized)["core_hours"] == pytest.approx(held_hours, abs=ROUNDING_HOURS)
 
 
