@@ -18,7 +18,7 @@ from spool.records.times import DAY
 
 _JOBS = 100_000
 _INTERVAL_SECONDS = 60
-_MARK = "~0123456789ab"
+_MARK = "~01234567"
 
 _POLL = """
 import sys

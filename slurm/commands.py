@@ -3,8 +3,8 @@
 A job name can contain any character, even a newline. So each call separates its fields with a new random delimiter.
 """
 
-import os
 import re
+import secrets
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -34,8 +34,11 @@ _INVALID_COLUMN = re.compile(r'Invalid field requested: "?(\w+)')
 
 
 def _random_delimiter() -> str:
-    """Return a new delimiter. It starts with `~`, so that `-O` cannot read it as a column width."""
-    return "~" + os.urandom(6).hex()
+    """Return a new delimiter. It starts with `~`, so that `-O` cannot read it as a column width.
+
+    It is short, because delimiters are most of the output.
+    """
+    return "~" + secrets.token_urlsafe(6)
 
 
 def split_rows(command: str, output: bytes, delimiter: str, columns: Sequence[str]) -> Iterator[Row]:
