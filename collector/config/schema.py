@@ -272,7 +272,7 @@ class Prune(Section, frozen=True):
         about(
             "How long to keep each record type, in hours (h), days (d), weeks (w) or years (y). "
             "The name `rejected` stands for rejected input, and `default` for everything that is not listed.",
-            '{ sample = "180d", metrics = "90d", rejected = "30d" }',
+            '{ sample = "180d", cgroup = "180d", gpu = "180d", metrics = "90d", rejected = "30d" }',
         ),
     ] = {}
     max_size: Annotated[

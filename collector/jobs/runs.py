@@ -10,14 +10,13 @@ from msgspec import Struct, field
 from collector.jobs.accounting import Accounting, condor_accounting, slurm_accounting
 from collector.jobs.hosts import host_names
 from collector.jobs.resources import NO_RESOURCES, Resources, allocated_resources, parse_resources
+from slurm import values
 from spool.records.lifecycle import Lifecycle
 from spool.records.times import LAST_SECOND
 
 #: The outcome of a federation's copy of a job that another cluster took.
 REVOKED = "revoked"
 REVOKED_STATE = "REVOKED"
-#: Linux's last signal. Slurm marks a kill for memory with 125, and release 0.1 stored that.
-_HIGHEST_SIGNAL = 64
 #: Slurm's backfill scheduler gives a job without a time limit a limit of one year.
 _NO_LIMIT_MINUTES = 365 * 24 * 60
 
@@ -99,7 +98,8 @@ def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> JobAttempt:
     run.user, run.account, run.partition = map(_name, (attempt.user, attempt.account, attempt.site))
     run.outcome, run.state = sys.intern(attempt.outcome), attempt.state and sys.intern(attempt.state)
     run.exit_code = attempt.exit_code
-    run.signal = attempt.signal if (attempt.signal or 0) <= _HIGHEST_SIGNAL else None
+    # Release 0.1 stored Slurm's own codes as signals.
+    run.signal = attempt.signal if run.source != "slurm" or values.is_signal(attempt.signal or 0) else None
     run.begin, run.latest = _seconds(attempt.begin) or attempt.time.timestamp(), attempt.time.timestamp()
     run.submit, run.start, run.end = map(_seconds, (attempt.submit_time, attempt.start_time, attempt.end_time))
     run.suspended_seconds, run.hosts = attempt.suspended_seconds or 0, ",".join(attempt.hosts)

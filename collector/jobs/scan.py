@@ -181,7 +181,9 @@ class Scan:
             return
         timeline.add(time)
         open_jobs = self._open_cgroups.by_node[node]
-        for job_id, reading in {job.job_id: job for job in record.jobs if self._wants(job.job_id)}.items():
+        for job_id, reading in {job.job_id: job for job in record.jobs}.items():
+            if not job_id or (self._only is not None and job_id not in self._only):
+                continue
             job = open_jobs.get(job_id)
             if job is None or time >= job.until:
                 usage, until = self._usage(cluster, job_id, time)
@@ -192,9 +194,6 @@ class Scan:
             if job:
                 job.on_node.add(time, reading)
 
-    def _wants(self, job_id: int) -> bool:
-        return job_id != 0 and (self._only is None or job_id in self._only)
-
     def _add_sample(
         self, cluster: str, node: SampleTimeline, time: float, sample: SampleAttributes, gpu_records: GpuRecords
     ) -> NodeGpus:
@@ -202,9 +201,10 @@ class Scan:
         if sample.system:
             self._add_system(node, time, sample.system)
         node.add(time)
+        only = self._only
         entries_by_job: dict[int, list[SampleJob]] = defaultdict(list)
         for entry in sample.jobs:  # a job has one entry for each of its users
-            if not entry.epoch and self._wants(entry.job):
+            if entry.job and not entry.epoch and (only is None or entry.job in only):
                 entries_by_job[entry.job].append(entry)
         gpus = NO_GPUS
         if node.has_gpus:

@@ -39,8 +39,8 @@ class Period(RecordStruct):
     end_time: Instant | None = None
     hosts: list[str] = []
     allocated_resources: str | None = None
-    # Only Condor's event logs have these.
     suspended_seconds: Ufloat | None = None
+    # Only Condor's event logs have these.
     user_cpu_seconds: Uint | None = None
     system_cpu_seconds: Uint | None = None
     peak_memory_kb: Uint | None = None
