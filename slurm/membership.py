@@ -1,4 +1,4 @@
-"""Finding a process's Slurm job from its cgroup, its process title or its environment."""
+"""Finding a Slurm job from the name of a cgroup, or from a process's cgroup, title or environment."""
 
 import re
 
@@ -12,6 +12,9 @@ _CGROUP = re.compile(
 _STEP_DAEMON_TITLE = re.compile(rb"slurmstepd: \[([0-9]{1,10})\.")
 _JOB_VARIABLE = re.compile(rb"(?:\A|\0)SLURM_(?:JOB_ID|JOBID)=([0-9]{1,10})(?=\0|\Z)")
 _HET_JOB_VARIABLE = re.compile(rb"(?:\A|\0)SLURM_JOB_ID_HET_GROUP_[0-9]+=([0-9]{1,10})(?=\0|\Z)")
+_JOB_DIRECTORY = re.compile(r"job_([0-9]{1,10})|(s[0-9A-HJKMNP-TV-Z]{13})")
+_V1_DIRECTORY = re.compile(r"slurm(?:_(.+))?")
+_V2_SCOPE = re.compile(r"(?:(.+)_)?slurmstepd\.scope")
 
 STEP_DAEMON = "slurmstepd"
 
@@ -22,6 +25,26 @@ def job_of_cgroup(text: str) -> int | str | None:
     if match is None:
         return None
     return int(match[1]) if match[1] else match[2]
+
+
+def job_of_directory(name: str) -> int | str | None:
+    """Return the job id or the SLUID that names a job's cgroup, or None for any other name."""
+    match = _JOB_DIRECTORY.fullmatch(name)
+    if match is None:
+        return None
+    return int(match[1]) if match[1] else match[2]
+
+
+def node_of_v1_directory(name: str) -> str | None:
+    """Return NODE for the cgroup `slurm_NODE`, "" for `slurm`, and None for any other name."""
+    match = _V1_DIRECTORY.fullmatch(name)
+    return (match[1] or "") if match else None
+
+
+def node_of_v2_scope(name: str) -> str | None:
+    """Return NODE for the cgroup `NODE_slurmstepd.scope`, "" for `slurmstepd.scope`, and None for any other name."""
+    match = _V2_SCOPE.fullmatch(name)
+    return (match[1] or "") if match else None
 
 
 def job_of_title(cmdline: bytes) -> int | None:

@@ -21,8 +21,10 @@ from collector.node.shipper import Shipper, delay_fraction
 from collector.systemd import notify
 from spool.errors import UsageError
 from spool.lock import locked
+from spool.records.base import Attributes
 from spool.records.heartbeat import Heartbeat, SourceResult
 from spool.records.record import make_record
+from spool.records.sonar import SampleAttributes, SysinfoAttributes
 from spool.records.times import moment
 from spool.report import Report
 
@@ -65,6 +67,8 @@ class NodeAgent:
         #: When to take the extra samples that prologs and epilogs have triggered.
         self._extra_sample_times: set[float] = set()
         self._unwritten_results: list[SampleResult] = []
+        #: The most working GPUs that a `sysinfo` record has described, or was started to describe.
+        self._described_gpus = 0
         #: Each pending action, and when it is due.
         self._timers: dict[Callable[[], None], float] = {}
 
@@ -184,6 +188,18 @@ class NodeAgent:
         runner = self._runners.get(result.sampler)
         if runner is None or runner.accept(result) or result.output is not None:
             self._unwritten_results.append(result)
+        for record in result.records:
+            self._describe_new_gpus(record)
+
+    def _describe_new_gpus(self, record: Attributes) -> None:
+        """Run `sysinfo` again if a sample has more GPUs than it found, as when their driver was not ready at boot."""
+        if isinstance(record, SysinfoAttributes):
+            described = sum(1 for card in record.cards if card.manufacturer)
+            self._described_gpus = max(described, self._described_gpus)
+        elif isinstance(record, SampleAttributes) and record.system and SYSINFO in self._runners:
+            working = sum(1 for gpu in record.system.gpus if not gpu.failing)
+            if working > self._described_gpus and self._runners[SYSINFO].start(time.time()):
+                self._described_gpus = working
 
     def _schedule_write(self) -> None:
         if not self._unwritten_results:

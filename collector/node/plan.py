@@ -15,7 +15,9 @@ from spool.errors import UsageError
 from spool.records.times import DAY
 
 ENTRY_POINTS = "jobspool.samplers"
-SAMPLE, SYSINFO = "sample", "sysinfo"
+SAMPLE, CGROUP, SYSINFO = "sample", "cgroup", "sysinfo"
+#: The samplers that run unless the config turns them off. The times of their records are whole seconds.
+_ON_BY_DEFAULT = (SAMPLE, CGROUP, SYSINFO)
 
 #: The built-in samplers of `metrics` records, each with its module in `collector.node.samplers`.
 BUILT_IN = {
@@ -40,6 +42,8 @@ HARDWARE = {
 }
 #: The config keys that every sampler accepts. Any other key is one of the sampler's own options.
 _COMMON_KEYS = ("enabled", "interval", "offset", "timeout", "on_hook")
+#: The keys that `cgroup` takes from `sample`, unless it has its own.
+_SCHEDULE_KEYS = ("interval", "offset", "on_hook")
 _NOT_ON_HOOK_BY_DEFAULT = (SYSINFO, "ipmi", "mlxlink")
 _MIN_INTERVAL_SECONDS = 0.1
 _IMPORT_TIMEOUT_SECONDS = 5
@@ -68,6 +72,8 @@ class SamplerPlan:
 
 def sampler_class(name: str) -> Any:
     """Import a sampler's class. Raises UsageError for an unknown name, or any error from importing a plugin."""
+    if name == CGROUP:
+        return importlib.import_module("collector.node.cgroup.sampler").CgroupSampler
     if module := (BUILT_IN | HARDWARE).get(name):
         return getattr(importlib.import_module(f"collector.node.samplers.{module}"), name.title())
     from importlib.metadata import entry_points
@@ -75,7 +81,7 @@ def sampler_class(name: str) -> Any:
     importlib.invalidate_caches()
     plugins = entry_points(group=ENTRY_POINTS)
     if name not in plugins.names:
-        known = [SAMPLE, SYSINFO, *BUILT_IN, *HARDWARE, *sorted(plugins.names)]
+        known = [*_ON_BY_DEFAULT, *BUILT_IN, *HARDWARE, *sorted(plugins.names)]
         raise UsageError(
             f"Unknown sampler {name!r} (installed samplers: {', '.join(known)}){did_you_mean(name, known)}"
         )
@@ -100,7 +106,7 @@ def make_plans(config: Config, extra: Iterable[str] = (), interval: float | None
 
     `extra` has the values of `--sampler`, each as `NAME KEY=VALUE ...`. `interval` replaces `agent.interval`.
     """
-    tables: dict[str, dict[str, str]] = {SAMPLE: {}, SYSINFO: {}}
+    tables: dict[str, dict[str, str]] = {name: {} for name in _ON_BY_DEFAULT}
     for name, table in config.samplers.items():
         tables[name] = {key: _option_text(value) for key, value in table.items()}
     for text in extra:
@@ -111,6 +117,9 @@ def make_plans(config: Config, extra: Iterable[str] = (), interval: float | None
             raise UsageError(
                 f"Invalid --sampler {text!r}. Use 'NAME KEY=VALUE ...', for example 'netdev exclude=lo'"
             ) from None
+    if _parse_bool(SAMPLE, tables[SAMPLE], "enabled", default=True):
+        schedule_of_sample = {key: value for key, value in tables[SAMPLE].items() if key in _SCHEDULE_KEYS}
+        tables[CGROUP] = schedule_of_sample | tables[CGROUP]
     return {
         name: _make_plan(name, table, config, interval or config.agent.interval)
         for name, table in tables.items()
@@ -139,10 +148,12 @@ def _parse_seconds(name: str, table: dict[str, str], key: str, default: float) -
 
 
 def _make_plan(name: str, table: dict[str, str], config: Config, default_interval: float) -> SamplerPlan:
+    if name == CGROUP:  # a config without `sample` may have a shorter interval
+        default_interval = max(default_interval, 1)
     interval = _parse_seconds(name, table, "interval", DAY if name == SYSINFO else default_interval)
     offset = _parse_seconds(name, table, "offset", config.agent.offset)
     timeout = _parse_seconds(name, table, "timeout", config.agent.timeout)
-    min_interval = 1 if name in (SAMPLE, SYSINFO) else _MIN_INTERVAL_SECONDS  # Sonar's records have whole seconds
+    min_interval = 1 if name in _ON_BY_DEFAULT else _MIN_INTERVAL_SECONDS
     if interval < min_interval:
         raise UsageError(f"Sampler {name}: invalid interval {interval:g}s. Use at least {min_interval}s")
     if timeout <= 0:

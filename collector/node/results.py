@@ -4,12 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from collector.node.plan import SamplerPlan
-from collector.node.record_samplers import NodeContext
+from collector.node.record_samplers import NodeContext, SamplerOutput
 from collector.node.runner import SampleResult
 from spool.records.heartbeat import SourceResult
 from spool.records.metrics import Metrics
 from spool.records.record import Record, make_error, make_record
-from spool.records.sonar import SampleAttributes
 from spool.report import Report
 
 log = logging.getLogger(__name__)
@@ -55,12 +54,12 @@ class SamplerStats:
                 output.jobs = node.jobs.ids()
             if isinstance(output, Report):  # the sampler has written its records itself
                 summary.records = (summary.records or 0) + output.records
-            elif output is not None:
-                summary.records = (summary.records or 0) + 1
-                yield make_record(output)
+            elif result.records:
+                summary.records = (summary.records or 0) + len(result.records)
+                yield from map(make_record, result.records)
             elif result.error:
                 self.count_missed(result.sampler)
-            else:
+            elif output is None:
                 summary.note = "This machine has no data for this sampler"
 
     def finish_period(self, plans: Iterable[SamplerPlan]) -> list[SourceResult]:
@@ -80,8 +79,6 @@ class SamplerStats:
 
 def _problems_of(result: SampleResult) -> list[str]:
     problems = [result.error] if result.error else []
-    if isinstance(result.output, SampleAttributes):
-        problems += [error.detail for error in result.output.errors]
-    elif isinstance(result.output, Report):
+    if isinstance(result.output, SamplerOutput | Report):
         problems += result.output.problems
     return problems

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from collector.node.plan import SamplerPlan
-from collector.node.record_samplers import NodeContext, RecordSampler, create_sampler
+from collector.node.record_samplers import NodeContext, RecordSampler, SamplerOutput, create_sampler
 from spool.errors import explain
 from spool.records.base import Attributes
 from spool.report import Report
@@ -27,8 +27,15 @@ class SampleResult:
     sampler: str
     sample_time: float
     #: What `RecordSampler.take` returned.
-    output: Attributes | Report | None = None
+    output: Attributes | SamplerOutput | Report | None = None
     error: str | None = None
+
+    @property
+    def records(self) -> list[Attributes]:
+        """The records that the agent must write."""
+        if isinstance(self.output, SamplerOutput):
+            return self.output.records
+        return [self.output] if isinstance(self.output, Attributes) else []
 
 
 class _RunningSample(NamedTuple):

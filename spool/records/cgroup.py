@@ -32,6 +32,8 @@ class JobCgroup(RecordStruct):
     cpu_stall_seconds: Ufloat | None = None
     memory_stall_seconds: Ufloat | None = None
     io_stall_seconds: Ufloat | None = None
+    #: The cgroup's inode number. If it changes, Slurm has created the cgroup again, and the totals have restarted.
+    cgroup_id: Uint | None = None
 
 
 class Cgroups(NodeAttributes):

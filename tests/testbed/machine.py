@@ -29,7 +29,8 @@ _QEMU = (
     "qemu-system-x86_64 -accel tcg -machine q35 -cpu Nehalem -smp 2 -m 3G -nodefaults -nic none -display none "
     "-kernel vmlinuz -initrd initrd -drive file=disk.qcow2,if=virtio -device virtio-rng-pci "
     "-device virtio-serial-pci -device virtserialport,chardev=runner,name=runner "
-    "-chardev socket,id=runner,path=runner.sock,server=on,wait=off -serial file:console.log"
+    "-chardev socket,id=runner,path=runner.sock,server=on,wait=off -serial file:console.log "
+    "-monitor unix:monitor.sock,server=on,wait=off"
 )
 _KERNEL = "root=/dev/vda rw console=ttyS0 quiet mitigations=off nokaslr nowatchdog init_on_alloc=0 apparmor=0 audit=0"
 
@@ -88,6 +89,16 @@ class Machine:
         if self.qemu:
             self.qemu.kill()
             self.qemu.wait()
+
+    def monitor(self, command):
+        """Give a command to QEMU's monitor, and wait for its next prompt."""
+        with socket.socket(socket.AF_UNIX) as channel:
+            channel.settimeout(60)
+            channel.connect(str(self.directory / "monitor.sock"))
+            channel.sendall(command.encode() + b"\n")
+            answer = b""
+            while answer.count(b"(qemu) ") < 2 and (chunk := channel.recv(1 << 16)):
+                answer += chunk
 
     def run(self, script, code=0, seconds=600):
         """Run a script as root. Returns its output and errors together."""

@@ -2,19 +2,82 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import amdsmi as smi
 
-from collector.node.gpu.card import CardState, GpuCard, GpuProcessUsage
+from collector.node.gpu.card import CardState, DeviceState, GpuProcessUsage
+from collector.node.gpu.plausible import remove_impossible_values
 from spool.records.sonar import SampleGpu, SysinfoGpuCard
 
 _MICROWATTS_PER_WATT = 1_000_000
+_NO_ENGINE_TIME = (
+    "A process has no engine time. The agent cannot read /proc/PID/fdinfo, or the driver does not count it"
+)
 
 
-def cards() -> list[GpuCard]:
-    smi.amdsmi_init(smi.AmdSmiInitFlags.INIT_AMD_GPUS)
-    return [_AmdCard(handle) for handle in smi.amdsmi_get_processor_handles()]
+class _EngineTimes(NamedTuple):
+    """The total time for which each process had used one GPU."""
+
+    #: On the monotonic clock.
+    read_at_ns: int
+    ns_by_pid: dict[int, int]
+
+
+class Library:
+    def __init__(self) -> None:
+        self._engine_times: dict[int, _EngineTimes] = {}
+
+    def open(self) -> None:
+        smi.amdsmi_init(smi.AmdSmiInitFlags.INIT_AMD_GPUS)
+
+    def close(self) -> None:
+        smi.amdsmi_shut_down()
+
+    def count(self) -> int:
+        return len(smi.amdsmi_get_processor_handles())
+
+    def describe(self, index: int) -> SysinfoGpuCard:
+        return _AmdCard(index).describe()
+
+    def state(self, index: int) -> CardState:
+        card = _AmdCard(index)
+        device = card.read_device()
+        processes = card.processes()
+        if processes is None:
+            device.problems.append("Cannot read the processes")
+        else:
+            self._add_processes(index, processes, device)
+        remove_impossible_values(device)
+        usage_by_pid = dict(device.usage_by_pid or {})
+        if len(usage_by_pid) == 1:  # in a sample, a process that is alone on the GPU gets the GPU's load
+            usage_by_pid = {pid: use._replace(util_percent=device.util_percent) for pid, use in usage_by_pid.items()}
+        return CardState(card.sample_gpu(device), device.total_memory_kb, usage_by_pid, devices=[device])
+
+    def _add_processes(self, index: int, processes: list[Any], device: DeviceState) -> None:
+        """Set each process's memory, and its load from its engine time since the last call.
+
+        A total engine time of 0 is unknown. amdsmi gives that if it cannot read /proc/PID/fdinfo, and if the driver
+        does not count the time.
+        """
+        ns_by_pid = {process["pid"]: _number(process["engine_usage"]["gfx"]) for process in processes}
+        now = _EngineTimes(time.monotonic_ns(), ns_by_pid)
+        before = self._engine_times.get(index, _EngineTimes(0, {}))
+        self._engine_times[index] = now
+        device.usage_by_pid = {}
+        for process in processes:
+            pid, percent = process["pid"], None
+            if not now.ns_by_pid[pid]:
+                device.problems.append(_NO_ENGINE_TIME)
+            elif not before.ns_by_pid.get(pid):
+                device.problems.append("The load of a process is known only from its second sample on")
+            else:
+                percent = 100 * (now.ns_by_pid[pid] - before.ns_by_pid[pid]) / (now.read_at_ns - before.read_at_ns)
+            device.usage_by_pid[pid] = GpuProcessUsage(percent, _kb(process["memory_usage"]["vram_mem"]))
+
+
+def _kb(size_bytes: object) -> int | None:
+    return size_bytes >> 10 if isinstance(size_bytes, int) and size_bytes >= 0 else None
 
 
 def _number(value: object) -> int:
@@ -26,10 +89,10 @@ def _text(value: object) -> str:
 
 
 class _AmdCard:
-    def __init__(self, handle: object) -> None:
-        self._handle = handle
-        self._engine_ns: dict[int, int] = {}
-        self._last_read_ns = 0
+    """One GPU, for as long as the driver is open."""
+
+    def __init__(self, index: int) -> None:
+        self._handle = smi.amdsmi_get_processor_handles()[index]
 
     def _query(self, function: Callable[..., Any], *arguments: object) -> Any:
         """Return the result of an amdsmi function for this GPU, or `{}` if it fails."""
@@ -72,40 +135,38 @@ class _AmdCard:
             max_memory_clock=self._clock_mhz(smi.AmdSmiClkType.MEM, "max_clk"),
         )
 
-    def state(self) -> CardState:
-        total_kb = self._total_memory_kb()
+    def read_device(self) -> DeviceState:
+        """Return the GPU's identity, load and memory, without its processes."""
+        device = DeviceState(
+            uuid=_text(self._query(smi.amdsmi_get_gpu_device_uuid)) or None,
+            memory_kb=_kb(self._query(smi.amdsmi_get_gpu_memory_usage, smi.AmdSmiMemoryType.VRAM)),
+            total_memory_kb=self._total_memory_kb(),
+        )
+        if device.memory_kb is None:
+            device.problems.append("Cannot read the memory")
+        percent = self._query(smi.amdsmi_get_gpu_activity).get("gfx_activity")
+        if isinstance(percent, int | float):
+            device.util_percent = percent
+        else:
+            device.problems.append("Cannot read the load")
+        return device
+
+    def processes(self) -> list[Any] | None:
+        processes = self._query(smi.amdsmi_get_gpu_process_list)
+        return processes if isinstance(processes, list) else None
+
+    def sample_gpu(self, device: DeviceState) -> SampleGpu:
         power = self._query(smi.amdsmi_get_power_info)
         fan_speed = _number(self._query(smi.amdsmi_get_gpu_fan_speed, 0))
         max_fan_speed = _number(self._query(smi.amdsmi_get_gpu_fan_speed_max, 0))
-        gpu = SampleGpu(
-            uuid=_text(self._query(smi.amdsmi_get_gpu_device_uuid)),
+        return SampleGpu(
+            uuid=device.uuid or "",
             fan=round(100 * fan_speed / max_fan_speed) if max_fan_speed else 0,
-            memory=_number(self._query(smi.amdsmi_get_gpu_memory_usage, smi.AmdSmiMemoryType.VRAM)) >> 10,
-            ce_util=_number(self._query(smi.amdsmi_get_gpu_activity).get("gfx_activity")),
+            memory=device.memory_kb or 0,
+            ce_util=round(device.util_percent or 0),
             temperature=self._temperature(),
             power=_number(power.get("current_socket_power")) or _number(power.get("average_socket_power")),
             power_limit=_number(self._query(smi.amdsmi_get_power_cap_info).get("power_cap")) // _MICROWATTS_PER_WATT,
             ce_clock=self._clock_mhz(smi.AmdSmiClkType.GFX, "clk"),
             memory_clock=self._clock_mhz(smi.AmdSmiClkType.MEM, "clk"),
         )
-        return CardState(gpu, total_kb, self._usage_by_pid(gpu.ce_util))
-
-    def _usage_by_pid(self, card_percent: int) -> dict[int, GpuProcessUsage]:
-        """Return each process's usage.
-
-        A process that is alone on the GPU gets the GPU's utilisation. Otherwise each gets its engine time since the
-        last call, which some drivers do not count.
-        """
-        processes = self._query(smi.amdsmi_get_gpu_process_list)
-        now_ns = time.monotonic_ns()
-        elapsed_ns = now_ns - self._last_read_ns
-        previous_engine_ns = self._engine_ns
-        self._last_read_ns = now_ns
-        self._engine_ns = {process["pid"]: _number(process["engine_usage"]["gfx"]) for process in processes}
-        usage = {}
-        for process in processes:
-            pid = process["pid"]
-            used_ns = self._engine_ns[pid] - previous_engine_ns.get(pid, self._engine_ns[pid])
-            percent = card_percent if len(processes) == 1 else min(max(100 * used_ns / elapsed_ns, 0), 100)
-            usage[pid] = GpuProcessUsage(percent, memory_kb=_number(process["memory_usage"]["vram_mem"]) >> 10)
-        return usage

@@ -2,99 +2,136 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
 
 import pynvml as nvml
 
-from collector.node.gpu.card import CardState, GpuCard, GpuProcessUsage
+from collector.node.gpu.card import CardState, DeviceState
+from collector.node.gpu.nvidia_mig import is_in_mig_mode, read_instances
+from collector.node.gpu.nvml_queries import attempt, error_text, measure, query, read_device, usage_of
+from collector.node.gpu.plausible import remove_impossible_values
 from spool.records.sonar import EXTENDED_BASE, UNSET, SampleGpu, SysinfoGpuCard
 
-_NO_DRIVER = (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
-_CARD_FAILED = (nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_RESET_REQUIRED)
 _ARCHITECTURES = {
     value: name.removeprefix("NVML_DEVICE_ARCH_").title()
     for name, value in vars(nvml).items()
     if name.startswith("NVML_DEVICE_ARCH_") and name != "NVML_DEVICE_ARCH_UNKNOWN"
 }
+#: nvidia-ml-py raises an error with the code for success if NVML answers with an empty list.
+_NO_SAMPLES = (nvml.NVML_ERROR_NOT_FOUND, nvml.NVML_SUCCESS)
+_MICROSECONDS_PER_SECOND = 10**6
 _COMPUTE_MODES = {0: "Default", 1: "ExclusiveThread", 2: "Prohibited", 3: "ExclusiveProcess"}
 
 
-def cards() -> list[GpuCard]:
-    try:
-        nvml.nvmlInit()
-    except nvml.NVMLError as error:
-        if error.value in _NO_DRIVER:
-            return []
-        raise
-    return [_NvidiaCard(index) for index in range(nvml.nvmlDeviceGetCount())]
+class Library:
+    def __init__(self) -> None:
+        #: For each GPU, when the load of its processes was last read, in microseconds since the epoch.
+        self._last_read_us: dict[int, int] = {}
 
+    def open(self) -> None:
+        try:
+            nvml.nvmlInit()
+        except nvml.NVMLError as error:
+            raise RuntimeError(f"NVML is not ready: {error_text(error)}") from None
 
-def _query(function: Callable[..., Any], *arguments: object) -> Any:
-    """Return the result of an NVML function, or None if it fails. Raise only if the GPU itself has failed."""
-    try:
-        return function(*arguments)
-    except nvml.NVMLError as error:
-        if error.value in _CARD_FAILED:
-            raise
-        return None
+    def close(self) -> None:
+        nvml.nvmlShutdown()
 
+    def count(self) -> int:
+        count: int = nvml.nvmlDeviceGetCount()
+        if count == 0:
+            raise RuntimeError("NVML finds no GPU, although the driver lists one in /proc/driver/nvidia/gpus")
+        return count
 
-class _NvidiaCard:
-    def __init__(self, index: int) -> None:
-        self._index = index
-        self._last_read_us = int((time.time() - 1) * 1e6)
-
-    def describe(self) -> SysinfoGpuCard:
-        card = nvml.nvmlDeviceGetHandleByIndex(self._index)
-        min_milliwatts, max_milliwatts = _query(nvml.nvmlDeviceGetPowerManagementLimitConstraints, card) or (0, 0)
-        cuda = _query(nvml.nvmlSystemGetCudaDriverVersion)
+    def describe(self, index: int) -> SysinfoGpuCard:
+        card = nvml.nvmlDeviceGetHandleByIndex(index)
+        min_milliwatts, max_milliwatts = query(nvml.nvmlDeviceGetPowerManagementLimitConstraints, card) or (0, 0)
+        cuda = query(nvml.nvmlSystemGetCudaDriverVersion)
         return SysinfoGpuCard(
-            uuid=_query(nvml.nvmlDeviceGetUUID, card) or "",
-            address=getattr(_query(nvml.nvmlDeviceGetPciInfo, card), "busId", ""),
+            uuid=query(nvml.nvmlDeviceGetUUID, card) or "",
+            address=getattr(query(nvml.nvmlDeviceGetPciInfo, card), "busId", ""),
             manufacturer="NVIDIA",
-            model=_query(nvml.nvmlDeviceGetName, card) or "",
-            architecture=_ARCHITECTURES.get(_query(nvml.nvmlDeviceGetArchitecture, card), ""),
-            driver=_query(nvml.nvmlSystemGetDriverVersion) or "",
+            model=query(nvml.nvmlDeviceGetName, card) or "",
+            architecture=_ARCHITECTURES.get(query(nvml.nvmlDeviceGetArchitecture, card), ""),
+            driver=query(nvml.nvmlSystemGetDriverVersion) or "",
             firmware=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else "",  # the CUDA version, as in Sonar
-            memory=getattr(_query(nvml.nvmlDeviceGetMemoryInfo, card), "total", 0) >> 10,
-            power_limit=(_query(nvml.nvmlDeviceGetPowerManagementLimit, card) or 0) // 1000,
+            memory=getattr(query(nvml.nvmlDeviceGetMemoryInfo, card), "total", 0) >> 10,
+            power_limit=(query(nvml.nvmlDeviceGetPowerManagementLimit, card) or 0) // 1000,
             max_power_limit=max_milliwatts // 1000,
             min_power_limit=min_milliwatts // 1000,
-            max_ce_clock=_query(nvml.nvmlDeviceGetMaxClockInfo, card, nvml.NVML_CLOCK_SM) or 0,
-            max_memory_clock=_query(nvml.nvmlDeviceGetMaxClockInfo, card, nvml.NVML_CLOCK_MEM) or 0,
+            max_ce_clock=query(nvml.nvmlDeviceGetMaxClockInfo, card, nvml.NVML_CLOCK_SM) or 0,
+            max_memory_clock=query(nvml.nvmlDeviceGetMaxClockInfo, card, nvml.NVML_CLOCK_MEM) or 0,
         )
 
-    def state(self) -> CardState:
-        card = nvml.nvmlDeviceGetHandleByIndex(self._index)
-        memory = _query(nvml.nvmlDeviceGetMemoryInfo, card)
-        pstate = _query(nvml.nvmlDeviceGetPerformanceState, card)
+    def state(self, index: int) -> CardState:
+        card = nvml.nvmlDeviceGetHandleByIndex(index)
+        whole = read_device(card)
+        instances = []
+        if is_in_mig_mode(card):
+            instances = read_instances(card, whole)
+            whole.problems.append("The GPU is in MIG mode, but has no instance that can be read")
+        else:
+            _add_load(card, whole)
+            self._add_process_loads(index, card, whole)
+        usage_by_pid = {}
+        for device in (whole, *instances):
+            remove_impossible_values(device)
+            usage_by_pid.update(device.usage_by_pid or {})
+        pstate = query(nvml.nvmlDeviceGetPerformanceState, card)
         gpu = SampleGpu(
-            uuid=_query(nvml.nvmlDeviceGetUUID, card) or "",
-            fan=_query(nvml.nvmlDeviceGetFanSpeed, card) or 0,
-            compute_mode=_COMPUTE_MODES.get(_query(nvml.nvmlDeviceGetComputeMode, card), ""),
+            uuid=whole.uuid or "",
+            fan=query(nvml.nvmlDeviceGetFanSpeed, card) or 0,
+            compute_mode=_COMPUTE_MODES.get(query(nvml.nvmlDeviceGetComputeMode, card), ""),
             performance_state=UNSET if pstate in (None, nvml.NVML_PSTATE_UNKNOWN) else pstate + EXTENDED_BASE,
-            memory=memory.used >> 10 if memory else 0,
-            ce_util=getattr(_query(nvml.nvmlDeviceGetUtilizationRates, card), "gpu", 0),
-            temperature=_query(nvml.nvmlDeviceGetTemperature, card, nvml.NVML_TEMPERATURE_GPU) or 0,
-            power=round((_query(nvml.nvmlDeviceGetPowerUsage, card) or 0) / 1000),
-            power_limit=(_query(nvml.nvmlDeviceGetPowerManagementLimit, card) or 0) // 1000,
-            ce_clock=_query(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_SM) or 0,
-            memory_clock=_query(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_MEM) or 0,
+            memory=whole.memory_kb or 0,
+            ce_util=round(whole.util_percent or 0),
+            temperature=query(nvml.nvmlDeviceGetTemperature, card, nvml.NVML_TEMPERATURE_GPU) or 0,
+            power=round((query(nvml.nvmlDeviceGetPowerUsage, card) or 0) / 1000),
+            power_limit=(query(nvml.nvmlDeviceGetPowerManagementLimit, card) or 0) // 1000,
+            ce_clock=query(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_SM) or 0,
+            memory_clock=query(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_MEM) or 0,
         )
-        return CardState(gpu, memory.total >> 10 if memory else 0, self._usage_by_pid(card))
+        return CardState(gpu, whole.total_memory_kb, usage_by_pid, devices=instances or [whole])
 
-    def _usage_by_pid(self, card: object) -> dict[int, GpuProcessUsage]:
-        """Return each process's memory, and its mean utilisation since the last call."""
+    def _add_process_loads(self, index: int, card: object, device: DeviceState) -> None:
+        """Set each process's mean load since the last call. NVML has no sample for a process that was idle."""
+        now_us = int(time.time() * _MICROSECONDS_PER_SECOND)
+        since_us = min(self._last_read_us.get(index, now_us), now_us - _MICROSECONDS_PER_SECOND)
+        self._last_read_us[index] = now_us
+        if not device.usage_by_pid:
+            return
+        samples = attempt(nvml.nvmlDeviceGetProcessUtilization, card, since_us)
+        if isinstance(samples, nvml.NVMLError):
+            if samples.value not in _NO_SAMPLES:
+                device.problems.append(f"Cannot read the load of each process: {error_text(samples)}")
+                return
+            samples = []
         percents_by_pid = defaultdict(list)
-        since_us, self._last_read_us = self._last_read_us, int(time.time() * 1e6)
-        for sample in _query(nvml.nvmlDeviceGetProcessUtilization, card, since_us) or ():
-            if sample.smUtil <= 100:
-                percents_by_pid[sample.pid].append(sample.smUtil)
-        usage = {}
-        for list_processes in (nvml.nvmlDeviceGetGraphicsRunningProcesses, nvml.nvmlDeviceGetComputeRunningProcesses):
-            for process in _query(list_processes, card) or ():
-                samples = percents_by_pid[process.pid]
-                mean_percent = sum(samples) / len(samples) if samples else 0
-                usage[process.pid] = GpuProcessUsage(mean_percent, memory_kb=(process.usedGpuMemory or 0) >> 10)
-        return usage
+        for sample in samples:
+            percents_by_pid[sample.pid].append(sample.smUtil)
+        for pid, usage in device.usage_by_pid.items():
+            device.usage_by_pid[pid] = usage._replace(util_percent=_mean_percent(percents_by_pid[pid]))
+        for client in query(nvml.nvmlDeviceGetMPSComputeRunningProcesses, card) or ():
+            device.usage_by_pid[client.pid] = usage_of(client)
+            device.problems.append("NVML counts the load of MPS clients as that of the MPS server")
+
+
+def _mean_percent(percents: list[int]) -> float:
+    """Return the mean of the possible values. If all are impossible, so is the result, and it is removed later."""
+    usable = [percent for percent in percents if percent <= 100] or percents
+    return sum(usable) / len(usable) if usable else 0.0
+
+
+def _add_load(card: object, device: DeviceState) -> None:
+    """Set the load of a whole GPU.
+
+    Without persistence mode, opening the driver initialises an unused GPU. It then clears its ECC memory, and NVML
+    reports that as load.
+    """
+    rates = measure(device, "the load", nvml.nvmlDeviceGetUtilizationRates, card)
+    if rates is None:
+        return
+    is_unused = device.usage_by_pid == {}
+    if rates.gpu and is_unused and query(nvml.nvmlDeviceGetPersistenceMode, card) == nvml.NVML_FEATURE_DISABLED:
+        device.problems.append("Cannot read the load of an unused GPU without persistence mode")
+    else:
+        device.util_percent = rates.gpu

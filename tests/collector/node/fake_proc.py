@@ -42,6 +42,9 @@ class FakeMachine:
             self.write(f"proc/{pid}/{name}", text)
 
     def sample(self, after=60, **config):
+        return self.take(after, **config).records[0]
+
+    def take(self, after=60, **config):
         if self.sampler is None or config:
             self.sampler = ProcessSampler(NodeContext("lab", "c1", self.jobs, self.machine), Processes(**config))
             self.sampler._ready_at = 0

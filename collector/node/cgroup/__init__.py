@@ -1,0 +1,1 @@
+"""Reading the cgroups of Slurm's jobs."""
