@@ -103,7 +103,9 @@ def test_the_report_is_within_5_percent_of_the_cgroup(machine, jobs, workload):
 
 def physical_address(machine, pid, address):
     """Look the page up in /proc/PID/pagemap, in which the low 55 bits of each 8-byte entry are the page's frame."""
-    entry = machine.run(f"dd if=/proc/{pid}/pagemap bs=8 skip={address // PAGE_BYTES} count=1 status=none | od -An -tu8")
+    entry = machine.run(
+        f"dd if=/proc/{pid}/pagemap bs=8 skip={address // PAGE_BYTES} count=1 status=none | od -An -tu8"
+    )
     frame = int(entry) & ((1 << 55) - 1)
     assert frame
     return frame * PAGE_BYTES
