@@ -14,15 +14,7 @@ from collector.node.gpu.record import device_entry
 from collector.node.grouping import sample_jobs
 from collector.node.jobs import NodeJobs
 from collector.node.machine import Machine
-from collector.node.plan import (
-    CGROUP,
-    HARDWARE,
-    SAMPLE,
-    SYSINFO,
-    SamplerPlan,
-    resolve_options,
-    sampler_class,
-)
+from collector.node.plan import CGROUP, HARDWARE, SAMPLE, SYSINFO, SamplerPlan, resolve_options, sampler_class
 from collector.node.plugin import Metric, Sampler, Value
 from collector.node.processes import MIN_CPU_INTERVAL_SECONDS, ProcessTable
 from collector.node.sysinfo import read_sysinfo

@@ -72,6 +72,7 @@ class Library:
         else:
             _add_load(card, whole)
             self._add_process_loads(index, card, whole)
+            _add_mps_clients(card, whole)
         usage_by_pid = {}
         for device in (whole, *instances):
             remove_impossible_values(device)
@@ -110,9 +111,15 @@ class Library:
             percents_by_pid[sample.pid].append(sample.smUtil)
         for pid, usage in device.usage_by_pid.items():
             device.usage_by_pid[pid] = usage._replace(util_percent=_mean_percent(percents_by_pid[pid]))
-        for client in query(nvml.nvmlDeviceGetMPSComputeRunningProcesses, card) or ():
-            device.usage_by_pid[client.pid] = usage_of(client)
-            device.problems.append("NVML counts the load of MPS clients as that of the MPS server")
+
+
+def _add_mps_clients(card: object, device: DeviceState) -> None:
+    """Add the processes that use the GPU through the Multi-Process Service. Their load is unknown."""
+    if device.usage_by_pid is None:
+        return
+    for client in query(nvml.nvmlDeviceGetMPSComputeRunningProcesses, card) or ():
+        device.usage_by_pid[client.pid] = usage_of(client)
+        device.problems.append("NVML counts the load of MPS clients as that of the MPS server")
 
 
 def _mean_percent(percents: list[int]) -> float:
