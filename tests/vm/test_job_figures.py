@@ -62,7 +62,7 @@ def machine():
             """
         )
         # A file's cached pages count for the cgroup that first read it. This job takes them, so the others do not.
-        machine.run("runuser -u ann -- sbatch --wait -D /tmp --wrap 'timeout 9 python3 -c \"import mmap, subprocess\"'")
+        machine.run("runuser -u ann -- sbatch --wait -D /tmp --wrap 'python3 -c \"import ctypes, mmap, subprocess\"'")
         yield machine
 
 

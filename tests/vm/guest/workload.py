@@ -1,6 +1,7 @@
 #!/usr/bin/python3
 """In the guest: `workload.py NAME` runs the function NAME, as the program of a job."""
 
+import ctypes
 import mmap
 import os
 import subprocess
@@ -10,7 +11,6 @@ from pathlib import Path
 
 MIB = 1 << 20
 SIZE = 220 * MIB
-#: Long enough that what a job uses while it ends, after its last sample, is a small part.
 CPU_SECONDS = 20
 #: Several sampling intervals.
 HOLD_SECONDS = 20
@@ -22,8 +22,8 @@ def job_cpu_seconds():
     return int((CGROUP / "cpu.stat").read_text().split()[1]) / 1e6
 
 
-def compute():
-    while job_cpu_seconds() < CPU_SECONDS:
+def compute(seconds=CPU_SECONDS):
+    while job_cpu_seconds() < seconds:
         sum(range(200_000))
 
 
@@ -72,7 +72,7 @@ def spawn_orphans():
 
 def grow_until_killed():
     """The job stays just below its limit for a while, and ends when it passes it."""
-    compute()
+    compute(3 * CPU_SECONDS)  # so that freeing its memory, after the last sample, is a small part
     limit = int((CGROUP / "memory.max").read_text())
     held = []
     while int((CGROUP / "memory.current").read_text()) < 0.98 * limit:
@@ -88,13 +88,10 @@ def lose_a_child():
         private_memory(4 * SIZE)
         os._exit(0)
     os.wait()
-    time.sleep(HOLD_SECONDS)
 
 
 def use_one_page():
     """Say where a page is, and keep writing to it."""
-    import ctypes
-
     page = private_memory(mmap.PAGESIZE)
     print(os.getpid(), ctypes.addressof(ctypes.c_char.from_buffer(page)), flush=True)
     for _ in range(600):
@@ -103,3 +100,4 @@ def use_one_page():
 
 
 globals()[sys.argv[1]]()
+time.sleep(HOLD_SECONDS)  # freeing memory takes seconds under emulation, and a sample should include that
