@@ -366,7 +366,8 @@ class Config(Section, frozen=True):
     samplers: Annotated[
         dict[str, dict[str, str | int | float | bool]],
         about(
-            "The samplers that the agent runs. `sample` and `sysinfo` run unless you set `enabled = false` for them. "
+            "The samplers that the agent runs. `sample`, `cgroup` and `sysinfo` run unless you set `enabled = false` "
+            "for them. "
             "Any other sampler runs only if it is listed here. Every sampler accepts the keys `interval`, `offset`, "
             "`timeout` and `on_hook`, and may have keys of its own. See docs/samplers.md.",
             "meminfo = {}",

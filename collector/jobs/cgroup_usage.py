@@ -50,7 +50,7 @@ class CgroupUsage(NodeUsage):
         if reading.memory_kb is None:
             self._without_memory += 1
         if reading.cpu_seconds is not None:
-            self._add_cpu(time, min(reading.cpu_seconds, LARGEST_UINT))
+            self._add_cpu(time, min(reading.cpu_seconds, LARGEST_UINT), reading.cgroup_id)
         elif self.has_cpu:  # the time since the last reading must not look idle
             return
         if reading.memory_kb is not None:
@@ -60,9 +60,10 @@ class CgroupUsage(NodeUsage):
         self.hour_readings.append((time, self.cpu_seconds, self._memory_kb or 0))
         self.latest, self.last = reading, time
 
-    def _add_cpu(self, time: float, counter: float) -> None:
+    def _add_cpu(self, time: float, counter: float, cgroup_id: int | None) -> None:
         before = self._counter or 0
-        if counter < before:  # Slurm has removed the cgroup between two steps, and created it again
+        has_new_id = None not in (cgroup_id, self.latest.cgroup_id) and cgroup_id != self.latest.cgroup_id
+        if has_new_id or counter < before:  # Slurm has removed the cgroup between two steps, and created it again
             self.note_lost_counter(time - self.last, counter)
             self.latest, before = JobCgroup(self.latest.job_id), 0
         self.cpu_seconds += counter - before

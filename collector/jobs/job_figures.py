@@ -14,6 +14,8 @@ from collector.jobs.span import RunSpan
 #: With fewer readings than this on a node, or less coverage, a job's peak was probably missed.
 ENOUGH_READINGS = 3
 ENOUGH_COVERAGE = 0.5
+#: A peak that is at most this many times another one agrees with it.
+_AGREEMENT = 1.05
 #: The scheduler's times are whole seconds.
 _ROUNDING_SECONDS = 2
 
@@ -84,7 +86,7 @@ def memory_figure(usage: Usage, nodes: Sequence[NodeFigures], accounted: Figure)
     has_enough_readings = sum(node.readings for node in nodes) >= ENOUGH_READINGS * len(with_readings)
     # A job that is killed for memory reaches its peak just before it ends, which is after its last reading.
     may_miss_peak = usage.run.out_of_memory or not has_enough_readings or read.coverage < ENOUGH_COVERAGE
-    if may_miss_peak and isinstance(accounted, Measured) and accounted.value > read.value:
+    if may_miss_peak and isinstance(accounted, Measured) and accounted.value > _AGREEMENT * read.value:
         return accounted
     return read
 

@@ -207,7 +207,7 @@ class Scan:
             if entry.job and not entry.epoch and (only is None or entry.job in only):
                 entries_by_job[entry.job].append(entry)
         gpus = NO_GPUS
-        if node.has_gpus:
+        if node.has_gpus or sample.errors:  # a driver that is not ready lists no GPU
             recorded = gpu_records.devices_at(sample)
             gpus = NodeGpus(recorded or devices_in(sample), from_gpu_record=bool(recorded))
         open_jobs = self._open_processes.by_node[node]

@@ -1,6 +1,5 @@
 """The rules for names that are used in paths, and making untrusted text safe to print."""
 
-import hashlib
 import re
 
 CLUSTER = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
@@ -14,6 +13,8 @@ def shortened(name: str, max_length: int) -> str:
     """Shorten a name that is too long for a file name. The result ends with a hash after `~`, which no name has."""
     if len(name) <= max_length:
         return name
+    import hashlib  # it loads OpenSSL, which would cost the node agent 4 MiB
+
     ending = "~" + hashlib.sha256(name.encode()).hexdigest()[:16]
     return name[: max_length - len(ending)] + ending
 

@@ -86,3 +86,14 @@ def test_a_value_that_stops_being_readable_is_unknown_and_spares_the_other(jobsp
 
     row = report(jobspool, 1, attempt(1, 0, 3600, had="cpu=4,mem=64G"), *map(reading, range(60, 3601, 60)))
     assert (row["cpu_efficiency"], row["peak_memory_kb"]) == expected
+
+
+def test_a_new_cgroup_is_recognised_by_its_id_even_if_its_counter_is_higher(jobspool):
+    readings = [cgroup("c1", 60 * n, 1, cpu_seconds=100 * n, memory_kb=1, cgroup_id=n) for n in (1, 2)]
+    assert report(jobspool, 1, attempt(1, 0, 120), *readings)["cpu_seconds"] == 300
+
+
+@pytest.mark.parametrize(("accounted_kb", "source"), [(GIB + 500, "cgroup"), (2 * GIB, "accounting")])
+def test_after_a_kill_for_memory_accounting_may_have_seen_the_last_growth(jobspool, accounted_kb, source):
+    job = attempt(1, 0, 600, state="OUT_OF_MEMORY", steps=[{"step": "batch", "max_rss_kb": accounted_kb}])
+    assert report(jobspool, 1, job, *steady_cgroup("c1", 1, 0, 600))["memory_source"] == source

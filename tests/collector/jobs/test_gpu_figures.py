@@ -152,3 +152,10 @@ def test_the_clusters_chart_has_a_gap_for_mig_nodes_without_gpu_records(jobspool
     take(jobspool, slurm_nodes(0, "c1", gres="gpu:a100_1g10gb:7"), *samples([{}], {1: 0}))
     load = overview_of(Archive(Store.at(jobspool.root), "lab"), Query(start=T0, end=T0 + HOUR)).load
     assert set(load.busy_gpus()) == {None}
+
+
+def test_the_report_says_why_the_agent_could_not_read_the_gpus(jobspool):
+    readings = [line.replace(b'"system":', b'"errors":[{"detail":"x"}],"system":') for line in samples([], {1: None})]
+    not_ready = devices({"index": 0, "problem": "NVML is not ready"})
+    row = report(jobspool, 1, attempt(1, 0, HOUR, had=ONE_GPU), *readings, *not_ready)
+    assert "The GPU load on c1 could not be read: NVML is not ready." in row["missing"]
