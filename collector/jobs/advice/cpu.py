@@ -89,7 +89,8 @@ def _contention(calculator: EfficiencyCalculator) -> str | None:
                 "Other processes were using its CPUs, or its threads were bound to too few of them."
             )
         idle_cpus = node.processes.idle_node_cpus if node.processes else None
-        if stall is None and idle_cpus is not None and isinstance(node.cpu, Measured):
+        # A process that wants a CPU gets some time even on a full node.
+        if stall is None and idle_cpus is not None and isinstance(node.cpu, Measured) and node.cpu.value >= IDLE:
             node_cpus = node.node.cpu_count if node.node else 0
             unused_cpus = min(cpus_on_node, node_cpus) - node.cpu.value
             if unused_cpus >= 0.25 and idle_cpus < unused_cpus / 2:

@@ -165,3 +165,8 @@ def test_a_larger_condor_slot_is_not_taken_for_threads(jobspool):
     runs = [period(0, HOUR, "cpu=8", user_cpu_seconds=4 * HOUR)]
     job = attempt("4.0", 0, HOUR, had="cpu=8", requested_resources="cpu=4", source="condor", periods=runs)
     assert report(jobspool, "4.0", job)["cpu_efficiency"] == 0.5
+
+
+def test_a_sleeping_job_on_a_saturated_node_is_idle(jobspool):
+    readings = (sample("c1", t, {1: [process(9, 0)]}, cpus=[t] * 16) for t in range(60, 601, 60))
+    assert list(report(jobspool, 1, attempt(1, 0, 600, had="cpu=4"), *readings)["advice"]) == ["idle"]
