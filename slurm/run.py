@@ -31,9 +31,16 @@ def runner(environ: Mapping[str, str], timeout_seconds: float) -> RunCommand:
             raise SlurmError(f"{name} could not be run: {error.strerror}") from None
         if result.exit_code:
             distinct_lines = dict.fromkeys(decode_text(result.stderr).strip().splitlines())
-            message = "; ".join(distinct_lines)[:_MAX_ERROR_LENGTH]
-            error_class = SlurmError if message else SilentFailureError
+            message = _shortened("; ".join(distinct_lines))
+            was_killed = result.exit_code < 0
+            error_class = SlurmError if message or was_killed else SilentFailureError
             raise error_class(f"{name} failed with exit code {result.exit_code}: {message}")
         return result.stdout
 
     return run
+
+
+def _shortened(message: str) -> str:
+    """Keep the start and the end of a long message. The cause comes last if a wrapper first prints a banner."""
+    half = _MAX_ERROR_LENGTH // 2
+    return message if len(message) <= _MAX_ERROR_LENGTH else f"{message[:half]} ... {message[-half:]}"

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -82,8 +83,12 @@ def allocated_resources(allocated: str, requested: str) -> Resources:
 
 def _counts_by_type(tres: str, gres: str) -> dict[str, int]:
     prefix = f"gres/{gres}:"
-    items = (item.removeprefix(prefix).partition("=") for item in tres.split(",") if item.startswith(prefix))
-    return {name: values.count(count) or 0 for name, _, count in items}
+    counts: Counter[str] = Counter()
+    for item in tres.split(","):
+        if item.startswith(prefix):  # a pseudonymised export can give two types one name
+            name, _, count = item.removeprefix(prefix).partition("=")
+            counts[name] += values.count(count) or 0
+    return counts
 
 
 def _gpu_shares(tres: str) -> GpuShares | None:

@@ -84,7 +84,7 @@ def _fill_usage(attempt: Lifecycle, rows: list[PolledJob]) -> None:
     if attempt.end_time is None or not has_cpu_time:
         attempt.user_cpu_seconds = attempt.system_cpu_seconds = None
     if attempt.end_time is not None:
-        attempt.consumed_energy_joules = sum(row.consumed_energy_joules or 0 for row in rows) or None
+        attempt.consumed_energy_joules = _total([row.consumed_energy_joules for row in rows])
 
 
 def _total(parts: list[int | None]) -> int | None:

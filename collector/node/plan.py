@@ -62,6 +62,8 @@ class SamplerPlan:
     options: Mapping[str, str]
     #: The `[processes]` table of the config. Only the `sample` sampler has it.
     processes: Processes | None = None
+    #: Whether a site's plugin has this name too, and runs in place of the built-in sampler.
+    replaces_built_in: bool = False
 
     def next_time_after(self, seconds: float) -> float:
         """Return the first scheduled time after `seconds`. Both are in seconds since the epoch."""
@@ -70,22 +72,26 @@ class SamplerPlan:
         return round(intervals * self.interval_seconds + self.offset_seconds, 6)
 
 
-def sampler_class(name: str) -> Any:
+def sampler_class(name: str, replaces_built_in: bool = False) -> Any:
     """Import a sampler's class. Raises UsageError for an unknown name, or any error from importing a plugin."""
-    if name == CGROUP:
+    if name == CGROUP and not replaces_built_in:
         return importlib.import_module("collector.node.cgroup.sampler").CgroupSampler
     if module := (BUILT_IN | HARDWARE).get(name):
         return getattr(importlib.import_module(f"collector.node.samplers.{module}"), name.title())
-    from importlib.metadata import entry_points
-
-    importlib.invalidate_caches()
-    plugins = entry_points(group=ENTRY_POINTS)
+    plugins = _installed_plugins()
     if name not in plugins.names:
         known = [*_ON_BY_DEFAULT, *BUILT_IN, *HARDWARE, *sorted(plugins.names)]
         raise UsageError(
             f"Unknown sampler {name!r} (installed samplers: {', '.join(known)}){did_you_mean(name, known)}"
         )
     return plugins[name].load()
+
+
+def _installed_plugins() -> Any:
+    from importlib.metadata import entry_points
+
+    importlib.invalidate_caches()
+    return entry_points(group=ENTRY_POINTS)
 
 
 def resolve_options(name: str, given: Mapping[str, str], defaults: Mapping[str, str | None]) -> dict[str, str]:
@@ -106,7 +112,7 @@ def make_plans(config: Config, extra: Iterable[str] = (), interval: float | None
 
     `extra` has the values of `--sampler`, each as `NAME KEY=VALUE ...`. `interval` replaces `agent.interval`.
     """
-    tables: dict[str, dict[str, str]] = {name: {} for name in _ON_BY_DEFAULT}
+    tables: dict[str, dict[str, str]] = {}
     for name, table in config.samplers.items():
         tables[name] = {key: _option_text(value) for key, value in table.items()}
     for text in extra:
@@ -117,11 +123,14 @@ def make_plans(config: Config, extra: Iterable[str] = (), interval: float | None
             raise UsageError(
                 f"Invalid --sampler {text!r}. Use 'NAME KEY=VALUE ...', for example 'netdev exclude=lo'"
             ) from None
-    if _parse_bool(SAMPLE, tables[SAMPLE], "enabled", default=True):
+    # Release 0.1 had no sampler of this name, so a site may have given it to a plugin.
+    cgroup_is_plugin = CGROUP in tables and CGROUP in _installed_plugins().names
+    tables = {name: {} for name in _ON_BY_DEFAULT} | tables
+    if not cgroup_is_plugin and _parse_bool(SAMPLE, tables[SAMPLE], "enabled", default=True):
         schedule_of_sample = {key: value for key, value in tables[SAMPLE].items() if key in _SCHEDULE_KEYS}
         tables[CGROUP] = schedule_of_sample | tables[CGROUP]
     return {
-        name: _make_plan(name, table, config, interval or config.agent.interval)
+        name: _make_plan(name, table, config, interval or config.agent.interval, name == CGROUP and cgroup_is_plugin)
         for name, table in tables.items()
         if _parse_bool(name, table, "enabled", default=True)
     }
@@ -147,19 +156,21 @@ def _parse_seconds(name: str, table: dict[str, str], key: str, default: float) -
         raise UsageError(f"Sampler {name}, key {key}: {error}") from None
 
 
-def _make_plan(name: str, table: dict[str, str], config: Config, default_interval: float) -> SamplerPlan:
-    if name == CGROUP:  # a config without `sample` may have a shorter interval
+def _make_plan(
+    name: str, table: dict[str, str], config: Config, default_interval: float, replaces_built_in: bool
+) -> SamplerPlan:
+    if name == CGROUP and not replaces_built_in:  # a config without `sample` may have a shorter interval
         default_interval = max(default_interval, 1)
     interval = _parse_seconds(name, table, "interval", DAY if name == SYSINFO else default_interval)
     offset = _parse_seconds(name, table, "offset", config.agent.offset)
     timeout = _parse_seconds(name, table, "timeout", config.agent.timeout)
-    min_interval = 1 if name in _ON_BY_DEFAULT else _MIN_INTERVAL_SECONDS
+    min_interval = 1 if name in _ON_BY_DEFAULT and not replaces_built_in else _MIN_INTERVAL_SECONDS
     if interval < min_interval:
         raise UsageError(f"Sampler {name}: invalid interval {interval:g}s. Use at least {min_interval}s")
     if timeout <= 0:
         raise UsageError(f"Sampler {name}: invalid timeout {timeout:g}s. Use more than 0s")
     options = {key: value for key, value in table.items() if key not in _COMMON_KEYS}
-    _check_options(name, options, timeout)
+    _check_options(name, options, timeout, replaces_built_in)
     return SamplerPlan(
         name,
         interval_seconds=interval,
@@ -168,15 +179,16 @@ def _make_plan(name: str, table: dict[str, str], config: Config, default_interva
         on_hook=_parse_bool(name, table, "on_hook", default=name not in _NOT_ON_HOOK_BY_DEFAULT),
         options=options,
         processes=config.processes if name == SAMPLE else None,
+        replaces_built_in=replaces_built_in,
     )
 
 
-def _check_options(name: str, options: Mapping[str, str], timeout_seconds: float) -> None:
+def _check_options(name: str, options: Mapping[str, str], timeout_seconds: float, replaces_built_in: bool) -> None:
     """Raise UsageError for an unknown sampler, an unknown key or a missing key."""
     try:
         defaults = {}
         if name not in (SAMPLE, SYSINFO):
-            loading = BackgroundCall(lambda: sampler_class(name).options)
+            loading = BackgroundCall(lambda: sampler_class(name, replaces_built_in).options)
             defaults = loading.result(min(timeout_seconds, _IMPORT_TIMEOUT_SECONDS))
         resolve_options(name, options, defaults)
     except UsageError:

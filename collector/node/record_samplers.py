@@ -73,7 +73,7 @@ def create_sampler(plan: SamplerPlan, node: NodeContext) -> RecordSampler:
         return ProcessSampler(node, plan.processes or Processes(), plan.timeout_seconds)
     if plan.name == SYSINFO:
         return _SysinfoSampler(node, plan.timeout_seconds)
-    if plan.name == CGROUP or plan.name in HARDWARE:
+    if (plan.name == CGROUP and not plan.replaces_built_in) or plan.name in HARDWARE:
         record_class = sampler_class(plan.name)
         sampler: RecordSampler = record_class(node, resolve_options(plan.name, plan.options, record_class.options))
         return sampler
@@ -142,7 +142,7 @@ class _MetricsSampler:
     def __init__(self, node: NodeContext, plan: SamplerPlan) -> None:
         self._node = node
         self._name = plan.name
-        plugin_class = sampler_class(plan.name)
+        plugin_class = sampler_class(plan.name, plan.replaces_built_in)
         self._sampler: Sampler = plugin_class()
         self._sampler.configure(resolve_options(plan.name, plan.options, plugin_class.options))
 

@@ -21,7 +21,7 @@ from collector.polling.repeated_hour import with_archived_times
 from collector.polling.steps import add_early_steps
 from slurm.backend import Answer, Backend
 from slurm.errors import SlurmError, SlurmTimeoutError
-from slurm.states import LOST, PHASE_ENDED, PHASE_LOST, PHASE_RUNNING, phase
+from slurm.states import LOST, PHASE_ENDED, PHASE_LOST, PHASE_RUNNING, RESIZING, phase
 from spool.batch import deliver
 from spool.errors import JobspoolError
 from spool.progress import Advance, progress_of
@@ -284,9 +284,9 @@ class _JobPoll:
         return started_early and phase(job.state) == PHASE_RUNNING and job.job_id > self.checkpoint.last_running_id
 
     def _archive_early_steps_of_running(self, running: list[PolledJob]) -> None:
-        """Archive the steps that these running jobs had finished before the first window."""
+        """Archive the steps that these running jobs had finished before the first window, and their earlier sizes."""
         found, queried_ids = self.accounting.by_id(submit_times(sorted(running, key=key_of)))
-        steps = {key: job for key, job in _only_ended(found).items() if job.step}
+        steps = {key: job for key, job in _only_ended(found).items() if job.step or job.state == RESIZING}
         self.cache.load_for(steps.values())
         self.recorder.record(queued={}, accounted=steps, inferred={})
         if queried_ids:

@@ -11,7 +11,8 @@ from slurm.membership import job_of_directory, node_of_v1_directory, node_of_v2_
 
 _MOUNT = "/sys/fs/cgroup"
 #: The cgroup v1 controllers that we read, each with the names under which it can be mounted.
-_V1_MOUNTS = {"memory": ["memory"], "cpuacct": ["cpuacct", "cpu,cpuacct", "cpuacct,cpu"], "cpuset": ["cpuset"]}
+#: `cpuacct` is first, so that a job's inode number changes only if its CPU time starts again.
+_V1_MOUNTS = {"cpuacct": ["cpuacct", "cpu,cpuacct", "cpuacct,cpu"], "memory": ["memory"], "cpuset": ["cpuset"]}
 #: The key in `JobLocation.paths` for cgroup v2, in which one directory has all controllers.
 UNIFIED = "unified"
 #: In a container that sees the host's cgroups, systemd and Slurm's scope are below the container's own cgroup.

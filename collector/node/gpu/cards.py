@@ -87,22 +87,30 @@ class GpuCards:
         """Return the result for each GPU, in a fixed order of vendors. We number the GPUs by this list."""
         start = time.monotonic()
         reading_deadline = start + _READING_FRACTION * self._timeout_seconds
+        #: Each vendor's results as soon as they exist, because closing its driver may miss the deadline.
+        finished: dict[str, list[T | Exception]] = {}
         queries = {
-            vendor: functools.partial(self._query_vendor, vendor, query, reading_deadline)
+            vendor: functools.partial(self._query_vendor, vendor, query, reading_deadline, finished)
             for vendor, driver_path in _DRIVER_PATHS.items()
             if self._machine.glob(driver_path)
         }
         results: list[T | Exception] = []
-        for vendor, of_vendor in self._run_in_parallel(queries, start + self._timeout_seconds).items():
-            if isinstance(of_vendor, Exception):
-                problems.append(problem := f"Cannot sample the {vendor.upper()} GPUs: {of_vendor}")
-                results += [_VendorError(problem)] * self._expected_count(vendor)
+        for vendor, error in self._run_in_parallel(queries, start + self._timeout_seconds).items():
+            if vendor in finished:
+                self._count_by_vendor[vendor] = len(finished[vendor])
+                results += finished[vendor]
             else:
-                self._count_by_vendor[vendor] = len(of_vendor)
-                results += of_vendor
+                problems.append(problem := f"Cannot sample the {vendor.upper()} GPUs: {error}")
+                results += [_VendorError(problem)] * self._expected_count(vendor)
         return results
 
-    def _query_vendor(self, vendor: str, query: Callable[[GpuLibrary, int], T], deadline: float) -> list[T | Exception]:
+    def _query_vendor(
+        self,
+        vendor: str,
+        query: Callable[[GpuLibrary, int], T],
+        deadline: float,
+        finished: dict[str, list[T | Exception]],
+    ) -> None:
         if vendor not in self._libraries:
             self._libraries[vendor] = _load_library(vendor)
         library, driver = self._libraries[vendor], _DRIVERS[vendor]
@@ -115,7 +123,7 @@ class GpuCards:
             queries = {(vendor, index): functools.partial(query_card, index) for index in range(library.count())}
             if time.monotonic() >= deadline:  # the GPUs would all time out, and be marked as failing
                 raise TimeoutError("no response before the timeout")
-            return list(self._run_in_parallel(queries, deadline).values())
+            finished[vendor] = list(self._run_in_parallel(queries, deadline).values())
 
     def _run_in_parallel(self, queries: Mapping[K, Callable[[], T]], deadline: float) -> dict[K, T | Exception]:
         """Return each query's result or exception. A query that still hangs from before fails without waiting."""
@@ -135,14 +143,13 @@ class GpuCards:
         return self._count_by_vendor.get(vendor, listed)
 
     def _add_failure(self, snapshot: GpuSnapshot, index: int, error: Exception) -> None:
-        """Add a GPU that cannot be read. It is not marked as failing if its driver has never been ready."""
+        """Add a GPU that cannot be read. It is not marked as failing if only its driver did not answer."""
         uuid = self._uuid_by_index.get(index)
         if isinstance(error, _VendorError):
             problem = str(error)
         else:
             problem = f"Cannot read GPU {index}: {error}"
             snapshot.problems.append(problem)
-        if uuid is not None or not isinstance(error, _VendorError):
             snapshot.gpus.append(SampleGpu(index, uuid or f"unknown-{index}", failing=_GENERIC_FAILURE))
         snapshot.devices_by_index[index] = [DeviceState(uuid=uuid or None, problems=[problem])]
 

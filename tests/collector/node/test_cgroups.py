@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import subprocess
 import tarfile
 import tempfile
 from pathlib import Path
@@ -323,3 +324,22 @@ def test_the_agent_reads_cgroups_with_each_extra_sample_of_a_hook(jobspool, tree
         return {record["time"] for record in jobspool.records(kind)}
 
     wait_for(lambda: times("cgroup") & times("sample"), "a reading with the time of a sample")
+
+
+def test_the_id_of_a_v1_job_is_that_of_its_cpu_counter(tree):
+    write_v1(tree)
+    sampler = sampler_of(tree)
+    before = sampler.take(T0).records[0].jobs[0].cgroup_id
+    shutil.rmtree(tree.root / "sys/fs/cgroup/memory")
+    assert sampler.take(T0).records[0].jobs[0].cgroup_id == before
+
+
+def test_a_sites_plugin_keeps_the_name_cgroup(jobspool, tmp_path):
+    (tmp_path / "own-1.dist-info").mkdir()
+    (tmp_path / "own-1.dist-info/METADATA").write_text("Name: own\nVersion: 1\n")
+    entry = "[jobspool.samplers]\ncgroup = collector.node.samplers.kernel:Loadavg\n"
+    (tmp_path / "own-1.dist-info/entry_points.txt").write_text(entry)
+    jobspool.configure("[samplers]\ncgroup = {}")
+    command = jobspool.argv("sample", "--stdout")
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, check=True)
+    assert b'"sampler":"cgroup"' in done.stdout

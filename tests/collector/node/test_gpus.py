@@ -446,3 +446,15 @@ def test_a_driver_with_no_library_says_how_to_install_it(tree, monkeypatch):
     tree.write("dev/kfd", "")
     monkeypatch.setitem(sys.modules, "amdsmi", None)
     assert "pip install '.[amd]'" in tree.sample().errors[0].detail
+
+
+@pytest.mark.parametrize(("slow_call", "expected_loads"), [("Init", []), ("Shutdown", [90] * 4)])
+def test_a_driver_that_is_slow_to_open_or_close_makes_no_gpu_fail(tree, nvidia, slow_call, expected_loads):
+    cards, released = GpuCards(tree.machine, timeout_seconds=3), threading.Event()
+    assert len(cards.read().gpus) == 4
+    finish = nvidia.open if slow_call == "Init" else nvidia.close
+    nvidia.answer(**{slow_call: lambda: released.wait(60) and finish()})
+    gpus = cards.read().gpus
+    released.set()
+    wait_for(lambda: nvidia.closed == 2, "the driver to be closed")
+    assert [gpu.ce_util for gpu in gpus if not gpu.failing] == expected_loads == [gpu.ce_util for gpu in gpus]
