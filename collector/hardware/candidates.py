@@ -5,10 +5,27 @@ from collections.abc import Iterator
 
 #: Every line that the kernel writes for a parser in `faults.py` or `notices.py` contains one of these.
 _MARKERS = (
-    *(b"Hardware Error]", b"Hardware event. This", b"EDAC ", b"MCE", b"Machine check", b"Machine Check E", b"CMCI "),
+    *(
+        b"Hardware Error]",
+        b"Hardware error]",
+        b"Hardware event. This",
+        b"EDAC ",
+        b"MCE",
+        b"Machine check",
+        b"Machine Check E",
+        b"CMCI ",
+    ),
     *(b"PCIe Bus Error", b"status/mask=", b"aer_mask", b"aer_uncor_severity", b"AER: ", b"DPC: ", b"EEH: "),
     *(b"NVRM: ", b"SXid", b"HWERR["),
-    *(b"=CONSTRAINT_", b"invoked oom-killer", b"ut of memory", b"Killed process", b"Task in /", b"Tasks in /"),
+    *(
+        b"=CONSTRAINT_",
+        b"invoked oom-killer",
+        b"ut of memory",
+        b"Out of Memory",
+        b"Killed process",
+        b"Task in /",
+        b"Tasks in /",
+    ),
     *(b"Memory failure", b"Memory error", b"hardware memory"),
     *(b"Soft-offlin", b"Soft offlin", b"soft offline", b"soft_offline"),
     *(
@@ -18,7 +35,9 @@ _MARKERS = (
         b"SError",
         b"Kernel panic - not syncing",
         b"I/O error",
+        b"I/O Error",
         b"critical medium error",
+        b"critical target error",
     ),
 )
 #: The outline of a text is what remains of it if only these rare characters are kept.

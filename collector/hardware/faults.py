@@ -44,6 +44,8 @@ class Role(StrEnum):
     APEI_SEVERITY = auto()
     APEI_DETAIL = auto()
     AER_RECEIVED = auto()
+    #: A line of a driver's own report about its device, as amdgpu writes.
+    DEVICE_REPORT = auto()
     GPU_NAMED = auto()
     GPU_LOST = auto()
     #: An Xid 79 that already has its record. It is kept so that the driver's next line is not counted again.

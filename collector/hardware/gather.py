@@ -1,7 +1,7 @@
 """Grouping the lines of a log into faults. Lines of several hosts, and of several faults, may be interleaved."""
 
 import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct, field
 
@@ -17,9 +17,15 @@ from spool.text import decode_text
 
 #: The largest gap between two lines of one fault. Syslog's times are whole seconds, so it cannot be smaller.
 MAX_GAP_SECONDS = 1
+#: How long the out-of-memory killer may take to list all processes.
+OOM_REPORT_SECONDS = 60
 #: The notices after which the gap can be larger. The out-of-memory killer first lists all processes, and a GPU
 #: cannot fall off the bus twice within seconds.
-_MAX_GAP_SECONDS_AFTER: dict[Role | None, int] = {Role.OOM_INVOKED: 60, Role.GPU_XID: 10, Role.GPU_LOST: 10}
+_MAX_GAP_SECONDS_AFTER: dict[Role | None, int] = {
+    Role.OOM_INVOKED: OOM_REPORT_SECONDS,
+    Role.GPU_XID: 10,
+    Role.GPU_LOST: 10,
+}
 _MAX_LINES_PER_FAULT = 32
 _MAX_NOTICES_PER_FAULT = 128
 _MAX_PENDING_PER_HOST = 64
@@ -241,16 +247,25 @@ class FaultGatherer(Struct):
         newest = max(unfinished, key=_last_offset, default=None)
         return newest.parts[0].line.host if newest else ""
 
-    def close(self, untouched_since: float = float("inf")) -> Iterator[Fault]:
-        """Remove and yield the pending faults that have had no line since this time. The default is all of them."""
-        yield from _remove_untouched(self.pending, untouched_since)
-        yield from filter(is_fault, _remove_untouched(self.pending_notices, untouched_since))
+    def close(self, untouched_since: float = float("inf"), *, now: float | None = None) -> Iterator[Fault]:
+        """Remove and yield the pending faults that have had no line since this time. The default is all of them.
+
+        If the log is live, give `now`. Then an out-of-memory report waits longer for the line about its kill.
+        """
+
+        def is_complete(fault: Fault) -> bool:
+            is_recent = now is not None and fault.updated_at > now - OOM_REPORT_SECONDS
+            waits_for_kill = is_recent and fault.parts[-1].parsed.role is Role.OOM_INVOKED
+            return fault.updated_at < untouched_since and not waits_for_kill
+
+        yield from _remove(self.pending, is_complete)
+        yield from filter(is_fault, _remove(self.pending_notices, is_complete))
 
 
-def _remove_untouched(pending: dict[str, list[Fault]], since: float) -> Iterator[Fault]:
+def _remove(pending: dict[str, list[Fault]], is_complete: Callable[[Fault], bool]) -> Iterator[Fault]:
     for host, faults in list(pending.items()):
-        yield from (fault for fault in faults if fault.updated_at < since)
-        pending[host] = [fault for fault in faults if fault.updated_at >= since]
+        yield from filter(is_complete, faults)
+        pending[host] = [fault for fault in faults if not is_complete(fault)]
         if not pending[host]:
             del pending[host]
 

@@ -25,7 +25,9 @@ _MESSAGE_START = (
     r"mce: |(?:\{\d+\})?\[Hardware Error\]|EDAC |NVRM: |HWERR\[|oom-kill:|Tasks? in /|Killed process |"
     r"(?:Memory cgroup o|O)ut of memory|[\w-]{1,64} [0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]: |"
     r"Memory failure: |MCE:? |RAS: |[Ss]oft[ _]offlin|Machine check |Hardware event\. |nvidia-nvswitch\d*: |"
-    r"Kernel panic |NMI: |Uhhuh\. |EEH: "
+    r"Kernel panic |NMI: |Uhhuh\. |EEH: |Out of Memory|[^\s\]]{1,16} invoked oom-killer: |SError Interrupt |"
+    r"(?:blk_update_request|print_req_error|end_request): |(?:I/O|critical \w+) error, dev |CMCI storm |"
+    r"Uncorrected hardware memory "
 )
 _KNOWN_PREFIX = re.compile(
     # The host name that pdsh adds, or the file name that grep adds.

@@ -8,7 +8,7 @@ import msgspec
 
 from collector.hardware.faults import Fault, record_of
 from collector.hardware.files import FILE_LOG, HardwareFileReader
-from collector.hardware.gather import MAX_GAP_SECONDS, FaultGatherer
+from collector.hardware.gather import MAX_GAP_SECONDS, OOM_REPORT_SECONDS, FaultGatherer
 from spool.follow.format import FileChunk, FileFormat, LogFile
 from spool.follow.paths import expand
 from spool.intake.read import RejectionSink
@@ -58,12 +58,13 @@ class HardwareLogs(FileFormat):
         gatherer = msgspec.msgpack.decode(context, type=FaultGatherer) if context else FaultGatherer()
         faults = list(gatherer.read(whole_lines, chunk.offset, file_context, now))
         at_end_of_file = not log.read(1, chunk.offset + len(chunk.data))
+        now_if_live = now if log.modified > now - OOM_REPORT_SECONDS else None
         if at_end_of_file and partial_line:
             pass  # the line that is being written may belong to a pending fault
         elif at_end_of_file and log.modified < now - SETTLE_SECONDS:
-            faults += gatherer.close()
+            faults += gatherer.close(now=now_if_live)
         else:
-            faults += gatherer.close(now - SETTLE_SECONDS)
+            faults += gatherer.close(now - SETTLE_SECONDS, now=now_if_live)
         state = msgspec.msgpack.encode(gatherer)
         if chunk.final:
             # Read a last line that has no newline. It is not in `state`, so it is read again if it gets one.

@@ -17,6 +17,7 @@ _FOLLOWS: dict[Role | None, tuple[Role, ...]] = {
     Role.OOM_KILLED: (Role.OOM_INVOKED, Role.OOM_CHOSEN),
     Role.PAGE: (Role.PAGE,),
     Role.AER_RECEIVED: (Role.AER_RECEIVED,),
+    Role.DEVICE_REPORT: (Role.DEVICE_REPORT,),
 }
 
 
@@ -35,6 +36,8 @@ def continues(group: Fault, new: FaultLine) -> bool:
     if new.kind == "xid":
         is_unfinished = earlier[0].role is Role.GPU_XID or earlier[-1].role is Role.GPU_NAMED
         return is_unfinished and _agree([line.component for line in earlier], new.component)
+    if new.role is Role.DEVICE_REPORT:
+        return (earlier[0].component, earlier[0].reporter) == (new.component, new.reporter)
     if new.role is Role.AER_RECEIVED:
         return new.message.startswith("unmasked")  # the second line of a containment event
     if new.role in (Role.MCE_LOGGED, Role.APEI_SEVERITY) and any(line.role is new.role for line in earlier):
@@ -71,16 +74,22 @@ def precedes_report(group: Fault, new: FaultLine) -> bool:
         return new.kind in ("mce", "edac") and new.starts_fault
     if last.role is Role.GPU_LOST:
         return is_fault(group) and is_lost_gpu_xid(new) and _agree([first.component], new.component)
-    return last.role in (Role.AER_RECEIVED, Role.OOM_INVOKED, Role.OOM_CHOSEN) and new.kind == last.kind
+    if last.role is Role.AER_RECEIVED:
+        would_hide_it = new.severity == "corrected" and first.severity != "corrected"
+        return new.kind == "aer" and new.starts_fault and not would_hide_it
+    return last.role in (Role.OOM_INVOKED, Role.OOM_CHOSEN) and new.kind == last.kind
 
 
 def _is_same_firmware_error(block: Fault, new: FaultLine) -> bool:
-    """Return whether a driver reports the page or the PCI device of an APEI block."""
-    if block.first_value("severity") == "fatal":
-        return False
+    """Return whether a driver reports the only page or PCI device of an APEI block, and hides nothing worse."""
+    severity = block.first_value("severity")
     lines = [part.parsed for part in block.parts]
+    if severity == "fatal" or sum(line.count or 0 for line in lines) > 1:
+        return False
     if new.kind == "aer":
         return any(line.facts.get("device") == new.component for line in lines)
+    if severity == "uncorrected" and new.severity != "uncorrected":
+        return False
     page = new.registers.get("page") or new.registers.get("address", 0) >> PAGE_SHIFT
     return page != 0 and any(line.registers.get("address", 0) >> PAGE_SHIFT == page for line in lines)
 

@@ -80,6 +80,12 @@ def _aer_received(match: re.Match[str]) -> FaultLine:
     return parsed
 
 
+def _device_report(match: re.Match[str]) -> FaultLine:
+    parsed = _notice(UNKNOWN, Role.DEVICE_REPORT, match["text"])
+    parsed.component, parsed.reporter = match["device"], match["number"] or ""
+    return parsed
+
+
 def _gpu_named(match: re.Match[str]) -> FaultLine:
     """Parse the first line of a message about a GPU. Only a later line tells whether it reports a fault."""
     parsed = _notice("xid", Role.GPU_NAMED)
@@ -165,7 +171,7 @@ def unknown_fault(text: str) -> FaultLine:
 
 _HARDWARE_ERROR = r"(?:mce: )?\[Hardware Error\]: ?"
 _PID_AND_NAME = r"(?P<pid>\d{1,9})(?:, UID \d+,)? \((?P<name>.{0,64})\)"
-_OUT_OF_MEMORY = r"(?:Memory cgroup o|O)ut of memory[^:]*: "
+_OUT_OF_MEMORY = r"(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: "
 _PAGE = r"(?P<page>0x[0-9a-f]{1,16}|0(?=:))\b"
 #: The first pattern that matches is used. A new one also needs a marker in `candidates.py`.
 _PARSERS: dict[str, Callable[[re.Match[str]], FaultLine]] = {
@@ -177,6 +183,8 @@ _PARSERS: dict[str, Callable[[re.Match[str]], FaultLine]] = {
     r"(?P<text>Kernel panic - not syncing: .*(?:[Mm]achine [Cc]heck|[Hh]ardware error|MCE).*)": _hardware_error_text,
     rf"[\w-]+ (?P<device>{PCI}): (?:AER|DPC): "
     r"(?P<text>.*error (?:message )?received.*|containment event.*|unmasked uncorrectable.*)": _aer_received,
+    rf"[\w-]+ (?P<device>{PCI}): (?:\w+: )?(?:\{{(?P<number>\d+)\}} ?)?"
+    r"\[Hardware [Ee]rror\]:? ?(?P<text>.*)": _device_report,
     r"NVRM: .*fallen off (?:of )?the bus": _gpu_lost,
     rf"NVRM: The NVIDIA GPU {PCI}": _gpu_named,
     r".{0,64} invoked oom-killer: ": _oom_invoked,
@@ -186,7 +194,7 @@ _PARSERS: dict[str, Callable[[re.Match[str]], FaultLine]] = {
     r"(?:RAS: |Memory failure: )?"
     rf"(?P<text>[Ss]oft[ _-]offlin\w*:? (?:pfn:? |page )?{_PAGE}.*)": _soft_offline,
     rf"(?:Memory failure:|MCE:?) {_PAGE}:? (?P<text>.*)": _memory_failure,
-    r"(?:mce: |MCE: )?"
+    r"(?:\w+: )?"
     r"(?P<text>Uncorrected hardware memory error in \S+ at (?P<address>[0-9a-f]{1,16}))": _memory_failure,
     r"(?:mce: |MCE: )?(?P<text>Memory error (?:may )?not recovered.*)": _memory_failure,
     r"(?:mce: )?(?:MCE: |Memory failure: |0x[0-9a-f]+: )"
@@ -210,7 +218,8 @@ _UNDECODED = (
     r"NMI: (?:PCI system|IOCK) error|Uhhuh\. NMI received",
     r"SError Interrupt on CPU",
     r"Kernel panic - not syncing: .*(?:NMI|SError|[Oo]ut of memory|deadlocked on memory)",
-    r"(?:\w+: )?(?:I/O error, dev (?:sd|nvme)|critical medium error, dev )",
+    r"(?:\w+: )?(?:I/O error, dev (?:sd|nvme)|critical (?:medium|target) error, dev )",
+    r"nvme\w+: .*I/O Error",
     # Any driver's report of a memory error, except a count of 0. A program's line starts with its name and its ID.
     r"(?!\S+\[\d+\]:|audit).*?(?<!\b0 )(?<![Nn]o )\b(?:[Uu]n)?[Cc]orrect(?:able|ed) (?:ECC|hardware) error"
     r"(?!s?[:=]? ?0\b)(?!.*(?:abled|support))",

@@ -25,6 +25,8 @@ class Accounting(Struct, gc=False):
     cpu_seconds: int | None = None
     #: The run time that `cpu_seconds` belongs to, if some of a Condor job's runs were not measured.
     cpu_run_seconds: float | None = None
+    #: The mean load of a Condor job's busiest run.
+    busiest_run_cpus: float = 0
     #: Whether only the batch script was accounted. Tasks that it starts on other nodes over ssh are not.
     has_only_batch_step: bool = False
     #: Why the CPU time that the scheduler gives cannot be used.
@@ -152,10 +154,13 @@ def condor_accounting(attempt: Lifecycle) -> Accounting:
     has_lost_run = any(run.peak_memory_kb is None and run.user_cpu_seconds is None for run in runs)
     has_parallel_runs = any(not run.end_time or run.end_time > later.start_time for run, later in pairwise(runs))
     accounting = Accounting(peak_memory_kb=peak_memory_kb, peak_is_partial=has_lost_run or has_parallel_runs)
+    # A site's own policy can stop a job for its memory with a reason that has no figure.
+    accounting.peak_is_partial |= any("memory" in (event.detail or "").lower() for event in attempt.events)
     ended = [run for run in runs if run.end_time]
     if with_cpu := [run for run in ended if run.user_cpu_seconds is not None]:
         accounting.cpu_seconds = sum(_cpu_seconds(run) or 0 for run in with_cpu)
         accounting.cpu_run_seconds = sum(map(_run_seconds, with_cpu))
+        accounting.busiest_run_cpus = max((_cpu_seconds(run) or 0) / max(_run_seconds(run), 1) for run in with_cpu)
     if with_gpu := [run for run in ended if run.busy_gpus is not None]:
         accounting.gpu_seconds = sum((run.busy_gpus or 0) * _run_seconds(run) for run in with_gpu)
         accounting.gpu_run_seconds = sum(map(_run_seconds, with_gpu))

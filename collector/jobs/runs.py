@@ -1,6 +1,7 @@
 """One attempt as its scheduler describes it."""
 
 import math
+import re
 import sys
 from datetime import datetime
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from spool.records.times import LAST_SECOND
 #: The outcome of a federation's copy of a job that another cluster took.
 REVOKED = "revoked"
 REVOKED_STATE = "REVOKED"
+_CONDOR_MEMORY_HOLD = re.compile(r"gone over (?:\w+ )?memory limit")
 #: Slurm's backfill scheduler gives a job without a time limit a limit of one year.
 _NO_LIMIT_MINUTES = 365 * 24 * 60
 
@@ -67,7 +69,7 @@ class JobAttempt(Struct, gc=False):
     gpu_indexes: dict[str, list[int]] | None = None
     limit_seconds: int | None = None
     accounting: Accounting = field(default_factory=Accounting)
-    #: Whether Slurm says that the job or one of its steps was killed for memory.
+    #: Whether the scheduler says that the job or one of its steps was killed for memory.
     out_of_memory: bool = False
     lifecycle: Lifecycle | None = None
 
@@ -109,6 +111,11 @@ def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> JobAttempt:
     minutes = attempt.time_limit_minutes or 0
     run.limit_seconds = 60 * minutes if 0 < minutes < _NO_LIMIT_MINUTES else None
     run.out_of_memory = "OUT_OF_MEMORY" in (attempt.state, *(step.state for step in attempt.steps))
+    if attempt.hold_reasons and attempt.state in (
+        "JOB_HELD",
+        "JOB_ABORTED",
+    ):  # HTCondor holds a job that exceeds its memory
+        run.out_of_memory |= _CONDOR_MEMORY_HOLD.search(attempt.hold_reasons[-1]) is not None
     run.lifecycle = attempt if whole else None
     if attempt.state == REVOKED_STATE:  # older records have the outcome `cancelled`
         revoke(run, run.end or run.latest)

@@ -35,7 +35,7 @@ def cpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None
         if may_use_gpus and (job.busy_gpus is None or job.busy_gpus >= IDLE * (job.allocated_gpus or 0)):
             return None
         return Advice("idle", f"{use}, so it was idle. {_cause_of_waiting(calculator)}")
-    peak_cpus = sum(map(_peak_cpus, calculator.nodes))
+    peak_cpus = max(sum(map(_peak_cpus, calculator.nodes)), calculator.run.accounting.busiest_run_cpus)
     if peak_cpus > 1.5 * max(busy, 1):
         text = f"{use} on average, but {peak_cpus:.0f} at times. For much of its run, it waited or ran serial code."
         return Advice("low_cpu", text)

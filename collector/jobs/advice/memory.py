@@ -31,7 +31,7 @@ def out_of_memory_advice(calculator: EfficiencyCalculator, job: JobStats, oom_ki
             scopes[None if limit_ooms is None else "limit" if limit_ooms else "node"] = node.name
     if not (scopes or run.out_of_memory):
         return None
-    victim = "the job" if run.state == "OUT_OF_MEMORY" else "a step or process of the job"
+    victim = "the job" if run.state == "OUT_OF_MEMORY" or run.source != "slurm" else "a step or process of the job"
     amounts = ""
     if job.requested_memory_kb:
         amounts = f" Allocated: {size(job.requested_memory_kb)}."

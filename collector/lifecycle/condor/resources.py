@@ -12,8 +12,9 @@ Resources = dict[str, float]
 
 #: HTCondor's names in lower case, because its releases and formats differ in the case of `GPUs`.
 _CONDOR_NAMES = {"cpu": "cpus", "gres/gpu": "gpus", "mem": "memory"}
-#: In the reason of a hold for using too much memory.
-_MEMORY_IN_REASON = re.compile(r"(?:Peak|Last measured) usage: ([0-9]{1,12}) megabytes")
+#: In the reason why a job was stopped for using too much memory. It used at least the limit that it went over.
+_MEMORY_IN_REASON = re.compile(r"(?:usage:|gone over (?:\w+ )?memory limit of) ([0-9]{1,12}) (?:megabytes|M[Bb])")
+_REASON_ATTRIBUTES = ("holdreason", "reason", "message")
 
 
 class ResourceReport(NamedTuple):
@@ -54,8 +55,8 @@ def _amounts(attributes: ads.Ad, prefix: str) -> Resources:
 def _peak_memory_kb(attributes: ads.Ad) -> int | None:
     """Return the largest figure for memory. No process uses none, so 0 means that it was not measured."""
     sizes_kb = [ads.number(attributes, "residentsetsize") or 0, (ads.number(attributes, "memoryusage") or 0) * 1024]
-    if match := _MEMORY_IN_REASON.search(ads.text(attributes, "holdreason") or ""):
-        sizes_kb.append(int(match[1]) * 1024)
+    for name in _REASON_ATTRIBUTES:
+        sizes_kb += [int(megabytes) * 1024 for megabytes in _MEMORY_IN_REASON.findall(ads.text(attributes, name) or "")]
     return math.ceil(max(sizes_kb)) or None
 
 

@@ -27,7 +27,7 @@ from spool.records.lifecycle import Period
 
 #: The events that report a run's CPU time.
 _ACCOUNTING_EVENTS = ("JOB_EVICTED", "JOB_TERMINATED")
-_EVENTS_WITH_RESOURCES = frozenset({"EXECUTE", "IMAGE_SIZE", "JOB_HELD", *_ACCOUNTING_EVENTS})
+_EVENTS_WITH_RESOURCES = frozenset({"EXECUTE", "IMAGE_SIZE", "JOB_HELD", "SHADOW_EXCEPTION", *_ACCOUNTING_EVENTS})
 #: Whether the shadow is in contact with the execute node after an event.
 _HAS_CONTACT_AFTER_EVENT = {
     "JOB_DISCONNECTED": False,
@@ -38,7 +38,9 @@ _HAS_CONTACT_AFTER_EVENT = {
 }
 #: A run's last events can follow the hold or removal that ended it. HTCondor gives a job this long to exit by default.
 _VACATE_SECONDS = 600
-#: A CPU time of zero is wrong if the resource table shows this load, and the load adds up to this many seconds.
+#: A CPU time is wrong if it is under this share of what the load in the resource table adds up to.
+_MIN_SHARE_OF_LOAD = 0.1
+#: That load counts only if it is this high, and adds up to this many seconds.
 _MIN_BUSY_CPUS = 0.05
 _MIN_BUSY_SECONDS = 2
 #: A GPU load is impossible if it exceeds the number of GPUs by more than this factor.
@@ -95,6 +97,8 @@ class RunUsage:
     allocated: Resources
     has_contact: bool
     cpu: CpuSeconds | None = None
+    #: Whether the log has a CPU time, but its resource table shows far more load.
+    cpu_is_contradicted: bool = False
     peak_memory_kb: int | None = None
     busy_gpus: float | None = None
 
@@ -207,17 +211,19 @@ def _add_accounting(usage: RunUsage, accounting: _Accounting, node_has_reported:
     """Set the CPU time and the GPU load from a run's eviction or termination."""
     report = accounting.report
     cpu = _cpu_seconds(accounting.event, "RunRemoteUsage")
-    if cpu and (any(cpu) or (node_has_reported and not _shows_cpu_load(report, usage.run))):
+    usage.cpu_is_contradicted = cpu is not None and _load_contradicts(report, usage.run, cpu)
+    if cpu and not usage.cpu_is_contradicted and (any(cpu) or node_has_reported):
         usage.cpu = cpu
     gpus = usage.allocated.get("gres/gpu") or usage.requested.get("gres/gpu")
     if gpus and report.busy_gpus is not None and report.busy_gpus <= gpus * _GPU_LOAD_TOLERANCE:
         usage.busy_gpus = float(min(report.busy_gpus, gpus))
 
 
-def _shows_cpu_load(report: ResourceReport, run: JobRun) -> bool:
+def _load_contradicts(report: ResourceReport, run: JobRun, cpu: CpuSeconds) -> bool:
     busy_cpus = report.busy_cpus or 0
-    seconds = (run.last_seen - run.start).total_seconds()
-    return busy_cpus >= _MIN_BUSY_CPUS and busy_cpus * seconds >= _MIN_BUSY_SECONDS
+    busy_seconds = busy_cpus * ((run.last_seen - run.start).total_seconds() - run.suspended_seconds)
+    has_load = busy_cpus >= _MIN_BUSY_CPUS and busy_seconds >= _MIN_BUSY_SECONDS
+    return has_load and sum(cpu) < _MIN_SHARE_OF_LOAD * busy_seconds
 
 
 def _extend_to_all_nodes(usage: RunUsage, node_starts: list[ParsedEvent]) -> None:
@@ -258,6 +264,8 @@ def _assign_remainder(runs: list[RunUsage], total: CpuSeconds) -> None:
     if len(unmeasured) != 1:
         return
     (usage,) = unmeasured
+    if usage.cpu_is_contradicted:
+        return
     measured = sum_cpu([run.cpu for run in runs if run.cpu])
     remainder = CpuSeconds(total.user - measured.user, total.system - measured.system)
     rounding_seconds = 2 * (len(runs) - 1)  # Each run's two times are rounded down.

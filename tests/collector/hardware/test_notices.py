@@ -1,6 +1,7 @@
 """Memory failures, APEI blocks, lost GPUs, out-of-memory kills and the lines that cannot be decoded."""
 
 import os
+import time
 from dataclasses import replace
 
 import pytest
@@ -429,3 +430,59 @@ def test_every_line_about_a_fault_is_in_a_record(entries):
 def test_the_fast_search_finds_exactly_the_lines_with_a_marker(texts):
     data = "\n".join(texts).encode()
     assert [line for _, line in candidate_lines(data)] == [line for line in data.split(b"\n") if has_marker(line)]
+
+
+@pytest.mark.parametrize("tag", ["{1}[Hardware Error]: ", "amdgpu: [Hardware error] "])
+def test_a_gpu_drivers_own_report_is_one_fault_of_its_device(tag):
+    lines = [f"amdgpu 0000:1b:00.0: {tag}{text}" for text in ("Accelerator Check events logged", "STATUS=0xbaa0")]
+    assert brief(faults(*logged(*lines))) == [("unknown", "unknown", "0000:1b:00.0")]
+
+
+def test_a_corrected_error_does_not_hide_a_fatal_one():
+    records = faults(
+        *logged(
+            "pcieport 0000:00:03.0: AER: Uncorrected (Fatal) error received: 0000:05:00.0",
+            "pcieport 0000:80:03.0: PCIe Bus Error: severity=Corrected, type=Physical Layer, (Receiver ID)",
+            "pcieport 0000:80:03.0:   device [8086:2f08] error status/mask=00000001/00002000",
+        )
+    )
+    assert brief(records) == [("aer", "fatal", "0000:05:00.0"), ("aer", "corrected", "0000:80:03.0")]
+
+
+def test_a_report_of_one_section_does_not_hide_the_firmwares_other_sections():
+    block = ["Hardware error from APEI Generic Hardware Error Source: 0", "event severity: corrected"]
+    for number in (1, 2):
+        block += [f" Error {number}, type: corrected", f"  device_id: 0000:4{number}:00.0"]
+    report = "nvme 0000:41:00.0: AER: aer_status: 0x00000001, aer_mask: 0x00000000"
+    records = faults(*logged(*(f"{{2}}[Hardware Error]: {text}" for text in block), report))
+    assert [record.kind for record in records] == ["apei", "aer"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "n1: blk_update_request: I/O error, dev sda, sector 1",
+        "2026-12-20 10:00:00 SError Interrupt on CPU3, code 0xbf000002",
+        "Dec 20 10:00:00 n1 kernel: core: Uncorrected hardware memory error in user-access at 1234000",
+        "Dec 20 10:00:00 n1 kernel: Out of Memory: Killed process 1234 (httpd).",
+        "[12.5] critical target error, dev sda, sector 1",
+        "[12.5] nvme0n1: I/O Cmd(0x2) @ LBA 8, 8 blocks, I/O Error (sct 0x2 / sc 0x81)",
+        "n1: python invoked oom-killer: gfp_mask=0xd0\nn1: Out of memory: Killed process 5 (p) total-vm:1kB",
+    ],
+)
+def test_rarer_forms_of_line_give_one_fault(line):
+    assert len(faults(*line.splitlines())) == 1
+
+
+def test_a_followed_log_waits_for_the_kill_after_the_killer_was_invoked(jobspool, tmp_path):
+    def add(text, seconds):
+        with log.open("a") as file:
+            file.write(logged(text, seconds=seconds)[0] + "\n")
+        os.utime(log, (time.time() - 10,) * 2)
+        jobspool("collect", "--flush")
+
+    log = tmp_path / "kern.log"
+    jobspool.configure(f'[follow]\nhardware = ["{log}"]')
+    add("python invoked oom-killer: gfp_mask=0xd0, order=0", 0)
+    add("Out of memory: Killed process 5 (p) total-vm:1kB, anon-rss:1kB", 5)
+    assert [row["decoded"]["pid"] for row in jobspool.records("hardware")] == [5]
