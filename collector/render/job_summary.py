@@ -117,7 +117,7 @@ def efficiencies(job: Job) -> list[Efficiency]:
     if stats.start_time is None:
         return []
     found = [
-        Efficiency("CPU", stats.cpu_efficiency, _cpu_detail(stats), _source_text(stats, figures.cpu)),
+        Efficiency("CPU", stats.cpu_efficiency, _cpu_detail(job), _source_text(stats, figures.cpu)),
         Efficiency("Memory", stats.memory_efficiency, _memory_detail(stats), _source_text(stats, figures.memory)),
     ]
     if stats.gpus or figures.run.allocated.has_gpus:
@@ -147,12 +147,15 @@ def _gpu_detail(stats: JobStats) -> str:
     return f"{amount(stats.busy_gpus)} of {held} busy"
 
 
-def _cpu_detail(stats: JobStats) -> str:
+def _cpu_detail(job: Job) -> str:
+    stats = job.stats
     if stats.cpu_seconds is None:
         return UNKNOWN
     cpu_time = f"CPU time {duration(stats.cpu_seconds)}"
     if stats.busy_cores is None:
         return cpu_time
+    if job.calculator.is_resized and (mean_cpus := job.calculator.span.mean_held(lambda held: held.cpus)):
+        return f"{amount(stats.busy_cores)} of a mean of {amount(mean_cpus)} CPUs busy, {cpu_time}"
     if stats.usable_cores:
         return f"{amount(stats.busy_cores)} of {counted(stats.usable_cores, 'CPU')} busy, {cpu_time}"
     return f"{amount(stats.busy_cores)} CPUs busy, {cpu_time}"

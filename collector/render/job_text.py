@@ -100,7 +100,7 @@ def _graphs(job: Job) -> Iterator[_Graph]:
         top = max((allocated or 0) * job.calculator.sampled_share, _highest(values))
         return _sparkline(values, top), top
 
-    bars, top = draw("cores", stats.cores)
+    bars, top = draw("cores", stats.usable_cores)
     yield _Graph("CPU", bars, f"0 to {amount(top)} CPUs")
     bars, top = draw("memory_kb", stats.requested_memory_kb)
     yield _Graph("Memory", bars, f"0 to {size(top)}")

@@ -89,7 +89,8 @@ def test_a_resized_job_held_each_size_for_its_time(jobspool):
     assert (row["cores"], row["coverage"], row["cpu_efficiency"], row["advice"]) == (48, 1, 0.5, {})
     assert hours(row, "core") == pytest.approx([42.667, 21.333, 21.333, 0], abs=0.001)
     assert jobspool.rows("jobs", "--from", iso(T0 + 3000))[0]["core_hours"] == 2.6667
-    assert "48 CPUs for 50m, then 16 CPUs for 10m" in jobspool("job", 1).stdout.decode()
+    text = jobspool("job", 1).stdout.decode()
+    assert "48 CPUs for 50m, then 16 CPUs for 10m" in text and "21.3 of a mean of 42.7 CPUs busy" in text
 
 
 def test_a_condor_run_without_usage_is_unmeasured(jobspool):
