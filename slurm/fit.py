@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from slurm import hostlist
-from slurm.queue import Gres, JobRequest, NodeType, Partition
+from slurm.gres import Gres
+from slurm.queue import JobRequest, NodeType, Partition
 
 NodeTypes = frozenset[NodeType]
 

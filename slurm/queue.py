@@ -16,6 +16,7 @@ from typing import NamedTuple
 from slurm import values
 from slurm.commands import Commands
 from slurm.errors import SlurmError
+from slurm.gres import Gres, parse_gres
 from slurm.rows import Row
 from slurm.run import RunCommand
 from slurm.states import ENDED, PHASE_ENDED, PHASE_WAITING, REVOKED, phase
@@ -38,15 +39,6 @@ _CONTINUES_AS = {"REQUEUED": "PENDING", "RESIZING": "RUNNING"}
 _UNAVAILABLE_FLAGS = frozenset({"DRAIN", "NOT_RESPONDING", "MAINTENANCE"})
 #: From this Slurm release on, AllowAccounts and DenyAccounts also apply to sub-accounts.
 _FIRST_RELEASE_WITH_SUB_ACCOUNTS = (23, 2)
-
-
-class Gres(NamedTuple):
-    """A generic resource, such as `gpu:a100:2`."""
-
-    name: str
-    #: Empty if no type is given.
-    type: str
-    amount: int
 
 
 class JobRequest(NamedTuple):
@@ -150,20 +142,6 @@ def task_count(tasks: str) -> int:
         first, _, last = span.partition("-")
         total += len(range(values.id_number(first), values.id_number(last or first) + 1, int(step or 1)))
     return total
-
-
-def parse_gres(text: str, multiplier: int = 1) -> tuple[Gres, ...]:
-    """Parse a node's `gpu:a100:2(S:0)`, or a job's `gres:gpu:2`, `gres/gpu:a100=2` or `gres/gpu`."""
-    found = []
-    without_sockets = re.sub(r"\([^()]*\)", "", values.text_or_none(text) or "")
-    for item in without_sockets.split(","):
-        name, *parts = re.split("[:=]", re.sub("^gres[:/]", "", item))
-        parts = [part for part in parts if part != "no_consume"]
-        ends_with_amount = parts and re.fullmatch("[0-9]+[KMGTP]?", parts[-1])
-        amount = values.count(parts.pop()) if ends_with_amount else 1
-        if name and name != "cpu" and "/" not in name and amount:  # a name with a slash is another TRES, like a licence
-            found.append(Gres(name, type=parts[0] if parts else "", amount=amount * multiplier))
-    return tuple(found)
 
 
 def _parse_request(row: Row, excluded_nodes: str) -> JobRequest:

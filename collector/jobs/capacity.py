@@ -9,7 +9,7 @@ from collector.archive.reader import Archive
 from collector.jobs.hosts import host_names
 from collector.jobs.resources import mig_share
 from slurm import hostlist
-from slurm.queue import Gres, parse_gres
+from slurm.gres import Gres, parse_gres
 from spool.query import Query
 from spool.records.hosts import HostSet
 from spool.records.nodes import NodeGroup, Nodes

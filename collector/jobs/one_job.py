@@ -23,8 +23,7 @@ from collector.jobs.figures import SAMPLES
 from collector.jobs.hosts import host_names
 from collector.jobs.missing import why_missing
 from collector.jobs.reused_ids import last_use, parent_id
-from collector.jobs.runs import REVOKED, JobAttempt, overlaps
-from collector.jobs.selection import job_id_order
+from collector.jobs.runs import REVOKED, JobAttempt, job_id_order, overlaps
 from collector.jobs.span import window_of
 from collector.jobs.stats import JobStats, NodeStats
 from spool.errors import JobspoolError, UsageError

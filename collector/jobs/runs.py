@@ -74,6 +74,11 @@ class JobAttempt(Struct, gc=False):
     lifecycle: Lifecycle | None = None
 
 
+def job_id_order(job_id: str) -> list[str]:
+    """Return a sort key by which `9` comes before `10`, and `7_2` before `7_10`."""
+    return [part.zfill(20) for part in re.split(r"[_+.]", job_id)]
+
+
 def overlaps(run: JobAttempt, start: float, end: float) -> bool:
     """Return whether the attempt ran in a range of time. If it never ran, whether it was pending in that range."""
     last = run.end or (math.inf if run.outcome in ("pending", "running") else run.latest)

@@ -1,12 +1,12 @@
 """Filtering and sorting the rows of jobs."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
 from collector.archive.filters import matches_patterns
+from collector.jobs.runs import job_id_order
 from collector.jobs.stats import JobStats
 from collector.suggestions import did_you_mean, valid_names
 from spool.errors import UsageError
@@ -87,8 +87,3 @@ class SortOrder:
     def _key(self, row: object) -> Any:
         value = getattr(row, self.field)
         return job_id_order(value) if self.field in ("job_id", "full_id") else value
-
-
-def job_id_order(job_id: str) -> list[str]:
-    """Return a sort key by which `9` comes before `10`, and `7_2` before `7_10`."""
-    return [part.zfill(20) for part in re.split(r"[_+.]", job_id)]

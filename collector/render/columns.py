@@ -118,3 +118,6 @@ def select_columns(names: Sequence[str], columns: Sequence[Column], fields: Sequ
 def always_showing(field: str | None, columns: Sequence[Column]) -> list[Column]:
     """Return the columns with that of one field never dropped, such as the field by which rows are sorted."""
     return [replace(column, rank=0) if field and column.field == field else column for column in columns]
+
+
+CLUSTER = Column("CLUSTER", "cluster", hide=Hide.IF_CONSTANT, min_width=12)

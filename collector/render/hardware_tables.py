@@ -9,9 +9,8 @@ import msgspec
 from collector.cluster.faults import Component
 from collector.cluster.links import Link, ranked_links
 from collector.formatting import duration
-from collector.render.columns import Column, Hide
+from collector.render.columns import CLUSTER, Column, Hide
 from collector.render.output import Output
-from collector.render.tables import CLUSTER
 from spool.records.hardware import Hardware
 from spool.records.metrics import Metrics
 from spool.records.sensor import Sensor

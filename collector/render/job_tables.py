@@ -2,8 +2,7 @@
 
 from collector.formatting import amount, duration, percent, size
 from collector.jobs.stats import JobStats
-from collector.render.columns import Column, Hide
-from collector.render.tables import CLUSTER
+from collector.render.columns import CLUSTER, Column, Hide
 
 
 def _job_and_attempt(job: JobStats) -> str:

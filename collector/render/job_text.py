@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from collector.cluster.faults import components
 from collector.formatting import amount, counted, percent, size
 from collector.jobs.figures import SAMPLES
 from collector.jobs.one_job import Job
 from collector.jobs.series import PlotLine, series_of
 from collector.render import job_summary
 from collector.render.columns import Column
-from collector.render.hardware_tables import COMPONENTS
 from collector.render.job_tables import EVENTS, NODES_OF_JOB
 from collector.render.table import table_lines
 from collector.render.terminal import PLAIN, Terminal, supports_unicode
@@ -55,7 +53,7 @@ def job_lines(job: Job, terminal: Terminal = PLAIN) -> Iterator[str]:
         "Use over time": table_lines(_graphs(job), _GRAPH_COLUMNS, inner, show_header=False),
         "Nodes": _node_lines(job, inner),
         "Events": _event_lines(job, inner),
-        "Hardware errors during the job": table_lines(components(job.faults)[:_MAX_COMPONENTS], COMPONENTS, inner),
+        "Hardware errors during the job": _fault_lines(job, inner) if job.faults else (),
         "Advice": _bullets([advice.text for advice in job.advice], inner),
         "Missing data": _bullets(job.missing, inner),
     }
@@ -68,6 +66,13 @@ def _fact_lines(job: Job, terminal: Terminal) -> Iterator[str]:
     outcome = job.stats.outcome
     for line in table_lines(job_summary.facts(job, terminal.zone), _FACT_COLUMNS, terminal, show_header=False):
         yield terminal.coloured(line, outcome) if line.startswith("Outcome:") else line
+
+
+def _fault_lines(job: Job, terminal: Terminal) -> Iterator[str]:
+    from collector.cluster.faults import components
+    from collector.render.hardware_tables import COMPONENTS
+
+    yield from table_lines(components(job.faults)[:_MAX_COMPONENTS], COMPONENTS, terminal)
 
 
 def _bullets(texts: Sequence[str], terminal: Terminal) -> list[str]:

@@ -2,9 +2,7 @@
 
 from collector.formatting import duration, size
 from collector.lifecycle.summary import OUTCOMES
-from collector.render.columns import Column, Hide
-
-CLUSTER = Column("CLUSTER", "cluster", hide=Hide.IF_CONSTANT, min_width=12)
+from collector.render.columns import CLUSTER, Column, Hide
 
 STATUS = (
     Column("ITEM", "item", min_width=14),

@@ -5,7 +5,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from slurm.fit import why_job_does_not_fit
-from slurm.queue import JobRequest, NodeType, Partition, parse_gres, read_partitions, task_count
+from slurm.gres import parse_gres
+from slurm.queue import JobRequest, NodeType, Partition, read_partitions, task_count
 
 GIB = 1 << 20
 PARTITION = Partition(
