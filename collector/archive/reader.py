@@ -116,7 +116,7 @@ class Archive:
 
         A foreign record also gives None. It is not reported, because nothing is damaged.
         """
-        if KIND_OF_MODEL.get(model) in ADDED_KINDS:
+        if stored.kind in ADDED_KINDS:
             return decode_own(stored.line, model)
         try:
             return decode(stored.line, model)

@@ -56,29 +56,30 @@ class NodeGpus:
     def __init__(self, devices: list[GpuDevice], from_gpu_record: bool) -> None:
         self.devices = devices
         self.from_gpu_record = from_gpu_record
-        self.by_job: dict[int, list[GpuDevice]] = {}
+        #: Each job's devices, with the load of its processes on each.
+        self.by_job: dict[int, list[tuple[GpuDevice, float | None]]] = defaultdict(list)
         #: The devices that list no job, but are busy or may be.
         self.unattributed: list[GpuDevice] = []
         for device in devices:
-            job_ids = {job.job_id for job in device.jobs if job.job_id} if device.jobs else ()
-            for job_id in job_ids:
-                self.by_job.setdefault(job_id, []).append(device)
-            if job_ids:
-                continue
-            may_be_busy = device.jobs != [] if device.util_percent is None else device.util_percent >= BUSY_PERCENT
-            if may_be_busy:
+            has_job = False
+            for job in device.jobs or ():
+                if job.job_id:
+                    self.by_job[job.job_id].append((device, job.util_percent))
+                    has_job = True
+            if not has_job and _may_be_busy(device):
                 self.unattributed.append(device)
+
+
+def _may_be_busy(device: GpuDevice) -> bool:
+    return device.jobs != [] if device.util_percent is None else device.util_percent >= BUSY_PERCENT
 
 
 NO_GPUS = NodeGpus([], from_gpu_record=False)
 
 
-def job_percent(job_id: int, device: GpuDevice) -> float | None:
-    """Return the load of a job's processes. If that is unknown, the device's own load may answer for them."""
+def percent_from_device(job_id: int, device: GpuDevice, percent: float | None) -> float | None:
+    """Return a job's load if that of its processes, `percent`, is zero or unknown. The device's own load may tell."""
     jobs, device_percent = device.jobs or [], possible_percent(device.util_percent)
-    percent = possible_percent(next(job.util_percent for job in jobs if job.job_id == job_id))
-    if percent:
-        return percent
     is_contradicted = (device_percent or 0) >= BUSY_PERCENT and not any(job.util_percent for job in jobs)
     if percent == 0 and not is_contradicted:
         return 0
@@ -95,31 +96,40 @@ def devices_in(sample: SampleAttributes) -> list[GpuDevice]:
 
     A sample has zero for a load that could not be read. So a zero that other readings contradict becomes unknown.
     """
-    cards = {card.uuid or card.index: card for card in sample.system.gpus} if sample.system else {}
-    percents: dict[str | int, dict[int, float | None]] = defaultdict(dict)  # by card and job
+    #: By card and job.
+    loads: dict[str | int, dict[int, GpuJob]] = {}
     indexes = {}
     for job in sample.jobs:
         job_id = 0 if job.epoch else job.job
         for process in job.processes:
             for use in process.gpus:
                 key = use.uuid or use.index
-                indexes[key] = use.index
-                total = percents[key].get(job_id, 0)
-                is_possible = total is not None and use.gpu_util <= 100 * (process.rolledup + 1)
-                percents[key][job_id] = min((total or 0) + use.gpu_util, 100) if is_possible else None
-    devices = [_device(card, percents.get(key, {})) for key, card in cards.items()]
-    for key in percents.keys() - cards.keys():
-        is_mig = str(key).startswith("MIG-")
-        jobs = [GpuJob(job_id, (percent or None) if is_mig else percent) for job_id, percent in percents[key].items()]
+                percent = use.gpu_util if use.gpu_util <= 100 * (process.rolledup + 1) else None
+                if key not in loads:
+                    loads[key], indexes[key] = {}, use.index
+                if earlier := loads[key].get(job_id):
+                    percent = (
+                        None if percent is None or earlier.util_percent is None else percent + earlier.util_percent
+                    )
+                loads[key][job_id] = GpuJob(job_id, 100 if percent and percent > 100 else percent)
+    cards = sample.system.gpus if sample.system else []
+    devices = [_device(card, list(loads.pop(card.uuid or card.index, {}).values())) for card in cards]
+    for key, by_job in loads.items():  # the sample does not describe these cards
+        jobs = list(by_job.values())
+        if str(key).startswith("MIG-"):
+            jobs = [GpuJob(job.job_id, job.util_percent or None) for job in jobs]
         devices.append(GpuDevice(indexes[key], key if isinstance(key, str) else None, jobs=jobs))
     return devices
 
 
-def _device(card: SampleGpu, percents: dict[int, float | None]) -> GpuDevice:
-    has_process_load = any(percents.values())
-    is_working = card.power > _WORKING_POWER_SHARE * card.power_limit > 0
-    load = None if card.failing or (is_working and not card.ce_util) else possible_percent(card.ce_util)
+def _device(card: SampleGpu, jobs: list[GpuJob]) -> GpuDevice:
+    is_unreadable = not card.ce_util and card.power > _WORKING_POWER_SHARE * card.power_limit > 0
+    load = None if card.failing or is_unreadable or card.ce_util > 100 else card.ce_util
     device = GpuDevice(card.index, card.uuid or None, util_percent=load)
-    if percents or (load == 0 and card.memory < _MAX_RESERVED_KB):
-        device.jobs = [GpuJob(job_id, percent if has_process_load else None) for job_id, percent in percents.items()]
+    for job in jobs:
+        if job.util_percent:  # so the processes' loads can be read
+            device.jobs = jobs
+            return device
+    if jobs or (load == 0 and card.memory < _MAX_RESERVED_KB):
+        device.jobs = [GpuJob(job.job_id) for job in jobs]
     return device

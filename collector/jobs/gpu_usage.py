@@ -1,6 +1,13 @@
 """One attempt's use of the GPUs of one node."""
 
-from collector.jobs.gpu_devices import BUSY_PERCENT, NodeGpus, is_shared, job_percent, possible_percent, share_of
+from collector.jobs.gpu_devices import (
+    BUSY_PERCENT,
+    NodeGpus,
+    is_shared,
+    percent_from_device,
+    possible_percent,
+    share_of,
+)
 from collector.jobs.hosts import host_names
 from collector.jobs.runs import JobAttempt
 from collector.jobs.usage import Point, covered_seconds, thinned
@@ -42,10 +49,12 @@ class GpuUsage:
     def add(self, time: float, job_id: int, gpus: NodeGpus) -> None:
         """Add a reading. It is unknown if the load of any of the job's devices is."""
         loads = []
-        for device in gpus.by_job.get(job_id, ()):
+        for device, percent in gpus.by_job.get(job_id, ()):
             if len(device.jobs or ()) > 1 and is_shared(job_id, device):
                 self.shared_a_device = True
-            loads.append(self._add_device(device, job_percent(job_id, device)))
+            if not percent or percent > 100:
+                percent = percent_from_device(job_id, device, possible_percent(percent))
+            loads.append(self._add_device(device, percent))
         if gpus.unattributed and len(loads) < self._expected:
             for device in filter(self._may_be_allocated, gpus.unattributed):
                 if self._has_to_itself(device, len(gpus.devices)):
@@ -59,7 +68,7 @@ class GpuUsage:
     def _add_device(self, device: GpuDevice, percent: float | None) -> float | None:
         """Remember a device of the attempt, and return the attempt's load on it in whole GPUs."""
         name = device.uuid or device.index
-        share = self.devices[name] = share_of(device)
+        share = self.devices[name] = share_of(device) if device.mig else 1
         if device.mig:
             self.card_indexes.add(device.index)
         if percent is None:

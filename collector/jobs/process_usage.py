@@ -32,7 +32,7 @@ class ProcessUsage(NodeUsage):
     def add(self, time: float, processes: list[SampleProcess]) -> None:
         """Add a sample. This is the hot path of `jobs`, and is fastest in the usual case of unchanged processes."""
         used = memory_kb = 0
-        self.is_on_gpus = False
+        is_on_gpus = False
         same = len(processes) == len(self._processes) and not self._unreaped
         for new, old in zip(processes, self._processes if same else processes, strict=True):
             gain = new.cpu_time - old.cpu_time
@@ -41,11 +41,14 @@ class ProcessUsage(NodeUsage):
             used += gain
             memory_kb += new.resident_memory
             if new.gpus:
-                self.is_on_gpus = True
+                is_on_gpus = True
         if not same:
             used = self._used_after_change(time - self.last, processes)
         self.cpu_seconds += used
-        self._processes, self.last, self._last_idle = processes, time, self.timeline.idle
+        self._processes = processes
+        self.last = time
+        self.is_on_gpus = is_on_gpus
+        self._last_idle = self.timeline.idle
         self.hour_readings.append((time, self.cpu_seconds, memory_kb))
 
     def _used_after_change(self, step: float, processes: list[SampleProcess]) -> int:

@@ -222,16 +222,19 @@ class Scan:
             usage.add(time, processes)
             if usage.is_on_gpus and gpus is NO_GPUS:  # Sonar can be told to list only processes
                 gpus = NodeGpus(devices_in(sample), from_gpu_record=False)
-            if usage.gpus is None and (gpus.devices or usage.run.allocated.has_gpus):
+            if gpus.devices and usage.gpus is None:
                 usage.gpus = GpuUsage(usage.run, node.name)
-            if usage.gpus:
+            if usage.gpus is not None:
                 usage.gpus.add(time, job_id, gpus)
         return gpus
 
     def _add_system(self, node: SampleTimeline, time: float, system: SampleSystem) -> None:
-        node.has_gpus = node.has_gpus or bool(system.gpus)
-        if system.cpus:
+        if system.gpus:
+            node.has_gpus = True
+        if system.cpus and self._only is not None:  # only a job's advice needs the node's idle time
             node.add_cpu_counters(time, system.cpus)
+        elif system.cpus:
+            node.cpu_count = len(system.cpus)
         if system.boot != node.boot:
             node.boot = system.boot
             with suppress(ValueError):  # the reported boot time varies when the clock is adjusted
@@ -249,6 +252,8 @@ class Scan:
         if usage.run.source == SAMPLES and usage.run.user is None:
             usage.run.user = min((entry.user for entry in entries), key=lambda name: name == "root") or None
         new = ProcessUsage(usage.run, node, time, processes)
+        if usage.run.allocated.has_gpus:
+            new.gpus = GpuUsage(usage.run, node.name)
         if self._keep_points:
             new.pids = set()
         return self._open_processes.open(node, job_id, usage.processes, new, until)
