@@ -1,6 +1,5 @@
 """The ends of messages about a name that is not known."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -10,6 +9,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     If no choice is similar as a whole, only the last parts of dotted names are compared. That finds a key that was
     put in the wrong table.
     """
+    import difflib
+
     matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.8)
     if not matches:
         by_last_part = {choice.rpartition(".")[2]: choice for choice in sorted(choices, reverse=True)}

@@ -1,5 +1,6 @@
 """The `jobspool` command. A subcommand's module is imported only when it runs, so that start-up is quick."""
 
+import gc
 import importlib
 import io
 import logging
@@ -77,6 +78,9 @@ class _LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"collector.cli.{cmd_name}_cmd").command
+        # `start.py` turned garbage collection off for the imports. What they created never needs to be collected.
+        gc.freeze()
+        gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

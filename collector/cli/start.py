@@ -1,5 +1,6 @@
 """The first code that the `jobspool` command runs."""
 
+import gc
 import signal
 import sys
 
@@ -11,6 +12,7 @@ def main() -> None:
     """
     if sys.argv[1:2] in (["agent"], ["serve"]):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    gc.disable()  # until the command is imported
     from collector.cli.main import main as run_command
 
     run_command()
