@@ -3,6 +3,7 @@
 Archived records can have such values, because release 0.1 kept them and the hook script writes what Slurm gives it.
 """
 
+from operator import attrgetter
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -18,12 +19,15 @@ _HOOK_TEXTS = ("user", "account", "partition", "nodes")
 _JOB_TEXTS = (*_HOOK_TEXTS, "qos", "reservation", "constraints", "requested_resources", "allocated_resources")
 _HOOK_NUMBERS = ("uid", "array_job_id", "array_task_id", "het_job_id", "het_job_offset")
 _JOB_NUMBERS = (*_HOOK_NUMBERS, "cancelled_by", "priority", "time_limit_minutes", "tasks")
+_texts_of, _numbers_of = attrgetter(*_JOB_TEXTS), attrgetter(*_JOB_NUMBERS)
 #: The smallest change of the clocks in any time zone, less a margin.
 _MIN_CLOCK_CHANGE_SECONDS = 1700
 
 
 def corrected_job(job: PolledJob) -> PolledJob:
-    """Return a copy of a job or step that has only facts."""
+    """Return a job or step that has only facts. That is a copy, unless there is nothing to correct."""
+    if not _may_need_correction(job):
+        return job
     result = _without_placeholders(job, _JOB_TEXTS, _JOB_NUMBERS)
     if job.signal and not values.is_signal(job.signal):
         result.exit_code = result.signal = None
@@ -32,6 +36,17 @@ def corrected_job(job: PolledJob) -> PolledJob:
         choices = [times for times in possible_times(job) if times.submit == job.submit]
         set_times(result, most_likely_times(job, choices, now=job.end))
     return result
+
+
+def _may_need_correction(job: PolledJob) -> bool:
+    """A quick test, because a poll asks this of every finished job in the queue."""
+    return (
+        not values.PLACEHOLDERS.isdisjoint(_texts_of(job))
+        or not values.UNSET_NUMBERS.isdisjoint(_numbers_of(job))
+        or job.name in values.PLACEHOLDERS
+        or bool(job.signal)
+        or _contradicts_elapsed_time(job)
+    )
 
 
 def corrected_hook(hook: Hook) -> Hook:

@@ -94,7 +94,10 @@ def is_change(known: PolledJob | None, job: PolledJob) -> bool:
         return True
     facts_of = _facts_of_ended if phase(job.state) == PHASE_ENDED else _facts_of_unfinished
     facts = facts_of(job)
-    return bool(facts != facts_of(known) and facts != facts_of(corrected_job(known)))
+    if facts == facts_of(known):
+        return False
+    corrected = corrected_job(known)
+    return corrected is known or facts != facts_of(corrected)
 
 
 def is_unchanged(known: PolledJob, queued: PolledJob | None, accounted: PolledJob | None) -> bool:
