@@ -25,7 +25,7 @@ _MESSAGE_START = (
     r"mce: |(?:\{\d+\})?\[Hardware Error\]|EDAC |NVRM: |HWERR\[|oom-kill:|Tasks? in /|Killed process |"
     r"(?:Memory cgroup o|O)ut of memory|[\w-]{1,64} [0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]: |"
     r"Memory failure: |MCE:? |RAS: |[Ss]oft[ _]offlin|Machine check |Hardware event\. |nvidia-nvswitch\d*: |"
-    r"Kernel panic |NMI: |Uhhuh\. |EEH: |Out of Memory|[^\s\]]{1,16} invoked oom-killer: |SError Interrupt |"
+    r"Kernel panic |NMI: |Uhhuh\. |EEH: |Out of Memory|\w[^\s\]]{0,15} invoked oom-killer: |SError Interrupt |"
     r"(?:blk_update_request|print_req_error|end_request): |(?:I/O|critical \w+) error, dev |CMCI storm |"
     r"Uncorrected hardware memory "
 )
@@ -48,11 +48,12 @@ _KNOWN_PREFIX = re.compile(
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 # The parts that are looked for in any other prefix.
-_MESSAGE = re.compile(rf"(?<![\w-])(?:{_MESSAGE_START})", re.ASCII)
+_MESSAGE = re.compile(rf"(?=[\w{{\[])(?<![\w-])(?:{_MESSAGE_START})", re.ASCII)
 #: What only the kernel's lines have: its tag, its uptime, the header of /dev/kmsg, or the time of `dmesg -T` or `-H`.
 _KERNEL_SIGN = re.compile(
+    r"(?=[kvm\[\d])(?:"  # the first characters of the forms below, which makes the search faster
     rf"(?<![\w/.-])(?P<tag>(?:kernel|vmunix)(?:\[\d*\])?(?::|(?: -)+ |[\]|,\t]))|{_UPTIME.format('uptime')}"
-    rf"|(?<![\d,]){_KMSG_HEADER}|{_REPEATS}|\[[^\[\]]{{0,30}}\d\d:\d\d[^\[\]]{{0,30}}\]|\[ *\+[\d.]{{1,20}}\]",
+    rf"|(?<![\d,]){_KMSG_HEADER}|{_REPEATS}|\[[^\[\]]{{0,30}}\d\d:\d\d[^\[\]]{{0,30}}\]|\[ *\+[\d.]{{1,20}}\])",
     re.ASCII,
 )
 _MAX_SIGNS = 8
