@@ -58,7 +58,7 @@ def _cases():
     """Functions that make the input, each with its seed."""
     yield pytest.param((functools.partial(odd_input, CHANGES, _FEWEST_SCENES), 0), id="seed0")
     for seed, scenes in enumerate((_FEWEST_SCENES, _FEWEST_SCENES, 30, 30, 60, 60, 100, 100), 1):
-        make = functools.partial(odd_input, CHANGES, scenes)
+        make = functools.partial(odd_input, CHANGES, max(scenes, _FEWEST_SCENES))
         yield pytest.param((make, seed), id=f"seed{seed}", marks=pytest.mark.slow)
     for first in range(0, len(CHANGES), _CHANGES_AT_ONCE):
         make = functools.partial(one_change_in_each_scene, CHANGES[first : first + _CHANGES_AT_ONCE])
