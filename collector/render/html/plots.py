@@ -33,7 +33,8 @@ def label(text: str) -> str:
 
 def plot_time(seconds: float, zone: tzinfo | None) -> str:
     """Format a time as local time in `zone`, because Plotly does not support time zones."""
-    return f"{datetime.fromtimestamp(min(seconds, LAST_SECOND - DAY), zone):%Y-%m-%dT%H:%M:%S}"
+    possible_seconds = min(max(seconds, 0), LAST_SECOND - DAY)
+    return f"{datetime.fromtimestamp(possible_seconds, zone):%Y-%m-%dT%H:%M:%S}"
 
 
 def figure(title: str, traces: list[dict[str, Any]], height: int = 230, **more_layout: Any) -> Plot:
