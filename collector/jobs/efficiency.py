@@ -61,6 +61,11 @@ class EfficiencyCalculator:
         return bool(self._seen.by_node) and not self._seen.on_hosts
 
     @property
+    def has_enough_readings(self) -> bool:
+        """Whether some node has enough readings to base advice on."""
+        return any(node.readings >= job_figures.ENOUGH_READINGS for node in self.nodes)
+
+    @property
     def is_resized(self) -> bool:
         return self.run.source == "slurm" and len(self.run.periods) > 1
 

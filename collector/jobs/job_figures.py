@@ -6,7 +6,7 @@ from collector.formatting import counted, duration, size
 from collector.jobs.figures import ACCOUNTING, CGROUP, NO_DATA, SAMPLES, Figure, Measured, Unknown, first_reason
 from collector.jobs.hosts import host_names
 from collector.jobs.limits import HardwareLimits
-from collector.jobs.node_figures import NodeFigures, best_cpu_figure
+from collector.jobs.node_figures import ROUNDING_SECONDS, NodeFigures, best_cpu_figure
 from collector.jobs.runs import JobAttempt
 from collector.jobs.scan import Usage
 from collector.jobs.span import RunSpan
@@ -16,8 +16,6 @@ ENOUGH_READINGS = 3
 ENOUGH_COVERAGE = 0.5
 #: A peak that is at most this many times another one agrees with it.
 _AGREEMENT = 1.05
-#: The scheduler's times are whole seconds.
-_ROUNDING_SECONDS = 2
 
 
 def _sum_over_nodes(nodes: Sequence[NodeFigures], figure_of: Callable[[NodeFigures], Figure]) -> Figure:
@@ -39,7 +37,7 @@ def accounted_cpu(run: JobAttempt, span: RunSpan, limits: HardwareLimits) -> Fig
         return Unknown(accounting.cpu_problem)
     coverage = span.share_of_periods(accounting.cpu_run_seconds)
     seconds = coverage * span.run_seconds
-    if not limits.job_can_keep_busy(accounting.cpu_seconds / (seconds + _ROUNDING_SECONDS)):
+    if not limits.job_can_keep_busy(accounting.cpu_seconds / (seconds + ROUNDING_SECONDS)):
         on_cpus = f" on {counted(run.allocated.cpus, 'CPU')}" if run.allocated.cpus else ""
         return Unknown(
             f"The scheduler reports {duration(accounting.cpu_seconds)} of CPU time for {duration(seconds)}{on_cpus}. "

@@ -7,7 +7,7 @@ from collector.archive.reader import Archive
 from collector.formatting import amount, duration, size
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import ACCOUNTING, SAMPLES, coverage_of, first_reason, source_of, value_of
-from collector.jobs.runs import REVOKED
+from collector.jobs.runs import CONDOR_SOURCES, REVOKED
 from collector.jobs.stats import JobStats
 from slurm import hostlist
 from spool.records.times import HOUR
@@ -93,7 +93,7 @@ def _reasons_for_unknown_figures(calculator: EfficiencyCalculator) -> Iterator[s
 def _size_notes(calculator: EfficiencyCalculator, job: JobStats) -> Iterator[str]:
     if job.cores and (job.busy_cores or 0) > _OVERUSE * job.cores and (job.run_seconds or 0) >= 60:
         yield f"The job kept {amount(job.busy_cores)} CPUs busy, more than it was allocated. That counts as 100%."
-    if job.cores is None and job.source in ("condor", "jobstate"):
+    if job.cores is None and job.source in CONDOR_SOURCES:
         yield "The log does not say which resources the job had, so it has no efficiency."
     if (job.gpus or calculator.run.allocated.has_gpus) and job.allocated_gpus is None:
         yield "The job may have had only a part of a GPU. Its size is unknown, so no GPU-hours are counted as held."

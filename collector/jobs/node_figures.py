@@ -15,7 +15,8 @@ from collector.jobs.usage import NodeUsage
 _AGREEMENT = 0.95
 #: The cgroup is preferred unless its readings cover this much less of the run than another source.
 _COVERAGE_TOLERANCE = 0.05
-_ROUNDING_SECONDS = 2
+#: The scheduler's times and a sample's counters are whole seconds.
+ROUNDING_SECONDS = 2
 _MAX_PROBLEM_LENGTH = 300
 _MIG_REASON = "The job had a MIG instance, and samples show no load under MIG."
 
@@ -35,7 +36,7 @@ def best_cpu_figure(figures: Iterable[Figure]) -> Figure:
     if not measured:
         return first_reason(figures)
     most_seconds = max(figure.seconds for figure in measured)
-    return _best_covered([f for f in measured if f.seconds >= _AGREEMENT * most_seconds - _ROUNDING_SECONDS])
+    return _best_covered([f for f in measured if f.seconds >= _AGREEMENT * most_seconds - ROUNDING_SECONDS])
 
 
 def _best_covered(figures: list[Measured]) -> Measured:
@@ -129,7 +130,7 @@ class NodeFigures:
         """Return the mean number of busy CPUs."""
         interval = usage.timeline.interval
         seconds, used = self._counted_cpu(usage)
-        if seconds < _ROUNDING_SECONDS:
+        if seconds < ROUNDING_SECONDS:
             if self._span.times_from_samples and usage.first_cores is not None:
                 return self._if_possible(Measured(usage.first_cores, source, 1.0, usage.cpu_seconds), 0)
             return NO_DATA
@@ -142,7 +143,7 @@ class NodeFigures:
         return self._if_possible(Measured(max(used, 0) / running_seconds, source, coverage, usage.cpu_seconds), seconds)
 
     def _if_possible(self, cpu: Measured, seconds: float) -> Figure:
-        busy_cpus = cpu.value * seconds / (seconds + _ROUNDING_SECONDS) if seconds else cpu.value
+        busy_cpus = cpu.value * seconds / (seconds + ROUNDING_SECONDS) if seconds else cpu.value
         if self._limits.node_can_keep_busy(self.name, busy_cpus, self.node.cpu_count if self.node else 0):
             return cpu
         return Unknown(f"The readings of {self.name} show more CPU time than the node can give, so they are not used.")

@@ -23,7 +23,7 @@ from collector.jobs.figures import SAMPLES
 from collector.jobs.hosts import host_names
 from collector.jobs.missing import why_missing
 from collector.jobs.reused_ids import last_use, parent_id
-from collector.jobs.runs import REVOKED, JobAttempt, job_id_order, overlaps
+from collector.jobs.runs import CONDOR_SOURCES, REVOKED, JobAttempt, job_id_order, overlaps
 from collector.jobs.span import window_of
 from collector.jobs.stats import JobStats, NodeStats
 from spool.errors import JobspoolError, UsageError
@@ -38,7 +38,6 @@ from spool.records.times import DAY, HOUR
 _ID = re.compile(r"[0-9]{1,18}(?:[_+.][0-9]{1,18})?")
 #: Samples and heartbeats from this long before and after a job are read to find its nodes' interval.
 _MARGIN_SECONDS = 600
-_CONDOR_SOURCES = ("condor", "jobstate")
 
 
 @dataclass
@@ -84,7 +83,7 @@ def find_jobs(archive: Archive, job_id: str, query: Query, attempt: int | None =
     cluster = choose_cluster(archive, {run.cluster for run in found}, f"a job {job_id}")
     found = [run for run in found if run.cluster == cluster]
     by_part: dict[str, list[JobAttempt]] = {}
-    for run in last_use([run for run in found if run.source not in _CONDOR_SOURCES] or found):
+    for run in last_use([run for run in found if run.source not in CONDOR_SOURCES] or found):
         earlier = by_part.get(run.full_id, [])
         by_part[run.full_id] = [*earlier, run] if earlier and (run.attempt or 0) > (earlier[-1].attempt or 0) else [run]
     # Until an array's last task starts, its pending tasks have the array's own ID.

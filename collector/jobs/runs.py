@@ -15,6 +15,7 @@ from slurm import values
 from spool.records.lifecycle import Lifecycle
 from spool.records.times import LAST_SECOND
 
+CONDOR_SOURCES = ("condor", "jobstate")
 #: The outcome of a federation's copy of a job that another cluster took.
 REVOKED = "revoked"
 REVOKED_STATE = "REVOKED"
@@ -116,10 +117,8 @@ def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> JobAttempt:
     minutes = attempt.time_limit_minutes or 0
     run.limit_seconds = 60 * minutes if 0 < minutes < _NO_LIMIT_MINUTES else None
     run.out_of_memory = "OUT_OF_MEMORY" in (attempt.state, *(step.state for step in attempt.steps))
-    if attempt.hold_reasons and attempt.state in (
-        "JOB_HELD",
-        "JOB_ABORTED",
-    ):  # HTCondor holds a job that exceeds its memory
+    # HTCondor holds a job that exceeds its memory.
+    if attempt.hold_reasons and attempt.state in ("JOB_HELD", "JOB_ABORTED"):
         run.out_of_memory |= _CONDOR_MEMORY_HOLD.search(attempt.hold_reasons[-1]) is not None
     run.lifecycle = attempt if whole else None
     if attempt.state == REVOKED_STATE:  # older records have the outcome `cancelled`

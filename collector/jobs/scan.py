@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import datetime
 from typing import Generic
@@ -123,10 +123,8 @@ class Scan:
         return None if known_name is None else self.nodes[cluster, known_name]
 
     def read(self, archive: Archive, query: Query, on_sample: OnSample | None = None) -> None:
-        def gpu_records() -> Iterator[Gpus]:
-            yield from archive.records_by_full_name(query, Gpus)  # not before the first sample that has a GPU
-
-        self.feed(archive.records_by_full_name(query, *MODELS), gpu_records(), on_sample)
+        gpus = archive.records_by_full_name(query, Gpus)  # they are not read before a sample has a GPU
+        self.feed(archive.records_by_full_name(query, *MODELS), gpus, on_sample)
 
     def feed(self, records: Iterable[NodeRecord], gpus: Iterable[Gpus] = (), on_sample: OnSample | None = None) -> None:
         """Add records that are in the archive's order, and have the full names of their clusters."""

@@ -5,7 +5,7 @@ from collector.jobs.advice.memory import highest_peak_of_a_node_kb
 from collector.jobs.advice.wording import IDLE, Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import ACCOUNTING, Measured
-from collector.jobs.job_figures import ENOUGH_COVERAGE, ENOUGH_READINGS
+from collector.jobs.job_figures import ENOUGH_COVERAGE
 from collector.jobs.node_figures import NodeFigures
 from collector.jobs.stats import JobStats
 
@@ -14,13 +14,9 @@ _LOW_CPU_EFFICIENCY = 0.5
 _HIGH_STALL = 0.25
 
 
-def _has_enough_readings(calculator: EfficiencyCalculator) -> bool:
-    return any(node.readings >= ENOUGH_READINGS for node in calculator.nodes)
-
-
 def cpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None:
     busy, cpus = job.busy_cores, job.usable_cores
-    is_well_measured = job.cpu_source == ACCOUNTING or _has_enough_readings(calculator)
+    is_well_measured = job.cpu_source == ACCOUNTING or calculator.has_enough_readings
     if busy is None or not is_well_measured or job.cpu_coverage < ENOUGH_COVERAGE:
         return None
     use = f"The job used {amount(busy)} of {counted(cpus, 'CPU')}" if cpus else f"The job used {amount(busy)} CPUs"
@@ -114,7 +110,7 @@ def balance_advice(calculator: EfficiencyCalculator) -> Advice | None:
         for node in calculator.nodes
         if isinstance(node.cpu, Measured) and node.cpu.coverage >= ENOUGH_COVERAGE
     )
-    if not loads or not _has_enough_readings(calculator):
+    if not loads or not calculator.has_enough_readings:
         return None
     lowest_load, idlest_node = loads[0]
     highest_load, busiest_node = loads[-1]

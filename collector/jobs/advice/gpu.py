@@ -4,7 +4,7 @@ from collector.formatting import counted, percent
 from collector.jobs.advice.wording import IDLE, Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import SAMPLES
-from collector.jobs.job_figures import ENOUGH_COVERAGE, ENOUGH_READINGS
+from collector.jobs.job_figures import ENOUGH_COVERAGE
 from collector.jobs.stats import JobStats
 
 _LOW_GPU_EFFICIENCY = 0.3
@@ -13,7 +13,7 @@ _LOW_GPU_EFFICIENCY = 0.3
 def _is_well_measured(calculator: EfficiencyCalculator, job: JobStats) -> bool:
     if job.gpu_source != SAMPLES:  # Slurm's own figure is a peak
         return job.source != "slurm" and job.gpu_coverage >= ENOUGH_COVERAGE
-    return job.gpu_coverage >= ENOUGH_COVERAGE and any(node.readings >= ENOUGH_READINGS for node in calculator.nodes)
+    return job.gpu_coverage >= ENOUGH_COVERAGE and calculator.has_enough_readings
 
 
 def gpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None:

@@ -7,7 +7,7 @@ from collector.hardware.kills import is_of_some_numa_nodes, is_shared_limit, oom
 from collector.jobs.advice.wording import Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import ACCOUNTING, SAMPLES, Measured, coverage_of
-from collector.jobs.job_figures import ENOUGH_COVERAGE, ENOUGH_READINGS
+from collector.jobs.job_figures import ENOUGH_COVERAGE
 from collector.jobs.stats import JobStats
 from spool.records.hardware import Hardware
 
@@ -62,7 +62,7 @@ def _peak_is_reliable(calculator: EfficiencyCalculator, job: JobStats) -> bool:
     if job.memory_source == ACCOUNTING:
         return not calculator.run.accounting.peak_is_partial and (len(nodes) < 2 or job.source != "slurm")
     is_covered = (isinstance(node.memory, Measured) and node.memory.coverage >= ENOUGH_COVERAGE for node in nodes)
-    return any(node.readings >= ENOUGH_READINGS for node in nodes) and all(is_covered)
+    return calculator.has_enough_readings and all(is_covered)
 
 
 def highest_peak_of_a_node_kb(calculator: EfficiencyCalculator) -> int:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from collector.jobs.runs import JobAttempt
+from collector.jobs.runs import CONDOR_SOURCES, JobAttempt
 
 #: Less use than this, of one CPU or of the GPUs, counts as idle.
 IDLE = 0.05
@@ -46,4 +46,4 @@ _CONDOR = RequestWords(
 
 
 def request_words(run: JobAttempt) -> RequestWords:
-    return _CONDOR if run.source in ("condor", "jobstate") else _SLURM
+    return _CONDOR if run.source in CONDOR_SOURCES else _SLURM
