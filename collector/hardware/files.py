@@ -16,7 +16,7 @@ from typing import BinaryIO, Self, cast
 
 from collector.config.site import Site
 from collector.hardware.context import Context, Reader
-from collector.hardware.faults import record_of
+from collector.hardware.fault_record import record_of
 from collector.hardware.gather import faults_in
 from collector.hardware.locations import node_map
 from collector.hardware.registers import Decoder

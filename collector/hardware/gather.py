@@ -7,7 +7,8 @@ from msgspec import Struct, field
 
 from collector.hardware.candidates import candidate_lines
 from collector.hardware.context import Context
-from collector.hardware.faults import PAGE_SHIFT, Fault, FaultLine, FaultPart, Role, parse_fault_line
+from collector.hardware.fault_record import Fault, FaultPart
+from collector.hardware.faults import PAGE_SHIFT, FaultLine, Role, parse_fault_line
 from collector.hardware.lines import KernelLine, parse_line, quoted_message
 from collector.hardware.notice_groups import continues, follows_report, is_fault, precedes_report
 from collector.hardware.notices import is_lost_gpu_xid, parse_notice

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
-from collector.hardware.faults import Fault, record_of
+from collector.hardware.fault_record import Fault, record_of
 from collector.hardware.files import FILE_LOG, HardwareFileReader
 from collector.hardware.gather import MAX_GAP_SECONDS, OOM_REPORT_SECONDS, FaultGatherer
 from spool.follow.format import FileChunk, FileFormat, LogFile

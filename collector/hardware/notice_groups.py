@@ -1,6 +1,7 @@
 """The rules for which notices belong together, and which belong to a decoded report."""
 
-from collector.hardware.faults import PAGE_SHIFT, Fault, FaultLine, Role
+from collector.hardware.fault_record import Fault
+from collector.hardware.faults import PAGE_SHIFT, FaultLine, Role
 from collector.hardware.notices import is_lost_gpu_xid
 
 _APEI_ROLES = (Role.APEI_HEADER, Role.APEI_SEVERITY, Role.APEI_DETAIL)

@@ -16,7 +16,7 @@ from typing import ClassVar
 import msgspec
 
 from collector.hardware.candidates import has_marker
-from collector.hardware.faults import Fault, record_of
+from collector.hardware.fault_record import Fault, record_of
 from collector.hardware.files import site_file_reader
 from collector.hardware.gather import FaultGatherer
 from collector.hardware.lines import parse_line

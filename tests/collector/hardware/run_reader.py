@@ -1,7 +1,7 @@
 """Running a hardware file reader as the `hardware` command does."""
 
 from collector.hardware.context import Context
-from collector.hardware.faults import record_of
+from collector.hardware.fault_record import record_of
 from collector.hardware.gather import faults_in
 from collector.hardware.registers import Decoder
 from collector.lifecycle.clock import Clock

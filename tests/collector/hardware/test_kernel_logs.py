@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from collector.config.site import Site
 from collector.hardware.context import Context
-from collector.hardware.faults import record_of
+from collector.hardware.fault_record import record_of
 from collector.hardware.gather import FaultGatherer, faults_in
 from collector.hardware.registers import Decoder
 from collector.node.machine import Machine
