@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEMO := --root var/demo --config var/demo/jobspool.toml
 TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core \
 	iproute2 procps zstd git shellcheck hwloc-nox systemd prometheus rsync rclone openssh-server openssh-client \
 	chromium rabbitmq-server openssl gcc
@@ -13,13 +14,12 @@ run: .venv/installed
 	@echo
 	@$(BIN)/jobspool status --root var
 	@echo
-	@find var/archive -name '*.zst' | sort | tail
+	rm -rf var/demo
+	$(BIN)/jobspool demo --root var/demo
 	@echo
-	@echo "Try next:"
-	@echo "  $(BIN)/jobspool cat --root var --type sample"
-	@echo "  $(BIN)/jobspool verify --root var"
-	@echo "  $(BIN)/jobspool lifecycle tests/data/condor/02-scripts/jobstate.log"
-	@echo "  $(BIN)/jobspool --help"
+	@echo "One of these jobs is below. To try the commands above, first run: . $(BIN)/activate"
+	@echo
+	@$(BIN)/jobspool job $(DEMO) $$($(BIN)/jobspool jobs $(DEMO) --name ocean_mesh -o job --format csv | tail -n 1)
 
 # Three processes suit two cores, because the tests of real servers mostly wait.
 test: lint compiled servers

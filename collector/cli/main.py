@@ -28,6 +28,7 @@ _GROUPS = {
         "sql": "Query the records with SQL.",
     },
     "Set-up and health": {
+        "demo": "Generate a small cluster, to try jobspool without Slurm.",
         "setup": "Create the config, Slurm hook, systemd units and directories.",
         "doctor": "Check the installation and suggest fixes.",
         "status": "Show whether collection is working.",
