@@ -148,8 +148,8 @@ STORIES = (
     ),
     Story(
         "silent_agent", "Has no samples for 2 hours: the agent stopped",
-        Job("spectra", USERS[6], 11, cpus=16, memory_gb=32, limit_hours=8, allowed_nodes=("c07",),
-            steps=(Step("dft", 380, busy_cpus=15, memory_gb=21),), silence=Silence(hours_after_start=2, hours=2)),
+        Job("spectra", USERS[6], 11, cpus=32, memory_gb=32, limit_hours=8, allowed_nodes=("c07",),
+            steps=(Step("dft", 380, busy_cpus=30, memory_gb=21),), silence=Silence(hours_after_start=2, hours=2)),
     ),
     Story(
         "array", "Is an array in which 3 of 24 tasks fail",

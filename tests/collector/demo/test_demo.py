@@ -90,7 +90,9 @@ def test_the_summary_and_the_queue_agree_with_the_jobs(demo):
     ],
 )
 def test_a_story_gets_its_advice(demo, story, kind):
-    assert [advice["kind"] for advice in demo.job(story)["advice"]] == [kind]
+    job = demo.job(story)
+    assert [advice["kind"] for advice in job["advice"]] == [kind]
+    assert job["missing"] == []
 
 
 def test_the_lifecycles_have_the_evidence_for_each_story(demo):
