@@ -1,4 +1,4 @@
-"""The merge beside rsyslog, on one core and on two, at 10,000 nodes, and with one sample a file."""
+"""The merge beside rsyslog, on one core and on two, at 10,000 nodes, and with one sample a file. Also `import`."""
 
 import os
 import shutil
@@ -12,9 +12,11 @@ from pathlib import Path
 import psutil
 
 from bench.generate import START, Node
-from bench.measure import Cost, jobspool, measure, show
+from bench.measure import Cost, best, jobspool, measure, show
 from spool.hints import FileNameHint, hinted_name
+from spool.merge.merge import merge
 from spool.records.times import hour_of
+from spool.store import Store
 
 _NODES = int(os.environ.get("BENCH_NODES", 10_000))
 _RSYSLOG = """
@@ -52,10 +54,33 @@ def _fresh(spool: Path, prefix: Sequence[str | Path] = ()) -> list[str | Path]:
     return [*prefix, *jobspool(root, "collect")]
 
 
+def _on_cores(cores: int) -> list[str]:
+    return ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
+
+
 def _merged(spool: Path, cores: int) -> Cost:
-    mine = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
-    costs = [measure(_fresh(spool, ["taskset", "-c", mine])) for _ in range(3)]
+    costs = [measure(_fresh(spool, _on_cores(cores))) for _ in range(3)]
     return Cost(min(cost.cpu_seconds for cost in costs), min(cost.wall_seconds for cost in costs), 0)
+
+
+def _import_wall_seconds(files: Path, cores: int) -> float:
+    times = []
+    for _ in range(3):
+        shutil.rmtree(root := files.parent / "root", ignore_errors=True)
+        root.mkdir()
+        times.append(measure([*_on_cores(cores), *jobspool(root, "import", files)]).wall_seconds)
+    return min(times)
+
+
+def _waiting_pass_seconds(spool: Path) -> float:
+    """Return the CPU time of a pass during the hour of the spool's files, when none of them is due."""
+    _fresh(spool)
+    times = []
+    for _ in range(3):
+        started = time.process_time()
+        merge(Store.at(spool.parent / "root"), "bench", START)
+        times.append(time.process_time() - started)
+    return min(times)
 
 
 def _peak_mib(spool: Path) -> float:
@@ -111,8 +136,12 @@ def run(directory: Path) -> None:
     show("speed on two cores, against one", one.wall_seconds / two.wall_seconds, "times", least=1.6)
     show("CPU time, against a tenth of the nodes", two.cpu_seconds / tenth.cpu_seconds, "times", most=12)
     show("peak memory, workers included", _peak_mib(many), "MiB", most=300)
+    import_speedup = _import_wall_seconds(many, 1) / _import_wall_seconds(many, 2)
+    show("import on two cores, against one", import_speedup, "times")
     shutil.rmtree(many)
     megabytes = _fill(apart, _NODES // 10, apart=True)
     show(f"one sample a file, {_NODES // 10:,} nodes", megabytes / _merged(apart, 2).cpu_seconds, "MB/CPU s")
     show("its peak memory, workers included", _peak_mib(apart), "MiB")
     show("its system calls on files", _calls_a_file(apart), "a file")
+    listing = best(["find", apart, "-false"]).cpu_seconds
+    show("a pass before they are due, CPU time against find", _waiting_pass_seconds(apart) / listing, "times")

@@ -14,6 +14,8 @@ from typing import NamedTuple
 from spool.records.times import hour_text, parse_hour
 
 SUFFIXES = (".jsonl", ".json", ".jsonl.zst")
+#: The length of the unique ending of an uncompressed file's name. The text before it is the hint.
+UNIQUE_ENDING_LENGTH = 32 + len(".jsonl")
 _UNIQUE_ENDING = re.compile(r"[0-9a-f]{32}\.jsonl(?:\.zst)?")
 _HINT = re.compile(r"([0-9]{10})(?:_([0-9]{10}))?-([a-z+]*)")
 _CLAIMED = re.compile(r"claimed-[0-9a-f]{32}-(.*)", re.DOTALL)

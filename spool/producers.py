@@ -70,17 +70,20 @@ class Producer(AbstractContextManager["Producer"]):
 
     def __init__(self, spool: Path, name: str) -> None:
         self.name = name
-        self._prefix = f"{spool.name}/{name}/" if name else f"{spool.name}/"
-        self.fd = os.open(spool / name, os.O_RDONLY | os.O_DIRECTORY | (os.O_NOFOLLOW if name else 0))
+        self._spool = spool
+        self.fd = os.open(
+            f"{spool}/{name}" if name else spool, os.O_RDONLY | os.O_DIRECTORY | (os.O_NOFOLLOW if name else 0)
+        )
 
     def entries(self) -> Iterator[os.DirEntry[str]]:
         """Yield the directory's entries. At the top of the spool, skip the producers' directories."""
         with os.scandir(self.fd) as entries:
-            yield from (e for e in entries if self.name or not e.is_dir(follow_symlinks=False))
+            yield from entries if self.name else (e for e in entries if not e.is_dir(follow_symlinks=False))
 
     def label(self, name: str) -> str:
         """Return a file's path for messages, such as `spool/c1/a.jsonl`."""
-        return path_text(self._prefix + name)
+        directory = f"{self._spool.name}/{self.name}" if self.name else self._spool.name
+        return path_text(f"{directory}/{name}")
 
     def __exit__(self, *details: object) -> None:
         os.close(self.fd)

@@ -144,6 +144,7 @@ class Sorter(AbstractContextManager["Sorter"]):
     def adopt(self, key: GroupKey, packed: PackedGroup) -> None:
         """Add records that a worker process has already compressed."""
         group = self._groups.get(key) or self._new_group(key)
+        self._spill([group])  # to keep the order of arrival, which decides between records of the same time
         group.add_jobs(packed.jobs)
         group.frames += [self._write(frame, data) for frame, data in packed.frames]
         group.spilled_bytes += (
@@ -178,7 +179,7 @@ class Sorter(AbstractContextManager["Sorter"]):
 
         Call this after each producer. Its groups are then probably complete, and still in the CPU's cache.
         """
-        self._spill(self._large_groups)
+        self._spill(list(self._large_groups))
 
     def _spill(self, groups: Iterable[Group]) -> None:
         """Compress the groups' entries and move them to the scratch file."""
@@ -190,7 +191,7 @@ class Sorter(AbstractContextManager["Sorter"]):
                 group.spilled_bytes += group.buffered_bytes
                 group.buffered_bytes = 0
                 group.entries = []
-        self._large_groups = {}
+                self._large_groups.pop(group, None)
         self.full = self.full or self._frame_count > MAX_SCRATCH_FRAMES
 
     def _write(self, frame: Frame, data: bytes) -> Frame:

@@ -108,7 +108,8 @@ def command(site: Site, paths: tuple[str, ...], keys: tuple[str, ...], **remote:
             plain_locations.append(location)
     if plain_locations:
         inputs = list(map(_plain_input, plain_locations))
-        reports.append(import_records(site.store, site.cluster, time.time(), inputs))
+        workers = min(site.config.merge.workers, len(os.sched_getaffinity(0)))
+        reports.append(import_records(site.store, site.cluster, time.time(), inputs, workers=workers))
     for report in reports:
         log_import(report)
     run_guarded("index", lambda: {"index": update_index(site.store)})  # if this fails, `job` is only slower

@@ -12,6 +12,8 @@ from spool.records.check import Checker, InvalidRecordError, MalformedJsonError
 from spool.records.record import Record
 from spool.store import Limits
 
+_SMALL_FILE_BYTES = 1 << 20
+_OPEN_BRACE, _CLOSE_BRACE = b"{}"
 _BEFORE_RECORD = re.compile(rb'(?=\{\s*"meta"\s*:)')
 # A small compressed file or a single line could otherwise cause enough rejections to fill the disk and stall the merge.
 _MAX_REJECTED_PIECES = 10_000
@@ -85,8 +87,39 @@ class Intake:
         self._check = Checker(cluster, limits.nesting).check
         self._max_bytes = limits.record_bytes
 
-    def records(self, file: BinaryIO, rejections: RejectionSink) -> Iterator[Record]:
-        """Yield the valid records of a seekable file, and reject the rest."""
+    def records(self, file: BinaryIO, rejections: RejectionSink, skipped_lines: int = 0) -> Iterator[Record]:
+        """Yield the valid records of a seekable file, and reject the rest.
+
+        `skipped_lines` leaves out the first lines of the content. `valid_lines` must have accepted those.
+        """
+        head = file.read(_SMALL_FILE_BYTES)
+        is_whole_file = len(head) < _SMALL_FILE_BYTES and not file.read(1)
+        if is_whole_file and (records := self.valid_lines(head)):
+            yield from records[skipped_lines:]
+        else:
+            file.seek(0)
+            yield from self._records_of_any_format(file, rejections, skipped_lines)
+
+    def valid_lines(self, data: bytes) -> list[Record]:
+        """Return a record for each line, or no records unless every line is a valid record and nothing else.
+
+        This is the usual case, and it needs none of the work of detecting a format.
+        """
+        records, start = [], 0
+        while start < len(data):
+            end = data.find(b"\n", start)  # `split` is several times slower
+            if end < 0:
+                end = len(data)
+            if data[start] != _OPEN_BRACE or data[end - 1] != _CLOSE_BRACE or end - start > self._max_bytes:
+                return []
+            try:
+                records.append(self._check(data[start:end]))
+            except InvalidRecordError:
+                return []
+            start = end + 1
+        return records
+
+    def _records_of_any_format(self, file: BinaryIO, rejections: RejectionSink, skipped_lines: int) -> Iterator[Record]:
         try:
             content = FileContent(file)
         except CorruptError as error:
@@ -94,7 +127,7 @@ class Intake:
             return
         whole_file_reason = None
         limited = _LimitedRejections(rejections, content.compressed_size) if content.compressed_size else None
-        for line, piece in Splitter(content.read, self._max_bytes):
+        for line, piece in itertools.islice(Splitter(content.read, self._max_bytes), skipped_lines, None):
             if isinstance(piece, OversizedPiece):
                 reason = f"the record is larger than {self._max_bytes} bytes (limits.record_size)"
                 if content.verbatim:

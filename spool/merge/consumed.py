@@ -1,20 +1,14 @@
 """Tracking the spool files that have been read, and deleting them once their records are durable."""
 
-import itertools
 import os
+import pickle
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
+from spool.hints import hint_of
 from spool.producers import Producer
-
-
-class _ConsumedFile(NamedTuple):
-    producer: str
-    name: str
-    size: int | None
 
 
 class ConsumedFiles(AbstractContextManager["ConsumedFiles"]):
@@ -25,27 +19,25 @@ class ConsumedFiles(AbstractContextManager["ConsumedFiles"]):
         self._add_error = add_error
         self._list = tempfile.SpooledTemporaryFile(1 << 20, prefix=".scratch-", dir=str(scratch_directory))  # noqa: SIM115
 
-    def add(self, producer: str, name: str, size: int | None) -> None:
-        """Add a file to the list.
-
-        If `size` is given and the file's size later differs, the file is not deleted. Its producer has broken the
-        spool's protocol and is still writing to it.
-        """
-        fields = (os.fsencode(producer).hex(), os.fsencode(name).hex(), "" if size is None else str(size))
-        self._list.write(" ".join(fields).encode() + b"\n")
+    def add(self, producer: str, sizes: dict[str, int]) -> None:
+        """Add some of a producer's files to the list, with the size that each had when it was read."""
+        pickle.dump((producer, sizes), self._list)
 
     def remove_all(self) -> None:
+        end = self._list.tell()
         self._list.seek(0)
-        for directory, files in itertools.groupby(map(_parse_line, self._list), key=lambda file: file.producer):
+        while self._list.tell() < end:
+            directory, sizes = pickle.load(self._list)
             with suppress(FileNotFoundError), Producer(self._spool, directory) as producer:
-                for file in files:
-                    self._remove(producer, file.name, file.size)
+                for name, size in sizes.items():
+                    self._remove(producer, name, size)
         self._list.seek(0)
         self._list.truncate()
 
-    def _remove(self, producer: Producer, name: str, size: int | None) -> None:
+    def _remove(self, producer: Producer, name: str, size: int) -> None:
+        """Delete a file, unless it has grown. jobspool never appends to its own files, but another program might."""
         try:
-            if size is None or os.lstat(name, dir_fd=producer.fd).st_size == size:
+            if hint_of(name) or os.lstat(name, dir_fd=producer.fd).st_size == size:
                 os.unlink(name, dir_fd=producer.fd)
         except FileNotFoundError:
             pass
@@ -54,13 +46,3 @@ class ConsumedFiles(AbstractContextManager["ConsumedFiles"]):
 
     def __exit__(self, *details: object) -> None:
         self._list.close()
-
-
-def _parse_line(line: bytes) -> _ConsumedFile:
-    """Parse a line that `add` wrote. Names are in hex, because they can contain spaces and newlines."""
-    producer, name, size = line[:-1].decode().split(" ")
-    return _ConsumedFile(_name_from_hex(producer), _name_from_hex(name), int(size) if size else None)
-
-
-def _name_from_hex(digits: str) -> str:
-    return os.fsdecode(bytes.fromhex(digits))

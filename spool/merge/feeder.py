@@ -5,19 +5,19 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from spool.control import stop_requested
 from spool.durable import DRAFT_PREFIX
 from spool.errors import explain
-from spool.hints import SUFFIXES, claimed_name, hint_of, unclaimed_name
+from spool.hints import SUFFIXES, UNIQUE_ENDING_LENGTH, claimed_name, hint_of, unclaimed_name
 from spool.intake.read import Intake
 from spool.merge.consumed import ConsumedFiles
 from spool.merge.due import SealSchedule
-from spool.merge.packing import WorkerSettings, WorkerTask
+from spool.merge.packing import Packer, SpoolFiles, SpoolFilesResult, WorkerSettings
 from spool.merge.sealer import Sealer
-from spool.merge.workers import FILES_PER_TASK, FinishedTask, Workers
+from spool.merge.workers import START_WORKERS_AFTER_BYTES, Workers
 from spool.producers import Producer, file_type_name, open_input, producers
 from spool.records.times import DAY
 from spool.rejected import RejectionWriter
@@ -25,8 +25,10 @@ from spool.report import MergeReport
 from spool.store import Store
 
 _MAX_NAMES_IN_MEMORY = 50_000
-#: Workers are started only after a pass has read this much, because starting them takes time.
-START_WORKERS_AFTER_BYTES = 8 << 20
+_MAX_WAITING_HINTS = 1000
+#: These are small enough that a worker's queued tasks always fit in its socket buffer, so sending never blocks.
+_FILES_PER_TASK = 200
+_TASKS_PER_WORKER = 3
 
 
 @dataclass
@@ -47,6 +49,8 @@ class Feeder:
         self._intake = Intake(self.cluster, self.store.limits)
         self._bytes_by_producer: Counter[str] = Counter()
         self._total_bytes = 0
+        #: The starts of the file names whose hints were found to be not due.
+        self._waiting_hints: set[str] = set()
 
     def feed(self, worker_count: int) -> None:
         spool, workers = self.store.spool.path, None
@@ -54,12 +58,13 @@ class Feeder:
             for producer in producers(spool, self.report.add_error):
                 for names in self._claimed_batches(producer):
                     if workers is None and worker_count > 1 and self._total_bytes >= START_WORKERS_AFTER_BYTES:
-                        settings = WorkerSettings(spool, self.cluster, self.store.limits, self.due)
-                        workers = stack.enter_context(Workers(settings, worker_count))
+                        settings = WorkerSettings(self.cluster, self.store.limits, self.due)
+                        workers = Workers(Packer.pack_spool_files, settings, worker_count, _TASKS_PER_WORKER)
+                        stack.enter_context(workers)
                     if workers is None:
                         self._feed_files(producer, names)
                     else:
-                        self._take_results(workers.submit(WorkerTask(producer.name, names)))
+                        self._take_results(workers.submit(SpoolFiles(spool, producer.name, names)))
                 self.sealer.flush_large_groups()
             self._take_results(workers.drain() if workers else ())
 
@@ -74,64 +79,72 @@ class Feeder:
         """Claim the producer's due files, and yield their names in batches."""
         names = self._due_names(producer)
         while chunk := sorted(itertools.islice(names, _MAX_NAMES_IN_MEMORY)):
-            for start in range(0, len(chunk), FILES_PER_TASK):
+            for start in range(0, len(chunk), _FILES_PER_TASK):
                 if self._must_wait(producer):
                     return
-                batch = chunk[start : start + FILES_PER_TASK]
+                batch = chunk[start : start + _FILES_PER_TASK]
                 yield [claimed for name in batch if (claimed := self._claim(producer, name))]
 
     def _claim(self, producer: Producer, name: str) -> str | None:
         """Give a file a unique name that its producer cannot overwrite. Return that name, or None on failure."""
-        is_claimed = unclaimed_name(name) is not None
-        if hint_of(name) or is_claimed:
+        if hint_of(name) or unclaimed_name(name) is not None:
             return name
-        with self._skipping_on_error(producer, name):
-            claimed = claimed_name(name)
-            os.rename(name, claimed, src_dir_fd=producer.fd, dst_dir_fd=producer.fd)
-            return claimed
-        return None
-
-    @contextmanager
-    def _skipping_on_error(self, producer: Producer, name: str) -> Iterator[None]:
-        """Report an error about one file, and continue with the next. A file that has disappeared is no error."""
+        claimed = claimed_name(name)
         try:
-            yield
-        except FileNotFoundError:
-            pass
+            os.rename(name, claimed, src_dir_fd=producer.fd, dst_dir_fd=producer.fd)
         except OSError as error:
+            self._report_skipped(producer, name, error)
+            return None
+        return claimed
+
+    def _report_skipped(self, producer: Producer, name: str, error: OSError) -> None:
+        """Report a file that is skipped because of an error. A file that has disappeared is no error."""
+        if not isinstance(error, FileNotFoundError):
             self.report.add_error(
                 f"{producer.label(_original_name(name))} could not be merged and is left in the spool: {error.strerror}"
             )
 
-    def _take_results(self, finished: Iterable[FinishedTask]) -> None:
+    def _take_results(self, finished: Iterable[tuple[SpoolFiles, SpoolFilesResult | None]]) -> None:
         """Pass the workers' results to the sealer, and read the files that the workers skipped."""
         for task, result in finished:
-            self.sealer.take(result.not_due)
-            self.sealer.take_packed(result.groups)
-            for name, size in result.sizes.items():
-                self._mark_consumed(task.producer, name, size)
-            if skipped := [name for name in task.names if name not in result.sizes]:
-                with suppress(FileNotFoundError), Producer(self.store.spool.path, task.producer) as producer:
+            skipped = task.names
+            if result is not None:
+                self.sealer.take_packed(result.records)
+                self.consumed.add(task.producer, result.sizes)
+                self._count_bytes(task.producer, sum(result.sizes.values()))
+                skipped = [name for name in task.names if name not in result.sizes]
+            if skipped:
+                with suppress(FileNotFoundError), Producer(task.spool, task.producer) as producer:
                     self._feed_files(producer, skipped)
 
     def _feed_files(self, producer: Producer, names: list[str]) -> None:
-        for name in itertools.takewhile(lambda _: not self._must_wait(producer), names):
-            with self._skipping_on_error(producer, name):
+        sizes = {}
+        for name in names:
+            if self._must_wait(producer):
+                break
+            try:
                 file, size = open_input(name, producer.fd)
                 with file, RejectionWriter(self.store.rejected, producer.label(_original_name(name))) as rejects:
                     self.sealer.take(self._intake.records(file, rejects))
+            except OSError as error:
+                self._report_skipped(producer, name, error)
+            else:
                 self.report.rejected += rejects.count
-                self._mark_consumed(producer.name, name, size)
+                self._count_bytes(producer.name, size)
+                sizes[name] = size
+        self.consumed.add(producer.name, sizes)
 
-    def _mark_consumed(self, producer: str, name: str, size: int) -> None:
-        # jobspool never appends to its own files. Another program might, so the size is checked before deleting.
-        self.consumed.add(producer, name, None if hint_of(name) else size)
+    def _count_bytes(self, producer: str, size: int) -> None:
         self._bytes_by_producer[producer] += size
         self._total_bytes += size
 
     def _due_names(self, producer: Producer) -> Iterator[str]:
+        waiting_hints = self._waiting_hints
         try:
             for entry in producer.entries():
+                # Every pass lists all files of the current hour, so these must take as little time as possible.
+                if entry.name[:-UNIQUE_ENDING_LENGTH] in waiting_hints:
+                    continue
                 with suppress(FileNotFoundError):
                     if self._examine(producer, entry):
                         yield entry.name
@@ -151,7 +164,12 @@ class Feeder:
             self._reject_special_file(producer, name)
             return False
         hint = hint_of(name)
-        return self.due.is_file_due(hint) if hint else name.endswith(SUFFIXES)
+        if hint is None:
+            return name.endswith(SUFFIXES)
+        is_due = self.due.is_file_due(hint)
+        if not is_due and len(self._waiting_hints) < _MAX_WAITING_HINTS:
+            self._waiting_hints.add(name[:-UNIQUE_ENDING_LENGTH])
+        return is_due
 
     def _reject_special_file(self, producer: Producer, name: str) -> None:
         """Record a symbolic link, FIFO, socket or device in `rejected/`, and delete it."""

@@ -16,18 +16,19 @@ from spool.errors import explain
 from spool.follow.guard import open_checking_links
 from spool.intake.read import Intake
 from spool.merge.due import everything_due
+from spool.merge.importer import Importer
 from spool.merge.merge import recover_commits
+from spool.merge.packing import WorkerSettings
 from spool.merge.sealer import Sealer
+from spool.merge.workers import START_WORKERS_AFTER_BYTES
 from spool.producers import open_regular
-from spool.progress import Advance, progress_of
-from spool.records.record import Record
+from spool.progress import progress_of
 from spool.rejected import RejectedFile, RejectionWriter
 from spool.report import MergeReport
 from spool.store import Store
 from spool.text import path_text
 
 _SUFFIXES = tuple(plain + packed for plain in (".json", ".jsonl", ".ndjson") for packed in ("", ".gz", ".zst"))
-_RECORDS_PER_PROGRESS_UPDATE = 1000
 
 
 @contextmanager
@@ -43,10 +44,14 @@ def sealing(store: Store, now: float, report: MergeReport, accept_pruned: bool =
         sealer.seal()
 
 
-def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path | BinaryIO]) -> MergeReport:
-    """Seal the records of files, directories and streams. The inputs are not changed."""
+def import_records(
+    store: Store, cluster: str, now: float, inputs: Iterable[Path | BinaryIO], *, workers: int = 0
+) -> MergeReport:
+    """Seal the records of files, directories and streams. The inputs are not changed.
+
+    If `workers` is at least 2, that many processes validate and compress a large input.
+    """
     report = MergeReport()
-    intake = Intake(cluster, store.limits)
     paths, streams = [], []
     for given in inputs:
         if isinstance(given, Path):
@@ -54,23 +59,24 @@ def import_records(store: Store, cluster: str, now: float, inputs: Iterable[Path
         else:  # copy it first, so that the lock is not held while waiting for a slow pipe
             streams.append(_copy_to_scratch_file(given, store))
 
-    named = set(paths)
+    named = set(map(str, paths))
     total_bytes = sum(map(_size_of, streams)) + _total_file_bytes(paths)
-    with progress_of("Importing", total_bytes) as advance, sealing(store, now, report) as sealer:
-
-        def take(file: BinaryIO, source: str) -> None:
-            with file, RejectionWriter(store.rejected, source) as rejects:
-                sealer.take(_with_progress(intake.records(file, rejects), file, advance))
-            report.rejected += rejects.count
-
+    settings = WorkerSettings(cluster, store.limits, everything_due(now))
+    worker_count = workers if total_bytes >= START_WORKERS_AFTER_BYTES else 0
+    with (
+        progress_of("Importing", total_bytes) as advance,
+        sealing(store, now, report) as sealer,
+        Importer(store, sealer, report, advance, settings, worker_count) as importer,
+    ):
         for stream in streams:
-            take(stream, "standard input")
+            importer.add(stream, "standard input")
         for path in (file for top in paths for file in _input_files(top, report.add_error)):
             try:
-                file = open_regular(os.path.realpath(path)) if path in named else open_checking_links(str(path))
-                take(file, path_text(os.path.abspath(path)))
+                file = open_regular(os.path.realpath(path)) if path in named else open_checking_links(path)
+                importer.add(file, path_text(os.path.abspath(path)))
             except OSError as error:
                 report.add_error(path_text(explain(error)))
+        importer.finish()
     return report
 
 
@@ -84,20 +90,8 @@ def _total_file_bytes(paths: list[Path]) -> int:
     for path in paths:
         for file in _input_files(path, add_error=lambda _: None):
             with suppress(OSError):
-                total += file.stat().st_size
+                total += os.stat(file).st_size
     return total
-
-
-def _with_progress(records: Iterable[Record], file: BinaryIO, advance: Advance) -> Iterator[Record]:
-    """Yield the records that are read from `file`, and report the bytes read as progress."""
-    size, reported = _size_of(file), 0
-    for count, record in enumerate(records, 1):
-        yield record
-        if count % _RECORDS_PER_PROGRESS_UPDATE == 0:
-            position = file.tell()
-            advance(position - reported)
-            reported = position
-    advance(size - reported)
 
 
 def _copy_to_scratch_file(stream: BinaryIO, store: Store) -> BinaryIO:
@@ -107,10 +101,13 @@ def _copy_to_scratch_file(stream: BinaryIO, store: Store) -> BinaryIO:
     return cast(BinaryIO, copy)
 
 
-def _input_files(path: Path, add_error: Callable[[str], None]) -> Iterator[Path]:
-    """Yield the record files below a directory, without an archive's metadata. Any other path is yielded itself."""
+def _input_files(path: Path, add_error: Callable[[str], None]) -> Iterator[str]:
+    """Yield the record files below a directory, without an archive's metadata. Any other path is yielded itself.
+
+    They are strings, because making a Path takes as long as validating a small file.
+    """
     if not path.is_dir():
-        yield path
+        yield str(path)
         return
     found = False
     for directory, directories, names in os.walk(path, onerror=lambda error: add_error(path_text(explain(error)))):
@@ -120,7 +117,7 @@ def _input_files(path: Path, add_error: Callable[[str], None]) -> Iterator[Path]
         for name in sorted(names):
             if name.endswith(_SUFFIXES) and not name.startswith((".", "manifest.", "_origin.")):
                 found = True
-                yield Path(directory, name)
+                yield os.path.join(directory, name)
     if not found:
         add_error(f"{path_text(path)} contains no .json or .jsonl files")
 

@@ -1,6 +1,6 @@
-"""The worker process of the merge. It validates, sorts and compresses spool files, and writes nothing to disk.
+"""The worker process of the merge and of an import. It validates, sorts and compresses records, and writes no file.
 
-It skips any file that is invalid, unreadable or too large, and the main process reads that file instead. So the death
+It skips any input that is invalid, unreadable or too large, and the main process reads that input instead. So the death
 of a worker costs only time.
 """
 
@@ -23,25 +23,37 @@ from spool.store import Limits
 
 #: The approximate memory use of a record, in addition to its line.
 RECORD_OVERHEAD_BYTES = 200
+#: A smaller group is not compressed, because the main process can probably join it with more of the node's records.
+_MIN_PACKED_BYTES = 16 << 10
 
 
 class WorkerSettings(NamedTuple):
-    spool: Path
     cluster: str
     limits: Limits
     due: SealSchedule
 
 
-class WorkerTask(NamedTuple):
+class PackedRecords(NamedTuple):
+    groups: dict[GroupKey, PackedGroup]
+    #: The records of small groups, and those that are not due.
+    uncompressed: list[Record]
+
+    @property
+    def total(self) -> int:
+        """The number of records, including duplicates."""
+        return len(self.uncompressed) + sum(group.records for group in self.groups.values())
+
+
+class SpoolFiles(NamedTuple):
+    spool: Path
     producer: str
     names: list[str]
 
 
-class WorkerResult(NamedTuple):
-    #: The size of each file that was read completely, by name. The task's other files were skipped.
+class SpoolFilesResult(NamedTuple):
+    #: The size of each file that was read completely, by name. The other files were skipped.
     sizes: dict[str, int]
-    groups: dict[GroupKey, PackedGroup]
-    not_due: list[Record]
+    records: PackedRecords
 
 
 class _SkipFileError(Exception):
@@ -58,47 +70,62 @@ class _SkipInvalidFile:
         raise _SkipFileError
 
 
-def _read(settings: WorkerSettings, task: WorkerTask, intake: Intake) -> tuple[dict[str, int], list[Record]]:
-    """Return the sizes and the records of the task's files that are valid and fit in the buffer."""
-    sizes, records, free_bytes = {}, [], BUFFER_BYTES
-    with suppress(OSError), Producer(settings.spool, task.producer) as producer:
-        for name in task.names:
-            with suppress(OSError, _SkipFileError):
-                file, size = open_input(name, producer.fd)
-                with file:
-                    if size >= free_bytes:
-                        raise _SkipFileError
-                    found = []
-                    for record in intake.records(file, _SkipInvalidFile()):
-                        found.append(record)
-                        free_bytes -= len(record.line) + RECORD_OVERHEAD_BYTES
-                        if free_bytes < 0:
-                            raise _SkipFileError
+_SKIP_INVALID_FILE = _SkipInvalidFile()
+
+
+class Packer:
+    """Does the tasks of one worker."""
+
+    def __init__(self, settings: WorkerSettings) -> None:
+        self._intake = Intake(settings.cluster, settings.limits)
+        self._due = settings.due
+        self._codec = Codec()
+
+    def pack_spool_files(self, files: SpoolFiles) -> SpoolFilesResult:
+        """Pack the files that are valid and fit in the buffer."""
+        sizes, records, free_bytes = {}, [], BUFFER_BYTES
+        with suppress(OSError), Producer(files.spool, files.producer) as producer:
+            for name in files.names:
+                try:
+                    file, size = open_input(name, producer.fd)
+                    with file:
+                        if size >= free_bytes:
+                            continue
+                        found = []
+                        for record in self._intake.records(file, _SKIP_INVALID_FILE):
+                            found.append(record)
+                            free_bytes -= len(record.line) + RECORD_OVERHEAD_BYTES
+                            if free_bytes < 0:
+                                raise _SkipFileError
+                except (OSError, _SkipFileError):
+                    continue
                 if found:
                     sizes[name] = size
                     records += found
-    return sizes, records
+        return SpoolFilesResult(sizes, self._pack(records))
 
+    def pack_blocks(self, blocks: list[bytes]) -> list[PackedRecords]:
+        """Pack each block of lines. A block gives no records unless all its lines are valid."""
+        return [self._pack(self._intake.valid_lines(block)) for block in blocks]
 
-def run_task(settings: WorkerSettings, task: WorkerTask, intake: Intake, codec: Codec) -> WorkerResult:
-    sizes, records = _read(settings, task, intake)
-    groups: dict[GroupKey, list[Record]] = defaultdict(list)
-    for record in records:
-        groups[record.cluster, int(record.seconds // HOUR), record.kind, record.node].append(record)
-    packed, not_due = {}, []
-    for key, group in groups.items():
-        _cluster, hour, _kind, _node = key
-        if settings.due.is_hour_due(hour):
-            packed[key] = pack(codec, group)
-        else:
-            not_due += group
-    return WorkerResult(sizes, packed, not_due)
+    def _pack(self, records: list[Record]) -> PackedRecords:
+        groups: dict[GroupKey, list[Record]] = defaultdict(list)
+        for record in records:
+            groups[record.cluster, int(record.seconds // HOUR), record.kind, record.node].append(record)
+        packed = PackedRecords(groups={}, uncompressed=[])
+        for key, group in groups.items():
+            _cluster, hour, _kind, _node = key
+            if self._due.is_hour_due(hour) and sum(len(record.line) for record in group) >= _MIN_PACKED_BYTES:
+                packed.groups[key] = pack(self._codec, group)
+            else:
+                packed.uncompressed.extend(group)
+        return packed
 
 
 def main() -> None:
     """Run tasks until the main process closes the socket whose descriptor is the first argument."""
     with suppress(EOFError, ConnectionError), Connection(int(sys.argv[1])) as connection:
-        settings: WorkerSettings = connection.recv()
-        intake, codec = Intake(settings.cluster, settings.limits), Codec()
+        work, settings = connection.recv()
+        packer = Packer(settings)
         while True:
-            connection.send(run_task(settings, connection.recv(), intake, codec))
+            connection.send(work(packer, connection.recv()))

@@ -12,12 +12,12 @@ from spool.batch import deliver
 from spool.errors import DamageError, JobspoolError, explain, fail
 from spool.merge.due import SealSchedule
 from spool.merge.lost_parts import restore_lost_parts
-from spool.merge.packing import RECORD_OVERHEAD_BYTES
+from spool.merge.packing import RECORD_OVERHEAD_BYTES, PackedRecords
 from spool.producers import HELD
 from spool.records.record import Record
 from spool.records.times import HOUR, hour_text
 from spool.report import MergeReport
-from spool.sorter import Group, GroupKey, PackedGroup, Sorter, sorted_unique
+from spool.sorter import Group, Sorter, sorted_unique
 from spool.store import Store
 
 _MAX_HELD_BYTES = 16 << 20
@@ -69,10 +69,11 @@ class Sealer(AbstractContextManager["Sealer"]):
             except OSError as error:
                 raise SealError(explain(error)) from error
 
-    def take_packed(self, groups: dict[GroupKey, PackedGroup]) -> None:
-        """Add records that are due and that a worker has already compressed."""
+    def take_packed(self, records: PackedRecords) -> None:
+        """Add records that come from a worker."""
+        self.take(records.uncompressed)
         try:
-            for key, packed in groups.items():
+            for key, packed in records.groups.items():
                 self._sorter.adopt(key, packed)
             if self._sorter.full:
                 self.seal()

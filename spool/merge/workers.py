@@ -1,4 +1,4 @@
-"""The merge's pool of worker processes. Threads would not help, because validating records holds the GIL."""
+"""The pool of worker processes. Threads would not help, because validating records holds the GIL."""
 
 import logging
 import os
@@ -7,44 +7,49 @@ import struct
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, TypeVar
 
-from spool.merge.packing import WorkerResult, WorkerSettings, WorkerTask
+from spool.merge.packing import Packer, WorkerSettings
 
 log = logging.getLogger(__name__)
 
-#: These are small enough that a worker's queued tasks always fit in its socket buffer, so sending never blocks.
-FILES_PER_TASK = 200
-_MAX_QUEUED_TASKS = 3
+#: Workers are used only for at least this much input, because starting them takes time.
+START_WORKERS_AFTER_BYTES = 8 << 20
 #: A task takes less than a second. A worker that does not answer for this long is stopped or stuck.
 _TIMEOUT_SECONDS = 10
 _WORKER_CODE = "import sys; sys.path.insert(0, sys.argv[2]); from spool.merge.packing import main; main()"
 
-
-class FinishedTask(NamedTuple):
-    task: WorkerTask
-    result: WorkerResult
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 
-def _skipped(task: WorkerTask) -> FinishedTask:
-    return FinishedTask(task, WorkerResult(sizes={}, groups={}, not_due=[]))
+class Workers(AbstractContextManager["Workers[Task, Result]"], Generic[Task, Result]):
+    """Runs `work` on tasks. Every task is returned exactly once, with its result, in the order of submission.
 
+    Once a worker has died or is stuck, all workers are stopped, and the result of every remaining task is None.
+    `tasks_per_worker` must be 1 unless that many tasks fit in a socket's buffer. Otherwise a worker and the main
+    process could both block while sending.
+    """
 
-class Workers(AbstractContextManager["Workers"]):
-    """Every submitted task is returned exactly once. If its worker died or is stuck, all its files count as skipped."""
-
-    def __init__(self, settings: WorkerSettings, count: int) -> None:
+    def __init__(
+        self, work: Callable[[Packer, Task], Result], settings: WorkerSettings, count: int, tasks_per_worker: int
+    ) -> None:
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._tasks: dict[Connection, deque[WorkerTask]] = {}
+        #: The workers take turns, and the first is next.
+        self._connections: deque[Connection] = deque()
+        self._running: deque[tuple[Task, Connection]] = deque()
+        self._tasks_per_worker = tasks_per_worker
         with suppress(OSError):
             for _ in range(count):
-                self._start(settings)
+                connection = self._start()
+                self._connections.append(connection)
+                connection.send((work, settings))
 
-    def _start(self, settings: WorkerSettings) -> None:
+    def _start(self) -> Connection:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             command = [sys.executable, "-P", "-c", _WORKER_CODE, str(theirs.fileno()), str(Path(__file__).parents[2])]
@@ -52,52 +57,54 @@ class Workers(AbstractContextManager["Workers"]):
             limit = struct.pack("ll", _TIMEOUT_SECONDS, 0)
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # a worker can also stop in mid-message
                 ours.setsockopt(socket.SOL_SOCKET, option, limit)
-            connection = Connection(os.dup(ours.fileno()))
-        self._tasks[connection] = deque()
-        connection.send(settings)
+            return Connection(os.dup(ours.fileno()))
 
-    def submit(self, task: WorkerTask) -> Iterator[FinishedTask]:
-        """Queue a task. While all queues are full, yield the tasks that finish."""
-        while self._tasks and min(map(len, self._tasks.values())) >= _MAX_QUEUED_TASKS:
-            yield from self._wait_for_results()
-        if not self._tasks:
-            yield _skipped(task)
-            return
-        connection = min(self._tasks, key=lambda connection: len(self._tasks[connection]))
-        self._tasks[connection].append(task)
+    @property
+    def are_running(self) -> bool:
+        return bool(self._connections)
+
+    def submit(self, task: Task) -> list[tuple[Task, Result | None]]:
+        """Queue a task, and return the tasks that had to finish to make room for it."""
+        finished = []
+        if self._running and len(self._running) >= len(self._connections) * self._tasks_per_worker:
+            finished.append(self._finish_oldest())
+        if not self._connections:
+            return [*finished, *self.drain(), (task, None)]
+        connection = self._connections[0]
+        self._connections.rotate(-1)
+        self._running.append((task, connection))
         try:
             connection.send(task)
         except OSError:
-            yield from self._abandon_worker(connection)
+            self._give_up()
+        return finished
 
-    def drain(self) -> Iterator[FinishedTask]:
+    def drain(self) -> Iterator[tuple[Task, Result | None]]:
         """Wait for all remaining tasks, and yield them."""
-        while any(self._tasks.values()):
-            yield from self._wait_for_results()
+        while self._running:
+            yield self._finish_oldest()
 
-    def _wait_for_results(self) -> Iterator[FinishedTask]:
-        busy = [connection for connection, tasks in self._tasks.items() if tasks]
-        ready = wait(busy, _TIMEOUT_SECONDS)
-        for connection in busy:
-            if not ready:
-                yield from self._abandon_worker(connection)
-            elif connection in ready:
-                try:
-                    result = connection.recv()
-                except (EOFError, OSError):
-                    yield from self._abandon_worker(connection)
-                else:
-                    yield FinishedTask(self._tasks[connection].popleft(), result)
+    def _finish_oldest(self) -> tuple[Task, Result | None]:
+        task, connection = self._running.popleft()
+        if not connection.closed:
+            try:
+                return task, connection.recv()
+            except (EOFError, OSError):
+                self._give_up()
+        return task, None
 
-    def _abandon_worker(self, connection: Connection) -> Iterator[FinishedTask]:
+    def _give_up(self) -> None:
         log.warning("A merge worker has died or is not responding. The main process will read its files instead")
-        connection.close()
-        return map(_skipped, self._tasks.pop(connection))
+        self._stop()
 
-    def __exit__(self, *details: object) -> None:
-        for connection in self._tasks:
-            connection.close()
+    def _stop(self) -> None:
+        while self._connections:
+            self._connections.pop().close()
         for process in self._processes:
             process.kill()
+
+    def __exit__(self, *details: object) -> None:
+        self._stop()
+        for process in self._processes:
             with suppress(subprocess.TimeoutExpired):  # a worker that is stuck on a mount must not block the merge
                 process.wait(1)

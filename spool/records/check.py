@@ -21,6 +21,8 @@ from spool.text import first_invalid_byte, looks_like_utf16_without_bom
 _NOT_BRACKETS = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+"?)++', re.DOTALL)
 #: Maps an opening bracket to 1 and a closing one to -1, as signed bytes.
 _DEPTH_CHANGES = bytes.maketrans(b"{[}]", b"\x01\x01\xff\xff")
+#: As numbers, because `in` finds a number in bytes faster than it finds bytes.
+_NEWLINE, _CARRIAGE_RETURN = b"\n\r"
 _LONG_NUMBER = re.compile(rb"\d{19}")
 
 
@@ -146,7 +148,7 @@ def _with_jobs(record: Record, attributes: Any) -> Record:
 
 
 def _as_one_line(line: bytes) -> bytes:
-    return msgspec.json.format(line, indent=-1) if b"\n" in line or b"\r" in line else line
+    return msgspec.json.format(line, indent=-1) if _NEWLINE in line or _CARRIAGE_RETURN in line else line
 
 
 def _check_integer_range(value: Any, name: str) -> None:

@@ -70,6 +70,20 @@ def test_every_format_gives_the_same_records(name):
     assert read_records(FORMATS[name]) == (LINES, [])
 
 
+def test_only_plain_valid_lines_take_the_fast_path():
+    intake = Intake("lab", Limits())
+    accepted = {name: [r.line for r in records] for name in FORMATS if (records := intake.valid_lines(FORMATS[name]))}
+    assert accepted == {"plain": LINES, "no final newline": LINES}
+    assert intake.valid_lines(PLAIN + b"{}\n") == []
+
+
+@pytest.mark.parametrize("pack", [bytes, zstd])
+def test_a_record_may_have_exactly_the_size_limit(pack):
+    data = pack(LINES[0] + b"\n")
+    assert read_records(data, record_bytes=len(LINES[0])) == ([LINES[0]], [])
+    assert read_records(data, record_bytes=len(LINES[0]) - 1)[0] == []
+
+
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_utf16_without_a_bom_is_rejected_whole_with_the_cause(encoding, pack):

@@ -12,7 +12,9 @@ from spool import sorter
 from spool.archive.commit import writing
 from spool.archive.verify import Verifier
 from spool.errors import BusyError, JobspoolError
+from spool.hints import FileNameHint, hinted_name
 from spool.merge.merge import merge
+from spool.merge.sealer import Sealer
 from spool.query import Query
 from spool.reader import read
 from spool.store import Limits, Store
@@ -37,6 +39,31 @@ def test_an_hour_is_visible_at_once_and_sealed_after_its_grace(root, store):
         "archive/lab/2025/06/15/16/sample.000002.jsonl.zst",
     ]
     assert spooled(root) == []
+
+
+def test_files_of_the_open_hour_stay_and_hide_no_file_that_is_due(root, store):
+    def name(hour):
+        return hinted_name(FileNameHint(hour, hour, frozenset({"sample"})))
+
+    open_hour = LATER // 3600
+    waiting = []
+    for node in ("c1", "c2"):
+        waiting += [drop(root, node, name(open_hour), sample(node, LATER + second)) for second in range(3)]
+        drop(root, node, name(T0 // 3600), sample(node, T0))
+        drop(root, node, name(open_hour)[:18] + "not-ours.jsonl", sample(node, T0 + 1))
+    merge(store, "lab", LATER + 60)
+    assert sealed(root) == [sample(node, T0 + second) for node in ("c1", "c2") for second in (0, 1)]
+    assert sorted(spooled(root)) == sorted(waiting)
+
+
+def test_a_file_that_grows_while_it_is_merged_is_not_deleted(root, store, monkeypatch):
+    path = drop(root, "c1", "a.jsonl", sample("c1"))
+    seal = Sealer.seal
+    with path.open("ab", buffering=0) as file, monkeypatch.context() as patch:
+        patch.setattr(Sealer, "seal", lambda self: (file.write(sample("c2") + b"\n"), seal(self)))
+        merge(store, "lab", LATER, flush=True)
+    merge(store, "lab", LATER, flush=True)
+    assert (sealed(root), spooled(root)) == ([sample("c1"), sample("c2")], [])
 
 
 def test_late_records_add_a_part_at_most_hourly_and_change_nothing(root, store):

@@ -1,20 +1,25 @@
-"""A merge with worker processes must give the same result as one without them."""
+"""A merge or an import with worker processes must give the same result as one without them."""
 
+import gzip
+import io
+import json
 import random
 import shutil
 import signal
 
 import pytest
+import zstandard
 
 from spool.archive.manifest import Manifest, load
 from spool.hints import FileNameHint, hinted_name
-from spool.merge import feeder, workers
+from spool.merge import feeder, importer, importing, workers
+from spool.merge.importing import import_records
 from spool.merge.merge import merge
 from spool.query import Query
 from spool.reader import read
 from spool.rejected import list_rejected
 from spool.store import Store
-from tests.support import T0, drop, parts, sample, sealed, spooled
+from tests.support import T0, drop, parts, progress_bars, sample, sealed, spooled
 
 NOW = T0 + 3 * 3600
 
@@ -22,6 +27,26 @@ NOW = T0 + 3 * 3600
 @pytest.fixture(autouse=True)
 def start_workers_immediately(monkeypatch):
     monkeypatch.setattr(feeder, "START_WORKERS_AFTER_BYTES", 0)
+    monkeypatch.setattr(importing, "START_WORKERS_AFTER_BYTES", 0)
+
+
+@pytest.fixture(params=[None, signal.SIGKILL, signal.SIGSTOP], ids=["healthy", "killed", "stopped"])
+def results(request, monkeypatch):
+    """The results of the workers' tasks. After the first few, one worker may get a signal."""
+    if request.param == signal.SIGSTOP:
+        monkeypatch.setattr(workers, "_TIMEOUT_SECONDS", 2)
+    found, finish_oldest = [], workers.Workers._finish_oldest
+
+    def watched(self):
+        if request.param and len(found) == 4:
+            self._processes[0].send_signal(request.param)
+        task, result = finish_oldest(self)
+        found.append(result)
+        return task, result
+
+    monkeypatch.setattr(workers.Workers, "_finish_oldest", watched)
+    yield found
+    assert (None in found) == bool(request.param)
 
 
 def fill_spool(root, seed):
@@ -46,26 +71,69 @@ def outcome(root, count):
     return sorted(sealed(root)), waiting, refused, (report.records, report.duplicates, report.held, report.problems)
 
 
-@pytest.mark.parametrize("worker_signal", [None, signal.SIGKILL, signal.SIGSTOP])
-def test_workers_change_nothing_even_if_they_die_or_stop(tmp_path, monkeypatch, worker_signal):
-    if worker_signal == signal.SIGSTOP:
-        monkeypatch.setattr(workers, "_TIMEOUT_SECONDS", 2)
+def test_workers_do_not_change_a_merge(tmp_path, results):
     fill_spool(tmp_path / "alone", 1)
     shutil.copytree(tmp_path / "alone", tmp_path / "helped")
-    answered, ended = [], workers.Workers._wait_for_results
-
-    def watched(self):
-        if worker_signal and len(answered) > 3:
-            for process in self._processes:
-                process.send_signal(worker_signal)
-        for task, result in ended(self):
-            answered.append(len(result.sizes))
-            yield task, result
-
-    monkeypatch.setattr(workers.Workers, "_wait_for_results", watched)
     alone = outcome(tmp_path / "alone", 1)
-    assert all(alone[:3]) and not answered
-    assert outcome(tmp_path / "helped", 2) == alone and sum(answered) > 0
+    assert all(alone[:3]) and not results
+    assert outcome(tmp_path / "helped", 2) == alone
+    assert any(result and result.sizes for result in results)
+
+
+def import_inputs():
+    """Return files by name. They share nodes and times, so a change of order would change the archive."""
+    rng = random.Random(1)
+
+    def lines(count):
+        return b"".join(
+            sample(
+                f"c{rng.randrange(2)}",
+                T0 + rng.choice((0, 1, 2, 3600, 100 * 3600)),
+                job=rng.randrange(40),
+                cmd="x" * rng.choice((1, 9000)),
+                version=rng.choice(("0.18.0", "0.19.0")),  # of two duplicates, this shows which one was kept
+            )
+            + b"\n"
+            for _ in range(count)
+        )
+
+    compress = zstandard.ZstdCompressor(write_checksum=True).compress
+    contents = {
+        "large.jsonl": lines(600),
+        "late junk.jsonl": lines(300) + b"junk\n" + lines(300) + b"{torn",
+        "early junk.jsonl": b"junk\n" + lines(300),
+        "large.jsonl.zst": compress(lines(600) + b'{"meta": 1}\n' + lines(10)),
+        "truncated.jsonl.gz": gzip.compress(lines(300), 1)[:-4],
+        "damaged.jsonl.zst": compress(lines(10))[:-1] + b"\0",
+        "long line.jsonl": lines(20) + sample(cmd="x" * (3 << 20)) + b"\n" + lines(20),
+        "pretty.json": json.dumps(json.loads(lines(1)), indent=2).encode(),
+        "no last newline.jsonl": lines(3)[:-1],
+        "utf-16.jsonl": lines(5).decode().encode("utf-16"),
+        "empty.jsonl": b"",
+    }
+    return contents | {f"{letter}.jsonl": lines(rng.choice((1, 30))) for letter in "abcdefghijklmnopqrstuvwxyz"}
+
+
+def import_outcome(root, directory, stream, count):
+    store = Store.at(root)
+    with progress_bars() as bars:
+        report = import_records(store, "lab", NOW, [directory, io.BytesIO(stream)], workers=count)
+    stored = {path.relative_to(root): path.read_bytes() for path in parts(root) + list(root.glob("rejected/*.data"))}
+    reasons = sorted(str(rejection) for batch in list_rejected(store.rejected) for rejection in batch.rejections())
+    held = sorted(line for path in spooled(root) for line in path.read_bytes().splitlines())
+    return stored, reasons, held, bars, report
+
+
+def test_workers_do_not_change_an_import(tmp_path, monkeypatch, results):
+    monkeypatch.setattr(importer, "_BLOCK_BYTES", 100_000)
+    inputs = import_inputs()
+    (directory := tmp_path / "input").mkdir()
+    for name, content in inputs.items():
+        (directory / name).write_bytes(content)
+    alone = import_outcome(tmp_path / "alone", directory, inputs["late junk.jsonl"], 1)
+    assert all(alone) and alone[-1].duplicates and not results
+    assert import_outcome(tmp_path / "helped", directory, inputs["late junk.jsonl"], 2) == alone
+    assert any(packed.groups for result in results for packed in result or ())
 
 
 @pytest.mark.parametrize("count", [1, 2])
