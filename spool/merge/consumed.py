@@ -1,7 +1,7 @@
 """Tracking the spool files that have been read, and deleting them once their records are durable."""
 
+import json
 import os
-import pickle
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -21,13 +21,12 @@ class ConsumedFiles(AbstractContextManager["ConsumedFiles"]):
 
     def add(self, producer: str, sizes: dict[str, int]) -> None:
         """Add some of a producer's files to the list, with the size that each had when it was read."""
-        pickle.dump((producer, sizes), self._list)
+        # Unlike msgspec, the standard json module accepts a name that is not UTF-8.
+        self._list.write(json.dumps((producer, sizes)).encode() + b"\n")
 
     def remove_all(self) -> None:
-        end = self._list.tell()
         self._list.seek(0)
-        while self._list.tell() < end:
-            directory, sizes = pickle.load(self._list)
+        for directory, sizes in map(json.loads, self._list):
             with suppress(FileNotFoundError), Producer(self._spool, directory) as producer:
                 for name, size in sizes.items():
                     self._remove(producer, name, size)

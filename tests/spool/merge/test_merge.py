@@ -66,6 +66,12 @@ def test_a_file_that_grows_while_it_is_merged_is_not_deleted(root, store, monkey
     assert (sealed(root), spooled(root)) == ([sample("c1"), sample("c2")], [])
 
 
+def test_a_file_with_any_bytes_in_its_name_is_deleted_after_the_merge(root, store):
+    drop(root, os.fsdecode(b"c\xff 1"), os.fsdecode(b"a\n\xed\xa0\x80\xc3\xa9.jsonl"), sample())
+    merge(store, "lab", LATER)
+    assert (sealed(root), spooled(root)) == ([sample()], [])
+
+
 def test_late_records_add_a_part_at_most_hourly_and_change_nothing(root, store):
     drop(root, "c1", "a.jsonl", sample(seconds=T0 + 5))
     merge(store, "lab", LATER)
