@@ -1,9 +1,14 @@
 """Generic resources, such as GPUs, as Slurm writes them for a node or a job."""
 
+import functools
 import re
 from typing import NamedTuple
 
 from slurm import values
+
+_MIG_PROFILE = re.compile(r"([1-7])g[._]?([0-9]+)gb")
+#: Most GPUs have seven MIG compute slices. These profiles exist only on GPUs that have four.
+_PROFILES_OF_FOUR_SLICES = frozenset({"1g.6gb", "2g.12gb", "4g.24gb", "2g.48gb", "4g.96gb"})
 
 
 class Gres(NamedTuple):
@@ -27,3 +32,13 @@ def parse_gres(text: str, multiplier: int = 1) -> tuple[Gres, ...]:
         if name and name != "cpu" and "/" not in name and amount:  # a name with a slash is another TRES, like a licence
             found.append(Gres(name, type=parts[0] if parts else "", amount=amount * multiplier))
     return tuple(found)
+
+
+@functools.lru_cache(maxsize=256)
+def mig_share(gpu_type: str) -> float | None:
+    """Return the share of a GPU that a MIG profile such as `a100_3g.40gb` stands for. None if it is not a profile."""
+    profile = _MIG_PROFILE.search(gpu_type.lower())
+    if profile is None:
+        return None
+    slices, gigabytes = profile.groups()
+    return int(slices) / (4 if f"{slices}g.{gigabytes}gb" in _PROFILES_OF_FOUR_SLICES else 7)

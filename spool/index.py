@@ -24,7 +24,7 @@ from spool.unsealed import unsealed_records
 
 log = logging.getLogger(__name__)
 
-KINDS = frozenset({"sample", "cgroup", "gpu", "jobs", "lifecycle"})
+KINDS = frozenset({"sample", "cgroup", "gpu", "usage", "jobs", "lifecycle"})
 _STATE_NAME = "jobs"
 #: `hours` has a bit for each hour of the day. A row may outlast its records: a reader then just finds nothing there.
 _SCHEMA = f"""

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from spool.query import Query
 from spool.records.decode import seconds_of
 from spool.records.names import CLUSTER
 from spool.records.times import hour_of
-from spool.sorter import Group, Sorter, distinct, sorted_unique
+from spool.sorter import Group, Groups, Sorter, distinct, sorted_unique
 from spool.store import Store
 from spool.unsealed import unsealed_records
 
@@ -42,27 +43,84 @@ def read(
     `cluster` is the default for spooled records that have none. A damaged or unreadable file is passed to `on_problem`,
     which raises by default. If it returns, the remaining files are still read.
     """
-    codec = Codec()
-    with Sorter(codec) as sorter:
+    with Snapshot(store, query, on_problem) as snapshot:
+        snapshot.read_spool(cluster)
+        for hour, name in snapshot.hours(newest_first=newest_hour_first):
+            records = snapshot.hour(name, hour)
+            for kind in records.kinds():
+                for node in records.nodes(kind):
+                    for line in records.lines(kind, node):
+                        yield StoredRecord(name, kind, node, line)
+
+
+class Snapshot(AbstractContextManager["Snapshot"]):
+    """The records that match a query, for reading hours in any order. The spool is read only once."""
+
+    def __init__(self, store: Store, query: Query, on_problem: Callable[[JobspoolError], None]) -> None:
+        self._store = store
+        self._query = query
+        self._on_problem = on_problem
+        self._codec = Codec()
+        self._sorter = Sorter(self._codec)
+        self._unsealed: Groups = {}
+
+    def read_spool(self, own_cluster: str) -> None:
+        """Add the spool's records. Call this first, because a merge may move them to the archive at any time."""
+        query = self._query
         for record in unsealed_records(
-            store,
-            cluster,
+            self._store,
+            own_cluster,
             wanted=lambda _, hint: hint is None or query.wants_file(hint),
-            on_problem=on_problem,
+            on_problem=self._on_problem,
             wants_node=lambda node: not query.skip_other_nodes_directories or query.wants_node(node),
         ):
             if query.wants(record):
-                sorter.add(record, hour_of(record.seconds))
-        unsealed = sorter.groups()
-        archive = store.archive.readable()
-        for hour, name in _hours_and_clusters(archive, query, sorted((h, c) for c, h in unsealed), newest_hour_first):
-            sealed = SealedHour(archive, name, hour, codec, on_problem)
-            waiting = unsealed.get((name, hour), {})
-            for kind in sorted(filter(query.wants_kind, sealed.kinds() | set(waiting))):
-                groups = {group.node: group for group in waiting.get(kind, [])}
-                for node in sorted(filter(query.wants_node, sealed.slices(kind).keys() | groups.keys())):
-                    for line in _node_lines(query, sealed, kind, node, sorter, groups.get(node)):
-                        yield StoredRecord(name, kind, node, line)
+                self._sorter.add(record, hour_of(record.seconds))
+        self._unsealed = self._sorter.groups()
+
+    def unsealed_hours(self) -> list[tuple[int, str]]:
+        """Return in order each hour and cluster that has records in the spool."""
+        return sorted((hour, cluster) for cluster, hour in self._unsealed)
+
+    def hours(self, *, newest_first: bool = False) -> Iterator[tuple[int, str]]:
+        """Yield in order each hour and cluster that may have records."""
+        return _hours_and_clusters(self._store.archive.readable(), self._query, self.unsealed_hours(), newest_first)
+
+    def hour(self, cluster: str, hour: int) -> "HourRecords":
+        sealed = SealedHour(self._store.archive.readable(), cluster, hour, self._codec, self._on_problem)
+        return HourRecords(self._query, sealed, self._sorter, self._unsealed.get((cluster, hour), {}))
+
+    def __exit__(self, *details: object) -> None:
+        self._sorter.clear()
+
+
+class HourRecords:
+    """The records of one cluster and hour that match a query, whether they are sealed or not."""
+
+    def __init__(self, query: Query, sealed: SealedHour, sorter: Sorter, unsealed: dict[str, list[Group]]) -> None:
+        self.sealed = sealed
+        self._query = query
+        self._sorter = sorter
+        self._groups = {kind: {group.node: group for group in groups} for kind, groups in unsealed.items()}
+
+    def kinds(self) -> list[str]:
+        return sorted(filter(self._query.wants_kind, self.sealed.kinds() | self._groups.keys()))
+
+    def nodes(self, kind: str) -> list[str]:
+        return sorted(filter(self._query.wants_node, self.sealed.slices(kind).keys() | self._groups.get(kind, {})))
+
+    def has_unsealed(self, kind: str, node: str) -> bool:
+        return node in self._groups.get(kind, ())
+
+    def count(self, kind: str, node: str) -> int:
+        """Return the number of a node's records. Only if some are in the spool do they have to be read."""
+        if self.has_unsealed(kind, node):
+            return sum(1 for _ in self.lines(kind, node))
+        return sum(piece.stop - piece.start for piece in self.sealed.slices(kind).get(node, ()))
+
+    def lines(self, kind: str, node: str) -> Iterator[bytes]:
+        """Return a node's records of one type, in time order."""
+        return _node_lines(self._query, self.sealed, kind, node, self._sorter, self._groups.get(kind, {}).get(node))
 
 
 def _hours_and_clusters(

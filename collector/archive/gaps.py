@@ -12,6 +12,8 @@ from collector.config.schema import Config
 
 #: Two samples this many intervals apart have a gap between them. Anything less is jitter.
 GAP_INTERVALS = 1.5
+#: Without a heartbeat, the interval is estimated from at least this many samples.
+MIN_SAMPLES = 6
 #: At the start or end of a range, time without samples counts as uncovered from this many intervals on.
 _EDGE_INTERVALS = 1.1
 

@@ -7,9 +7,8 @@ from typing import NamedTuple
 from collector.archive.clusters import last_record_times
 from collector.archive.reader import Archive
 from collector.jobs.hosts import host_names
-from collector.jobs.resources import mig_share
 from slurm import hostlist
-from slurm.gres import Gres, parse_gres
+from slurm.gres import Gres, mig_share, parse_gres
 from spool.query import Query
 from spool.records.hosts import HostSet
 from spool.records.nodes import NodeGroup, Nodes

@@ -7,12 +7,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from slurm import values
+from slurm.gres import mig_share
 
 #: The generic resources through which Slurm lets several jobs share a GPU.
 _SHARING_GRES = ("shard", "mps")
-_MIG_PROFILE = re.compile(r"([1-7])g[._]?([0-9]+)gb")
-#: Most GPUs have seven MIG compute slices. These profiles exist only on GPUs that have four.
-_PROFILES_OF_FOUR_SLICES = frozenset({"1g.6gb", "2g.12gb", "4g.24gb", "2g.48gb", "4g.96gb"})
 
 
 class GpuShares(NamedTuple):
@@ -41,16 +39,6 @@ class Resources(NamedTuple):
 
 
 NO_RESOURCES = Resources()
-
-
-@functools.lru_cache(maxsize=256)
-def mig_share(gpu_type: str) -> float | None:
-    """Return the share of a GPU that a MIG profile such as `a100_3g.40gb` stands for. None if it is not a profile."""
-    profile = _MIG_PROFILE.search(gpu_type.lower())
-    if profile is None:
-        return None
-    slices, gigabytes = profile.groups()
-    return int(slices) / (4 if f"{slices}g.{gigabytes}gb" in _PROFILES_OF_FOUR_SLICES else 7)
 
 
 @functools.lru_cache(maxsize=4096)

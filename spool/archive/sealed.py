@@ -34,6 +34,7 @@ class Slice(NamedTuple):
     frame: Frame
     start: int
     stop: int
+    kind: str
 
 
 class CommittedPart(NamedTuple):
@@ -66,8 +67,8 @@ class SealedHour:
         self._directory = hour_directory(archive, cluster, hour)
         self._codec = codec
         self._on_damage = on_damage
-        self._cached_frame: Frame | None = None
-        self._cached_lines: list[bytes] = []
+        #: For each type, the frame that was read last, and its lines.
+        self._cached: dict[str, tuple[Frame, list[bytes]]] = {}
         self._slices: dict[str, dict[str, list[Slice]]] = {}
         self._reported_problems: set[str] = set()
         self.manifests: list[Manifest] = []
@@ -125,7 +126,7 @@ class SealedHour:
                 for frame in part.frames:
                     start = 0
                     for node, count in frame.nodes.items():
-                        found[node].append(Slice(path, frame, start, start + count))
+                        found[node].append(Slice(path, frame, start, start + count, kind))
                         start += count
             self._slices[kind] = dict(found)
         return self._slices[kind]
@@ -139,11 +140,12 @@ class SealedHour:
         return list(self.slices(kind))
 
     def lines(self, piece: Slice) -> list[bytes]:
-        """Return the records of a slice. The last frame is cached, because several nodes can share it."""
-        if self._cached_frame is not piece.frame:
-            self._cached_lines = self._read(piece.path, piece.frame)
-            self._cached_frame = piece.frame
-        return self._cached_lines[piece.start : piece.stop]
+        """Return the records of a slice. A type's last frame is cached, because several nodes can share it."""
+        frame, lines = self._cached.get(piece.kind, (None, []))
+        if frame is not piece.frame:
+            lines = self._read(piece.path, piece.frame)
+            self._cached[piece.kind] = piece.frame, lines
+        return lines[piece.start : piece.stop]
 
     def _read(self, path: Path, frame: Frame) -> list[bytes]:
         try:

@@ -15,6 +15,7 @@ from spool.records.nodes import Nodes
 from spool.records.queue import Queue
 from spool.records.sensor import Sensor
 from spool.records.sonar import ClusterAttributes, JobsAttributes, SampleAttributes, SysinfoAttributes
+from spool.records.usage import Usage
 
 #: The type of envelopes that carry `errors` and no `data`.
 ERROR = "error"
@@ -35,11 +36,12 @@ MODELS: dict[str, type[Attributes]] = {
     "cgroup": Cgroups,
     "gpu": Gpus,
     "nodes": Nodes,
+    "usage": Usage,
 }
 KIND_OF_MODEL = {model: kind for kind, model in MODELS.items()}
 
 #: The types that release 0.1 did not know. An archive may hold foreign records with these names: see `foreign.py`.
-ADDED_KINDS = frozenset({"cgroup", "gpu", "nodes"})
+ADDED_KINDS = frozenset({"cgroup", "gpu", "nodes", "usage"})
 
 #: Sonar's other spellings of a type.
 ALIASES = {"job": "jobs", "slurm_jobs": "jobs"}

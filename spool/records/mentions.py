@@ -1,10 +1,11 @@
 """Finding the jobs that a record mentions, by every ID that their scheduler has for them."""
 
 import re
+from contextlib import suppress
 
 import msgspec
 
-from spool.records.base import RecordStruct
+from spool.records.base import Attributes, RecordStruct
 from spool.records.cgroup import Cgroups
 from spool.records.decode import decode, decode_last_keys
 from spool.records.foreign import decode_own
@@ -27,6 +28,14 @@ class _Data(RecordStruct):
 
 class _Sample(RecordStruct):
     data: _Data
+
+
+class _JobUsage(RecordStruct):
+    job_id: int
+
+
+class _Usage(Attributes):
+    jobs: list[_JobUsage] = []
 
 
 _SAMPLE_DECODER = msgspec.json.Decoder(_Sample)
@@ -52,6 +61,9 @@ def jobs_in(kind: str, line: bytes) -> list[str]:
         return [str(job.job) for job in decode_last_keys(_SAMPLE_DECODER, line).data.attributes.jobs if not job.epoch]
     if kind == "jobs":
         return [name for job in decode(line, JobsAttributes).slurm_jobs for name in _slurm_job_ids(job)]
+    if kind == "usage":
+        with suppress(msgspec.ValidationError):  # a foreign record
+            return [str(job.job_id) for job in decode(line, _Usage).jobs]
     # Job 0 stands for the processes outside jobs.
     if kind == "cgroup" and (cgroups := decode_own(line, Cgroups)):
         return [str(job.job_id) for job in cgroups.jobs if job.job_id]

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from collector.jobs.resources import mig_share
+from slurm.gres import mig_share
 from spool.records.gpu import GpuDevice, GpuJob, Gpus
 from spool.records.sonar import SampleAttributes, SampleGpu
-from spool.records.times import hour_of
 
 #: A device with a lower load than this is not in use.
 BUSY_PERCENT = 1
@@ -17,26 +16,21 @@ _MAX_RESERVED_KB = 2 << 20
 
 
 class GpuRecords:
-    """Finds the `gpu` record that was written with a sample. Both must come in the archive's order."""
+    """Finds the `gpu` record that was written with a sample. Both must be of one node, and come in time order."""
 
-    def __init__(self, records: Iterable[Gpus] = ()) -> None:
+    def __init__(self, records: Iterable[Gpus]) -> None:
         self._records = iter(records)
         self._current: Gpus | None = None
-        self._position: tuple[int, str, str, int] = (-1, "", "", 0)
+        self._second = -1
 
     def devices_at(self, sample: SampleAttributes) -> list[GpuDevice] | None:
-        wanted = _position(sample)
-        while self._position < wanted:
+        wanted = int(sample.time.timestamp())
+        while self._second < wanted:
             self._current = next(self._records, None)
             if self._current is None:
                 return None
-            self._position = _position(self._current)
-        return self._current.devices if self._current and self._position == wanted else None
-
-
-def _position(record: Gpus | SampleAttributes) -> tuple[int, str, str, int]:
-    seconds = record.time.timestamp()
-    return hour_of(seconds), record.cluster, record.node, int(seconds)
+            self._second = int(self._current.time.timestamp())
+        return self._current.devices if self._current and self._second == wanted else None
 
 
 def share_of(device: GpuDevice) -> float:
@@ -56,15 +50,15 @@ class NodeGpus:
     def __init__(self, devices: list[GpuDevice], from_gpu_record: bool) -> None:
         self.devices = devices
         self.from_gpu_record = from_gpu_record
-        #: Each job's devices, with the load of its processes on each.
-        self.by_job: dict[int, list[tuple[GpuDevice, float | None]]] = defaultdict(list)
+        #: Each job's devices, with what its processes use of each.
+        self.by_job: dict[int, list[tuple[GpuDevice, GpuJob]]] = defaultdict(list)
         #: The devices that list no job, but are busy or may be.
         self.unattributed: list[GpuDevice] = []
         for device in devices:
             has_job = False
             for job in device.jobs or ():
                 if job.job_id:
-                    self.by_job[job.job_id].append((device, job.util_percent))
+                    self.by_job[job.job_id].append((device, job))
                     has_job = True
             if not has_job and _may_be_busy(device):
                 self.unattributed.append(device)
@@ -107,17 +101,19 @@ def devices_in(sample: SampleAttributes) -> list[GpuDevice]:
                 percent = use.gpu_util if use.gpu_util <= 100 * (process.rolledup + 1) else None
                 if key not in loads:
                     loads[key], indexes[key] = {}, use.index
+                memory_kb = use.gpu_memory
                 if earlier := loads[key].get(job_id):
+                    memory_kb += earlier.memory_kb or 0
                     percent = (
                         None if percent is None or earlier.util_percent is None else percent + earlier.util_percent
                     )
-                loads[key][job_id] = GpuJob(job_id, 100 if percent and percent > 100 else percent)
+                loads[key][job_id] = GpuJob(job_id, 100 if percent and percent > 100 else percent, memory_kb or None)
     cards = sample.system.gpus if sample.system else []
     devices = [_device(card, list(loads.pop(card.uuid or card.index, {}).values())) for card in cards]
     for key, by_job in loads.items():  # the sample does not describe these cards
         jobs = list(by_job.values())
         if str(key).startswith("MIG-"):
-            jobs = [GpuJob(job.job_id, job.util_percent or None) for job in jobs]
+            jobs = [GpuJob(job.job_id, job.util_percent or None, job.memory_kb) for job in jobs]
         devices.append(GpuDevice(indexes[key], key if isinstance(key, str) else None, jobs=jobs))
     return devices
 
@@ -125,11 +121,11 @@ def devices_in(sample: SampleAttributes) -> list[GpuDevice]:
 def _device(card: SampleGpu, jobs: list[GpuJob]) -> GpuDevice:
     is_unreadable = not card.ce_util and card.power > _WORKING_POWER_SHARE * card.power_limit > 0
     load = None if card.failing or is_unreadable or card.ce_util > 100 else card.ce_util
-    device = GpuDevice(card.index, card.uuid or None, util_percent=load)
+    device = GpuDevice(card.index, card.uuid or None, util_percent=load, memory_kb=card.memory or None)
     for job in jobs:
         if job.util_percent:  # so the processes' loads can be read
             device.jobs = jobs
             return device
     if jobs or (load == 0 and card.memory < _MAX_RESERVED_KB):
-        device.jobs = [GpuJob(job.job_id) for job in jobs]
+        device.jobs = [GpuJob(job.job_id, memory_kb=job.memory_kb) for job in jobs]
     return device

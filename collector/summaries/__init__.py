@@ -1,0 +1,1 @@
+"""Summarising each node's readings, an hour at a time, into `usage` records."""
