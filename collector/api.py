@@ -12,7 +12,7 @@ import msgspec
 from collector.archive import reader
 from collector.archive.filters import make_query
 from collector.config.site import Site
-from collector.jobs.many_jobs import scan_jobs, stats_of
+from collector.jobs.listing import list_jobs
 from collector.jobs.one_job import find_jobs
 from collector.sql.scratch import scratch
 from collector.times import parse_time
@@ -76,7 +76,7 @@ class Archive:
     def jobs(self, *, cluster: _Names = (), start: _When = None, end: _When = None) -> Iterator[dict[str, Any]]:
         """Yield the rows of `jobspool jobs --format json`."""
         archive, query = reader.Archive.of(self._site), self._query(cluster, (), start, end)
-        return map(msgspec.to_builtins, stats_of(archive, query, scan_jobs(archive, query)))
+        return map(msgspec.to_builtins, list_jobs(archive, query))
 
     def _query(self, cluster: _Names, node: _Names, start: _When, end: _When) -> Query:
         return make_query(self._site.config, _names(cluster), self._time(start), self._time(end), nodes=_names(node))

@@ -18,10 +18,11 @@ from collector.cli.options import (
 )
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
-from collector.jobs.many_jobs import Total, scan_jobs, stats_of, totals
+from collector.jobs.listing import list_jobs, total_jobs
 from collector.jobs.runs import REVOKED
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
+from collector.jobs.totals import Total
 from collector.lifecycle.summary import OUTCOMES
 from collector.render import job_tables
 from collector.render.columns import Column, always_showing
@@ -131,9 +132,7 @@ def command(
         max_gpu_efficiency=max_gpu_efficiency,
     )
     archive = open_archive(site)
-    rows: Iterable[Any] = filter(job_filter.matches, stats_of(archive, query, scan_jobs(archive, query)))
-    if by:
-        rows = totals(rows, by)
+    rows: Iterable[Any] = total_jobs(archive, query, by, job_filter) if by else list_jobs(archive, query, job_filter)
     if order:
         rows = order.sort(rows)
     rows = itertools.islice(rows, limit)

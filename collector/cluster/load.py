@@ -1,48 +1,50 @@
 """The total and busy cores and GPUs of a cluster's nodes over time, including use outside of jobs."""
 
+import itertools
+import math
 from collections import defaultdict
 
 from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.capacity import CapacityOf
-from collector.jobs.gpu_devices import NodeGpus, possible_percent, share_of
-from collector.jobs.process_usage import MAX_CORES
 from collector.jobs.series import PlotLine, TimeBins
 from collector.jobs.timeline import SampleTimeline
-from spool.records.sonar import SampleAttributes
+from collector.summaries.processes import LONGEST_INTERVAL
+from spool.records.usage import NodeSeries, Usage
 
 _MEASURES = ("cores", "busy_cores", "gpus", "measured_gpus", "busy_gpus")
-#: Until a node's interval is known, a step of up to this many seconds is not treated as a gap.
-_FIRST_STEP_SECONDS = 450
+
+
+def _values(series: NodeSeries, index: int, seconds: float, hides_load: bool) -> tuple[float, ...]:
+    """Return 1, and then each measure in one bin. Under MIG, a sample has zero for a GPU's load, which hides it."""
+    busy_cores = min(series.cpu_seconds[index] / seconds, series.cpus or math.inf)
+    loads = [(gpu.share, gpu.util_percent[index]) for gpu in series.gpus if gpu.util_percent]
+    measured_gpus = sum(share for share, percent in loads if percent or not hides_load)
+    busy_gpus = sum(share * percent / 100 for share, percent in loads)
+    return 1, series.cpus or 0, busy_cores, len(series.cards), measured_gpus, busy_gpus
 
 
 class Load:
     def __init__(self, bins: TimeBins, capacity_of: CapacityOf) -> None:
         self._capacity_of = capacity_of
         self._columns = bins
-        self._before: dict[SampleTimeline, tuple[float, int, int]] = {}
         #: By node: its latest column, with the sampled seconds and each measure's sum in that column.
         self._open: dict[SampleTimeline, tuple[int, list[float]]] = {}
         self._sums: dict[int, list[float]] = defaultdict(lambda: [0.0] * len(_MEASURES))
 
-    def add(self, node: SampleTimeline, sample: SampleAttributes, node_gpus: NodeGpus) -> None:
-        """Add a sample. It covers the time since the node's previous sample, unless that time is a gap."""
-        time, cpus, gpus = sample.time.timestamp(), *((s.cpus, s.gpus) if (s := sample.system) else ([], []))
-        then, used, cores = self._before.get(node, (0, 0, 0))
-        self._before[node] = time, (total := sum(cpus)), len(cpus)
-        if time - then >= max(
-            GAP_INTERVALS * node.interval, 0 if node.stretches or node.reported_interval else _FIRST_STEP_SECONDS
-        ):
-            return
-        if cpus and (total < used or cores != len(cpus)):  # a reboot
-            return
-        uses = (process.cpu_util for job in sample.jobs for process in job.processes)
-        busy = min((total - used) / (time - then), cores) if cpus else min(sum(uses) / 100, MAX_CORES)
-        loads = [(share_of(device), possible_percent(device.util_percent)) for device in node_gpus.devices]
-        if loads and not node_gpus.from_gpu_record and self._capacity_of(sample.cluster, node.name, time).has_mig:
-            loads = [(share, percent or None) for share, percent in loads]  # under MIG, a sample has zero
-        measured_gpus = sum(share for share, percent in loads if percent is not None)
-        busy_gpus = sum(share * (percent or 0) / 100 for share, percent in loads)
-        values = (1, cores, busy, len(gpus), measured_gpus, busy_gpus)
+    def add(self, node: SampleTimeline, summary: Usage) -> None:
+        """Add a node's hour, without its gaps."""
+        hour_start = summary.time.timestamp()
+        gap_seconds = max(GAP_INTERVALS * node.interval, 0 if node.stretches else LONGEST_INTERVAL)
+        for series in summary.load:
+            hides_load = (
+                series.gpu_source == "sample" and self._capacity_of(summary.cluster, node.name, hour_start).has_mig
+            )
+            for index, (start, end) in enumerate(itertools.pairwise([series.start, *series.ends])):
+                if start < end and (series.readings[index] > 1 or end - start < gap_seconds):
+                    values = _values(series, index, end - start, hides_load)
+                    self._add_bin(node, hour_start + start, hour_start + end, values)
+
+    def _add_bin(self, node: SampleTimeline, then: float, time: float, values: tuple[float, ...]) -> None:
         for n, seconds in self._columns.overlaps(then, time):
             if node not in self._open or self._open[node][0] != n:
                 self._close(node)

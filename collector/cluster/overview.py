@@ -13,12 +13,13 @@ from collector.cluster.faults import Component, summarise
 from collector.cluster.load import Load
 from collector.health.evidence import is_down, node_groups, node_states
 from collector.jobs.capacity import Capacities
-from collector.jobs.hosts import host_names
-from collector.jobs.many_jobs import Total, scan_jobs, stats_of, totals
-from collector.jobs.scan import Scan
+from collector.jobs.listing import list_jobs
 from collector.jobs.series import PlotLine, TimeBins
 from collector.jobs.span import window_of
 from collector.jobs.stats import JobStats
+from collector.jobs.timeline import Timelines
+from collector.jobs.totals import Total, totals
+from collector.summaries.reader import usage_records
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
 from spool.records.decode import seconds_of
@@ -63,14 +64,18 @@ def overview_of(archive: Archive, query: Query) -> Overview:
     count = math.ceil(span / width)
     bins = TimeBins(query.start, span / count, count)
     overview = Overview(cluster, bins, Load(bins, Capacities(archive).of))
-    job_scan = scan_jobs(archive, query, overview.load.add)
-    hosts = {name for usage in job_scan.usages if usage.run.source == "slurm" for name in host_names(usage.run.hosts)}
-    _add_coverage(
-        overview, job_scan, hosts | _add_states(overview, archive, query), window_of(archive, archive.now).sampled_until
-    )
+    timelines, interval = Timelines(), float(archive.config.agent.interval)
+    for summary in usage_records(archive, query):
+        node = timelines.of_sender(summary.node, interval)
+        node.add_summary(summary, interval)
+        overview.load.add(node, summary)
+    rows = list(list_jobs(archive, query))
+    hosts = {name for row in rows if row.source == "slurm" for name in row.nodes}
+    sampled_until = window_of(archive, archive.now).sampled_until
+    _add_coverage(overview, timelines, hosts | _add_states(overview, archive, query), sampled_until)
     _add_queue(overview, archive, query)
     overview.components = summarise(archive, query)[:_MAX_JOBS]
-    _add_jobs(overview, list(stats_of(archive, query, job_scan)), query, last_times[cluster])
+    _add_jobs(overview, rows, query, last_times[cluster])
     return overview
 
 
@@ -155,10 +160,12 @@ def _add_queue(overview: Overview, archive: Archive, query: Query) -> None:
     overview.running = overview.bins.time_weighted_means(running, lasts).get("", [])
 
 
-def _add_coverage(overview: Overview, job_scan: Scan, listed: set[str], sampled_until: float) -> None:
+def _add_coverage(overview: Overview, timelines: Timelines, listed: set[str], sampled_until: float) -> None:
     bins = overview.bins
-    nodes = {node.name: node for node in job_scan.nodes.values() if node.stretches}
-    silent = {name for name in listed if not ((node := job_scan.node(overview.cluster, name)) and node.stretches)}
+    for timeline in timelines:
+        timeline.update_stretches(final=True)
+    nodes = {node.name: node for node in timelines if node.within(bins.start, bins.end)}
+    silent = {name for name in listed if not ((node := timelines.find(name)) and node.name in nodes)}
     for name in sorted({*nodes, *silent}, key=lambda name: re.sub("[0-9]+", lambda n: n[0].zfill(12), name)):
         line = overview.coverage[name] = [float(name in nodes)] * bins.count
         for gap in nodes[name].gaps(bins.start, min(bins.end, sampled_until)) if name in nodes else ():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 from collector.config.schema import Config
-from collector.jobs.runs import REVOKED_STATE, JobAttempt, revoke, run_of
+from collector.jobs.runs import REVOKED_STATE, JobAttempt, order_of, revoke, run_of
 from collector.lifecycle.current import map_current_attempts
 from spool.records.lifecycle import Lifecycle
 from spool.records.sonar import JobsAttributes, SlurmJob
@@ -96,7 +96,7 @@ def runs_of(
         if run.outcome == "pending" and run.latest <= (time := revoked.get((run.cluster, run.job_id), -1)):
             revoke(run, time)
     runs = _without_doubles_from_hooks(runs)
-    return sorted(runs, key=lambda run: (run.begin, len(run.job_id), run.job_id, run.attempt or 0))
+    return sorted(runs, key=order_of)
 
 
 def _latest_under_any_name(runs: list[JobAttempt]) -> list[JobAttempt]:

@@ -1,24 +1,21 @@
 """Computing an attempt's statistics from its scheduler's records and its nodes' readings. This module does no I/O."""
 
-from collections.abc import Callable
 from datetime import datetime
 
 from collector.jobs import job_figures
+from collector.jobs.attempt_usage import AttemptUsage
 from collector.jobs.capacity import CapacityOf
-from collector.jobs.figures import SAMPLES, Measured, coverage_of, efficiency, source_of, split_hours, value_of
+from collector.jobs.figures import CGROUP, SAMPLES, Measured, coverage_of, efficiency, source_of, split_hours, value_of
 from collector.jobs.gpu_usage import GpuUsage
 from collector.jobs.hosts import host_names
 from collector.jobs.limits import HardwareLimits
 from collector.jobs.node_figures import NodeFigures
+from collector.jobs.profile import Profile
 from collector.jobs.resources import Resources
-from collector.jobs.scan import Usage
 from collector.jobs.span import AnalysisWindow, RunSpan
 from collector.jobs.stats import JobStats, NodeStats, ratio
-from collector.jobs.timeline import SampleTimeline
 from spool.records.times import HOUR, moment
 
-#: Returns a node's timeline, given its cluster and its name.
-FindNode = Callable[[str, str], SampleTimeline | None]
 #: The GPUs that were never busy are counted only if the load is known for this share of the sampled time.
 _MIN_KNOWN_GPU_SHARE = 0.9
 
@@ -34,17 +31,17 @@ def _cpus(resources: Resources) -> int | None:
 class EfficiencyCalculator:
     """Holds the figures of one attempt, and turns them into the rows that `job` and `jobs` print."""
 
-    def __init__(self, usage: Usage, window: AnalysisWindow, find_node: FindNode, capacity_of: CapacityOf) -> None:
+    def __init__(self, usage: AttemptUsage, window: AnalysisWindow, capacity_of: CapacityOf) -> None:
         self.usage = usage
         self.run = run = usage.run
         # A cgroup can outlast its job, so processes are the better evidence of when and where it ran.
         self._seen = usage.processes if usage.processes.by_node else usage.cgroups
         self.span = RunSpan(run, self._seen.by_node.values(), window)
         self.hosts = list(host_names(run.hosts))
-        self.timelines = {name: find_node(run.cluster, name) for name in self.hosts}
+        self.timelines = {name: usage.timelines.find(name) for name in self.hosts}
         if self.node_names_differ:
-            by_name = sorted(self._seen.by_node, key=lambda node: (len(node.name), node.name))
-            self.timelines = {node.name: node for node in by_name}
+            names = sorted(self._seen.by_node, key=lambda name: (len(name), name))
+            self.timelines = {name: usage.timelines.find(name) for name in names}
         self._limits = limits = HardwareLimits(run, capacity_of)
         self.nodes = self._node_figures()
 
@@ -137,19 +134,15 @@ class EfficiencyCalculator:
         if mean_cpus and row.cores and self.usable_cpus:
             available = mean_cpus * self.usable_cpus / row.cores
             row.cpu_efficiency = efficiency(cpu, available)
-            hours = split_hours(span.hours_in_window(_cpus), cpu, available)
+            hours = split_hours(span.held_hours(_cpus), cpu, available)
             row.core_hours, row.used_core_hours, row.wasted_core_hours, row.unmeasured_core_hours = hours
         elif isinstance(cpu, Measured):
             row.used_core_hours = round(self._used_core_hours_without_allocation(cpu), 4)
 
     def _used_core_hours_without_allocation(self, cpu: Measured) -> float:
         if self.run.source != SAMPLES:
-            return cpu.value * cpu.coverage * self.span.hours_in_window(lambda _: 1)
-        # The start is unknown, so the CPU counters are more exact than the mean.
-        window_start = self.span.window.start
-        on_nodes = self.usage.processes.by_node.values()
-        earlier = [usage for usage in on_nodes if usage.first < window_start + usage.timeline.interval]
-        return max(cpu.seconds - sum(usage.first_cpu_seconds for usage in earlier), 0) / HOUR
+            return cpu.value * cpu.coverage * self.span.held_hours(lambda _: 1)
+        return cpu.seconds / HOUR  # the start is unknown, so the CPU counters are more exact than the mean
 
     def _add_memory(self, row: JobStats) -> None:
         memory = self.memory
@@ -186,14 +179,30 @@ class EfficiencyCalculator:
         if held := self.span.mean_held(self._whole_gpus):
             row.allocated_gpus = round(held, 4)
             row.gpu_efficiency = efficiency(gpu, held)
-            hours = split_hours(self.span.hours_in_window(self._whole_gpus), gpu, held)
+            hours = split_hours(self.span.held_hours(self._whole_gpus), gpu, held)
             row.gpu_hours, row.used_gpu_hours, row.wasted_gpu_hours, row.unmeasured_gpu_hours = hours
         elif isinstance(gpu, Measured):
-            row.used_gpu_hours = round(gpu.value * gpu.coverage * self.span.hours_in_window(lambda _: 1), 4)
+            row.used_gpu_hours = round(gpu.value * gpu.coverage * self.span.held_hours(lambda _: 1), 4)
         nodes = [node for node in self.nodes if self.run.allocated.gpus or isinstance(node.gpu, Measured)]
         is_known = (coverage_of(node.gpu) > _MIN_KNOWN_GPU_SHARE * node.sample_coverage for node in nodes)
         if row.gpus and nodes and all(is_known):
             row.unused_gpus = max(row.gpus - sum(len(usage.busy_devices) for usage in usages), 0)
+
+    def profile(self, row: JobStats) -> Profile:
+        """Return when the hours of the attempt's row were held and used."""
+        span, processes, cgroups = self.span, self.usage.processes, self.usage.cgroups
+        from_cgroups = bool(cgroups.by_node) and (row.cpu_source == CGROUP or not processes.by_node)
+        if span.start is None:
+            return Profile()
+        return Profile(
+            cpus=span.held_amounts(_cpus if row.core_hours is not None else lambda _: 1),
+            gpus=span.held_amounts(self._whole_gpus) if row.gpu_hours is not None else [],
+            processes=processes.hours.by_hour,
+            cgroups=cgroups.hours.by_hour,
+            process_nodes=len(processes.by_node),
+            cgroup_nodes=len(cgroups.by_node),
+            cpu_is_from_cgroups=from_cgroups,
+        )
 
     def node_stats(self) -> list[NodeStats]:
         """Return a row for each node. The nodes are assumed to have equal shares of the allocation."""

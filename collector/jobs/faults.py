@@ -9,8 +9,8 @@ from collector.jobs.efficiency import EfficiencyCalculator
 from spool.query import Query
 from spool.records.hardware import Hardware
 from spool.records.hosts import canonical_names, same_host
-from spool.records.sonar import SysinfoAttributes, SysinfoGpuCard
-from spool.records.times import DAY
+from spool.records.sonar import SampleAttributes, SysinfoAttributes, SysinfoGpuCard
+from spool.records.times import DAY, HOUR
 
 
 def _bus(address: str) -> str:
@@ -36,20 +36,33 @@ def faults_of(archive: Archive, calculator: EfficiencyCalculator) -> list[Hardwa
     query = replace(query, nodes=gpu_nodes, start=max(query.start - 2 * DAY, 0))
     cards = {info.node: info.cards for info in archive.records(query, SysinfoAttributes)} if gpu_nodes else {}
     hooks = run.lifecycle.hooks if run.lifecycle else []
-    sampled = [timeline.name for timeline in calculator.usage.processes.by_node]
+    sampled = list(calculator.usage.processes.by_node)
     names = canonical_names([*gpu_nodes, *cards, *sampled, *(hook.node for hook in hooks)])
     others = _gpus_of_others(calculator, cards, names)
     ours = (f for f in faults if f.kind != "xid" or (names[f.node], _bus(f.component or "")) not in others)
     return sorted(ours, key=lambda fault: fault.time)
 
 
-def killed_own_process(calculator: EfficiencyCalculator, fault: Hardware) -> bool:
+def killed_own_process(archive: Archive, calculator: EfficiencyCalculator, fault: Hardware) -> bool:
     """Return whether the fault ended a process of the attempt, according to the log or to the sampled process IDs."""
     pid = killed_pid(fault)
     if fault.job_id:
         return fault.job_id == calculator.run.job_id and (fault.kind == "oom" or pid is not None)
-    on_nodes = calculator.usage.processes.by_node.items()
-    return any(same_host(node.name, fault.node) and pid in (usage.pids or ()) for node, usage in on_nodes if pid)
+    on_node = [usage for node, usage in calculator.usage.processes.by_node.items() if same_host(node, fault.node)]
+    if not (pid and on_node):
+        return False
+    # Summaries have no process IDs, so this is the one question that needs the samples themselves.
+    run, time = calculator.run, fault.time.timestamp()
+    query = Query(
+        clusters=archive.config.all_cluster_names(run.cluster),
+        nodes=frozenset({fault.node}),
+        job=run.job_id,
+        start=max(on_node[0].first - 1, time - DAY),
+        end=min(on_node[0].last + 1, time + HOUR),
+        skip_other_nodes_directories=True,
+    )
+    entries = (job for sample in archive.records(query, SampleAttributes) for job in sample.jobs)
+    return any(process.pid == pid for job in entries if str(job.job) == run.job_id for process in job.processes)
 
 
 def _gpus_of_others(
@@ -65,8 +78,8 @@ def _gpus_of_others(
     for hook in run.lifecycle.hooks if run.lifecycle else ():
         allocated[names[hook.node]].update(hook.gpus or ())
     used: dict[str, set[str | int]] = defaultdict(set)
-    for timeline, gpus in on_nodes.items():
-        used[names[timeline.name]].update(gpus.card_indexes, gpus.devices)
+    for name, gpus in on_nodes.items():
+        used[names[name]].update(gpus.card_indexes, gpus.devices)
     expected_count = run.allocated.gpus or int(run.allocated.has_gpus)
     all_seen = run.allocated.cpus and sum(len(gpus.devices) for gpus in on_nodes.values()) >= expected_count
     others = set()

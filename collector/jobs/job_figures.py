@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from collector.formatting import counted, duration, size
+from collector.jobs.attempt_usage import AttemptUsage
 from collector.jobs.figures import ACCOUNTING, CGROUP, NO_DATA, SAMPLES, Figure, Measured, Unknown, first_reason
 from collector.jobs.hosts import host_names
 from collector.jobs.limits import HardwareLimits
 from collector.jobs.node_figures import ROUNDING_SECONDS, NodeFigures, best_cpu_figure
 from collector.jobs.runs import JobAttempt
-from collector.jobs.scan import Usage
 from collector.jobs.span import RunSpan
 
 #: With fewer readings than this on a node, or less coverage, a job's peak was probably missed.
@@ -75,7 +75,7 @@ def accounted_memory(run: JobAttempt, limits: HardwareLimits) -> Figure:
     return Measured(peak_kb, ACCOUNTING)
 
 
-def memory_figure(usage: Usage, nodes: Sequence[NodeFigures], accounted: Figure) -> Figure:
+def memory_figure(usage: AttemptUsage, nodes: Sequence[NodeFigures], accounted: Figure) -> Figure:
     """Return the highest total of all nodes at one time. Accounting's peak is used if the readings are too few."""
     read = _memory_on_nodes(usage, nodes)
     if isinstance(read, Unknown):
@@ -89,7 +89,7 @@ def memory_figure(usage: Usage, nodes: Sequence[NodeFigures], accounted: Figure)
     return read
 
 
-def _memory_on_nodes(usage: Usage, nodes: Sequence[NodeFigures]) -> Figure:
+def _memory_on_nodes(usage: AttemptUsage, nodes: Sequence[NodeFigures]) -> Figure:
     if problem := first_reason(node.memory for node in nodes).reason:
         return Unknown(problem)
     peaks = [node.memory for node in nodes if node.readings and isinstance(node.memory, Measured)]

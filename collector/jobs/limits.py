@@ -6,8 +6,8 @@ Capacities are looked up only if the attempt's own records leave a question open
 from collector.jobs.capacity import UNKNOWN_CAPACITY, Capacity, CapacityOf
 from collector.jobs.hosts import host_names
 from collector.jobs.resources import Resources
-from slurm.gres import mig_share
 from collector.jobs.runs import JobAttempt
+from slurm.gres import mig_share
 
 #: Clocks and counters are not exact, so a reading may be this much above a limit.
 _TOLERANCE = 1.05

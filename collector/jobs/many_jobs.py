@@ -1,91 +1,123 @@
-"""The statistics of all attempts in a range of time, and their totals."""
+"""Computing the rows of all attempts in a range of time from the archive itself, without the query tables."""
 
+import heapq
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from msgspec import Struct
-
 from collector.archive.clusters import last_record_times
 from collector.archive.reader import Archive
-from collector.jobs import attempts, runs, scan
-from collector.jobs.capacity import Capacities
-from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs import attempts
+from collector.jobs.attempt_usage import MARGIN_SECONDS, AttemptUsage
 from collector.jobs.figures import SAMPLES
-from collector.jobs.runs import overlaps
-from collector.jobs.span import window_of
-from collector.jobs.stats import JobStats, ratio
+from collector.jobs.rows import AttemptRow, RowMaker
+from collector.jobs.runs import REVOKED, JobAttempt, overlaps
+from collector.jobs.scan import Scan
+from collector.summaries.reader import Summaries
 from spool.query import Query
-from spool.records.times import DAY
+from spool.records.times import DAY, HOUR, hour_of
 
 #: A job that has not ended is listed in a `jobs` record at least once a day.
 _LOOK_BACK_SECONDS = 2 * DAY
-_SUMMED = [name for name in JobStats.__struct_fields__ if name.endswith("_hours")]
 
 
-def runs_between(archive: Archive, query: Query) -> list[runs.JobAttempt]:
-    """Return the attempts of the query's range and of the day before it, except revoked ones.
+def runs_between(archive: Archive, query: Query, look_back_to: float = math.inf) -> list[JobAttempt]:
+    """Return the attempts of the query's range and of the days around it, except revoked ones.
 
     All later records are read too, because an attempt's end can be recorded at any later time.
     """
-    wider = replace(query, start=max(query.start - _LOOK_BACK_SECONDS, 0), end=math.inf)
-    found = attempts.runs_of(
-        archive.config,
-        archive.records(wider, *attempts.MODELS),
-        lambda run: overlaps(run, query.start - DAY, query.end),
+
+    def read_from(start: float) -> list[JobAttempt]:
+        records = archive.records(replace(query, start=max(start, 0), end=math.inf), *attempts.MODELS)
+        found = attempts.runs_of(archive.config, records, lambda run: overlaps(run, query.start - DAY, query.end + DAY))
+        return [run for run in found if run.outcome != REVOKED]
+
+    start = min(query.start - _LOOK_BACK_SECONDS, look_back_to)
+    runs = read_from(start)
+    # An attempt that began earlier and has not ended may be known only from its rows so far, and not its lifecycle.
+    began = min((run.begin for run in runs if run.end is None), default=start)
+    return read_from(began) if began < start and start > 0 else runs
+
+
+def computed_rows(archive: Archive, query: Query, look_back_to: float = math.inf) -> Iterator[AttemptRow]:
+    """Yield the whole attempts that overlap the query's range, in the order in which they began.
+
+    `look_back_to` is the earliest time at which an attempt that is still open is known to have begun.
+    """
+    runs_by_cluster: dict[str, list[JobAttempt]] = defaultdict(list)
+    for run in runs_between(archive, query, look_back_to):
+        runs_by_cluster[run.cluster].append(run)
+    scans = _scans(archive, archive.not_far_ahead(query), runs_by_cluster)
+    maker = RowMaker(archive, last_record_times(archive))
+
+    def rows_of(scan: Scan) -> Iterator[AttemptRow]:
+        wanted = (u for u in scan.finish() if u.run.source == SAMPLES or overlaps(u.run, query.start, query.end))
+        return (row for row in map(maker.row_of, wanted) if row.overlaps(query.start, query.end))
+
+    return heapq.merge(*map(rows_of, scans), key=lambda row: row.order)
+
+
+def _scans(archive: Archive, query: Query, runs_by_cluster: dict[str, list[JobAttempt]]) -> list[Scan]:
+    """Read the summaries of the range, and of the rest of the attempts that reach outside it."""
+    runs = [run for runs in runs_by_cluster.values() for run in runs if overlaps(run, query.start, query.end)]
+    ran = [run for run in runs if run.source == "slurm" and (run.start or not run.end)]
+    start = max(min([query.start, *(run.start or run.latest for run in ran)]) - MARGIN_SECONDS, 0)
+    end = min(
+        max([query.end, *(run.end or math.inf for run in ran)]) + MARGIN_SECONDS, max(query.end, archive.now + DAY)
     )
-    return [run for run in found if run.outcome != runs.REVOKED]
+    scans = _scanned(archive, replace(query, start=start, end=end), query, runs_by_cluster)
+    whole = _range_of_unplaced_jobs(archive, query, scans)
+    if whole != query:
+        scans = _scanned(
+            archive, replace(query, start=min(start, whole.start), end=max(end, whole.end)), whole, runs_by_cluster
+        )
+    return list(scans.values())
 
 
-def scan_jobs(archive: Archive, query: Query, on_sample: scan.OnSample | None = None) -> scan.Scan:
-    """Find the attempts and read their samples. Samples are read only for the query's range."""
-    job_scan = scan.Scan(archive.config, runs_between(archive, query))
-    job_scan.read(archive, archive.not_far_ahead(query), on_sample)
-    return job_scan
+def _scanned(archive: Archive, query: Query, all_nodes: Query, runs: dict[str, list[JobAttempt]]) -> dict[str, Scan]:
+    """Read the query's hours. Outside the range `all_nodes`, only the nodes of the attempts in that range are read."""
+    scans = {cluster: Scan(archive.config, cluster, of_cluster) for cluster, of_cluster in runs.items()}
+    with Summaries(archive, query) as summaries:
+        for hour, cluster in summaries.hours():
+            scan = scans.get(cluster) or scans.setdefault(cluster, Scan(archive.config, cluster))
+            scan.begin_hour(hour)
+            if all_nodes.first_hour <= hour <= all_nodes.last_hour:
+                scan.read_hour(summaries.of_hour(cluster, hour))
+            else:
+                nodes = scan.watched_nodes(lambda run: overlaps(run, all_nodes.start, all_nodes.end))
+                scan.read_hour(summaries.of_hour(cluster, hour, nodes.has) if nodes else ())
+    return scans
 
 
-def stats_of(archive: Archive, query: Query, job_scan: scan.Scan) -> Iterator[JobStats]:
-    """Yield the statistics of each attempt. To save memory, this empties `job_scan.usages` as it goes."""
-    last_times = last_record_times(archive)
-    capacities = Capacities(archive)
-    job_scan.usages.reverse()
-    while job_scan.usages:
-        usage = job_scan.usages.pop()
-        if usage.run.source == SAMPLES or overlaps(usage.run, query.start, query.end):
-            window = window_of(archive, last_times.get(usage.run.cluster, archive.now), query.start, query.end)
-            yield EfficiencyCalculator(usage, window, job_scan.node, capacities.of).stats()
-        usage.processes.by_node.clear()
-        usage.cgroups.by_node.clear()
+def _range_of_unplaced_jobs(archive: Archive, query: Query, scans: dict[str, Scan]) -> Query:
+    """Widen the query to all hours of the jobs that were seen on nodes which no scheduler names."""
+    start, end = query.start, query.end
+    for cluster, scan in scans.items():
+        unplaced = [usage for usages in scan.by_id.values() for usage in usages if _is_unplaced(usage, query)]
+        earlier = {usage.run.job_id for usage in unplaced if usage.first_seen() < query.start + DAY}
+        later = {usage.run.job_id for usage in unplaced if usage.last_seen() > query.end - DAY}
+        if earlier and query.start:
+            hours = range(query.first_hour - 1, -1, -1)
+            start = min([start, *(hour * HOUR for hour in _hours_that_show(archive, cluster, earlier, hours))])
+        if later:
+            hours = range(query.last_hour + 1, hour_of(archive.now + DAY))
+            end = max([end, *((hour + 1) * HOUR for hour in _hours_that_show(archive, cluster, later, hours))])
+    return replace(query, start=start, end=end)
 
 
-class Total(Struct):
-    """A row of `jobs --by`. Hours whose use is unknown are `unmeasured`, and never `wasted`."""
-
-    group: str | None
-    jobs: int = 0
-    core_hours: float = 0
-    used_core_hours: float = 0
-    wasted_core_hours: float = 0
-    unmeasured_core_hours: float = 0
-    cpu_efficiency: float | None = None
-    gpu_hours: float = 0
-    used_gpu_hours: float = 0
-    wasted_gpu_hours: float = 0
-    unmeasured_gpu_hours: float = 0
-    gpu_efficiency: float | None = None
+def _is_unplaced(usage: AttemptUsage, query: Query) -> bool:
+    is_in_range = usage.first_seen() < query.end and usage.last_seen() >= query.start
+    return is_in_range and bool(usage.processes.by_node) and not usage.processes.on_hosts
 
 
-def totals(rows: Iterable[JobStats], field: str) -> list[Total]:
-    """Return the totals for each value of `field`, with the most wasted core-hours first."""
-    groups: dict[str | None, Total] = {}
-    for row in rows:
-        name = getattr(row, field)
-        total = groups.get(name) or groups.setdefault(name, Total(name))
-        total.jobs += 1
-        for column in _SUMMED:
-            setattr(total, column, round(getattr(total, column) + (getattr(row, column) or 0), 4))
-    for total in groups.values():
-        cores, gpus = total.core_hours - total.unmeasured_core_hours, total.gpu_hours - total.unmeasured_gpu_hours
-        total.cpu_efficiency = ratio(max(cores - total.wasted_core_hours, 0), round(cores, 4))
-        total.gpu_efficiency = ratio(max(gpus - total.wasted_gpu_hours, 0), round(gpus, 4))
-    return sorted(groups.values(), key=lambda t: (-t.wasted_core_hours, -t.used_core_hours, t.group or ""))
+def _hours_that_show(archive: Archive, cluster: str, job_ids: set[str], hours: Iterable[int]) -> Iterator[int]:
+    """Yield those of the hours in which one of the jobs appears, until none has appeared for a day."""
+    quiet_hours = 0
+    with Summaries(archive, Query(clusters=archive.config.all_cluster_names(cluster))) as summaries:
+        for hour in hours:
+            if any(str(job.job_id) in job_ids for usage in summaries.of_hour(cluster, hour) for job in usage.jobs):
+                quiet_hours = 0
+                yield hour
+            elif (quiet_hours := quiet_hours + 1) >= DAY // HOUR:
+                return

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from collector.archive.gaps import GAP_INTERVALS
+from collector.jobs.attempt_usage import AttemptUsage
 from collector.jobs.figures import CGROUP, NO_DATA, SAMPLES, Figure, Measured, Unknown, first_reason, source_of
 from collector.jobs.limits import HardwareLimits
-from collector.jobs.scan import Usage
 from collector.jobs.span import RunSpan
 from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import NodeUsage
@@ -51,7 +51,7 @@ class NodeFigures:
         self,
         name: str,
         node: SampleTimeline | None,
-        usage: Usage,
+        usage: AttemptUsage,
         span: RunSpan,
         limits: HardwareLimits,
         held: tuple[float, float] | None = None,
@@ -66,8 +66,8 @@ class NodeFigures:
         self.until = max(min(span.until, held_until), self.since)
         #: The share of the run in which the attempt held this node.
         self.held_share = (self.until - self.since) / (span.until - span.since) if span.until > span.since else 1.0
-        self.processes = usage.processes.by_node.get(node) if node else None
-        self.cgroup = usage.cgroups.by_node.get(node) if node else None
+        self.processes = usage.processes.by_node.get(node.name) if node else None
+        self.cgroup = usage.cgroups.by_node.get(node.name) if node else None
         self.sample_coverage = self._sample_coverage(job_has_samples=bool(usage.processes.by_node))
         self.cgroup_coverage = self._coverage_of(self.cgroup.timeline) if self.cgroup else 0.0
         self.coverage = max(self.sample_coverage, self.cgroup_coverage)
@@ -161,7 +161,7 @@ class NodeFigures:
             return Unknown(f"The readings of {self.name} show more memory than the node has, so they are not used.")
         return NO_DATA
 
-    def _gpu(self, usage: Usage) -> Figure:
+    def _gpu(self, usage: AttemptUsage) -> Figure:
         allocated = usage.run.allocated
         gpus = self.processes.gpus if self.processes else None
         if self.node is None or not self.sample_coverage:

@@ -12,9 +12,9 @@ import msgspec
 
 from collector.archive.clusters import choose_cluster, last_record_times
 from collector.archive.reader import Archive
-from collector.jobs import scan
 from collector.jobs.advice.advise import advise
 from collector.jobs.advice.wording import Advice
+from collector.jobs.attempt_usage import MARGIN_SECONDS, AttemptUsage
 from collector.jobs.attempts import KINDS, MODELS, runs_of
 from collector.jobs.capacity import Capacities
 from collector.jobs.efficiency import EfficiencyCalculator
@@ -24,20 +24,20 @@ from collector.jobs.hosts import host_names
 from collector.jobs.missing import why_missing
 from collector.jobs.reused_ids import last_use, parent_id
 from collector.jobs.runs import CONDOR_SOURCES, REVOKED, JobAttempt, job_id_order, overlaps
+from collector.jobs.scan import Scan
 from collector.jobs.span import window_of
 from collector.jobs.stats import JobStats, NodeStats
+from collector.summaries.reader import Summaries
 from spool.errors import JobspoolError, UsageError
 from spool.index import Mention
 from spool.query import Query
 from spool.records.hardware import Hardware
 from spool.records.lifecycle import Lifecycle, LifecycleEvent
-from spool.records.mentions import slurm_number
 from spool.records.sonar import JobsAttributes
 from spool.records.times import DAY, HOUR
 
 _ID = re.compile(r"[0-9]{1,18}(?:[_+.][0-9]{1,18})?")
-#: Samples and heartbeats from this long before and after a job are read to find its nodes' interval.
-_MARGIN_SECONDS = 600
+_KINDS_WITH_PROCESSES = frozenset({"sample", "usage"})
 
 
 @dataclass
@@ -74,9 +74,10 @@ def find_jobs(archive: Archive, job_id: str, query: Query, attempt: int | None =
     job_id = re.sub(r"[0-9]+", lambda number: str(int(number[0])), job_id)
     found = _scheduled_attempts(archive, job_id, query)
     unscheduled = job_id.isdigit() and not any(run.source == "slurm" for run in found)
-    samples = replace(archive.not_far_ahead(query), kinds=frozenset({"sample"}), job=job_id)
-    if unscheduled and (mentions := archive.mentions(samples)):
-        return _job_from_samples(archive, job_id, query, mentions, attempt)
+    samples = replace(archive.not_far_ahead(query), kinds=_KINDS_WITH_PROCESSES, job=job_id)
+    mentions = archive.mentions(samples) if unscheduled else set()
+    if mentions and (job := _job_from_samples(archive, job_id, mentions, attempt)):
+        return [job]
     if not found:
         where = " in that time range" if query.start or query.end < math.inf else ""
         raise JobspoolError(f"Job {job_id} not found{where}. Run `jobspool jobs` to list the known jobs")
@@ -129,28 +130,37 @@ def _choose_attempt(attempts: list[JobAttempt], number: int | None) -> JobAttemp
     return ([run for run in attempts if run.start is not None] or attempts)[-1]
 
 
-def _job_from_samples(
-    archive: Archive, job_id: str, query: Query, mentions: set[Mention], attempt: int | None
-) -> list[Job]:
-    """Return a job that appears only in samples."""
-    if attempt not in (None, 1):
-        raise JobspoolError(f"Job {job_id} appears only in samples, which have no attempt numbers. Omit --attempt")
+def _scanned(archive: Archive, query: Query, scan: Scan) -> list[AttemptUsage]:
+    """Return what the summaries of the query's nodes and hours show."""
+    if query.nodes:
+        with Summaries(archive, query) as summaries:
+            for hour, cluster in summaries.hours():
+                scan.begin_hour(hour)
+                scan.read_hour(summaries.of_hour(cluster, hour))
+    return list(scan.finish())
+
+
+def _job_from_samples(archive: Archive, job_id: str, mentions: set[Mention], attempt: int | None) -> Job | None:
+    """Return a job that appears only in samples. None if only its cgroup does, or if its records are unreadable."""
     config = archive.config
     cluster = choose_cluster(
         archive, {config.full_cluster_name(mention.cluster) for mention in mentions}, f"a job {job_id}"
     )
     mentions = {mention for mention in mentions if config.full_cluster_name(mention.cluster) == cluster}
     first, last = _hour_ranges({mention.hour for mention in mentions}, DAY // HOUR)[-1]
-    nodes = frozenset(mention.node for mention in mentions if mention.hour >= first)
-    job_scan = scan.Scan(config, (), {int(job_id)}, keep_points=True)
-    start, end = max(first * HOUR, query.start), min((last + 1) * HOUR, query.end)
     query = Query(
-        clusters=config.all_cluster_names(cluster), nodes=nodes, start=start, end=end, skip_other_nodes_directories=True
+        clusters=config.all_cluster_names(cluster),
+        nodes=frozenset(mention.node for mention in mentions if mention.hour >= first),
+        start=first * HOUR,
+        end=(last + 2) * HOUR,
+        skip_other_nodes_directories=True,
     )
-    job_scan.read(archive, query)
-    if not job_scan.usages:
-        raise JobspoolError(f"Job {job_id} not found in any readable record")
-    return [_job(archive, Capacities(archive), job_scan, job_scan.usages[-1], [job_scan.usages[-1].run], archive.now)]
+    usages = _scanned(archive, query, Scan(config, cluster, only={job_id}, keep_points=True))
+    if not usages:
+        return None
+    if attempt not in (None, 1):
+        raise JobspoolError(f"Job {job_id} appears only in samples, which have no attempt numbers. Omit --attempt")
+    return _job(archive, Capacities(archive), usages[-1], [usages[-1].run], archive.now)
 
 
 def _analyse_attempts(archive: Archive, cluster: str, chosen: list[tuple[JobAttempt, list[JobAttempt]]]) -> list[Job]:
@@ -160,28 +170,26 @@ def _analyse_attempts(archive: Archive, cluster: str, chosen: list[tuple[JobAtte
     last_record_time = (
         last_record_times(archive).get(cluster, archive.now) if any(not run.end for run, _ in chosen) else archive.now
     )
-    start = max(min((run.start or run.latest for run in slurm_runs), default=0) - _MARGIN_SECONDS, 0)
-    end = max((run.end or last_record_time for run in slurm_runs), default=0) + _MARGIN_SECONDS
+    start = max(min((run.start or run.latest for run in slurm_runs), default=0) - MARGIN_SECONDS, 0)
+    end = max((run.end or last_record_time for run in slurm_runs), default=0) + MARGIN_SECONDS
     query = Query(
         clusters=archive.config.all_cluster_names(cluster), start=start, end=end, skip_other_nodes_directories=True
     )
-    numbers = {number for run in slurm_runs if (number := slurm_number(run.job_id)) is not None}
+    job_ids = {run.job_id for run in slurm_runs}
 
-    def scanned(nodes: set[str]) -> scan.Scan:
-        found = scan.Scan(archive.config, all_runs, numbers, len(chosen) == 1)
-        if nodes:
-            found.read(archive, replace(query, nodes=frozenset(nodes)))
-        return found
+    def scanned(nodes: set[str]) -> list[AttemptUsage]:
+        scan = Scan(archive.config, cluster, all_runs, job_ids, keep_points=len(chosen) == 1)
+        return _scanned(archive, replace(query, nodes=frozenset(nodes)), scan)
 
-    job_scan = scanned(hosts := set(itertools.chain.from_iterable(host_names(run.hosts) for run in slurm_runs)))
+    found = scanned(hosts := set(itertools.chain.from_iterable(host_names(run.hosts) for run in slurm_runs)))
     # A node's name in its samples may differ from its name in Slurm.
-    if slurm_runs and not any(node.stretches for node in job_scan.nodes.values()):
-        mentions = archive.mentions(replace(query, kinds=frozenset({"sample"}), job=slurm_runs[0].job_id))
-        job_scan = scanned(hosts | {mention.node for mention in mentions}) if mentions else job_scan
-    usages = {id(usage.run): usage for usage in job_scan.usages if usage.run.source != SAMPLES}
+    if slurm_runs and not any(node.stretches for usage in found for node in usage.timelines):
+        mentions = archive.mentions(replace(query, kinds=_KINDS_WITH_PROCESSES, job=slurm_runs[0].job_id))
+        found = scanned(hosts | {mention.node for mention in mentions}) if mentions else found
+    usages = {id(usage.run): usage for usage in found if usage.run.source != SAMPLES}
     capacities = Capacities(archive)
     return [
-        _job(archive, capacities, job_scan, usages[id(run)], attempts, last_record_time, len(chosen) == 1)
+        _job(archive, capacities, usages[id(run)], attempts, last_record_time, len(chosen) == 1)
         for run, attempts in chosen
     ]
 
@@ -189,15 +197,14 @@ def _analyse_attempts(archive: Archive, cluster: str, chosen: list[tuple[JobAtte
 def _job(
     archive: Archive,
     capacities: Capacities,
-    job_scan: scan.Scan,
-    usage: scan.Usage,
+    usage: AttemptUsage,
     attempts: list[JobAttempt],
     last_record_time: float,
     with_details: bool = True,
 ) -> Job:
-    calculator = EfficiencyCalculator(usage, window_of(archive, last_record_time), job_scan.node, capacities.of)
+    calculator = EfficiencyCalculator(usage, window_of(archive, last_record_time), capacities.of)
     stats = calculator.stats()
     missing = why_missing(archive, calculator, stats) if with_details else []
     faults = faults_of(archive, calculator) if with_details else []
-    own_faults = [fault for fault in faults if killed_own_process(calculator, fault)]
+    own_faults = [fault for fault in faults if killed_own_process(archive, calculator, fault)]
     return Job(stats, calculator, advise(calculator, stats, own_faults), missing, faults, attempts)

@@ -1,82 +1,66 @@
-"""One attempt's usage on one node, according to the processes in `sample` records."""
+"""One attempt's usage on one node, according to the processes in its samples."""
 
-from collector.jobs.cpu import UnreapedCpuTime, could_be_new, used_between
+import bisect
+
 from collector.jobs.gpu_usage import GpuUsage
-from collector.jobs.runs import JobAttempt
-from collector.jobs.timeline import SampleTimeline
-from collector.jobs.usage import NodeUsage
-from spool.records.sonar import SampleProcess
-
-#: A limit on CPU load. A record may hold any finite number, whose sums and products could overflow.
-MAX_CORES = 1e9
+from collector.jobs.hourly import HourlyCounts
+from collector.jobs.series_parts import TIME_TOLERANCE, SeriesPart
+from collector.jobs.usage import NewBins, NodeUsage
+from spool.records.usage import ProcessSeries, ProcessTotals, Usage
 
 
 class ProcessUsage(NodeUsage):
-    __slots__ = ("_first_idle", "_gone", "_last_idle", "_processes", "_unreaped", "gpus", "is_on_gpus", "pids")
+    gpus: GpuUsage | None = None
+    #: The processes in the last sample, if that was the last of its series.
+    totals: ProcessTotals | None = None
+    #: The time for which the node's CPU counters are known while the attempt ran, and the idle CPU seconds in it.
+    node_read_seconds: float = 0
+    node_idle_seconds: float = 0
 
-    def __init__(self, run: JobAttempt, timeline: SampleTimeline, time: float, processes: list[SampleProcess]) -> None:
-        super().__init__(run, timeline, time)
-        self.first_cpu_seconds = sum(process.cpu_time for process in processes)
-        self.first_cores = min(sum(process.cpu_util for process in processes) / 100, MAX_CORES)
-        self.gpus: GpuUsage | None = None
-        #: Whether a process in the last sample had a GPU.
-        self.is_on_gpus = False
-        #: If a caller sets this, it collects the IDs of all processes.
-        self.pids: set[int] | None = None
-        self._processes: list[SampleProcess] = []
-        self._unreaped: UnreapedCpuTime | None = None
-        #: The processes that were in the sample before the last one, but not in the last.
-        self._gone: list[SampleProcess] = []
-        self._first_idle = self._last_idle = timeline.idle
+    def add(self, part: SeriesPart[ProcessSeries], summary: Usage, hours: HourlyCounts) -> None:
+        series, ends = part.series, part.ends
+        cpu_seconds, lost_counter = part.of(series.cpu_seconds), series.lost_process and not part.low
+        if not self.readings:
+            self.first_cores = series.first.busy_cores
+            if part.low:  # the attempt before had the same processes, so only what they use from now on counts
+                self.first_cores = cpu_seconds[0] / max(ends[0] - part.start, 1)
+            else:
+                cpu_seconds[0] = series.first.cpu_seconds
+            self.first_cpu_seconds = cpu_seconds[0]
+        elif not part.low and part.start > self.last + TIME_TOLERANCE:
+            cpu_seconds[0], lost_counter = self._used_in_long_gap(part, summary)
+        if self.points is not None:  # only a job's advice needs this
+            self._add_idle_time(summary, self.last - part.hour_start, ends[-1] - part.hour_start)
+        self.add_bins(
+            NewBins(ends, part.of(series.readings), cpu_seconds, part.of(series.memory_kb), lost_counter), hours
+        )
+        self.totals = series.last if part.is_at_end else None
+        if self.gpus:
+            self.gpus.add(part, self.timeline.interval, hours)
 
-    def add(self, time: float, processes: list[SampleProcess]) -> None:
-        """Add a sample. This is the hot path of `jobs`, and is fastest in the usual case of unchanged processes."""
-        used = memory_kb = 0
-        is_on_gpus = False
-        same = len(processes) == len(self._processes) and not self._unreaped
-        for new, old in zip(processes, self._processes if same else processes, strict=True):
-            gain = new.cpu_time - old.cpu_time
-            if gain < 0 or new.pid != old.pid or new.ppid != old.ppid or new.rolledup != old.rolledup:
-                same = False
-            used += gain
-            memory_kb += new.resident_memory
-            if new.gpus:
-                is_on_gpus = True
-        if not same:
-            used = self._used_after_change(time - self.last, processes)
-        self.cpu_seconds += used
-        self._processes = processes
-        self.last = time
-        self.is_on_gpus = is_on_gpus
-        self._last_idle = self.timeline.idle
-        self.hour_readings.append((time, self.cpu_seconds, memory_kb))
+    def _used_in_long_gap(self, part: SeriesPart[ProcessSeries], summary: Usage) -> tuple[float, bool]:
+        """Return the CPU seconds since a sample that the summary did not look back to, and whether some may be lost."""
+        now, before = part.series.first, self.totals
+        if any(self.last < boot <= part.first_time for boot in summary.boots):
+            return now.cpu_seconds, True
+        if before and before.pid_checksum == now.pid_checksum and before.cpu_seconds <= now.cpu_seconds:
+            return now.cpu_seconds - before.cpu_seconds, False
+        times = summary.sample_times.times if summary.sample_times else []
+        index = bisect.bisect_left(times, part.series.ends[0])
+        previous_sample = part.hour_start + times[index - 1] if index else self.timeline.last_before_summary
+        if previous_sample > self.last + TIME_TOLERANCE:  # the job had no process then, so all are new
+            return now.cpu_seconds, True
+        return max(now.cpu_seconds - before.cpu_seconds, 0) if before else 0, True
 
-    def _used_after_change(self, step: float, processes: list[SampleProcess]) -> int:
-        """Return the CPU seconds since the last sample, when processes have started or ended.
-
-        A process that one scan missed is recognised again. If one ended during a gap, its last CPU time is lost.
-        """
-        now = {(p.pid, p.ppid, p.cmd): p for p in processes}
-        back = [p for p in self._gone if (new := now.get((p.pid, p.ppid, p.cmd))) and not could_be_new([new], step)]
-        self._gone = [p for p in self._processes if p.pid and not p.rolledup and (p.pid, p.ppid, p.cmd) not in now]
-        used, self._unreaped = used_between([*self._processes, *back], processes, self._unreaped or {}, step)
-        pids = {p.pid for p in processes}
-        if self._gone or pids.isdisjoint(p.pid for p in self._processes):
-            self.note_lost_counter(step, used)
-        if self.pids is not None:
-            self.pids |= pids
-        return used
+    def _add_idle_time(self, summary: Usage, start: float, end: float) -> None:
+        for series in summary.load:
+            bins = zip([series.start, *series.ends], series.ends, series.cpu_seconds, strict=False)
+            for bin_start, bin_end, cpu_seconds in bins:
+                if series.cpus and (seconds := min(bin_end, end) - max(bin_start, start)) > 0:
+                    self.node_read_seconds += seconds
+                    self.node_idle_seconds += seconds * (series.cpus - cpu_seconds / (bin_end - bin_start))
 
     @property
     def idle_node_cpus(self) -> float | None:
         """The mean number of the node's CPUs that nothing used while the attempt ran."""
-        (first_seconds, first_idle), (last_seconds, last_idle) = self._first_idle, self._last_idle
-        return (last_idle - first_idle) / (last_seconds - first_seconds) if last_seconds > first_seconds else None
-
-    def release(self) -> None:
-        self._processes, self._gone = [], []
-
-    def fold(self, keep_points: bool) -> None:
-        super().fold(keep_points)
-        if self.gpus:
-            self.gpus.fold(self.timeline.interval, keep_points)
+        return self.node_idle_seconds / self.node_read_seconds if self.node_read_seconds else None

@@ -1,7 +1,6 @@
 """What a job requested or was allocated, from a TRES list such as `cpu=4,gres/gpu=1,mem=8G`."""
 
 import functools
-import re
 from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple

@@ -80,11 +80,27 @@ def job_id_order(job_id: str) -> list[str]:
     return [part.zfill(20) for part in re.split(r"[_+.]", job_id)]
 
 
+#: When an attempt began, the length and the text of its job ID, and its number.
+AttemptOrder = tuple[float, int, str, int]
+
+
+def order_of(run: JobAttempt) -> AttemptOrder:
+    return run.begin, len(run.job_id), run.job_id, run.attempt or 0
+
+
+def time_span(run: JobAttempt) -> tuple[float, float]:
+    """Return from when to when the attempt ran. If it never ran, when it was pending."""
+    return run.start or run.begin, run.end or (math.inf if run.outcome in ("pending", "running") else run.latest)
+
+
+def is_in_range(first: float, last: float, start: float, end: float) -> bool:
+    """Return whether the time from `first` to `last` overlaps a range. It may have no length."""
+    return first < end and (start < last or start <= first)
+
+
 def overlaps(run: JobAttempt, start: float, end: float) -> bool:
     """Return whether the attempt ran in a range of time. If it never ran, whether it was pending in that range."""
-    last = run.end or (math.inf if run.outcome in ("pending", "running") else run.latest)
-    first = run.start or run.begin
-    return first < end and (start < last or start <= first)
+    return is_in_range(*time_span(run), start, end)
 
 
 def _seconds(time: datetime | None) -> float | None:

@@ -1,292 +1,182 @@
-"""Computing each job's usage in one pass over the nodes' records, in the order in which they are read."""
+"""Computing the usage of one cluster's attempts in one pass over its summaries. This module does no I/O."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
-from datetime import datetime
-from typing import Generic
+from collections.abc import Callable, Collection, Iterable, Iterator
 
-from collector.archive.reader import Archive
 from collector.config.schema import Config
-from collector.jobs.cgroup_usage import CgroupUsage
+from collector.jobs.attempt_usage import MARGIN_SECONDS, AttemptUsage
 from collector.jobs.figures import SAMPLES
-from collector.jobs.gpu_devices import NO_GPUS, GpuRecords, NodeGpus, devices_in
-from collector.jobs.gpu_usage import GpuUsage
-from collector.jobs.process_usage import ProcessUsage
-from collector.jobs.runs import JobAttempt
-from collector.jobs.timeline import SampleTimeline
-from collector.jobs.usage import U, UsageByNode
-from spool.query import Query
-from spool.records.cgroup import Cgroups
-from spool.records.gpu import Gpus
-from spool.records.heartbeat import Heartbeat
-from spool.records.hosts import HostSet, same_host
-from spool.records.sonar import SampleAttributes, SampleJob, SampleProcess, SampleSystem
+from collector.jobs.hosts import host_names
+from collector.jobs.runs import JobAttempt, order_of
+from collector.jobs.series_parts import S, SeriesPart, with_a_bin_for_each_reading
+from collector.jobs.timeline import SampleTimeline, short_name
+from collector.jobs.usage import host_set
 from spool.records.times import DAY, HOUR
+from spool.records.usage import JobUsage, Usage
 
-NodeRecord = SampleAttributes | Cgroups | Heartbeat
-MODELS: tuple[type[NodeRecord], ...] = (SampleAttributes, Cgroups, Heartbeat)
 #: How far a node's clock may be from the scheduler's, and how long a job's processes may outlast it.
 SKEW_SECONDS = 120
 
-OnSample = Callable[[SampleTimeline, SampleAttributes, NodeGpus], None]
 
+class ShortNames(set[str]):
+    """Nodes' names without their domains."""
 
-class Usage:
-    """One attempt, and what the nodes' records show of it."""
-
-    __slots__ = ("cgroups", "processes", "run")
-
-    def __init__(self, run: JobAttempt) -> None:
-        self.run = run
-        self.processes: UsageByNode[ProcessUsage] = UsageByNode()
-        self.cgroups: UsageByNode[CgroupUsage] = UsageByNode()
-
-    def last_seen(self) -> float:
-        on_nodes = (*self.processes.by_node.values(), *self.cgroups.by_node.values())
-        return max((usage.last for usage in on_nodes), default=-math.inf)
-
-
-class _Open(Generic[U]):
-    """Where a job ID's new readings from one node are added, and until when that is the right attempt."""
-
-    __slots__ = ("on_all_nodes", "on_node", "until")
-
-    def __init__(self, on_all_nodes: UsageByNode[U], on_node: U, until: float) -> None:
-        self.on_all_nodes: UsageByNode[U] = on_all_nodes
-        self.on_node: U = on_node
-        self.until = until
-
-
-class _OpenJobs(Generic[U]):
-    """The jobs that each node's next records of one type may continue."""
-
-    def __init__(self) -> None:
-        #: By node and job ID.
-        self.by_node: dict[SampleTimeline, dict[int, _Open[U]]] = defaultdict(dict)
-        self._replaced: set[UsageByNode[U]] = set()
-
-    def open(self, node: SampleTimeline, job_id: int, usages: UsageByNode[U], new: U, until: float) -> _Open[U] | None:
-        """Send a job ID's readings to an attempt. Return None if the node does not count for that attempt."""
-        on_node = usages.get_or_add(node, new)
-        if on_node is None:
-            return None
-        before = self.by_node[node].get(job_id)
-        if before and before.on_node is not on_node:
-            before.on_node.release()
-            self._replaced.add(before.on_all_nodes)
-        opened = self.by_node[node][job_id] = _Open(usages, on_node, until)
-        return opened
-
-    def fold(self, nodes: Collection[SampleTimeline], keep_points: bool) -> None:
-        """Sum up the hour on these nodes, and forget the jobs that have left them."""
-        for usages in self._replaced.union(job.on_all_nodes for node in nodes for job in self.by_node[node].values()):
-            usages.fold(keep_points)
-        self._replaced = set()
-        for node in nodes:
-            jobs = self.by_node[node]
-            for job_id, job in list(jobs.items()):
-                if job.on_node.last < job.on_node.timeline.last - HOUR or node not in job.on_all_nodes.by_node:
-                    job.on_node.release()
-                    del jobs[job_id]
+    def has(self, node: str) -> bool:
+        return short_name(node) in self
 
 
 class Scan:
-    """Assigns readings to attempts. `only` restricts it to some job IDs, and `keep_points` keeps data for plots."""
+    """Assigns the summaries' bins to attempts, one hour after the other.
+
+    `only` restricts it to some job IDs, and `keep_points` keeps data for plots.
+    """
 
     def __init__(
-        self, config: Config, runs: Iterable[JobAttempt], only: Collection[int] | None = None, keep_points: bool = False
+        self,
+        config: Config,
+        cluster: str,
+        runs: Iterable[JobAttempt] = (),
+        only: Collection[str] | None = None,
+        keep_points: bool = False,
     ) -> None:
-        self._config, self._only, self._keep_points = config, only, keep_points
-        #: The usage of each given attempt, followed by that of each job that appears only in samples.
-        self.usages = [Usage(run) for run in runs]
-        #: By cluster and name.
-        self.nodes: dict[tuple[str, str], SampleTimeline] = {}
-        self._names: dict[str, HostSet] = defaultdict(HostSet)
-        #: The longest name under which each node has sent records.
-        self._longest_names: dict[SampleTimeline, str] = {}
-        self._by_id: dict[tuple[str, str], list[Usage]] = defaultdict(list)
-        for usage in self.usages:
-            if usage.run.source == "slurm":
-                self._by_id[usage.run.cluster, usage.run.job_id].append(usage)
-        self._open_processes: _OpenJobs[ProcessUsage] = _OpenJobs()
-        self._open_cgroups: _OpenJobs[CgroupUsage] = _OpenJobs()
-        #: The nodes that have a record in this hour.
-        self._active: set[SampleTimeline] = set()
+        self._cluster, self._only, self._keep_points = cluster, only, keep_points
+        self._default_interval = float(config.agent.interval)
+        self._usages: list[AttemptUsage] = []
+        self.by_id: dict[str, list[AttemptUsage]] = defaultdict(list)
+        #: For the job IDs whose usage is continued, the first hour that it does not include yet.
+        self._next_hours: dict[str, int] = {}
+        #: The attempts whose nodes will be watched, each with the time from which they are.
+        self._waiting: list[tuple[float, AttemptUsage]] = []
+        self._is_waiting_sorted = False
+        self._watching: set[AttemptUsage] = set()
+        self._watchers_by_node: dict[str, list[AttemptUsage]] = {}
         self._hour = -1
-        self._reported_intervals: dict[SampleTimeline, float] = {}
+        #: The attempts that have the current summary, each with its timeline of that node.
+        self._timelines: dict[AttemptUsage, SampleTimeline] = {}
+        for run in runs:
+            self.add(AttemptUsage(run))
 
-    def node(self, cluster: str, name: str) -> SampleTimeline | None:
-        """Return the node with this name, or with a matching one."""
-        known_name = self._names[cluster].find(name)
-        return None if known_name is None else self.nodes[cluster, known_name]
-
-    def read(self, archive: Archive, query: Query, on_sample: OnSample | None = None) -> None:
-        gpus = archive.records_by_full_name(query, Gpus)  # they are not read before a sample has a GPU
-        self.feed(archive.records_by_full_name(query, *MODELS), gpus, on_sample)
-
-    def feed(self, records: Iterable[NodeRecord], gpus: Iterable[Gpus] = (), on_sample: OnSample | None = None) -> None:
-        """Add records that are in the archive's order, and have the full names of their clusters."""
-        gpu_records = GpuRecords(gpus)
-        sender, node = ("", ""), SampleTimeline("", 0)
-        for record in records:
-            cluster = record.cluster
-            if sender != (cluster, record.node):
-                sender = cluster, record.node
-                node = self._sender(cluster, record.node)
-            time = record.time.timestamp()
-            if time // HOUR != self._hour:
-                self._next_hour(time)
-            self._active.add(node)
-            if isinstance(record, SampleAttributes):
-                if time > node.last:  # an earlier or equal time means that two programs sample this node
-                    node_gpus = self._add_sample(cluster, node, time, record, gpu_records)
-                    if on_sample:
-                        on_sample(node, record, node_gpus)
-            elif isinstance(record, Cgroups):
-                self._add_cgroups(cluster, node, time, record)
-            else:
-                self._add_heartbeat(node, record)
-        self._next_hour(0)
-        for node in self.nodes.values():
-            node.update_stretches(final=True)
-        # Slurm can leave a cgroup behind, so one alone is no evidence of a job.
-        self.usages = [usage for usage in self.usages if usage.run.source != SAMPLES or usage.processes.by_node]
-
-    def _sender(self, cluster: str, name: str) -> SampleTimeline:
-        """Return the node that sends records under this name. `c1` can stand for `c1.a` or `c1.b`, but not for both."""
-        node = self.node(cluster, name)
-        if node and same_host(name, self._longest_names[node]):
-            self._longest_names[node] = max(name, self._longest_names[node], key=len)
-            return node
-        node = SampleTimeline(name, self._config.agent.interval)
-        self.nodes[cluster, name] = node
-        self._names[cluster].add(name)
-        self._longest_names[node] = name
-        return node
-
-    def _add_heartbeat(self, node: SampleTimeline, beat: Heartbeat) -> None:
-        for source in beat.sources if beat.role == "agent" else ():
-            timeline = node if source.name == "sample" else node.cgroups if source.name == "cgroup" else None
-            if timeline and (interval := source.plausible_interval_seconds):
-                longest = max(interval, self._reported_intervals.get(timeline, 1))
-                timeline.reported_interval = self._reported_intervals[timeline] = longest
-
-    def _add_cgroups(self, cluster: str, node: SampleTimeline, time: float, record: Cgroups) -> None:
-        timeline = node.cgroups = node.cgroups or SampleTimeline(node.name, self._config.agent.interval)
-        if time <= timeline.last:
+    def add(self, usage: AttemptUsage, next_hour: int | None = None) -> None:
+        """Add an attempt. With `next_hour`, the usage of its job ID includes all earlier hours already."""
+        run = usage.run
+        self._usages.append(usage)
+        if run.source not in ("slurm", SAMPLES):
             return
-        timeline.add(time)
-        open_jobs = self._open_cgroups.by_node[node]
-        for job_id, reading in {job.job_id: job for job in record.jobs}.items():
-            if not job_id or (self._only is not None and job_id not in self._only):
-                continue
-            job = open_jobs.get(job_id)
-            if job is None or time >= job.until:
-                usage, until = self._usage(cluster, job_id, time)
-                if usage is None:
-                    continue
-                new = CgroupUsage(usage.run, timeline, time, reading)
-                job = self._open_cgroups.open(node, job_id, usage.cgroups, new, until)
-            if job:
-                job.on_node.add(time, reading)
+        self.by_id[run.job_id].append(usage)
+        if next_hour is not None:
+            self._next_hours[run.job_id] = next_hour
+        if run.start is not None or usage.timelines.by_short_name:
+            since = max((run.start or 0) - MARGIN_SECONDS, (next_hour or 0) * HOUR)
+            self._waiting.append((since, usage))
+            self._is_waiting_sorted = False
 
-    def _add_sample(
-        self, cluster: str, node: SampleTimeline, time: float, sample: SampleAttributes, gpu_records: GpuRecords
-    ) -> NodeGpus:
-        """Add a sample to its node and its jobs. Return the node's GPUs."""
-        if sample.system:
-            self._add_system(node, time, sample.system)
-        node.add(time)
-        only = self._only
-        entries_by_job: dict[int, list[SampleJob]] = defaultdict(list)
-        for entry in sample.jobs:  # a job has one entry for each of its users
-            if entry.job and not entry.epoch and (only is None or entry.job in only):
-                entries_by_job[entry.job].append(entry)
-        gpus = NO_GPUS
-        if node.has_gpus or sample.errors:  # a driver that is not ready lists no GPU
-            recorded = gpu_records.devices_at(sample)
-            gpus = NodeGpus(recorded or devices_in(sample), from_gpu_record=bool(recorded))
-        open_jobs = self._open_processes.by_node[node]
-        for job_id, entries in entries_by_job.items():
-            processes = entries[0].processes if len(entries) == 1 else [p for e in entries for p in e.processes]
-            job = open_jobs.get(job_id)
-            if job is None or time >= job.until:
-                job = self._open_job(cluster, node, time, entries, processes)
-                if job is None:
-                    continue
-            usage = job.on_node
-            usage.add(time, processes)
-            if usage.is_on_gpus and gpus is NO_GPUS:  # Sonar can be told to list only processes
-                gpus = NodeGpus(devices_in(sample), from_gpu_record=False)
-            if gpus.devices and usage.gpus is None:
-                usage.gpus = GpuUsage(usage.run, node.name)
-            if usage.gpus is not None:
-                usage.gpus.add(time, job_id, gpus)
-        return gpus
+    def begin_hour(self, hour: int) -> None:
+        """Find the attempts whose nodes matter in an hour. Hours must come in order."""
+        self._hour = hour
+        if not self._is_waiting_sorted:
+            self._waiting.sort(key=lambda pair: pair[0], reverse=True)
+            self._is_waiting_sorted = True
+        while self._waiting and self._waiting[-1][0] < (hour + 1) * HOUR:
+            self._watching.add(self._waiting.pop()[1])
+        self._watching = {usage for usage in self._watching if usage.watched_until() > hour * HOUR}
+        self._watchers_by_node = defaultdict(list)
+        for usage in self._watching:
+            for name in {*map(short_name, host_names(usage.run.hosts)), *usage.timelines.by_short_name}:
+                self._watchers_by_node[name].append(usage)
 
-    def _add_system(self, node: SampleTimeline, time: float, system: SampleSystem) -> None:
-        if system.gpus:
-            node.has_gpus = True
-        if system.cpus and self._only is not None:  # only a job's advice needs the node's idle time
-            node.add_cpu_counters(time, system.cpus)
-        elif system.cpus:
-            node.cpu_count = len(system.cpus)
-        if system.boot != node.boot:
-            node.boot = system.boot
-            with suppress(ValueError):  # the reported boot time varies when the clock is adjusted
-                if datetime.fromisoformat(system.boot).timestamp() > node.last:
-                    for job in self._open_processes.by_node[node].values():
-                        job.on_node.release()
+    def watched_nodes(self, wanted: Callable[[JobAttempt], bool] = lambda _: True) -> ShortNames:
+        """Return the nodes that matter to some attempts in this hour. Others do only if their summaries name one."""
+        watchers = self._watchers_by_node.items()
+        return ShortNames(name for name, usages in watchers if any(wanted(usage.run) for usage in usages))
 
-    def _open_job(
-        self, cluster: str, node: SampleTimeline, time: float, entries: list[SampleJob], processes: list[SampleProcess]
-    ) -> _Open[ProcessUsage] | None:
-        job_id = entries[0].job
-        usage, until = self._usage(cluster, job_id, time)
-        if usage is None:
-            return None
-        if usage.run.source == SAMPLES and usage.run.user is None:
-            usage.run.user = min((entry.user for entry in entries), key=lambda name: name == "root") or None
-        new = ProcessUsage(usage.run, node, time, processes)
-        if usage.run.allocated.has_gpus:
-            new.gpus = GpuUsage(usage.run, node.name)
-        if self._keep_points:
-            new.pids = set()
-        return self._open_processes.open(node, job_id, usage.processes, new, until)
+    def read_hour(self, summaries: Iterable[Usage]) -> None:
+        """Add the summaries of the hour that was begun."""
+        changed: set[AttemptUsage] = set()
+        for summary in summaries:
+            self._timelines = {}
+            for usage in self._watchers_by_node.get(short_name(summary.node), ()):
+                if usage.timelines.find(summary.node) or summary.node in host_set(usage.run.hosts):
+                    self._timeline(usage, summary)
+            for job in summary.jobs:
+                job_id = str(job.job_id)
+                if (self._only is None or job_id in self._only) and self._hour >= self._next_hours.get(job_id, 0):
+                    self._add_job(job_id, job, summary)
+            changed.update(self._timelines)
+        for usage in changed:
+            usage.end_hour(self._hour)
+        self._watching |= changed
 
-    def _usage(self, cluster: str, number: int, time: float) -> tuple[Usage | None, float]:
+    def finish(self) -> Iterator[AttemptUsage]:
+        """Yield each attempt's usage, in the order in which they began. To save memory, the scan forgets them."""
+        self.by_id, self._waiting, self._watching, self._watchers_by_node = defaultdict(list), [], set(), {}
+        self._usages.sort(key=lambda usage: order_of(usage.run))
+        self._usages.reverse()
+        while self._usages:
+            usage = self._usages.pop()
+            # Slurm can leave a cgroup behind, so one alone is no evidence of a job.
+            if usage.run.source != SAMPLES or usage.processes.by_node:
+                usage.finish()
+                yield usage
+
+    def _timeline(self, usage: AttemptUsage, summary: Usage) -> SampleTimeline:
+        """Return an attempt's timeline of the summary's node, with the summary's times in it."""
+        timeline = self._timelines.get(usage)
+        if timeline is None:
+            timeline = self._timelines[usage] = usage.timelines.of_sender(summary.node, self._default_interval)
+            timeline.add_summary(summary, self._default_interval)
+        return timeline
+
+    def _add_job(self, job_id: str, job: JobUsage, summary: Usage) -> None:
+        for usage, of_cgroup in itertools.chain.from_iterable(self._parts(job_id, series) for series in job.cgroups):
+            usage.add_cgroup(self._timeline(usage, summary), of_cgroup, self._keep_points)
+        for usage, part in itertools.chain.from_iterable(self._parts(job_id, series) for series in job.processes):
+            if usage.run.source == SAMPLES and usage.run.user is None:
+                usage.run.user = job.user
+            usage.add_processes(self._timeline(usage, summary), part, summary, self._keep_points)
+
+    def _parts(self, job_id: str, series: S) -> Iterator[tuple[AttemptUsage, SeriesPart[S]]]:
+        """Yield the parts of a series that belong to attempts."""
+        hour_start = self._hour * HOUR
+        usage, until = self._attempt_at(job_id, hour_start + series.ends[0])
+        if usage and hour_start + series.ends[-1] < until:
+            yield usage, SeriesPart(series, hour_start, 0, len(series.ends))
+            return
+        divided = with_a_bin_for_each_reading(series)
+        rest = SeriesPart(divided, hour_start, 0, len(divided.ends))
+        while rest.low < rest.high:
+            usage, until = self._attempt_at(job_id, rest.first_time)
+            part = rest.before(until)
+            if usage:
+                yield usage, part
+            rest = SeriesPart(divided, hour_start, part.high, rest.high)
+
+    def _attempt_at(self, job_id: str, time: float) -> tuple[AttemptUsage | None, float]:
         """Return the attempt that ran at `time`, and until when that answer stays valid.
 
         A process that was left behind belongs to no attempt. A reused ID is a new job.
         """
-        usages = self._by_id[cluster, str(number)]
+        usages = self.by_id[job_id]
         started = [usage for usage in usages if usage.run.start is not None]
-        until = min((start for usage in started if (start := usage.run.start or 0) > time), default=math.inf)
+        until = _next_start(started, time)
         begun = [usage for usage in started if (usage.run.start or 0) <= time]
         for usage in begun[-1:] + [usage for usage in started if usage.run.start == until < time + SKEW_SECONDS]:
             if time < (end := (usage.run.end or math.inf) + SKEW_SECONDS):
-                return usage, min(until, end)
+                is_early = usage.run.start == until
+                return usage, min(end, _next_start(started, until) if is_early else until)
         for usage in usages:
             run = usage.run
             # A job that was pending at the last poll may have started since.
             waited = run.start is None and run.end is None and run.begin - SKEW_SECONDS < time
-            if waited and (run.source != SAMPLES or time - usage.last_seen() < DAY):
-                return usage, min(until, time + HOUR)
+            if waited and (run.source != SAMPLES or time - max(usage.last_seen(), run.begin) < DAY):
+                return usage, until
         if any((run := usage.run).begin - DAY < time < (run.end or 0) + DAY for usage in started):
             return None, 0
-        usage = Usage(JobAttempt(cluster, str(number), str(number), SAMPLES, begin=time // HOUR * HOUR))
-        usages.append(usage)
-        self.usages.append(usage)
-        return usage, min(until, time + HOUR)
+        usage = AttemptUsage(JobAttempt(self._cluster, job_id, job_id, SAMPLES, begin=time // HOUR * HOUR))
+        self.add(usage)
+        return usage, until
 
-    def _next_hour(self, time: float) -> None:
-        """Sum up the hour that has ended. Only its active nodes are visited, to avoid a cost of nodes times hours."""
-        for node in self._active:
-            node.update_stretches()
-        self._open_processes.fold(self._active, self._keep_points)
-        self._open_cgroups.fold(self._active, self._keep_points)
-        self._hour = int(time // HOUR)
-        self._reported_intervals = {}
-        self._active = set()
+
+def _next_start(usages: list[AttemptUsage], time: float) -> float:
+    return min((start for usage in usages if (start := usage.run.start or 0) > time), default=math.inf)

@@ -91,6 +91,10 @@ def series_of(calculator: EfficiencyCalculator, max_bins: int) -> Series:
     return Series(bins, lines)
 
 
+def _points(usage: NodeUsage | None) -> list[Point]:
+    return (usage.points or []) if usage else []
+
+
 def _seconds_in_bins(bins: TimeBins, ranges: Iterable[tuple[float, float]]) -> list[float]:
     seconds = [0.0] * bins.count
     for start, end in ranges:
@@ -125,7 +129,7 @@ def _gaps(bins: TimeBins, node: NodeFigures, usage: NodeUsage | None) -> list[bo
     if timeline is None:
         return [True] * bins.count
     missing = _seconds_in_bins(bins, timeline.gaps(node.since, node.until))
-    measured = _measured_seconds(bins, usage.points if usage else [])
+    measured = _measured_seconds(bins, _points(usage))
     # The time between the job's last reading and its end was not measured.
     unmeasured_from = math.inf
     if usage and bins.end - usage.last < GAP_INTERVALS * timeline.interval:
@@ -152,7 +156,7 @@ def _line(
     """Return one node's CPU or memory line. It is zero where readings show nothing of the job."""
     if isinstance(figure, Unknown):
         return [None] * bins.count
-    return _with_gaps(summarise(bins, usage.points if usage else []), _gaps(bins, node, usage))
+    return _with_gaps(summarise(bins, _points(usage)), _gaps(bins, node, usage))
 
 
 def _gpu_line(bins: TimeBins, node: NodeFigures) -> PlotLine:
@@ -160,8 +164,8 @@ def _gpu_line(bins: TimeBins, node: NodeFigures) -> PlotLine:
     if isinstance(node.gpu, Unknown):
         return [None] * bins.count
     processes = node.processes
-    points = processes.gpus.points if processes and processes.gpus else []
-    sampled = _measured_seconds(bins, processes.points if processes else [])
+    points = (processes.gpus.points or []) if processes and processes.gpus else []
+    sampled = _measured_seconds(bins, _points(processes))
     gaps = [
         is_gap or (sampled_seconds > 0 and not gpu_seconds)
         for is_gap, sampled_seconds, gpu_seconds in zip(

@@ -1,6 +1,5 @@
 """When an attempt ran, and for which part of that time readings are expected."""
 
-import math
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -13,17 +12,22 @@ from spool.records.times import HOUR
 
 
 class AnalysisWindow(NamedTuple):
-    """The requested range of time, and the latest times for which records (`now`) and samples can exist."""
+    """The latest times for which records (`now`) and samples can exist."""
 
-    start: float
-    end: float
     now: float
     sampled_until: float
 
 
-def window_of(archive: Archive, last_record_time: float, start: float = 0, end: float = math.inf) -> AnalysisWindow:
-    sampled_until = archive.now - transit_seconds(archive.config, archive.config.agent.interval)
-    return AnalysisWindow(start, end, last_record_time, sampled_until)
+def window_of(archive: Archive, last_record_time: float) -> AnalysisWindow:
+    return AnalysisWindow(
+        last_record_time, archive.now - transit_seconds(archive.config, archive.config.agent.interval)
+    )
+
+
+class HeldAmount(NamedTuple):
+    start: float
+    end: float
+    amount: float
 
 
 class RunSpan:
@@ -45,8 +49,8 @@ class RunSpan:
         self.outcome = "unknown" if self.end_is_missing else "running" if is_running else run.outcome
         self.end = run.end or max(window.now if self.outcome == "running" else run.latest, last_seen)
         #: The part of the run for which samples are expected.
-        self.since = max(self.start or 0, window.start)
-        self.until = max(min(self.end, window.end, max(window.sampled_until, last_seen)), self.since)
+        self.since = self.start or 0
+        self.until = max(min(self.end, max(window.sampled_until, last_seen)), self.since)
 
         whole_run = HeldPeriod(self.start or self.end, self.end, run.hosts, run.allocated, run.suspended_seconds)
         self.periods = run.periods or (whole_run,)
@@ -70,22 +74,23 @@ class RunSpan:
         """Return the share of the run that some periods' total run time is. None stands for all of them."""
         return min(seconds / self.period_seconds, 1) if seconds is not None and self.period_seconds else 1
 
-    def held_seconds(
-        self, amount_of: Callable[[Resources], float | None], start: float = 0, end: float = math.inf
-    ) -> float:
-        """Return the amount of a resource times the seconds for which it was held, within a range of time."""
-        total = 0.0
+    def held_amounts(self, amount_of: Callable[[Resources], float | None]) -> list[HeldAmount]:
+        """Return how much of a resource was held in each period. Time in which the job was suspended lowers that."""
+        amounts = []
         for period in self.periods:
-            period_end = period.end or self.end
-            seconds = max(min(period_end, end) - max(period.start, start), 0)
+            end = period.end or self.end
             running_share = self.running_share
             if self._suspensions_are_by_period:
-                running_share = max(1 - period.suspended_seconds / max(period_end - period.start, 1), 0)
-            total += (amount_of(period.resources) or 0) * seconds * running_share
-        return total
+                running_share = max(1 - period.suspended_seconds / max(end - period.start, 1), 0)
+            amounts.append(HeldAmount(period.start, end, (amount_of(period.resources) or 0) * running_share))
+        return amounts
 
-    def hours_in_window(self, amount_of: Callable[[Resources], float | None]) -> float:
-        return self.held_seconds(amount_of, self.window.start, self.window.end) / HOUR
+    def held_seconds(self, amount_of: Callable[[Resources], float | None]) -> float:
+        """Return the amount of a resource times the seconds for which it was held."""
+        return sum(held.amount * max(held.end - held.start, 0) for held in self.held_amounts(amount_of))
+
+    def held_hours(self, amount_of: Callable[[Resources], float | None]) -> float:
+        return self.held_seconds(amount_of) / HOUR
 
     def mean_held(self, amount_of: Callable[[Resources], float | None]) -> float | None:
         """Return the mean amount of a resource over the run. None if it is unknown for any part of the run."""

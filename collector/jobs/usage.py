@@ -1,20 +1,23 @@
 """One attempt's usage on each node, according to one kind of record. It is summed up one hour at a time."""
 
 import functools
+import itertools
 import math
 from operator import itemgetter
 from typing import Generic, NamedTuple, TypeVar
 
+from msgspec import Struct, field
+
 from collector.archive.gaps import GAP_INTERVALS
 from collector.jobs.hosts import host_names
-from collector.jobs.runs import JobAttempt
+from collector.jobs.hourly import HourlyCounts
+from collector.jobs.series_parts import reading_times
 from collector.jobs.timeline import SampleTimeline
+from collector.summaries.processes import LONGEST_INTERVAL
 from spool.records.hosts import HostSet
-from spool.records.times import HOUR
+from spool.records.times import HOUR, hour_of
 
 _MAX_POINTS = 400
-#: A node's interval may not be known yet, so a step of up to this many seconds is never treated as a gap.
-_LONGEST_INTERVAL = 450
 
 
 class Point(NamedTuple):
@@ -27,9 +30,9 @@ class Point(NamedTuple):
     memory_kb: int = 0
 
 
-def covered_seconds(step_seconds: float, interval: float) -> float:
-    """Return the time that a reading stands for: the step since the one before, unless that is a gap."""
-    return max(step_seconds, 0) if step_seconds < GAP_INTERVALS * interval else interval
+def covered_seconds(step_seconds: float, interval: float, readings: int = 1) -> float:
+    """Return the time that a bin stands for: the step since the one before, unless that is a gap."""
+    return max(step_seconds, 0) if readings > 1 or step_seconds < GAP_INTERVALS * interval else interval
 
 
 def thinned(points: list[Point]) -> list[Point]:
@@ -49,143 +52,155 @@ def thinned(points: list[Point]) -> list[Point]:
     return merged
 
 
-class NodeUsage:
+class NewBins(NamedTuple):
+    """Bins of one hour. The first one's CPU time is all that the attempt has used since its reading before."""
+
+    ends: list[float]
+    readings: list[int]
+    cpu_seconds: list[float]
+    memory_kb: list[int]
+    #: Whether a counter disappeared during the first bin.
+    lost_counter: bool
+
+
+class NodeUsage(Struct, eq=False, array_like=True):
     """The CPU time and memory of one attempt on one node. A subclass reads them from one kind of record."""
 
-    __slots__ = (
-        *("cpu_seconds", "first", "first_cores", "first_cpu_seconds", "folded", "hour_readings", "last"),
-        *("peak_memory_kb", "points", "readings", "run", "timeline", "unreliable_cpu_seconds", "unreliable_seconds"),
-    )
+    timeline: SampleTimeline
+    run_start: float | None
+    #: The times of the first and the last reading.
+    first: float
+    last: float
+    #: None if no plot is wanted.
+    points: list[Point] | None = None
+    #: The CPU time that was used before the first reading, and the CPU load that it shows.
+    first_cpu_seconds: float = 0
+    first_cores: float | None = None
+    cpu_seconds: float = 0
+    #: The total length of the gaps in which CPU time may have been missed, and the CPU seconds counted in them.
+    unreliable_seconds: float = 0
+    unreliable_cpu_seconds: float = 0
+    peak_memory_kb: int = 0
+    readings: int = 0
+    #: This hour's bins, for adding up the nodes' memory: the start, the end, the readings and the memory.
+    hour_bins: list[tuple[float, float, int, int]] = []
 
-    def __init__(self, run: JobAttempt, timeline: SampleTimeline, time: float) -> None:
-        self.run = run
-        self.timeline = timeline
-        #: The times of the first and the last reading.
-        self.first = self.last = time
-        #: The CPU time that was used before the first reading, and the CPU load that it shows.
-        self.first_cpu_seconds: float = 0
-        self.first_cores: float | None = None
-        self.cpu_seconds: float = 0
-        #: The total length of the gaps in which CPU time may have been missed, and the CPU seconds counted in them.
-        self.unreliable_seconds: float = 0
-        self.unreliable_cpu_seconds: float = 0
-        self.peak_memory_kb = 0
-        self.readings = 0
-        #: This hour's readings: the time, the CPU seconds so far, and the memory. They are many, so plain tuples.
-        self.hour_readings: list[tuple[float, float, int]] = []
-        #: The time and the CPU seconds of the last reading of earlier hours.
-        self.folded: tuple[float, float] | None = None
-        self.points: list[Point] = []
+    def add_bins(self, bins: NewBins, hours: HourlyCounts) -> None:
+        ends, cpu_seconds = bins.ends, bins.cpu_seconds
+        if self.points is not None:
+            self.points = thinned(self.points + self._points_of(bins))
+        self._count_first_bin(ends[0], cpu_seconds[0], bins.lost_counter, hours)
+        if len(ends) > 1:
+            hours.add_cpu(ends[0], ends[-1], sum(cpu_seconds[1:]))
+        hours.at(hour_of(ends[-1])).readings += sum(bins.readings)
+        self.hour_bins += zip([self.last, *ends], ends, bins.readings, bins.memory_kb, strict=False)
+        self.cpu_seconds += sum(cpu_seconds)
+        self.peak_memory_kb = max(self.peak_memory_kb, *bins.memory_kb)
+        self.readings += sum(bins.readings)
+        self.last = ends[-1]
 
-    def note_lost_counter(self, step_seconds: float, counted_cpu_seconds: float) -> None:
-        """Note that a counter disappeared during a step. If the step is a gap, it is left out of the mean."""
-        if step_seconds > max(2 * self.timeline.interval, _LONGEST_INTERVAL):
-            self.unreliable_seconds += step_seconds
-            self.unreliable_cpu_seconds += counted_cpu_seconds
+    def _count_first_bin(self, time: float, cpu_seconds: float, lost_counter: bool, hours: HourlyCounts) -> None:
+        step, interval = time - self.last, self.timeline.interval
+        if not self.readings:
+            start = time if self.run_start is None else self.run_start
+            if time - start < GAP_INTERVALS * interval:
+                hours.add_cpu(min(start, time), time, cpu_seconds)
+        elif lost_counter and step > max(2 * interval, LONGEST_INTERVAL):  # this gap is left out of the mean
+            self.unreliable_seconds += step
+            self.unreliable_cpu_seconds += cpu_seconds
+        else:
+            hours.add_cpu(self.last, time, cpu_seconds)
 
-    def release(self) -> None:
-        """Free what is needed only for adding the next reading."""
-
-    def fold(self, keep_points: bool) -> None:
-        """Sum up this hour's readings."""
-        self.readings += len(self.hour_readings)
-        self.peak_memory_kb = max(self.peak_memory_kb, *map(itemgetter(2), self.hour_readings))
-        if keep_points:
-            self._add_points()
-        self.folded = self.last, self.cpu_seconds
-        self.hour_readings = []
-
-    def _add_points(self) -> None:
-        interval, start = self.timeline.interval, self.run.start
-        time_before, cpu_before = self.folded or (self.first - interval if start is None else start, 0)
-        for time, cpu_seconds, memory_kb in self.hour_readings:
+    def _points_of(self, bins: NewBins) -> list[Point]:
+        interval, start = self.timeline.interval, self.run_start
+        time_before = self.last if self.readings else self.first - interval if start is None else start
+        points = []
+        for time, readings, cpu_seconds, memory_kb in zip(
+            bins.ends, bins.readings, bins.cpu_seconds, bins.memory_kb, strict=True
+        ):
             step = time - time_before
-            seconds = covered_seconds(step, interval)
+            seconds = covered_seconds(step, interval, readings)
             has_no_baseline = time == self.first and (start is None or step != seconds or step < 1)
-            cores = self.first_cores if has_no_baseline else (cpu_seconds - cpu_before) / max(step, 1)
+            cores = self.first_cores if has_no_baseline else cpu_seconds / max(step, 1)
             if cores is not None:
-                self.points.append(Point(time, seconds, cores, memory_kb))
-            time_before, cpu_before = time, cpu_seconds
-        self.points = thinned(self.points)
+                points.append(Point(time, seconds, cores, memory_kb))
+            time_before = time
+        return points
 
 
 @functools.lru_cache(maxsize=1024)
-def _host_set(hosts: str) -> HostSet:
+def host_set(hosts: str) -> HostSet:
     return HostSet(host_names(hosts))
 
 
-U = TypeVar("U", bound=NodeUsage)
-
-
-class UsageByNode(Generic[U]):
-    """The usage of one attempt on all of its nodes."""
-
-    __slots__ = ("_rounds", "by_node", "on_hosts", "peak_memory_kb")
-
-    def __init__(self) -> None:
-        self.by_node: dict[SampleTimeline, U] = {}
-        #: The highest total of all nodes at one time.
-        self.peak_memory_kb = 0
-        #: Whether the readings come from nodes that the scheduler names. Others count only if none does.
-        self.on_hosts = False
-        self._rounds: _Rounds | None = None
-
-    def get_or_add(self, node: SampleTimeline, new: U) -> U | None:
-        """Return the usage on a node, which is `new` if it had none. None if the node does not count."""
-        if node not in self.by_node:
-            is_host = node.name in _host_set(new.run.hosts)
-            if self.on_hosts and not is_host:
-                return None
-            if is_host and not self.on_hosts:
-                self.on_hosts, self.by_node, self.peak_memory_kb, self._rounds = True, {}, 0, None
-            self.by_node[node] = new
-        return self.by_node[node]
-
-    def fold(self, keep_points: bool) -> None:
-        """Sum up this hour's readings."""
-        usages: list[NodeUsage] = [usage for usage in self.by_node.values() if usage.hour_readings]
-        if usages and len(self.by_node) > 1:
-            self._rounds = self._rounds or _Rounds()
-            self.peak_memory_kb = max(self.peak_memory_kb, self._rounds.largest_sum(usages))
-        elif usages and usages[0].last % HOUR > HOUR - usages[0].timeline.interval:  # others may join next hour
-            self._rounds = _Rounds()
-            self._rounds.begin_with(usages[0])
-        for usage in usages:
-            usage.fold(keep_points)
-            self.peak_memory_kb = max(self.peak_memory_kb, usage.peak_memory_kb)
-
-
-class _Rounds:
+class _Rounds(Struct, array_like=True):
     """Finds the peak of the memory summed over several nodes.
 
     Nodes sample at slightly different times, so readings are grouped into rounds: half an interval in which each node
     has one. A node that is not in a round counts with its last reading, if that is less than an interval old.
     """
 
-    __slots__ = ("_began", "_latest")
-
-    def __init__(self) -> None:
-        self._began = -math.inf
-        #: The time and the memory of each node's last reading.
-        self._latest: dict[NodeUsage, tuple[float, int]] = {}
-
-    def begin_with(self, usage: NodeUsage) -> None:
-        """Begin a round with a node's last reading."""
-        self._began, _, memory_kb = usage.hour_readings[-1]
-        self._latest[usage] = self._began, memory_kb
+    began: float = -math.inf
+    #: The time and the memory of each node's last reading.
+    latest: dict[str, tuple[float, int]] = {}
 
     def largest_sum(self, usages: list[NodeUsage]) -> int:
         """Return the largest sum of any round in this hour's readings. A round may continue in the next hour."""
-        interval, latest = max(usage.timeline.interval for usage in usages), self._latest
-        readings = [(time, usage, memory_kb) for usage in usages for time, _, memory_kb in usage.hour_readings]
+        interval, latest = max(usage.timeline.interval for usage in usages), self.latest
+        readings = [
+            (time, usage.timeline.name, memory_kb)
+            for usage in usages
+            for start, end, count, memory_kb in usage.hour_bins
+            for time in reading_times(start, end, count)
+        ]
 
         def total() -> int:
-            return sum(memory_kb for time, memory_kb in latest.values() if time > self._began - 0.75 * interval)
+            return sum(memory_kb for time, memory_kb in latest.values() if time > self.began - 0.75 * interval)
 
         peak_kb = 0
-        for time, usage, memory_kb in sorted(readings, key=itemgetter(0)):
-            if time - self._began >= interval / 2 or (usage in latest and latest[usage][0] >= self._began):
+        for time, node, memory_kb in sorted(readings, key=itemgetter(0)):
+            if time - self.began >= interval / 2 or (node in latest and latest[node][0] >= self.began):
                 peak_kb = max(peak_kb, total())
-                self._began = time
-            latest[usage] = time, memory_kb
+                self.began = time
+            latest[node] = time, memory_kb
         return max(peak_kb, total())
+
+
+U = TypeVar("U", bound=NodeUsage)
+
+
+class UsageByNode(Struct, Generic[U], array_like=True):
+    """The usage of one attempt on all of its nodes."""
+
+    #: By the name of the node's timeline.
+    by_node: dict[str, U] = {}
+    #: The highest total of all nodes at one time.
+    peak_memory_kb: int = 0
+    #: Whether the readings come from nodes that the scheduler names. Others count only if none does.
+    on_hosts: bool = False
+    hours: HourlyCounts = field(default_factory=HourlyCounts)
+    rounds: _Rounds = field(default_factory=_Rounds)
+
+    def admits(self, node: str, hosts: str) -> bool:
+        """Return whether a new node counts for the attempt. The first of its own hosts displaces any others."""
+        is_host = node in host_set(hosts)
+        if is_host and not self.on_hosts:
+            self.on_hosts, self.by_node, self.peak_memory_kb = True, {}, 0
+            self.hours, self.rounds = HourlyCounts(), _Rounds()
+        return is_host or not self.on_hosts
+
+    def end_hour(self, hour: int) -> None:
+        """Find the peak of the hour's memory."""
+        usages: list[NodeUsage] = [usage for usage in self.by_node.values() if usage.hour_bins]
+        if not usages:
+            return
+        peak_kb = max(map(itemgetter(3), itertools.chain.from_iterable(usage.hour_bins for usage in usages)))
+        if len(self.by_node) > 1:
+            peak_kb = max(peak_kb, self.rounds.largest_sum(usages))
+        elif usages[0].last % HOUR > HOUR - usages[0].timeline.interval:  # others may join this round next hour
+            _, time, _, memory_kb = usages[0].hour_bins[-1]
+            self.rounds = _Rounds(time, {usages[0].timeline.name: (time, memory_kb)})
+        self.hours.at(hour).peak_memory_kb = peak_kb
+        self.peak_memory_kb = max(self.peak_memory_kb, peak_kb)
+        for usage in usages:
+            usage.hour_bins = []

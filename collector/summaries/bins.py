@@ -33,7 +33,7 @@ Signal = tuple[Sequence[float], Variation]
 def number(value: float, digits: int = 3) -> float:
     """Return an amount as it is stored: rounded, and without a fraction if it is whole."""
     rounded = round(min(value, LARGEST_AMOUNT), digits)
-    return int(rounded) if rounded < 2**53 and rounded == int(rounded) else rounded
+    return int(rounded) if rounded < 2**53 and rounded == int(rounded) else float(rounded)
 
 
 def whole(value: float) -> int:
@@ -74,7 +74,7 @@ class Bins:
                 if min(values[low:high]) < (1 - share) * max(values[low:high]) - amount:
                     varying.add(low)
         if varying:
-            indexes = []
+            indexes: list[int] = []
             for low, high in self._ranges:
                 indexes += range(low, high, math.ceil((high - low) / _MAX_PARTS)) if low in varying else [low]
             self._ranges = list(itertools.pairwise([*indexes, len(self._times)]))
@@ -88,7 +88,9 @@ class Bins:
         return [high - low for low, high in self._ranges]
 
     def sums(self, gains: Sequence[float]) -> list[float]:
-        return [number(sum(gains[low:high])) for low, high in self._ranges]
+        sums = [sum(gains[low:high]) for low, high in self._ranges]
+        is_stored_form = isinstance(total := sum(sums), int) and total < 2**53
+        return sums if is_stored_form else list(map(number, sums))
 
     def peaks(self, values: Sequence[int]) -> list[int]:
         peaks = [max(values[low:high]) for low, high in self._ranges]
@@ -107,9 +109,7 @@ class Bins:
             means.append(number(mean, digits))
         return means
 
-    def counter_gains(self, before: int | None, totals: Sequence[int]) -> list[int]:
+    def counter_gains(self, before: float | None, totals: Sequence[float]) -> list[float]:
         """Return how much a total rose in each bin. `before` is the total at `start`, if that is known."""
         gains = list(map(sub, totals, [totals[0] if before is None else before, *totals]))
-        if min(gains) < 0:
-            gains = [max(gain, 0) for gain in gains]
-        return [min(sum(gains[low:high]), LARGEST_UINT) for low, high in self._ranges]
+        return self.sums(gains if min(gains) >= 0 else [max(gain, 0) for gain in gains])

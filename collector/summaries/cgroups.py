@@ -1,6 +1,7 @@
 """Summarising one job's cgroup on one node. This module does no I/O."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from collector.summaries.bins import CPU_VARIATION, MEMORY_VARIATION, Bins, Signal, whole
 from spool.records.base import LARGEST_UINT
@@ -39,8 +40,14 @@ def highest_memory_kb(before: JobCgroup, reading: JobCgroup) -> int:
     return max(memory_kb, peak_kb - max(overhead_kb, _overhead_kb(before) or 0))
 
 
-def _unknown_fields(reading: JobCgroup) -> tuple[bool, ...]:
-    return reading.cpu_seconds is None, reading.memory_kb is None, reading.oom_kills is None, reading.limit_ooms is None
+#: The totals besides the CPU time that get a value for each bin.
+_OTHER_TOTALS = ("cpu_stall_seconds", "memory_stall_seconds", "io_stall_seconds", "oom_kills")
+_NEW_CGROUP = JobCgroup(0, cpu_stall_seconds=0, memory_stall_seconds=0, io_stall_seconds=0, oom_kills=0)
+_values_that_may_be_unknown = attrgetter("cpu_seconds", "memory_kb", "limit_ooms", *_OTHER_TOTALS)
+
+
+def _unknown_fields(reading: JobCgroup) -> list[bool]:
+    return [value is None for value in _values_that_may_be_unknown(reading)]
 
 
 @dataclass
@@ -59,6 +66,7 @@ class CgroupSummariser:
 
     def __init__(self) -> None:
         self._last: tuple[float, JobCgroup] | None = None
+        self._unknown: list[bool] = []
         self._drafts: list[_Draft] = []
 
     def add(self, time: float, reading: JobCgroup) -> None:
@@ -66,11 +74,12 @@ class CgroupSummariser:
         self._last = time, reading
         if time < 0:
             return
+        unknown_before, self._unknown = self._unknown, _unknown_fields(reading)
         if was_created_again(last, reading):
-            self._drafts.append(_Draft(last_time, JobCgroup(reading.job_id)))
+            self._drafts.append(_Draft(last_time, _NEW_CGROUP))
         elif last.cpu_seconds is None and reading.cpu_seconds is not None:
             self._drafts.append(_Draft(time, reading))
-        elif not self._drafts or _unknown_fields(reading) != _unknown_fields(last):
+        elif not self._drafts or self._unknown != unknown_before:
             self._drafts.append(_Draft(last_time, last))
         self._drafts[-1].times.append(time)
         self._drafts[-1].readings.append(reading)
@@ -92,6 +101,12 @@ def _series(draft: _Draft, gap_seconds: float) -> CgroupSeries:
         series.cpu_seconds = bins.sums(cpu_seconds)
     if first.memory_kb is not None:
         series.memory_kb = bins.peaks(memory_kb)
-        series.peak_with_swap_kb = whole(max((reading.memory_kb or 0) + (reading.swap_kb or 0) for reading in readings))
+    with_swap = [r.memory_kb + r.swap_kb for r in readings if r.memory_kb is not None and r.swap_kb is not None]
+    series.peak_with_swap_kb = whole(max(with_swap)) if with_swap else None
     series.peak_cache_kb = max((r.cache_kb for r in readings if r.cache_kb is not None), default=None)
+    for name in _OTHER_TOTALS:
+        if getattr(first, name) is not None:
+            setattr(
+                series, name, bins.counter_gains(getattr(draft.before, name), list(map(attrgetter(name), readings)))
+            )
     return series

@@ -1,7 +1,8 @@
 """Summarising a node's meters of power and energy. This module does no I/O."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from collector.archive.gaps import GAP_INTERVALS, estimate_interval
@@ -13,13 +14,16 @@ from spool.records.sonar import SampleGpu
 from spool.records.usage import LARGEST_AMOUNT, EnergySeries
 
 _WATTS, _JOULES = "W", "J"
+#: The source of the power that samples report for each card.
+CARDS = "gpu"
+_SOURCE = re.compile(rb'"(?:sampler|source)"\s*:\s*"([^"]*)"')
 
 
 class _Meter(NamedTuple):
     source: str
     name: str
     component: str
-    is_counter: bool
+    unit: str
 
 
 class _Reading(NamedTuple):
@@ -30,6 +34,14 @@ class _Reading(NamedTuple):
 def may_have_energy(line: bytes) -> bool:
     """Return whether a `metrics` or `sensor` record is worth decoding."""
     return b'"J"' in line or b'"W"' in line
+
+
+def last_of_each_source(lines: Iterable[bytes], count: int) -> list[bytes]:
+    """Return the last records of each sampler or sensor. Their intervals can be very different."""
+    by_source: dict[bytes, deque[bytes]] = defaultdict(lambda: deque(maxlen=count))
+    for line in lines:
+        by_source[match[1] if (match := _SOURCE.search(line)) else b""].append(line)
+    return [line for last in by_source.values() for line in last]
 
 
 class EnergySummariser:
@@ -43,7 +55,7 @@ class EnergySummariser:
             name, _, device = key.partition("#")
             unit = record.units.get(name)
             if not isinstance(value, str) and (unit == _WATTS or (unit == _JOULES and name in record.counters)):
-                self._add(_Meter(record.sampler or "", name, device, unit == _JOULES), time, value)
+                self._add(_Meter(record.sampler or "", name, device, unit), time, value)
 
     def add_sensors(self, time: float, record: Sensor) -> None:
         if record.time_estimated:
@@ -51,7 +63,7 @@ class EnergySummariser:
         seen = set()
         for reading in record.readings:
             if reading.value is not None and reading.unit in (_WATTS, _JOULES):
-                meter = _Meter(record.source or "", reading.name, reading.component or "", reading.unit == _JOULES)
+                meter = _Meter(record.source or "", reading.name, reading.component or "", reading.unit)
                 if meter in seen:  # two power supplies can have one name
                     meter = meter._replace(name=f"{reading.name} {reading.key}")
                 seen.add(meter)
@@ -60,7 +72,7 @@ class EnergySummariser:
     def add_cards(self, time: float, cards: list[SampleGpu]) -> None:
         for card in cards:
             if card.power:  # a sample has zero for a power that could not be read
-                self._add(_Meter("gpu", "power", str(card.index), False), time, card.power)
+                self._add(_Meter(CARDS, "power", str(card.index), _WATTS), time, card.power)
 
     def _add(self, meter: _Meter, time: float, value: float) -> None:
         readings = self._readings[meter]
@@ -80,7 +92,7 @@ def _series(meter: _Meter, readings: list[_Reading]) -> Iterator[EnergySeries]:
     unbroken: list[_Reading] = []
     for reading in readings:
         if last := unbroken[-1] if unbroken else before:
-            is_broken = reading.value < last.value if meter.is_counter else reading.time - last.time >= gap_seconds
+            is_broken = reading.value < last.value if meter.unit == _JOULES else reading.time - last.time >= gap_seconds
             if is_broken:
                 if unbroken:
                     yield _unbroken_series(meter, before, unbroken, gap_seconds)
@@ -99,12 +111,15 @@ def _unbroken_series(
     times, values = zip(*readings, strict=True)
     before = before or readings[0]
     bins = Bins(before.time, times, gap_seconds)
-    series = EnergySeries(bins.start, bins.ends, bins.readings, meter.source, meter.name, [], meter.component or None)
-    if meter.is_counter:
-        series.joules = bins.sums(
-            [value - earlier for earlier, value in zip([before.value, *values], values, strict=False)]
-        )
-        series.first_joules, series.last_joules = number(values[0]), number(values[-1])
-    else:
-        series.joules = bins.integrals(values)
-    return series
+    return EnergySeries(
+        start=bins.start,
+        ends=bins.ends,
+        readings=bins.readings,
+        source=meter.source,
+        name=meter.name,
+        unit=meter.unit,
+        first=number(values[0]),
+        last=number(values[-1]),
+        joules=bins.counter_gains(before.value, values) if meter.unit == _JOULES else bins.integrals(values),
+        component=meter.component or None,
+    )

@@ -52,7 +52,7 @@ class NodeGpus:
         self.from_gpu_record = from_gpu_record
         #: Each job's devices, with what its processes use of each.
         self.by_job: dict[int, list[tuple[GpuDevice, GpuJob]]] = defaultdict(list)
-        #: The devices that list no job, but are busy or may be.
+        #: The devices that list no job, but are busy or cannot list their processes.
         self.unattributed: list[GpuDevice] = []
         for device in devices:
             has_job = False
@@ -65,6 +65,8 @@ class NodeGpus:
 
 
 def _may_be_busy(device: GpuDevice) -> bool:
+    if device.jobs is None:
+        return True
     return device.jobs != [] if device.util_percent is None else device.util_percent >= BUSY_PERCENT
 
 

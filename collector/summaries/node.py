@@ -1,14 +1,15 @@
 """Summarising the load of a whole node. This module does no I/O."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from collector.summaries.bins import CPU_VARIATION, Bins
 from collector.summaries.gpus import GpuReading, gpu_loads, gpu_signals
 from collector.summaries.processes import MAX_CORES
-from spool.records.sonar import SampleAttributes, SampleDisk, SampleSystem
-from spool.records.usage import NodeSeries
+from spool.records.sonar import SampleAttributes, SampleDisk, SampleGpu, SampleSystem
+from spool.records.usage import Card, NodeSeries
 
 #: The positions of the sectors that were read and written in a line of /proc/diskstats. A sector is half a KiB.
 _READ_SECTORS, _WRITTEN_SECTORS = 2, 6
@@ -28,13 +29,16 @@ class _Reading(NamedTuple):
     read_kb: int
     written_kb: int
     gpus: GpuReading
+    cards: list[SampleGpu]
 
 
 class _Hardware(NamedTuple):
     """What stays the same throughout a series."""
 
     cpus: int
-    cards: int
+    #: The index of each GPU, and whether it is failing.
+    cards: tuple[tuple[int, bool], ...]
+    has_memory: bool
     disks: tuple[str, ...]
 
 
@@ -74,7 +78,7 @@ class NodeSummariser:
 
     def __init__(self) -> None:
         self._last: _Reading | None = None
-        self._hardware = _Hardware(0, 0, ())
+        self._hardware = _Hardware(0, (), False, ())
         self._drafts: list[_Draft] = []
 
     def note_reboot(self) -> None:
@@ -82,20 +86,16 @@ class NodeSummariser:
 
     def add(self, time: float, sample: SampleAttributes, gpus: GpuReading) -> None:
         system = sample.system or _NO_SYSTEM
-        hardware = _Hardware(len(system.cpus), len(system.gpus), tuple([disk.name for disk in system.disks]))
+        cards = tuple([(card.index, card.failing > 0) for card in system.gpus]) if system.gpus else ()
+        disks = tuple([disk.name for disk in system.disks])
+        hardware = _Hardware(len(system.cpus), cards, system.used_memory > 0, disks)
         busy_cores = 0.0
         if not system.cpus:
             busy_cores = min(sum(process.cpu_util for job in sample.jobs for process in job.processes) / 100, MAX_CORES)
         read_kb, written_kb = _disk_totals_kb(system.disks, hardware.disks)
+        load_average = min(system.load1, MAX_CORES)
         reading = _Reading(
-            time,
-            sum(system.cpus),
-            busy_cores,
-            system.used_memory,
-            min(system.load1, MAX_CORES),
-            read_kb,
-            written_kb,
-            gpus,
+            time, sum(system.cpus), busy_cores, system.used_memory, load_average, read_kb, written_kb, gpus, system.gpus
         )
         last, earlier_hardware = self._last, self._hardware
         self._last, self._hardware = reading, hardware
@@ -113,8 +113,14 @@ class NodeSummariser:
         return [_series(draft, gap_seconds) for draft in self._drafts]
 
 
+def _card(readings: Sequence[SampleGpu]) -> Card:
+    return Card(readings[0].index, readings[0].failing > 0, max(reading.temperature for reading in readings) or None)
+
+
 def _series(draft: _Draft, gap_seconds: float) -> NodeSeries:
-    times, counters, busy_cores, memory_kb, load_averages, read_kb, written_kb, gpus = zip(*draft.readings, strict=True)
+    times, counters, busy_cores, memory_kb, load_averages, read_kb, written_kb, gpus, cards = zip(
+        *draft.readings, strict=True
+    )
     before, hardware = draft.before or draft.readings[0], draft.hardware
     bins = Bins(before.time, times, gap_seconds)
     gains = [total - earlier for earlier, total in zip([before.cpu_seconds, *counters], counters, strict=False)]
@@ -125,12 +131,12 @@ def _series(draft: _Draft, gap_seconds: float) -> NodeSeries:
         readings=bins.readings,
         cpu_seconds=bins.sums(gains) if hardware.cpus else bins.integrals(busy_cores),
         cpus=hardware.cpus or None,
-        cards=hardware.cards,
+        cards=[_card(readings) for readings in zip(*cards, strict=True)],
         gpu_source=gpus[0].state.source,
         gpus=gpu_loads(gpus, bins),
     )
     # A sample has zero for what it does not report.
-    if all(memory_kb):
+    if hardware.has_memory:
         series.memory_kb = bins.peaks(memory_kb)
     if any(load_averages):
         series.load_average = bins.means(load_averages, 1)

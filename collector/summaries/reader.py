@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from collector.archive.reader import Archive
-from collector.summaries.hours import INPUT_KINDS, HourSummaries
+from collector.summaries.hours import HourSummaries
+from collector.summaries.revisions import INPUT_KINDS
 from spool.query import Query
 from spool.reader import HourRecords, Snapshot
 from spool.records.times import HOUR
@@ -78,7 +79,8 @@ class Summaries(AbstractContextManager["Summaries"]):
 
 def _first_time(usage: Usage) -> float:
     return min(
-        (time for readings in (usage.samples, usage.cgroups) if readings for time in readings.times[:1]), default=0
+        (time for readings in (usage.sample_times, usage.cgroup_times) if readings for time in readings.times[:1]),
+        default=0,
     )
 
 
@@ -87,3 +89,8 @@ def usage_records(archive: Archive, query: Query) -> Iterator[Usage]:
     with Summaries(archive, query) as summaries:
         for hour, cluster in summaries.hours():
             yield from summaries.of_hour(cluster, hour)
+
+
+def summaries_of_hour(archive: Archive, cluster: str, hour: int) -> Iterator[Usage]:
+    clusters = archive.config.all_cluster_names(cluster)
+    return usage_records(archive, Query(clusters=clusters, start=hour * HOUR, end=(hour + 1) * HOUR))

@@ -20,7 +20,10 @@ EarlierOffset = Annotated[float, Meta(ge=-3600, le=3600)]
 LARGEST_AMOUNT = 1e30
 Amount = Annotated[float, Meta(ge=0, le=LARGEST_AMOUNT)]
 #: The fields that have a value for each bin.
-_COLUMNS = ("readings", "cpu_seconds", "memory_kb", "load_average", "read_kb", "written_kb", "util_percent", "joules")
+_COLUMNS = (
+    *("readings", "cpu_seconds", "memory_kb", "load_average", "read_kb", "written_kb", "util_percent", "joules"),
+    *("cpu_stall_seconds", "memory_stall_seconds", "io_stall_seconds", "oom_kills"),
+)
 
 
 class Series(RecordStruct):
@@ -66,6 +69,14 @@ class GpuLoad(RecordStruct):
     unattributed: bool = False
 
 
+class Card(RecordStruct):
+    """The health of a whole GPU."""
+
+    index: Uint
+    failing: bool = False
+    peak_celsius: int | None = None
+
+
 class NodeSeries(Series):
     """The load of the whole node, including what ran outside jobs."""
 
@@ -77,10 +88,10 @@ class NodeSeries(Series):
     #: The mean of the one-minute load averages.
     load_average: list[Amount] | None = None
     #: What the local disks read and wrote.
-    read_kb: list[Uint] | None = None
-    written_kb: list[Uint] | None = None
-    #: The number of whole GPUs that the samples list.
-    cards: Uint = 0
+    read_kb: list[Amount] | None = None
+    written_kb: list[Amount] | None = None
+    #: The whole GPUs that the samples list.
+    cards: list[Card] = []
     #: The type of the records that `gpus` comes from: `gpu` or `sample`.
     gpu_source: str | None = None
     gpus: list[GpuLoad] = []
@@ -92,7 +103,9 @@ class ProcessTotals(RecordStruct):
     #: All CPU time that they have used so far.
     cpu_seconds: Amount
     #: A checksum of their IDs. It tells whether two samples that are hours apart show the same processes.
-    checksum: Uint
+    pid_checksum: Uint
+    read_kb: Uint | None = None
+    written_kb: Uint | None = None
     #: The CPU load that the sample itself reports. It is given only for the first reading of a series.
     busy_cores: Amount | None = None
 
@@ -105,10 +118,12 @@ class ProcessSeries(Series):
     cpu_seconds: list[Amount]
     #: The highest reading in each bin.
     memory_kb: list[Uint]
-    read_kb: list[Uint] | None = None
-    written_kb: list[Uint] | None = None
+    read_kb: list[Amount] | None = None
+    written_kb: list[Amount] | None = None
     #: Whether a process ended during the first bin, so that its last CPU time may be missing.
     lost_process: bool = False
+    #: Whether none of the first sample's processes was in the sample at `start`.
+    restarted: bool = False
     #: As in `NodeSeries`. It is absent if the node listed no GPU.
     gpu_source: str | None = None
     #: The number of devices that the node listed.
@@ -127,6 +142,11 @@ class CgroupSeries(Series):
     memory_kb: list[Uint] | None = None
     peak_cache_kb: Uint | None = None
     peak_with_swap_kb: Uint | None = None
+    #: How much each of the cgroup's other totals rose in each bin.
+    cpu_stall_seconds: list[Amount] | None = None
+    memory_stall_seconds: list[Amount] | None = None
+    io_stall_seconds: list[Amount] | None = None
+    oom_kills: list[Amount] | None = None
 
 
 class EnergySeries(Series):
@@ -135,11 +155,13 @@ class EnergySeries(Series):
     #: The sampler or the sensor's source, such as `rapl` or `ipmi`. It is `gpu` for the power in samples.
     source: str
     name: str
+    #: `J` for a counter of energy, and `W` for a power.
+    unit: str
+    #: The first and the last reading, in that unit.
+    first: Amount
+    last: Amount
     joules: list[Amount]
     component: str | None = None
-    #: The first and the last reading of a counter. They are absent if the meter reports power.
-    first_joules: Amount | None = None
-    last_joules: Amount | None = None
 
 
 class JobUsage(RecordStruct):
@@ -152,14 +174,15 @@ class JobUsage(RecordStruct):
 
 
 class Usage(NodeAttributes):
-    #: Of a node's records for one hour, only the one with the highest generation and revision counts.
-    generation: BoundedUint = 0
+    #: Of a node's records for one hour, only the one with the highest revision counts.
     revision: BoundedUint = 0
-    #: The number of the node's records of each type in this hour, and in the hour before, when they were summarised.
+    #: Whether an export has left out some of the jobs.
+    partial: bool = False
+    #: The number of the node's records of each type that were summarised, and that the hour before had.
     inputs: dict[str, BoundedUint] = {}
-    earlier_inputs: BoundedUint = 0
-    samples: ReadingTimes | None = None
-    cgroups: ReadingTimes | None = None
+    earlier_inputs: dict[str, BoundedUint] = {}
+    sample_times: ReadingTimes | None = None
+    cgroup_times: ReadingTimes | None = None
     #: The boot times that the samples show, from the last one of the hour before on. Seconds since the epoch.
     boots: list[int] = []
     load: list[NodeSeries] = []
@@ -170,7 +193,7 @@ class Usage(NodeAttributes):
 def is_consistent(usage: Usage) -> bool:
     """Return whether the record's times are in order, and its lists have a value for each bin."""
     of_jobs = [series for job in usage.jobs for series in (*job.processes, *job.cgroups)]
-    times = [readings.times for readings in (usage.samples, usage.cgroups) if readings]
+    times = [readings.times for readings in (usage.sample_times, usage.cgroup_times) if readings]
     return (
         usage.time.timestamp() % HOUR == 0
         and all(map(_is_ascending, times))

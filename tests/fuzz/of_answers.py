@@ -5,12 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from collector.config.schema import Config
-from collector.jobs import (
-    attempts,
-    scan,
-    sonar_jobs,  # noqa: F401 (or it would not be instrumented)
-)
+from collector.jobs import sonar_jobs  # noqa: F401 (or it would not be instrumented)
 from collector.jobs.advice.advise import advise
 from collector.jobs.capacity import UNKNOWN_CAPACITY
 from collector.jobs.efficiency import EfficiencyCalculator
@@ -19,14 +14,11 @@ from collector.jobs.series import series_of
 from collector.jobs.span import AnalysisWindow
 from collector.render.job_text import job_lines
 from spool.records.check import InvalidRecordError
-from spool.records.decode import decode
-from spool.records.gpu import Gpus
-from spool.records.kinds import MODELS
 from tests.collector.jobs import generated_records as generated
+from tests.collector.jobs.in_memory import summaries_by_hour, usages_of
 from tests.fuzz.oracles import check, target
 from tests.support import T0, envelope, iso, line_of
 
-_CONFIG = Config()
 _STEP = {"step": "0", "max_rss_kb": 500, "ave_rss_kb": 400, "tasks": 2, "user_cpu_seconds": 90}
 _ROW = {"job_id": 7, "job_state": "COMPLETED", "nodes": ["c1"], "requested_cpus": 2, "time_limit": 602}
 _ROW |= {"submit_time": iso(T0 - 5), "start_time": iso(T0), "end_time": iso(T0 + 200), "suspend_time": 5}
@@ -58,15 +50,8 @@ def job_answers(data):
     for line in data.split(b"\n"):
         with suppress(InvalidRecordError):
             records.append(check(line))
-    records.sort(key=lambda r: (r.seconds // 3600, r.cluster, r.kind, r.node, r.seconds))
-    typed = [decode(r.line, MODELS[r.kind]) for r in records if r.kind in MODELS]
-    found = attempts.runs_of(_CONFIG, (r for r in typed if isinstance(r, attempts.MODELS)), lambda _: True, whole=True)
-    seen = scan.Scan(_CONFIG, found, keep_points=True)
-    seen.feed((r for r in typed if isinstance(r, scan.MODELS)), [r for r in typed if isinstance(r, Gpus)])
-    for usage in seen.usages:
-        calculator = EfficiencyCalculator(
-            usage, AnalysisWindow(0, math.inf, T0 + 7200, T0 + 7000), seen.node, no_capacity
-        )
+    for usage in usages_of(records, summaries_by_hour(records)):
+        calculator = EfficiencyCalculator(usage, AnalysisWindow(T0 + 7200, T0 + 7000), no_capacity)
         stats = calculator.stats()
         job = Job(stats, calculator, advise(calculator, stats, []), [], [], [usage.run])
         _assert_finite(job.row())

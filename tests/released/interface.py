@@ -10,8 +10,8 @@ from collector.cluster.faults import Component
 from collector.cluster.links import Link
 from collector.config.schema import Config
 from collector.health import coverage, doctor, status
-from collector.jobs.many_jobs import Total
 from collector.jobs.stats import JobStats, NodeStats
+from collector.jobs.totals import Total
 from collector.lifecycle.summary import Summary
 from collector.node import plan, plugin
 from collector.sql.views import views_of

@@ -69,9 +69,13 @@ def _smaller_request(calculator: EfficiencyCalculator, needed: int, looks_serial
 
 def _peak_cpus(node: NodeFigures) -> float:
     """Return the 90th percentile of the busy CPUs, minus the error that rounding to whole seconds can add."""
-    usage = node.cpu_usage
-    loads = sorted(point.load - 1 / max(point.seconds, 1) for point in usage.points) if usage else []
-    return loads[len(loads) * 9 // 10] if loads else 0
+    points = (node.cpu_usage and node.cpu_usage.points) or []
+    higher_seconds = sum(point.seconds for point in points) / 10
+    for load, seconds in sorted(((p.load - 1 / max(p.seconds, 1), p.seconds) for p in points), reverse=True):
+        higher_seconds -= seconds
+        if higher_seconds <= 0:
+            return load
+    return 0
 
 
 def _contention(calculator: EfficiencyCalculator) -> str | None:

@@ -7,17 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collector.config.schema import Config
-from collector.jobs import attempts, scan
 from collector.jobs.advice.advise import advise
 from collector.jobs.capacity import UNKNOWN_CAPACITY
+from collector.jobs.edges import EdgeHours
 from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.profile import clipped
 from collector.jobs.span import AnalysisWindow
 from spool.records.check import Checker
-from spool.records.decode import decode
-from spool.records.gpu import Gpus
-from spool.records.kinds import MODELS
 from tests.collector.jobs.generated_records import GIB, attempt, cgroup, own_record, period, process, sample, step
+from tests.collector.jobs.in_memory import summaries_by_hour, usages_of
 from tests.support import T0
 
 SOURCES = ("accounting", "cgroup", "samples")
@@ -113,18 +111,14 @@ def readings(job, sources):
                     yield own_record("gpu", time, node=name, devices=[device])
 
 
-def analyse(job, sources, window=(0, math.inf)):
+def analyse(job, sources, window=None):
     lines = [lifecycle(job, "accounting" in sources), *readings(job, sources)]
-    records = sorted(map(Checker("lab").check, lines), key=lambda r: (r.seconds // 3600, r.kind, r.node, r.seconds))
-    typed = [decode(record.line, MODELS[record.kind]) for record in records]
-    runs = attempts.runs_of(Config(), [r for r in typed if isinstance(r, attempts.MODELS)], lambda _: True)
-    job_scan = scan.Scan(Config(), runs, keep_points=True)
-    in_window = [r for r in typed if window[0] <= r.time.timestamp() < window[1]]
-    job_scan.feed([r for r in in_window if isinstance(r, scan.MODELS)], [r for r in in_window if isinstance(r, Gpus)])
-    (usage,) = job_scan.usages
-    times = AnalysisWindow(*window, now=T0 + 86400, sampled_until=T0 + 86400)
-    calculator = EfficiencyCalculator(usage, times, job_scan.node, lambda *_: UNKNOWN_CAPACITY)
-    return calculator, calculator.stats()
+    records = list(map(Checker("lab").check, lines))
+    by_hour = summaries_by_hour(records)
+    (usage,) = usages_of(records, by_hour)
+    calculator = EfficiencyCalculator(usage, AnalysisWindow(T0 + 86400, T0 + 86400), lambda *_: UNKNOWN_CAPACITY)
+    row, edges = calculator.stats(), EdgeHours(lambda _, hour: by_hour[hour])
+    return calculator, clipped(row, calculator.profile(row), *window, edges.read_segment) if window else row
 
 
 def hours(row, resource):
@@ -132,7 +126,7 @@ def hours(row, resource):
 
 
 some_sources = st.sets(st.sampled_from(SOURCES))
-windows = st.sampled_from([(0, math.inf), (T0 + 30, math.inf), (0, T0 + 1000)])
+windows = st.sampled_from([None, (T0 + 30, math.inf), (0, T0 + 1000)])
 
 
 @settings(max_examples=200)
@@ -182,3 +176,14 @@ def test_advice_never_suggests_less_memory_than_a_source_saw(job, sources):
             if "accounting" in sources:
                 assert suggested_kb >= job.errors["accounting"] * largest_kb
             assert suggested_kb >= min(job.errors[source] for source in sources) * largest_kb
+
+
+@settings(max_examples=100)
+@given(jobs(errors=(1, 0.3)), some_sources, st.integers(1, 5400))
+def test_the_hours_of_two_ranges_add_up_to_the_whole(job, sources, cut):
+    (_, whole), (_, before), (_, after) = (
+        analyse(job, sources, window) for window in (None, (0, T0 + cut), (T0 + cut, math.inf))
+    )
+    for resource in ("core", "gpu"):
+        sums = [first + second for first, second in zip(hours(before, resource), hours(after, resource), strict=True)]
+        assert sums == pytest.approx(hours(whole, resource), abs=3e-4)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collector.jobs.cpu import used_between
+from collector.summaries.cpu import used_between
 from spool.records.sonar import SampleProcess
 from tests.collector.jobs.generated_records import GIB, attempt, process, sample, steady, take
 from tests.support import T0, iso

@@ -1,0 +1,88 @@
+"""One attempt, and what the summaries of its nodes show of it."""
+
+import math
+
+from msgspec import Struct, field
+
+from collector.jobs.cgroup_usage import CgroupUsage
+from collector.jobs.figures import SAMPLES
+from collector.jobs.gpu_usage import GpuUsage
+from collector.jobs.process_usage import ProcessUsage
+from collector.jobs.runs import JobAttempt
+from collector.jobs.series_parts import SeriesPart
+from collector.jobs.timeline import SampleTimeline, Timelines
+from collector.jobs.usage import UsageByNode
+from spool.records.usage import CgroupSeries, ProcessSeries, Usage
+
+#: The samples from this long before and after an attempt are read to find its nodes' interval.
+MARGIN_SECONDS = 600
+
+
+class AttemptUsage(Struct, eq=False, array_like=True):
+    """It depends only on the attempt and on the summaries, so it can be saved, and continued with later hours."""
+
+    run: JobAttempt
+    #: When its nodes were sampled, whether or not the samples show the attempt.
+    timelines: Timelines = field(default_factory=Timelines)
+    processes: UsageByNode[ProcessUsage] = field(default_factory=UsageByNode)
+    cgroups: UsageByNode[CgroupUsage] = field(default_factory=UsageByNode)
+
+    def first_seen(self) -> float:
+        on_nodes = (*self.processes.by_node.values(), *self.cgroups.by_node.values())
+        return min((usage.first for usage in on_nodes), default=math.inf)
+
+    def last_seen(self) -> float:
+        on_nodes = (*self.processes.by_node.values(), *self.cgroups.by_node.values())
+        return max((usage.last for usage in on_nodes), default=-math.inf)
+
+    def watched_until(self) -> float:
+        """Return until when the samples of its nodes matter, even if they do not show the attempt."""
+        return (self.last_seen() if self.run.source == SAMPLES else self.run.end or math.inf) + MARGIN_SECONDS
+
+    def add_processes(
+        self, node: SampleTimeline, part: SeriesPart[ProcessSeries], summary: Usage, keep_points: bool
+    ) -> None:
+        usage = self.processes.by_node.get(node.name)
+        if usage is None:
+            if not self.processes.admits(node.name, self.run.hosts):
+                return
+            usage = ProcessUsage(node, self.run.start, part.first_time, part.first_time, [] if keep_points else None)
+            self.processes.by_node[node.name] = usage
+        elif later := part.after(usage.last):  # a node that has two names can have two summaries of one time
+            part = later
+        else:
+            return
+        if usage.gpus is None and (part.series.gpu_source or self.run.allocated.has_gpus):
+            usage.gpus = GpuUsage.of(self.run, node.name, keep_points)
+        usage.add(part, summary, self.processes.hours)
+
+    def add_cgroup(self, node: SampleTimeline, part: SeriesPart[CgroupSeries], keep_points: bool) -> None:
+        usage = self.cgroups.by_node.get(node.name)
+        if usage is None:
+            if node.cgroups is None or not self.cgroups.admits(node.name, self.run.hosts):
+                return
+            time = part.first_time
+            usage = CgroupUsage(node.cgroups, self.run.start, time, time, [] if keep_points else None)
+            self.cgroups.by_node[node.name] = usage
+        elif later := part.after(usage.last):
+            part = later
+        else:
+            return
+        usage.add(part, self.cgroups.hours)
+
+    def end_hour(self, hour: int) -> None:
+        self.processes.end_hour(hour)
+        self.cgroups.end_hour(hour)
+
+    def finish(self) -> None:
+        """Call this after the last hour, and before any figure is computed."""
+        for timeline in self.timelines:
+            timeline.update_stretches(final=True)
+
+    def share_timelines(self) -> None:
+        """Call this after decoding, which gives each usage a copy of its node's timeline."""
+        for timeline in self.timelines:
+            if processes := self.processes.by_node.get(timeline.name):
+                processes.timeline = timeline
+            if timeline.cgroups and (cgroup := self.cgroups.by_node.get(timeline.name)):
+                cgroup.timeline = timeline.cgroups

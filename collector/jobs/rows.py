@@ -1,0 +1,65 @@
+"""The row of a whole attempt, with what is needed to give it for any range of time."""
+
+import math
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from collector.archive.reader import Archive
+from collector.jobs.attempt_usage import AttemptUsage
+from collector.jobs.capacity import Capacities
+from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.figures import SAMPLES
+from collector.jobs.profile import Profile, ReadSegment, clipped
+from collector.jobs.runs import AttemptOrder, is_in_range, time_span
+from collector.jobs.span import window_of
+from collector.jobs.stats import JobStats
+
+
+class AttemptRow(Struct, array_like=True):
+    stats: JobStats
+    #: When the attempt began, and from when to when it is listed. `last` is infinite while it is open.
+    begin: float
+    first: float
+    last: float
+    #: From when to when it held anything.
+    held_from: float
+    held_until: float
+    profile: Profile
+
+    @property
+    def order(self) -> AttemptOrder:
+        return self.begin, len(self.stats.job_id), self.stats.job_id, self.stats.attempt or 0
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return is_in_range(self.first, self.last, start, end)
+
+    def within(self, start: float, end: float, read_segment: ReadSegment) -> JobStats:
+        """Return the row with only the hours that belong to a range of time."""
+        if start <= self.held_from and self.held_until <= end:
+            return self.stats
+        return clipped(self.stats, self.profile, start, end, read_segment)
+
+
+class RowMaker:
+    """`last_times` has the time up to which each cluster has records."""
+
+    def __init__(self, archive: Archive, last_times: Mapping[str, float]) -> None:
+        self._archive = archive
+        self._last_times = last_times
+        self._capacities = Capacities(archive)
+
+    def row_of(self, usage: AttemptUsage) -> AttemptRow:
+        run = usage.run
+        window = window_of(self._archive, self._last_times.get(run.cluster, self._archive.now))
+        calculator = EfficiencyCalculator(usage, window, self._capacities.of)
+        stats, span = calculator.stats(), calculator.span
+        profile = calculator.profile(stats)
+        first, last = time_span(run)
+        if run.source == SAMPLES:
+            first, last = span.start or first, span.end
+        elif span.end_is_missing:
+            last = span.end
+        held_from = min((held.start for held in profile.cpus), default=math.inf)
+        held_until = max((held.end for held in profile.cpus), default=-math.inf)
+        return AttemptRow(stats, run.begin, first, last, held_from, held_until, profile)
