@@ -46,6 +46,7 @@ _GROUPS = {
     "Maintaining the archive": {
         "verify": "Check the archive for damage, and repair it from a copy.",
         "rejected": "List, retry or delete invalid input.",
+        "summarise": "Summarise the archived samples now, on all CPUs.",
         "prune": "Delete old records.",
     },
     "Exchanging records": {

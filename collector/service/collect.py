@@ -26,11 +26,14 @@ def collect(site: Site, flush: bool, since: float | None, timezone: str | None) 
     for task in tasks_of(TaskRunner(site, flush=flush, log_timezone=timezone, backfill_from=since)):
         stages[task.stage].append(task)
     with waiting_for_locks() if flush else nullcontext():
-        results = _collect_and_merge(stages)
+        results = _collect_and_merge(stages) + _run(stages[Stage.SUMMARISE])
         write_heartbeat(site, results)
         if flush:  # for the lifecycles, the heartbeat, and the records of a slow source
-            results += _new_failures(_run(stages[Stage.MERGE]), results)
-        last_results = _exchange(stages[Stage.EXCHANGE], flush) + _run(stages[Stage.MONITOR])
+            results += _new_failures(_run(stages[Stage.MERGE] + stages[Stage.SUMMARISE]), results)
+        last_results = _exchange(stages[Stage.EXCHANGE], flush)
+        if flush and site.config.inboxes:  # for the records that they have brought
+            last_results += _new_failures(_run(stages[Stage.SUMMARISE]), results)
+        last_results += _run(stages[Stage.MONITOR])
         if last_results:
             write_heartbeat(site, last_results)
     return results + last_results

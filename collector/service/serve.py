@@ -43,6 +43,7 @@ class Service:
         #: Lifecycles are derived after each merge and after new log entries. One waits for the other.
         self._lifecycle_lock = threading.Lock()
         self._followings: dict[str, FileFollower] = {}
+        self._summarising: BackgroundCall[None] | None = None
         self._hung_roles: set[str] = set()
         self._configure(site, timezone)
 
@@ -73,6 +74,8 @@ class Service:
         """Stop each task at its next safe point, and wait for that."""
         self._stop.set()
         self._scheduler.shutdown()
+        if self._summarising:
+            self._summarising.result(None)
         unreported = [result for following in self._followings.values() for result in following.close()]
         self._write_heartbeat(unreported, None)
 
@@ -133,11 +136,18 @@ class Service:
     def _run_merge_tasks(self) -> list[SourceResult]:
         """Run the tasks that have no schedule of their own."""
         tasks = [task for task in self._tasks.values() if task.interval_seconds is None]
-        results = [result for task in tasks for result in self._run(task)]
+        results = [result for task in tasks if task.stage is not Stage.SUMMARISE for result in self._run(task)]
+        if self._summarising is None or self._summarising.wait(0):
+            self._summarising = BackgroundCall(self._run_summary_tasks)
         for result in results:
             if result.name == "merge" and result.records:
                 log_archived(result.records, result.duplicates or 0)
         return results
+
+    def _run_summary_tasks(self) -> None:
+        tasks = [task for task in self._tasks.values() if task.stage is Stage.SUMMARISE]
+        results = [result for task in tasks for result in self._run(task)]
+        self._write_heartbeat(results, float(self._work.site.config.merge.interval))
 
     def _scan_files(self, name: str) -> list[SourceResult]:
         task = self._tasks.get(name)  # a reload may have removed it

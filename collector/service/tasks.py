@@ -20,6 +20,8 @@ class Stage(Enum):
     MERGE = auto()
     #: Works on what the merge has sealed.
     AFTER_MERGE = auto()
+    #: Summarises what is sealed, and updates the caches. `serve` runs these after the merge, but in another thread.
+    SUMMARISE = auto()
     #: Sends to or receives from another machine, in the background.
     EXCHANGE = auto()
     #: Reports on all of the above.
@@ -66,7 +68,8 @@ def tasks_of(work: TaskRunner) -> Iterator[Task]:
     yield Task("lifecycle", Stage.AFTER_MERGE, work.derive_lifecycles)
     if config.prune.keep or config.prune.max_size is not None:
         yield Task("prune", Stage.AFTER_MERGE, work.prune)
-    yield Task("index", Stage.AFTER_MERGE, work.update_index)
+    yield Task("usage", Stage.SUMMARISE, work.summarise)
+    yield Task("index", Stage.SUMMARISE, work.update_index)
     for kind, exchange, remotes in (
         ("export", work.export, config.targets),
         ("inbox", work.import_inbox, config.inboxes),

@@ -27,7 +27,8 @@ from spool.report import Report
 
 log = logging.getLogger(__name__)
 
-#: A new index is built over several passes, in this much time each.
+#: A backlog is worked off over several passes, in this much time each.
+_SUMMARY_SECONDS = 60
 _INDEX_SECONDS = 20
 
 
@@ -137,20 +138,39 @@ class TaskRunner:
         stamp = f"{int(time.time() // DAY)} {retention}".encode()
         if stamp_path.exists() and stamp_path.read_bytes() == stamp:
             return {}
+        from collector.service.summaries import unsummarised
         from collector.service.unsent import unsent
 
         report = Report()
         with _not_waiting():
-            removed = prune(store, retention, time.time(), report, dry_run=False, needed=lambda: unsent(self.site))
+            removed = prune(
+                store,
+                retention,
+                time.time(),
+                report,
+                dry_run=False,
+                needed=lambda: unsent(self.site),
+                unsummarised=lambda: unsummarised(self.site),
+            )
         summary = f"deleted {sum(item.size for item in removed)} bytes"
         report.note = f"{summary}; {report.note}" if report.note else summary
         write_file(store.state.writable() / stamp_path.name, stamp, 0o600)
         return {"prune": report}
 
+    def summarise(self) -> Reports:
+        from collector.service.summaries import summarise
+
+        with self._time_limit(_SUMMARY_SECONDS):
+            return {"usage": summarise(self.site)}
+
     def update_index(self) -> Reports:
-        deadline = time.monotonic() + _INDEX_SECONDS
-        with stop_when(lambda: not self._flush and time.monotonic() > deadline):
+        with self._time_limit(_INDEX_SECONDS):
             return {"index": update_index(self.site.store)}
+
+    def _time_limit(self, seconds: float) -> AbstractContextManager[None]:
+        """Ask work that the next pass can continue to stop after some time, unless this is a flush."""
+        deadline = time.monotonic() + seconds
+        return stop_when(lambda: not self._flush and time.monotonic() > deadline)
 
     def export(self, target: str) -> Reports:
         from collector.export.targets import send_to

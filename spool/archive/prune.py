@@ -42,8 +42,11 @@ class Retention:
     keep_seconds: Mapping[str, float] = field(default_factory=dict)
     max_bytes: float | None = None
 
+    def seconds_for(self, kind: str) -> float:
+        return self.keep_seconds.get(kind, self.keep_seconds.get(DEFAULT, float("inf")))
+
     def is_too_old(self, kind: str, age_seconds: float) -> bool:
-        return age_seconds > self.keep_seconds.get(kind, self.keep_seconds.get(DEFAULT, float("inf")))
+        return age_seconds > self.seconds_for(kind)
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,9 @@ def _candidates(store: Store) -> Iterator[_Candidate]:
             yield _Candidate(batch.data.stat().st_mtime, {REJECTED: size}, rejected=batch)
 
 
-def _choose_deletions(items: list[_Candidate], retention: Retention, now: float, is_needed: IsNeeded) -> None:
+def _choose_deletions(
+    items: list[_Candidate], retention: Retention, now: float, is_needed: IsNeeded, is_unsummarised: IsNeeded
+) -> None:
     """Fill in `to_delete` of each item: first by age, then by size. The items must be sorted, oldest first."""
 
     def deletable_kinds(item: _Candidate) -> list[str]:
@@ -130,7 +135,8 @@ def _choose_deletions(items: list[_Candidate], retention: Retention, now: float,
             excess_bytes -= before - item.remaining_bytes
 
     for item in items:
-        item.to_delete = {kind: "age" for kind in deletable_kinds(item) if retention.is_too_old(kind, now - item.end)}
+        old = [kind for kind in deletable_kinds(item) if retention.is_too_old(kind, now - item.end)]
+        item.to_delete = {k: "age" for k in old if not (item.cluster and is_unsummarised(item.cluster, item.hour, k))}
     if retention.max_bytes is not None:
         shrink([item for item in items if item.rejected], _REJECTED_SHARE * retention.max_bytes)
         shrink(items, retention.max_bytes)
@@ -138,7 +144,7 @@ def _choose_deletions(items: list[_Candidate], retention: Retention, now: float,
 
 def _is_held_back(item: _Candidate, retention: Retention, now: float, is_needed: IsNeeded) -> bool:
     """Return whether the item has records that are old enough to delete, but are still needed."""
-    old = (kind for kind in item.sizes if retention.is_too_old(kind, now - item.end))
+    old = (kind for kind in item.sizes if retention.is_too_old(kind, now - item.end) and kind not in item.to_delete)
     return any(item.cluster and is_needed(item.cluster, item.hour, kind) for kind in old)
 
 
@@ -154,19 +160,30 @@ def prune(
     *,
     dry_run: bool,
     needed: Callable[[], IsNeeded] = _nothing_needed,
+    unsummarised: Callable[[], IsNeeded] = _nothing_needed,
 ) -> list[Pruned]:
     """Delete what `retention` does not keep, and return what was deleted, or would be in a dry run.
 
-    `needed` is called while the archive's lock is held. Raises BusyError.
+    `needed` and `unsummarised` are called while the archive's lock is held. Unsummarised records are deleted only
+    where their summary would be deleted too: because of its age, or with the whole hour for the size limit.
+    Raises BusyError.
     """
     removed = []
     archive = store.archive.path
     with nullcontext() if dry_run else writing(store):
         items = sorted(_candidates(store), key=lambda item: item.end)
-        is_needed = needed()
-        _choose_deletions(items, retention, now, is_needed)
-        if held := sum(_is_held_back(item, retention, now, is_needed) for item in items):
-            report.note = f"{held} old hours are kept, because they have not been exported or published yet"
+        is_needed, lacks_summary = needed(), unsummarised()
+
+        def is_unsummarised(cluster: str, hour: int, kind: str) -> bool:
+            return not retention.is_too_old("usage", now - (hour + 1) * HOUR) and lacks_summary(cluster, hour, kind)
+
+        _choose_deletions(items, retention, now, is_needed, is_unsummarised)
+        notes = [
+            f"{held} old hours are kept, because they have not been {step} yet"
+            for is_kept, step in ((is_needed, "exported or published"), (is_unsummarised, "summarised"))
+            if (held := sum(_is_held_back(item, retention, now, is_kept) for item in items))
+        ]
+        report.note = "; ".join(notes) or None
         for item in (item for item in items if item.to_delete):
             with _reporting_errors(item, "could not be pruned", report):
                 sizes = _remove(archive, item, dry_run)

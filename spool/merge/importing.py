@@ -32,10 +32,16 @@ _SUFFIXES = tuple(plain + packed for plain in (".json", ".jsonl", ".ndjson") for
 
 
 @contextmanager
-def sealing(store: Store, now: float, report: MergeReport, accept_pruned: bool = True) -> Iterator[Sealer]:
+def sealing(
+    store: Store,
+    now: float,
+    report: MergeReport,
+    accept_pruned: bool = True,
+    wait_seconds: float = LONG_LOCK_WAIT_SECONDS,
+) -> Iterator[Sealer]:
     """Lock the archive and yield a sealer. The records that it takes are durable when the block ends."""
     with (
-        waiting_for_locks(LONG_LOCK_WAIT_SECONDS),
+        waiting_for_locks(wait_seconds),
         writing(store) as archive,
         Sealer(store, archive, everything_due(now, accept_pruned), report) as sealer,
     ):
