@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from operator import itemgetter
 from pathlib import Path
@@ -109,12 +109,12 @@ class HourRecords:
     def nodes(self, kind: str) -> list[str]:
         return sorted(filter(self._query.wants_node, self.sealed.slices(kind).keys() | self._groups.get(kind, {})))
 
-    def has_unsealed(self, kind: str, node: str) -> bool:
-        return node in self._groups.get(kind, ())
+    def unsealed_nodes(self, kind: str) -> Collection[str]:
+        return self._groups.get(kind, {}).keys()
 
     def count(self, kind: str, node: str) -> int:
         """Return the number of a node's records. Only if some are in the spool do they have to be read."""
-        if self.has_unsealed(kind, node):
+        if node in self.unsealed_nodes(kind):
             return sum(1 for _ in self.lines(kind, node))
         return sum(piece.stop - piece.start for piece in self.sealed.slices(kind).get(node, ()))
 

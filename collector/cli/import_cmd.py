@@ -20,6 +20,7 @@ from collector.export.receive import Receiver, is_export
 from collector.export.storage import is_remote, open_storage
 from collector.formatting import counted
 from collector.service.results import future_records_note, log_archived, run_guarded
+from collector.summaries.published import end_lease
 from spool.index import update_index
 from spool.merge.importing import import_records
 from spool.report import MergeReport
@@ -110,6 +111,7 @@ def command(site: Site, paths: tuple[str, ...], keys: tuple[str, ...], **remote:
         inputs = list(map(_plain_input, plain_locations))
         workers = min(site.config.merge.workers, len(os.sched_getaffinity(0)))
         reports.append(import_records(site.store, site.cluster, time.time(), inputs, workers=workers))
+    end_lease(site.store)
     for report in reports:
         log_import(report)
     run_guarded("index", lambda: {"index": update_index(site.store)})  # if this fails, `job` is only slower

@@ -13,6 +13,7 @@ from collector.config.site import Site
 from collector.formatting import counted
 from collector.render import tables
 from collector.render.output import Output
+from collector.summaries.published import end_lease
 from spool.merge.importing import retry_rejected
 from spool.rejected import list_rejected
 from spool.text import path_text
@@ -46,6 +47,7 @@ def command(site: Site, ids: tuple[str, ...], retry: bool, drop: bool, output: O
         raise click.UsageError(f"No rejected input has the ID {min(unknown)!r}")
     if retry:
         report = retry_rejected(site.store, site.cluster, time.time(), batches)
+        end_lease(site.store)
         log_import(report)
         return exit_code(report)
     if drop:

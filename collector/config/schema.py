@@ -58,7 +58,9 @@ class Merge(Section, frozen=True):
     workers: Annotated[
         int,
         Meta(ge=1),
-        about("The maximum number of processes that read a large backlog. The number of CPUs also limits it."),
+        about(
+            "The maximum number of processes that read a large backlog or import. The number of CPUs also limits it."
+        ),
     ] = 4
 
 

@@ -19,7 +19,7 @@ _MEMORY_THAT_TAKES_CPU_KB = 4 << 20
 _REBUILD = "Run `jobspool lifecycle --rebuild` to read its records again."
 
 
-class Accounting(Struct, gc=False):
+class Accounting(Struct, gc=False, array_like=True):
     """None is unknown."""
 
     cpu_seconds: int | None = None

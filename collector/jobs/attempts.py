@@ -19,19 +19,20 @@ _SKEW_SECONDS = 300
 
 #: A cluster's full name and a job ID.
 _JobKey = tuple[str, str | None]
+#: A row of a `jobs` record, with that record's time.
+TimedRow = tuple[datetime, SlurmJob]
 
 
 class _RowsWithoutLifecycle:
     """Keeps the rows of `jobs` records that no polled lifecycle stands for. An ID can be used by several jobs."""
 
     def __init__(self) -> None:
-        self.rows: dict[_JobKey, list[tuple[datetime, SlurmJob]]] = defaultdict(list)
+        self.rows: dict[_JobKey, list[TimedRow]] = defaultdict(list)
         self._last_lifecycle_time: dict[_JobKey, float] = {}
 
-    def add_lifecycle(self, key: _JobKey, attempt: Lifecycle) -> None:
-        self._last_lifecycle_time[key] = attempt.time.timestamp()
-        began = attempt.begin.timestamp()
-        if of_earlier_jobs := [(time, row) for time, row in self.rows.pop(key, ()) if time.timestamp() < began - DAY]:
+    def add_lifecycle(self, key: _JobKey, began: float, time: float) -> None:
+        self._last_lifecycle_time[key] = time
+        if of_earlier_jobs := [pair for pair in self.rows.pop(key, ()) if pair[0].timestamp() < began - DAY]:
             self.rows[key] = of_earlier_jobs
 
     def add_row(self, key: _JobKey, time: datetime, row: SlurmJob) -> None:
@@ -70,7 +71,7 @@ def runs_of(
             if isinstance(record, Lifecycle):
                 note_state((cluster, record.job_id), record.state, record.time)
                 if record.source == "slurm" and record.state:
-                    unmatched.add_lifecycle((cluster, record.job_id), record)
+                    unmatched.add_lifecycle((cluster, record.job_id), record.begin.timestamp(), record.time.timestamp())
                 yield record
             else:
                 for row in record.slurm_jobs:
@@ -83,6 +84,42 @@ def runs_of(
         return run if run.job_id and wanted(run) else None
 
     runs = list(filter(None, map_current_attempts(lifecycles(), keep)))
+    return _completed(config, runs, unmatched, revoked, keep)
+
+
+def runs_of_job(
+    config: Config, cluster: str, job_id: str, runs: list[JobAttempt], rows: list[TimedRow]
+) -> tuple[list[JobAttempt], list[TimedRow]]:
+    """Return the attempts of one job ID, as `runs_of` does, from its current lifecycles and its rows.
+
+    Also return the rows that are still needed, because no lifecycle stands for them.
+    """
+    key, unmatched = (cluster, job_id), _RowsWithoutLifecycle()
+    polled = sorted((run for run in runs if run.source == "slurm" and run.state), key=lambda run: -run.latest)
+    for time, row in sorted(rows, key=lambda pair: pair[0]):
+        while polled and polled[-1].latest < time.timestamp():
+            unmatched.add_lifecycle(key, polled[-1].begin, polled.pop().latest)
+        unmatched.add_row(key, time, row)
+    for run in reversed(polled):
+        unmatched.add_lifecycle(key, run.begin, run.latest)
+    needed = unmatched.rows.get(key, [])
+    revoking = [pair for pair in rows if pair[1].job_state == REVOKED_STATE and pair not in needed]
+    times = [time.timestamp() for time, row in rows if row.job_state == REVOKED_STATE]
+    times += [run.latest for run in runs if run.state == REVOKED_STATE]
+    revoked: dict[_JobKey, float] = {key: max(times)} if times else {}
+    return _completed(
+        config, runs, unmatched, revoked, lambda attempt: run_of(attempt, cluster, False)
+    ), needed + revoking
+
+
+def _completed(
+    config: Config,
+    runs: list[JobAttempt],
+    unmatched: _RowsWithoutLifecycle,
+    revoked: dict[_JobKey, float],
+    keep: Callable[[Lifecycle], JobAttempt | None],
+) -> list[JobAttempt]:
+    """Add the attempts that are known only from rows, and remove those that are there twice."""
     if config.aliases:
         runs = _latest_under_any_name(runs)
     if unmatched.rows:

@@ -1,27 +1,94 @@
-"""The rows and the totals of `jobs`."""
+"""The rows and the totals of `jobs`. They come from the query tables, and from the archive where those are outdated."""
 
 import functools
-from collections.abc import Iterator
+import heapq
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from collector.archive.reader import Archive
 from collector.jobs.edges import EdgeHours
-from collector.jobs.many_jobs import computed_rows
+from collector.jobs.rows import AttemptRow
 from collector.jobs.selection import JobFilter
 from collector.jobs.stats import JobStats
-from collector.jobs.totals import Total, totals
+from collector.jobs.tables.reader import Tables
+from collector.jobs.totals import Total, Totals
+from collector.summaries.live import SealedAndLive
+from collector.summaries.published import directory_of
 from collector.summaries.reader import summaries_of_hour
 from spool.query import Query
+from spool.records.times import DAY, HOUR, hour_of
+from spool.records.usage import Usage
+
+log = logging.getLogger(__name__)
 
 _ALL_JOBS = JobFilter()
 
 
 def list_jobs(archive: Archive, query: Query, job_filter: JobFilter = _ALL_JOBS) -> Iterator[JobStats]:
     """Yield a row for each attempt in the query's clusters and range, in the order in which they began."""
-    edges = EdgeHours(functools.partial(summaries_of_hour, archive))
-    rows = (row.within(query.start, query.end, edges.read_segment) for row in computed_rows(archive, query))
-    return filter(job_filter.matches, rows)
+    return _Listing(archive, query, job_filter).rows()
 
 
 def total_jobs(archive: Archive, query: Query, field: str, job_filter: JobFilter = _ALL_JOBS) -> list[Total]:
     """Return the totals of those rows for each value of a field."""
-    return totals(list_jobs(archive, query, job_filter), field)
+    return _Listing(archive, query, job_filter).totals(field)
+
+
+class _Listing:
+    def __init__(self, archive: Archive, query: Query, job_filter: JobFilter) -> None:
+        self._archive, self._query, self._filter = archive, query, job_filter
+        self._tables = Tables.open(archive, query)
+        self._outdated_from = self._tables.outdated_from if self._tables else 0
+        self._edges = EdgeHours(self._summaries_of)
+
+    def rows(self) -> Iterator[JobStats]:
+        stored = self._tables.rows(self._filter) if self._tables else iter(())
+        return self._in_range(heapq.merge(stored, self._computed(), key=lambda row: row.order))
+
+    def totals(self, field: str) -> list[Total]:
+        totals = Totals()
+        if self._tables and self._filter.has_only_patterns:
+            totals.add_rows(self._in_range(self._tables.add_totals(totals, field, self._filter)), field)
+            totals.add_rows(self._in_range(self._computed()), field)
+        else:
+            totals.add_rows(self.rows(), field)
+        return totals.result()
+
+    def _in_range(self, rows: Iterable[AttemptRow]) -> Iterator[JobStats]:
+        start, end = self._query.start, self._query.end
+        return filter(self._filter.matches, (row.within(start, end, self._edges.read_segment) for row in rows))
+
+    def _computed(self) -> Iterator[AttemptRow]:
+        """Return the rows that the tables do not have."""
+        if self._outdated_from == math.inf:
+            return iter(())
+        from collector.jobs.many_jobs import computed_rows
+
+        query, start = self._query, max(self._query.start, self._outdated_from)
+        self._say_if_slow(start)
+        look_back_to = self._tables.outdated_begin if self._tables else math.inf
+        rows = computed_rows(self._archive, replace(query, start=start, end=max(query.end, start + 1)), look_back_to)
+        return (row for row in rows if row.overlaps(query.start, query.end))
+
+    def _say_if_slow(self, start: float) -> None:
+        archive = self._archive
+        # The last day is quickly computed, and a stopped collector is for `status` to report.
+        last_hour = hour_of(archive.now - DAY) if self._tables else hour_of(archive.now)
+        clusters = filter(self._query.wants_cluster, archive.sealed_clusters())
+        if any(any(archive.sealed_hours(cluster, hour_of(start), last_hour)) for cluster in clusters):
+            log.info(
+                "The query tables in %s are %s, so this is slow. Run `jobspool summarise`, or wait for the collector",
+                directory_of(archive.store),
+                "out of date" if self._tables else "missing or unreadable",
+            )
+
+    def _summaries_of(self, cluster: str, hour: int) -> Iterable[Usage]:
+        if (hour + 1) * HOUR > self._outdated_from:
+            return summaries_of_hour(self._archive, cluster, hour)
+        return self._published_summaries.of_hour(cluster, hour)
+
+    @functools.cached_property
+    def _published_summaries(self) -> SealedAndLive:
+        return SealedAndLive(self._archive, self._tables.live_summaries() if self._tables else {})

@@ -148,12 +148,11 @@ class _Range:
             used = whole.used and round(self.share_of(_Share(0, 0, whole.used), resource).used, 4)
             return whole._replace(used=used)
         share = self.share_of(_Share(whole.held, whole.held - (whole.unmeasured or 0), whole.used or 0), resource)
-        held, measured, used = (round(hours, 4) for hours in share)
-        if whole.used is None or (held and not measured):
+        held, unmeasured = round(share.held, 4), max(round(share.held - share.measured, 4), 0)
+        if whole.used is None or (held and unmeasured == held):
             return Hours(held=held, used=None, wasted=None, unmeasured=held)
-        measured = min(measured, held)
-        used = min(used, measured)
-        return Hours(held=held, used=used, wasted=round(measured - used, 4), unmeasured=round(held - measured, 4))
+        used = round(min(share.used, held - unmeasured), 4)
+        return Hours(held=held, used=used, wasted=abs(round(held - unmeasured - used, 4)), unmeasured=unmeasured)
 
     def seconds(self, whole_seconds: float, resource: _Resource) -> float:
         """Return the part of the counted CPU or GPU time that falls to the range."""

@@ -1,6 +1,5 @@
 """The row of a whole attempt, with what is needed to give it for any range of time."""
 
-import math
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -15,10 +14,13 @@ from collector.jobs.runs import AttemptOrder, is_in_range, time_span
 from collector.jobs.span import window_of
 from collector.jobs.stats import JobStats
 
+#: Later than any time. Unlike infinity, it can be written as JSON.
+NEVER = 1e18
 
-class AttemptRow(Struct, array_like=True):
+
+class AttemptRow(Struct, gc=False):
     stats: JobStats
-    #: When the attempt began, and from when to when it is listed. `last` is infinite while it is open.
+    #: When the attempt began, and from when to when it is listed. `last` is NEVER while it is open.
     begin: float
     first: float
     last: float
@@ -34,9 +36,13 @@ class AttemptRow(Struct, array_like=True):
     def overlaps(self, start: float, end: float) -> bool:
         return is_in_range(self.first, self.last, start, end)
 
+    def is_inside(self, start: float, end: float) -> bool:
+        """Return whether all of its hours belong to a range of time."""
+        return start <= self.held_from and self.held_until <= end
+
     def within(self, start: float, end: float, read_segment: ReadSegment) -> JobStats:
         """Return the row with only the hours that belong to a range of time."""
-        if start <= self.held_from and self.held_until <= end:
+        if self.is_inside(start, end):
             return self.stats
         return clipped(self.stats, self.profile, start, end, read_segment)
 
@@ -60,6 +66,6 @@ class RowMaker:
             first, last = span.start or first, span.end
         elif span.end_is_missing:
             last = span.end
-        held_from = min((held.start for held in profile.cpus), default=math.inf)
-        held_until = max((held.end for held in profile.cpus), default=-math.inf)
-        return AttemptRow(stats, run.begin, first, last, held_from, held_until, profile)
+        held_from = min((held.start for held in profile.cpus), default=NEVER)
+        held_until = max((held.end for held in profile.cpus), default=0)
+        return AttemptRow(stats, run.begin, first, min(last, NEVER), held_from, held_until, profile)

@@ -34,7 +34,7 @@ class HeldPeriod(NamedTuple):
     suspended_seconds: float
 
 
-class JobAttempt(Struct, gc=False):
+class JobAttempt(Struct, gc=False, array_like=True):
     """One attempt. Times are seconds since the epoch, and None is unknown."""
 
     cluster: str

@@ -51,7 +51,8 @@ class Scan:
         self._waiting: list[tuple[float, AttemptUsage]] = []
         self._is_waiting_sorted = False
         self._watching: set[AttemptUsage] = set()
-        self._watchers_by_node: dict[str, list[AttemptUsage]] = {}
+        #: The attempts that need each node's summary in this hour, by its short name.
+        self.watchers_by_node: dict[str, list[AttemptUsage]] = {}
         self._hour = -1
         #: The attempts that have the current summary, each with its timeline of that node.
         self._timelines: dict[AttemptUsage, SampleTimeline] = {}
@@ -81,14 +82,14 @@ class Scan:
         while self._waiting and self._waiting[-1][0] < (hour + 1) * HOUR:
             self._watching.add(self._waiting.pop()[1])
         self._watching = {usage for usage in self._watching if usage.watched_until() > hour * HOUR}
-        self._watchers_by_node = defaultdict(list)
+        self.watchers_by_node = defaultdict(list)
         for usage in self._watching:
             for name in {*map(short_name, host_names(usage.run.hosts)), *usage.timelines.by_short_name}:
-                self._watchers_by_node[name].append(usage)
+                self.watchers_by_node[name].append(usage)
 
-    def watched_nodes(self, wanted: Callable[[JobAttempt], bool] = lambda _: True) -> ShortNames:
+    def watched_nodes(self, wanted: Callable[[JobAttempt], bool]) -> ShortNames:
         """Return the nodes that matter to some attempts in this hour. Others do only if their summaries name one."""
-        watchers = self._watchers_by_node.items()
+        watchers = self.watchers_by_node.items()
         return ShortNames(name for name, usages in watchers if any(wanted(usage.run) for usage in usages))
 
     def read_hour(self, summaries: Iterable[Usage]) -> None:
@@ -96,7 +97,7 @@ class Scan:
         changed: set[AttemptUsage] = set()
         for summary in summaries:
             self._timelines = {}
-            for usage in self._watchers_by_node.get(short_name(summary.node), ()):
+            for usage in self.watchers_by_node.get(short_name(summary.node), ()):
                 if usage.timelines.find(summary.node) or summary.node in host_set(usage.run.hosts):
                     self._timeline(usage, summary)
             for job in summary.jobs:
@@ -110,7 +111,7 @@ class Scan:
 
     def finish(self) -> Iterator[AttemptUsage]:
         """Yield each attempt's usage, in the order in which they began. To save memory, the scan forgets them."""
-        self.by_id, self._waiting, self._watching, self._watchers_by_node = defaultdict(list), [], set(), {}
+        self.by_id, self._waiting, self._watching, self.watchers_by_node = defaultdict(list), [], set(), {}
         self._usages.sort(key=lambda usage: order_of(usage.run))
         self._usages.reverse()
         while self._usages:

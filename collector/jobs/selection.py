@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from collector.archive.filters import matches_patterns
@@ -42,6 +43,17 @@ class JobFilter:
     @cached_property
     def _hosts(self) -> HostSet:
         return HostSet(self.nodes)
+
+    @property
+    def pattern_fields(self) -> list[str]:
+        return [name for name, patterns in self.patterns.items() if patterns]
+
+    @property
+    def has_only_patterns(self) -> bool:
+        return self == JobFilter(self.patterns)
+
+    def matches_field(self, name: str, value: object) -> bool:
+        return matches_patterns(SimpleNamespace(**{name: value}), {name: self.patterns[name]})
 
     def matches(self, job: JobStats) -> bool:
         return (

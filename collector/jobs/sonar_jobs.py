@@ -12,7 +12,13 @@ from spool.records.times import LAST_SECOND
 
 
 def attempts_of_rows(rows: list[tuple[datetime, SlurmJob]], cluster: str) -> list[Lifecycle]:
-    """Return the attempts of one job ID from its rows, which are in time order. Later rows' fields override earlier."""
+    """Return the attempts of one job ID from its rows, which are in time order."""
+    events = [Event(time, cluster, job=_polled(row, time)) for time, row in merged_rows(rows)]
+    return fold_slurm_job(events, (), cluster)
+
+
+def merged_rows(rows: list[tuple[datetime, SlurmJob]]) -> list[tuple[datetime, SlurmJob]]:
+    """Return one row for each step of each submission. Later rows' fields override earlier ones."""
     merged: dict[tuple[str, int | None], tuple[datetime, SlurmJob]] = {}
     submits: dict[str, int | None] = {}
     for time, row in rows:
@@ -21,8 +27,7 @@ def attempts_of_rows(rows: list[tuple[datetime, SlurmJob]], cluster: str) -> lis
             for name in row.__struct_fields__:
                 setattr(row, name, getattr(row, name) or getattr(before[1], name))
         merged[row.job_step, submit] = time, row
-    events = [Event(time, cluster, job=_polled(row, time)) for time, row in merged.values()]
-    return fold_slurm_job(events, (), cluster)
+    return list(merged.values())
 
 
 def epoch_seconds(text: str) -> int | None:

@@ -137,7 +137,7 @@ class Service:
         """Run the tasks that have no schedule of their own."""
         tasks = [task for task in self._tasks.values() if task.interval_seconds is None]
         results = [result for task in tasks if task.stage is not Stage.SUMMARISE for result in self._run(task)]
-        if self._summarising is None or self._summarising.wait(0):
+        if self._summarising is None or self._summarising.done:
             self._summarising = BackgroundCall(self._run_summary_tasks)
         for result in results:
             if result.name == "merge" and result.records:

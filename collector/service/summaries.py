@@ -4,6 +4,7 @@ import math
 
 from collector.archive.reader import Archive
 from collector.config.site import Site
+from collector.jobs.tables.update import update_tables
 from collector.summaries.derive import unsummarised_hours, update_summaries
 from collector.summaries.revisions import BASELINE_KINDS, INPUT_KINDS
 from spool.archive.prune import IsNeeded, Retention
@@ -20,10 +21,16 @@ def summarise(site: Site, before: float = math.inf) -> Report:
     return update_summaries(Archive.of(site, report.add_error), report, before)
 
 
+def refresh_tables(site: Site, *, in_any_case: bool) -> Report:
+    """Update the query tables, unless that is expensive and was done recently. Raises BusyError."""
+    report = Report()
+    return update_tables(Archive.of(site, report.add_error), report, in_any_case=in_any_case)
+
+
 def update_all(site: Site) -> list[Report]:
     """Update the summaries and everything that is built from them. This waits for a collector that is doing so."""
     with waiting_for_locks():
-        return [summarise(site), update_index(site.store)]
+        return [summarise(site), update_index(site.store), refresh_tables(site, in_any_case=True)]
 
 
 def summarise_before_pruning(site: Site, retention: Retention, now: float, report: Report) -> None:
@@ -38,10 +45,10 @@ def summarise_before_pruning(site: Site, retention: Retention, now: float, repor
 
 def unsummarised(site: Site) -> IsNeeded:
     """Return a function that says whether a summary still needs the records of a cluster, hour and type."""
-    is_pending = unsummarised_hours(Archive.of(site, lambda _: None))  # summarising reports any damage
+    pending = unsummarised_hours(Archive.of(site, lambda _: None))  # summarising reports any damage
 
     def is_needed(cluster: str, hour: int, kind: str) -> bool:
-        is_baseline = kind in BASELINE_KINDS and is_pending(cluster, hour + 1)
-        return is_baseline or (kind in INPUT_KINDS and is_pending(cluster, hour))
+        is_baseline = kind in BASELINE_KINDS and (hour + 1, cluster) in pending
+        return is_baseline or (kind in INPUT_KINDS and (hour, cluster) in pending)
 
     return is_needed

@@ -70,6 +70,7 @@ def tasks_of(work: TaskRunner) -> Iterator[Task]:
         yield Task("prune", Stage.AFTER_MERGE, work.prune)
     yield Task("usage", Stage.SUMMARISE, work.summarise)
     yield Task("index", Stage.SUMMARISE, work.update_index)
+    yield Task("tables", Stage.SUMMARISE, work.refresh_tables)
     for kind, exchange, remotes in (
         ("export", work.export, config.targets),
         ("inbox", work.import_inbox, config.inboxes),

@@ -167,6 +167,12 @@ class TaskRunner:
         with self._time_limit(_INDEX_SECONDS):
             return {"index": update_index(self.site.store)}
 
+    def refresh_tables(self) -> Reports:
+        from collector.service.summaries import refresh_tables
+
+        with self._time_limit(_SUMMARY_SECONDS):
+            return {"tables": refresh_tables(self.site, in_any_case=self._flush)}
+
     def _time_limit(self, seconds: float) -> AbstractContextManager[None]:
         """Ask work that the next pass can continue to stop after some time, unless this is a flush."""
         deadline = time.monotonic() + seconds

@@ -1,7 +1,7 @@
 """Keeping the stored `usage` records up to date with the commit feed, newest hours first."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from collector.archive.reader import Archive
 from collector.formatting import counted
@@ -87,8 +87,8 @@ def _summarise_pending(archive: Archive, state: State, report: Report, before: f
     report.problems += writer.report.problems
 
 
-def unsummarised_hours(archive: Archive) -> Callable[[str, int], bool]:
-    """Return a function that says whether an hour of a cluster may have records that are not summarised yet."""
+def unsummarised_hours(archive: Archive) -> set[tuple[int, str]]:
+    """Return each hour and cluster that may have sealed records which are not summarised yet."""
     all_feeds = feeds(archive.store.archive.readable())
 
     def read(state: State) -> tuple[set[tuple[int, str]], dict[str, Cursor]]:
@@ -100,4 +100,4 @@ def unsummarised_hours(archive: Archive) -> Callable[[str, int], bool]:
         cursor = cursors.get(feed.cluster, START)
         hours = _hours_with_new_records(archive, feed, cursor if feed.has(cursor) else START)
         pending.update((hour, feed.cluster) for hour in hours)
-    return lambda cluster, hour: (hour, cluster) in pending
+    return pending

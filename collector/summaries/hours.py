@@ -52,6 +52,10 @@ class HourSummaries:
         """Return the nodes that have a summary, or records that may give one."""
         return sorted({node for kind in (*BASELINE_KINDS, "usage") for node in self._records.nodes(kind) if node})
 
+    def unsealed_nodes(self) -> set[str]:
+        """Return the nodes that have records in the spool."""
+        return {node for kind in (*INPUT_KINDS, "usage") for node in self._records.unsealed_nodes(kind) if node}
+
     def stored(self, node: str) -> Usage | None:
         return current_in(self._archive, self._cluster, node, self._records.lines("usage", node))
 

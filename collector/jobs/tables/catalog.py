@@ -1,0 +1,58 @@
+"""The catalog, which lists the files of the query tables."""
+
+import zlib
+from contextlib import suppress
+
+import msgspec
+import zstandard
+from msgspec import Struct
+
+from collector.config.schema import Config
+from collector.jobs.profile import Profile
+from collector.jobs.tables.day_file import COLUMNS
+from collector.summaries.published import CATALOG, DIRECTORY, Published, TableFile, directory_of
+from spool.durable import write_file
+from spool.store import Store
+from spool.version import VERSION
+
+#: Raise this when a change makes rows differ, so that tables from before it are built again.
+_LAYOUT = 1
+
+
+class Day(Struct, array_like=True):
+    """The attempts of one cluster that ended on one day, or those that have not ended."""
+
+    cluster: str
+    file: TableFile
+    count: int
+    #: The lowest `begin` of its rows, and the range of all their other times.
+    begin: float
+    first: float
+    last: float
+
+
+class Catalog(Struct):
+    fingerprint: int
+    published: Published
+    days: list[Day]
+
+    def file_names(self) -> set[str]:
+        return {self.published.live.name, *(day.file.name for day in self.days)}
+
+
+def fingerprint_of(config: Config) -> int:
+    """Return a number that changes with the release, the layout and the clusters' names."""
+    names = sorted((alias, config.full_cluster_name(alias)) for alias in config.aliases)
+    return zlib.crc32(repr((_LAYOUT, VERSION, COLUMNS, Profile.__struct_fields__, names)).encode())
+
+
+def read_catalog(store: Store) -> Catalog | None:
+    """Return the catalog, or None if it is missing, unreadable or damaged."""
+    with suppress(OSError, msgspec.DecodeError, zstandard.ZstdError, MemoryError):
+        return msgspec.msgpack.decode(zstandard.decompress((directory_of(store) / CATALOG).read_bytes()), type=Catalog)
+    return None
+
+
+def write_catalog(store: Store, catalog: Catalog) -> None:
+    data = zstandard.ZstdCompressor(write_checksum=True).compress(msgspec.msgpack.encode(catalog))
+    write_file(store.state.subdirectory(DIRECTORY) / CATALOG, data)

@@ -1,0 +1,65 @@
+"""The file with the rows of the attempts that ended on one day. It is stored by column, so that sums are quick."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import zstandard
+from msgspec import Raw
+
+from collector.jobs.profile import Profile
+from collector.jobs.rows import AttemptRow
+from collector.jobs.stats import JobStats
+
+_TIME_COLUMNS = ("begin", "first", "last", "held_from", "held_until")
+COLUMNS = (*JobStats.__struct_fields__, *_TIME_COLUMNS, "profile")
+_TYPES: dict[str, Any] = dict.fromkeys(("submit_time", "start_time", "end_time"), list[datetime | None])
+_TYPES["profile"] = list[Raw]
+
+_decode_profile = msgspec.json.Decoder(Profile).decode
+_decode_cells = msgspec.json.Decoder(list[Raw]).decode
+
+
+def encode_row(row: AttemptRow) -> bytes:
+    """Return a row as a JSON list with a value for each of COLUMNS."""
+    times = (getattr(row, name) for name in _TIME_COLUMNS)
+    return msgspec.json.encode((*msgspec.structs.astuple(row.stats), *times, row.profile))
+
+
+def encode_file(rows: Iterable[bytes]) -> bytes:
+    columns = zip(*map(_decode_cells, rows), strict=True)
+    compress = zstandard.ZstdCompressor().compress
+    return msgspec.msgpack.encode(
+        {name: compress(msgspec.json.encode(values)) for name, values in zip(COLUMNS, columns, strict=True)}
+    )
+
+
+class DayFile:
+    """Decodes each column when it is first needed."""
+
+    def __init__(self, data: bytes) -> None:
+        self._compressed = msgspec.msgpack.decode(data, type=dict[str, bytes])
+        self._columns: dict[str, list[Any]] = {}
+
+    def column(self, name: str) -> list[Any]:
+        if name not in self._columns:
+            text = zstandard.decompress(self._compressed[name])
+            self._columns[name] = msgspec.json.decode(text, type=_TYPES.get(name, list))
+        return self._columns[name]
+
+    def values(self, name: str, indexes: Sequence[int]) -> Iterator[Any]:
+        return map(self.column(name).__getitem__, indexes)
+
+    def rows(self, indexes: Sequence[int], start: float, end: float) -> Iterator[AttemptRow]:
+        """Yield some rows. Only those that reach outside a range of time get their profile."""
+        if not indexes:
+            return
+        all_stats = map(JobStats, *(self.values(name, indexes) for name in JobStats.__struct_fields__))
+        times = zip(*(self.values(name, indexes) for name in _TIME_COLUMNS), strict=True)
+        no_profile = Profile()
+        for index, stats, (begin, first, last, held_from, held_until) in zip(indexes, all_stats, times, strict=True):
+            row = AttemptRow(stats, begin, first, last, held_from, held_until, no_profile)
+            if not row.is_inside(start, end):
+                row.profile = _decode_profile(self.column("profile")[index])
+            yield row

@@ -1,0 +1,253 @@
+"""What the collector remembers about each job in order to update its rows. Readers never open this database."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from collector.config.schema import Config
+from collector.jobs.attempt_usage import MARGIN_SECONDS
+from collector.jobs.attempts import TimedRow, runs_of_job
+from collector.jobs.rows import NEVER, AttemptRow
+from collector.jobs.runs import REVOKED, JobAttempt, run_of
+from collector.jobs.sonar_jobs import merged_rows
+from collector.jobs.tables.day_file import encode_row
+from collector.jobs.timeline import short_name
+from spool.records.lifecycle import Lifecycle
+from spool.records.sonar import JobsAttributes
+from spool.records.times import DAY, HOUR, hour_of
+from spool.state import CURSORS, State
+
+#: `cluster` is always a full name, and `name` is the name in the records.
+SCHEMA = f"""
+-- The latest revision of each lifecycle, and the lifecycles that it supersedes.
+CREATE TABLE lifecycle (name TEXT, id TEXT, generation INTEGER, revision INTEGER, hour INTEGER, cluster TEXT, job TEXT,
+    run BLOB, PRIMARY KEY (name, id));
+CREATE INDEX lifecycle_of_job ON lifecycle (cluster, job);
+CREATE TABLE supersedes (name TEXT, id TEXT, old_id TEXT, PRIMARY KEY (name, id, old_id)) WITHOUT ROWID;
+CREATE INDEX superseded ON supersedes (name, old_id);
+-- The rows of `jobs` records that are new, or that no lifecycle stands for.
+CREATE TABLE slurm_row (cluster TEXT, job TEXT, hour INTEGER, row BLOB);
+CREATE INDEX slurm_row_of_job ON slurm_row (cluster, job);
+-- Where summaries name a job. `hours` has a bit for each hour of the day.
+CREATE TABLE mention (cluster TEXT, job TEXT, day INTEGER, node TEXT, hours INTEGER,
+    PRIMARY KEY (cluster, job, day, node)) WITHOUT ROWID;
+-- The usage of an open job in all hours before `next_hour`.
+CREATE TABLE checkpoint (cluster TEXT, job TEXT, next_hour INTEGER, data BLOB, PRIMARY KEY (cluster, job));
+-- The rows of the tables.
+CREATE TABLE attempt (cluster TEXT, job TEXT, number INTEGER, begin REAL, first REAL, last REAL, nodes TEXT,
+    follows_clock INTEGER, row BLOB);
+CREATE INDEX attempt_of_job ON attempt (cluster, job);
+CREATE INDEX attempt_by_end ON attempt (cluster, last);
+CREATE INDEX attempt_following_clock ON attempt (follows_clock) WHERE follows_clock;
+-- The jobs whose rows must be computed again, the days whose files must be written again, and the written ones.
+CREATE TABLE dirty_job (cluster TEXT, job TEXT, hour INTEGER, PRIMARY KEY (cluster, job)) WITHOUT ROWID;
+CREATE INDEX dirty_job_by_hour ON dirty_job (cluster, hour);
+CREATE TABLE dirty_day (cluster TEXT, day INTEGER, PRIMARY KEY (cluster, day)) WITHOUT ROWID;
+CREATE TABLE day (cluster TEXT, day INTEGER, entry BLOB, PRIMARY KEY (cluster, day)) WITHOUT ROWID;
+-- The spool files whose scheduler records have been read.
+CREATE TABLE seen (name BLOB PRIMARY KEY) WITHOUT ROWID;
+{CURSORS}
+"""
+_MARK_DIRTY = (
+    "INSERT INTO dirty_job VALUES (?, ?, ?) ON CONFLICT (cluster, job) DO UPDATE SET hour = max(hour, excluded.hour)"
+)
+_ADD_MENTION = """
+INSERT INTO mention VALUES (?, ?, ?, ?, ?)
+ON CONFLICT (cluster, job, day, node) DO UPDATE SET hours = hours | excluded.hours
+"""
+_CURRENT_RUNS = """
+SELECT run FROM lifecycle WHERE cluster = ? AND job = ?
+AND NOT EXISTS (SELECT 1 FROM supersedes WHERE supersedes.name = lifecycle.name AND old_id = lifecycle.id)
+ORDER BY lifecycle.rowid
+"""
+
+_encode = msgspec.json.encode
+_decode_run = msgspec.json.Decoder(JobAttempt).decode
+_decode_row = msgspec.json.Decoder(TimedRow).decode
+
+
+class Mention(NamedTuple):
+    hour: int
+    node: str
+
+
+def day_of(last: float) -> int:
+    """Return the day under which a row is filed."""
+    return int(last // DAY)
+
+
+class Ledger:
+    """Every change to what a job's rows depend on marks the job as dirty. Adding a record twice does no harm."""
+
+    def __init__(self, state: State, config: Config) -> None:
+        self._state = state
+        self._config = config
+
+    def add_lifecycle(self, record: Lifecycle) -> None:
+        state, name, hour = self._state, record.cluster, hour_of(record.time.timestamp())
+        cluster, key = self._config.full_cluster_name(name), (name, record.id)
+        known = state.execute("SELECT generation, revision, job, run FROM lifecycle WHERE name = ? AND id = ?", key)
+        *version, job_id, run = known.fetchone() or (-1, -1, None, None)
+        if version > [record.generation, record.revision]:
+            return
+        new_run = _encode(run_of(record, cluster, whole=False))
+        if run == new_run and version == [record.generation, record.revision]:
+            return
+        state.execute(
+            "REPLACE INTO lifecycle VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (*key, record.generation, record.revision, hour, cluster, record.job_id, new_run),
+        )
+        job_ids = {job_id, record.job_id, *self._replace_superseded(name, record.id, record.supersedes)}
+        self.mark_dirty(cluster, filter(None, job_ids), hour)
+
+    def _replace_superseded(self, name: str, lifecycle_id: str, old_ids: list[str]) -> Iterator[str | None]:
+        """Save which lifecycles one supersedes. Yield the jobs of those for which that changes."""
+        state, key = self._state, (name, lifecycle_id)
+        before = {old_id for (old_id,) in state.execute("SELECT old_id FROM supersedes WHERE name = ? AND id = ?", key)}
+        if changed := before.symmetric_difference(old_ids):
+            state.execute("DELETE FROM supersedes WHERE name = ? AND id = ?", key)
+            state.executemany("INSERT INTO supersedes VALUES (?, ?, ?)", [(*key, old_id) for old_id in set(old_ids)])
+        for old_id in changed:
+            for (job_id,) in state.execute("SELECT job FROM lifecycle WHERE name = ? AND id = ?", (name, old_id)):
+                yield job_id
+
+    def add_rows(self, record: JobsAttributes) -> None:
+        cluster, hour = self._config.full_cluster_name(record.cluster), hour_of(record.time.timestamp())
+        rows = [(cluster, str(row.job_id), hour, _encode((record.time, row))) for row in record.slurm_jobs]
+        self._state.executemany("INSERT INTO slurm_row VALUES (?, ?, ?, ?)", rows)
+        self.mark_dirty(cluster, {job_id for _, job_id, _, _ in rows}, hour)
+
+    def add_mentions(self, cluster: str, hour: int, node: str, job_ids: Iterable[str]) -> None:
+        day, hour_of_day = divmod(hour, 24)
+        self._state.executemany(_ADD_MENTION, [(cluster, job_id, day, node, 1 << hour_of_day) for job_id in job_ids])
+
+    def mark_dirty(self, cluster: str, job_ids: Iterable[str], hour: int) -> None:
+        self._state.executemany(_MARK_DIRTY, [(cluster, job_id, hour) for job_id in job_ids])
+
+    def note_new_usage(self, cluster: str, first_hours: Mapping[str, int]) -> None:
+        """Note for each of some jobs the first hour whose summaries have changed."""
+        changes = [(cluster, job_id, hour) for job_id, hour in first_hours.items()]
+        self._state.executemany(_MARK_DIRTY, changes)
+        self._state.executemany("DELETE FROM checkpoint WHERE cluster = ? AND job = ? AND next_hour > ?", changes)
+
+    def attempts_in(self, cluster: str, first_hour: int, last_hour: int) -> Iterator[tuple[str, range, list[str]]]:
+        """Yield the job ID, the hours and the nodes of each attempt that depends on summaries of these hours."""
+        rows = self._state.execute(
+            "SELECT job, first, last, nodes FROM attempt WHERE cluster = ? AND last >= ? AND first < ? AND nodes != ''",
+            (cluster, first_hour * HOUR - MARGIN_SECONDS, (last_hour + 1) * HOUR + MARGIN_SECONDS),
+        )
+        for job_id, first, last, nodes in rows:
+            hours = range(hour_of(first - MARGIN_SECONDS), min(hour_of(last + MARGIN_SECONDS), last_hour) + 1)
+            yield job_id, hours, nodes.split(",")
+
+    def forget(self, table: str, cluster: str, hours: set[int]) -> None:
+        """Remove the pruned hours from the table `lifecycle` or `slurm_row`."""
+        self._state.create_function("is_pruned", 1, hours.__contains__)
+        condition = f"FROM {table} WHERE cluster = ? AND hour <= ? AND is_pruned(hour)"
+        parameters = cluster, max(hours)
+        job_ids = [job_id for (job_id,) in self._state.execute(f"SELECT job {condition}", parameters)]
+        self.mark_dirty(cluster, filter(None, job_ids), max(hours))
+        self._state.execute(f"DELETE {condition}", parameters)
+
+    def forget_mentions(self, cluster: str, hours: set[int]) -> None:
+        """Remove the days whose summaries are all pruned. A mention that outlasts its summary does no harm."""
+        days = [day for day in {hour // 24 for hour in hours} if hours.issuperset(range(24 * day, 24 * day + 24))]
+        if days:
+            self._state.create_function("is_pruned", 1, set(days).__contains__)
+            self._state.execute("DELETE FROM mention WHERE cluster = ? AND is_pruned(day)", (cluster,))
+
+    def mark_running_dirty(self) -> None:
+        self._state.execute(
+            "INSERT OR IGNORE INTO dirty_job SELECT cluster, job, first / 3600 FROM attempt WHERE follows_clock"
+        )
+
+    def dirty_jobs(self, count: int, *, with_checkpoints: bool) -> tuple[str, list[str]]:
+        """Return some dirty jobs of one cluster that are close in time."""
+        has_none = "NOT EXISTS (SELECT 1 FROM checkpoint c WHERE c.cluster = d.cluster AND c.job = d.job)"
+        rows = self._state.execute(
+            f"SELECT cluster, job FROM dirty_job d WHERE ? OR {has_none} ORDER BY cluster, hour LIMIT ?",
+            (with_checkpoints, count),
+        ).fetchall()
+        cluster = rows[0][0] if rows else ""
+        return cluster, [job_id for of_cluster, job_id in rows if of_cluster == cluster]
+
+    def count_dirty(self) -> int:
+        return int(self._state.execute("SELECT count(*) FROM dirty_job").fetchone()[0])
+
+    def runs_of(self, cluster: str, job_id: str) -> list[JobAttempt]:
+        """Return a job's attempts, except revoked ones. This also removes the rows that are no longer needed."""
+        state, key = self._state, (cluster, job_id)
+        runs = [_decode_run(run) for (run,) in state.execute(_CURRENT_RUNS, key)]
+        stored = state.execute("SELECT row FROM slurm_row WHERE cluster = ? AND job = ? ORDER BY rowid", key)
+        rows = [_decode_row(row) for (row,) in stored]
+        runs, needed = runs_of_job(self._config, cluster, job_id, runs, rows)
+        if len(needed := merged_rows(needed)) < len(rows):
+            state.execute("DELETE FROM slurm_row WHERE cluster = ? AND job = ?", key)
+            state.executemany(
+                "INSERT INTO slurm_row VALUES (?, ?, ?, ?)",
+                [(*key, hour_of(time.timestamp()), _encode((time, row))) for time, row in needed],
+            )
+        return [run for run in runs if run.outcome != REVOKED]
+
+    def mentions_of(self, cluster: str, job_id: str, first_hour: int) -> list[Mention]:
+        rows = self._state.execute(
+            "SELECT day, node, hours FROM mention WHERE cluster = ? AND job = ? AND day >= ?",
+            (cluster, job_id, first_hour // 24),
+        )
+        return [
+            Mention(24 * day + hour, node)
+            for day, node, hours in rows
+            for hour in range(max(first_hour - 24 * day, 0), hours.bit_length())
+            if hours >> hour & 1
+        ]
+
+    def checkpoint_of(self, cluster: str, job_id: str) -> tuple[int, bytes] | None:
+        rows = self._state.execute(
+            "SELECT next_hour, data FROM checkpoint WHERE cluster = ? AND job = ?", (cluster, job_id)
+        )
+        return next(iter(rows), None)
+
+    def save_checkpoint(self, cluster: str, job_id: str, next_hour: int, data: bytes) -> None:
+        self._state.execute("REPLACE INTO checkpoint VALUES (?, ?, ?, ?)", (cluster, job_id, next_hour, data))
+
+    def remove_checkpoint(self, cluster: str, job_id: str) -> None:
+        self._state.execute("DELETE FROM checkpoint WHERE cluster = ? AND job = ?", (cluster, job_id))
+
+    def replace_rows(self, cluster: str, job_id: str, rows: list[AttemptRow], follows_clock: bool) -> None:
+        """Save a job's rows, and mark it as done."""
+        state, key = self._state, (cluster, job_id)
+        state.execute("DELETE FROM dirty_job WHERE cluster = ? AND job = ?", key)
+        old = state.execute("SELECT last, row FROM attempt WHERE cluster = ? AND job = ?", key).fetchall()
+        new = [(row.last, encode_row(row)) for row in rows]
+        days = {day_of(last) for last, _ in set(old).symmetric_difference(new)}
+        state.executemany("INSERT OR IGNORE INTO dirty_day VALUES (?, ?)", [(cluster, day) for day in days])
+        if old:
+            state.execute("DELETE FROM attempt WHERE cluster = ? AND job = ?", key)
+        for row, (_, data) in zip(rows, new, strict=True):
+            has_samples = row.stats.source in ("slurm", "samples") and row.stats.start_time
+            nodes = ",".join(map(short_name, row.stats.nodes)) if has_samples else ""
+            number = min(row.stats.attempt or 0, int(NEVER))
+            state.execute(
+                "INSERT INTO attempt VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*key, number, row.begin, row.first, row.last, nodes, follows_clock, data),
+            )
+
+    def rows_of_day(self, cluster: str, day: int) -> Iterator[bytes]:
+        """Yield a day's rows, in the order in which the attempts began."""
+        start, end = (NEVER, 2 * NEVER) if day == day_of(NEVER) else (day * DAY, (day + 1) * DAY)
+        rows = self._state.execute(
+            "SELECT row FROM attempt WHERE cluster = ? AND last >= ? AND last < ? "
+            "ORDER BY begin, length(job), job, number",
+            (cluster, start, end),
+        )
+        return (row for (row,) in rows)
+
+    def clusters_following_clock(self) -> set[str]:
+        return {cluster for (cluster,) in self._state.execute("SELECT cluster FROM attempt WHERE follows_clock")}
+
+    def count_ended_after(self, time: float) -> int:
+        """Return the number of attempts that are open or have ended since a time."""
+        clusters = [cluster for (cluster,) in self._state.execute("SELECT DISTINCT cluster FROM day")]
+        query = "SELECT count(*) FROM attempt WHERE cluster = ? AND last > ?"
+        return sum(self._state.execute(query, (cluster, time)).fetchone()[0] for cluster in clusters)
