@@ -7,6 +7,7 @@ from collector.jobs.hourly import Counted
 from collector.jobs.profile import Segment
 from collector.jobs.stats import JobStats
 from collector.summaries.cgroups import cpu_counter
+from collector.summaries.processes import LONGEST_INTERVAL
 from spool.records.times import HOUR, hour_of
 from spool.records.usage import CgroupSeries, JobUsage, ProcessSeries, Usage
 
@@ -41,14 +42,21 @@ class EdgeHours:
 def _count(
     counted: Counted, on_node: Iterable[ProcessSeries | CgroupSeries], start: float, end: float, run_start: float
 ) -> None:
-    """Add one node's bins, each with its share that is between `start` and `end`."""
+    """Add one node's bins, each with its share that is between `start` and `end`.
+
+    All that an attempt's first reading shows was used since `run_start`.
+    """
     peak_kb = 0
-    for position, series in enumerate(on_node):
+    has_begun = False
+    for series in on_node:
+        if series.ends[-1] < run_start:  # it belongs to an earlier attempt
+            continue
         starts, cpu_seconds = [series.start, *series.ends[:-1]], series.cpu_seconds
-        if not position and cpu_seconds and 0 <= run_start <= series.start == series.ends[0]:  # the first reading
+        has_no_baseline = series.start <= run_start or series.start == series.ends[0]
+        if cpu_seconds and has_no_baseline and not has_begun and 0 <= series.ends[0] - run_start <= LONGEST_INTERVAL:
             first = series.first.cpu_seconds if isinstance(series, ProcessSeries) else cpu_counter(series.first)
             starts[0], cpu_seconds = run_start, [first, *cpu_seconds[1:]]
-        gpu_loads = _gpu_loads(series)
+        has_begun, gpu_loads = True, _gpu_loads(series)
         for index, share in _shares(starts, series.ends, start, end):
             seconds = share * (series.ends[index] - starts[index])
             counted.readings += share * series.readings[index]
