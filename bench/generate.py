@@ -40,6 +40,11 @@ class Node:
         self._gpus = [SampleGpu(index, f"GPU-{rng.getrandbits(128):032x}", power_limit=400) for index in range(cards)]
         self._jobs = [self._new_job() for _ in range(rng.randint(1, 4))]
 
+    @property
+    def jobs(self) -> list[SampleJob]:
+        """The jobs in the last sample."""
+        return self._jobs
+
     def _new_job(self) -> SampleJob:
         rng = self._rng
         pid, command, memory = rng.randrange(1000, 4_000_000), rng.choice(_COMMANDS), rng.randrange(10**5, 10**7)
@@ -52,8 +57,14 @@ class Node:
         return SampleJob(rng.randrange(10**6, 2 * 10**6), f"user{rng.randrange(400)}", processes=processes)
 
     def sample(self, seconds: int, more: Sequence[SampleJob] = ()) -> bytes:
+        self.replace_some_jobs()
+        return self.sample_of_present_jobs(seconds, more)
+
+    def replace_some_jobs(self) -> None:
+        self._jobs = [self._new_job() if self._rng.random() < 0.005 else job for job in self._jobs]
+
+    def sample_of_present_jobs(self, seconds: int, more: Sequence[SampleJob] = ()) -> bytes:
         rng = self._rng
-        self._jobs = [self._new_job() if rng.random() < 0.005 else job for job in self._jobs]
         working = [process for job in self._jobs for process in job.processes[1:]]
         for process in working:
             process.cpu_util = round(min(rng.gauss(97, 3), 100), 1)

@@ -5,8 +5,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
+
+import psutil
 
 JOBSPOOL = (sys.executable, "-m", "collector")
 
@@ -45,6 +48,16 @@ def best(command: Sequence[str | Path], runs: int = 3) -> Cost:
     """The least times, and the most memory."""
     cpu, wall, peak = zip(*(astuple(measure(command)) for _ in range(runs)), strict=True)
     return Cost(min(cpu), min(wall), max(peak))
+
+
+def peak_mib_with_children(command: Sequence[str | Path]) -> float:
+    """Return the most memory that a process and its workers had together."""
+    process, peak = psutil.Popen(list(map(str, command)), stderr=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children())))
+        time.sleep(0.02)
+    return peak / 2**20
 
 
 def jobspool(directory: Path, command: str, *arguments: str | Path, config: str = "") -> list[str | Path]:

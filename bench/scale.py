@@ -6,13 +6,12 @@ import subprocess
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from bench.generate import START, Node
-from bench.measure import Cost, best, jobspool, measure, show
+from bench.measure import Cost, best, jobspool, measure, peak_mib_with_children, show
 from spool.hints import FileNameHint, hinted_name
 from spool.merge.merge import merge
 from spool.records.times import hour_of
@@ -83,16 +82,6 @@ def _waiting_pass_seconds(spool: Path) -> float:
     return min(times)
 
 
-def _peak_mib(spool: Path) -> float:
-    """Of the merge and its workers together."""
-    process, peak = psutil.Popen(list(map(str, _fresh(spool))), stderr=subprocess.DEVNULL), 0
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children())))
-        time.sleep(0.02)
-    return peak / 2**20
-
-
 def _rsyslog_seconds(spool: Path) -> float:
     """It has no end, so it is stopped when it has gone quiet, and its output is then counted."""
     shutil.rmtree(out := spool.parent / "rsyslog", ignore_errors=True)
@@ -135,13 +124,13 @@ def run(directory: Path) -> None:
     show("elapsed, on two cores", two.wall_seconds, "s")
     show("speed on two cores, against one", one.wall_seconds / two.wall_seconds, "times", least=1.6)
     show("CPU time, against a tenth of the nodes", two.cpu_seconds / tenth.cpu_seconds, "times", most=12)
-    show("peak memory, workers included", _peak_mib(many), "MiB", most=300)
+    show("peak memory, workers included", peak_mib_with_children(_fresh(many)), "MiB", most=300)
     import_speedup = _import_wall_seconds(many, 1) / _import_wall_seconds(many, 2)
     show("import on two cores, against one", import_speedup, "times")
     shutil.rmtree(many)
     megabytes = _fill(apart, _NODES // 10, apart=True)
     show(f"one sample a file, {_NODES // 10:,} nodes", megabytes / _merged(apart, 2).cpu_seconds, "MB/CPU s")
-    show("its peak memory, workers included", _peak_mib(apart), "MiB")
+    show("its peak memory, workers included", peak_mib_with_children(_fresh(apart)), "MiB")
     show("its system calls on files", _calls_a_file(apart), "a file")
     listing = best(["find", apart, "-false"]).cpu_seconds
     show("a pass before they are due, CPU time against find", _waiting_pass_seconds(apart) / listing, "times")
