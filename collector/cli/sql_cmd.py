@@ -14,18 +14,20 @@ from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.render import tables
 from collector.render.output import Output
+from collector.sql.derived import DERIVED_TABLES
 from collector.sql.scratch import exit_on_signals, scratch
 from collector.sql.values import to_json_value
-from collector.sql.views import views_of
+from collector.sql.views import derived_view, views_of
 from spool.records.kinds import ERROR, MODELS
 from spool.text import decode_file
 
 
 def _list_views(output: Output) -> None:
+    views = [view for kind in (*MODELS, ERROR) for view in views_of(kind)]
+    views += map(derived_view, DERIVED_TABLES)
     rows = (
         {"view": view.name, "column": column, "type": column_type}
-        for kind in (*MODELS, ERROR)
-        for view in views_of(kind)
+        for view in views
         for column, column_type in view.columns.items()
     )
     output.print_rows(rows, ("view", "column", "type"), tables.SQL_VIEWS)
@@ -55,6 +57,7 @@ def command(
     output: Output,
 ) -> int:
     """Run a DuckDB SQL query on the records. Each record type has one or more SQL views, such as `sample`.
+    `job_stats` has the rows of `jobspool jobs`.
 
     Without QUERY, list the views and their columns. With - as QUERY, read it from standard input. Times inside the
     query are UTC. To make a query faster, use --from, --to and --node: a WHERE clause does not reduce what is read.

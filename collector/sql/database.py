@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from collector.archive.reader import Archive
-from collector.sql.staging import write_staging_file
+from collector.sql.derived import DERIVED_TABLES
+from collector.sql.staging import record_rows, write_staging_file
 from collector.sql.tables import table_of
-from collector.sql.views import quoted, views_of
+from collector.sql.views import derived_view, quoted, views_of
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
-from spool.reader import StoredRecord
 from spool.records.kinds import ADDED_KINDS, ERROR, MODELS
 from spool.text import is_valid_text
 
@@ -62,15 +62,19 @@ class _StagedType(NamedTuple):
     kind: str
     #: Whether it holds the foreign records of a known type.
     foreign: bool = False
+    #: Whether `kind` is the name of a derived table, and not of a record type.
+    derived: bool = False
 
     @property
     def file_name(self) -> str:
+        if self.derived:
+            return f"{self.kind}.derived.jsonl.zst"
         return f"{self.kind}.foreign.jsonl.zst" if self.foreign else f"{self.kind}.jsonl.zst"
 
     @property
     def is_unknown(self) -> bool:
         """Whether its view is `other_<type>`."""
-        return self.foreign or self.kind not in (*MODELS, ERROR)
+        return not self.derived and (self.foreign or self.kind not in (*MODELS, ERROR))
 
     @property
     def has_node(self) -> bool:
@@ -101,10 +105,11 @@ class _LazyDatabase:
         other_kinds = re.findall(r"\bother_([\w-]{1,64})", text, re.ASCII)
         staged_types = [_StagedType(kind) for kind in (*MODELS, ERROR)]
         staged_types += [_StagedType(kind, foreign=kind in ADDED_KINDS) for kind in other_kinds]
+        staged_types += [_StagedType(name, derived=True) for name in DERIVED_TABLES]
         for staged in dict.fromkeys(staged_types):
             path = self._directory / staged.file_name
             self._missing_files[path] = staged
-            self._load(staged, path, records=())  # A view can be created only while its file exists.
+            self._load(staged, path, rows=())  # A view can be created only while its file exists.
         if statements[0].type == duckdb.StatementType.SELECT and not statements[0].named_parameters:
             # This only resolves the names, so that a misspelt one is reported before any records are read.
             self._connection.sql(statements[0])
@@ -124,10 +129,15 @@ class _LazyDatabase:
                     raise
             staged = self._missing_files.pop(path)
             self._check_case_conflict(staged)
-            # Types that have no node are not filtered by node, so that one node's samples can be joined with jobs.
-            nodes = self._query.nodes if staged.has_node else frozenset()
-            query = replace(self._query, kinds=frozenset({staged.kind}), nodes=nodes)
-            self._load(staged, path, self._archive.stored(query))
+            self._load(staged, path, self._rows_of(staged))
+
+    def _rows_of(self, staged: _StagedType) -> Iterator[object]:
+        if staged.derived:
+            return DERIVED_TABLES[staged.kind].rows(self._archive, self._query)
+        # Types that have no node are not filtered by node, so that one node's samples can be joined with jobs.
+        nodes = self._query.nodes if staged.has_node else frozenset()
+        query = replace(self._query, kinds=frozenset({staged.kind}), nodes=nodes)
+        return record_rows(self._archive, self._archive.stored(query), staged.foreign)
 
     def _missing_file_named_in(self, error: duckdb.IOException) -> Path | None:
         """Return the staging file that DuckDB failed to open. Its exception has the path only in the message."""
@@ -144,11 +154,14 @@ class _LazyDatabase:
                     "Use a separate query for each"
                 )
 
-    def _load(self, staged: _StagedType, path: Path, records: Iterable[StoredRecord]) -> None:
-        """Write the staging file of a record type, and create its views."""
-        longest_line_bytes = write_staging_file(self._archive, records, path, staged.foreign)
-        max_line_bytes = max(longest_line_bytes, _DEFAULT_LINE_BYTES)
-        for view in views_of(staged.kind, str(path), max_line_bytes, foreign=staged.foreign):
+    def _load(self, staged: _StagedType, path: Path, rows: Iterable[object]) -> None:
+        """Write the staging file of a record type or a derived table, and create its views."""
+        max_line_bytes = max(write_staging_file(rows, path), _DEFAULT_LINE_BYTES)
+        if staged.derived:
+            views = [derived_view(staged.kind, str(path), max_line_bytes)]
+        else:
+            views = list(views_of(staged.kind, str(path), max_line_bytes, foreign=staged.foreign))
+        for view in views:
             self._connection.execute(f"CREATE OR REPLACE VIEW {quoted(view.name)} AS {view.select}")
 
 

@@ -4,7 +4,7 @@ DuckDB could read the archive's files directly. But then it would not see the sp
 or correct the values in which Sonar deviates from its specification.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -19,21 +19,22 @@ from spool.records.times import moment
 from spool.text import decode_text
 
 
-def write_staging_file(archive: Archive, records: Iterable[StoredRecord], path: Path, foreign: bool) -> int:
-    """Write the records' attributes as compressed JSON Lines. Return the size of the longest line in bytes.
-
-    `foreign` chooses between a known type's own records and its foreign ones.
-    """
+def write_staging_file(rows: Iterable[object], path: Path) -> int:
+    """Write rows as compressed JSON Lines. Return the size of the longest line in bytes."""
     longest_bytes = 0
     encode = msgspec.json.Encoder().encode
     with zstandard.open(path, "wb", zstandard.ZstdCompressor(level=1)) as file:
-        for stored in records:
-            if (attributes := _attributes(archive, stored, foreign)) is None:
-                continue
-            line = encode(attributes) + b"\n"
+        for row in rows:
+            line = encode(row) + b"\n"
             longest_bytes = max(longest_bytes, len(line))
             file.write(line)
     return longest_bytes
+
+
+def record_rows(archive: Archive, records: Iterable[StoredRecord], foreign: bool) -> Iterator[object]:
+    """Yield the records' attributes. `foreign` chooses between a known type's own records and its foreign ones."""
+    rows = (_attributes(archive, stored, foreign) for stored in records)
+    return (row for row in rows if row is not None)
 
 
 def _attributes(archive: Archive, stored: StoredRecord, foreign: bool) -> object | None:

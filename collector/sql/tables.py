@@ -25,6 +25,8 @@ _KEY_COLUMNS = (
     *("id", "generation", "revision"),
     *("index", "uuid"),
 )
+#: A `usage` record's series also needs its job and its times.
+_USAGE_KEY_COLUMNS = ("time", "node", "revision", "partial", "job_id", "user", "start", "ends")
 _SCALAR_TYPES = {inspect.BoolType: "BOOLEAN", inspect.FloatType: "DOUBLE", inspect.DateTimeType: "TIMESTAMPTZ"}
 #: The name of the table that combines `metrics.values` and `metrics.units`, with one row for each value.
 METRIC_VALUES = "metrics_values"
@@ -56,6 +58,8 @@ class Table:
     #: The path to the value of each column, except for the inherited key columns.
     paths: dict[str, FieldPath] = field(default_factory=dict)
     children: list[ChildTable] = field(default_factory=list)
+    #: The columns that the child tables inherit.
+    keys: list[str] = field(default_factory=list)
 
     def rows(self, source: object, keys: Row) -> Iterator[tuple["Table", Row]]:
         """Yield the row for an object, then the rows of its child tables. `keys` are the inherited columns."""
@@ -63,7 +67,7 @@ class Table:
         for column, path in self.paths.items():
             row[column] = _value_at(source, path)
         yield self, row
-        keys = {name: row[name] for name in _KEY_COLUMNS if name in row}
+        keys = {name: row[name] for name in self.keys}
         for path, child in self.children:
             items = _value_at(source, path) or ()
             if isinstance(items, dict):
@@ -146,6 +150,7 @@ def _column_name(field_names: list[str], table: Table) -> str:
 
 def _build_table(name: str, struct: inspect.StructType, inherited_columns: dict[str, str]) -> Table:
     table = Table(name, dict(inherited_columns))
+    is_usage = name.partition("_")[0] == "usage"
     object_lists = []
     for path, field_type in _flat_fields(struct):
         field_names = [member.name for member in path]
@@ -153,10 +158,12 @@ def _build_table(name: str, struct: inspect.StructType, inherited_columns: dict[
             object_lists.append((path, field_type.item_type))
         # `cluster` is left out, because a Parquet export has it in the directory's name.
         elif field_names[-1] != "cluster" and (name, *field_names) not in _METRIC_VALUE_FIELDS:
-            column = _column_name(field_names, table)
+            # The nested objects of a `usage` record come in pairs, such as `first` and `last`.
+            column = "_".join(field_names) if is_usage else _column_name(field_names, table)
             table.columns[column] = _sql_type(field_type)
             table.paths[column] = path
-    key_columns = {column: sql_type for column, sql_type in table.columns.items() if column in _KEY_COLUMNS}
+    table.keys = [column for column in table.columns if column in (_USAGE_KEY_COLUMNS if is_usage else _KEY_COLUMNS)]
+    key_columns = {column: table.columns[column] for column in table.keys}
     for path, item_type in object_lists:
         table.children.append(ChildTable(path, _build_table(f"{name}_{path[-1].name}", item_type, key_columns)))
     if name == "metrics":
@@ -168,6 +175,11 @@ def _build_table(name: str, struct: inspect.StructType, inherited_columns: dict[
 @functools.cache
 def table_of(kind: str) -> Table:
     """Return the main table of a record type, with its child tables."""
-    struct = inspect.type_info(MODELS[kind])
+    return build_table(kind, MODELS[kind])
+
+
+def build_table(name: str, model: type) -> Table:
+    """Return the table that has a row for each instance of a struct."""
+    struct = inspect.type_info(model)
     assert isinstance(struct, inspect.StructType)
-    return _build_table(kind, struct, {})
+    return _build_table(name, struct, {})

@@ -1,10 +1,12 @@
 """Generating the SQL of the views, which present a record type's staging file as its flat tables."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 
+from collector.sql.derived import derived_table
 from collector.sql.tables import METRIC_VALUES, UNTYPED, ChildTable, FieldPath, Table, cast_or_null, read_type, table_of
 from spool.records.kinds import ERROR, MODELS
 from spool.records.sonar import SampleAttributes
@@ -54,13 +56,7 @@ def views_of(kind: str, path: str = "", max_line_bytes: int = 0, *, foreign: boo
     With `foreign`, yield the view of the type's foreign records instead.
     """
 
-    def read_json(shape: Shape) -> str:
-        columns = ", ".join(f"{literal(key)}: {literal(_sql_type_of(part))}" for key, part in shape.items())
-        return (
-            f"read_json({literal(path)}, columns = {{{columns}}}, format = 'newline_delimited', "
-            f"hive_partitioning = false, maximum_object_size = {max_line_bytes})"
-        )
-
+    read_json = functools.partial(_read_json, path, max_line_bytes)
     cluster_column = {"cluster": "VARCHAR"}
     if kind == ERROR:
         columns = cluster_column | UNTYPED | {"detail": "VARCHAR"}
@@ -77,6 +73,22 @@ def views_of(kind: str, path: str = "", max_line_bytes: int = 0, *, foreign: boo
         yield View(table.name, cluster_column | table.columns, _select_of(chain, records, is_sonar_type))
     if kind == "lifecycle":
         yield View("attempts", cluster_column | table_of(kind).columns, _ATTEMPTS_SELECT)
+
+
+def derived_view(name: str, path: str = "", max_line_bytes: int = 0) -> View:
+    """Return the view of a derived table whose staging file is `path`."""
+    columns = {"cluster": "VARCHAR"} | derived_table(name).columns
+    shape = {column: read_type(sql_type) for column, sql_type in columns.items()}
+    values = (f"{cast_or_null(quoted(column), sql_type)} AS {quoted(column)}" for column, sql_type in columns.items())
+    return View(name, columns, f"SELECT {', '.join(values)} FROM {_read_json(path, max_line_bytes, shape)}")
+
+
+def _read_json(path: str, max_line_bytes: int, shape: Shape) -> str:
+    columns = ", ".join(f"{literal(key)}: {literal(_sql_type_of(part))}" for key, part in shape.items())
+    return (
+        f"read_json({literal(path)}, columns = {{{columns}}}, format = 'newline_delimited', "
+        f"hive_partitioning = false, maximum_object_size = {max_line_bytes})"
+    )
 
 
 def _all_chains(chain: TableChain) -> Iterator[TableChain]:
