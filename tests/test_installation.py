@@ -33,4 +33,9 @@ def test_an_installation_outside_the_checkout_works(tmp_path, source):
     run("venv/bin/jobspool", "collect", "--flush")
     kinds = {json.loads(line)["data"]["type"] for line in run("venv/bin/jobspool", "cat").splitlines()}
     assert kinds >= {"sample", "sysinfo", "heartbeat"}
+    assert (
+        run("venv/bin/python", "-c", "import jobspool; print(next(jobspool.Archive().records('sample'))['type'])")
+        == "sample\n"
+    )
+    assert list(tmp_path.glob("venv/lib/*/site-packages/jobspool/py.typed"))
     assert list(tmp_path.glob("venv/lib/*/site-packages/collector/conf/jobspool.toml"))

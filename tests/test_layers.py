@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import REPO
 
-PACKAGES = ("spool", "slurm", "collector")
+PACKAGES = ("spool", "slurm", "collector", "jobspool")
 
 #: Functions, classes and methods that only some files may call.
 RESTRICTED_CALLS = {
@@ -46,7 +46,7 @@ def test_every_import_follows_the_layers():
 @pytest.mark.parametrize(
     ("path", "module", "contract"),
     [
-        ("spool/new.py", "slurm.run", "The three top packages"),
+        ("spool/new.py", "slurm.run", "The top packages"),
         ("collector/api.py", "collector.cli.options", "The layers of the application"),
         ("collector/jobs/new.py", "collector.render", "The layers of the application"),
         ("collector/unlisted.py", "spool.store", "The layers of the application"),

@@ -1,10 +1,15 @@
 import re
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pytest
 
-from collector.api import Archive, DamageError, UsageError
-from tests.support import REPO, T0, drop, iso, line_of, parts, sample
+import jobspool as package
+from collector import api
+from jobspool import Archive, DamageError, UsageError
+from tests.collector.jobs.generated_records import GIB, attempt, steady, take
+from tests.support import REPO, T0, Jobspool, drop, iso, line_of, parts, sample
 
 
 @pytest.fixture
@@ -43,6 +48,55 @@ def test_filters(archive, filters, nodes):
 def test_a_wrong_filter_is_told_at_once(archive, filters, message):
     with pytest.raises(UsageError, match=message):
         archive.records(**filters)
+
+
+@pytest.fixture(scope="module")
+def with_jobs(tmp_path_factory):
+    jobspool = Jobspool(tmp_path_factory.mktemp("api"))
+    had = "cpu=4,mem=2G,gres/gpu=1"
+    other = {"user": "bo", "account": "art", "site": "gpu", "name": "a,b", "outcome": "failed"}
+    first = [attempt(1, 0, 600, had=had), *steady("c1", 1, 0, 600, cores=4, memory=2 * GIB, gpu=[90])]
+    take(jobspool, *first, attempt(2, 0, 600, "c2", had, **other), *steady("c2", 2, 0, 600, gpu=[10]))
+    return jobspool
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "job_id"),
+    [
+        ("user", "b*", "2"),
+        ("account", "bio,law", "1"),
+        ("partition", "gpu", "2"),
+        ("name", "a,b", "2"),
+        ("outcome", "FAILED", "2"),
+        ("node", "c[2-3]", "2"),
+        ("min_efficiency", 0.5, "1"),
+        ("max_efficiency", "50%", "2"),
+        ("max_memory_efficiency", 0.6, "2"),
+        ("max_gpu_efficiency", "0.5", "2"),
+    ],
+)
+def test_jobs_takes_the_command_s_filters(with_jobs, name, value, job_id):
+    rows = list(Archive(with_jobs.root, with_jobs.config).jobs(**{name: value}))
+    assert [row["job_id"] for row in rows] == [job_id]
+    assert rows == with_jobs.rows("jobs", f"--{name.replace('_', '-')}", value)
+
+
+@pytest.mark.parametrize(
+    "filters", [{"outcome": "done"}, {"min_efficiency": 30}, {"max_efficiency": "nan%"}, {"max_gpu_efficiency": "low"}]
+)
+def test_a_wrong_filter_of_jobs_is_told_at_once(archive, filters):
+    with pytest.raises(UsageError, match=f"Invalid {min(filters)}"):
+        archive.jobs(**filters)
+
+
+def test_both_modules_have_the_same_names():
+    assert {name: getattr(package, name) for name in package.__all__} == {n: getattr(api, n) for n in api.__all__}
+
+
+def test_the_import_loads_no_large_library():
+    code = "import sys, jobspool; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"duckdb", "click", "rich", "cryptography", "plotly"}.intersection(loaded)
 
 
 def test_a_wrong_root_is_no_empty_answer(jobspool):
