@@ -20,6 +20,10 @@ from spool.records.times import moment
 
 
 def _log_result(name: str, sent: ExportReport) -> None:
+    if sent.job_stats_files:
+        logging.info("%s: updated %s of job_stats", name, counted(sent.job_stats_files, "file"))
+        if not sent.records:
+            return
     if not sent.commits and not sent.problems:
         logging.info("%s: nothing new to send. Records are exported after their hour is archived", name)
         return

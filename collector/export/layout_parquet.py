@@ -26,18 +26,23 @@ _MIN_LINE_BYTES = 1 << 20
 
 
 @dataclass
-class _RowFile:
+class RowFile:
     """A temporary JSON Lines file with the rows of one table, for DuckDB to convert."""
 
     table: Table
     path: Path
-    file: IO[bytes]
     max_line_bytes: int = _MIN_LINE_BYTES
 
-    def write(self, row: Row) -> None:
+    def line_of(self, row: Row) -> bytes:
+        """Return a row's line, and note its length."""
         line = msgspec.json.encode(row) + b"\n"
         self.max_line_bytes = max(self.max_line_bytes, len(line))
-        self.file.write(line)
+        return line
+
+
+def partition_of(cluster: str, day: str) -> str:
+    """Return the directory of a cluster's day within a table."""
+    return f"cluster={shortened(cluster, _MAX_CLUSTER_NAME_BYTES)}/day={day}"
 
 
 def _rows(kind: str, node: str, line: bytes) -> Iterator[tuple[Table, Row]]:
@@ -65,25 +70,26 @@ class ParquetLayout:
         (entry,) = entries
         output, hour = LayoutOutput(), entry.hour_number
         sealed = source.sealed(hour, entry.commit)
-        day = entry.hour[:10].replace("/", "-")
-        partition = f"cluster={shortened(source.cluster, _MAX_CLUSTER_NAME_BYTES)}/day={day}"
+        partition = partition_of(source.cluster, entry.hour[:10].replace("/", "-"))
         # One type at a time, because each table needs an open file and there can be any number of types.
         for kind in source.kinds(sealed):
-            tables: dict[str, _RowFile] = {}
+            tables: dict[str, RowFile] = {}
+            files: dict[str, IO[bytes]] = {}
             with ExitStack() as stack:
                 for node, lines in source.groups(sealed, hour, kind):
                     output.records += len(lines)
                     for table, row in (found for line in lines for found in _rows(kind, node, line)):
                         if table.name not in tables:
-                            path = scratch / table.name
-                            tables[table.name] = _RowFile(table, path, stack.enter_context(path.open("wb")))
-                        tables[table.name].write(row)
+                            tables[table.name] = RowFile(table, scratch / table.name)
+                            files[table.name] = stack.enter_context(tables[table.name].path.open("wb"))
+                        files[table.name].write(tables[table.name].line_of(row))
             for name, rows in tables.items():
-                output.files[f"{name}/{partition}/{entry.commit:06d}.parquet"] = self._convert(rows, entry.commit)
+                path = self.convert(rows, f"commit {entry.commit}")
+                output.files[f"{name}/{partition}/{entry.commit:06d}.parquet"] = path
         return output
 
-    def _convert(self, rows: _RowFile, commit: int) -> Path:
-        """Replace the file of rows with a Parquet file, and return its path."""
+    def convert(self, rows: RowFile, subject: str) -> Path:
+        """Replace the file of rows with a Parquet file, and return its path. `subject` names it in errors."""
         path, columns = rows.path.with_suffix(".parquet"), rows.table.columns
         values = (f"{cast_or_null(quoted(name), sql_type)} AS {quoted(name)}" for name, sql_type in columns.items())
         try:
@@ -95,7 +101,7 @@ class ParquetLayout:
             )
             relation.project(", ".join(values)).write_parquet(str(path), compression="zstd")
         except self._duckdb_error as error:
-            problem = f"could not write table {rows.table.name} of commit {commit}: {error}"
+            problem = f"could not write table {rows.table.name} of {subject}: {error}"
             raise JobspoolError(problem) from None
         rows.path.unlink()
         return path

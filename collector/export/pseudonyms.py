@@ -12,11 +12,14 @@ from typing import Any, Self
 import msgspec
 
 from collector.export.resources import MIG_PROFILE, standard_gres, standard_tres, standard_usage
+from collector.jobs.figures import ACCOUNTING, CGROUP, SAMPLES
 from collector.lifecycle.condor.ad import EVENT_NAMES
 from collector.lifecycle.summary import OUTCOMES
 from collector.node.plan import BUILT_IN
 from collector.queue.elements import STATUSES
 from collector.queue.engine import NO_POSSIBLE_SITE
+from collector.summaries.energy import CARDS
+from collector.summaries.revisions import INPUT_KINDS
 from slurm.states import ENDED, LOST, WAITING
 from spool.errors import UsageError, explain
 from spool.records.decode import SONARS_CONVENTIONS
@@ -24,6 +27,7 @@ from spool.records.hardware import SEVERITIES
 from spool.records.kinds import ALIASES
 
 _MIN_KEY_BYTES = 32
+SENSOR_SOURCES = ("hwmon", "edac", "ipmi", "mlxlink", "sedc", "redfish")
 _CONVENTIONS = msgspec.to_builtins(SONARS_CONVENTIONS)
 
 Json = dict[str, Any]
@@ -92,6 +96,16 @@ def _keep_if_built_in(_: "Pseudonyms", value: Any, parent: Json) -> Any:
     return value if parent.get("sampler") in BUILT_IN else None
 
 
+def _meter_name(pseudonyms: "Pseudonyms", value: str, meter: Json) -> str:
+    """Keep the names of a built-in meter. Those of any other are free text, but must still tell meters apart."""
+    is_built_in = meter["source"] in (CARDS, *BUILT_IN, *SENSOR_SOURCES)
+    return value if is_built_in else _pseudonym("meter")(pseudonyms, value, meter)
+
+
+def _keep_if_cluster_node(_: "Pseudonyms", value: str, row: Json) -> str | None:
+    return value if row["source"] in ("slurm", SAMPLES) else None
+
+
 def _by_partition(pseudonyms: "Pseudonyms", metric: Json, parent: Json) -> Json:
     sites = dict.fromkeys((NO_POSSIBLE_SITE, *(site["name"] for site in parent.get("sites", []))), _QUEUE_TOTALS)
     return pseudonyms.apply_rules(metric, dict.fromkeys(STATUSES, sites))
@@ -116,6 +130,7 @@ _STATES |= {
 }
 _STEP, _JOB_ID = _matching(r"[0-9+]*|batch|extern|interactive", "other"), _matching(r"[0-9.]+")
 _SOURCE = _matching("slurm|condor|jobstate")
+_OUTCOME = _matching("|".join(OUTCOMES), "unknown")
 _ARRAY_AND_HET_FIELDS = "array_job_id array_task_id het_job_id het_job_offset"
 _OWNER_FIELDS: Rules = {"user": _pseudonym("user"), "account": _pseudonym("account"), "name": _pseudonym("job")}
 _TRES, _TRES_USAGE = _reduced(standard_tres), _reduced(standard_usage)
@@ -135,6 +150,22 @@ _SLURM_DETAIL_FIELDS: Rules = {
 }
 _DISTRIBUTION = _matching(r"(?:Unknown|Cyclic|Block|Plane|Arbitrary|CCyclic|CBlock|BCyclic|BBlock|cyclic|block)")
 _ERROR: Rules = {**_keep("time cluster node"), "detail": lambda *_: "withheld"}
+_CGROUP_FIELDS: Rules = {
+    **_keep(
+        "job_id cpu_seconds system_cpu_seconds memory_kb shared_memory_kb cache_kb swap_kb charged_kb "
+        "peak_charged_kb limit_kb oom_kills limit_ooms cpu_stall_seconds memory_stall_seconds io_stall_seconds "
+        "cgroup_id"
+    ),
+    "cpuset": _matching("[0-9,-]+"),
+}
+_SERIES_FIELDS = _keep("start ends readings")
+#: What the series of a node and of a job's processes have in common.
+_LOAD_FIELDS: Rules = {
+    **_SERIES_FIELDS,
+    **_keep("cpu_seconds memory_kb read_kb written_kb"),
+    "gpu_source": _matching("gpu|sample", "other"),
+    "gpus": _keep("index uuid mig share util_percent peak_percent memory_kb shared unattributed"),
+}
 
 _RULES: dict[str, Rules] = {
     "sample": {
@@ -206,19 +237,12 @@ _RULES: dict[str, Rules] = {
     },
     "sensor": {
         **_keep("node time_estimated"),
-        "source": _matching("hwmon|edac|ipmi|mlxlink|sedc|redfish"),
+        "source": _matching("|".join(SENSOR_SOURCES)),
         "readings": {**_keep("name value unit component read_time"), "location": _LOCATION_FIELDS},
     },
     "cgroup": {
         **_keep("node cgroup_version"),
-        "jobs": {
-            **_keep(
-                "job_id cpu_seconds system_cpu_seconds memory_kb shared_memory_kb cache_kb swap_kb charged_kb "
-                "peak_charged_kb limit_kb oom_kills limit_ooms cpu_stall_seconds memory_stall_seconds io_stall_seconds "
-                "cgroup_id"
-            ),
-            "cpuset": _matching("[0-9,-]+"),
-        },
+        "jobs": _CGROUP_FIELDS,
     },
     "gpu": {
         **_keep("node"),
@@ -226,6 +250,35 @@ _RULES: dict[str, Rules] = {
             **_keep("index uuid mig share util_percent memory_kb total_memory_kb"),
             "mig_profile": _matching(MIG_PROFILE),
             "jobs": _keep("job_id util_percent memory_kb"),
+        },
+    },
+    "usage": {
+        **_keep("node revision partial boots"),
+        **dict.fromkeys(("inputs", "earlier_inputs"), _keep(" ".join(INPUT_KINDS))),
+        **dict.fromkeys(("sample_times", "cgroup_times"), _keep("times interval_seconds")),
+        "load": {**_LOAD_FIELDS, **_keep("cpus load_average"), "cards": _keep("index failing peak_celsius")},
+        "energy": {
+            **_SERIES_FIELDS,
+            **_keep("first last joules"),
+            **dict.fromkeys(("source", "name", "component"), _meter_name),
+            "unit": _matching("J|W", "other"),
+        },
+        "jobs": {
+            **_keep("job_id"),
+            "user": _pseudonym("user"),
+            "processes": {
+                **_LOAD_FIELDS,
+                **_keep("lost_process restarted node_devices"),
+                **dict.fromkeys(("first", "last"), _keep("cpu_seconds pid_checksum read_kb written_kb busy_cores")),
+            },
+            "cgroups": {
+                **_SERIES_FIELDS,
+                **_keep(
+                    "cpu_seconds memory_kb peak_cache_kb peak_with_swap_kb cpu_stall_seconds memory_stall_seconds "
+                    "io_stall_seconds oom_kills"
+                ),
+                **dict.fromkeys(("first", "last"), _CGROUP_FIELDS),
+            },
         },
     },
     "nodes": {
@@ -306,7 +359,7 @@ _RULES: dict[str, Rules] = {
         "source": _SOURCE,
         "job_id": _JOB_ID,
         "state": _state,
-        "outcome": _matching("|".join(OUTCOMES), "unknown"),
+        "outcome": _OUTCOME,
         "site": _site,
         "hosts": _keep_if_slurm,
         "workflow": _pseudonym("workflow"),
@@ -327,6 +380,26 @@ _RULES: dict[str, Rules] = {
         "hooks": _keep("node controller prolog_time epilog_time gpus"),
         "events": {**_keep("time"), "event": _state, "job_id": _JOB_ID},
     },
+}
+#: For a row of the Parquet layout's `job_stats`.
+JOB_STATS_RULES: Rules = {
+    **_keep(
+        "cluster attempt exit_code signal submit_time start_time end_time queue_seconds run_seconds "
+        "time_limit_seconds time_efficiency samples coverage cores usable_cores cpu_seconds cpu_coverage "
+        "sampled_cpu_seconds accounted_cpu_seconds busy_cores cpu_efficiency requested_memory_kb peak_memory_kb "
+        "accounted_memory_kb memory_efficiency gpus unused_gpus allocated_gpus gpu_seconds gpu_coverage busy_gpus "
+        "gpu_efficiency core_hours used_core_hours wasted_core_hours unmeasured_core_hours gpu_hours used_gpu_hours "
+        "wasted_gpu_hours unmeasured_gpu_hours"
+    ),
+    **_OWNER_FIELDS,
+    "job_id": _JOB_ID,
+    "full_id": _matching("[0-9._+]+"),
+    "source": _matching(f"slurm|condor|jobstate|{SAMPLES}"),
+    "partition": _site,
+    "outcome": _OUTCOME,
+    "state": _state,
+    "nodes": _keep_if_cluster_node,
+    **dict.fromkeys(("cpu_source", "memory_source", "gpu_source"), _matching(f"{CGROUP}|{ACCOUNTING}|{SAMPLES}")),
 }
 _META: Rules = {
     "producer": _matching("jobspool|sonar", "other"),

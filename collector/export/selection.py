@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from collector.archive.reader import Archive
-from collector.export.pseudonyms import Json, Pseudonyms
+from collector.export.pseudonyms import JOB_STATS_RULES, Json, Pseudonyms
+from collector.export.usage_selection import keep_only_jobs_usage
+from collector.jobs.stats import JobStats
 from spool.query import Query
 from spool.records.foreign import decode_own
 from spool.records.identity import digest
@@ -15,6 +17,7 @@ from spool.records.kinds import MODELS
 from spool.records.mentions import slurm_number
 from spool.records.sonar import JobsAttributes
 from spool.records.times import HOUR
+from spool.records.usage import Usage, is_consistent
 from spool.store import Store
 
 #: The record types that contain no information about jobs.
@@ -84,6 +87,24 @@ class Selection:
             if self._pseudonyms is None or (envelope := self._pseudonyms.apply(envelope)) is not None:
                 yield msgspec.json.encode(envelope)
 
+    def wants_job(self, row: JobStats) -> bool:
+        """Return whether an attempt is selected. Its row has its own partition and account."""
+        if not (self._partitions or self._accounts):
+            return True
+        return row.source == "slurm" and all(
+            names <= wanted for wanted, names in self._filters(row.partition or "", row.account or "")
+        )
+
+    def job_stats(self, row: JobStats) -> Json:
+        """Return an attempt's row as it is to be exported."""
+        fields: Json = msgspec.to_builtins(row)
+        return self._pseudonyms.apply_rules(fields, JOB_STATS_RULES) if self._pseudonyms else fields
+
+    def _filters(self, partition: str, account: str) -> list[tuple[frozenset[str], set[str]]]:
+        """Return the wanted names of each filter that is in use, with a job's own names."""
+        filters = [(self._partitions, set(partition.split(","))), (self._accounts, {account})]
+        return [(wanted, names) for wanted, names in filters if wanted]
+
     def _selected_jobs(self, cluster: str, hour: int) -> frozenset[int]:
         """Return the ids of the selected jobs for one hour of records."""
         matching, excluded = set(), set()
@@ -99,8 +120,7 @@ class Selection:
         found = _JobIds(matching=set(), excluded=set())
         for record in Archive(self._store, cluster).records(query, JobsAttributes):
             for job in (job for job in record.slurm_jobs if not job.job_step):
-                filters = [(self._partitions, set(job.partition.split(","))), (self._accounts, {job.account})]
-                filters = [(wanted, names) for wanted, names in filters if wanted]
+                filters = self._filters(job.partition, job.account)
                 matches_all = all(names <= wanted for wanted, names in filters)
                 clearly_differs = any(names != {""} and names.isdisjoint(wanted) for wanted, names in filters)
                 # A row is neither if it lacks the name, or if only some of a pending job's partitions are wanted.
@@ -136,6 +156,9 @@ def _keep_only_jobs(kind: str, attributes: Json, jobs: frozenset[int]) -> bool:
         rows = attributes["jobs"] = [job for job in attributes.get("jobs", []) if job["job_id"] in jobs]
     elif kind == "gpu":
         rows = [job for device in attributes.get("devices", []) for job in _keep_only_gpu_jobs(device, jobs)]
+    elif kind == "usage":
+        # Readers ignore an inconsistent record, and its bins cannot be told apart.
+        rows = keep_only_jobs_usage(attributes, jobs) if is_consistent(msgspec.convert(attributes, Usage)) else []
     elif kind == "nodes":
         for group in attributes.get("groups", []):  # a reason often names the job or user that caused it
             group.pop("reason", None)

@@ -16,6 +16,7 @@ from collector.archive.reader import Archive
 from collector.config.remotes import Target
 from collector.config.site import Site
 from collector.export.divergence import check_receipts
+from collector.export.job_stats import JobStatsState, JobStatsUpdate, state_name
 from collector.export.layout import Layout, SelectedRecords
 from collector.export.layout_archive import ArchiveLayout
 from collector.export.layout_parquet import ParquetLayout
@@ -24,6 +25,7 @@ from collector.export.pseudonyms import Pseudonyms
 from collector.export.receipts import RECEIPT_NAME, Header, Receipt, header_name, private_key, receipt_name
 from collector.export.selection import HOURS_AFTER, Selection
 from collector.export.storage import HostKeyError, open_storage
+from collector.sql.derived import JOB_STATS
 from spool.archive import tree
 from spool.archive.feed import START, Cursor, Feed, cursor_at, feeds
 from spool.archive.manifest import FORMAT, JournalEntry, Origin, encode, load
@@ -43,6 +45,8 @@ _BATCH_BYTES = 256 << 20
 _BATCH_COMMITS = 200
 #: The size limit for downloading a header or a receipt.
 _MAX_METADATA_BYTES = 1 << 16
+#: The size limit for downloading the state of `job_stats`, which has an entry for each day.
+_MAX_STATE_BYTES = 1 << 24
 #: Without a cursor that says which receipts were already checked, only this many of the newest are checked.
 _NEWEST_RECEIPTS = 20
 _RECEIPTS_PER_DOWNLOAD = 1000
@@ -66,6 +70,7 @@ class ExportReport(Report):
 
     commits: int = 0
     size: int = 0
+    job_stats_files: int = 0
     #: For each cluster, the commit up to which the destination is known to be complete.
     cursors: dict[str, Cursor] = field(default_factory=dict)
 
@@ -248,8 +253,29 @@ class Export:
         if plan.waiting:
             self.sent.has_backlog = True
         elif len(self.sent.problems) == problems_before:
+            self._send_job_stats(feed, scratch / JOB_STATS)
             self._storage.sync(listed)
             self.sent.cursors[cluster] = cursor_at(feed.entry(plan.last_commit)) if plan.last_commit else START
+
+    def _send_job_stats(self, feed: Feed, scratch: Path) -> None:
+        """Update the Parquet layout's table of attempts. An attempt spans many hours, so one shard does it all."""
+        if not isinstance(self._layout, ParquetLayout) or self._shard.index or not self._selection.wants(JOB_STATS):
+            return
+        name = state_name(self._reader.config.full_cluster_name(feed.cluster))
+        path = scratch / name
+        path.parent.mkdir(parents=True)
+        self._with_retries(lambda: self._storage.get([name], scratch, _MAX_STATE_BYTES))
+        state = load(path, JobStatsState) if path.exists() else JobStatsState(FORMAT)
+        before = encode(state)
+        update = JobStatsUpdate(self._reader, feed, self._selection, self._layout, state)
+        if files := update.files(hours_of(self._target), scratch):
+            self._with_retries(lambda: self._storage.put(files))
+            self.sent.job_stats_files += len(files)
+            self.sent.size += sum(file.stat().st_size for file in files.values())
+        if encode(state) != before:
+            path.write_bytes(encode(state))
+            self._with_retries(lambda: self._storage.put({name: path}))
+            self._check_header_exists(feed.cluster)
 
     def _plan(self, feed: Feed, origin: str, sent_commits: set[int]) -> _ExportPlan:
         """Find the commits to send, and prepare their receipts."""

@@ -27,6 +27,7 @@ DROPPED = {
     "sensor": "readings.key readings.status readings.text",
     "gpu": "devices.problem",
     "nodes": "groups.reason",
+    "usage": "load.gpus.problem jobs.processes.gpus.problem",
 }
 DETAILS = {"work_directory": "/home/ann", "output_path": "/home/ann/out", "submit_line": "sbatch --export=KEY=1 a.sh"}
 HARMLESS_DETAILS = {"dependency": "afterok:6(unfulfilled)", "failed_node": "c1", "consumed_energy_joules": 9}

@@ -64,6 +64,7 @@ def test_a_diverged_target_is_reported_and_holds_prune_and_the_guide_loses_nothi
     assert pruned_hours(sender) == [] and sorted((tmp_path / "out").rglob("*")) == before
 
     follow_guide(sender, "A target that has diverged")
+    sender("collect")  # samples are kept until they are summarised
     centre("collect")
     assert sorted(sealed(sender.root, "sample")) == sorted(sealed(centre.root, "sample")) == hours(*range(6))
     assert len(pruned_hours(sender)) == 6

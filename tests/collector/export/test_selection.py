@@ -36,7 +36,7 @@ def planted(kind, owner="", field=""):
         return iso(T0)
     if isinstance(kind, inspect.StrType):
         return "lab" if {field, f"{owner}.{field}"} & SITES else NAME
-    return True if isinstance(kind, inspect.BoolType) else 4242
+    return True if isinstance(kind, inspect.BoolType) else min(4242, kind.le or 4242)
 
 
 @pytest.fixture

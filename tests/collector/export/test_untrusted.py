@@ -129,7 +129,7 @@ def test_a_failing_target_blocks_no_other_and_prune_keeps_its_hours(jobspool, ce
     (tmp_path / "dead").unlink()
     (tmp_path / "dead").mkdir()
     jobspool("export")
-    assert len(jobspool.rows("prune", "--older-than", "1d")) == 3
+    assert [row["type"] for row in jobspool.rows("prune", "--older-than", "1d")] == ["sample", "usage"] * 3
 
 
 def test_the_shards_of_a_verification_find_damage_once(jobspool):

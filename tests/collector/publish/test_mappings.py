@@ -1,5 +1,7 @@
 """Index templates and documents follow from the record types alone."""
 
+import pytest
+
 from collector.publish.indices import sources, template
 from spool.reader import StoredRecord
 from spool.records.base import Instant, NodeAttributes, RecordStruct, Uint
@@ -56,6 +58,25 @@ def test_an_unknown_gpu_load_is_left_out_and_a_load_of_zero_is_not():
     ]
     mapping = template("p", "gpu")["template"]["mappings"]["properties"]["devices"]
     assert mapping["type"] == mapping["properties"]["jobs"]["type"] == "nested"
+
+
+def fields_of(mapping):
+    for field in mapping.get("properties", {}).values():
+        yield field
+        yield from fields_of(field)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_mapping_is_within_the_server_s_default_limits(kind):
+    fields = list(fields_of(template("p", kind)["template"]["mappings"]))
+    assert len(fields) <= 1000 and sum(field.get("type") == "nested" for field in fields) <= 50
+
+
+def test_a_series_is_one_nested_object_with_lists_of_numbers():
+    series = {"start": -60, "ends": [0, 300.5], "readings": [1, 5], "cpu_seconds": [60, 0.5]}
+    assert document("usage", load=[series])["load"] == [series | {"cards": [], "gpus": []}]
+    load = template("p", "usage")["template"]["mappings"]["properties"]["load"]
+    assert [load["type"], load["properties"]["cpu_seconds"]] == ["nested", {"type": "double"}]
 
 
 def test_sonar_documents_have_zeros_and_corrected_values_but_no_empty_times():

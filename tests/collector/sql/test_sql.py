@@ -135,10 +135,11 @@ def test_filters(site, ask):
 
 def test_views_are_the_parquet_tables(tmp_path, jobspool):
     jobspool("import", "-", input=b"\n".join(SEALED))
+    jobspool("summarise")
     jobspool("export", tmp_path / "out", "--layout", "parquet", "--cluster", "lab")
     names = {path.parents[2].name for path in tmp_path.glob("out/*/*/*/*.parquet")}
     listed = jobspool.rows("sql")
-    assert len(names) > 20
+    assert len(names) > 20 and names >= {"job_stats", "usage_jobs_processes_gpus"}
     checks = []
     for name in sorted(names - {"other_weather"}):
         table = f"FROM read_parquet('{tmp_path}/out/{name}/*/*/*.parquet', hive_partitioning = false)"
@@ -286,6 +287,7 @@ def test_the_examples_in_the_docs(site, ask, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (REPO / "docs/sql.md").read_text()
     answers = [ask(query) for query in re.findall(r"```sql\n(.*?)```", page, re.DOTALL)]
+    assert sum(row[1] for row in answers.pop(0)) == len(site.rows("jobs")) > 0
     assert answers == [[(7, "ann", 1)], [("7", "0", None)], [(8, "c1", "MIG-b")], [("c1", 0.5, 5, None)], [(6,)]]
     script = f'jobspool() {{ {" ".join(COMMAND)} "$@"; }}\n' + re.findall(r"```sh\n(.*?)```", page, re.DOTALL)[0]
     env = os.environ | {"JOBSPOOL_ROOT": str(site.root), "JOBSPOOL_CONFIG": str(site.config)}
