@@ -1,10 +1,13 @@
-"""Fuzz target for the analysis of jobs. It must work on any records that the checker accepts."""
+"""Fuzz targets for the analysis of jobs. They must work on any records that the checker accepts."""
 
 import math
+from collections import defaultdict
 from contextlib import suppress
 
 import msgspec
 
+from collector.export.pseudonyms import Pseudonyms
+from collector.export.usage_selection import keep_only_jobs_usage
 from collector.jobs import sonar_jobs  # noqa: F401 (or it would not be instrumented)
 from collector.jobs.advice.advise import advise
 from collector.jobs.capacity import UNKNOWN_CAPACITY
@@ -14,6 +17,10 @@ from collector.jobs.series import series_of
 from collector.jobs.span import AnalysisWindow
 from collector.render.job_text import job_lines
 from spool.records.check import InvalidRecordError
+from spool.records.foreign import decode_own
+from spool.records.record import make_record
+from spool.records.times import hour_of
+from spool.records.usage import Usage, is_consistent
 from tests.collector.jobs import generated_records as generated
 from tests.collector.jobs.in_memory import summaries_by_hour, usages_of
 from tests.fuzz.oracles import check, target
@@ -46,12 +53,50 @@ def _assert_finite(value):
     b"\n".join(_SAMPLES).replace(b"0.19.0", b"0.15.0"),
 )
 def job_answers(data):
+    records = _accepted(data)
+    _check_answers(usages_of(records, summaries_by_hour(records)), T0)
+
+
+def _summary_of(*lines):
+    ((summary,),) = summaries_by_hour(map(check, lines)).values()
+    return make_record(summary).line
+
+
+@target(b"\n".join([_ENDED, _summary_of(*_SAMPLES, *generated.steady_cgroup("c1", 7, 0, 180))]), _summary_of(*_SAMPLES))
+def stored_usage(data):
+    check_stored_usage(_accepted(data))
+
+
+def check_stored_usage(records):
+    """Read and export the `usage` records, which may be another site's. Return how many are consistent."""
+    by_hour = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.seconds):
+        if record.kind == "usage" and (usage := decode_own(record.line, Usage)) and is_consistent(usage):
+            by_hour[hour_of(record.seconds)].append(usage)
+            _check_export(record.line)
+    _check_answers(usages_of(records, by_hour), max(by_hour, default=0) * 3600)
+    return sum(map(len, by_hour.values()))
+
+
+def _check_export(line):
+    """A selection and pseudonyms leave a record that is valid and consistent."""
+    record = msgspec.json.decode(line)
+    attributes = record["data"]["attributes"]
+    keep_only_jobs_usage(attributes, frozenset(job["job_id"] for job in attributes.get("jobs", [])[:1]))
+    assert is_consistent(decode_own(check(line_of(Pseudonyms(b"k" * 32).apply(record))).line, Usage))
+
+
+def _accepted(data):
     records = []
     for line in data.split(b"\n"):
         with suppress(InvalidRecordError):
             records.append(check(line))
-    for usage in usages_of(records, summaries_by_hour(records)):
-        calculator = EfficiencyCalculator(usage, AnalysisWindow(T0 + 7200, T0 + 7000), no_capacity)
+    return records
+
+
+def _check_answers(usages, start):
+    for usage in usages:
+        calculator = EfficiencyCalculator(usage, AnalysisWindow(start + 7200, start + 7000), no_capacity)
         stats = calculator.stats()
         job = Job(stats, calculator, advise(calculator, stats, []), [], [], [usage.run])
         _assert_finite(job.row())

@@ -122,10 +122,13 @@ def _having_field(records, change):
 
 
 def _successor(record, rng):
-    """A record like this one that follows it by a second, and is not taken for a copy of it."""
+    """A record like this one that follows it by a second or a revision, and is not taken for a copy of it."""
     record = json.loads(line_of(record))
     attributes = record["data"]["attributes"] if "data" in record else record["errors"][0]
-    attributes["time"] = iso(epoch(attributes["time"]) + 1)
+    if "earlier_inputs" in attributes:  # a summary's time is the start of its hour
+        attributes["revision"] += 1
+    else:
+        attributes["time"] = iso(epoch(attributes["time"]) + 1)
     if "raw" in attributes:
         attributes["rank"] = 1
     record["meta"]["producer"], record["meta"]["version"] = rng.choice(_WRITERS)

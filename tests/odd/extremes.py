@@ -123,7 +123,7 @@ def _extremes(kind, path, times):
                 if not field.required:
                     yield (*path, field.name), ABSENT
         case inspect.ListType(item_type=item):
-            yield from ((path, value) for value in ([], REPEATED))
+            yield from ((path, value) for value in ([REPEATED] if kind.min_length else [[], REPEATED]))
             yield from _extremes(item, (*path, ITEM), times)
         case inspect.DictType(key_type=key, value_type=value):
             yield path, {}
@@ -139,7 +139,8 @@ def _scalars(kind, times):
         return [*times, *_IMPOSSIBLE_TIMES]
     if isinstance(kind, inspect.IntType | inspect.FloatType):
         numbers = _INTEGERS if isinstance(kind, inspect.IntType) else _FLOATS
-        return [number for number in numbers if _is_in_bounds(number, kind)]
+        bounds = [bound for bound in (kind.ge, kind.le) if bound is not None and bound not in numbers]
+        return [number for number in (*numbers, *bounds) if _is_in_bounds(number, kind)]
     return {
         inspect.StrType: _TEXTS,
         inspect.DateTimeType: times,
@@ -160,8 +161,8 @@ def _plain(kind):
             return _plain(types[0])
         case inspect.StructType(fields=fields):
             return {field.name: _plain(field.type) for field in fields if field.required}
-        case inspect.ListType():
-            return []
+        case inspect.ListType(item_type=item):
+            return [_plain(item)] * (kind.min_length or 0)
         case inspect.DictType():
             return {}
         case inspect.DateTimeType():

@@ -7,10 +7,12 @@ import msgspec
 
 from collector.queue.elements import Element
 from collector.queue.engine import summarise
-from spool.records.kinds import ERROR
-from spool.records.times import moment
+from collector.summaries.summariser import Summariser
+from spool.records.decode import decode
+from spool.records.kinds import ERROR, MODELS
+from spool.records.times import hour_of, moment
 from tests.odd.extremes import UNKNOWN
-from tests.support import envelope, iso
+from tests.support import envelope, iso, line_of
 
 RUN_SECONDS = 240
 _SAMPLE_SECONDS = range(0, RUN_SECONDS + 1, 60)
@@ -73,6 +75,7 @@ class Scene:
             "cgroup": [self._cgroups(name, seconds) for name in self.nodes for seconds in _SAMPLE_SECONDS],
             "gpu": [self._gpus(name, seconds) for name in self.nodes for seconds in _SAMPLE_SECONDS],
             "nodes": [self._node_groups()],
+            "usage": [self._usage()],
             UNKNOWN: [self._own(UNKNOWN, 0, node=node, rain=True)],
             ERROR: [{"meta": {"producer": "sonar"}, "errors": [error]}],
         }
@@ -114,6 +117,23 @@ class Scene:
         instance = {"index": 1, "uuid": "mig0", "mig": True, "mig_profile": "1g.5gb", "share": 1 / 7}
         instance |= {"jobs": [{"job_id": self.slurm_jobs[0], "memory_kb": 100}], "problem": "not supported"}
         return self._own("gpu", seconds, node=node, devices=[whole, instance])
+
+    def _usage(self):
+        """The summary of the first node. Its counts make it up to date, unless the node gets an odd reading."""
+        node = self.nodes[0]
+
+        def typed(kind, make):
+            return [decode(line_of(make(node, seconds)), MODELS[kind]) for seconds in _SAMPLE_SECONDS]
+
+        summariser = Summariser("lab", node, hour_of(self.start))
+        summariser.add_samples(typed("sample", self._sample), typed("gpu", self._gpus))
+        summariser.add_cgroups(typed("cgroup", self._cgroups))
+        attributes = json.loads(msgspec.json.encode(summariser.summary()))
+        inputs = {"heartbeat": 1, "metrics": 3, "sensor": 3} | dict.fromkeys(("sample", "gpu", "cgroup"), 5)
+        meter = {"source": "rapl", "name": "energy", "unit": "J", "first": 0, "last": 9, "joules": [0, 9]}
+        meter |= {"start": 0, "ends": [0, 60], "readings": [1, 1]}
+        counts = {"revision": sum(inputs.values()), "inputs": inputs, "earlier_inputs": {}}
+        return self._own("usage", 0, **attributes | counts | {"energy": [meter]})
 
     def _node_groups(self):
         capacity = {"cpus": 8, "threads_per_core": 1, "memory_kb": 8 << 20, "gres": "gpu:a100:1(S:0),shard:a100:4(S:0)"}

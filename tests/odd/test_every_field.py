@@ -26,8 +26,9 @@ from collector.render.html.job import job_page
 from collector.render.job_text import job_lines
 from collector.render.output import Output
 from collector.render.queue_text import queue_lines
+from collector.sql.derived import DERIVED_TABLES
 from collector.sql.values import to_json_value
-from collector.sql.views import views_of
+from collector.sql.views import derived_view, views_of
 from spool.query import Query
 from spool.reader import StoredRecord, read
 from spool.records.check import Checker
@@ -138,7 +139,7 @@ def test_the_merge_keeps_every_record(made, odd, stored):
 def test_no_source_of_the_collector_fails(odd, site):
     beats = odd.rows("cat", "--type", "heartbeat", "--node", site.node)
     assert {source["name"]: source.get("problems") for source in beats[0]["sources"]} == dict.fromkeys(
-        ("outbox", "merge", "lifecycle", "index")
+        ("outbox", "merge", "lifecycle", "usage", "tables", "index")
     )
 
 
@@ -244,6 +245,7 @@ def test_sql(odd, stored):
     counts = Counter(record.kind for record in stored)
     # A query cannot name two types that differ only by case.
     views = [(kind, view) for kind in counts if kind == kind.lower() for view in views_of(kind)]
+    views += [(None, derived_view(name)) for name in DERIVED_TABLES]
     # One query, because each reads the records anew. Its one row has a list of rows for each view.
     statements = [
         f'CREATE TABLE t{n} AS SELECT list(v) AS c{n} FROM "{view.name}" v' for n, (_, view) in enumerate(views)
@@ -348,4 +350,6 @@ def test_the_parquet_layout(odd, export, selection):
         table = out / (kind if kind in (*MODELS, ERROR) else f"other_{kind}")
         if table.exists():
             (sent[kind],) = connection.execute(f"SELECT count(time) FROM '{table}/*/*/*.parquet'").fetchone()
+    jobs = f"SELECT count(*) FROM '{out}/job_stats/*/*/*.parquet' WHERE list_has_all(nodes, {WITNESS.nodes})"
+    assert connection.execute(jobs).fetchone() >= (2,)
     assert_all_sent(sent, odd, selection, kinds if selection == "whole" else MODELS)
