@@ -21,8 +21,8 @@ _AFTERWARDS = START + HOUR + 900
 _Collect = Callable[[Path, float], list[str | Path]]
 
 
-def _file_name(kind: str) -> str:
-    return hinted_name(FileNameHint(hour_of(START), hour_of(START), frozenset({kind})))
+def _file_name() -> str:
+    return hinted_name(FileNameHint(hour_of(START), hour_of(START), frozenset({"sample"})))
 
 
 def _write_node(task: tuple[Path, int]) -> dict[int, bytes]:
@@ -31,7 +31,7 @@ def _write_node(task: tuple[Path, int]) -> dict[int, bytes]:
     node = ScheduledNode(number)
     minutes = [node.records(START + INTERVAL * minute + INTERVAL - 1) for minute in range(_MINUTES)]
     (directory / "whole" / node.name).mkdir()
-    (directory / "whole" / node.name / _file_name("sample")).write_bytes(b"".join(sample for sample, _ in minutes))
+    (directory / "whole" / node.name / _file_name()).write_bytes(b"".join(sample for sample, _ in minutes))
     for minute, (sample, _) in enumerate(minutes):
         (directory / str(minute) / node.name).write_bytes(sample)
     return {minute: b"".join(lifecycles) for minute, (_, lifecycles) in enumerate(minutes) if lifecycles}
@@ -67,8 +67,7 @@ def minute_by_minute(directory: Path, collect: _Collect) -> float:
     for minute in range(_MINUTES):
         for path in (directory / str(minute)).iterdir():
             (producer := root / "spool" / path.name).mkdir(parents=True, exist_ok=True)
-            name = f"{minute}.jsonl" if path.name == "_lifecycle" and not minute else None
-            os.link(path, producer / (name or _file_name("lifecycle" if path.name == "_lifecycle" else "sample")))
+            os.link(path, producer / (f"{minute}.jsonl" if path.name == "_lifecycle" else _file_name()))
         seconds += measure(collect(root, START + INTERVAL * (minute + 1))).cpu_seconds
     return seconds + measure(collect(root, _AFTERWARDS)).cpu_seconds
 

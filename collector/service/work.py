@@ -28,8 +28,7 @@ from spool.report import Report
 log = logging.getLogger(__name__)
 
 #: A backlog is worked off over several passes, in this much time each.
-_SUMMARY_SECONDS = 60
-_INDEX_SECONDS = 20
+_BACKLOG_SECONDS = 20
 
 
 def _not_waiting() -> AbstractContextManager[None]:
@@ -160,22 +159,22 @@ class TaskRunner:
     def summarise(self) -> Reports:
         from collector.service.summaries import summarise
 
-        with self._time_limit(_SUMMARY_SECONDS):
+        with self._time_limit():
             return {"usage": summarise(self.site)}
 
     def update_index(self) -> Reports:
-        with self._time_limit(_INDEX_SECONDS):
+        with self._time_limit():
             return {"index": update_index(self.site.store)}
 
     def refresh_tables(self) -> Reports:
         from collector.service.summaries import refresh_tables
 
-        with self._time_limit(_SUMMARY_SECONDS):
+        with self._time_limit():
             return {"tables": refresh_tables(self.site, in_any_case=self._flush)}
 
-    def _time_limit(self, seconds: float) -> AbstractContextManager[None]:
+    def _time_limit(self) -> AbstractContextManager[None]:
         """Ask work that the next pass can continue to stop after some time, unless this is a flush."""
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + _BACKLOG_SECONDS
         return stop_when(lambda: not self._flush and time.monotonic() > deadline)
 
     def export(self, target: str) -> Reports:

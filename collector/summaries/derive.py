@@ -66,6 +66,8 @@ def _summarise_pending(archive: Archive, state: State, report: Report, before: f
     hours = pending.fetchall()
     done: list[tuple[int, str]] = []
     writer = SummaryWriter(archive)
+    if hours:
+        writer.check_lock()
 
     def commit() -> None:
         writer.seal()

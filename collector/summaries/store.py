@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from collector.archive.reader import Archive
 from collector.summaries.reader import Summaries
+from spool.archive.tree import LOCK
 from spool.control import lock_wait_seconds, stop_requested
 from spool.errors import BusyError
+from spool.lock import locked
 from spool.merge.importing import sealing
 from spool.query import Query, Shard
 from spool.records.record import Record, make_record
@@ -30,6 +32,11 @@ class SummaryWriter:
         self._summaries = Summaries(self.archive, Query(), with_spool=False)
         self._records: list[Record] = []
         self._bytes = 0
+
+    def check_lock(self) -> None:
+        """Raise BusyError if another process is changing the archive, so that no work is wasted."""
+        with locked(self.archive.store.archive.readable() / LOCK, "merge"):
+            pass
 
     def summarise(self, cluster: str, hour: int, nodes: Shard = _ALL_NODES) -> bool:
         """Make the summaries that are missing or outdated. Return False if that was stopped early."""
