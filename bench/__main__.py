@@ -15,6 +15,7 @@ NAMES = (
     "following",
     "answers",
     "tables",
+    "overviews",
     "summarising",
     "year",
     "queue",

@@ -10,6 +10,7 @@ from spool.hints import FileNameHint
 from spool.query import Query
 from spool.records.kinds import MODELS
 from spool.records.times import DAY, HOUR, hour_of
+from spool.records.usage import Usage
 
 #: A collector writes heartbeats under its own cluster's name, even if it only receives other clusters' records.
 _KINDS_WITH_CONTENT = frozenset(MODELS) - {"heartbeat"}
@@ -76,17 +77,33 @@ def last_record_times(archive: Archive) -> dict[str, float]:
     return times
 
 
-def sealed_under_any_name(archive: Archive, cluster: str, first_hour: int, last_hour: int) -> Iterator[SealedHour]:
-    """Yield the manifests of a cluster's sealed hours, under its full name and under each alias."""
-    for name in sorted(archive.config.all_cluster_names(cluster)):
-        for hour in archive.sealed_hours(name, first_hour, last_hour):
-            yield archive.sealed_hour(name, hour)
-
-
 def first_record_time(archive: Archive, cluster: str, hour: int) -> float:
     """Return the time of an hour's first sealed record, or infinity if it has none."""
-    return min((frame.first for frame in archive.sealed_hour(cluster, hour).frames()), default=math.inf)
+    return min(_edge_times(archive, archive.sealed_hour(cluster, hour)), default=math.inf)
 
 
 def _last_record_time(archive: Archive, cluster: str, hour: int) -> float:
-    return max((frame.last + 1 for frame in archive.sealed_hour(cluster, hour).frames()), default=(hour + 1) * HOUR)
+    times = _edge_times(archive, archive.sealed_hour(cluster, hour))
+    return max((time + 1 for time in times), default=(hour + 1) * HOUR)
+
+
+def _edge_times(archive: Archive, sealed: SealedHour) -> Iterator[int]:
+    """Yield times, rounded outwards, among which are those of the hour's first and last record, even if it is pruned.
+
+    A summary's own time is the start of its hour, so it does not count.
+    """
+    for kind in sealed.kinds() - {"usage"}:
+        for frame in (frame for _, part in sealed.parts(kind) for frame in part.frames):
+            yield from (frame.first, frame.last)
+    if sealed.pruned_kinds or sealed.kinds().isdisjoint({"sample", "cgroup"}):
+        for usage in sealed_summaries(archive, sealed):
+            for readings in (usage.sample_times, usage.cgroup_times):
+                if readings and readings.times:
+                    yield sealed.hour * HOUR + math.floor(readings.times[0])
+                    yield sealed.hour * HOUR + math.ceil(readings.times[-1])
+
+
+def sealed_summaries(archive: Archive, sealed: SealedHour) -> Iterator[Usage]:
+    """Yield all revisions of an hour's sealed `usage` records."""
+    stored = archive.stored_in(sealed, Query(frozenset({"usage"})))
+    return filter(None, (archive.decode(record, Usage) for record in stored))

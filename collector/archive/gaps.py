@@ -1,6 +1,5 @@
 """Finding the gaps in something that should happen at a regular interval, such as a node's samples."""
 
-import bisect
 import itertools
 import math
 import statistics
@@ -108,29 +107,6 @@ def gaps_between(stretches: Sequence[Stretch], start: float, end: float) -> Iter
         yield Gap(earlier.last, later.first, earlier.last_interval, later.first_interval)
     if last.last < end:
         yield Gap(last.last, end, last.last_interval, None)
-
-
-class Schedule:
-    """The interval that applied at each time: as heartbeats report it, or else as the times themselves show."""
-
-    def __init__(self, reports: Sequence[tuple[float, float]], times: Sequence[float], default: float) -> None:
-        """Each report is a time and an interval. It covers the time since the report before it."""
-        self._reports = sorted(reports)
-        self._estimate = (estimate_interval(times) if len(times) > 2 else None) or default
-
-    def interval_at(self, time: float) -> float:
-        if not self._reports:
-            return self._estimate
-        index = min(bisect.bisect_left(self._reports, (time, 0)), len(self._reports) - 1)
-        _, interval = self._reports[index]
-        return interval
-
-    def gaps(self, times: Sequence[float], start: float, end: float) -> Iterator[Gap]:
-        """Yield the gaps in sorted times."""
-        stretches: list[Stretch] = []
-        count = bisect.bisect_left(times, end + self.interval_at(end) / 2)
-        extend_stretches(stretches, times[:count], self.interval_at)
-        return gaps_between(stretches, start, end)
 
 
 def transit_seconds(config: Config, interval: float) -> float:

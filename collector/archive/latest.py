@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from collector.archive.clusters import sealed_summaries
 from collector.archive.reader import Archive
 from spool.archive.frames import SHARED_BYTES
 from spool.archive.sealed import SealedHour
@@ -14,7 +15,7 @@ from spool.producers import Producer, open_input, producers
 from spool.reader import StoredRecord
 from spool.records.decode import seconds_of
 from spool.records.record import Record
-from spool.records.times import hour_of
+from spool.records.times import HOUR, hour_of
 from spool.unsealed import input_names
 
 #: The end of a spool file's name has the time at which it was written. A claim changes only the start.
@@ -23,7 +24,7 @@ _NAME_END_LENGTH = 38
 
 class LatestRecord(NamedTuple):
     time: float
-    #: None if getting it would have meant decompressing a large frame of samples.
+    #: None if getting it would have meant decompressing a large frame of samples, or if only its summary is left.
     stored: StoredRecord | None
 
 
@@ -42,6 +43,11 @@ def latest_by_node(archive: Archive, cluster: str, kind: str, since: float) -> d
         for node in sealed.nodes(kind):
             if found := _newest_sealed(sealed, kind, node, time_to_beat(node)):
                 latest[node] = found
+        if kind == "sample" and (kind in sealed.pruned_kinds or kind not in sealed.kinds()):
+            for usage in sealed_summaries(archive, sealed):
+                times = usage.sample_times.times if usage.sample_times else []
+                if times and (time := hour * HOUR + times[-1]) > time_to_beat(usage.node):
+                    latest[usage.node] = LatestRecord(time, None)
     return latest
 
 

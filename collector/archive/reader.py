@@ -20,7 +20,7 @@ from spool.errors import DamageError, JobspoolError, fail
 from spool.hints import FileNameHint
 from spool.index import Mention, mentions
 from spool.query import Query
-from spool.reader import StoredRecord, read
+from spool.reader import HourRecords, StoredRecord, read
 from spool.records.base import A
 from spool.records.decode import decode, seconds_of
 from spool.records.foreign import decode_own
@@ -124,6 +124,18 @@ class Archive:
             owner = f"{stored.cluster}/{stored.node}" if stored.node else stored.cluster
             self.report_problem(DamageError(f"Invalid {stored.kind} record of {owner} in the archive: {error}"))
             return None
+
+    def decoded(self, records: HourRecords, kind: str, node: str, model: type[A]) -> Iterator[A]:
+        """Yield the typed form of one node's records of an hour, in time order."""
+        for line in records.lines(kind, node):
+            if (record := self.decode(StoredRecord(records.sealed.cluster, kind, node, line), model)) is not None:
+                yield record
+
+    def decoded_of_all_nodes(self, records: HourRecords, model: type[A]) -> Iterator[A]:
+        """Yield an hour's typed records of one type, by node and time."""
+        kind = KIND_OF_MODEL[model]
+        for node in records.nodes(kind) if kind in records.kinds() else ():
+            yield from self.decoded(records, kind, node, model)
 
     def mentions(self, query: Query) -> set[Mention]:
         """Return the hours and nodes whose records mention `query.job`."""

@@ -8,7 +8,8 @@ from collector.archive.filters import make_query
 from collector.cli.options import node_option, output_options, range_options, site_options
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
-from collector.health.coverage import CoverageRow, coverage, group_nodes, ranges_to_check
+from collector.health.coverage import coverage, ranges_to_check
+from collector.health.coverage_rows import CoverageRow, rows_of
 from collector.render import tables
 from collector.render.output import Output
 
@@ -39,13 +40,9 @@ def command(
     """
     query = make_query(site.config, clusters, start, end, nodes=nodes)
     archive = open_archive(site)
-    rows = coverage(archive, ranges_to_check(archive, query, has_start=start is not None, zone=site.zone))
-    rows = [row for row in rows if query.wants_node(row.node or "")]
-    has_rows = bool(rows)
-    if gaps:
-        rows = [row for row in rows if row.missing or row.late or row.rejected]
-    if output.is_table:
-        rows = group_nodes(rows)
-    if_empty = "No gaps found" if gaps and has_rows else "No samples or polls were due. Use --from for another range"
+    results = coverage(archive, ranges_to_check(archive, query, has_start=start is not None, zone=site.zone))
+    results = [found for found in results if found.changes and query.wants_node(found.node or "")]
+    rows = rows_of(results, only_gaps=gaps, grouped=output.is_table)
+    if_empty = "No gaps found" if gaps and results else "No samples or polls were due. Use --from for another range"
     output.print_rows(rows, [field.name for field in fields(CoverageRow)], tables.COVERAGE, if_empty)
     return exit_code_of(archive)

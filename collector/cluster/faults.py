@@ -3,26 +3,37 @@
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from collector.archive.reader import Archive
 from collector.jobs.hosts import host_names
-from collector.jobs.many_jobs import runs_between
+from collector.summaries.reader import usage_records
 from spool.query import Query
-from spool.records.decode import seconds_of
 from spool.records.hardware import SEVERITIES, Hardware
 from spool.records.hosts import HostSet
-from spool.records.mentions import jobs_in
 from spool.records.times import HOUR, hour_of
+from spool.records.usage import Usage
 
 #: Without scheduler records, a job counts as running if it is in a sample within this time of the fault.
 _NEAR_SECONDS = 300
 
 #: By cluster and node: each second with a fault, its component and kind, and the job that it names.
 _FaultTimes = dict[tuple[str, str], list[tuple[int, str, str, str]]]
+
+
+class Placement(NamedTuple):
+    """Where and when an attempt ran."""
+
+    cluster: str
+    job_id: str
+    full_id: str
+    nodes: Sequence[str]
+    start: float
+    end: float
 
 
 class Component(Struct):
@@ -59,18 +70,41 @@ def components(faults: Iterable[Hardware]) -> list[Component]:
 
 def summarise(archive: Archive, query: Query) -> list[Component]:
     """Return the components with faults in the query's range, each with the jobs that may have been affected."""
-    times: dict[tuple[str, str], set[tuple[int, str, str, str]]] = defaultdict(set)
+    from collector.jobs.many_jobs import runs_between
 
-    def faults() -> Iterable[Hardware]:
-        for fault in archive.records(query, Hardware):
+    def placements(period: tuple[float, float]) -> Iterator[Placement]:
+        start, end = period
+        for run in runs_between(archive, Query(clusters=query.clusters, start=start, end=end)):
+            if run.start:
+                run_end = run.end or (math.inf if run.outcome == "running" else run.latest)
+                yield Placement(run.cluster, run.job_id, run.full_id, host_names(run.hosts), run.start, run_end)
+
+    return components_with_jobs(archive, archive.records(query, Hardware), placements)
+
+
+def components_with_jobs(
+    archive: Archive,
+    faults: Iterable[Hardware],
+    placements_in: Callable[[tuple[float, float]], Iterable[Placement]],
+    limit: int | None = None,
+) -> list[Component]:
+    """Return the worst components, with their jobs. `placements_in` gives the attempts of a range of time."""
+    seen: dict[tuple[str, str], set[tuple[int, str, str, str]]] = defaultdict(set)
+
+    def noted_faults() -> Iterable[Hardware]:
+        for fault in faults:
             fault.cluster = archive.config.full_cluster_name(fault.cluster)
             if fault.node:
                 what = fault.component or "", fault.kind or "", fault.job_id or ""
-                times[fault.cluster, fault.node].add((int(fault.time.timestamp()), *what))
+                seen[fault.cluster, fault.node].add((int(fault.time.timestamp()), *what))
             yield fault
 
-    rows = components(faults())
-    hit = _jobs_hit(archive, query, {place: sorted(found) for place, found in times.items()}) if times else {}
+    rows = components(noted_faults())[:limit]
+    times = {place: sorted(seen[place]) for place in {(row.cluster, row.node) for row in rows if row.node}}
+    if not times:
+        return rows
+    first, last = min(found[0][0] for found in times.values()), max(found[-1][0] for found in times.values())
+    hit = _jobs_hit(archive, placements_in((first, last + 1)), times)
     for row in rows:
         jobs = hit.get((row.cluster, row.node or "", row.component or "", row.kind or ""), ())
         row.jobs = sorted(jobs, key=lambda job: (len(job), job))
@@ -84,18 +118,16 @@ def _nodes_by_cluster(times: _FaultTimes) -> dict[str, HostSet]:
     return nodes
 
 
-def _jobs_hit(archive: Archive, query: Query, times: _FaultTimes) -> dict[tuple[str, ...], set[str]]:
+def _jobs_hit(archive: Archive, placements: Iterable[Placement], times: _FaultTimes) -> dict[tuple[str, ...], set[str]]:
     hit: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    first, last = min(found[0][0] for found in times.values()), max(found[-1][0] for found in times.values())
     scheduled = set()
     nodes = _nodes_by_cluster(times)
-    for run in runs_between(archive, Query(clusters=query.clusters, start=first, end=last + 1)):
-        end = run.end or (math.inf if run.outcome == "running" else run.latest)
-        hosts = host_names(run.hosts) if run.start else ()
-        for node in (node for host in hosts for node in nodes[run.cluster].matches(host)):
+    for run in placements:
+        for node in (node for host in run.nodes for node in nodes[run.cluster].matches(host)):
             scheduled.add((run.cluster, node))
             found = times.get((run.cluster, node), [])
-            for _, *what, job in found[bisect.bisect_left(found, (run.start,)) : bisect.bisect_left(found, (end + 1,))]:
+            first, stop = bisect.bisect_left(found, (run.start,)), bisect.bisect_left(found, (run.end + 1,))
+            for _, *what, job in found[first:stop]:
                 if job in ("", run.job_id):
                     hit[run.cluster, node, *what].add(run.full_id)
     _add_sampled_jobs(archive, {place: found for place, found in times.items() if place not in scheduled}, hit)
@@ -113,13 +145,19 @@ def _add_sampled_jobs(archive: Archive, times: _FaultTimes, hit: dict[tuple[str,
         clusters = frozenset(name for cluster, _ in places for name in archive.config.all_cluster_names(cluster))
         nodes = frozenset(node for _, node in places)
         seen: dict[tuple[str, str], list[tuple[float, list[str]]]] = defaultdict(list)
-        query = Query(frozenset({"sample"}), clusters, nodes, start=start, end=end, skip_other_nodes_directories=True)
+        query = Query(clusters=clusters, nodes=nodes, start=max(start, 0), end=end, skip_other_nodes_directories=True)
         faulty_nodes = _nodes_by_cluster(places)
-        for stored in archive.stored(query):
-            cluster = archive.config.full_cluster_name(stored.cluster)
-            for node in faulty_nodes[cluster].matches(stored.node):
-                seen[cluster, node].append((seconds_of(stored.line), jobs_in("sample", stored.line)))
+        for summary in usage_records(archive, query):
+            for node in faulty_nodes[summary.cluster].matches(summary.node):
+                seen[summary.cluster, node] += _jobs_by_sample(summary)
         for place, faults in places.items():
             for time, *what, job in faults:
                 away, jobs = min(((abs(at - time), jobs) for at, jobs in seen[place]), default=(math.inf, []))
                 hit[*place, *what].update([job] if job else jobs if away <= _NEAR_SECONDS else ())
+
+
+def _jobs_by_sample(summary: Usage) -> Iterator[tuple[float, list[str]]]:
+    """Yield the time of each of a summary's samples, with the jobs that it showed."""
+    periods = [(str(job.job_id), series.ends[0], series.ends[-1]) for job in summary.jobs for series in job.processes]
+    for time in summary.sample_times.times if summary.sample_times else ():
+        yield summary.time.timestamp() + time, [job_id for job_id, first, last in periods if first <= time <= last]

@@ -3,36 +3,36 @@
 import heapq
 import itertools
 import math
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 
 from collector.archive.clusters import choose_cluster, first_record_time, has_content, last_record_times
+from collector.archive.digests import DigestReader
+from collector.archive.gaps import transit_seconds
 from collector.archive.reader import Archive
-from collector.cluster.faults import Component, summarise
+from collector.cluster.faults import Component, Placement, components_with_jobs
+from collector.cluster.hour_overview import OVERVIEW, STATES, Reading
 from collector.cluster.load import Load
-from collector.health.evidence import is_down, node_groups, node_states
+from collector.cluster.sampled_shares import sampled_shares
+from collector.health.evidence import Evidence, read_history
 from collector.jobs.capacity import Capacities
+from collector.jobs.figures import SAMPLES
 from collector.jobs.listing import list_jobs
 from collector.jobs.series import PlotLine, TimeBins
-from collector.jobs.span import window_of
 from collector.jobs.stats import JobStats
-from collector.jobs.timeline import Timelines
 from collector.jobs.totals import Total, totals
-from collector.summaries.reader import usage_records
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
 from spool.records.decode import seconds_of
-from spool.records.queue import Queue, Work
-from spool.records.sonar import ClusterAttributes
+from spool.records.hardware import Hardware
 from spool.records.times import DAY, HOUR, hour_of
 
-STATES = ("allocated", "mixed", "idle", "drained", "down", "other")
 _WIDTHS = (60, 120, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY)
 _MAX_COLUMNS, _MAX_JOBS = 200, 20
 #: Slurm is polled every few minutes at most, so a list of node states is valid for this long.
 _STATE_SECONDS = 900
-_MAX_QUEUED_JOBS = 10**12
 
 
 @dataclass
@@ -63,18 +63,19 @@ def overview_of(archive: Archive, query: Query) -> Overview:
     width = next((w for w in _WIDTHS if span / w <= _MAX_COLUMNS), math.ceil(span / _MAX_COLUMNS / DAY) * DAY)
     count = math.ceil(span / width)
     bins = TimeBins(query.start, span / count, count)
-    overview = Overview(cluster, bins, Load(bins, Capacities(archive).of))
-    timelines, interval = Timelines(), float(archive.config.agent.interval)
-    for summary in usage_records(archive, query):
-        node = timelines.of_sender(summary.node, interval)
-        node.add_summary(summary, interval)
-        overview.load.add(node, summary)
+    capacities, config = Capacities(archive), archive.config
+    overview = Overview(cluster, bins, Load(bins, lambda node, time: capacities.of(cluster, node, time).has_mig))
+    # The node states and the queue at the range's start come from the records before it.
+    start = max(query.start - max(_STATE_SECONDS, _queue_seconds(archive)), 0)
+    with DigestReader(archive, replace(query, kinds=OVERVIEW.record_kinds, start=start), margin_hours=1) as reader:
+        faults = _add_hours(overview, reader, query)
+        evidence = Evidence([read_history(reader, name) for name in sorted(query.clusters)], query, archive.now)
+    evidence.unify_names()
     rows = list(list_jobs(archive, query))
     hosts = {name for row in rows if row.source == "slurm" for name in row.nodes}
-    sampled_until = window_of(archive, archive.now).sampled_until
-    _add_coverage(overview, timelines, hosts | _add_states(overview, archive, query), sampled_until)
-    _add_queue(overview, archive, query)
-    overview.components = summarise(archive, query)[:_MAX_JOBS]
+    sampled_until = archive.now - transit_seconds(config, config.agent.interval)
+    overview.coverage = sampled_shares(evidence, hosts, bins, sampled_until, config.agent.interval)
+    overview.components = components_with_jobs(archive, faults, lambda _: _placements(rows), _MAX_JOBS)
     _add_jobs(overview, rows, query, last_times[cluster])
     return overview
 
@@ -115,62 +116,48 @@ def _bounded(archive: Archive, query: Query, last_record_time: float) -> Query:
     return replace(query, start=start, end=end)
 
 
-def _state(states: list[str]) -> str:
-    if is_down(states):
-        return "down"
-    if any(state.startswith(("DRAIN", "MAINT", "FAIL")) for state in states):
-        return "drained"
-    return next((state.lower() for state in states if state.lower() in STATES), "other")
+def _queue_seconds(archive: Archive) -> float:
+    """Return for how long a summary of the queue is valid."""
+    return 1.5 * (archive.config.queue.interval or _STATE_SECONDS)
 
 
-def _add_states(overview: Overview, archive: Archive, query: Query) -> set[str]:
-    """Add the number of nodes in each state over time. Return the names of the nodes that Slurm listed."""
-    bins, names = overview.bins, set[str]()
-    polls: list[tuple[float, Counter[str]]] = []
-    max_names = archive.config.limits.host_names
-    before, counts = None, Counter[str]()
-    for record in archive.records(replace(query, start=max(query.start - _STATE_SECONDS, 0)), ClusterAttributes):
-        if record.nodes != before:
-            counts = Counter[str]()
-            for group in node_groups(record, max_names):
-                counts[_state(group.states)] += group.size
-            if not polls or counts.total() != polls[-1][1].total():
-                names.update(name for name, _ in node_states(record, max_names))
-        polls.append((record.time.timestamp(), counts))
-        before = record.nodes
-    means = bins.time_weighted_means(polls, _STATE_SECONDS)
-    overview.states = {state: means[state] for state in STATES if state in means}
-    return names
+def _add_hours(overview: Overview, reader: DigestReader, query: Query) -> list[Hardware]:
+    """Add the load, the node states and the queue. Return the hardware faults."""
+    archive, bins = reader.archive, overview.bins
+    states: list[Reading] = []
+    waiting: list[Reading] = []
+    running: list[Reading] = []
+    faults: list[Hardware] = []
+    by_name = (zip(reader.read(OVERVIEW, name), itertools.repeat(name)) for name in sorted(query.clusters))
+    for (hour, digest), name in heapq.merge(*by_name, key=lambda found: found[0][0]):
+        overview.load.add(hour, digest.load)
+        states += digest.states
+        waiting += digest.waiting
+        running += digest.running
+        if digest.has_faults:
+            faults += archive.decoded_of_all_nodes(reader.records(name, hour), Hardware)
+
+    def means(readings: list[Reading], valid_seconds: float) -> dict[str, PlotLine]:
+        return bins.time_weighted_means(sorted(readings, key=itemgetter(0)), valid_seconds)
+
+    nodes_by_state = means(states, _STATE_SECONDS)
+    overview.states = {state: nodes_by_state[state] for state in STATES if state in nodes_by_state}
+    overview.waiting = means(waiting, _queue_seconds(archive))
+    overview.running = means(running, _queue_seconds(archive)).get("", [])
+    return [fault for fault in faults if query.start <= fault.time.timestamp() < query.end]
 
 
-def _job_count(work: Work) -> float:
-    """Return the number of jobs, or zero if it is implausible. Such a count would flatten the plot, or overflow."""
-    jobs = work.sum_jobs or 0
-    return jobs if 0 <= jobs <= _MAX_QUEUED_JOBS else 0
+def _end_of(row: JobStats, start: float, end_if_running: float) -> float:
+    if row.end_time:
+        return row.end_time.timestamp()
+    return end_if_running if row.outcome == "running" else start + (row.run_seconds or 0)
 
 
-def _add_queue(overview: Overview, archive: Archive, query: Query) -> None:
-    lasts = 1.5 * (archive.config.queue.interval or _STATE_SECONDS)
-    waiting, running = [], []
-    for queue in archive.records(replace(query, start=max(query.start - lasts, 0)), Queue):
-        sites = queue.exactJobsPerSite.get("Available", {})
-        waiting.append((queue.time.timestamp(), {name: _job_count(work) for name, work in sites.items()}))
-        running.append((queue.time.timestamp(), {"": _job_count(queue.workByStatus.get("Running", Work()))}))
-    overview.waiting = overview.bins.time_weighted_means(waiting, lasts)
-    overview.running = overview.bins.time_weighted_means(running, lasts).get("", [])
-
-
-def _add_coverage(overview: Overview, timelines: Timelines, listed: set[str], sampled_until: float) -> None:
-    bins = overview.bins
-    for timeline in timelines:
-        timeline.update_stretches(final=True)
-    nodes = {node.name: node for node in timelines if node.within(bins.start, bins.end)}
-    silent = {name for name in listed if not ((node := timelines.find(name)) and node.name in nodes)}
-    for name in sorted({*nodes, *silent}, key=lambda name: re.sub("[0-9]+", lambda n: n[0].zfill(12), name)):
-        line = overview.coverage[name] = [float(name in nodes)] * bins.count
-        for gap in nodes[name].gaps(bins.start, min(bins.end, sampled_until)) if name in nodes else ():
-            for n, share in bins.overlaps(*gap):
-                line[n] = max(line[n] - share / bins.width, 0)
+def _placements(rows: list[JobStats]) -> Iterator[Placement]:
+    for row in rows:
+        if row.start_time and row.source != SAMPLES:
+            start = row.start_time.timestamp()
+            yield Placement(row.cluster, row.job_id, row.full_id, row.nodes, start, _end_of(row, start, math.inf))
 
 
 def _add_jobs(overview: Overview, rows: list[JobStats], query: Query, last_record_time: float) -> None:
@@ -180,14 +167,7 @@ def _add_jobs(overview: Overview, rows: list[JobStats], query: Query, last_recor
         if row.start_time is None or row.submit_time is None:
             continue
         start = row.start_time.timestamp()
-        end = (
-            row.end_time.timestamp()
-            if row.end_time
-            else last_record_time
-            if row.outcome == "running"
-            else start + (row.run_seconds or 0)
-        )
-        overlaps = bins.overlaps(start, end)
+        overlaps = bins.overlaps(start, _end_of(row, start, last_record_time))
         seconds_in_range = sum(seconds for _, seconds in overlaps)
         for name, hours in (("cores", row.core_hours), ("gpus", row.gpu_hours)):
             mean_held = (hours or 0) * HOUR / (seconds_in_range or 1)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from collector.config.site import Site
 from collector.health.doctor_slurm import check_slurm
-from collector.health.evidence import MAX_CLOCK_OFFSET_SECONDS
 from collector.health.finding import Finding
+from collector.health.history import MAX_CLOCK_OFFSET_SECONDS
 from collector.health.nodes import NodeProblem, host_list
 from collector.health.status import FAILED, OK, WARNING, Status, StatusRow
 from collector.lifecycle.clock import clock_of

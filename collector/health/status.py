@@ -135,7 +135,9 @@ class Status:
             journal = Journal(archive, cluster)
             if last_commit := journal.head():
                 entry = journal.entry(last_commit)
-                detail = f"Writes for cluster {cluster}. Last hour written: {self._hour_text(entry.hour_number)}"
+                # The last commit can be to any hour, because old hours get late records and summaries.
+                hour = next(self.archive.sealed_hours(cluster, newest_first=True), entry.hour_number)
+                detail = f"Writes for cluster {cluster}. Newest hour: {self._hour_text(hour)}"
                 yield StatusRow("archive", OK, datetime.fromisoformat(entry.time), count=last_commit, detail=detail)
         if len(clusters) > _MAX_CLUSTERS:
             yield StatusRow("archive", OK, count=len(clusters) - _MAX_CLUSTERS, detail="Clusters that are not shown")

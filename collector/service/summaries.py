@@ -2,8 +2,11 @@
 
 import math
 
+from collector.archive.digest_writer import update_digests
 from collector.archive.reader import Archive
+from collector.cluster.hour_overview import OVERVIEW
 from collector.config.site import Site
+from collector.health.hour_history import HISTORY
 from collector.jobs.tables.update import update_tables
 from collector.summaries.derive import unsummarised_hours, update_summaries
 from collector.summaries.revisions import BASELINE_KINDS, INPUT_KINDS
@@ -27,10 +30,23 @@ def refresh_tables(site: Site, *, in_any_case: bool) -> Report:
     return update_tables(Archive.of(site, report.add_error), report, in_any_case=in_any_case)
 
 
+def refresh_digests(site: Site) -> Report:
+    """Update the cache of `report` and `coverage`, for the hours that are summarised. Raises BusyError."""
+    report = Report()
+    archive = Archive.of(site, report.add_error)
+    pending = unsummarised_hours(archive)
+    return update_digests(archive, (HISTORY, OVERVIEW), lambda cluster, hour: (hour, cluster) in pending, report)
+
+
 def update_all(site: Site) -> list[Report]:
     """Update the summaries and everything that is built from them. This waits for a collector that is doing so."""
     with waiting_for_locks():
-        return [summarise(site), update_index(site.store), refresh_tables(site, in_any_case=True)]
+        return [
+            summarise(site),
+            update_index(site.store),
+            refresh_tables(site, in_any_case=True),
+            refresh_digests(site),
+        ]
 
 
 def summarise_before_pruning(site: Site, retention: Retention, now: float, report: Report) -> None:

@@ -71,6 +71,7 @@ def tasks_of(work: TaskRunner) -> Iterator[Task]:
     yield Task("usage", Stage.SUMMARISE, work.summarise)
     yield Task("index", Stage.SUMMARISE, work.update_index)
     yield Task("tables", Stage.SUMMARISE, work.refresh_tables)
+    yield Task("digests", Stage.SUMMARISE, work.refresh_digests)
     for kind, exchange, remotes in (
         ("export", work.export, config.targets),
         ("inbox", work.import_inbox, config.inboxes),

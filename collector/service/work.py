@@ -172,6 +172,12 @@ class TaskRunner:
         with self._time_limit():
             return {"tables": refresh_tables(self.site, in_any_case=self._flush)}
 
+    def refresh_digests(self) -> Reports:
+        from collector.service.summaries import refresh_digests
+
+        with self._time_limit():
+            return {"digests": refresh_digests(self.site)}
+
     def _time_limit(self) -> AbstractContextManager[None]:
         """Ask work that the next pass can continue to stop after some time, unless this is a flush."""
         deadline = time.monotonic() + _BACKLOG_SECONDS

@@ -145,7 +145,7 @@ def test_coverage_reads_the_spool_as_often_for_many_clusters_as_for_one(command,
     command.seal(*(sample("c1", START, cluster=f"k{n}") for n in range(20)))
     scans.clear()
     assert len({row["cluster"] for row in command.rows("coverage")}) == 20
-    assert len(scans) == 2
+    assert len(scans) == 1
 
 
 @pytest.mark.parametrize("scheduled", [True, False])

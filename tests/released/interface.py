@@ -9,7 +9,7 @@ from collector.cli.main import COMMANDS, cli
 from collector.cluster.faults import Component
 from collector.cluster.links import Link
 from collector.config.schema import Config
-from collector.health import coverage, doctor, status
+from collector.health import coverage_rows, doctor, status
 from collector.jobs.stats import JobStats, NodeStats
 from collector.jobs.totals import Total
 from collector.lifecycle.summary import Summary
@@ -26,7 +26,7 @@ ROWS = {
     "hardware --links": Link,
 }
 ROWS |= {
-    "coverage": coverage.CoverageRow,
+    "coverage": coverage_rows.CoverageRow,
     "status": status.StatusRow,
     "doctor": doctor.Finding,
     "verify": verify.Finding,

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, tzinfo
 
-from collector.cluster.overview import STATES, Overview
+from collector.cluster.hour_overview import STATES
+from collector.cluster.overview import Overview
 from collector.formatting import amount, clock, counted, duration, percent
 from collector.queue.engine import NO_POSSIBLE_SITE
 from collector.render.columns import Column
@@ -27,6 +28,9 @@ _WAIT_BOUNDS_SECONDS = (10, 60, 600, HOUR, 6 * HOUR, DAY)
 _MAX_HEAT_MAP_ROWS = 500
 _MAX_GROUPS = 10
 
+#: The wasted hours come right after the job and its user, so that a long name cannot push them out of sight.
+_FIRST_FIELDS = ("cluster", "full_id", "user", "wasted_core_hours", "wasted_gpu_hours")
+_WASTE_COLUMNS = sorted(JOBS, key=lambda column: column.field not in _FIRST_FIELDS)
 _WAIT_COLUMNS = (
     Column("PARTITION", "partition"),
     Column("JOBS", "jobs", "{:,}".format),
@@ -147,7 +151,7 @@ def _wait_row(partition: str, sorted_waits: list[float]) -> dict[str, object]:
 def _waste(overview: Overview, zone: tzinfo | None) -> Section:
     if not overview.wasteful:
         return Section("Most wasteful jobs", "No job is known to have left CPUs or GPUs unused.")
-    tables = [Table.of(overview.wasteful, JOBS, zone)]
+    tables = [Table.of(overview.wasteful, _WASTE_COLUMNS, zone)]
     for group in ("account", "user"):
         tables.append(Table.of(overview.totals[group][:_MAX_GROUPS], total_columns(group), zone))
     return Section("Most wasteful jobs", "The jobs, accounts and users with the most unused hours.", tables=tables)

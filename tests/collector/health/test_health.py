@@ -17,7 +17,7 @@ def test_check_is_a_nagios_plugin(jobspool):
     assert jobspool("status", "--check", code=2).stdout.startswith(b"JOBSPOOL CRITICAL - collector: Has not run yet")
     drop(jobspool.root, "c1", "a.jsonl", sample("c1", time.time()))
     jobspool("collect")
-    line = b"JOBSPOOL OK - 4 tasks working, 1 node reporting | "
+    line = b"JOBSPOOL OK - 7 tasks working, 1 node reporting | "
     line += b"spool_files=2 overdue_files=0 rejected=0 silent_nodes=0\n"
     assert jobspool("status", "--check").stdout == line
     drop(jobspool.root, "c2", "a.jsonl", sample("c2", time.time() - 5000))
@@ -59,7 +59,7 @@ def test_times_in_details_and_warnings_are_in_the_sites_zone(jobspool):
     jobspool("import", jobspool.root / "spool/c1/a.jsonl")
     details = [row["detail"] for row in jobspool.rows("status", "--tz", "Asia/Tokyo")]
     hour = datetime.fromtimestamp(T0, ZoneInfo("Asia/Tokyo"))
-    assert f"Writes for cluster lab. Last hour written: {hour:%Y-%m-%d %H:%M} JST" in details
+    assert f"Writes for cluster lab. Newest hour: {hour:%Y-%m-%d %H:%M} JST" in details
     assert f"after {hour:%Y-%m-%d} {hour.hour + 1:02}:00 JST" in jobspool("coverage", "--tz", "Asia/Tokyo").stderr
 
 

@@ -50,6 +50,7 @@ def test_the_clusters_page_shows_use_states_waits_waste_and_coverage(jobspool, b
         means = {node: sum(line) / len(line) for node, line in zip(heat["y"], heat["z"], strict=True)}
         assert (means["c1"], means["c2"]) == (pytest.approx(96, abs=1), pytest.approx(76, abs=1))
         assert page.locator("section", has_text="Most wasteful").locator("td").first.inner_text() == worst["job_id"]
+        assert page.evaluate("[...document.querySelectorAll('.table')].every(t => t.scrollWidth <= t.clientWidth)")
 
 
 def test_pages_of_1000_nodes_have_few_elements_and_hide_no_gap(jobspool, browser, tmp_path):
