@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from collector.archive.reader import Archive
+from collector.summaries.copies import united
 from collector.summaries.energy import last_of_each_source, may_have_energy
 from collector.summaries.revisions import (
     BASELINE_KINDS,
@@ -75,8 +76,8 @@ class HourSummaries:
     def _summarise(self, node: str) -> Usage:
         summariser = Summariser(self._cluster, node, self._hour)
         summariser.add_heartbeats(self._read(Heartbeat, node))
-        summariser.add_samples(self._read(SampleAttributes, node), self._read(Gpus, node))
-        summariser.add_cgroups(self._read(Cgroups, node))
+        summariser.add_samples(united(self._read(SampleAttributes, node)), united(self._read(Gpus, node)))
+        summariser.add_cgroups(united(self._read(Cgroups, node)))
         summariser.add_meters(self._read(Metrics, node))
         summariser.add_meters(self._read(Sensor, node))
         return summariser.summary()

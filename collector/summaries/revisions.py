@@ -33,9 +33,12 @@ class InputCounts(NamedTuple):
 
 
 def current_of(records: Iterable[Stored]) -> Usage | None:
-    """Return the record that counts. If all are partial, the best one gets the jobs that only the others have."""
+    """Return the record that counts. It gets the jobs that only the others have.
+
+    A record that is not partial can lack jobs too, if it was made from the samples of a selection.
+    """
     ranked = sorted(records, key=lambda stored: (not stored.usage.partial, stored.usage.revision, stored.line))
-    if not ranked or not ranked[-1].usage.partial:
+    if len(ranked) < 2:
         return ranked[-1].usage if ranked else None
     jobs = {job.job_id: job for stored in ranked for job in stored.usage.jobs}
     return replace(ranked[-1].usage, jobs=[jobs[job_id] for job_id in sorted(jobs)])
@@ -88,7 +91,7 @@ def next_revision(stored: Usage, new: Usage, counts: InputCounts, parts: list[tu
         earlier_inputs=_updated(stored.earlier_inputs, counts.earlier, renewed),
         cgroup_times=of_cgroups.cgroup_times,
         energy=sorted(energy, key=lambda series: series.source),
-        jobs=_jobs(of_samples, of_cgroups),
+        jobs=_jobs(stored, of_samples, of_cgroups),
     )
     if combined == stored:
         return None
@@ -109,9 +112,11 @@ def _updated(stored: Mapping[str, int], present: Mapping[str, int], kinds: set[s
     return dict(sorted({**stored, **higher}.items()))
 
 
-def _jobs(of_samples: Usage, of_cgroups: Usage) -> list[JobUsage]:
+def _jobs(stored: Usage, of_samples: Usage, of_cgroups: Usage) -> list[JobUsage]:
+    """Combine the jobs' series. A stored job that has no readings here, as after a selection, is kept."""
     jobs = {job.job_id: replace(job, cgroups=[]) for job in of_samples.jobs if job.processes}
     for job in of_cgroups.jobs:
         if job.cgroups:
             jobs.setdefault(job.job_id, JobUsage(job.job_id)).cgroups = job.cgroups
+    jobs = {job.job_id: job for job in stored.jobs} | jobs
     return [jobs[job_id] for job_id in sorted(jobs)]

@@ -62,6 +62,8 @@ def send(tmp_path, centre, monkeypatch):
 
 
 def assert_is_settled(centre):
+    """Only a first rebuild may revise a summary, because a selection's samples show less of the node."""
+    centre("summarise", "--rebuild")
     before = sealed(centre.root, "usage")
     centre("summarise", "--rebuild")
     assert sealed(centre.root, "usage") == before
@@ -75,14 +77,24 @@ def assert_is_settled(centre):
         pytest.param([WITHOUT_READINGS, WITHOUT_USAGE], 2, id="samples later"),
         pytest.param([WITHOUT_USAGE, WITHOUT_READINGS], 2, id="usage later"),
         pytest.param([("-A", name, *WITHOUT_READINGS) for name in ("bio", "art")], 4, id="two of only usage"),
+        pytest.param([("-A", "bio"), ("-A", "art")], None, id="two selections"),
+        pytest.param([("-A", name, *WITHOUT_USAGE) for name in ("bio", "art")], None, id="two of only samples"),
+        pytest.param([("-A", "bio"), WITHOUT_READINGS], 4, id="a selection and then all"),
     ],
 )
 def test_a_receiver_gets_the_sender_s_figures(sender, centre, send, exports, summaries):
     for options in exports:
         send(sender, *options)
     assert centre.rows("jobs") == sender.jobs
-    assert len(sealed(centre.root, "usage")) == summaries
+    assert summaries in (None, len(sealed(centre.root, "usage")))
     assert_is_settled(centre)
+    assert centre.rows("jobs") == sender.jobs
+
+
+def test_a_receiver_s_own_summary_hides_no_job_of_another_selection(sender, centre, send):
+    send(sender, "-A", "bio", *WITHOUT_USAGE)
+    send(sender, "-A", "art", *WITHOUT_READINGS)
+    assert [row["cpu_seconds"] for row in centre.rows("jobs")] == [row["cpu_seconds"] for row in sender.jobs]
 
 
 @pytest.mark.parametrize("exports", [[()], [WITHOUT_READINGS], [WITHOUT_USAGE, WITHOUT_READINGS]])
