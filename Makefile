@@ -43,7 +43,7 @@ lint: .venv/installed-dev
 
 # The tests start the command thousands of times, and PYTHONDONTWRITEBYTECODE may be set.
 compiled: .venv/installed-dev
-	$(BIN)/python -m compileall -q spool slurm collector
+	$(BIN)/python -m compileall -q spool slurm collector jobspool
 
 docs: .venv/installed
 	$(BIN)/python -m collector.config.reference

@@ -65,7 +65,7 @@ def test_a_record_of_64_mib_is_archived_and_read(jobspool, way, more):
     large = sample_of(64 * MIB, **more)
     ingest(jobspool, way, between_good(large), mib=1000, seconds=60)
     assert sorted(sealed(jobspool.root, "sample")) == sorted([*GOOD, large])
-    assert capped(jobspool, "cat", "--node", "large", mib=500).stdout == large + b"\n"
+    assert capped(jobspool, "cat", "--node", "large", "--type", "sample", mib=500).stdout == large + b"\n"
 
 
 @pytest.mark.parametrize("way", ["spool", slow("import"), slow("follow")])

@@ -43,7 +43,7 @@ def command(
     \b
     Examples:
       jobspool summarise
-      jobspool summarise --from 2026-01 --to 2026-07 --shard $SLURM_ARRAY_TASK_ID/16
+      jobspool summarise --from 2026-01 --to 2026-07 --shard 3/16
     """
     query = make_query(site.config, clusters, start, end)
     report = summarise_range(Archive.of(site), query, shard, workers or len(os.sched_getaffinity(0)), rebuild)

@@ -59,8 +59,7 @@ class SampleTimeline(Struct, eq=False, array_like=True):
         self.last_before_summary = self.last
         if readings is None:
             return
-        if readings.interval_seconds:  # ours is at least a second, but a summary may be another program's
-            self.reported_interval = max(readings.interval_seconds, 1)
+        self.reported_interval = readings.interval_seconds or self.reported_interval
         # Earlier times mean that the node has sent records under two names.
         new_times = readings.times[bisect.bisect(readings.times, self.last - hour_start) :]
         self.new_times += [hour_start + time for time in new_times]

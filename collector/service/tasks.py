@@ -20,7 +20,7 @@ class Stage(Enum):
     MERGE = auto()
     #: Works on what the merge has sealed.
     AFTER_MERGE = auto()
-    #: Summarises what is sealed, and updates the caches. `serve` runs these after the merge, but in another thread.
+    #: Summarises what is sealed, prunes, and updates the caches. `serve` runs these after the merge, in a new thread.
     SUMMARISE = auto()
     #: Sends to or receives from another machine, in the background.
     EXCHANGE = auto()
@@ -66,9 +66,9 @@ def tasks_of(work: TaskRunner) -> Iterator[Task]:
     yield Task("outbox", Stage.SHIP, work.ship_outbox)
     yield Task("merge", Stage.MERGE, work.merge)
     yield Task("lifecycle", Stage.AFTER_MERGE, work.derive_lifecycles)
-    if config.prune.keep or config.prune.max_size is not None:
-        yield Task("prune", Stage.AFTER_MERGE, work.prune)
     yield Task("usage", Stage.SUMMARISE, work.summarise)
+    if config.prune.keep or config.prune.max_size is not None:
+        yield Task("prune", Stage.SUMMARISE, work.prune)
     yield Task("index", Stage.SUMMARISE, work.update_index)
     yield Task("tables", Stage.SUMMARISE, work.refresh_tables)
     yield Task("digests", Stage.SUMMARISE, work.refresh_digests)

@@ -44,7 +44,7 @@ class ReadingTimes(RecordStruct):
 
     times: list[Offset]
     #: The longest interval that the agent's heartbeats of this hour report.
-    interval_seconds: Annotated[float, Meta(gt=0, le=10**7)] | None = None
+    interval_seconds: Annotated[float, Meta(ge=1, le=10**7)] | None = None
 
 
 class GpuLoad(RecordStruct):

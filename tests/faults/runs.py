@@ -132,7 +132,7 @@ class FaultRun:
 
     def damage_state(self):
         state = self.site.sites["head"].store.state.path
-        files = sorted(path for path in state.glob("[!.]*") if path.suffix != ".lock")
+        files = sorted(path for path in state.rglob("[!.]*") if path.is_file() and path.suffix != ".lock")
         if not files:
             return
         path, how = self.rng.choice(files), self.rng.choice(["directory", "file", "cut", "junk", "page"])

@@ -154,7 +154,9 @@ def test_a_receipt_that_a_killed_export_left_unsynced_is_secured_before_prune_ma
         receipt = run.site.disk / "export/_journal/lab/000/000001.json"
         injected = inject(run, "kill", "sync directory", receipt.exists)
         run.step("collect")
-        assert send_to(run.site.sites["head"], "out", scheduled=True).cursors["lab"].commit == 1
+        assert (
+            send_to(run.site.sites["head"], "out", scheduled=True).cursors["lab"].commit == 2
+        )  # the samples, and their summary
         run.cut_power(0)
         assert injected and receipt.exists()
 
@@ -170,7 +172,7 @@ def test_an_archive_that_vanishes_during_an_export_is_not_taken_for_sent():
 def test_an_export_that_another_overtakes_does_not_replace_what_prune_has_thinned_since(monkeypatch):
     def overtaken(export, *arguments, batch=Export._send_batch):
         monkeypatch.undo()
-        assert send_to(run.site.sites["standby"], "out", scheduled=True).records == 1
+        assert send_to(run.site.sites["standby"], "out", scheduled=True).records == 2
         run.site.observer.check_after_step()
         assert prune_samples(run)
         batch(export, *arguments)

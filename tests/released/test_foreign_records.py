@@ -1,4 +1,4 @@
-"""Records that a site called `cgroup`, `gpu` or `nodes` before jobspool had those types."""
+"""Records that a site called `cgroup`, `gpu`, `nodes` or `usage` before jobspool had those types."""
 
 import json
 
@@ -24,6 +24,8 @@ FOREIGN_FIELDS = [
     ("gpu", {"devices": [{"uuid": NAME, "jobs": [7]}]}),
     ("nodes", {"owner": NAME}),
     ("nodes", {"groups": {"names": [NAME]}}),
+    ("usage", {"owner": NAME}),
+    ("usage", {"jobs": [NAME], "revision": 10**6}),
 ]
 FOREIGN = [
     line_of(envelope(kind, T0 + number, producer="site", node="c1", **fields))
@@ -33,8 +35,9 @@ OWN = [
     line_of(envelope("cgroup", producer="jobspool", node="c1", jobs=[{"job_id": 7}])),
     line_of(envelope("gpu", producer="jobspool", node="c1", devices=[{"index": 0, "jobs": [{"job_id": 7}]}])),
     line_of(envelope("nodes", producer="jobspool")),
+    line_of(envelope("usage", producer="jobspool", node="c9", jobs=[{"job_id": 7}])),
 ]
-FOREIGN_COUNTS = {"cgroup": 4, "gpu": 2, "nodes": 2}
+FOREIGN_COUNTS = {"cgroup": 4, "gpu": 2, "nodes": 2, "usage": 2}
 
 
 @pytest.fixture(scope="module")
@@ -42,12 +45,18 @@ def site(tmp_path_factory):
     jobspool = Jobspool(tmp_path_factory.mktemp("foreign"))
     row = line_of(envelope("jobs", slurm_jobs=[{"job_id": 7, "account": "bio"}]))
     take(jobspool, *FOREIGN, *OWN, row, attempt(7, 0, 600), *steady("c1", 7, 0, 600))
+    jobspool("summarise", "--workers", 1)
     return jobspool
+
+
+def without_summaries(lines):
+    """Leave out the `usage` records that the collector has made."""
+    return [line for line in lines if b'"inputs"' not in line]
 
 
 def exported(site, directory, *options):
     site("export", directory / "archive", *options)
-    return [line for kind in sorted(ADDED_KINDS) for line in sealed(directory, kind)]
+    return without_summaries(line for kind in sorted(ADDED_KINDS) for line in sealed(directory, kind))
 
 
 def test_intake_files_them_as_unknown_types():
@@ -70,22 +79,22 @@ def test_they_are_not_damage_and_are_not_stored_twice(site):
 
 
 def test_cat_finds_them_as_before(site):
-    assert sorted(site.lines("--type", "cgroup,gpu,nodes")) == sorted(FOREIGN + OWN)
+    assert sorted(without_summaries(site.lines("--type", "cgroup,gpu,nodes,usage"))) == sorted(FOREIGN + OWN)
     assert site.lines("--type", "cgroup,gpu", "--job", "7") == [OWN[0], FOREIGN[1], OWN[1]]
-    assert site.lines("--type", "gpu,nodes", "--node", "c1") == [OWN[1], *FOREIGN[4:]]
+    assert site.lines("--type", "gpu,nodes", "--node", "c1") == [OWN[1], *FOREIGN[4:8]]
 
 
 def test_sql_has_them_in_the_views_of_unknown_types(site):
     counts = ", ".join(f"(SELECT count(*) FROM {view})" for kind in FOREIGN_COUNTS for view in (kind, f"other_{kind}"))
     (row,) = Archive(site.root, site.config).sql(f"SELECT {counts}")
-    assert list(row.values()) == [1, 4, 1, 2, 1, 2]
+    assert list(row.values()) == [1, 4, 1, 2, 1, 2, 2, 2]
     assert Archive(site.root, site.config).sql("FROM other_nodes", node="c2") == []
 
 
 def test_parquet_has_them_in_the_tables_of_unknown_types(site, tmp_path):
     site("export", tmp_path / "out", "--layout", "parquet")
     for kind, count in FOREIGN_COUNTS.items():
-        assert len(duckdb.sql(f"FROM '{tmp_path}/out/{kind}/*/*/*.parquet'")) == 1
+        assert len(duckdb.sql(f"FROM '{tmp_path}/out/{kind}/*/*/*.parquet'")) == 1 + (kind == "usage")
         assert len(duckdb.sql(f"FROM '{tmp_path}/out/other_{kind}/*/*/*.parquet'")) == count
 
 

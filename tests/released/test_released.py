@@ -33,7 +33,7 @@ def test_the_archive_spool_and_state_open_whole_and_go_on(site):
     )
     assert [line for line in now if line in before] == before
     # A later release may correct an attempt with a new revision, but it finds no other attempts.
-    added = [json.loads(line)["data"] for line in now if line not in before]
+    added = [json.loads(line)["data"] for line in now if line not in before and '"type":"usage"' not in line]
     old = [json.loads(line)["data"] for line in before]
     attempt_ids = {data["attributes"]["id"] for data in old if data["type"] == "lifecycle"}
     assert all(data["type"] == "lifecycle" and data["attributes"]["id"] in attempt_ids for data in added)

@@ -147,6 +147,9 @@ class Ledger:
         condition = f"FROM {table} WHERE cluster = ? AND hour <= ? AND is_pruned(hour)"
         parameters = cluster, max(hours)
         job_ids = [job_id for (job_id,) in self._state.execute(f"SELECT job {condition}", parameters)]
+        if table == "lifecycle":
+            for name, lifecycle_id in self._state.execute(f"SELECT name, id {condition}", parameters).fetchall():
+                job_ids += self._replace_superseded(name, lifecycle_id, [])
         self.mark_dirty(cluster, filter(None, job_ids), max(hours))
         self._state.execute(f"DELETE {condition}", parameters)
 

@@ -124,7 +124,8 @@ def test_cat_filters(jobspool, flush):
         (["--to", "2025-06-15"], ""),
         (["--from", "2h", "--type", "sample"], "fox"),
     ]:
-        assert jobspool.lines(*options) == [lines[name] for name in names.split()], options
+        found = [line for line in jobspool.lines(*options) if b'"type":"usage"' not in line]
+        assert found == [lines[name] for name in names.split()], options
     assert "Invalid time" in jobspool("cat", "--from", "soon", code=2).stderr
 
 
@@ -145,7 +146,7 @@ def test_a_sample_of_this_machine_goes_all_the_way_and_every_pass_leaves_a_heart
     assert len(record["system"]["cpus"]) >= 1 and jobspool.records("sysinfo")[0]["os_name"] == "Linux"
     jobspool("collect")
     jobspool("collect", "--flush")
-    assert (len(sealed(jobspool.root, "heartbeat")), len(sealed(jobspool.root)), spooled(jobspool.root)) == (2, 4, [])
+    assert (len(sealed(jobspool.root, "heartbeat")), len(sealed(jobspool.root)), spooled(jobspool.root)) == (2, 5, [])
 
 
 def test_reading_creates_nothing_and_a_closed_pipe_is_no_error(jobspool):

@@ -4,6 +4,7 @@ import shutil
 import signal
 import time
 
+from spool.lock import locked
 from tests.collector.jobs.generated_records import attempt, steady, take
 from tests.collector.jobs.known_cluster import KnownCluster
 from tests.support import T0, iso, parts, sealed, wait_for
@@ -30,7 +31,8 @@ def test_prune_summarises_first_and_the_answers_stay(jobspool):
 def test_the_collector_prunes_no_sample_before_it_is_summarised(jobspool):
     take(jobspool, *steady("c1", 7, 0, 7000))
     jobspool.configure('[prune]\nkeep = {sample = "1d"}')
-    jobspool("collect")
+    with locked(jobspool.root / "state/usage.lock", "test"):  # as while another process is summarising
+        jobspool("collect")
     assert len(sealed(jobspool.root, "sample")) == 116
     assert "2 old hours are kept, because they have not been summarised yet" in jobspool("status").stdout.decode()
     (jobspool.root / "state/pruned").unlink()

@@ -47,10 +47,10 @@ def test_it_is_off_by_default_and_a_dry_run_only_lists(filled):
     filled("prune")
     filled("collect")
     listed = filled.rows("prune", "--older-than", "10d", "--dry-run")
-    assert len(listed) == 5 and counts(filled) == (3, 3, 1)
+    assert len(listed) == 7 and counts(filled) == (3, 3, 1)
     assert filled.rows("prune", "--older-than", "10d") == listed and counts(filled) == (1, 1, 0)
     assert filled.rows("prune", "--older-than", "10d") == []
-    assert "Pruned earlier: 4 records" in filled("verify").stderr
+    assert "Pruned earlier: 6 records" in filled("verify").stderr
 
 
 def test_the_config_keeps_each_type_for_its_own_time(filled):
@@ -208,4 +208,4 @@ def test_the_age_limit_of_samples_does_not_apply_to_cgroups_and_gpus(jobspool):
     jobspool("import", "-", input=b"\n".join(lines))
     jobspool.configure('[prune]\nkeep = { sample = "1d", cgroup = "1d" }')
     assert [row["type"] for row in jobspool.rows("prune")] == ["cgroup", "sample"]
-    assert jobspool.lines() == [lines[1]]
+    assert jobspool.lines("--type", "cgroup,gpu,sample") == [lines[1]]

@@ -234,4 +234,4 @@ def test_more_types_than_descriptors_are_sealed(jobspool):
     lines = [sample(), *(line_of(envelope(f"type{number}", node="odd")) for number in range(150))]
     drop(jobspool.root, "odd", "a.jsonl", *lines)
     jobspool("collect", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
-    assert sorted(sealed(jobspool.root)) == sorted(lines)
+    assert sorted(sealed(jobspool.root)) == sorted(lines + sealed(jobspool.root, "usage"))
