@@ -120,7 +120,10 @@ class HourRecords:
 
     def lines(self, kind: str, node: str) -> Iterator[bytes]:
         """Return a node's records of one type, in time order."""
-        return _node_lines(self._query, self.sealed, kind, node, self._sorter, self._groups.get(kind, {}).get(node))
+        group = self._groups.get(kind, {}).get(node)
+        if group is None and node not in self.sealed.slices(kind):
+            return iter(())
+        return _node_lines(self._query, self.sealed, kind, node, self._sorter, group)
 
 
 def _hours_and_clusters(

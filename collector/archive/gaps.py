@@ -2,7 +2,7 @@
 
 import itertools
 import math
-import statistics
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -74,13 +74,13 @@ class MissingSamples(NamedTuple):
 
 def estimate_interval(times: Sequence[float]) -> float | None:
     """Return the usual step between sorted times, in whole seconds. None if there is no step."""
-    steps = sorted(later - earlier for earlier, later in itertools.pairwise(times) if later > earlier)
+    steps = sorted(filter(None, map(operator.sub, times[1:], times)))
     if not steps:
         return None
     upper_quartile = steps[(len(steps) - 1) * 3 // 4]
     # Much shorter steps come from a sample that a hook asked for, or from a second sampler.
-    regular_steps = [step for step in steps if step >= upper_quartile / 4]
-    return max(round(statistics.median_low(regular_steps)), 1)
+    first_regular = bisect.bisect_left(steps, upper_quartile / 4)
+    return max(round(steps[(first_regular + len(steps) - 1) // 2]), 1)
 
 
 def extend_stretches(stretches: list[Stretch], times: Iterable[float], interval_at: Callable[[float], float]) -> None:

@@ -1,6 +1,7 @@
 """Compressing records into zstd frames with checksums, and writing frames into a part."""
 
 import hashlib
+import io
 import math
 from collections.abc import Callable, Iterator
 
@@ -42,10 +43,11 @@ class Codec:
             header = zstandard.get_frame_parameters(data)
             if header.content_size != frame.raw_size or not header.has_checksum:
                 raise zstandard.ZstdError("its header does not match the manifest")
-            lines = self._decompressor.decompress(data, allow_extra_data=False).split(b"\n")
+            text = self._decompressor.decompress(data, allow_extra_data=False)
         except zstandard.ZstdError as error:
             raise DamageError(f"the frame at byte {frame.offset} is damaged: {error}") from None
-        if lines.pop() or len(lines) != sum(frame.nodes.values()):
+        lines = [line[:-1] for line in io.BytesIO(text)]  # on long lines, this is much faster than `split`
+        if text[-1:] not in (b"", b"\n") or len(lines) != sum(frame.nodes.values()):
             raise DamageError(f"the frame at byte {frame.offset} has a different number of records than the manifest")
         return lines
 

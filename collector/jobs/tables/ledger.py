@@ -40,7 +40,8 @@ CREATE TABLE attempt (cluster TEXT, job TEXT, number INTEGER, begin REAL, first 
 CREATE INDEX attempt_of_job ON attempt (cluster, job);
 CREATE INDEX attempt_by_end ON attempt (cluster, last);
 CREATE INDEX attempt_following_clock ON attempt (follows_clock) WHERE follows_clock;
--- The jobs whose rows must be computed again, the days whose files must be written again, and the written ones.
+-- The jobs whose rows must be computed again, with the first hour that has changed.
+-- Then the days whose files must be written again, and the written ones.
 CREATE TABLE dirty_job (cluster TEXT, job TEXT, hour INTEGER, PRIMARY KEY (cluster, job)) WITHOUT ROWID;
 CREATE INDEX dirty_job_by_hour ON dirty_job (cluster, hour);
 CREATE TABLE dirty_day (cluster TEXT, day INTEGER, PRIMARY KEY (cluster, day)) WITHOUT ROWID;
@@ -50,7 +51,7 @@ CREATE TABLE seen (name BLOB PRIMARY KEY) WITHOUT ROWID;
 {CURSORS}
 """
 _MARK_DIRTY = (
-    "INSERT INTO dirty_job VALUES (?, ?, ?) ON CONFLICT (cluster, job) DO UPDATE SET hour = max(hour, excluded.hour)"
+    "INSERT INTO dirty_job VALUES (?, ?, ?) ON CONFLICT (cluster, job) DO UPDATE SET hour = min(hour, excluded.hour)"
 )
 _ADD_MENTION = """
 INSERT INTO mention VALUES (?, ?, ?, ?, ?)
@@ -165,12 +166,10 @@ class Ledger:
             "INSERT OR IGNORE INTO dirty_job SELECT cluster, job, first / 3600 FROM attempt WHERE follows_clock"
         )
 
-    def dirty_jobs(self, count: int, *, with_checkpoints: bool) -> tuple[str, list[str]]:
-        """Return some dirty jobs of one cluster that are close in time."""
-        has_none = "NOT EXISTS (SELECT 1 FROM checkpoint c WHERE c.cluster = d.cluster AND c.job = d.job)"
+    def dirty_jobs(self, count: int, before_hour: float) -> tuple[str, list[str]]:
+        """Return some jobs of one cluster that are close in time, and have changed before an hour."""
         rows = self._state.execute(
-            f"SELECT cluster, job FROM dirty_job d WHERE ? OR {has_none} ORDER BY cluster, hour LIMIT ?",
-            (with_checkpoints, count),
+            "SELECT cluster, job FROM dirty_job WHERE hour < ? ORDER BY cluster, hour LIMIT ?", (before_hour, count)
         ).fetchall()
         cluster = rows[0][0] if rows else ""
         return cluster, [job_id for of_cluster, job_id in rows if of_cluster == cluster]

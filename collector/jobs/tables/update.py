@@ -31,8 +31,10 @@ _CHEAP_SECONDS, _PAUSE_FACTOR = 2, 20
 _LEASE_SECONDS = 900
 #: With no more jobs in two days and no more nodes than this, readers can quickly compute the present themselves.
 _FEW_JOBS, _FEW_NODES = 200, 32
-#: A value in the state file: when the pause after the last update ends.
-_NEXT_UPDATE = "next update"
+#: Running jobs without new records are not computed again within this time, as in the two updates of one flush.
+_FRESH_SECONDS = 45
+#: Values in the state file: when the pause after the last update ends, and when all running jobs were last computed.
+_NEXT_UPDATE, _RUNNING_COMPUTED = "next update", "running computed"
 
 
 def update_tables(archive: Archive, report: Report, *, in_any_case: bool) -> Report:
@@ -85,7 +87,7 @@ class _Update:
             return False
         self._changes.read_spooled_jobs()
         boundary = hour_of(self._archive.now) - 1  # the hour before this one may not be sealed yet
-        is_done = self._compute_dirty(maker, {}, lambda cluster, job_id: boundary, with_checkpoints=False)
+        is_done = self._compute_dirty(maker, {}, lambda cluster, job_id: boundary, before_hour=boundary - 1)
         if not is_done:
             write_days(self._archive.store, self._state, self._ledger)
         return is_done
@@ -95,13 +97,15 @@ class _Update:
         archive, ledger, store = self._archive, self._ledger, self._archive.store
         started = time.thread_time()
         live, changed = self._changes.read_spooled_usage()
-        ledger.mark_running_dirty()
+        if not 0 <= archive.now - self._state.get(_RUNNING_COMPUTED, 0) < _FRESH_SECONDS:
+            ledger.mark_running_dirty()
+            self._state.put(_RUNNING_COMPUTED, archive.now)
 
         def boundary_of(cluster: str, job_id: str) -> int:
             first_live_hour = changed[cluster].first_hours.get(job_id) if cluster in changed else None
             return min(hour_of(archive.now), first_live_hour or hour_of(archive.now))
 
-        self._compute_dirty(maker, live, boundary_of, with_checkpoints=True)
+        self._compute_dirty(maker, live, boundary_of)
         seconds = time.thread_time() - started
         pause_seconds = min(_PAUSE_FACTOR * seconds, HOUR) if seconds > _CHEAP_SECONDS else 0
         write_days(store, self._state, ledger)
@@ -126,16 +130,20 @@ class _Update:
             end_lease(store)
 
     def _compute_dirty(
-        self, maker: RowMaker, live: LiveSummaries, boundary_of: Callable[[str, str], int], *, with_checkpoints: bool
+        self,
+        maker: RowMaker,
+        live: LiveSummaries,
+        boundary_of: Callable[[str, str], int],
+        before_hour: float = math.inf,
     ) -> bool:
-        """Compute the rows of the dirty jobs. Without those that have checkpoints, it can be stopped early."""
+        """Compute the rows of the dirty jobs. With `before_hour`, only of older changes, and it can be stopped early."""
         summaries = SealedAndLive(self._archive, live)
         with progress_of("Computing the jobs", self._ledger.count_dirty()) as advance:
             while True:
-                cluster, job_ids = self._ledger.dirty_jobs(_JOBS_PER_BATCH, with_checkpoints=with_checkpoints)
+                cluster, job_ids = self._ledger.dirty_jobs(_JOBS_PER_BATCH, before_hour)
                 if not job_ids:
                     return True
-                if not with_checkpoints and stop_requested():
+                if before_hour < math.inf and stop_requested():
                     return False
                 Batch(self._archive, self._ledger, cluster, job_ids, partial(boundary_of, cluster)).compute(
                     summaries, maker

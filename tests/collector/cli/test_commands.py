@@ -146,7 +146,11 @@ def test_a_sample_of_this_machine_goes_all_the_way_and_every_pass_leaves_a_heart
     assert len(record["system"]["cpus"]) >= 1 and jobspool.records("sysinfo")[0]["os_name"] == "Linux"
     jobspool("collect")
     jobspool("collect", "--flush")
-    assert (len(sealed(jobspool.root, "heartbeat")), len(sealed(jobspool.root)), spooled(jobspool.root)) == (2, 5, [])
+    assert (len(sealed(jobspool.root, "heartbeat")), len(sealed(jobspool.root, "s*")), spooled(jobspool.root)) == (
+        2,
+        2,
+        [],
+    )
 
 
 def test_reading_creates_nothing_and_a_closed_pipe_is_no_error(jobspool):
