@@ -1,5 +1,6 @@
 """Finding the gaps in something that should happen at a regular interval, such as a node's samples."""
 
+import bisect
 import itertools
 import math
 import operator

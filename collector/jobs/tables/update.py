@@ -136,7 +136,7 @@ class _Update:
         boundary_of: Callable[[str, str], int],
         before_hour: float = math.inf,
     ) -> bool:
-        """Compute the rows of the dirty jobs. With `before_hour`, only of older changes, and it can be stopped early."""
+        """Compute the dirty jobs' rows. With `before_hour`, only older changes count, and it can be stopped early."""
         summaries = SealedAndLive(self._archive, live)
         with progress_of("Computing the jobs", self._ledger.count_dirty()) as advance:
             while True:
