@@ -82,9 +82,17 @@ def compare(directory: Path, release: Path) -> None:
     def peer(root: Path, clock: float) -> list[str | Path]:
         return run_with(jobspool(root, "collect", *flags(clock)), release, clock)
 
+    def without_caches(root: Path, clock: float) -> list[str | Path]:
+        """The collector skips a task whose lock another process holds."""
+        (root / "state").mkdir()
+        locks: list[str | Path] = ["flock", root / "state/tables.lock", "flock", root / "state/digests.lock"]
+        return [*locks, *ours(root, clock)]
+
     our_seconds, peer_seconds = (measure(at_once(directory, collect)).cpu_seconds for collect in (ours, peer))
     show("the hour at once", our_seconds, "CPU s")
     show("against release 0.1", our_seconds / peer_seconds, "times", most=2)
+    only_summaries = measure(at_once(directory, without_caches)).cpu_seconds
+    show("without the tables and digests, against release 0.1", only_summaries / peer_seconds, "times", most=2)
     show("its peak memory, workers included", peak_mib_with_children(at_once(directory, ours)), "MiB", most=400)
     our_seconds, peer_seconds = (minute_by_minute(directory, collect) for collect in (ours, peer))
     show("minute by minute", our_seconds, "CPU s")

@@ -169,13 +169,13 @@ class TaskRunner:
     def refresh_tables(self) -> Reports:
         from collector.service.summaries import refresh_tables
 
-        with self._time_limit():
+        with self._time_limit(), _not_waiting():
             return {"tables": refresh_tables(self.site, in_any_case=self._flush)}
 
     def refresh_digests(self) -> Reports:
         from collector.service.summaries import refresh_digests
 
-        with self._time_limit():
+        with self._time_limit(), _not_waiting():
             return {"digests": refresh_digests(self.site)}
 
     def _time_limit(self) -> AbstractContextManager[None]:

@@ -32,7 +32,6 @@ def update_summaries(archive: Archive, report: Report, before: float = math.inf)
         _summarise_pending(archive, state, report, before)
         count, newest = state.execute("SELECT count(*), max(hour) FROM pending").fetchone()
         if count and before == math.inf:
-            report.has_backlog = True
             report.note = f"{counted(count, 'hour')} still to summarise, back from {rfc3339(newest * HOUR)}"
         return report
 

@@ -6,9 +6,13 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from collector.archive.reader import Archive
 from collector.config.site import Site
 from collector.export.receive import Receiver
 from collector.export.storage import DirectoryStorage
+from collector.jobs.listing import list_jobs
+from collector.jobs.many_jobs import computed_rows
+from collector.jobs.tables.reader import Tables
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.current import current
 from collector.lifecycle.derive import derive
@@ -187,6 +191,7 @@ class Installation:
         require(self._junk <= set(kept), "lost refusals", self._junk - set(kept))
         self._check_lifecycles()
         self._check_index()
+        self._check_tables()
         elsewhere = Store.at(self._directory / "elsewhere")
         storages = [DirectoryStorage(self.disk / name) for name in self.exports]
         problems = [
@@ -204,6 +209,12 @@ class Installation:
         found = sorted((one.name, one.outcome) for one in attempts if one.source == "jobstate")
         wanted = sorted({(text.split()[1], "succeeded") for text, _ in self.observer.logged})
         require(found == wanted, "wrong lifecycles", found, wanted)
+
+    def _check_tables(self):
+        archive = Archive.of(self.sites["head"], now=self._clock())
+        require(Tables.open(archive, Query()), "there are no query tables")
+        listed, computed = list(list_jobs(archive, Query())), [row.stats for row in computed_rows(archive, Query())]
+        require(listed == computed, "wrong query tables", [row for row in listed if row not in computed])
 
     def _check_index(self):
         parts = [path for path in visible_files(self.disk / "archive") if "/sample." in path]

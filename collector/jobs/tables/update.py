@@ -72,7 +72,6 @@ class _Update:
             if self._catch_up(maker):
                 self._add_the_present(maker, last_times)
             else:
-                self._report.has_backlog = True
                 self._report.note = f"{counted(self._ledger.count_dirty(), 'job')} still to compute"
 
     def _remaining_pause(self) -> float:
