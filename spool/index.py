@@ -58,7 +58,7 @@ def _job_ids_by_node(
     sealed: SealedHour, kinds: frozenset[str], required_text: bytes = b""
 ) -> Iterator[tuple[str, str, set[str]]]:
     """Yield a type, a node and the job IDs in its records. Records without `required_text` may be skipped."""
-    for kind in kinds:
+    for kind in sorted(kinds):
         for node, slices in sealed.slices(kind).items():
             for piece in slices:
                 if piece.frame.jobs is not None:
@@ -97,7 +97,7 @@ def _index_new_commits(state: State, feed: Feed, report: Report) -> None:
                 if (kind, day) in pruned:  # imported again after it was pruned
                     _remove_pruned(state, feed.cluster, pruned)
                 state.executemany(
-                    _ADD_MENTION, [(job_id, feed.cluster, kind, day, node, hour_bit) for job_id in job_ids]
+                    _ADD_MENTION, [(job_id, feed.cluster, kind, day, node, hour_bit) for job_id in sorted(job_ids)]
                 )
                 report.records += len(job_ids)
             state.advance(feed, cursor_at(entry))

@@ -1,6 +1,7 @@
 """`Archive`, through which everything outside `spool/` reads records."""
 
 import heapq
+import logging
 import math
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -30,6 +31,8 @@ from spool.records.times import DAY, hour_of
 from spool.store import Store
 from spool.unsealed import unsealed_records
 
+log = logging.getLogger(__name__)
+
 OnProblem = Callable[[JobspoolError], None]
 
 
@@ -58,14 +61,27 @@ class Archive:
         self.now = time.time() if now is None else now
         #: The messages of the problems so far.
         self.problems: set[str] = set()
+        #: The latest problem, even if it was reported before. It changes whenever some reading meets one.
+        self.last_problem: JobspoolError | None = None
         self._on_problem = on_problem
+        self._notices: set[str] = set()
         self._codec = Codec()
 
     @classmethod
     def of(cls, site: Site, on_problem: OnProblem = fail, now: float | None = None) -> Self:
         return cls(site.store, site.reading_cluster, on_problem, site.config, now)
 
+    def without_reporting(self) -> "Archive":
+        """Return a reader that keeps its problems to itself, for looking at damage that was reported before."""
+        return Archive(self.store, self.own_cluster, lambda _: None, self.config, self.now)
+
+    def log_once(self, notice: str) -> None:
+        if notice not in self._notices:
+            self._notices.add(notice)
+            log.info("%s", notice)
+
     def report_problem(self, error: JobspoolError) -> None:
+        self.last_problem = error
         if str(error) not in self.problems:
             self._on_problem(error)
             self.problems.add(str(error))

@@ -12,7 +12,7 @@ from collector.formatting import size
 from collector.render import tables
 from collector.render.columns import select_columns
 from collector.render.output import Output
-from collector.service.summaries import summarise_before_pruning, unsummarised
+from collector.service.pruning import prune_summarised
 from collector.service.unsent import unsent
 from collector.units import Age, StorageSize
 from spool.archive.prune import DEFAULT, Retention, prune
@@ -59,7 +59,7 @@ def command(
 
     Without --older-than or --max-size, the [prune] settings in the config apply. Records are kept until every export
     target and publisher in the config has received them. Samples are summarised first, so `job`, `jobs` and
-    `report` keep their answers for as long as the `usage` records are kept.
+    `report` keep their answers for as long as the `usage` records are kept. --max-size deletes those too.
 
     \b
     Example:
@@ -73,21 +73,11 @@ def command(
         return DONE
     select_columns(output.columns, tables.PRUNE, _FIELDS)  # a mistake must be found before anything is deleted
     report = Report()
-    now = time.time()
     with waiting_for_locks():
         if dry_run:  # the samples would be summarised first
-            removed = prune(site.store, retention, now, report, dry_run=True, needed=lambda: unsent(site))
+            removed = prune(site.store, retention, time.time(), report, dry_run=True, needed=lambda: unsent(site))
         else:
-            summarise_before_pruning(site, retention, now, report)
-            removed = prune(
-                site.store,
-                retention,
-                now,
-                report,
-                dry_run=False,
-                needed=lambda: unsent(site),
-                unsummarised=lambda: unsummarised(site),
-            )
+            removed = prune_summarised(site, retention, report, check_again=True)
     output.print_rows(removed, _FIELDS, tables.PRUNE)
     freed = size(sum(item.size for item in removed) / 1024)
     logging.info("%s %s", "Would delete" if dry_run else "Deleted", freed)

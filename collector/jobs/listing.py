@@ -2,7 +2,6 @@
 
 import functools
 import heapq
-import logging
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -20,8 +19,6 @@ from collector.summaries.reader import summaries_of_hour
 from spool.query import Query
 from spool.records.times import DAY, HOUR, hour_of
 from spool.records.usage import Usage
-
-log = logging.getLogger(__name__)
 
 _ALL_JOBS = JobFilter()
 
@@ -42,16 +39,20 @@ class _Listing:
         self._tables = Tables.open(archive, query)
         self._outdated_from = self._tables.outdated_from if self._tables else 0
         self._edges = EdgeHours(self._summaries_of)
+        self._computed: Iterable[AttemptRow] = self._compute()
+        if self._tables and query.start < self._outdated_from:
+            self._computed = list(self._computed)
+            self._tables.replace(self._computed)
 
     def rows(self) -> Iterator[JobStats]:
         stored = self._tables.rows(self._filter) if self._tables else iter(())
-        return self._in_range(heapq.merge(stored, self._computed(), key=lambda row: row.order))
+        return self._in_range(heapq.merge(stored, self._wanted_computed(), key=lambda row: row.order))
 
     def totals(self, field: str) -> list[Total]:
         totals = Totals()
         if self._tables and self._filter.has_only_patterns:
             totals.add_rows(self._in_range(self._tables.add_totals(totals, field, self._filter)), field)
-            totals.add_rows(self._in_range(self._computed()), field)
+            totals.add_rows(self._in_range(self._wanted_computed()), field)
         else:
             totals.add_rows(self.rows(), field)
         return totals.result()
@@ -60,7 +61,10 @@ class _Listing:
         start, end = self._query.start, self._query.end
         return filter(self._filter.matches, (row.within(start, end, self._edges.read_segment) for row in rows))
 
-    def _computed(self) -> Iterator[AttemptRow]:
+    def _wanted_computed(self) -> Iterator[AttemptRow]:
+        return (row for row in self._computed if row.overlaps(self._query.start, self._query.end))
+
+    def _compute(self) -> Iterator[AttemptRow]:
         """Return the rows that the tables do not have."""
         if self._outdated_from == math.inf:
             return iter(())
@@ -68,9 +72,13 @@ class _Listing:
 
         query, start = self._query, max(self._query.start, self._outdated_from)
         self._say_if_slow(start)
-        look_back_to = self._tables.outdated_begin if self._tables else math.inf
-        rows = computed_rows(self._archive, replace(query, start=start, end=max(query.end, start + 1)), look_back_to)
-        return (row for row in rows if row.overlaps(query.start, query.end))
+        outdated = self._tables.outdated if self._tables else []
+        return computed_rows(
+            self._archive,
+            replace(query, start=start, end=max(query.end, start + 1)),
+            look_back_to=min((attempt.begin for attempt in outdated), default=math.inf),
+            other_jobs={(attempt.cluster, attempt.job_id) for attempt in outdated} if query.start < start else set(),
+        )
 
     def _say_if_slow(self, start: float) -> None:
         archive = self._archive
@@ -78,10 +86,10 @@ class _Listing:
         last_hour = hour_of(archive.now - DAY) if self._tables else hour_of(archive.now)
         clusters = filter(self._query.wants_cluster, archive.sealed_clusters())
         if any(any(archive.sealed_hours(cluster, hour_of(start), last_hour)) for cluster in clusters):
-            log.info(
-                "The query tables in %s are %s, so this is slow. Run `jobspool summarise`, or wait for the collector",
-                directory_of(archive.store),
-                "out of date" if self._tables else "missing or unreadable",
+            state = "out of date" if self._tables else "missing or unreadable"
+            archive.log_once(
+                f"The query tables in {directory_of(archive.store)} are {state}, so this is slow. "
+                "Run `jobspool summarise`, or wait for the collector"
             )
 
     def _summaries_of(self, cluster: str, hour: int) -> Iterable[Usage]:

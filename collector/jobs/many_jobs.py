@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import replace
 
 from collector.archive.clusters import last_record_times
@@ -21,8 +21,18 @@ from spool.records.times import DAY, HOUR, hour_of
 #: A job that has not ended is listed in a `jobs` record at least once a day.
 _LOOK_BACK_SECONDS = 2 * DAY
 
+#: Clusters and job IDs.
+_Jobs = Set[tuple[str, str]]
+_Wanted = Callable[[JobAttempt], bool]
 
-def runs_between(archive: Archive, query: Query, look_back_to: float = math.inf) -> list[JobAttempt]:
+
+def _wanted(start: float, end: float, other_jobs: _Jobs) -> _Wanted:
+    return lambda run: overlaps(run, start, end) or (run.cluster, run.job_id) in other_jobs
+
+
+def runs_between(
+    archive: Archive, query: Query, look_back_to: float = math.inf, other_jobs: _Jobs = frozenset()
+) -> list[JobAttempt]:
     """Return the attempts of the query's range and of the days around it, except revoked ones.
 
     All later records are read too, because an attempt's end can be recorded at any later time.
@@ -30,7 +40,7 @@ def runs_between(archive: Archive, query: Query, look_back_to: float = math.inf)
 
     def read_from(start: float) -> list[JobAttempt]:
         records = archive.records(replace(query, start=max(start, 0), end=math.inf), *attempts.MODELS)
-        found = attempts.runs_of(archive.config, records, lambda run: overlaps(run, query.start - DAY, query.end + DAY))
+        found = attempts.runs_of(archive.config, records, _wanted(query.start - DAY, query.end + DAY, other_jobs))
         return [run for run in found if run.outcome != REVOKED]
 
     start = min(query.start - _LOOK_BACK_SECONDS, look_back_to)
@@ -40,43 +50,49 @@ def runs_between(archive: Archive, query: Query, look_back_to: float = math.inf)
     return read_from(began) if began < start and start > 0 else runs
 
 
-def computed_rows(archive: Archive, query: Query, look_back_to: float = math.inf) -> Iterator[AttemptRow]:
+def computed_rows(
+    archive: Archive, query: Query, look_back_to: float = math.inf, other_jobs: _Jobs = frozenset()
+) -> Iterator[AttemptRow]:
     """Yield the whole attempts that overlap the query's range, in the order in which they began.
 
-    `look_back_to` is the earliest time at which an attempt that is still open is known to have begun.
+    The scheduled attempts of `other_jobs` are yielded too. None of them may have begun before `look_back_to`.
     """
     runs_by_cluster: dict[str, list[JobAttempt]] = defaultdict(list)
-    for run in runs_between(archive, query, look_back_to):
+    for run in runs_between(archive, query, look_back_to, other_jobs):
         runs_by_cluster[run.cluster].append(run)
-    scans = _scans(archive, archive.not_far_ahead(query), runs_by_cluster)
+    wanted = _wanted(query.start, query.end, other_jobs)
+    scans = _scans(archive, archive.not_far_ahead(query), runs_by_cluster, wanted)
     maker = RowMaker(archive, last_record_times(archive))
 
     def rows_of(scan: Scan) -> Iterator[AttemptRow]:
-        wanted = (u for u in scan.finish() if u.run.source == SAMPLES or overlaps(u.run, query.start, query.end))
-        return (row for row in map(maker.row_of, wanted) if row.overlaps(query.start, query.end))
+        for usage in scan.finish():
+            if usage.run.source != SAMPLES:
+                if wanted(usage.run):
+                    yield maker.row_of(usage)
+            elif (row := maker.row_of(usage)).overlaps(query.start, query.end):
+                yield row
 
     return heapq.merge(*map(rows_of, scans), key=lambda row: row.order)
 
 
-def _scans(archive: Archive, query: Query, runs_by_cluster: dict[str, list[JobAttempt]]) -> list[Scan]:
+def _scans(archive: Archive, query: Query, runs: dict[str, list[JobAttempt]], wanted: _Wanted) -> list[Scan]:
     """Read the summaries of the range, and of the rest of the attempts that reach outside it."""
-    runs = [run for runs in runs_by_cluster.values() for run in runs if overlaps(run, query.start, query.end)]
-    ran = [run for run in runs if run.source == "slurm" and (run.start or not run.end)]
-    start = max(min([query.start, *(run.start or run.latest for run in ran)]) - MARGIN_SECONDS, 0)
-    end = min(
-        max([query.end, *(run.end or math.inf for run in ran)]) + MARGIN_SECONDS, max(query.end, archive.now + DAY)
-    )
-    scans = _scanned(archive, replace(query, start=start, end=end), query, runs_by_cluster)
+    of_slurm = (run for of_cluster in runs.values() for run in of_cluster if run.source == "slurm" and wanted(run))
+    times = [(run.start, run.end or math.inf) for run in of_slurm if run.start]
+    start = max(min([query.start, *(start for start, _ in times)]) - MARGIN_SECONDS, 0)
+    end = min(max([query.end, *(end for _, end in times)]) + MARGIN_SECONDS, max(query.end, archive.now + DAY))
+    scans = _scanned(archive, replace(query, start=start, end=end), query, runs, wanted)
     whole = _range_of_unplaced_jobs(archive, query, scans)
     if whole != query:
-        scans = _scanned(
-            archive, replace(query, start=min(start, whole.start), end=max(end, whole.end)), whole, runs_by_cluster
-        )
+        wider = replace(query, start=min(start, whole.start), end=max(end, whole.end))
+        scans = _scanned(archive, wider, whole, runs, wanted)
     return list(scans.values())
 
 
-def _scanned(archive: Archive, query: Query, all_nodes: Query, runs: dict[str, list[JobAttempt]]) -> dict[str, Scan]:
-    """Read the query's hours. Outside the range `all_nodes`, only the nodes of the attempts in that range are read."""
+def _scanned(
+    archive: Archive, query: Query, all_nodes: Query, runs: dict[str, list[JobAttempt]], wanted: _Wanted
+) -> dict[str, Scan]:
+    """Read the query's hours. Outside the range `all_nodes`, only the nodes of the wanted attempts are read."""
     scans = {cluster: Scan(archive.config, cluster, of_cluster) for cluster, of_cluster in runs.items()}
     with Summaries(archive, query) as summaries:
         for hour, cluster in summaries.hours():
@@ -85,7 +101,7 @@ def _scanned(archive: Archive, query: Query, all_nodes: Query, runs: dict[str, l
             if all_nodes.first_hour <= hour <= all_nodes.last_hour:
                 scan.read_hour(summaries.of_hour(cluster, hour))
             else:
-                nodes = scan.watched_nodes(lambda run: overlaps(run, all_nodes.start, all_nodes.end))
+                nodes = scan.watched_nodes(lambda run: run.source == SAMPLES or wanted(run))
                 scan.read_hour(summaries.of_hour(cluster, hour, nodes.has) if nodes else ())
     return scans
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from collector.archive.reader import Archive
 from collector.jobs.attempt_usage import AttemptUsage
-from collector.jobs.capacity import Capacities
+from collector.jobs.capacity import UNKNOWN_CAPACITY, Capacities, Capacity
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import SAMPLES
 from collector.jobs.profile import Profile, ReadSegment, clipped
@@ -36,6 +36,13 @@ class AttemptRow(Struct, gc=False):
     def overlaps(self, start: float, end: float) -> bool:
         return is_in_range(self.first, self.last, start, end)
 
+    def is_same_as(self, other: "AttemptRow") -> bool:
+        """Return whether two rows of one job ID, computed from different records, are of the same attempt."""
+        ours, theirs = self.stats, other.stats
+        is_same_number = ours.attempt == theirs.attempt or SAMPLES in (ours.source, theirs.source)
+        is_same_time = self.begin == other.begin or (self.begin < other.last and other.begin < self.last)
+        return ours.cluster == theirs.cluster and is_same_number and is_same_time
+
     def is_inside(self, start: float, end: float) -> bool:
         """Return whether all of its hours belong to a range of time."""
         return start <= self.held_from and self.held_until <= end
@@ -54,11 +61,19 @@ class RowMaker:
         self._archive = archive
         self._last_times = last_times
         self._capacities = Capacities(archive)
+        #: The nodes whose capacity the last row needed, but that no record describes.
+        self.unknown_nodes: set[str] = set()
+
+    def _capacity_of(self, cluster: str, node: str, time: float) -> Capacity:
+        capacity = self._capacities.of(cluster, node, time)
+        if capacity is UNKNOWN_CAPACITY:
+            self.unknown_nodes.add(node)
+        return capacity
 
     def row_of(self, usage: AttemptUsage) -> AttemptRow:
-        run = usage.run
+        run, self.unknown_nodes = usage.run, set()
         window = window_of(self._archive, self._last_times.get(run.cluster, self._archive.now))
-        calculator = EfficiencyCalculator(usage, window, self._capacities.of)
+        calculator = EfficiencyCalculator(usage, window, self._capacity_of)
         stats, span = calculator.stats(), calculator.span
         profile = calculator.profile(stats)
         first, last = time_span(run)

@@ -1,7 +1,5 @@
 """Bringing the summaries and the query tables up to date."""
 
-import math
-
 from collector.archive.digest_writer import update_digests
 from collector.archive.reader import Archive
 from collector.cluster.hour_overview import OVERVIEW
@@ -9,19 +7,15 @@ from collector.config.site import Site
 from collector.health.hour_history import HISTORY
 from collector.jobs.tables.update import update_tables
 from collector.summaries.derive import unsummarised_hours, update_summaries
-from collector.summaries.revisions import BASELINE_KINDS, INPUT_KINDS
-from spool.archive.prune import IsNeeded, Retention
 from spool.control import waiting_for_locks
-from spool.errors import JobspoolError, explain
 from spool.index import update_index
-from spool.records.times import HOUR
 from spool.report import Report
 
 
-def summarise(site: Site, before: float = math.inf) -> Report:
+def summarise(site: Site) -> Report:
     """Summarise the sealed hours that need it. Raises BusyError."""
     report = Report()
-    return update_summaries(Archive.of(site, report.add_error), report, before)
+    return update_summaries(Archive.of(site, report.add_error), report)
 
 
 def refresh_tables(site: Site, *, in_any_case: bool) -> Report:
@@ -47,24 +41,3 @@ def update_all(site: Site) -> list[Report]:
             refresh_tables(site, in_any_case=True),
             refresh_digests(site),
         ]
-
-
-def summarise_before_pruning(site: Site, retention: Retention, now: float, report: Report) -> None:
-    """Summarise the hours that will lose records but keep their summaries. If that fails, they are not pruned."""
-    shortest_seconds = min(map(retention.seconds_for, INPUT_KINDS))
-    if shortest_seconds < retention.seconds_for("usage"):
-        try:
-            report.problems += summarise(site, before=now - shortest_seconds + HOUR).problems
-        except (JobspoolError, OSError) as error:
-            report.add_error(f"Cannot summarise the samples: {explain(error)}")
-
-
-def unsummarised(site: Site) -> IsNeeded:
-    """Return a function that says whether a summary still needs the records of a cluster, hour and type."""
-    pending = unsummarised_hours(Archive.of(site, lambda _: None))  # summarising reports any damage
-
-    def is_needed(cluster: str, hour: int, kind: str) -> bool:
-        is_baseline = kind in BASELINE_KINDS and (hour + 1, cluster) in pending
-        return is_baseline or (kind in INPUT_KINDS and (hour, cluster) in pending)
-
-    return is_needed

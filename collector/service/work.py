@@ -13,7 +13,7 @@ from collector.formatting import counted
 from collector.lifecycle.clock import clock_of
 from collector.node.shipper import ship_outbox
 from collector.service.results import Reports, future_records_note
-from spool.archive.prune import Retention, prune
+from spool.archive.prune import Retention
 from spool.control import stop_when, waiting_for_locks
 from spool.durable import write_file
 from spool.follow.follower import follow
@@ -137,20 +137,11 @@ class TaskRunner:
         stamp = f"{int(time.time() // DAY)} {retention}".encode()
         if stamp_path.exists() and stamp_path.read_bytes() == stamp:
             return {}
-        from collector.service.summaries import unsummarised
-        from collector.service.unsent import unsent
+        from collector.service.pruning import prune_summarised
 
         report = Report()
-        with _not_waiting():
-            removed = prune(
-                store,
-                retention,
-                time.time(),
-                report,
-                dry_run=False,
-                needed=lambda: unsent(self.site),
-                unsummarised=lambda: unsummarised(self.site),
-            )
+        with self._time_limit(), _not_waiting():
+            removed = prune_summarised(self.site, retention, report, check_again=False)
         summary = f"deleted {sum(item.size for item in removed)} bytes"
         report.note = f"{summary}; {report.note}" if report.note else summary
         write_file(store.state.writable() / stamp_path.name, stamp, 0o600)

@@ -49,6 +49,11 @@ class HourSummaries:
         self._earlier = earlier
         self._cluster, self._hour = records.sealed.cluster, records.sealed.hour
 
+    @property
+    def has_damage(self) -> bool:
+        """Whether any of the records that were wanted so far could not be read."""
+        return self._records.sealed.has_damage or self._earlier.sealed.has_damage
+
     def nodes(self) -> list[str]:
         """Return the nodes that have a summary, or records that may give one."""
         return sorted({node for kind in (*BASELINE_KINDS, "usage") for node in self._records.nodes(kind) if node})
@@ -67,11 +72,17 @@ class HourSummaries:
     def revised(self, node: str, stored: Usage | None, *, rebuild: bool = False) -> Usage | None:
         """Return a new summary, or None if the stored one is up to date. `rebuild` looks at the records in any case."""
         counts = InputCounts(_counts(self._records, node, INPUT_KINDS), _counts(self._earlier, node, BASELINE_KINDS))
-        if stored is None:
-            new = self._summarise(node)
-            return first_revision(new, counts) if new.sample_times or new.cgroup_times or new.energy else None
-        parts = outdated_parts(stored, counts, rebuild)
-        return next_revision(stored, self._summarise(node), counts, parts) if parts else None
+        parts = outdated_parts(stored, counts, rebuild) if stored else []
+        if stored and not parts:
+            return None
+        new = self._summarise(node)
+        if self.has_damage:
+            counts = InputCounts(
+                _readable(self._records, node, counts.inputs), _readable(self._earlier, node, counts.earlier)
+            )
+        if stored:
+            return next_revision(stored, new, counts, parts)
+        return first_revision(new, counts) if new.sample_times or new.cgroup_times or new.energy else None
 
     def _summarise(self, node: str) -> Usage:
         summariser = Summariser(self._cluster, node, self._hour)
@@ -98,3 +109,8 @@ class HourSummaries:
 
 def _counts(records: HourRecords, node: str, kinds: Iterable[str]) -> dict[str, int]:
     return {kind: count for kind in sorted(kinds) if (count := records.count(kind, node))}
+
+
+def _readable(records: HourRecords, node: str, kinds: Iterable[str]) -> dict[str, int]:
+    """Count only the records that are not damaged, so that the summary is outdated once the others are repaired."""
+    return {kind: count for kind in kinds if (count := sum(1 for _ in records.lines(kind, node)))}

@@ -3,11 +3,13 @@
 Its files are never changed. The collector writes new ones, and then replaces the catalog that names them.
 """
 
+import itertools
 import math
 import os
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import zstandard
@@ -17,6 +19,7 @@ from collector.archive.reader import Archive
 from collector.summaries.live import LiveSummaries
 from collector.summaries.revisions import BASELINE_KINDS
 from spool.archive.feed import START, Cursor, feeds
+from spool.archive.sealed import SealedHour
 from spool.durable import write_file
 from spool.errors import DamageError
 from spool.hints import FileNameHint
@@ -28,7 +31,8 @@ CATALOG = "catalog"
 #: A file with the time until which readers may use the tables without looking at the spool.
 LEASE = "lease"
 #: The types of record that can change a table.
-_KINDS = frozenset({*BASELINE_KINDS, "gpu", "usage", "jobs", "lifecycle"})
+_LASTING_KINDS = frozenset({"usage", "jobs", "lifecycle"})
+_KINDS = _LASTING_KINDS | {*BASELINE_KINDS, "gpu"}
 #: The collector seals an hour within this many hours, unless records are late.
 _ROUTINE_HOURS = 2
 
@@ -37,6 +41,14 @@ class TableFile(Struct, array_like=True):
     name: str
     size: int
     crc32: int
+
+
+class Damage(NamedTuple):
+    """An hour of which some records could not be read."""
+
+    cluster: str
+    hour: int
+    problem: str
 
 
 class Published(Struct):
@@ -49,6 +61,7 @@ class Published(Struct):
     follows_clock: bool
     #: The start of the first hour that was left out, because it is more than a day in the future.
     future_from: float | None
+    damage: list[Damage]
     live: TableFile
 
 
@@ -111,12 +124,19 @@ def outdated_from(archive: Archive, published: Published) -> float:
         if not feed.has(cursor):  # the archive was restored from a backup
             return 0
         entries = feed.entries_after(cursor, archive.report_problem)
-        hours += (entry.hour_number for entry in entries if entry.hour_number < first_routine_hour)
+        unusual = sorted((entry for entry in entries if entry.hour_number < first_routine_hour), key=lambda e: e.hour)
+        changing = (entry for entry in unusual if _changes_tables(archive.sealed_commit(feed, entry)))
+        hours += (entry.hour_number for entry in itertools.islice(changing, 1))
     if not has_lease:
         hours.append(_first_hour_in_spool(archive))
         if published.follows_clock:
             hours.append(hour_of(min(published.time, archive.now)))
     return max(min(hours) - 1, 0) * HOUR  # a job's figures also depend on the samples just after it
+
+
+def _changes_tables(commit: SealedHour) -> bool:
+    """Return whether a commit can change a row. Pruning readings does not, because their summaries stay."""
+    return bool(commit.kinds() & _KINDS or commit.pruned_kinds & _LASTING_KINDS or not commit.manifests)
 
 
 def _first_hour_in_spool(archive: Archive) -> float:

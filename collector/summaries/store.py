@@ -32,6 +32,8 @@ class SummaryWriter:
         self._summaries = Summaries(self.archive, Query(), with_spool=False)
         self._records: list[Record] = []
         self._bytes = 0
+        #: Each hour and cluster of which some records could not be read.
+        self.damaged: set[tuple[int, str]] = set()
 
     def check_lock(self) -> None:
         """Raise BusyError if another process is changing the archive, so that no work is wasted."""
@@ -49,6 +51,8 @@ class SummaryWriter:
                 self._bytes += len(record.line)
                 if self._bytes > _BUFFER_BYTES:
                     self.seal()
+        if summaries.has_damage:
+            self.damaged.add((hour, cluster))
         return True
 
     def seal(self) -> None:

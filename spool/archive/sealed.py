@@ -71,6 +71,8 @@ class SealedHour:
         self._cached: dict[str, tuple[Frame, list[bytes]]] = {}
         self._slices: dict[str, dict[str, list[Slice]]] = {}
         self._reported_problems: set[str] = set()
+        #: Whether a manifest or a frame that was wanted so far could not be read.
+        self.has_damage = False
         self.manifests: list[Manifest] = []
         names = list_directory(self._directory) if commit is None else []
         for number in self._commits(names) if commit is None else [commit]:
@@ -78,6 +80,7 @@ class SealedHour:
                 self.manifests.append(load(self._directory / manifest_name(number), Manifest))
             except DamageError as error:
                 if manifest_name(number) not in pruned_files(self._directory):
+                    self.has_damage = True
                     on_damage(error)
         self._apply_pruning(marked_names(names))
         self._parts: dict[str, list[CommittedPart]] = defaultdict(list)
@@ -158,6 +161,7 @@ class SealedHour:
             problem = explain(error)
         except DamageError as error:
             problem = f"{path}: {error}"
+        self.has_damage = True
         if problem not in self._reported_problems:
             self._reported_problems.add(problem)
             self._on_damage(DamageError(problem))

@@ -160,6 +160,8 @@ def soak(directory, days, interval, patch):
             _write_logs(directory / "logs", now, number)
         for work in schedule.values():
             work()
+            if service._summarising:  # the merge has started this thread
+                service._summarising.result(None)
         if now % DAY == DAY // 2:
             with service._followings["logs"]._lock:
                 output.write(_measure(site.store.state.path))

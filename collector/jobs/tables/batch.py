@@ -17,6 +17,7 @@ from collector.jobs.scan import SKEW_SECONDS, Scan
 from collector.jobs.tables.ledger import Ledger
 from collector.jobs.timeline import short_name
 from collector.summaries.live import SealedAndLive
+from spool.control import stop_requested
 from spool.records.times import DAY, HOUR, hour_of
 
 #: A row can change with the time alone until this long after its attempt, because samples may be on their way.
@@ -60,8 +61,9 @@ class Batch:
         self._naming_nodes: dict[int, set[str]] = defaultdict(set)
         #: The jobs that may get a new checkpoint, by the hour before which it is taken.
         self._boundaries: dict[int, list[str]] = defaultdict(list)
+        self._next_hours: dict[str, int] = {}
         for job_id in job_ids:
-            next_hour = self._add_job(job_id)
+            next_hour = self._next_hours[job_id] = self._add_job(job_id)
             if (boundary := boundary_of(job_id)) > next_hour:
                 self._boundaries[boundary].append(job_id)
 
@@ -88,34 +90,51 @@ class Batch:
         self._ranges.append((first_hour, hour_of(min(usage.watched_until(), self._last_hour * HOUR))))
 
     def _restored(self, job_id: str, runs: list[JobAttempt]) -> tuple[int, list[AttemptUsage]] | None:
-        """Return the next hour and the usages of a job's checkpoint, if that is still valid."""
-        found = self._ledger.checkpoint_of(self._cluster, job_id)
-        if found is None:
+        """Return the next hour and the usages of a job's newest valid checkpoint."""
+        for next_hour, data in self._ledger.checkpoints_of(self._cluster, job_id):
+            if (checkpoint := _decode_checkpoint(data)).signature == _signature(runs, next_hour):
+                break
+        else:
+            self._ledger.remove_checkpoints(self._cluster, job_id)
             return None
-        next_hour, checkpoint = found[0], _decode_checkpoint(found[1])
-        if checkpoint.signature != _signature(runs, next_hour):
-            self._ledger.remove_checkpoint(self._cluster, job_id)
-            return None
+        self._ledger.remove_checkpoints(self._cluster, job_id, from_hour=next_hour + 1)
         of_slurm = (run for run in runs if run.source == "slurm")
         for usage in checkpoint.usages:
             usage.share_timelines()
             usage.run = usage.run if usage.run.source == SAMPLES else next(of_slurm)
         return next_hour, checkpoint.usages + [AttemptUsage(run) for run in runs if run.source != "slurm"]
 
-    def compute(self, summaries: SealedAndLive, maker: RowMaker) -> None:
-        """Read the summaries, and save the jobs' rows and checkpoints."""
+    def compute(self, summaries: SealedAndLive, maker: RowMaker, may_stop_before: float) -> bool:
+        """Read the summaries, and save the jobs' rows and checkpoints.
+
+        On request it stops at an hour before `may_stop_before`, saves how far it got, and returns False.
+        """
         for hour in self._hours(summaries):
             self._save_checkpoints(until_hour=hour)
-            self._scan.begin_hour(hour)
-            self._scan.read_hour(summaries.of_hour(self._cluster, hour, self._wanted_nodes(hour)))
+            self._read_hour(summaries, hour)
+            if hour < may_stop_before and stop_requested():
+                for job_id in (job_id for job_id, next_hour in self._next_hours.items() if next_hour <= hour):
+                    self._save_checkpoint(job_id, hour + 1)
+                return False
         self._save_checkpoints(until_hour=self._last_hour)
         rows: dict[str, list[AttemptRow]] = defaultdict(list)
+        unknown_nodes: dict[str, set[str]] = defaultdict(set)
         for usage in self._scan.finish():
             rows[usage.run.job_id].append(maker.row_of(usage))
+            unknown_nodes[usage.run.job_id] |= maker.unknown_nodes
         for job_id in self._job_ids:
             is_recent = any(row.held_until > self._archive.now - _SETTLING_SECONDS for row in rows[job_id])
             is_running = any(row.stats.outcome == "running" for row in rows[job_id])
             self._ledger.replace_rows(self._cluster, job_id, rows[job_id], is_running or is_recent)
+            self._ledger.note_unknown_nodes(self._cluster, job_id, unknown_nodes[job_id])
+        return True
+
+    def _read_hour(self, summaries: SealedAndLive, hour: int) -> None:
+        problem_before = self._archive.last_problem
+        self._scan.begin_hour(hour)
+        self._scan.read_hour(summaries.of_hour(self._cluster, hour, self._wanted_nodes(hour)))
+        if self._archive.last_problem is not problem_before:
+            self._ledger.note_damage(self._cluster, hour, self._archive.last_problem, self._archive.now)
 
     def _wanted_nodes(self, hour: int) -> Callable[[str], bool]:
         naming, watched = self._naming_nodes.get(hour, ()), self._scan.watchers_by_node
@@ -134,14 +153,15 @@ class Batch:
     def _save_checkpoints(self, until_hour: int) -> None:
         for boundary in [boundary for boundary in self._boundaries if boundary <= until_hour]:
             for job_id in self._boundaries.pop(boundary):
-                self._save_checkpoint(job_id, boundary)
+                usages = self._scan.by_id.get(job_id, [])
+                begun = (usage for usage in usages if usage.run.start or usage.timelines.by_short_name)
+                if any(usage.watched_until() > (boundary - 1) * HOUR for usage in begun):
+                    self._save_checkpoint(job_id, boundary)
+                else:
+                    self._ledger.remove_checkpoints(self._cluster, job_id)
 
     def _save_checkpoint(self, job_id: str, next_hour: int) -> None:
         usages = self._scan.by_id.get(job_id, [])
-        begun = (usage for usage in usages if usage.run.start or usage.timelines.by_short_name)
-        if any(usage.watched_until() > (next_hour - 1) * HOUR for usage in begun):
-            checkpoint = _Checkpoint(_signature((usage.run for usage in usages), next_hour), usages)
-            with suppress(OverflowError):  # a number of over 64 bits; the job is then read from its start each time
-                self._ledger.save_checkpoint(self._cluster, job_id, next_hour, msgspec.msgpack.encode(checkpoint))
-        else:
-            self._ledger.remove_checkpoint(self._cluster, job_id)
+        checkpoint = _Checkpoint(_signature((usage.run for usage in usages), next_hour), usages)
+        with suppress(OverflowError):  # a number of over 64 bits; the job is then read from its start each time
+            self._ledger.save_checkpoint(self._cluster, job_id, next_hour, msgspec.msgpack.encode(checkpoint))

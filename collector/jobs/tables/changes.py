@@ -1,14 +1,16 @@
 """Finding the jobs whose rows are changed by new commits, or by records in the spool."""
 
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from collector.archive.reader import Archive
 from collector.jobs import attempts
+from collector.jobs.capacity import UNKNOWN_CAPACITY, Capacities
 from collector.jobs.tables.ledger import Ledger
 from collector.jobs.timeline import short_name
 from collector.summaries.live import LiveSummaries, summarise_spool
+from collector.summaries.revisions import BASELINE_KINDS
 from spool.archive.feed import Cursor, Feed, cursor_at
 from spool.archive.sealed import SealedHour
 from spool.control import stop_requested
@@ -19,7 +21,7 @@ from spool.reader import StoredRecord
 from spool.records.lifecycle import Lifecycle
 from spool.records.mentions import jobs_in
 from spool.records.sonar import JobsAttributes
-from spool.records.times import hour_of
+from spool.records.times import HOUR, hour_of
 from spool.records.usage import Usage
 from spool.state import State
 
@@ -87,13 +89,16 @@ class Changes:
         cluster = self._archive.config.full_cluster_name(feed.cluster)
         changed, reached = ChangedUsage(self._ledger, cluster), end
         pruned: dict[str, set[int]] = defaultdict(set)
+        capacity_hour = 0
         for entry in feed.entries_after(cursor, self._archive.report_problem):
             if entry.commit > end.commit:
                 break
             sealed = self._archive.sealed_commit(feed, entry)
-            self._add_scheduler_records(self._archive.stored_in(sealed, Query(kinds=attempts.KINDS)))
-            for stored in self._archive.stored_in(sealed, Query(kinds=frozenset({"usage"}))):
-                changed.add(sealed.hour, stored.node, jobs_in("usage", stored.line))
+            self._read_sealed(self._archive, sealed, changed)
+            if sealed.has_damage:
+                self._ledger.note_damage(cluster, sealed.hour, self._archive.last_problem, self._archive.now)
+            if sealed.kinds() & {"nodes", "sysinfo"}:
+                capacity_hour = max(capacity_hour, sealed.hour)
             for kind in sealed.pruned_kinds:
                 pruned[kind].add(sealed.hour)
             if changed.count > _MAX_CHANGED_SUMMARIES or stop_requested():
@@ -101,7 +106,34 @@ class Changes:
                 break
         self._forget_pruned(cluster, pruned, changed)
         changed.apply()
+        if capacity_hour:
+            capacity_of = Capacities(self._archive).of
+            self._ledger.note_known_nodes(
+                cluster, lambda node: capacity_of(cluster, node, capacity_hour * HOUR) is not UNKNOWN_CAPACITY
+            )
         return reached
+
+    def _read_sealed(self, archive: Archive, sealed: SealedHour, changed: ChangedUsage) -> None:
+        self._add_scheduler_records(archive.stored_in(sealed, Query(kinds=attempts.KINDS)))
+        for stored in archive.stored_in(sealed, Query(kinds=frozenset({"usage"}))):
+            changed.add(sealed.hour, stored.node, jobs_in("usage", stored.line))
+
+    def retry_damaged(self) -> None:
+        """Read the damaged hour again that was tried longest ago. Its damage was reported when it was found."""
+        for cluster, hour, _ in self._ledger.damaged_hours()[:1]:
+            archive = self._archive.without_reporting()
+            changed = ChangedUsage(self._ledger, cluster)
+            all_sealed = [archive.sealed_hour(name, hour) for name in archive.config.all_cluster_names(cluster)]
+            for sealed in all_sealed:
+                deque(archive.stored_in(sealed, Query(kinds=attempts.KINDS | {"usage", *BASELINE_KINDS})), maxlen=0)
+            if archive.last_problem:
+                self._ledger.note_damage(cluster, hour, archive.last_problem, archive.now)
+                return
+            for sealed in all_sealed:
+                self._read_sealed(archive, sealed, changed)
+            changed.add_whole_hour(hour)
+            changed.apply()
+            self._ledger.note_repair(cluster, hour)
 
     def _forget_pruned(self, cluster: str, pruned: dict[str, set[int]], changed: ChangedUsage) -> None:
         def remaining(hours: Iterable[int]) -> list[SealedHour]:

@@ -1,5 +1,6 @@
 """The file with the rows of the attempts that ended on one day. It is stored by column, so that sums are quick."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -17,6 +18,8 @@ COLUMNS = (*JobStats.__struct_fields__, *_TIME_COLUMNS, "profile")
 _TYPES: dict[str, Any] = dict.fromkeys(("submit_time", "start_time", "end_time"), list[datetime | None])
 _TYPES["profile"] = list[Raw]
 
+_ROWS_AT_A_TIME = 1000
+
 _decode_profile = msgspec.json.Decoder(Profile).decode
 _decode_cells = msgspec.json.Decoder(list[Raw]).decode
 
@@ -28,11 +31,15 @@ def encode_row(row: AttemptRow) -> bytes:
 
 
 def encode_file(rows: Iterable[bytes]) -> bytes:
-    columns = zip(*map(_decode_cells, rows), strict=True)
+    """Turn rows into columns. It takes few at a time, because a decoded row needs ten times the memory."""
+    pieces: list[list[bytes]] = [[] for _ in COLUMNS]
+    remaining = iter(rows)
+    while some := list(itertools.islice(remaining, _ROWS_AT_A_TIME)):
+        for of_column, values in zip(pieces, zip(*map(_decode_cells, some), strict=True), strict=True):
+            of_column.append(msgspec.json.encode(values)[1:-1])
     compress = zstandard.ZstdCompressor().compress
-    return msgspec.msgpack.encode(
-        {name: compress(msgspec.json.encode(values)) for name, values in zip(COLUMNS, columns, strict=True)}
-    )
+    columns = (compress(b"[%s]" % b",".join(of_column)) for of_column in pieces)
+    return msgspec.msgpack.encode(dict(zip(COLUMNS, columns, strict=True)))
 
 
 class DayFile:

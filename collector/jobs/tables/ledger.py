@@ -1,6 +1,7 @@
 """What the collector remembers about each job in order to update its rows. Readers never open this database."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -13,10 +14,12 @@ from collector.jobs.runs import REVOKED, JobAttempt, run_of
 from collector.jobs.sonar_jobs import merged_rows
 from collector.jobs.tables.day_file import encode_row
 from collector.jobs.timeline import short_name
+from collector.summaries.published import Damage
 from spool.records.lifecycle import Lifecycle
 from spool.records.sonar import JobsAttributes
 from spool.records.times import DAY, HOUR, hour_of
 from spool.state import CURSORS, State
+from spool.text import path_text
 
 #: `cluster` is always a full name, and `name` is the name in the records.
 SCHEMA = f"""
@@ -33,7 +36,12 @@ CREATE INDEX slurm_row_of_job ON slurm_row (cluster, job);
 CREATE TABLE mention (cluster TEXT, job TEXT, day INTEGER, node TEXT, hours INTEGER,
     PRIMARY KEY (cluster, job, day, node)) WITHOUT ROWID;
 -- The usage of an open job in all hours before `next_hour`.
-CREATE TABLE checkpoint (cluster TEXT, job TEXT, next_hour INTEGER, data BLOB, PRIMARY KEY (cluster, job));
+CREATE TABLE checkpoint (cluster TEXT, job TEXT, next_hour INTEGER, data BLOB,
+    PRIMARY KEY (cluster, job, next_hour));
+-- The jobs whose rows lack the capacity of a node, and the hours of which some records could not be read.
+CREATE TABLE unknown_node (cluster TEXT, node TEXT, job TEXT, PRIMARY KEY (cluster, node, job)) WITHOUT ROWID;
+CREATE INDEX unknown_node_of_job ON unknown_node (cluster, job);
+CREATE TABLE damaged (cluster TEXT, hour INTEGER, problem TEXT, tried REAL, PRIMARY KEY (cluster, hour));
 -- The rows of the tables.
 CREATE TABLE attempt (cluster TEXT, job TEXT, number INTEGER, begin REAL, first REAL, last REAL, nodes TEXT,
     follows_clock INTEGER, row BLOB);
@@ -62,6 +70,9 @@ SELECT run FROM lifecycle WHERE cluster = ? AND job = ?
 AND NOT EXISTS (SELECT 1 FROM supersedes WHERE supersedes.name = lifecycle.name AND old_id = lifecycle.id)
 ORDER BY lifecycle.rowid
 """
+
+#: Besides its newest checkpoint, a job keeps the first one of each of this many blocks of hours.
+_EARLIER_CHECKPOINTS, _CHECKPOINT_HOURS = 3, 4
 
 _encode = msgspec.json.encode
 _decode_run = msgspec.json.Decoder(JobAttempt).decode
@@ -155,11 +166,15 @@ class Ledger:
         self._state.execute(f"DELETE {condition}", parameters)
 
     def forget_mentions(self, cluster: str, hours: set[int]) -> None:
-        """Remove the days whose summaries are all pruned. A mention that outlasts its summary does no harm."""
-        days = [day for day in {hour // 24 for hour in hours} if hours.issuperset(range(24 * day, 24 * day + 24))]
-        if days:
-            self._state.create_function("is_pruned", 1, set(days).__contains__)
-            self._state.execute("DELETE FROM mention WHERE cluster = ? AND is_pruned(day)", (cluster,))
+        """Remove the mentions of pruned hours. All at once, because a statement scans the table."""
+        pruned_bits: dict[int, int] = defaultdict(int)
+        for hour in hours:
+            pruned_bits[hour // 24] |= 1 << hour % 24
+        if pruned_bits:
+            self._state.create_function("kept", 2, lambda day, bits: bits & ~pruned_bits.get(day, 0))
+            condition, parameters = "cluster = ? AND day BETWEEN ? AND ?", (cluster, min(pruned_bits), max(pruned_bits))
+            self._state.execute(f"UPDATE mention SET hours = kept(day, hours) WHERE {condition}", parameters)
+            self._state.execute(f"DELETE FROM mention WHERE {condition} AND NOT hours", parameters)
 
     def mark_running_dirty(self) -> None:
         self._state.execute(
@@ -204,17 +219,52 @@ class Ledger:
             if hours >> hour & 1
         ]
 
-    def checkpoint_of(self, cluster: str, job_id: str) -> tuple[int, bytes] | None:
-        rows = self._state.execute(
-            "SELECT next_hour, data FROM checkpoint WHERE cluster = ? AND job = ?", (cluster, job_id)
-        )
-        return next(iter(rows), None)
+    def checkpoints_of(self, cluster: str, job_id: str) -> Iterator[tuple[int, bytes]]:
+        """Yield a job's checkpoints with their next hours, newest first."""
+        query = "SELECT next_hour, data FROM checkpoint WHERE cluster = ? AND job = ? ORDER BY next_hour DESC"
+        return iter(self._state.execute(query, (cluster, job_id)))
 
     def save_checkpoint(self, cluster: str, job_id: str, next_hour: int, data: bytes) -> None:
-        self._state.execute("REPLACE INTO checkpoint VALUES (?, ?, ?, ?)", (cluster, job_id, next_hour, data))
+        """Add a checkpoint. A few earlier ones stay, so that a late sample does not cost a job all of its hours."""
+        state, key = self._state, (cluster, job_id)
+        rows = state.execute("SELECT next_hour FROM checkpoint WHERE cluster = ? AND job = ?", key)
+        hours = sorted((hour for (hour,) in rows), reverse=True)
+        first_of_blocks = {hour // _CHECKPOINT_HOURS: hour for hour in hours}.values()
+        kept = [hour for hour in first_of_blocks if hour < next_hour][:_EARLIER_CHECKPOINTS]
+        state.executemany(
+            "DELETE FROM checkpoint WHERE cluster = ? AND job = ? AND next_hour = ?",
+            [(*key, hour) for hour in hours if hour not in kept],
+        )
+        state.execute("INSERT INTO checkpoint VALUES (?, ?, ?, ?)", (*key, next_hour, data))
 
-    def remove_checkpoint(self, cluster: str, job_id: str) -> None:
-        self._state.execute("DELETE FROM checkpoint WHERE cluster = ? AND job = ?", (cluster, job_id))
+    def remove_checkpoints(self, cluster: str, job_id: str, from_hour: int = 0) -> None:
+        query = "DELETE FROM checkpoint WHERE cluster = ? AND job = ? AND next_hour >= ?"
+        self._state.execute(query, (cluster, job_id, from_hour))
+
+    def note_unknown_nodes(self, cluster: str, job_id: str, nodes: Iterable[str]) -> None:
+        self._state.execute("DELETE FROM unknown_node WHERE cluster = ? AND job = ?", (cluster, job_id))
+        self._state.executemany(
+            "INSERT INTO unknown_node VALUES (?, ?, ?)", [(cluster, node, job_id) for node in nodes]
+        )
+
+    def note_known_nodes(self, cluster: str, is_known: Callable[[str], bool]) -> None:
+        """Mark the jobs as dirty that lacked the capacity of a node which is now known."""
+        nodes = self._state.execute("SELECT DISTINCT node FROM unknown_node WHERE cluster = ?", (cluster,)).fetchall()
+        for node in filter(is_known, (node for (node,) in nodes)):
+            jobs = self._state.execute("SELECT job FROM unknown_node WHERE cluster = ? AND node = ?", (cluster, node))
+            self.mark_dirty(cluster, [job_id for (job_id,) in jobs], 0)
+
+    def note_damage(self, cluster: str, hour: int, problem: object, now: float) -> None:
+        self._state.execute("REPLACE INTO damaged VALUES (?, ?, ?, ?)", (cluster, hour, path_text(str(problem)), now))
+
+    def note_repair(self, cluster: str, hour: int) -> None:
+        self._state.execute("DELETE FROM damaged WHERE cluster = ? AND hour = ?", (cluster, hour))
+
+    def damaged_hours(self) -> list[Damage]:
+        """Return the hours of which some records could not be read, with the one that was tried longest ago first."""
+        return [
+            Damage(*row) for row in self._state.execute("SELECT cluster, hour, problem FROM damaged ORDER BY tried")
+        ]
 
     def replace_rows(self, cluster: str, job_id: str, rows: list[AttemptRow], follows_clock: bool) -> None:
         """Save a job's rows, and mark it as done."""

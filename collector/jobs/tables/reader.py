@@ -3,11 +3,11 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 from operator import itemgetter
-from typing import Self
+from typing import NamedTuple, Self
 
 from collector.archive.reader import Archive
 from collector.jobs.rows import AttemptRow
@@ -23,6 +23,20 @@ from spool.query import Query
 from spool.records.times import HOUR
 
 
+class OutdatedAttempt(NamedTuple):
+    cluster: str
+    job_id: str
+    begin: float
+
+
+def _outdated_attempts(archive: Archive, days: list[Day], time: float) -> Iterator[OutdatedAttempt]:
+    for day in (day for day in days if day.last >= time):
+        file = DayFile(read_table_file(archive.store, day.file))
+        for job_id, begin, first, last in zip(*map(file.column, ("job_id", "begin", "first", "last")), strict=True):
+            if is_in_range(first, last, time, math.inf):
+                yield OutdatedAttempt(day.cluster, job_id, begin)
+
+
 class Tables:
     """The rows for one query. They leave out the attempts that reach the time `outdated_from`."""
 
@@ -34,13 +48,17 @@ class Tables:
         if published.future_from and published.future_from < query.end < math.inf:
             self.outdated_from = min(self.outdated_from, published.future_from)
         days = [day for day in catalog.days if query.wants_cluster(day.cluster)]
-        #: When the first of the attempts began that are left out.
-        self.outdated_begin = min((day.begin for day in days if day.last >= self.outdated_from), default=math.inf)
+        #: The attempts that are left out, because they reach the outdated time.
+        self.outdated = list(_outdated_attempts(archive, days, self.outdated_from))
+        self._replacements: dict[str, list[AttemptRow]] = defaultdict(list)
         until = min(query.end, self.outdated_from)
         wanted = [day for day in days if day.first < until and day.last >= query.start and query.start < until]
         self._files = [(day, read_table_file(archive.store, day.file)) for day in wanted]
         cuts_an_hour = any(time % HOUR for time in (query.start, query.end) if time < math.inf)
         self._live = read_table_file(archive.store, published.live) if cuts_an_hour else None
+        for cluster, hour, problem in published.damage:
+            if query.wants_cluster(cluster) and hour >= query.first_hour:  # a job's record can be later than the job
+                archive.report_problem(DamageError(problem))
 
     @classmethod
     def open(cls, archive: Archive, query: Query) -> Self | None:
@@ -51,6 +69,11 @@ class Tables:
                 with suppress(OSError, DamageError):
                     return cls(archive, query, catalog)
         return None
+
+    def replace(self, rows: Iterable[AttemptRow]) -> None:
+        """Also leave out the stored rows that these rows stand for. A changed attempt can have other times."""
+        for row in rows:
+            self._replacements[row.stats.job_id].append(row)
 
     def live_summaries(self) -> LiveSummaries:
         return decode_live(self._live) if self._live else {}
@@ -94,6 +117,12 @@ class Tables:
                 for index, (first, last) in enumerate(times)
                 if is_in_range(first, last, start, end) and not is_in_range(first, last, self.outdated_from, math.inf)
             ]
+        if self._replacements and not self._replacements.keys().isdisjoint(file.column("job_id")):
+            job_ids = file.column("job_id")
+            suspects = [index for index in indexes if job_ids[index] in self._replacements]
+            rows = zip(suspects, file.rows(suspects, 0, math.inf), strict=True)
+            replaced = {index for index, row in rows if any(map(row.is_same_as, self._replacements[row.stats.job_id]))}
+            indexes = [index for index in indexes if index not in replaced]
         for name in job_filter.pattern_fields:
             matching = {value for value in set(file.column(name)) if job_filter.matches_field(name, value)}
             indexes = list(compress(indexes, map(matching.__contains__, file.values(name, indexes))))

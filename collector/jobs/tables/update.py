@@ -84,6 +84,7 @@ class _Update:
         """Do the work that can be a large backlog. Return False if that was stopped early."""
         if not all(self._changes.read_commits(feed, self._ends[feed.cluster]) for feed in self._feeds):
             return False
+        self._changes.retry_damaged()
         self._changes.read_spooled_jobs()
         boundary = hour_of(self._archive.now) - 1  # the hour before this one may not be sealed yet
         is_done = self._compute_dirty(maker, {}, lambda cluster, job_id: boundary, before_hour=boundary - 1)
@@ -105,9 +106,9 @@ class _Update:
             return min(hour_of(archive.now), first_live_hour or hour_of(archive.now))
 
         self._compute_dirty(maker, live, boundary_of)
+        write_days(store, self._state, ledger)
         seconds = time.thread_time() - started
         pause_seconds = min(_PAUSE_FACTOR * seconds, HOUR) if seconds > _CHEAP_SECONDS else 0
-        write_days(store, self._state, ledger)
         self._state.put(_NEXT_UPDATE, archive.now + pause_seconds)
         self._state.commit()
 
@@ -119,6 +120,7 @@ class _Update:
                 last_times.get(name, math.inf) >= archive.now for name in ledger.clusters_following_clock()
             ),
             future_from=min(future_hours) * HOUR if future_hours else None,
+            damage=ledger.damaged_hours(),
             live=write_live(store, live),
         )
         publish(store, archive.config, self._state, published)
@@ -144,9 +146,10 @@ class _Update:
                     return True
                 if before_hour < math.inf and stop_requested():
                     return False
-                Batch(self._archive, self._ledger, cluster, job_ids, partial(boundary_of, cluster)).compute(
-                    summaries, maker
-                )
+                batch = Batch(self._archive, self._ledger, cluster, job_ids, partial(boundary_of, cluster))
+                is_done = batch.compute(summaries, maker, may_stop_before=before_hour if before_hour < math.inf else 0)
                 self._state.commit()
+                if not is_done:
+                    return False
                 self._report.records += len(job_ids)
                 advance(len(job_ids))

@@ -150,7 +150,7 @@ def test_an_index_that_is_behind_or_of_another_archive_hides_nothing(jobspool):
 
 def test_pruned_samples_are_named_as_the_reason_and_leave_the_index(jobspool):
     take(jobspool, attempt(7, 0, 600, cpu=5), *steady("c1", 7, 0, 600), *steady("c1", 8, 660, 900))
-    jobspool.configure('[prune]\nkeep = { sample = "1d" }')
+    jobspool.configure('[prune]\nkeep = { sample = "1d", usage = "1d" }')
     jobspool("collect")
     assert jobspool.rows("job", "7")[0]["missing"] == ["No samples from c1 for 10m: its samples were pruned."]
     assert "Job 8 not found" in jobspool("job", "8", code=1).stderr

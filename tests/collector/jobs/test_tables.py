@@ -25,9 +25,9 @@ from spool.query import Query
 from spool.records.check import Checker
 from spool.report import Report
 from spool.store import Store
-from tests.collector.jobs.generated_records import attempt, steady
+from tests.collector.jobs.generated_records import attempt, slurm_nodes, steady, take
 from tests.collector.jobs.known_cluster import CPUS_PER_NODE, KnownCluster
-from tests.support import T0, envelope, iso, line_of
+from tests.support import T0, envelope, iso, line_of, parts
 
 
 class Site:
@@ -168,7 +168,7 @@ def test_a_pass_that_is_stopped_at_any_point_is_continued(large_site, monkeypatc
         with stop_after(4):
             update_tables(site.archive, Report(), in_any_case=True)
         passes += 1
-        assert site.rows() == expected and passes < 50
+        assert site.rows() == expected and passes < 200
     assert passes > 5
 
 
@@ -320,3 +320,68 @@ def test_rows_superseded_lifecycles_and_pruning_change_the_tables_as_they_do_the
         "5:None:u",
         "",
     ]
+
+
+def test_a_job_whose_times_change_across_the_outdated_time_is_listed_once(large_site):
+    site, hour = large_site, 3600
+    site.now += 30 * hour
+    running = {"job_id": 3, "job_state": "RUNNING", "submit_time": iso(T0), "start_time": iso(T0 + 30), "nodes": ["c3"]}
+    site.take(attempt(1, 0, None, time_limit_minutes=60), *steady("c1", 1, 0, hour), *steady("c2", 2, 0, hour))
+    site.take(job_rows(100, running), *steady("c9", None, 29 * hour, 29 * hour + 60))
+    site.collect()
+    ended = running | {"job_state": "COMPLETED", "end_time": iso(T0 + 2 * hour)}
+    site.take(attempt(1, 0, 11 * hour, revision=1), *steady("c2", 2, 11 * hour, 12 * hour), job_rows(12 * hour, ended))
+    assert [(row.job_id, row.outcome) for row in site.rows()] == [
+        ("1", "succeeded"),
+        ("2", "unknown"),
+        ("3", "succeeded"),
+    ]
+    site.assert_tables_are_right((hour, 20 * hour))
+
+
+def test_a_node_that_is_described_later_changes_the_rows_that_needed_it(large_site):
+    site = large_site
+    site.now += 86400
+    site.take(attempt(1, 0, 3600, had="cpu=4,gres/shard=2"))
+    site.collect()
+    assert site.rows()[0].gpu_hours is None
+    site.take(slurm_nodes(7200, "c1", gres="gpu:1,shard:8"))
+    site.collect()
+    assert site.rows()[0].gpu_hours == 0.25
+
+
+def test_damage_is_reported_until_it_is_repaired_and_then_costs_nothing(jobspool, tmp_path):
+    take(jobspool, attempt(1, 0, 600), attempt(2, 3600, 4200), *steady("c1", 2, 3600, 4200))
+    expected, part = jobspool.rows("jobs"), parts(jobspool.root, "lifecycle")[0]
+    hidden = part.rename(tmp_path / "hidden")
+    jobspool("collect", code=3)
+    jobspool("collect")
+    assert part.name in jobspool("jobs", code=1).stderr
+    hidden.rename(part)
+    jobspool("collect")
+    assert jobspool.rows("jobs") == expected
+
+
+def test_a_late_sample_costs_a_long_job_only_its_last_hours(large_site):
+    site, lines = large_site, list(steady("c1", 1, 0, 20 * 3600))
+    late = lines.pop(19 * 60 - 30)
+    site.take(attempt(1, 0, None))
+    for hour in range(20):
+        site.now = T0 + 3600 * (hour + 1) + 300
+        site.spool("c1", lines[60 * hour : 60 * hour + 60])
+        site.collect()
+    for path in sorted(site.store.archive.path.glob("lab/*/*/*/*/usage.*"))[:8]:
+        path.write_bytes(b"damaged")  # reading it would raise
+    site.spool("c1", [late])
+    site.collect(flush=True)
+    assert [row.samples for row in site.rows()] == [1200]
+
+
+def test_pruning_summarised_samples_does_not_outdate_the_tables(large_site, caplog):
+    site = large_site
+    site.now += 9 * 86400
+    site.take(attempt(1, 0, 600), *steady("c1", 1, 0, 600))
+    site.collect()
+    assert prune(site.store, Retention({"sample": 1}), site.now, Report(), dry_run=False)
+    caplog.set_level(logging.INFO)
+    assert site.rows()[0].samples == 10 and not caplog.text

@@ -34,8 +34,6 @@ def test_the_collector_prunes_no_sample_before_it_is_summarised(jobspool):
     with locked(jobspool.root / "state/usage.lock", "test"):  # as while another process is summarising
         jobspool("collect")
     assert len(sealed(jobspool.root, "sample")) == 116
-    assert "2 old hours are kept, because they have not been summarised yet" in jobspool("status").stdout.decode()
-    (jobspool.root / "state/pruned").unlink()
     jobspool("collect")
     assert not parts(jobspool.root, "sample")
     assert jobspool.rows("job", 7)[0]["cpu_seconds"] == 6960
@@ -86,3 +84,29 @@ def test_serve_summarises_and_updates_the_tables(jobspool):
     wait_for(lambda: not jobspool("jobs").stderr, "the tables")
     service.terminate()
     assert service.wait() == 0 and parts(jobspool.root, "usage")
+
+
+def test_samples_are_pruned_only_when_a_readable_summary_has_all_of_them(jobspool, tmp_path):
+    def samples_after_pruning(code=0):
+        jobspool("prune", "--older-than", "1d", "--type", "sample", code=code)
+        return jobspool.rows("job", 7, code=None)[0]["samples"]
+
+    lines = list(steady("c1", 7, 0, 3000))
+    take(jobspool, *lines[:20])
+    take(jobspool, *lines[20:])
+    second_part = parts(jobspool.root, "sample")[1]
+    hidden = second_part.rename(tmp_path / "hidden")
+    assert samples_after_pruning(code=3) == 20 and parts(jobspool.root, "sample")
+    assert "have not been summarised yet" in jobspool("prune", "--older-than", "1d", "--type", "sample", code=3).stderr
+    hidden.rename(second_part)
+    jobspool("collect")
+    assert jobspool.rows("jobs")[0]["samples"] == 50
+
+    summary = parts(jobspool.root, "usage")[-1]
+    good = summary.read_bytes()
+    summary.write_bytes(good[:-4] + b"junk")
+    assert samples_after_pruning(code=3) == 50 and len(parts(jobspool.root, "sample")) == 2
+    summary.write_bytes(good)
+
+    jobspool("prune", "--older-than", "1d", "--type", "usage")
+    assert samples_after_pruning() == 50 and not parts(jobspool.root, "sample")
