@@ -18,7 +18,7 @@ from spool.query import Query
 from spool.records.mentions import jobs_in
 from spool.records.times import hour_of
 from spool.report import Report
-from spool.state import CURSORS, State, read_state, with_state
+from spool.state import CURSORS, StaleStateError, State, read_state, with_state
 from spool.store import Store
 from spool.unsealed import unsealed_records
 
@@ -93,13 +93,16 @@ def _index_new_commits(state: State, feed: Feed, report: Report) -> None:
             hour_bit = 1 << hour_of_day
             for kind in sealed.pruned_kinds & KINDS:
                 pruned[kind, day] |= hour_bit
+            added: dict[str, set[str]] = defaultdict(set)
             for kind, node, job_ids in _job_ids_by_node(sealed, KINDS):
+                added[kind] |= job_ids
                 if (kind, day) in pruned:  # imported again after it was pruned
                     _remove_pruned(state, feed.cluster, pruned)
                 state.executemany(
                     _ADD_MENTION, [(job_id, feed.cluster, kind, day, node, hour_bit) for job_id in sorted(job_ids)]
                 )
                 report.records += len(job_ids)
+            _check_found(state, added)
             state.advance(feed, cursor_at(entry))
             if sealed.kinds() & KINDS:  # commit often, so that readers are never blocked for long
                 state.commit()
@@ -108,6 +111,14 @@ def _index_new_commits(state: State, feed: Feed, report: Report) -> None:
                 report.has_backlog = True
                 break
         _remove_pruned(state, feed.cluster, pruned)
+
+
+def _check_found(state: State, job_ids_by_kind: dict[str, set[str]]) -> None:
+    """Cause a rebuild unless a search finds these jobs. One damaged row can lead SQLite's searches astray."""
+    for kind, job_ids in job_ids_by_kind.items():
+        for job_id in job_ids:
+            if not state.execute("SELECT 1 FROM mention WHERE job = ? AND +kind = ?", (job_id, kind)).fetchone():
+                raise StaleStateError("the file is damaged")
 
 
 def _remove_pruned(state: State, cluster: str, pruned: _PrunedHours) -> None:

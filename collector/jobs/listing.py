@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from collector.archive.reader import Archive
 from collector.jobs.edges import EdgeHours
+from collector.jobs.figures import SAMPLES
 from collector.jobs.rows import AttemptRow
 from collector.jobs.selection import JobFilter
 from collector.jobs.stats import JobStats
@@ -59,7 +60,9 @@ class _Listing:
 
     def _in_range(self, rows: Iterable[AttemptRow]) -> Iterator[JobStats]:
         start, end = self._query.start, self._query.end
-        return filter(self._filter.matches, (row.within(start, end, self._edges.read_segment) for row in rows))
+        in_range = (row.within(start, end, self._edges.read_segment) for row in rows)
+        # A job that only samples show is not known to have run during a gap in them.
+        return filter(self._filter.matches, (row for row in in_range if row.samples or row.source != SAMPLES))
 
     def _wanted_computed(self) -> Iterator[AttemptRow]:
         return (row for row in self._computed if row.overlaps(self._query.start, self._query.end))

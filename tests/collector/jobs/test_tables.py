@@ -336,7 +336,7 @@ def test_a_job_whose_times_change_across_the_outdated_time_is_listed_once(large_
         ("2", "unknown"),
         ("3", "succeeded"),
     ]
-    site.assert_tables_are_right((hour, 20 * hour))
+    site.assert_tables_are_right((hour, 20 * hour), (3 * hour, 4 * hour))
 
 
 def test_a_node_that_is_described_later_changes_the_rows_that_needed_it(large_site):
