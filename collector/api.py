@@ -1,8 +1,6 @@
 """Reading the records from Python. The names in `__all__` are public, here and in the package `jobspool`."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from os import PathLike
@@ -16,9 +14,7 @@ from collector.archive.filters import make_query
 from collector.config.site import Site
 from collector.jobs.listing import list_jobs
 from collector.jobs.one_job import find_jobs
-from collector.jobs.runs import REVOKED
-from collector.jobs.selection import JobFilter
-from collector.lifecycle.summary import OUTCOMES
+from collector.jobs.selection import JobFilter, parse_efficiency, parse_patterns
 from collector.sql.scratch import scratch
 from collector.times import parse_time
 from spool.errors import DamageError, JobspoolError, UsageError
@@ -27,7 +23,7 @@ from spool.records.kinds import kinds_named
 
 __all__ = ["Archive", "DamageError", "JobspoolError", "UsageError"]
 
-_Names = str | Iterable[str]
+_Names = str | Iterable[str] | None
 _When = datetime | str | None
 _Efficiency = float | str | None
 
@@ -97,14 +93,9 @@ class Archive:
         max_gpu_efficiency: _Efficiency = None,
     ) -> Iterator[dict[str, Any]]:
         """Yield the rows of `jobspool jobs --format json`. The arguments are that command's filters."""
+        texts = {"user": user, "account": account, "partition": partition, "name": name, "outcome": outcome}
         job_filter = JobFilter(
-            patterns={
-                "user": _listed_names(user),
-                "account": _listed_names(account),
-                "partition": _listed_names(partition),
-                "name": _names(name),
-                "outcome": _outcomes(outcome),
-            },
+            patterns=parse_patterns({field: _names(names) for field, names in texts.items()}),
             nodes=self._query((), node, None, None).nodes,
             min_cpu_efficiency=_fraction("min_efficiency", min_efficiency),
             max_cpu_efficiency=_fraction("max_efficiency", max_efficiency),
@@ -131,31 +122,16 @@ class Archive:
 
 
 def _names(names: _Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
-
-
-def _listed_names(names: _Names) -> list[str]:
-    """Return the texts and their comma-separated parts, since a comma can also be part of a name."""
-    return [name for text in _names(names) for name in (text, *text.split(",")) if name]
-
-
-def _outcomes(names: _Names) -> list[str]:
-    valid = [outcome for outcome in OUTCOMES if outcome != REVOKED]
-    outcomes = [name.lower() for name in _names(names)]
-    for outcome in outcomes:
-        if outcome not in valid:
-            raise UsageError(f"Invalid outcome {outcome!r}. Use one of: {', '.join(valid)}")
-    return outcomes
+    if names is None:
+        return []
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise UsageError(f"Invalid filter {names!r}. Use a string or a list of strings")
+    return listed
 
 
 def _fraction(argument: str, efficiency: _Efficiency) -> float | None:
-    """Return an efficiency as a fraction. A number above 1 is refused, because it is probably meant as a percentage."""
-    if efficiency is None:
-        return None
-    text = str(efficiency)
-    with suppress(ValueError):
-        if text.endswith("%") and 0 <= (percent := float(text[:-1])) < math.inf:
-            return percent / 100
-        if 0 <= float(text) <= 1:
-            return float(text)
-    raise UsageError(f"Invalid {argument} {efficiency!r}. Use a fraction such as 0.3, or a percentage such as '30%'")
+    try:
+        return None if efficiency is None else parse_efficiency(efficiency)
+    except ValueError as error:
+        raise UsageError(f"Invalid {argument} {error}") from None

@@ -1,7 +1,6 @@
 """`jobspool jobs`."""
 
 import itertools
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,17 +18,19 @@ from collector.cli.options import (
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.jobs.listing import list_jobs, total_jobs
-from collector.jobs.runs import REVOKED
-from collector.jobs.selection import JobFilter, SortOrder
+from collector.jobs.selection import LISTED_OUTCOMES, JobFilter, SortOrder, parse_efficiency, parse_patterns
 from collector.jobs.stats import JobStats
 from collector.jobs.totals import Total
-from collector.lifecycle.summary import OUTCOMES
 from collector.render import job_tables
 from collector.render.columns import Column, always_showing
 from collector.render.output import Output
 
-_OUTCOMES = [outcome for outcome in OUTCOMES if outcome != REVOKED]
-_MAX_PERCENT = 1e6
+
+class Outcomes(click.Choice[str]):
+    """One outcome or several with commas. Click only completes them, and `parse_patterns` checks them."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return str(value)
 
 
 class Efficiency(click.ParamType[float]):
@@ -38,15 +39,10 @@ class Efficiency(click.ParamType[float]):
     name = "percent"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value)
-        is_percent = text.endswith("%")
         try:
-            number = float(text.removesuffix("%"))
-        except ValueError:
-            number = math.nan
-        if not 0 <= number <= (_MAX_PERCENT if is_percent else 1):
-            self.fail(f"{text!r}. Use a percentage such as 30%, or a fraction such as 0.3")
-        return number / 100 if is_percent else number
+            return parse_efficiency(value)
+        except ValueError as error:
+            self.fail(str(error))
 
 
 def _field_of_header(sort: str, columns: Iterable[Column]) -> str:
@@ -70,9 +66,9 @@ def _total_row(total: Total, group: str) -> dict[str, Any]:
 @click.option(
     "--outcome",
     multiple=True,
-    type=click.Choice(_OUTCOMES, case_sensitive=False),
+    type=Outcomes(LISTED_OUTCOMES, case_sensitive=False),
     metavar="OUTCOME",
-    help=f"Only this outcome: {', '.join(_OUTCOMES)}. Slurm's COMPLETED is succeeded. Can be repeated.",
+    help=f"Only this outcome: {', '.join(LISTED_OUTCOMES)}. Slurm's COMPLETED is succeeded. Can be repeated.",
 )
 @node_option
 @click.option("--min-efficiency", type=Efficiency(), help="Only jobs with at least this CPU efficiency, such as 30%.")
@@ -124,7 +120,7 @@ def command(
     order = SortOrder.parse(_field_of_header(sort, columns), field_names, by) if sort else None
     query = make_query(site.config, clusters, start, end)
     job_filter = JobFilter(
-        patterns=patterns,
+        patterns=parse_patterns(patterns),
         nodes=make_query(site.config, nodes=nodes).nodes,
         min_cpu_efficiency=min_efficiency,
         max_cpu_efficiency=max_efficiency,

@@ -1,5 +1,6 @@
 """Filling an empty root with the generated cluster, through the real spool and collector."""
 
+import os
 from pathlib import Path
 
 from collector.config.site import Site
@@ -30,6 +31,9 @@ def fill_root(root: Path, now: int, seed: int) -> Schedule:
 
     Raises UsageError if the root is not empty, and JobspoolError if the collector fails.
     """
+    nearest = next(path for path in (root, *root.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise UsageError(f"Cannot create the demo in {root}, because {nearest} is not a directory")
     if root.exists() and any(root.iterdir()):
         raise UsageError(
             f"{root} is not empty. The demo needs a new or empty directory, so that it cannot mix with real records"

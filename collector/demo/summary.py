@@ -25,6 +25,7 @@ def summary_lines(schedule: Schedule, root: Path, now: int) -> Iterator[str]:
         f"{counted(len(users), 'user')} and {counted(job_count, 'job')} "
         f"({running_count} running, {pending_count} pending)."
     )
+    yield "Nothing keeps collecting, so `coverage` and `status` soon report that the samples have stopped."
     yield ""
     yield "Jobs to look at:"
     ids = {key: attempt.array_job_id or attempt.job_id for key, attempt in schedule.by_story.items()}

@@ -3,108 +3,121 @@
 An attempt is in the file of the day on which it ended. Files are replaced whole when their rows change.
 """
 
+import bisect
+import functools
 import hashlib
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
-from pathlib import Path
 
 from collector.archive.reader import Archive
-from collector.export.layout_parquet import ParquetLayout, RowFile, partition_of
+from collector.export.job_stats_rows import ExportedAttempt, closing_time, merge_rows
+from collector.export.job_stats_store import JobStatsState, JobStatsStore
+from collector.export.layout_parquet import RowFile
 from collector.export.selection import Selection
 from collector.jobs.listing import list_jobs
 from collector.jobs.stats import JobStats
-from collector.sql.derived import JOB_STATS, derived_table
 from collector.summaries.revisions import BASELINE_KINDS
 from spool.archive import tree
-from spool.archive.feed import START, Cursor, Feed
-from spool.archive.manifest import Versioned
+from spool.archive.feed import START, Feed
+from spool.archive.manifest import FORMAT, encode
 from spool.archive.sealed import pruned_files
 from spool.query import Query
-from spool.records.times import DAY, HOUR, LAST_SECOND, hour_of, moment
+from spool.records.times import DAY, HOUR, hour_of, moment
 
 #: The types that the rows are computed from.
 SOURCE_KINDS = frozenset({"jobs", "lifecycle", "usage"})
 #: The day of the attempts that are pending or running. Readers of Hive partitions take it for NULL.
 _NO_DAY = "__HIVE_DEFAULT_PARTITION__"
-_OPEN_OUTCOMES = ("pending", "running")
-
-
-class JobStatsState(Versioned):
-    """What a destination's `job_stats` has of one cluster. It is written after the files that it describes."""
-
-    #: The last commit that the rows include, under each of the cluster's names.
-    cursors: dict[str, Cursor] = {}
-    #: The time ranges of all exports so far, each as its first hour and the hour after its last.
-    ranges: list[tuple[int, int]] = []
-    #: A hash of the rows in each day's file.
-    days: dict[str, str] = {}
-    #: The earliest start of an attempt that was running.
-    running_since: float | None = None
-
-
-def state_name(cluster: str) -> str:
-    return f"{tree.JOURNAL}/_{JOB_STATS}/{cluster}/state.json"
-
-
-def _closing_time(row: JobStats) -> float | None:
-    """Return when an attempt ended, or else when it was last seen. None if it is pending or running."""
-    if row.end_time:
-        return row.end_time.timestamp()
-    begin = row.start_time or row.submit_time
-    if row.outcome in _OPEN_OUTCOMES or begin is None:
-        return None
-    return min(begin.timestamp() + (row.run_seconds or 0), LAST_SECOND - 1)
 
 
 def _day_of(seconds: float | None) -> str:
     return _NO_DAY if seconds is None else f"{moment(seconds):%Y-%m-%d}"
 
 
+def _digest(rows: RowFile) -> str:
+    with rows.path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
 @dataclass
 class JobStatsUpdate:
-    """Prepares the files that bring a destination up to date with one feed. `state` is changed to match them."""
+    """Brings a destination up to date with one feed."""
 
     archive: Archive
     feed: Feed
     selection: Selection
-    layout: ParquetLayout
-    state: JobStatsState
+    store: JobStatsStore
 
     def __post_init__(self) -> None:
         self._cluster = self.archive.config.full_cluster_name(self.feed.cluster)
         self._names = self.archive.config.all_cluster_names(self._cluster)
+        self._is_hour_pruned = functools.cache(self._has_pruned_sources)
+        self.state = self.store.read_state(self._cluster)
 
-    def files(self, hours: range, scratch: Path) -> dict[str, Path]:
-        """Return the changed files by their names at the destination, for an export of these hours."""
-        end = self.feed.end()
-        changed_hours = list(self._changed_hours()) if self.state.ranges else []
-        if not any(first <= hours.start and hours.stop <= stop for first, stop in self.state.ranges):
-            self.state.ranges.append((hours.start, hours.stop))
+    def run(self, hours: range) -> bool:
+        """Update the table for an export of these hours, and return whether the destination has changed."""
+        state, end = self.state, self.feed.end()
+        before = encode(state)
+        if self.feed.cluster not in state.cursors:
+            self._take_over_former_names()
+        if self.feed.cluster in state.cursors and self._names >= state.cursors.keys():
+            changed_hours = list(self._changed_hours())
+        else:  # the cluster has gained or lost a name, so any row may have changed
+            changed_hours = [first for first, _ in state.ranges]
+        if not any(first <= hours.start and hours.stop <= stop for first, stop in state.ranges):
+            state.add_ranges([(hours.start, hours.stop)])
             changed_hours.append(hours.start)
-        self.state.cursors[self.feed.cluster] = end
-        if not changed_hours:
-            return {}
-        first_hour = max(min(changed_hours), min(first for first, _ in self.state.ranges))
+        if changed_hours:
+            self._update_days(max(min(changed_hours), min(first for first, _ in state.ranges)))
+        state.cursors = {name: cursor for name, cursor in state.cursors.items() if name in self._names}
+        state.cursors[self.feed.cluster] = end
+        if encode(state) == before:
+            return False
+        self.store.write_state(self._cluster, state)
+        return True
+
+    def _take_over_former_names(self) -> None:
+        """Move here the rows that were exported when the aliases gave this feed another full name."""
+        for cluster in self.store.clusters():
+            if cluster == self._cluster:
+                continue
+            former = self.store.read_state(cluster)
+            # If other feeds still have that full name, their export removes this feed's rows.
+            is_in_use = cluster in map(self.archive.config.full_cluster_name, former.cursors)
+            if self.feed.cluster in former.cursors and not is_in_use:
+                self._take_over(cluster, former)
+
+    def _take_over(self, cluster: str, former: JobStatsState) -> None:
+        """Copy another name's rows, and only then empty its files. After a crash, this can be repeated."""
+        ours, theirs = (self.store.read_days(name, former.days) for name in (self._cluster, cluster))
+        merged = merge_rows(ours, theirs, lambda _: True, self.store.new_rows)
+        self.state.days |= {day: _digest(rows) for day, rows in merged.items()}
+        self.state.add_ranges(former.ranges)
+        self.store.write_days(self._cluster, merged)
+        self.store.write_state(self._cluster, self.state)
+        # An export may lack the permission to delete files.
+        self.store.write_days(cluster, {day: self.store.new_rows() for day in former.days})
+        self.store.write_state(cluster, JobStatsState(FORMAT))
+
+    def _update_days(self, first_hour: int) -> None:
+        """Replace the files whose rows differ after a change in this hour or later."""
+        digests = self.state.days
         # A changed attempt may have been in the file of any day since it began.
         since = min(self._earliest_begin(first_hour * HOUR), self.state.running_since or math.inf)
         since = max(since, 0) // DAY * DAY
-        row_files = self._write_rows(since, scratch)
+        computed = self._write_rows(since)
         # The open attempts come first, so that one which has ended is never in two files.
-        days = [_NO_DAY, *sorted({*row_files, *self.state.days} - {_NO_DAY})]
-        files = {}
-        for day in (day for day in days if day == _NO_DAY or day >= _day_of(since)):
-            rows = row_files.get(day) or RowFile(derived_table(JOB_STATS), scratch / day)
-            rows.path.touch()
-            with rows.path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-            if digest != self.state.days.get(day) and not (day in self.state.days and self._is_pruned(day)):
-                name = f"{JOB_STATS}/{partition_of(self._cluster, day)}/{JOB_STATS}.parquet"
-                files[name] = self.layout.convert(rows, f"day {day}")
-                self.state.days[day] = digest
-        return files
+        days = [_NO_DAY, *sorted(day for day in {*computed, *digests} - {_NO_DAY} if day >= _day_of(since))]
+        new = {day: computed.get(day) or self.store.new_rows() for day in days}
+        new = {day: rows for day, rows in new.items() if _digest(rows) != digests.get(day)}
+        exported = self.store.read_days(self._cluster, (day for day in new if day in digests and day != _NO_DAY))
+        changed = {}
+        for day, rows in merge_rows(exported, new, self._is_pruned, self.store.new_rows).items():
+            if (digest := _digest(rows)) != digests.get(day):
+                changed[day], digests[day] = rows, digest
+        self.store.write_days(self._cluster, changed)
 
     def _changed_hours(self) -> Iterator[int]:
         cursor = self.state.cursors.get(self.feed.cluster, START)
@@ -120,7 +133,7 @@ class JobStatsUpdate:
         if time <= 0:
             return 0
         rows = list_jobs(self.archive, Query(clusters=self._names, start=max(time - HOUR, 0), end=time + HOUR))
-        begins = (row.start_time.timestamp() if row.start_time else _closing_time(row) for row in rows)
+        begins = (row.start_time.timestamp() if row.start_time else closing_time(row) for row in rows)
         return max(min([time, *(begin for begin in begins if begin is not None)]), 0)
 
     def _whole_rows(self, since: float) -> Iterator[JobStats]:
@@ -131,14 +144,14 @@ class JobStatsUpdate:
         if start < end:
             yield from list_jobs(self.archive, Query(clusters=self._names, start=start, end=end))
 
-    def _write_rows(self, since: float, scratch: Path) -> dict[str, RowFile]:
+    def _write_rows(self, since: float) -> dict[str, RowFile]:
         """Write the selected rows from a time on, and return their files by day."""
         running_since = math.inf
 
         def rows_by_day() -> Iterator[tuple[str, JobStats]]:
             nonlocal running_since
             for row in filter(self.selection.wants_job, self._whole_rows(since)):
-                time = _closing_time(row)
+                time = closing_time(row)
                 if self._is_in_range(hour_of(self.archive.now if time is None else time)):
                     if time is None and row.start_time:
                         running_since = min(running_since, row.start_time.timestamp())
@@ -146,18 +159,26 @@ class JobStatsUpdate:
 
         files: dict[str, RowFile] = {}
         for day, pairs in itertools.groupby(rows_by_day(), key=lambda pair: pair[0]):
-            rows = files.setdefault(day, RowFile(derived_table(JOB_STATS), scratch / day))
-            with rows.path.open("ab") as file:
-                file.writelines(rows.line_of(self.selection.job_stats(row)) for _, row in pairs)
+            if day not in files:
+                files[day] = self.store.new_rows()
+            files[day].append(self.selection.job_stats(row) for _, row in pairs)
         self.state.running_since = running_since if running_since < math.inf else None
         return files
 
-    def _is_pruned(self, day: str) -> bool:
-        """Return whether the archive has lost records that a day's rows were computed from."""
-        if day == _NO_DAY:
+    def _is_pruned(self, attempt: ExportedAttempt) -> bool:
+        """Return whether the archive has lost records that an ended attempt's row was computed from."""
+        if (span := attempt.span) is None:
             return False
-        midnight = hour_of(datetime.fromisoformat(f"{day}T00:00Z").timestamp())
+        # The record of an attempt's end can be in the next hour.
+        first, last = hour_of(max(span[0], 0)), hour_of(max(span[1], 0)) + 1
+        hours = self._sealed_hours
+        return any(map(self._is_hour_pruned, hours[bisect.bisect_left(hours, first) : bisect.bisect(hours, last)]))
+
+    @functools.cached_property
+    def _sealed_hours(self) -> list[int]:
+        return sorted({hour for name in self._names for hour in self.archive.sealed_hours(name, 0, tree.LAST_HOUR)})
+
+    def _has_pruned_sources(self, hour: int) -> bool:
         root = self.archive.store.archive.readable()
-        hours = itertools.product(self._names, range(midnight, midnight + DAY // HOUR))
-        names = (name for cluster, hour in hours for name in pruned_files(tree.hour_directory(root, cluster, hour)))
+        names = (name for cluster in self._names for name in pruned_files(tree.hour_directory(root, cluster, hour)))
         return any(name.partition(".")[0] in SOURCE_KINDS for name in names)

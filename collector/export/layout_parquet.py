@@ -1,6 +1,6 @@
 """The `parquet` layout: tables that are partitioned by cluster and day, with one file for each commit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +38,10 @@ class RowFile:
         line = msgspec.json.encode(row) + b"\n"
         self.max_line_bytes = max(self.max_line_bytes, len(line))
         return line
+
+    def append(self, rows: Iterable[Row]) -> None:
+        with self.path.open("ab") as file:
+            file.writelines(map(self.line_of, rows))
 
 
 def partition_of(cluster: str, day: str) -> str:
@@ -105,3 +109,22 @@ class ParquetLayout:
             raise JobspoolError(problem) from None
         rows.path.unlink()
         return path
+
+    def read(self, path: Path, name: str) -> Iterator[Row]:
+        """Yield the rows of a Parquet file, with times as RFC 3339 text. `name` names the file in errors."""
+        try:
+            relation = self._duckdb.read_parquet(str(path), hive_partitioning=False)
+            columns = relation.columns
+            # DuckDB needs pytz to return a time with a zone.
+            values = (
+                f"strftime(make_timestamp(epoch_us({quoted(column)})), '%Y-%m-%dT%H:%M:%S.%fZ')"
+                if str(sql_type) == "TIMESTAMP WITH TIME ZONE"
+                else quoted(column)
+                for column, sql_type in zip(columns, relation.types, strict=True)
+            )
+            query = f"SELECT {', '.join(values)} FROM read_parquet(?, hive_partitioning = false)"
+            result = self._duckdb.execute(query, [str(path)])
+            while batch := result.fetchmany(1000):
+                yield from (dict(zip(columns, row, strict=True)) for row in batch)
+        except self._duckdb_error as error:
+            raise JobspoolError(f"could not read {name} at the destination: {error}") from None

@@ -16,7 +16,8 @@ from collector.archive.reader import Archive
 from collector.config.remotes import Target
 from collector.config.site import Site
 from collector.export.divergence import check_receipts
-from collector.export.job_stats import JobStatsState, JobStatsUpdate, state_name
+from collector.export.job_stats import JobStatsUpdate
+from collector.export.job_stats_store import JobStatsStore
 from collector.export.layout import Layout, SelectedRecords
 from collector.export.layout_archive import ArchiveLayout
 from collector.export.layout_parquet import ParquetLayout
@@ -45,8 +46,6 @@ _BATCH_BYTES = 256 << 20
 _BATCH_COMMITS = 200
 #: The size limit for downloading a header or a receipt.
 _MAX_METADATA_BYTES = 1 << 16
-#: The size limit for downloading the state of `job_stats`, which has an entry for each day.
-_MAX_STATE_BYTES = 1 << 24
 #: Without a cursor that says which receipts were already checked, only this many of the newest are checked.
 _NEWEST_RECEIPTS = 20
 _RECEIPTS_PER_DOWNLOAD = 1000
@@ -261,20 +260,12 @@ class Export:
         """Update the Parquet layout's table of attempts. An attempt spans many hours, so one shard does it all."""
         if not isinstance(self._layout, ParquetLayout) or self._shard.index or not self._selection.wants(JOB_STATS):
             return
-        name = state_name(self._reader.config.full_cluster_name(feed.cluster))
-        path = scratch / name
-        path.parent.mkdir(parents=True)
-        self._with_retries(lambda: self._storage.get([name], scratch, _MAX_STATE_BYTES))
-        state = load(path, JobStatsState) if path.exists() else JobStatsState(FORMAT)
-        before = encode(state)
-        update = JobStatsUpdate(self._reader, feed, self._selection, self._layout, state)
-        if files := update.files(hours_of(self._target), scratch):
-            self._with_retries(lambda: self._storage.put(files))
-            self.sent.job_stats_files += len(files)
-            self.sent.size += sum(file.stat().st_size for file in files.values())
-        if encode(state) != before:
-            path.write_bytes(encode(state))
-            self._with_retries(lambda: self._storage.put({name: path}))
+        scratch.mkdir()
+        store = JobStatsStore(self._storage, self._with_retries, self._layout, scratch)
+        has_changed = JobStatsUpdate(self._reader, feed, self._selection, store).run(hours_of(self._target))
+        self.sent.job_stats_files += store.files_sent
+        self.sent.size += store.bytes_sent
+        if has_changed:
             self._check_header_exists(feed.cluster)
 
     def _plan(self, feed: Feed, origin: str, sent_commits: set[int]) -> _ExportPlan:

@@ -1,5 +1,7 @@
 """Filtering and sorting the rows of jobs."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,14 +9,17 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from collector.archive.filters import matches_patterns
-from collector.jobs.runs import job_id_order
+from collector.jobs.runs import REVOKED, job_id_order
 from collector.jobs.stats import JobStats
+from collector.lifecycle.summary import OUTCOMES
 from collector.suggestions import did_you_mean, valid_names
 from spool.errors import UsageError
 from spool.records.hosts import HostSet
 
 T = TypeVar("T")
 
+LISTED_OUTCOMES = [outcome for outcome in OUTCOMES if outcome != REVOKED]
+_MAX_PERCENT = 1e6
 _SORT_ALIASES = {
     "cpu": "cpu_efficiency",
     "efficiency": "cpu_efficiency",
@@ -25,6 +30,44 @@ _SORT_ALIASES = {
     "time": "run_seconds",
     "wasted": "wasted_core_hours",
 }
+
+
+def _comma_parts(text: str) -> list[str]:
+    """Split a list such as `ann, bob`. A comma in parentheses separates nothing."""
+    return list(filter(None, map(str.strip, re.split(r",(?![^()]*\))", text))))
+
+
+def parse_patterns(texts: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Return the patterns of a JobFilter for the texts that a user gave for each field. Raises UsageError."""
+    patterns = {}
+    for name, values in texts.items():
+        if name == "outcome":
+            patterns[name] = [_outcome(part) for text in values for part in _comma_parts(text) or [text]]
+        elif name == "name":
+            patterns[name] = list(values)
+        else:
+            # A comma can be part of a name. An empty text is kept too, so that it does not select everything.
+            patterns[name] = list(dict.fromkeys(part for text in values for part in (text, *_comma_parts(text))))
+    return patterns
+
+
+def _outcome(text: str) -> str:
+    if text.lower() not in LISTED_OUTCOMES:
+        raise UsageError(f"Invalid outcome {text!r}. Use one of: {', '.join(LISTED_OUTCOMES)}")
+    return text.lower()
+
+
+def parse_efficiency(value: object) -> float:
+    """Read `30%` or 0.3 as a fraction. Raises ValueError, also for 30, which is probably meant as a percentage."""
+    text = str(value)
+    is_percent = text.endswith("%")
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number <= (_MAX_PERCENT if is_percent else 1):
+        raise ValueError(f"{value!r}. Use a percentage such as 30%, or a fraction such as 0.3")
+    return number / 100 if is_percent else number
 
 
 @dataclass(frozen=True)

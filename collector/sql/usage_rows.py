@@ -4,6 +4,7 @@ None is unknown.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from msgspec import Struct
 from collector.archive.reader import Archive
 from collector.summaries.reader import Summaries
 from spool.query import Query
+from spool.records.times import HOUR, hour_of
 from spool.records.usage import NodeSeries, ProcessSeries, Series, Usage
 
 
@@ -72,14 +74,14 @@ def job_hours(archive: Archive, query: Query) -> Iterator[JobHour]:
 
 
 def node_hours(archive: Archive, query: Query) -> Iterator[NodeHour]:
-    for usage in _current_records(archive, query):
+    for usage, reboots in _with_reboots(archive, query):
         yield NodeHour(
             cluster=usage.cluster,
             time=usage.time,
             node=usage.node,
             partial=usage.partial,
             jobs=len(usage.jobs),
-            reboots=len(usage.boots[1:]),
+            reboots=reboots,
             cpus=max((series.cpus for series in usage.load if series.cpus), default=None),
             gpus=max((len(series.cards) for series in usage.load if series.cards), default=None),
             samples=_readings(usage.load),
@@ -90,6 +92,21 @@ def node_hours(archive: Archive, query: Query) -> Iterator[NodeHour]:
             written_kb=_total(usage.load, "written_kb"),
             busy_gpus=_busy_gpus(usage.load),
         )
+
+
+def _with_reboots(archive: Archive, query: Query) -> Iterator[tuple[Usage, int]]:
+    """Yield each record with the number of boots that it is the first to show. That needs the hour before too."""
+    last_sampled_hours: dict[tuple[str, str], int] = {}
+    for usage in _current_records(archive, replace(query, start=max(query.start - HOUR, 0))):
+        node, hour = (usage.cluster, usage.node), hour_of(usage.time.timestamp())
+        reboots = len(usage.boots[1:])
+        # Without samples in the hour before, the first entry is from this hour's own samples.
+        if usage.boots and last_sampled_hours.get(node) != hour - 1 and usage.boots[0] >= (hour - 1) * HOUR:
+            reboots += 1
+        if usage.boots and usage.sample_times:
+            last_sampled_hours[node] = hour
+        if hour >= hour_of(query.start):
+            yield usage, reboots
 
 
 def _current_records(archive: Archive, query: Query) -> Iterator[Usage]:

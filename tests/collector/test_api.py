@@ -68,6 +68,8 @@ def with_jobs(tmp_path_factory):
         ("partition", "gpu", "2"),
         ("name", "a,b", "2"),
         ("outcome", "FAILED", "2"),
+        ("outcome", "timeout,failed", "2"),
+        ("user", "cy, bo", "2"),
         ("node", "c[2-3]", "2"),
         ("min_efficiency", 0.5, "1"),
         ("max_efficiency", "50%", "2"),
@@ -87,6 +89,15 @@ def test_jobs_takes_the_command_s_filters(with_jobs, name, value, job_id):
 def test_a_wrong_filter_of_jobs_is_told_at_once(archive, filters):
     with pytest.raises(UsageError, match=f"Invalid {min(filters)}"):
         archive.jobs(**filters)
+
+
+@pytest.mark.parametrize("name", ["user", "account", "partition", "name", "node"])
+def test_an_empty_name_selects_no_job_and_none_selects_all(with_jobs, name):
+    archive = Archive(with_jobs.root, with_jobs.config)
+    assert list(archive.jobs(**{name: ""})) == with_jobs.rows("jobs", f"--{name}", "") == []
+    assert len(list(archive.jobs(**{name: None}))) == 2
+    with pytest.raises(UsageError, match="Invalid filter 5"):
+        archive.jobs(**{name: 5})
 
 
 def test_both_modules_have_the_same_names():

@@ -47,6 +47,7 @@ def demo(tmp_path_factory):
 
 def test_it_is_labelled_and_takes_nothing_from_this_machine(demo):
     assert "All of its data is generated" in demo.output
+    assert "Nothing keeps collecting" in demo.output
     assert not demo.slurm_calls.exists()
     assert [path.name for path in (demo.root / "archive/_journal").iterdir()] == ["generated-demo"]
     assert all(re.fullmatch(r"user\d\d", row["user"]) for row in demo.rows("jobs", "--by", "user"))
@@ -138,3 +139,12 @@ def test_a_root_that_is_not_empty_is_left_alone(tmp_path):
     assert done.returncode == 2
     assert f"{tmp_path} is not empty" in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == [".hidden"]
+
+
+@pytest.mark.parametrize(("root", "obstacle"), [("file/x/y", "file"), ("dangling", "dangling")])
+def test_a_root_that_cannot_be_a_directory_is_refused(tmp_path, root, obstacle):
+    (tmp_path / "file").touch()
+    (tmp_path / "dangling").symlink_to("nowhere")
+    done = subprocess.run([*COMMAND, "demo", "--root", tmp_path / root], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert f"{tmp_path / obstacle} is not a directory" in done.stderr

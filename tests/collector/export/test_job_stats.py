@@ -1,5 +1,6 @@
 """The Parquet layout's `job_stats` has the rows of `jobs`, each once."""
 
+import json
 import os
 import time
 
@@ -33,6 +34,10 @@ def export(jobspool, tmp_path):
 
 def listed(jobspool):
     return jobspool.rows("jobs", "--sort", "id")
+
+
+def prune_before(jobspool, hours, *options):
+    jobspool("prune", "--older-than", f"{(time.time() - T0) / HOUR - hours - 0.5:.2f}h", *options)
 
 
 def ids(rows):
@@ -107,7 +112,7 @@ def test_every_field_has_a_pseudonym_rule():
 def test_pruning_takes_no_row_from_it(jobspool, export):
     take(jobspool, *ENDED)
     export()
-    jobspool("prune", "--older-than", f"{(time.time() - T0) / HOUR - 2:.2f}h")
+    prune_before(jobspool, 2)
     take(jobspool, attempt(4, 0, 2 * DAY + 60))
     assert (ids(listed(jobspool)), ids(export())) == ([2, 3, 4], [1, 2, 3, 4])
 
@@ -118,3 +123,59 @@ def test_prune_keeps_what_a_target_s_rows_are_computed_from(jobspool):
     assert jobspool.rows("prune", "--older-than", "1d") == []
     assert "updated 2 files of job_stats" in jobspool("export").stderr
     assert len(jobspool.rows("prune", "--older-than", "1d")) == 1
+
+
+def test_an_attempt_that_ends_on_a_partly_pruned_day_is_added(jobspool, export):
+    take(jobspool, attempt(1, 0, 600), attempt(2, 3 * HOUR, None))
+    first, _ = export()
+    prune_before(jobspool, 1)
+    take(jobspool, attempt(2, 3 * HOUR, 4 * HOUR, revision=1), attempt(3, 60, 120))
+    assert export() == [first, *listed(jobspool)] and ids(listed(jobspool)) == [2, 3]
+
+
+@pytest.mark.parametrize(("hours", "options"), [(1, ()), (30, ("--type", "lifecycle"))])
+def test_an_attempt_keeps_its_figures_when_some_of_its_records_are_pruned(jobspool, export, hours, options):
+    take(jobspool, attempt(1, 0, DAY), *steady("c1", 1, 0, 600), *steady("c1", 1, DAY - 600, DAY))
+    jobspool("summarise")
+    (whole,) = export()
+    prune_before(jobspool, hours, *options)
+    take(jobspool, attempt(2, DAY - 60, DAY + 60, "c2"))
+    worse, added = listed(jobspool)
+    assert worse != whole and export() == [whole, added]
+
+
+def test_a_late_end_replaces_a_kept_row_that_has_none(jobspool, export):
+    take(jobspool, attempt(1, 0, None, time_limit_minutes=10), attempt(2, 5 * DAY, 5 * DAY + 60))
+    assert export()[0]["outcome"] == "unknown"
+    prune_before(jobspool, 1)
+    take(jobspool, attempt(1, 0, 2 * DAY, revision=1))
+    assert [row["outcome"] for row in export()] == ["succeeded", "succeeded"]
+
+
+def test_the_rows_move_when_an_alias_is_added_changed_or_removed(jobspool, export):
+    take(jobspool, *ENDED)
+    rows = export()
+    prune_before(jobspool, 2)
+    name, config = rows[0]["cluster"], jobspool.config.read_text()
+    for full_name in ("a.example", "b.example", name):
+        jobspool.config.write_text(config + (f'\n[aliases]\n"{name}" = "{full_name}"' if full_name != name else ""))
+        assert export() == [row | {"cluster": full_name} for row in rows]
+
+
+def test_an_alias_joins_and_splits_two_exported_clusters(jobspool, export):
+    take(jobspool, *ENDED, attempt(4, 0, 60, cluster="other"))
+    name, config = export()[0]["cluster"], jobspool.config.read_text()
+    for aliases in (f'\n[aliases]\nother = "{name}"', "", f'\n[aliases]\n"{name}" = "other"'):
+        jobspool.config.write_text(config + aliases)
+        assert export() == listed(jobspool)
+
+
+def test_overlapping_time_ranges_are_stored_as_one(jobspool, export, tmp_path):
+    take(jobspool, ENDED[0])
+    for first, stop in ((0, 2), (5, 6), (1, 3), (3, 4)):
+        export("--from", iso(T0 + first * HOUR), "--to", iso(T0 + stop * HOUR))
+    (state,) = tmp_path.glob("out/_journal/_job_stats/*/state.json")
+    assert [[hour - T0 // HOUR for hour in pair] for pair in json.loads(state.read_text())["ranges"]] == [
+        [0, 4],
+        [5, 6],
+    ]

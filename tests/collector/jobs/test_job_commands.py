@@ -72,6 +72,7 @@ def test_every_kind_of_id_finds_its_job(known):
         ("--partition big", "2"),
         ("--node n[6-7]", "6"),
         ("--outcome timeout --outcome failed", "7 8"),
+        ("--outcome timeout,FAILED", "7 8"),
         ("--max-efficiency 10% --sort cpu", "3 2"),
         ("--min-efficiency 0.9 --sort -id", "10 5 4 1"),
         ("--max-gpu-efficiency 0.3 --sort=-gpu --limit 1", "10"),

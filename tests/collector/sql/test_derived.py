@@ -4,7 +4,7 @@ import pytest
 
 from collector.api import Archive
 from collector.sql import derived
-from tests.collector.jobs.generated_records import GIB, attempt, steady, steady_cgroup, take
+from tests.collector.jobs.generated_records import GIB, attempt, sample, steady, steady_cgroup, take
 from tests.support import T0, Jobspool, drop, iso
 
 HOUR = 3600
@@ -65,3 +65,12 @@ def test_a_raw_series_has_its_job_and_revision(site):
         ORDER BY time, revision LIMIT 1
     """
     assert ask(site, query) == [(7, 1080, 120, 1200, True)]
+
+
+def test_each_reboot_is_counted_once_also_after_an_outage(jobspool):
+    # The minute of each sample, with that of its boot. The node is down in hours 1, 2 and 5, and its agent in hour 8.
+    boots = {10: -900, 190: 185, 270: 185, 365: 358, 380: 375, 425: 375, 545: 375}
+    take(jobspool, *(sample("c1", 60 * minute, {}, boot=T0 + 60 * boot) for minute, boot in boots.items()))
+    query = f"SELECT (epoch(time) - {T0}) / 3600, reboots FROM node_usage WHERE reboots > 0 ORDER BY time"
+    assert ask(jobspool, query) == [(3, 1), (6, 2)]
+    assert ask(jobspool, query, start=iso(T0 + 4 * HOUR)) == [(6, 2)]
