@@ -2,10 +2,15 @@
 
 import json
 import sys
+import time
 
 import pytest
 
 from slurm.values import size_kb
+from spool.archive.prune import Retention, prune
+from spool.records.times import DAY
+from spool.report import Report
+from spool.store import Store
 from tests.support import wait_for
 from tests.testbed.cluster import SUITES
 
@@ -110,3 +115,21 @@ def test_a_requeued_job_has_the_figures_of_each_attempt(scene):
     assert second["peak_memory_kb"] == pytest.approx(own["requeued1"]["kb"], rel=0.05)
     assert second["run_seconds"] == pytest.approx(own["requeued1"]["seconds"], abs=1.5)
     assert 0 < first["samples"] < second["samples"]
+
+
+def test_summaries_give_what_the_samples_show_also_after_those_are_pruned(scene):
+    head, rows, _ = scene
+    for row in (rows["busy"], rows["memory"]):
+        samples = head.records("sample", "--job", row["job_id"])
+        of_job = [
+            [p for job in s["jobs"] if str(job.get("job")) == row["job_id"] for p in job["processes"]] for s in samples
+        ]
+        assert row["samples"] == len(samples)
+        assert row["peak_memory_kb"] == max(sum(p.get("resident_memory", 0) for p in found) for found in of_job)
+
+    def answers():
+        return head.rows("jobs"), [head.rows("job", row["job_id"]) for row in rows.values()]
+
+    before = answers()
+    assert prune(Store.at(head.root), Retention({"sample": 1}), time.time() + DAY, Report(), dry_run=False)
+    assert not head.records("sample", "--job", rows["memory"]["job_id"]) and answers() == before

@@ -2,9 +2,12 @@
 
 import logging
 import math
+import os
 import random
 import shutil
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -27,7 +30,7 @@ from spool.report import Report
 from spool.store import Store
 from tests.collector.jobs.generated_records import attempt, slurm_nodes, steady, take
 from tests.collector.jobs.known_cluster import CPUS_PER_NODE, KnownCluster
-from tests.support import T0, envelope, iso, line_of, parts
+from tests.support import T0, envelope, iso, line_of, need_root, parts
 
 
 class Site:
@@ -385,3 +388,23 @@ def test_pruning_summarised_samples_does_not_outdate_the_tables(large_site, capl
     assert prune(site.store, Retention({"sample": 1}), site.now, Report(), dry_run=False)
     caplog.set_level(logging.INFO)
     assert site.rows()[0].samples == 10 and not caplog.text
+
+
+def test_a_member_of_the_readers_group_uses_the_tables_without_write_access(monkeypatch, caplog):
+    need_root()
+    monkeypatch.setattr(update, "_FEW_JOBS", -1)
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o755)
+        site = Site(Path(directory, "root"))
+        site.now += 86400
+        site.take(attempt(1, 0, 600), *steady("c1", 1, 0, 600))
+        site.collect()
+        expected = site.rows(100)
+        caplog.set_level(logging.INFO)
+        os.seteuid(65534)  # its group stays that of the files
+        try:
+            assert site.rows(100) == expected and not caplog.text
+            with pytest.raises(PermissionError):
+                (site.store.state.path / "tables.db").read_bytes()
+        finally:
+            os.seteuid(0)
