@@ -32,6 +32,8 @@ Signal = tuple[Sequence[float], Variation]
 
 def number(value: float, digits: int = 3) -> float:
     """Return an amount as it is stored: rounded, and without a fraction if it is whole."""
+    if isinstance(value, int) and value < 2**53:
+        return value
     rounded = round(min(value, LARGEST_AMOUNT), digits)
     return int(rounded) if rounded < 2**53 and rounded == int(rounded) else float(rounded)
 

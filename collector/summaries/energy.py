@@ -3,7 +3,9 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from collector.archive.gaps import GAP_INTERVALS, estimate_interval
 from collector.summaries.bins import Bins, number
@@ -19,14 +21,14 @@ CARDS = "gpu"
 _SOURCE = re.compile(rb'"(?:sampler|source)"\s*:\s*"([^"]*)"')
 
 
-class _Meter(NamedTuple):
+class _Meter(Struct, frozen=True, order=True, gc=False):
     source: str
     name: str
     component: str
     unit: str
 
 
-class _Reading(NamedTuple):
+class _Reading(Struct, gc=False):
     time: float
     value: float
 
@@ -65,7 +67,7 @@ class EnergySummariser:
             if reading.value is not None and reading.unit in (_WATTS, _JOULES):
                 meter = _Meter(record.source or "", reading.name, reading.component or "", reading.unit)
                 if meter in seen:  # two power supplies can have one name
-                    meter = meter._replace(name=f"{reading.name} {reading.key}")
+                    meter = replace(meter, name=f"{reading.name} {reading.key}")
                 seen.add(meter)
                 self._add(meter, time, reading.value)
 
@@ -108,7 +110,7 @@ def _series(meter: _Meter, readings: list[_Reading]) -> Iterator[EnergySeries]:
 def _unbroken_series(
     meter: _Meter, before: _Reading | None, readings: list[_Reading], gap_seconds: float
 ) -> EnergySeries:
-    times, values = zip(*readings, strict=True)
+    times, values = zip(*map(astuple, readings), strict=True)
     before = before or readings[0]
     bins = Bins(before.time, times, gap_seconds)
     return EnergySeries(

@@ -1,5 +1,6 @@
 """The GPUs of a node at the time of a sample, with unknown loads kept apart from zero."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -21,13 +22,16 @@ class GpuRecords:
     def __init__(self, records: Iterable[Gpus]) -> None:
         self._records = iter(records)
         self._current: Gpus | None = None
-        self._second = -1
+        self._second: float = -1
 
     def devices_at(self, sample: SampleAttributes) -> list[GpuDevice] | None:
+        if self._second == math.inf:
+            return None
         wanted = int(sample.time.timestamp())
         while self._second < wanted:
             self._current = next(self._records, None)
             if self._current is None:
+                self._second = math.inf
                 return None
             self._second = int(self._current.time.timestamp())
         return self._current.devices if self._current and self._second == wanted else None

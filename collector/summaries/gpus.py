@@ -1,7 +1,9 @@
 """Summarising the loads of GPUs, for a job or for the whole node. This module does no I/O."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from collector.summaries.bins import GPU_VARIATION, Bins, Signal, number
 from collector.summaries.gpu_devices import NodeGpus, is_shared, percent_from_device, possible_percent, share_of
@@ -11,7 +13,7 @@ from spool.records.usage import GpuLoad
 _MAX_PROBLEM_LENGTH = 300
 
 
-class _DeviceState(NamedTuple):
+class _DeviceState(Struct, gc=False):
     """What stays the same about a device throughout a series."""
 
     card_index: int
@@ -25,7 +27,7 @@ class _DeviceState(NamedTuple):
     unattributed: bool
 
 
-class GpuState(NamedTuple):
+class GpuState(Struct, gc=False):
     """What stays the same throughout a series. When it changes, a new series begins."""
 
     source: str | None = None
@@ -33,7 +35,7 @@ class GpuState(NamedTuple):
     devices: tuple[_DeviceState, ...] = ()
 
 
-class GpuReading(NamedTuple):
+class GpuReading(Struct, gc=False):
     state: GpuState
     #: For each of the state's devices. An unknown value is zero here.
     percents: Sequence[float] = ()
@@ -43,7 +45,7 @@ class GpuReading(NamedTuple):
 NO_READING = GpuReading(GpuState())
 
 
-class _DeviceReading(NamedTuple):
+class _DeviceReading(Struct, gc=False):
     device: GpuDevice
     percent: float | None
     memory_kb: int | None
@@ -85,7 +87,7 @@ def _reading(gpus: NodeGpus, found: list[_DeviceReading]) -> GpuReading:
             shared,
             unattributed,
         )
-        for device, percent, memory_kb, shared, unattributed in found
+        for device, percent, memory_kb, shared, unattributed in map(astuple, found)
     )
     return GpuReading(
         GpuState("gpu" if gpus.from_gpu_record else "sample", len(gpus.devices), states),

@@ -3,7 +3,9 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from collector.summaries.bins import CPU_VARIATION, Bins
 from collector.summaries.gpus import GpuReading, gpu_loads, gpu_signals
@@ -18,7 +20,7 @@ _VIRTUAL_DISKS = ("dm-", "loop", "md", "ram", "zram")
 _NO_SYSTEM = SampleSystem()
 
 
-class _Reading(NamedTuple):
+class _Reading(Struct, gc=False):
     time: float
     #: The counters of the CPUs, added up.
     cpu_seconds: int
@@ -32,7 +34,7 @@ class _Reading(NamedTuple):
     cards: list[SampleGpu]
 
 
-class _Hardware(NamedTuple):
+class _Hardware(Struct, gc=False):
     """What stays the same throughout a series."""
 
     cpus: int
@@ -104,7 +106,7 @@ class NodeSummariser:
         if last is None or hardware.cpus != earlier_hardware.cpus or reading.cpu_seconds < last.cpu_seconds:
             self._drafts.append(_Draft(None, hardware))
         elif hardware.disks != earlier_hardware.disks:  # a new disk's totals are not a gain
-            self._drafts.append(_Draft(last._replace(read_kb=read_kb, written_kb=written_kb), hardware))
+            self._drafts.append(_Draft(replace(last, read_kb=read_kb, written_kb=written_kb), hardware))
         elif not self._drafts or hardware != earlier_hardware or gpus.state != last.gpus.state:
             self._drafts.append(_Draft(last, hardware))
         self._drafts[-1].readings.append(reading)
@@ -119,7 +121,7 @@ def _card(readings: Sequence[SampleGpu]) -> Card:
 
 def _series(draft: _Draft, gap_seconds: float) -> NodeSeries:
     times, counters, busy_cores, memory_kb, load_averages, read_kb, written_kb, gpus, cards = zip(
-        *draft.readings, strict=True
+        *map(astuple, draft.readings), strict=True
     )
     before, hardware = draft.before or draft.readings[0], draft.hardware
     bins = Bins(before.time, times, gap_seconds)

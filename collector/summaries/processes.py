@@ -108,7 +108,7 @@ class ProcessSummariser:
         self._processes = processes
         if time < 0:
             return
-        if starts_series or not self._drafts or (last and gpus.state != last[5].state):
+        if starts_series or not self._drafts or (last and gpus is not last[5] and gpus.state != last[5].state):
             first = _totals(processes)
             first.busy_cores = number(min(sum(process.cpu_util for process in processes) / 100, MAX_CORES), 4)
             self._drafts.append(_Draft(last, first, change, processes))
