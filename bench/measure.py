@@ -55,7 +55,7 @@ def peak_mib_with_children(command: Sequence[str | Path]) -> float:
     process, peak = psutil.Popen(list(map(str, command)), stderr=subprocess.DEVNULL), 0
     while process.poll() is None:
         with suppress(psutil.Error):
-            peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children())))
+            peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
         time.sleep(0.02)
     return peak / 2**20
 
@@ -65,6 +65,17 @@ def jobspool(directory: Path, command: str, *arguments: str | Path, config: str 
     path = directory / "bench.toml"
     path.write_text(f'cluster = "bench"\n[slurm]\nenabled = false\n{config}')
     return [*JOBSPOOL, command, "--root", directory, "--config", path, *arguments]
+
+
+def skipping(root: Path, *tasks: str) -> list[str | Path]:
+    """Return a prefix for `collect` that makes it skip some tasks, by holding their locks."""
+    (root / "state").mkdir(parents=True, exist_ok=True)
+    return [word for task in tasks for word in ("flock", root / f"state/{task}.lock")]
+
+
+def merge_command(root: Path) -> list[str | Path]:
+    """Return the command line of a `collect` that does not summarise."""
+    return [*skipping(root, "usage", "tables", "digests"), *jobspool(root, "collect")]
 
 
 def show(what: str, value: float, unit: str, least: float | None = None, most: float | None = None) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import zstandard
 
 from bench.generate import fill_spool
-from bench.measure import jobspool, measure, show
+from bench.measure import measure, merge_command, show
 
 _PLAIN_SCRIPT = """
 import glob, json, sys, jsonlines, zstandard
@@ -26,7 +26,7 @@ def run(directory: Path) -> None:
         root = directory / "root"
         shutil.copytree(directory / "spool", root / "spool")
         theirs.append(measure([sys.executable, "-c", _PLAIN_SCRIPT, directory]).cpu_seconds)
-        ours.append(measure(jobspool(root, "collect")))
+        ours.append(measure(merge_command(root)))
         archive = sum(path.stat().st_size for path in (root / "archive").rglob("*") if path.is_file())
         shutil.rmtree(root)
     # Nodes report once a minute each, so arrival order is by time and then by node.

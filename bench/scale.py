@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from bench.generate import START, Node
-from bench.measure import Cost, best, jobspool, measure, peak_mib_with_children, show
+from bench.measure import Cost, best, jobspool, measure, merge_command, peak_mib_with_children, show
 from spool.hints import FileNameHint, hinted_name
 from spool.merge.merge import merge
 from spool.records.times import hour_of
@@ -50,7 +50,7 @@ def _fresh(spool: Path, prefix: Sequence[str | Path] = ()) -> list[str | Path]:
     shutil.rmtree(root := spool.parent / "root", ignore_errors=True)
     shutil.copytree(spool, root / "spool", copy_function=os.link)
     os.sync()
-    return [*prefix, *jobspool(root, "collect")]
+    return [*prefix, *merge_command(root)]
 
 
 def _on_cores(cores: int) -> list[str]:

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from bench.generate import INTERVAL, START
-from bench.measure import jobspool, measure, peak_mib_with_children, show
+from bench.measure import jobspool, measure, peak_mib_with_children, show, skipping
 from bench.release import run_with, unpack_release
 from bench.scheduled import ScheduledNode
 from spool.hints import FileNameHint, hinted_name
@@ -83,10 +83,7 @@ def compare(directory: Path, release: Path) -> None:
         return run_with(jobspool(root, "collect", *flags(clock)), release, clock)
 
     def without_caches(root: Path, clock: float) -> list[str | Path]:
-        """The collector skips a task whose lock another process holds."""
-        (root / "state").mkdir()
-        locks: list[str | Path] = ["flock", root / "state/tables.lock", "flock", root / "state/digests.lock"]
-        return [*locks, *ours(root, clock)]
+        return [*skipping(root, "tables", "digests"), *ours(root, clock)]
 
     our_seconds, peer_seconds = (measure(at_once(directory, collect)).cpu_seconds for collect in (ours, peer))
     show("the hour at once", our_seconds, "CPU s")
