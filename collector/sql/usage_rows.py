@@ -10,7 +10,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from collector.archive.reader import Archive
-from collector.summaries.reader import Summaries
+from collector.summaries.reader import usage_records
 from spool.query import Query
 from spool.records.times import HOUR, hour_of
 from spool.records.usage import NodeSeries, ProcessSeries, Series, Usage
@@ -50,7 +50,7 @@ class NodeHour(_Hour):
 
 
 def job_hours(archive: Archive, query: Query) -> Iterator[JobHour]:
-    for usage in _current_records(archive, query):
+    for usage in usage_records(archive, query):
         for job in usage.jobs:
             yield JobHour(
                 cluster=usage.cluster,
@@ -97,7 +97,7 @@ def node_hours(archive: Archive, query: Query) -> Iterator[NodeHour]:
 def _with_reboots(archive: Archive, query: Query) -> Iterator[tuple[Usage, int]]:
     """Yield each record with the number of boots that it is the first to show. That needs the hour before too."""
     last_sampled_hours: dict[tuple[str, str], int] = {}
-    for usage in _current_records(archive, replace(query, start=max(query.start - HOUR, 0))):
+    for usage in usage_records(archive, replace(query, start=max(query.start - HOUR, 0))):
         node, hour = (usage.cluster, usage.node), hour_of(usage.time.timestamp())
         reboots = len(usage.boots[1:])
         # Without samples in the hour before, the first entry is from this hour's own samples.
@@ -107,12 +107,6 @@ def _with_reboots(archive: Archive, query: Query) -> Iterator[tuple[Usage, int]]
             last_sampled_hours[node] = hour
         if hour >= hour_of(query.start):
             yield usage, reboots
-
-
-def _current_records(archive: Archive, query: Query) -> Iterator[Usage]:
-    with Summaries(archive, query) as summaries:
-        for hour, cluster in summaries.hours():
-            yield from summaries.of_hour(cluster, hour, query.wants_node)
 
 
 def _readings(all_series: Sequence[Series]) -> int:

@@ -124,8 +124,9 @@ class ProcessSummariser:
         self._gone = [p for p in before if p.pid and not p.rolledup and (p.pid, p.ppid, p.cmd) not in now]
         used, self._unreaped = used_between([*before, *back], processes, self._unreaped, step)
         self._keep_io_of(_without_heirs(before, processes))
-        self._ended_read_kb -= sum(process.data_read for process in _without_heirs(back, before))
-        self._ended_written_kb -= sum(process.data_written for process in _without_heirs(back, before))
+        for process in _without_heirs(back, before):
+            self._ended_read_kb -= process.data_read
+            self._ended_written_kb -= process.data_written
         restarted = {p.pid for p in processes}.isdisjoint(p.pid for p in before)
         total_fell = sum(p.cpu_time for p in processes) < sum(p.cpu_time for p in before)
         return _Change(used, bool(self._gone) or restarted, restarted, total_fell)
