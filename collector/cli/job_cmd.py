@@ -1,6 +1,5 @@
 """`jobspool job`."""
 
-import logging
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +7,7 @@ import click
 import msgspec
 
 from collector.archive.filters import make_query
+from collector.cli.job_parts import has_parts, show_parts
 from collector.cli.options import (
     html_option,
     output_options,
@@ -62,22 +62,18 @@ def command(
     """
     archive = open_archive(site)
     jobs = find_jobs(archive, job_id.strip(), make_query(site.config, clusters, start, end), attempt)
-    first_id = jobs[0].stats.full_id
-    if html:
+    if output.columns and not html:
+        rows = [job.row() | msgspec.structs.asdict(job.stats) for job in jobs]
+        output.print_rows((SimpleNamespace(**row) for row in rows), list(rows[0]), job_tables.JOBS)
+    elif not (output.is_table or html):
+        output.print_rows((job.row() for job in jobs), _CSV_FIELDS)
+    elif has_parts(job_id, jobs):
+        show_parts(site, job_id, jobs, html, output)
+    elif html:
         from collector.render.html.job import job_page
         from collector.render.html.page import write_page
 
-        if len(jobs) > 1:
-            raise click.UsageError(f"Job {job_id} has {len(jobs)} parts. For --html, choose one, such as {first_id}")
         write_page(html, job_page(jobs[0], site.zone))
-    elif output.columns:
-        rows = [job.row() | msgspec.structs.asdict(job.stats) for job in jobs]
-        output.print_rows((SimpleNamespace(**row) for row in rows), list(rows[0]), job_tables.JOBS)
-    elif not output.is_table:
-        output.print_rows((job.row() for job in jobs), _CSV_FIELDS)
-    elif len(jobs) == 1:
-        print_lines(job_lines(jobs[0], output.terminal))
     else:
-        output.print_rows((job.stats for job in jobs), JobStats.__struct_fields__, job_tables.JOBS)
-        logging.info("For a full report, give the ID of one part, such as %s", first_id)
+        print_lines(job_lines(jobs[0], output.terminal))
     return exit_code_of(archive)

@@ -1,9 +1,6 @@
 """Finding one job by any of its IDs, with its statistics, advice and hardware faults."""
 
 import itertools
-import math
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,28 +12,25 @@ from collector.archive.reader import Archive
 from collector.jobs.advice.advise import advise
 from collector.jobs.advice.wording import Advice
 from collector.jobs.attempt_usage import MARGIN_SECONDS, AttemptUsage
-from collector.jobs.attempts import KINDS, MODELS, runs_of
 from collector.jobs.capacity import Capacities
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.faults import faults_of, killed_own_process
 from collector.jobs.figures import SAMPLES
 from collector.jobs.hosts import host_names
+from collector.jobs.lookup import choose_attempts, hour_ranges, normalised_id, scheduled_attempts
 from collector.jobs.missing import why_missing
-from collector.jobs.reused_ids import last_use, parent_id
-from collector.jobs.runs import CONDOR_SOURCES, REVOKED, JobAttempt, job_id_order, overlaps
+from collector.jobs.runs import JobAttempt
 from collector.jobs.scan import Scan
 from collector.jobs.span import window_of
 from collector.jobs.stats import JobStats, NodeStats
 from collector.summaries.reader import Summaries
-from spool.errors import JobspoolError, UsageError
+from spool.errors import JobspoolError
 from spool.index import Mention
 from spool.query import Query
 from spool.records.hardware import Hardware
-from spool.records.lifecycle import Lifecycle, LifecycleEvent
-from spool.records.sonar import JobsAttributes
+from spool.records.lifecycle import LifecycleEvent
 from spool.records.times import DAY, HOUR
 
-_ID = re.compile(r"[0-9]{1,18}(?:[_+.][0-9]{1,18})?")
 _KINDS_WITH_PROCESSES = frozenset({"sample", "usage"})
 
 
@@ -69,65 +63,14 @@ def find_jobs(archive: Archive, job_id: str, query: Query, attempt: int | None =
 
     If the ID was reused, its last use in the query's range is returned.
     """
-    if not _ID.fullmatch(job_id):
-        raise UsageError(f"Invalid job ID {job_id!r}. Use an ID such as 123, 123_4, 123+1 or 3758.0")
-    job_id = re.sub(r"[0-9]+", lambda number: str(int(number[0])), job_id)
-    found = _scheduled_attempts(archive, job_id, query)
+    job_id = normalised_id(job_id)
+    found = scheduled_attempts(archive, job_id, query)
     unscheduled = job_id.isdigit() and not any(run.source == "slurm" for run in found)
     samples = replace(archive.not_far_ahead(query), kinds=_KINDS_WITH_PROCESSES, job=job_id)
     mentions = archive.mentions(samples) if unscheduled else set()
     if mentions and (job := _job_from_samples(archive, job_id, mentions, attempt)):
         return [job]
-    if not found:
-        where = " in that time range" if query.start or query.end < math.inf else ""
-        raise JobspoolError(f"Job {job_id} not found{where}. Run `jobspool jobs` to list the known jobs")
-    cluster = choose_cluster(archive, {run.cluster for run in found}, f"a job {job_id}")
-    found = [run for run in found if run.cluster == cluster]
-    by_part: dict[str, list[JobAttempt]] = {}
-    for run in last_use([run for run in found if run.source not in CONDOR_SOURCES] or found):
-        earlier = by_part.get(run.full_id, [])
-        by_part[run.full_id] = [*earlier, run] if earlier and (run.attempt or 0) > (earlier[-1].attempt or 0) else [run]
-    # Until an array's last task starts, its pending tasks have the array's own ID.
-    if any(runs[-1].job_id == job_id != name for name, runs in by_part.items()):
-        by_part.pop(job_id, None)
-    chosen = [(one, attempts) for attempts in by_part.values() if (one := _choose_attempt(attempts, attempt))]
-    if not chosen:
-        numbers = sorted({run.attempt or 1 for attempts in by_part.values() for run in attempts})
-        raise JobspoolError(f"Job {job_id} has no attempt {attempt}. Its attempts are: {', '.join(map(str, numbers))}")
-    chosen.sort(key=lambda pair: job_id_order(pair[0].full_id))
-    return _analyse_attempts(archive, cluster, chosen)
-
-
-def _scheduled_attempts(archive: Archive, job_id: str, query: Query) -> list[JobAttempt]:
-    """Return the attempts with this ID that a scheduler has recorded."""
-
-    def records() -> Iterator[JobsAttributes | Lifecycle]:
-        wanted = Query(KINDS, query.clusters, job=job_id)
-        for first, last in _hour_ranges({mention.hour for mention in archive.mentions(wanted)}, 1):
-            yield from archive.records(replace(wanted, start=first * HOUR, end=(last + 1) * HOUR), *MODELS)
-
-    def is_named(run: JobAttempt) -> bool:
-        names = (run.job_id, run.full_id, parent_id(run))
-        return job_id in names and overlaps(run, query.start, query.end)
-
-    return runs_of(archive.config, records(), is_named, whole=True)
-
-
-def _hour_ranges(hours: set[int], max_step: int) -> list[tuple[int, int]]:
-    """Return the first and last hour of each group of hours that are at most `max_step` apart."""
-    found: list[tuple[int, int]] = []
-    for hour in sorted(hours):
-        found.append((found.pop()[0] if found and hour - found[-1][1] <= max_step else hour, hour))
-    return found
-
-
-def _choose_attempt(attempts: list[JobAttempt], number: int | None) -> JobAttempt | None:
-    """Return the attempt with this number. Without a number, prefer the last one that started."""
-    if number is not None:
-        return next((run for run in attempts if (run.attempt or 1) == number), None)
-    if attempts[-1].outcome == REVOKED:
-        return attempts[-1]
-    return ([run for run in attempts if run.start is not None] or attempts)[-1]
+    return _analyse_attempts(archive, *choose_attempts(archive, job_id, query, found, attempt))
 
 
 def _scanned(archive: Archive, query: Query, scan: Scan) -> list[AttemptUsage]:
@@ -147,7 +90,7 @@ def _job_from_samples(archive: Archive, job_id: str, mentions: set[Mention], att
         archive, {config.full_cluster_name(mention.cluster) for mention in mentions}, f"a job {job_id}"
     )
     mentions = {mention for mention in mentions if config.full_cluster_name(mention.cluster) == cluster}
-    first, last = _hour_ranges({mention.hour for mention in mentions}, DAY // HOUR)[-1]
+    first, last = hour_ranges({mention.hour for mention in mentions}, DAY // HOUR)[-1]
     query = Query(
         clusters=config.all_cluster_names(cluster),
         nodes=frozenset(mention.node for mention in mentions if mention.hour >= first),
