@@ -67,6 +67,8 @@ class Section:
     points: Sequence[str] = ()
     plots: Sequence[Plot] = ()
     tables: Sequence[Table] = ()
+    #: Lines to copy. They are shown as they are, after the points.
+    code: Sequence[str] = ()
 
 
 @dataclass
