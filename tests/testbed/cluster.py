@@ -121,8 +121,13 @@ def _place(version, directory):
 
 
 @contextmanager
-def running_cluster(version="host", accounting=True, threads_per_core=1, shards_per_gpu=0, tres=GPU_TRES):
-    """Start a cluster. Each node has 16 CPUs, and g1 has two GPUs whose device files are fake."""
+def running_cluster(
+    version="host", accounting=True, threads_per_core=1, shards_per_gpu=0, tres=GPU_TRES, extra_config=""
+):
+    """Start a cluster. Each node has 16 CPUs, and g1 has two GPUs whose device files are fake.
+
+    `extra_config` is added to the end of slurm.conf. In it, `$D` stands for the cluster's directory.
+    """
     need_root()
     need("ip", "unshare", "nsenter")
     if subprocess.run(["unshare", "--net", "--mount", "--pid", "--fork", "true"], capture_output=True).returncode:
@@ -130,6 +135,7 @@ def running_cluster(version="host", accounting=True, threads_per_core=1, shards_
     directory = Path(tempfile.mkdtemp(prefix="jobspool-", dir="/var/tmp"))
     directory.chmod(0o755)
     try:
+        (directory / "extra.conf").write_text(extra_config.replace("$D", str(directory)) + "\n")
         command = [SCRIPTS / "up.sh", directory, _place(version, directory)]
         with (directory / "up.log").open("w+") as log:
             environment = os.environ | {"ACCT": "dbd" if accounting else "none", "TRES": tres}

@@ -56,6 +56,7 @@ AccountingStoragePort=16819
 AccountingStoragePass=$M
 AccountingStorageTRES=$TRES
 X
+[ ! -e extra.conf ] || cat extra.conf >>slurm.conf
 mknod gpu0 c 1 3; mknod gpu1 c 1 5
 echo "NodeName=g1 Name=gpu Type=a100 File=$D/gpu[0-1]" >gres.conf
 [ "$SHARDS" = 0 ] || echo "NodeName=g1 Name=shard Count=$((2 * SHARDS))" >>gres.conf
