@@ -7,6 +7,7 @@ import click
 import msgspec
 
 from collector.archive.filters import make_query
+from collector.archive.reader import Archive
 from collector.cli.job_parts import has_parts, show_parts
 from collector.cli.options import (
     html_option,
@@ -16,9 +17,12 @@ from collector.cli.options import (
 )
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
+from collector.jobs.comparison import compare
+from collector.jobs.job import Job
 from collector.jobs.one_job import find_jobs
 from collector.jobs.stats import JobStats
 from collector.render import job_tables
+from collector.render.comparison import comparison_lines, comparison_page
 from collector.render.job_text import job_lines
 from collector.render.output import Output, print_lines
 
@@ -29,7 +33,7 @@ _CSV_FIELDS = [*_FIELDS[:_ADDED_FROM], "advice", "missing", *_FIELDS[_ADDED_FROM
 
 
 @click.command("job")
-@click.argument("job_id", metavar="ID")
+@click.argument("job_ids", metavar="ID...", nargs=-1, required=True)
 @click.option(
     "--attempt",
     type=click.IntRange(1),
@@ -42,7 +46,7 @@ _CSV_FIELDS = [*_FIELDS[:_ADDED_FROM], "advice", "missing", *_FIELDS[_ADDED_FROM
 @site_options()
 def command(
     site: Site,
-    job_id: str,
+    job_ids: tuple[str, ...],
     attempt: int | None,
     html: Path | None,
     clusters: tuple[str, ...],
@@ -50,25 +54,30 @@ def command(
     end: float | None,
     output: Output,
 ) -> int:
-    """Show what one job requested and used, what happened to it, and advice on what to change.
+    """Explain why a job ended, waited or ran slowly, and show what it used and what to request next time.
 
     ID is a Slurm job (123), an array task (123_4), a part of a heterogeneous job (123+1) or an HTCondor job (3758.0).
-    For a job array's ID, its tasks are listed. If Slurm has reused an ID, choose the older job with --from and --to.
+    A job array's ID gives a summary of its tasks. Several IDs are compared side by side. If Slurm has reused an ID,
+    choose the older job with --from and --to.
 
     \b
     Examples:
       jobspool job 4242
       jobspool job 4242_7 --html job.html
+      jobspool job 4242 4317
     """
-    archive = open_archive(site)
-    jobs = find_jobs(archive, job_id.strip(), make_query(site.config, clusters, start, end), attempt)
+    archive, query = open_archive(site), make_query(site.config, clusters, start, end)
+    found = [find_jobs(archive, job_id.strip(), query, attempt) for job_id in job_ids]
+    jobs = [job for parts in found for job in parts]
     if output.columns and not html:
         rows = [job.row() | msgspec.structs.asdict(job.stats) for job in jobs]
         output.print_rows((SimpleNamespace(**row) for row in rows), list(rows[0]), job_tables.JOBS)
     elif not (output.is_table or html):
         output.print_rows((job.row() for job in jobs), _CSV_FIELDS)
-    elif has_parts(job_id, jobs):
-        show_parts(site, job_id, jobs, html, output)
+    elif len(found) > 1:
+        _show_comparison(archive, site, list(map(_only_part, job_ids, found)), html, output)
+    elif has_parts(job_ids[0], jobs):
+        show_parts(site, job_ids[0], jobs, html, output)
     elif html:
         from collector.render.html.job import job_page
         from collector.render.html.page import write_page
@@ -77,3 +86,20 @@ def command(
     else:
         print_lines(job_lines(jobs[0], output.terminal))
     return exit_code_of(archive)
+
+
+def _only_part(job_id: str, parts: list[Job]) -> Job:
+    if len(parts) > 1:
+        example = parts[0].stats.full_id
+        raise click.UsageError(f"Job {job_id} has {len(parts):,} parts. To compare, choose one, such as {example}")
+    return parts[0]
+
+
+def _show_comparison(archive: Archive, site: Site, jobs: list[Job], html: Path | None, output: Output) -> None:
+    aspects = compare(archive, jobs)
+    if html:
+        from collector.render.html.page import write_page
+
+        write_page(html, comparison_page(jobs, aspects, site.zone))
+    else:
+        print_lines(comparison_lines(jobs, aspects, output.terminal))

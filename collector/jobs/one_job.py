@@ -1,61 +1,35 @@
-"""Finding one job by any of its IDs, with its statistics, advice and hardware faults."""
+"""Finding one job by any of its IDs, with its statistics, explanation and advice."""
 
 import itertools
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
-
-import msgspec
+from dataclasses import replace
 
 from collector.archive.clusters import choose_cluster, last_record_times
 from collector.archive.reader import Archive
 from collector.jobs.advice.advise import advise
-from collector.jobs.advice.wording import Advice
+from collector.jobs.advice.request import suggest_request
 from collector.jobs.attempt_usage import MARGIN_SECONDS, AttemptUsage
-from collector.jobs.capacity import Capacities
+from collector.jobs.capacity import UNKNOWN_CAPACITY, Capacities
 from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.explain.explanation import Findings, explain
 from collector.jobs.faults import faults_of, killed_own_process
 from collector.jobs.figures import SAMPLES
 from collector.jobs.hosts import host_names
+from collector.jobs.job import Job
 from collector.jobs.lookup import choose_attempts, hour_ranges, normalised_id, scheduled_attempts
 from collector.jobs.missing import why_missing
 from collector.jobs.runs import JobAttempt
 from collector.jobs.scan import Scan
+from collector.jobs.similar_runs import similar_runs
 from collector.jobs.span import window_of
-from collector.jobs.stats import JobStats, NodeStats
 from collector.summaries.reader import Summaries
 from spool.errors import JobspoolError
 from spool.index import Mention
 from spool.query import Query
-from spool.records.hardware import Hardware
-from spool.records.lifecycle import LifecycleEvent
 from spool.records.times import DAY, HOUR
 
+__all__ = ["Job", "find_jobs"]
+
 _KINDS_WITH_PROCESSES = frozenset({"sample", "usage"})
-
-
-@dataclass
-class Job:
-    stats: JobStats
-    calculator: EfficiencyCalculator
-    advice: list[Advice]
-    missing: list[str]
-    faults: list[Hardware]
-    #: All attempts of this job, including this one.
-    attempts: list[JobAttempt]
-
-    @cached_property
-    def per_node(self) -> list[NodeStats]:
-        return self.calculator.node_stats()
-
-    @property
-    def events(self) -> list[LifecycleEvent]:
-        return lifecycle.events if (lifecycle := self.calculator.run.lifecycle) else []
-
-    def row(self) -> dict[str, Any]:
-        more = {"attempts": len(self.attempts), "per_node": self.per_node, "advice": self.advice}
-        more |= {"missing": self.missing, "events": self.events, "hardware": self.faults}
-        return dict(msgspec.to_builtins(msgspec.structs.asdict(self.stats) | more))
 
 
 def find_jobs(archive: Archive, job_id: str, query: Query, attempt: int | None = None) -> list[Job]:
@@ -147,7 +121,15 @@ def _job(
 ) -> Job:
     calculator = EfficiencyCalculator(usage, window_of(archive, last_record_time), capacities.of)
     stats = calculator.stats()
-    missing = why_missing(archive, calculator, stats) if with_details else []
-    faults = faults_of(archive, calculator) if with_details else []
+    if not with_details:
+        return Job(stats, calculator, advise(calculator, stats, []), [], [], attempts)
+    faults = faults_of(archive, calculator)
     own_faults = [fault for fault in faults if killed_own_process(archive, calculator, fault)]
-    return Job(stats, calculator, advise(calculator, stats, own_faults), missing, faults, attempts)
+    is_compared = stats.outcome in ("succeeded", "timeout") or calculator.run.out_of_memory
+    similar = similar_runs(archive, stats) if is_compared else []
+    advice = advise(calculator, stats, own_faults, similar)
+    explanation = explain(archive, Findings(calculator, stats, attempts, advice, faults, own_faults, similar))
+    capacity = capacities.of(stats.cluster, stats.nodes[0], calculator.span.end) if stats.nodes else UNKNOWN_CAPACITY
+    suggestion = suggest_request(calculator, stats, advice, similar, capacity.memory_kb)
+    missing = why_missing(archive, calculator, stats)
+    return Job(stats, calculator, advice, missing, faults, attempts, explanation, suggestion)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from collector.formatting import UNKNOWN, amount, clock, counted, duration, percent, size
 from collector.jobs.figures import ACCOUNTING, SAMPLES, Figure, Unknown
-from collector.jobs.one_job import Job
+from collector.jobs.job import Job
 from collector.jobs.resources import Resources
 from collector.jobs.stats import JobStats
 from slurm import hostlist
@@ -13,6 +13,7 @@ from slurm import hostlist
 #: More node names than this are folded into ranges.
 _MAX_LISTED_NODES = 4
 _MAX_LISTED_SIZES = 5
+_MAX_LISTED_ATTEMPTS = 5
 
 
 class Fact(NamedTuple):
@@ -43,7 +44,7 @@ def facts(job: Job, zone: tzinfo | None) -> list[Fact]:
         "User": stats.user,
         "Account": stats.account,
         "Partition": stats.partition,
-        "Outcome": _outcome(stats),
+        "Outcome": outcome_text(stats),
         "Attempt": _attempts(job),
         "Submitted": clock(stats.submit_time, zone),
         "Waited": duration(stats.queue_seconds),
@@ -55,11 +56,14 @@ def facts(job: Job, zone: tzinfo | None) -> list[Fact]:
         "Threads": _threads(stats),
         "Resized": _sizes(job),
         "Time limit": duration(stats.time_limit_seconds),
+        "Directory": job.submission["work_directory"],
+        "Output": job.submission["output_path"],
+        "Command": job.submission["submit_line"],
     }
     return [Fact(label, text) for label, text in texts.items() if text and text != UNKNOWN]
 
 
-def _outcome(stats: JobStats) -> str:
+def outcome_text(stats: JobStats) -> str:
     details = [stats.state] if stats.state else []
     if stats.signal:
         details.append(f"signal {stats.signal}")
@@ -71,8 +75,9 @@ def _outcome(stats: JobStats) -> str:
 def _attempts(job: Job) -> str | None:
     if len(job.attempts) < 2:
         return None
-    outcomes = ", ".join(f"#{attempt.attempt} {attempt.outcome}" for attempt in job.attempts)
-    return f"{job.stats.attempt} of {len(job.attempts)} ({outcomes})"
+    others = [attempt for attempt in job.attempts if attempt is not job.calculator.run][-_MAX_LISTED_ATTEMPTS:]
+    outcomes = "; ".join(f"attempt {attempt.attempt}: {attempt.outcome}" for attempt in others)
+    return f"{job.stats.attempt} of {max(attempt.attempt or 1 for attempt in job.attempts)} ({outcomes})"
 
 
 def _node_list(names: list[str]) -> str:

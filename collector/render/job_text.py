@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from collector.formatting import amount, counted, percent, size
 from collector.jobs.figures import SAMPLES
-from collector.jobs.one_job import Job
+from collector.jobs.job import Job
 from collector.jobs.series import PlotLine, series_of
-from collector.render import job_summary
+from collector.render import job_explanation, job_summary
 from collector.render.columns import Column
 from collector.render.job_tables import EVENTS, NODES_OF_JOB
 from collector.render.table import table_lines
@@ -18,6 +18,7 @@ from spool.records.names import printable
 _INDENT = "  "
 _MAX_NODES = 16
 _MAX_EVENTS = 12
+_MAX_STEPS = 12
 _MAX_COMPONENTS = 16
 #: The number of bars in the graphs of the whole job, and in that of each node.
 _JOB_GRAPH_WIDTH = 48
@@ -47,14 +48,17 @@ def job_lines(job: Job, terminal: Terminal = PLAIN) -> Iterator[str]:
     """Yield the lines of the report. A section with nothing to say is left out."""
     inner = replace(terminal, width=terminal.width - len(_INDENT)) if terminal.width else terminal
     yield from map(terminal.bold, terminal.paragraph(printable(job_summary.title(job.stats))))
-    yield from (_INDENT + line for line in _fact_lines(job, inner))
     sections: dict[str, Iterable[str]] = {
+        **{heading: _bullets(texts, inner) for heading, texts in job_explanation.explanation_sections(job).items()},
+        job_explanation.REQUEST_HEADING: _request_lines(job, inner),
+        "Advice": _bullets(job_explanation.other_advice(job), inner),
+        "Job": _fact_lines(job, inner),
         "Efficiency": table_lines(job_summary.efficiencies(job), _EFFICIENCY_COLUMNS, inner, show_header=False),
         "Use over time": table_lines(_graphs(job), _GRAPH_COLUMNS, inner, show_header=False),
         "Nodes": _node_lines(job, inner),
+        "Steps": _step_lines(job, inner),
         "Events": _event_lines(job, inner),
-        "Hardware errors during the job": _fault_lines(job, inner) if job.faults else (),
-        "Advice": _bullets([advice.text for advice in job.advice], inner),
+        "Hardware errors during the job": _fault_lines(job, inner),
         "Missing data": _bullets(job.missing, inner),
     }
     for heading, lines in sections.items():
@@ -68,11 +72,27 @@ def _fact_lines(job: Job, terminal: Terminal) -> Iterator[str]:
         yield terminal.coloured(line, outcome) if line.startswith("Outcome:") else line
 
 
-def _fault_lines(job: Job, terminal: Terminal) -> Iterator[str]:
-    from collector.cluster.faults import components
-    from collector.render.hardware_tables import COMPONENTS
+def _request_lines(job: Job, terminal: Terminal) -> list[str]:
+    lines = job.suggestion.lines if job.suggestion else []
+    return lines + _bullets(job_explanation.request_reasons(job), terminal)
 
-    yield from table_lines(components(job.faults)[:_MAX_COMPONENTS], COMPONENTS, terminal)
+
+def _step_lines(job: Job, terminal: Terminal) -> Iterator[str]:
+    """Of many steps, show the first ones that did not complete, and then the last ones."""
+    steps = job.steps
+    incomplete = [index for index, step in enumerate(steps) if step.state != "COMPLETED"][: _MAX_STEPS // 2]
+    chosen = list(dict.fromkeys([*incomplete, *reversed(range(len(steps)))]))[:_MAX_STEPS]
+    yield from table_lines([steps[index] for index in sorted(chosen)], job_explanation.STEPS, terminal)
+    if len(chosen) < len(steps):
+        yield from terminal.paragraph(f"{counted(len(steps) - len(chosen), 'step')} omitted. --html and JSON show all.")
+
+
+def _fault_lines(job: Job, terminal: Terminal) -> Iterator[str]:
+    if faults := job_explanation.hardware_errors(job):
+        from collector.cluster.faults import components
+        from collector.render.hardware_tables import COMPONENTS
+
+        yield from table_lines(components(faults)[:_MAX_COMPONENTS], COMPONENTS, terminal)
 
 
 def _bullets(texts: Sequence[str], terminal: Terminal) -> list[str]:

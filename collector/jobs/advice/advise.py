@@ -3,34 +3,44 @@
 Advice is given only if following it is safe, and never suggests what the job has already requested.
 """
 
+from collections.abc import Sequence
+
 from collector.formatting import duration
 from collector.jobs.advice.cpu import balance_advice, cpu_advice
 from collector.jobs.advice.gpu import gpu_advice
 from collector.jobs.advice.memory import excess_memory_advice, out_of_memory_advice
-from collector.jobs.advice.wording import Advice
+from collector.jobs.advice.wording import SITE_FAULT, Advice
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.stats import JobStats
 from spool.records.hardware import Hardware
 from spool.records.times import HOUR
 
 #: Slurm counts in whole seconds, so the statistics of a shorter job are mostly rounding errors.
-_MIN_RUN_SECONDS = 5
+MIN_RUN_SECONDS = 5
+#: A job with one of these outcomes was cut short, so its use says little about what it needs.
+_UNFINISHED = ("failed", "timeout", "cancelled", "requeued")
 
 
-def advise(calculator: EfficiencyCalculator, job: JobStats, own_faults: list[Hardware]) -> list[Advice]:
-    """Return the advice for one attempt. `own_faults` are the faults that are known to have hit its processes."""
-    run = calculator.run
+def advise(
+    calculator: EfficiencyCalculator, job: JobStats, own_faults: list[Hardware], similar: Sequence[JobStats] = ()
+) -> list[Advice]:
+    """Return the advice for one attempt.
+
+    `own_faults` are the faults that are known to have hit its processes. `similar` are other runs of the same job.
+    """
     if fatal := [fault for fault in own_faults if fault.kind != "oom"]:
-        text = f"A hardware error on {fatal[0].node} killed a process of the job. That was not the job's fault."
+        text = f"A hardware error on {fatal[0].node} killed a process of the job. {SITE_FAULT}"
         return [Advice("hardware_error", text if job.outcome == "succeeded" else f"{text} Run it again.")]
     out_of_memory = out_of_memory_advice(calculator, job, own_faults)
     advice = [out_of_memory, _timeout_advice(job)]
-    if run.start is not None and (job.run_seconds or 0) < _MIN_RUN_SECONDS:
+    if job.outcome in _UNFINISHED:
+        return list(filter(None, advice))
+    if calculator.run.start is not None and (job.run_seconds or 0) < MIN_RUN_SECONDS:
         advice.append(_short_advice(job))
     elif not calculator.is_resized:  # no one request would fit all of its sizes
-        advice += [gpu_advice(calculator, job), cpu_advice(calculator, job), balance_advice(calculator)]
-        advice += [None if out_of_memory else excess_memory_advice(calculator, job), _excess_time_advice(job)]
-    return [one for one in advice if one]
+        advice += [gpu_advice(calculator, job), cpu_advice(calculator, job, similar), balance_advice(calculator)]
+        advice += [None if out_of_memory else excess_memory_advice(calculator, job, similar), _excess_time_advice(job)]
+    return list(filter(None, advice))
 
 
 def _timeout_advice(job: JobStats) -> Advice | None:

@@ -1,27 +1,40 @@
 """Advice on a job's CPUs and nodes."""
 
+from collections.abc import Sequence
+
 from collector.formatting import amount, counted, percent
 from collector.jobs.advice.memory import highest_peak_of_a_node_kb
-from collector.jobs.advice.wording import IDLE, Advice, request_words
+from collector.jobs.advice.wording import Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import ACCOUNTING, Measured
 from collector.jobs.job_figures import ENOUGH_COVERAGE
 from collector.jobs.node_figures import NodeFigures
+from collector.jobs.pressure import CPU, DISK, IDLE, MEMORY, pressures
 from collector.jobs.stats import JobStats
 
 _LOW_CPU_EFFICIENCY = 0.5
-#: Threads that waited for a resource for this share of the run were held up by it.
-_HIGH_STALL = 0.25
 
 
-def cpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None:
+def is_cpu_well_measured(calculator: EfficiencyCalculator, job: JobStats) -> bool:
+    return job.cpu_coverage >= ENOUGH_COVERAGE and (job.cpu_source == ACCOUNTING or calculator.has_enough_readings)
+
+
+def _looks_serial(busy_cpus: float) -> bool:
+    return 0.7 <= busy_cpus <= 1.15
+
+
+def needed_cpus(busy_cpus: float) -> int:
+    """Return how many CPUs a steady load needs, with a margin."""
+    return 1 if _looks_serial(busy_cpus) else int(busy_cpus * 1.2) + 1
+
+
+def cpu_advice(calculator: EfficiencyCalculator, job: JobStats, similar: Sequence[JobStats]) -> Advice | None:
     busy, cpus = job.busy_cores, job.usable_cores
-    is_well_measured = job.cpu_source == ACCOUNTING or calculator.has_enough_readings
-    if busy is None or not is_well_measured or job.cpu_coverage < ENOUGH_COVERAGE:
+    if busy is None or not is_cpu_well_measured(calculator, job):
         return None
     use = f"The job used {amount(busy)} of {counted(cpus, 'CPU')}" if cpus else f"The job used {amount(busy)} CPUs"
     is_low = cpus is not None and busy < _LOW_CPU_EFFICIENCY * cpus
-    looks_serial = cpus is not None and cpus > 1 and 0.7 <= busy <= 1.15
+    looks_serial = cpus is not None and cpus > 1 and _looks_serial(busy)
     if not (busy < IDLE or is_low or looks_serial):
         return None
     if cause := _contention(calculator):
@@ -31,14 +44,14 @@ def cpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None
         if may_use_gpus and (job.busy_gpus is None or job.busy_gpus >= IDLE * (job.allocated_gpus or 0)):
             return None
         return Advice("idle", f"{use}, so it was idle. {_cause_of_waiting(calculator)}")
-    peak_cpus = max(sum(map(_peak_cpus, calculator.nodes)), calculator.run.accounting.busiest_run_cpus)
+    peak_cpus = max(sum(map(peak_cpus_of, calculator.nodes)), calculator.run.accounting.busiest_run_cpus)
     if peak_cpus > 1.5 * max(busy, 1):
         text = f"{use} on average, but {peak_cpus:.0f} at times. For much of its run, it waited or ran serial code."
         return Advice("low_cpu", text)
-    needed = 1 if looks_serial else int(busy * 1.2) + 1
-    fix = _smaller_request(calculator, needed, looks_serial)
-    if job.outcome == "failed":
-        fix = "It failed, so a complete run may use more."
+    fix = _smaller_request(calculator, needed_cpus(busy), looks_serial)
+    busiest = max(similar, key=lambda row: row.busy_cores or 0, default=None)
+    if busiest and needed_cpus(busiest.busy_cores or 0) > needed_cpus(busy):
+        fix = f"Job {busiest.full_id} of the same name used {amount(busiest.busy_cores)}."
     if looks_serial:
         return Advice("one_core", f"{use}, like a serial program. {fix}")
     return Advice("low_cpu", f"{use} ({percent(job.cpu_efficiency)}). {fix}")
@@ -67,7 +80,7 @@ def _smaller_request(calculator: EfficiencyCalculator, needed: int, looks_serial
     return text
 
 
-def _peak_cpus(node: NodeFigures) -> float:
+def peak_cpus_of(node: NodeFigures) -> float:
     """Return the 90th percentile of the busy CPUs, minus the error that rounding to whole seconds can add."""
     points = (node.cpu_usage and node.cpu_usage.points) or []
     higher_seconds = sum(point.seconds for point in points) / 10
@@ -80,31 +93,19 @@ def _peak_cpus(node: NodeFigures) -> float:
 
 def _contention(calculator: EfficiencyCalculator) -> str | None:
     """Return the evidence that the job could not get the CPUs that it left unused, if there is any."""
-    cpus_on_node = (calculator.usable_cpus or 1) / max(len(calculator.nodes), 1)
-    for node in calculator.nodes:
-        stall = node.cgroup.stall_share(node.cgroup.latest.cpu_stall_seconds) if node.cgroup else None
-        if stall is not None and stall >= _HIGH_STALL:
-            return (
-                f"On {node.name} its threads waited for a CPU for {percent(stall)} of the time. "
-                "Other processes were using its CPUs, or its threads were bound to too few of them."
-            )
-        idle_cpus = node.processes.idle_node_cpus if node.processes else None
-        # A process that wants a CPU gets some time even on a full node.
-        if stall is None and idle_cpus is not None and isinstance(node.cpu, Measured) and node.cpu.value >= IDLE:
-            node_cpus = node.node.cpu_count if node.node else 0
-            unused_cpus = min(cpus_on_node, node_cpus) - node.cpu.value
-            if unused_cpus >= 0.25 and idle_cpus < unused_cpus / 2:
-                return f"Other processes kept the CPUs of {node.name} busy, so it may have waited for a CPU."
+    for node, _, share in pressures(calculator, CPU):
+        if share is None:
+            return f"Other processes kept the CPUs of {node.name} busy, so it may have waited for a CPU."
+        return (
+            f"On {node.name} its threads waited for a CPU for {percent(share)} of the time. "
+            "Other processes were using its CPUs, or its threads were bound to too few of them."
+        )
     return None
 
 
 def _cause_of_waiting(calculator: EfficiencyCalculator) -> str:
-    for node in calculator.nodes:
-        if cgroup := node.cgroup:
-            stalls = {"memory": cgroup.latest.memory_stall_seconds, "disk I/O": cgroup.latest.io_stall_seconds}
-            for resource, seconds in stalls.items():
-                if (share := cgroup.stall_share(seconds) or 0) >= _HIGH_STALL:
-                    return f"On {node.name} it waited for {resource} for {percent(share)} of the time."
+    for node, resource, share in pressures(calculator, MEMORY, DISK):
+        return f"On {node.name} it waited for {resource} for {percent(share)} of the time."
     return "The records do not show what it was waiting for."
 
 

@@ -1,16 +1,17 @@
 """Advice on a job's GPUs."""
 
 from collector.formatting import counted, percent
-from collector.jobs.advice.wording import IDLE, Advice, request_words
+from collector.jobs.advice.wording import Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import SAMPLES
 from collector.jobs.job_figures import ENOUGH_COVERAGE
+from collector.jobs.pressure import IDLE
 from collector.jobs.stats import JobStats
 
 _LOW_GPU_EFFICIENCY = 0.3
 
 
-def _is_well_measured(calculator: EfficiencyCalculator, job: JobStats) -> bool:
+def is_gpu_well_measured(calculator: EfficiencyCalculator, job: JobStats) -> bool:
     if job.gpu_source != SAMPLES:  # Slurm's own figure is a peak
         return job.source != "slurm" and job.gpu_coverage >= ENOUGH_COVERAGE
     return job.gpu_coverage >= ENOUGH_COVERAGE and calculator.has_enough_readings
@@ -18,7 +19,7 @@ def _is_well_measured(calculator: EfficiencyCalculator, job: JobStats) -> bool:
 
 def gpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None:
     run = calculator.run
-    if job.gpu_efficiency is None or not _is_well_measured(calculator, job):
+    if job.gpu_efficiency is None or not is_gpu_well_measured(calculator, job):
         return None
     words = request_words(run)
     gpus = job.gpus or 0

@@ -1,10 +1,11 @@
 """Advice on a job's memory."""
 
 import math
+from collections.abc import Sequence
 
 from collector.formatting import size
 from collector.hardware.kills import is_of_some_numa_nodes, is_shared_limit, oom_scope
-from collector.jobs.advice.wording import Advice, request_words
+from collector.jobs.advice.wording import SITE_FAULT, Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import ACCOUNTING, SAMPLES, Measured, coverage_of
 from collector.jobs.job_figures import ENOUGH_COVERAGE
@@ -14,7 +15,7 @@ from spool.records.hardware import Hardware
 #: A memory request is excessive if it is this many times the peak, and also this much more than the peak.
 _EXCESS_FACTOR = 3
 _EXCESS_KB = 512 << 10
-_MARGIN = 1.25
+MEMORY_MARGIN = 1.25
 #: A size to request needs this much of the run to be measured.
 _COVERAGE_FOR_A_SIZE = 0.9
 _MIN_REQUEST_KB = 100 << 10
@@ -44,7 +45,8 @@ def out_of_memory_advice(calculator: EfficiencyCalculator, job: JobStats, oom_ki
         text = f"The whole node {scopes['node']} ran out of memory, and the kernel killed {victim}.{amounts}"
         if job.memory_efficiency == 1:  # the site does not enforce the limit
             return Advice("out_of_memory", f"{text} {request_words(run).more_memory}.")
-        return Advice("node_out_of_memory", f"{text} The job's own limit was not the cause. Tell the site's support.")
+        text += f" The job's own limit was not the cause. {SITE_FAULT} Tell the site's support."
+        return Advice("node_out_of_memory", text)
     more = request_words(run).more_memory
     if "limit" in scopes:
         return Advice(
@@ -79,33 +81,56 @@ def highest_peak_of_a_node_kb(calculator: EfficiencyCalculator) -> int:
     return max(peaks)
 
 
-def excess_memory_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None:
-    """Compare the request with the highest peak of any node, because Slurm's `--mem` is per node."""
+def needed_memory_kb(calculator: EfficiencyCalculator, job: JobStats, similar: Sequence[JobStats]) -> float | None:
+    """Return the memory to request for each node, with a margin. None if the peak may have been missed."""
+    peak_kb = highest_peak_of_a_node_kb(calculator)
+    has_accounting = isinstance(calculator.accounted_memory, Measured)
+    is_covered = has_accounting or all(coverage_of(node.memory) >= _COVERAGE_FOR_A_SIZE for node in calculator.nodes)
+    if not (peak_kb and is_covered and _peak_is_reliable(calculator, job)):
+        return None
+    # The rows of other runs have only totals, so they are assumed to be spread over their nodes as this run was.
+    share_of_fullest_node = min(peak_kb / (job.peak_memory_kb or peak_kb), 1)
+    totals_kb = [max(row.peak_memory_kb or 0, row.accounted_memory_kb or 0) for row in similar]
+    peak_of_others_kb = max(totals_kb, default=0) * share_of_fullest_node
+    return max(max(peak_kb, peak_of_others_kb) * MEMORY_MARGIN, _MIN_REQUEST_KB)
+
+
+def requested_memory_of_a_node_kb(calculator: EfficiencyCalculator, job: JobStats) -> float | None:
     run = calculator.run
-    if not job.requested_memory_kb or not _peak_is_reliable(calculator, job):
+    if not job.requested_memory_kb:
         return None
     node_count = max(len(calculator.nodes), 1) if run.source == "slurm" else 1
-    requested_kb = min(job.requested_memory_kb, run.requested.memory_kb or math.inf) / node_count
+    return min(job.requested_memory_kb, run.requested.memory_kb or math.inf) / node_count
+
+
+def excess_memory_advice(calculator: EfficiencyCalculator, job: JobStats, similar: Sequence[JobStats]) -> Advice | None:
+    """Compare the request with the highest peak of any node, because Slurm's `--mem` is per node."""
+    run = calculator.run
+    requested_kb = requested_memory_of_a_node_kb(calculator, job)
+    if not requested_kb or not _peak_is_reliable(calculator, job):
+        return None
     peak_kb = highest_peak_of_a_node_kb(calculator)
     if not peak_kb or requested_kb < max(_EXCESS_FACTOR * peak_kb, peak_kb + _EXCESS_KB):
         return None
-    per_node = " per node" if node_count > 1 else ""
+    per_node = " per node" if run.source == "slurm" and len(calculator.nodes) > 1 else ""
     factor = f"{requested_kb / peak_kb:.0f}" if requested_kb < 100 * peak_kb else "over 100"
     text = f"The job requested {size(requested_kb)} of memory{per_node}, {factor} times its peak of {size(peak_kb)}."
     if not job.end_time:
         return Advice("excess_memory", f"{text} It has not ended, and may need more later.")
     if job.outcome != "succeeded":
-        return Advice("excess_memory", f"{text} It did not finish, so a complete run may need more.")
-    has_accounting = isinstance(calculator.accounted_memory, Measured)
-    if not has_accounting and any(coverage_of(node.memory) < _COVERAGE_FOR_A_SIZE for node in calculator.nodes):
+        return Advice("excess_memory", f"{text} It may not have finished, and a complete run may need more.")
+    needed_kb = needed_memory_kb(calculator, job, similar)
+    if needed_kb is None:
         return Advice("excess_memory", f"{text} Part of its run was not measured, and may have needed more.")
-    text += f" {request_words(run).memory.format(_request_size(max(peak_kb * _MARGIN, _MIN_REQUEST_KB)))}."
-    if job.memory_source == SAMPLES and not has_accounting:
+    if needed_kb >= requested_kb:
+        return Advice("excess_memory", f"{text} Another recent run of the same name needed that much.")
+    text += f" {request_words(run).memory.format(request_size(needed_kb))}."
+    if job.memory_source == SAMPLES and not isinstance(calculator.accounted_memory, Measured):
         text += " Add any shared memory and files in /dev/shm, which the samples do not show."
     return Advice("excess_memory", text)
 
 
-def _request_size(kb: float) -> str:
+def request_size(kb: float) -> str:
     """Return a size for `--mem`, which takes no fractions. It is rounded up, to whole GiB from 4 GiB on."""
     megabytes = math.ceil(kb / 1024)
     return f"{math.ceil(megabytes / 1024)}G" if megabytes >= 4096 else f"{megabytes}M"

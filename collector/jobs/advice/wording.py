@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from collector.jobs.runs import CONDOR_SOURCES, JobAttempt
 
-#: Less use than this, of one CPU or of the GPUs, counts as idle.
-IDLE = 0.05
+SITE_FAULT = "This was the site's fault, not the job's."
 
 
 class Advice(Struct):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 #: A shell exits with this plus the signal's number if a signal killed its last command.
-_SHELL_SIGNAL_BASE = 128
+SHELL_SIGNAL_BASE = 128
 
 
 class Signal(NamedTuple):
@@ -54,7 +54,7 @@ def signal_of(exit_code: int | None, signal: int | None) -> int | None:
     """Return the signal that killed a process, or that a shell's exit code stands for."""
     if signal:
         return signal
-    number = (exit_code or 0) - _SHELL_SIGNAL_BASE
+    number = (exit_code or 0) - SHELL_SIGNAL_BASE
     return number if number in SIGNALS else None
 
 

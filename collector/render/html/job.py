@@ -8,9 +8,9 @@ from typing import NamedTuple
 from collector.cluster.faults import components
 from collector.formatting import duration, percent
 from collector.jobs.figures import SAMPLES
-from collector.jobs.one_job import Job
+from collector.jobs.job import Job
 from collector.jobs.series import PlotLine, series_of
-from collector.render import job_summary
+from collector.render import job_explanation, job_summary
 from collector.render.hardware_tables import COMPONENTS
 from collector.render.html import plots
 from collector.render.html.page import Card, Page, Plot, Section, Table
@@ -41,19 +41,25 @@ def job_page(job: Job, zone: tzinfo | None = UTC) -> Page:
         Card(efficiency.resource, percent(efficiency.share), efficiency.detail, efficiency.source, efficiency.share)
         for efficiency in job_summary.efficiencies(job)
     ]
+    opening = [Section(title, points=texts) for title, texts in job_explanation.explanation_sections(job).items()]
+    if job.suggestion:
+        reasons = job_explanation.request_reasons(job)
+        opening.append(Section(job_explanation.REQUEST_HEADING, points=reasons, code=job.suggestion.lines))
+    if advice := job_explanation.other_advice(job):
+        opening.append(Section("Advice", points=advice))
     sections = []
-    if job.advice:
-        sections.append(Section("Advice", points=[advice.text for advice in job.advice]))
     if job.missing:
         sections.append(Section("Missing data", points=job.missing))
-    if job.faults:
-        faults = Table.of(components(job.faults), COMPONENTS, zone)
-        sections.append(Section("Hardware errors during the job", tables=[faults]))
+    if faults := job_explanation.hardware_errors(job):
+        table = Table.of(components(faults), COMPONENTS, zone)
+        sections.append(Section("Hardware errors during the job", tables=[table]))
     if job.stats.samples:
         sections += _usage_sections(job, zone)
+    if job.steps:
+        sections.append(Section("Steps", tables=[Table.of(job.steps, job_explanation.STEPS, zone)]))
     if job.events:
         sections.append(Section("Timeline", plots=[_timeline(job, zone)], tables=[Table.of(job.events, EVENTS, zone)]))
-    return Page(job_summary.title(job.stats), job_summary.facts(job, zone), cards, zone, sections)
+    return Page(job_summary.title(job.stats), job_summary.facts(job, zone), cards, zone, sections, opening)
 
 
 def _phases(job: Job) -> Iterator[_Phase]:

@@ -79,6 +79,8 @@ class Page:
     #: The zone of its times. None is this machine's.
     zone: tzinfo | None
     sections: list[Section] = field(default_factory=list)
+    #: Sections that come before the facts and the cards.
+    opening: Sequence[Section] = ()
 
 
 def render(page: Page) -> str:

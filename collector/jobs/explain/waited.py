@@ -1,0 +1,99 @@
+"""Why an attempt waited."""
+
+import re
+from collections.abc import Iterator
+
+from collector.archive.reader import Archive
+from collector.formatting import duration
+from collector.jobs.explain.pending_reasons import NO_REASON, NOT_ELIGIBLE, meaning_of
+from collector.jobs.explain.statement import WAITED, Statement, quoted
+from collector.jobs.explain.waits import Wait
+from collector.jobs.lookup import scheduled_attempts
+from collector.jobs.reused_ids import last_use
+from collector.jobs.runs import CONDOR_SOURCES, JobAttempt
+from spool.query import Query
+
+#: A shorter wait without a known reason is not worth a statement.
+_NOTABLE_SECONDS = 60
+_MAX_DEPENDENCIES = 3
+_CONDITION = re.compile(r"(after[a-z]*)((?::[0-9_*+]+)+)")
+_JOB_IN_CONDITION = re.compile(r":([0-9]{1,18}(?:_[0-9]{1,18})?)")
+_REQUIREMENTS = {
+    "after": "to start",
+    "afterany": "to end",
+    "afterok": "to succeed",
+    "afternotok": "to fail",
+    "aftercorr": "to succeed in the task with the same index",
+}
+_OUTCOMES = {
+    "running": "is running",
+    "pending": "is pending",
+    "cancelled": "was cancelled",
+    "timeout": "reached its time limit",
+    "succeeded": "succeeded",
+    "failed": "failed",
+}
+
+
+def why_it_waited(archive: Archive, run: JobAttempt, waits: list[Wait]) -> Iterator[Statement]:
+    if run.source in CONDOR_SOURCES:
+        yield from _condor_holds(run)
+    if any(wait.ongoing for wait in waits) and len(waits) > 1:
+        total = duration(sum(wait.seconds for wait in waits))
+        yield Statement(WAITED, "pending", f"It has been pending for {total} so far.", "Slurm's submit time")
+    for wait in waits:
+        if wait.ongoing or wait.reason not in (NO_REASON, NOT_ELIGIBLE) or wait.seconds >= _NOTABLE_SECONDS:
+            yield _statement_of(wait)
+    if run.lifecycle and run.lifecycle.dependency:
+        yield from _dependencies(archive, run, run.lifecycle.dependency)
+
+
+def _statement_of(wait: Wait) -> Statement:
+    meaning, length = meaning_of(wait.reason), duration(wait.seconds)
+    text = f"It waited {length} {meaning.text}."
+    if wait.ongoing:
+        text = f"It is still pending. So far it has waited {length} {meaning.text}."
+        if meaning.kind in ("dependency_failed", "invalid_request"):
+            text += " It will not start like this. Change it with `scontrol update`, or cancel it and submit it again."
+    is_polled = wait.reason not in (NO_REASON, NOT_ELIGIBLE)
+    evidence = f"Slurm's pending reason {wait.reason}" if is_polled else "Slurm's submit, eligible and start times"
+    return Statement(WAITED, meaning.kind, text, evidence)
+
+
+def _condor_holds(run: JobAttempt) -> Iterator[Statement]:
+    if run.lifecycle and run.lifecycle.hold_reasons:
+        length = f" for {duration(run.lifecycle.held_seconds)}" if run.lifecycle.held_seconds else ""
+        text = f"It was held{length}. The last reason was {quoted(run.lifecycle.hold_reasons[-1])}."
+        yield Statement(WAITED, "held", text, "the job's log")
+
+
+def _dependencies(archive: Archive, run: JobAttempt, dependency: str) -> Iterator[Statement]:
+    """Yield what has become of the first few jobs that the attempt depends on."""
+    conditions = [
+        (condition, job_id)
+        for condition, job_ids in _CONDITION.findall(dependency)
+        for job_id in _JOB_IN_CONDITION.findall(job_ids)
+    ]
+    for condition, job_id in conditions[:_MAX_DEPENDENCIES]:
+        query = Query(clusters=archive.config.all_cluster_names(run.cluster))
+        # A later job that reuses the ID cannot be meant.
+        latest_submit = run.start or run.end or archive.now
+        others = last_use(
+            [other for other in scheduled_attempts(archive, job_id, query) if other.begin <= latest_submit]
+        )
+        name = f" ({quoted(others[-1].name)})" if others and others[-1].name else ""
+        text = f"It needed job {job_id}{name} {_REQUIREMENTS.get(condition, 'to end')}. {_outcome_of(others)}"
+        yield Statement(WAITED, "depends_on", text, f"--dependency={condition}:{job_id}")
+    if len(conditions) > _MAX_DEPENDENCIES or "singleton" in dependency or not conditions:
+        yield Statement(WAITED, "depends_on", f"Its whole dependency was {quoted(dependency)}.", "Slurm's job record")
+
+
+def _outcome_of(attempts: list[JobAttempt]) -> str:
+    """Say how a job has done. For an array, that is the first outcome in _OUTCOMES that is not a success."""
+    outcomes = {run.full_id: run.outcome for run in attempts}
+    if not outcomes:
+        return "The archive has no record of that job."
+    unsuccessful = [outcome for outcome in _OUTCOMES if outcome != "succeeded" and outcome in outcomes.values()]
+    if len(outcomes) > 1 and unsuccessful:
+        return f"At least one of its parts {_OUTCOMES[unsuccessful[0]]}."
+    return f"That job {_OUTCOMES.get(attempts[-1].outcome, 'has no known outcome')}."
