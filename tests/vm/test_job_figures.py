@@ -101,6 +101,31 @@ def test_the_report_is_within_5_percent_of_the_cgroup(machine, jobs, workload):
     assert expected["cpu_seconds"] >= 20 and expected["peak_memory_kb"] > 220 * 1024
 
 
+def statements(machine, job_id):
+    (report,) = rows(machine, f"job {job_id}")
+    print(machine.run(f"{JOBSPOOL} job {job_id}"))
+    return {statement["kind"]: statement for statement in report["explanation"]}, report
+
+
+def test_a_kill_for_memory_is_explained(machine, jobs):
+    found, report = statements(machine, jobs["grow_until_killed"])
+    assert next(iter(found)) == "out_of_memory"
+    assert "reached its memory limit" in found["out_of_memory"]["text"]
+    assert "the kernel log of n1" in found["out_of_memory"]["evidence"]
+    assert not found["out_of_memory"]["site_fault"]
+    assert report["suggested_request"]["lines"] == [f"#SBATCH --mem={2 * LIMIT_MIB}M"]
+    assert "out_of_memory" not in statements(machine, jobs["fill_shm"])[0]
+
+
+def test_a_job_that_a_neighbour_slowed_names_it(machine):
+    victim, neighbour = submit(machine, "need_a_cpu"), submit(machine, "crowd_that_cpu")
+    wait_and_collect(machine)
+    found, report = statements(machine, victim)
+    assert "waited for a CPU" in found["cpu_contention"]["text"]
+    assert found["neighbour"]["text"].startswith(f"Job {neighbour} kept")
+    assert report["busy_cores"] < 0.7
+
+
 def physical_address(machine, pid, address):
     """Look the page up in /proc/PID/pagemap, in which the low 55 bits of each 8-byte entry are the page's frame."""
     entry = machine.run(
@@ -123,3 +148,4 @@ def test_an_injected_memory_error_is_in_the_report_of_the_job_that_it_killed(mac
     print(json.dumps(report["hardware"]))
     assert report["outcome"] != "succeeded"
     assert "hardware memory corruption" in json.dumps(report["hardware"])
+    assert (report["explanation"][0]["kind"], report["explanation"][0]["site_fault"]) == ("hardware_error", True)

@@ -90,6 +90,20 @@ def lose_a_child():
     os.wait()
 
 
+def spin_on_first_cpu(processes):
+    os.sched_setaffinity(0, {0})
+    subprocess.run(f"for n in $(seq {processes}); do timeout 90 sh -c 'while :; do :; done' & done; wait", shell=True)
+    sys.exit()
+
+
+def need_a_cpu():
+    spin_on_first_cpu(1)
+
+
+def crowd_that_cpu():
+    spin_on_first_cpu(3)
+
+
 def use_one_page():
     """Say where a page is, and keep writing to it."""
     page = private_memory(mmap.PAGESIZE)
