@@ -148,3 +148,35 @@ def test_a_root_that_cannot_be_a_directory_is_refused(tmp_path, root, obstacle):
     done = subprocess.run([*COMMAND, "demo", "--root", tmp_path / root], capture_output=True, text=True)
     assert done.returncode == 2
     assert f"{tmp_path / obstacle} is not a directory" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("story", "kinds"),
+    [
+        ("segfault", ["signal", "failed_step"]),
+        ("command_not_found", ["command_not_found"]),
+        ("failing_step", ["failed_step", "exit_code"]),
+        ("out_of_memory", ["out_of_memory"]),
+        ("node_failure", ["node_failure", "hardware_error_nearby"]),
+        ("noisy_neighbour", ["succeeded", "slower_than_usual", "cpu_contention", "neighbour"]),
+        ("unbalanced", ["succeeded", "unbalanced"]),
+        ("preempted", ["succeeded", "preempted", "begin_time", "none"]),
+        ("pending", ["dependency", "depends_on"]),
+    ],
+)
+def test_the_explanation_of_a_story(demo, story, kinds):
+    assert [statement["kind"] for statement in demo.job(story)["explanation"]] == kinds
+
+
+def test_a_job_of_two_nodes_shows_both_prologs(demo):
+    details = {event["event"]: event.get("detail") for event in demo.job("node_failure")["events"]}
+    assert (details["PROLOG"], details["EPILOG"]) == ("c[03-04]", "c03")
+
+
+def test_a_comparison_marks_what_differs(demo):
+    _, quiet_run = demo.job("noisy_neighbour")["explanation"][1]["evidence"].split()
+    lines = demo("job", demo.ids["noisy_neighbour"], quiet_run).stdout.decode().splitlines()
+    marked = {re.split("  +", line)[1] for line in lines if line.startswith("*")}
+    assert {"Nodes", "Other jobs on its nodes", "Elapsed", "Busy CPUs", "Waiting for a CPU"} <= marked
+    assert marked.isdisjoint({"Name", "CPUs", "Memory", "CPU model", "CPU time", "Peak memory"})
+    assert "choose one" in demo("job", demo.ids["array"], quiet_run, code=2).stderr

@@ -159,7 +159,7 @@ def test_advice_on_fewer_cpus_protects_the_memory(jobspool, memory, warned):
 
 def test_a_job_that_failed_is_not_told_to_shrink(jobspool):
     row = report(jobspool, 1, attempt(1, 0, 240, had="cpu=64", cpu=240, outcome="failed", state="FAILED"))
-    assert "Request" not in row["advice"]["one_core"]
+    assert (row["advice"], row["suggested_request"]) == ({}, None)
 
 
 def test_a_larger_condor_slot_is_not_taken_for_threads(jobspool):

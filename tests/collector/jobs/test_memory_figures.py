@@ -49,7 +49,8 @@ def test_memory_that_came_with_the_node_was_not_requested(jobspool):
 
 def test_a_job_that_failed_early_gets_no_size_to_request(jobspool):
     job = attempt(1, 0, 600, had=BIG, outcome="failed", state="FAILED")
-    assert "--mem" not in report(jobspool, 1, job, *steady_cgroup("c1", 1, 0, 600))["advice"]["excess_memory"]
+    row = report(jobspool, 1, job, *steady_cgroup("c1", 1, 0, 600))
+    assert (row["advice"], row["suggested_request"]) == ({}, None)
 
 
 def kill(raw, **more):
@@ -68,12 +69,15 @@ def kill(raw, **more):
         (kill("Killed process 9 (a.out)", job_id="1"), "out_of_memory", "do not say whether"),
         (cgroup("c1", 595, 1, oom_kills=1, limit_ooms=0), "node_out_of_memory", "whole node c1"),
         (cgroup("c1", 595, 1, oom_kills=1, limit_ooms=1), "out_of_memory", "reached its memory limit"),
-        (kill("MCE: Killing a.out:9", kind="memory_failure"), "hardware_error", "not the job's fault"),
+        (kill("MCE: Killing a.out:9", kind="memory_failure"), "hardware_error", "the site's fault"),
     ],
 )
 def test_a_kill_is_put_down_to_its_real_cause(jobspool, evidence, kind, words):
     job = attempt(1, 0, 600, had=BIG, outcome="failed", state="FAILED")
-    advice = report(jobspool, 1, job, evidence, *steady("c1", 1, 0, 600, 1, 8 * GIB))["advice"]
+    row = report(jobspool, 1, job, evidence, *steady("c1", 1, 0, 600, 1, 8 * GIB))
+    advice, cause = row["advice"], row["explanation"][0]
+    assert (cause["kind"], cause["site_fault"]) == (kind, "the site's fault" in cause["text"])
+    assert ("Hardware errors" in jobspool("job", 1).stdout.decode()) == (kind == "hardware_error")
     assert list(advice) == [kind] and words in advice[kind]
     assert ("Request more" in advice[kind]) == ("reached its" in words)
 

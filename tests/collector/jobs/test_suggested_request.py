@@ -1,0 +1,84 @@
+"""The `#SBATCH` lines for generated jobs."""
+
+import pytest
+
+from tests.collector.jobs.generated_records import GIB, attempt, report, slurm_nodes, steady_cgroup, step
+
+HAD = "cpu=8,mem=64G"
+
+
+def run(job, start=0, seconds=1200, cores=1.0, memory=GIB, rates=None, **more):
+    more = {"had": HAD, "time_limit_minutes": 600} | more
+    readings = steady_cgroup("c1", job, start, start + seconds, cores, memory, **(rates or {}))
+    return [attempt(job, start, start + seconds, **more), *readings]
+
+
+def options(row):
+    return " ".join(line.removeprefix("#SBATCH ") for line in (row["suggested_request"] or {"lines": []})["lines"])
+
+
+def test_a_job_that_fits_its_request_gets_no_lines(jobspool):
+    assert options(report(jobspool, 1, *run(1, cores=7.5, memory=50 * GIB, time_limit_minutes=30))) == ""
+
+
+def test_a_wasteful_job(jobspool):
+    assert options(report(jobspool, 1, *run(1))) == "--ntasks=1 --cpus-per-task=1 --mem=1280M --time=00:30:00"
+
+
+def test_the_largest_of_the_recent_runs_counts_in_the_lines_and_in_the_advice(jobspool):
+    larger = run(2, start=7200, seconds=2400, cores=3, memory=8 * GIB)
+    row = report(jobspool, 1, *run(1), *larger)
+    assert options(row) == "--ntasks=1 --cpus-per-task=4 --mem=10G --time=01:00:00"
+    assert row["suggested_request"]["based_on"] == ["1", "2"]
+    assert "--mem=10G" in row["advice"]["excess_memory"] and "Request" not in row["advice"]["one_core"]
+
+
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [
+        ("run", {"user": "bo"}),
+        ("r*", {"name": "run"}),
+        ("wrap", {"name": "wrap"}),
+        ("run", {"outcome": "failed", "state": "FAILED"}),
+    ],
+)
+def test_unrelated_runs_do_not_count(jobspool, name, other):
+    row = report(jobspool, 1, *run(1, name=name), *run(2, start=7200, memory=8 * GIB, **other))
+    assert row["suggested_request"]["based_on"] == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([step("0", tasks=2)], "--ntasks=2 --cpus-per-task=1 "),
+        ([step("0", tasks=8)], ""),
+        ([step("0"), step("1")], ""),
+        ([step("0", tasks=2), step("1", 600, 900)], ""),
+    ],
+)
+def test_the_tasks_stay_as_they_were(jobspool, steps, expected):
+    row = report(jobspool, 1, *run(1, steps=[one | {"max_rss_kb": 9, "user_cpu_seconds": 1} for one in steps]))
+    assert options(row).startswith(f"{expected}--mem")
+
+
+@pytest.mark.parametrize(
+    ("rates", "absent"), [({"cpu_stall_seconds": 0.5}, "--cpus"), ({"memory_stall_seconds": 0.5}, "--mem=1280M")]
+)
+def test_a_resource_that_the_job_waited_for_is_not_lowered(jobspool, rates, absent):
+    found = options(report(jobspool, 1, *run(1, rates=rates)))
+    assert found and absent not in found
+
+
+def test_a_request_that_was_nearly_used_up_is_raised(jobspool):
+    row = report(jobspool, 1, *run(1, cores=8, memory=62 * GIB, time_limit_minutes=21))
+    assert options(row) == "--mem=78G --time=00:30:00"
+
+
+@pytest.mark.parametrize(("node_gib", "expected"), [(256, "--mem=128G"), (100, "--mem=102400M"), (64, "")])
+def test_more_memory_is_no_more_than_the_node_has(jobspool, node_gib, expected):
+    killed = run(1, memory=63 * GIB, outcome="failed", state="OUT_OF_MEMORY")
+    assert options(report(jobspool, 1, *killed, slurm_nodes(0, "c1", memory_kb=node_gib * GIB))) == expected
+
+
+def test_a_job_whose_step_failed_shows_nothing_about_its_needs(jobspool):
+    assert options(report(jobspool, 1, *run(1, steps=[step("0", state="FAILED", exit_code=1)]))) == ""
