@@ -55,7 +55,7 @@ def _causes(archive: Archive, calculator: EfficiencyCalculator, job: JobStats) -
         yield Statement(SLOW, unbalanced.kind, unbalanced.text, "the CPU time on each node")
     is_idle = job.busy_cores is not None and job.busy_cores < IDLE and is_cpu_well_measured(calculator, job)
     if job.outcome == "timeout" and is_idle and not run.allocated.has_gpus:
-        text = f"It used only {amount(job.busy_cores)} CPUs, so it may have hung. More time may not help."
+        text = "It used almost no CPU time, so it may have hung. More time may not help."
         yield Statement(SLOW, "idle", text, f"its CPU time in {job.cpu_source}")
 
 

@@ -14,14 +14,16 @@ PreemptMode=REQUEUE
 PartitionName=urgent Nodes=c2 PriorityTier=10
 JobAcctGatherParams=OverMemoryKill
 """
-DOWN_REASON = "PSU 2 <b>dead</b>"
+DOWN_REASON = "PSU 2 is dead, ticket 4711"
 AS_NOBODY = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups")
-#: Holds 300 MiB for 8 seconds, and with the argument 1 keeps one CPU busy.
+#: Holds 200 MiB. The serial job keeps one CPU busy for 8 seconds, and the other one sleeps for 25.
 WORK = """
 import sys, time
-block, end = bytearray(b"x") * (300 << 20), time.time() + 8
+block, end = bytearray(b"x") * (200 << 20), time.time() + 8
+if sys.argv[1] == "waiting":
+    time.sleep(25)
 while time.time() < end:
-    time.sleep(0 if sys.argv[1] == "1" else 0.2)
+    pass
 """
 WASTEFUL = ["#SBATCH --cpus-per-task=4", "#SBATCH --mem=4000M", "#SBATCH --time=5:00:00"]
 
@@ -33,7 +35,7 @@ def submit_as_user(cluster, script, *options):
 
 def submit_work(cluster, name, lines):
     script = cluster.directory / f"work/{name}.sh"
-    script.write_text("\n".join(["#!/bin/sh", *lines, f"exec {sys.executable} -S work.py {int(name == 'serial')}\n"]))
+    script.write_text("\n".join(["#!/bin/sh", *lines, f"exec {sys.executable} -S work.py {name}\n"]))
     return int(cluster.run("sbatch", "--parsable", "-D", script.parent, "-w", "c1", "-J", name, script))
 
 
