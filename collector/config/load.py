@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from collector.config.remotes import Inbox, Publisher, Target
+from collector.config.reporting import StatedCapacity
 from collector.config.schema import Config
 from collector.config.section import Section
 from collector.suggestions import did_you_mean
@@ -20,7 +21,12 @@ from spool.records.kinds import ERROR, MODELS
 from spool.text import decode_file, is_valid_text, path_text
 
 #: The tables whose entries the user names, with the type of their entries.
-_ENTRY_TYPES: dict[str, type[Section]] = {"targets": Target, "inboxes": Inbox, "publishers": Publisher}
+_ENTRY_TYPES: dict[str, type[Section]] = {
+    "capacity": StatedCapacity,
+    "targets": Target,
+    "inboxes": Inbox,
+    "publishers": Publisher,
+}
 _MAY_BE_NEGATIVE = frozenset({"agent.offset"})
 _MAY_BE_ZERO = frozenset(
     {"queue.interval", "queue.finished", "merge.grace", "slurm.overlap", "agent.ship_interval", "agent.ship_spread"}

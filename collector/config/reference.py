@@ -10,12 +10,14 @@ from typing import NamedTuple
 import msgspec
 
 from collector.config.remotes import Inbox, Publisher, Target
+from collector.config.reporting import StatedCapacity
 from collector.config.schema import Config
 from collector.config.section import Section
 from collector.units import Quantity
 
 #: A placeholder entry for each table of named entries. The entries' keys and defaults are read from it.
 _PLACEHOLDER_ENTRIES = {
+    "capacity": StatedCapacity(cores=0),
     "targets": Target(to=""),
     "inboxes": Inbox(path=""),
     "publishers": Publisher(url="https://search.example"),

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from collector.config.remotes import Inbox, Publisher, Target
+from collector.config.reporting import Prices, StatedCapacity
 from collector.config.section import Section, about
 from collector.units import Age, Bytes, Seconds, StorageSize
 
@@ -380,6 +381,16 @@ class Config(Section, frozen=True):
     hardware: Hardware = field(default_factory=Hardware)
     health: Health = field(default_factory=Health)
     prune: Prune = field(default_factory=Prune)
+    prices: Prices = field(default_factory=Prices)
+    capacity: Annotated[
+        dict[Label, StatedCapacity],
+        about(
+            "A cluster's size, for the times in which it was not recorded, such as those of imported history. "
+            "`jobspool usage` needs it for utilisation. Give each entry a name. See docs/usage.md.",
+            "first = { cores = 2048 }",
+            "expanded = { cores = 4096, gpus = 16, since = 2019-06-01 }",
+        ),
+    ] = {}
     targets: Annotated[
         dict[Label, Target],
         about(
