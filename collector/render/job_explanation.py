@@ -62,7 +62,10 @@ def request_reasons(job: Job) -> list[str]:
     if others:
         listed = ", ".join(others[:_MAX_LISTED_RUNS]) + (", ..." if len(others) > _MAX_LISTED_RUNS else "")
         basis = f"Based on this run and on recent successful runs of the same name ({listed})."
-    return [*job.suggestion.reasons, f"{basis} Remove the script's other options for the same resources."]
+    return [
+        *job.suggestion.reasons,
+        f"{basis} Remove any other options for these resources, in the script and after `sbatch`.",
+    ]
 
 
 def _exit(step: Step) -> str | None:

@@ -87,9 +87,10 @@ def _more_time(calculator: EfficiencyCalculator, job: JobStats, similar: Sequenc
     seconds = max(
         [_GROWTH * (job.time_limit_seconds or 0), *(_TIME_MARGIN * (row.run_seconds or 0) for row in similar)]
     )
-    reason = (
-        "Time: how much more it needs is unknown, so this is at least twice the limit. The partition must allow it."
+    basis = (
+        "twice the old limit" if seconds == _GROWTH * (job.time_limit_seconds or 0) else "the longest run plus a half"
     )
+    reason = f"Time: its need is unknown, so this is {basis}. Check that the partition allows it."
     return _Change([f"--time={_time_option(seconds)}"], reason)
 
 
@@ -101,8 +102,8 @@ def _more_memory(job: JobStats, similar: Sequence[JobStats], node_memory_kb: int
     if not had_kb or (node_memory_kb and had_kb >= node_memory_kb):
         return None
     is_limited = node_memory_kb and wanted_kb > node_memory_kb
-    extent = "all of the node's" if is_limited else "at least twice as much"
-    reason = f"Memory: how much more it needs is unknown, so this is {extent}."
+    extent = "all of the node's" if is_limited else f"{wanted_kb / had_kb:.2g} times as much"
+    reason = f"Memory: its need is unknown, so this is {extent}."
     return _Change([_memory_option(wanted_kb, node_memory_kb)], reason)
 
 

@@ -95,7 +95,7 @@ def _canceller(archive: Archive, run: JobAttempt, uid: int) -> str:
     if uid in owner_uids:
         return f"its owner, {run.user}" if run.user else "its owner"
     if uid == 0:
-        return "root: an administrator, or a script of the site. The site's support can say why"
+        return "root: an administrator, or a script of the site. Slurm does not record why"
     # This machine's names apply only if it has the cluster's users.
     if any(user_name(owner_uid) == run.user for owner_uid in owner_uids):
         return f"another user, {user_name(uid)} (uid {uid})"

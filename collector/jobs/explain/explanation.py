@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from collector.archive.reader import Archive
+from collector.formatting import duration
 from collector.hardware.kills import is_of_some_numa_nodes
 from collector.jobs.advice.wording import Advice
 from collector.jobs.efficiency import EfficiencyCalculator
@@ -50,7 +51,9 @@ def explain(archive: Archive, findings: Findings) -> Explanation:
     calculator = findings.calculator
     run, now = calculator.run, calculator.span.window.now
     waits = waits_of(run, calculator.span.start, now)
-    statements = [*_why_it_ended(archive, findings), *_earlier_attempts(archive, run, findings.attempts)]
+    statements = [*_earlier_attempts(archive, run, findings.attempts)]
+    ended = _why_it_ended(archive, findings)
+    statements += [_of_attempt(run, one) for one in ended] if statements else ended
     statements += why_it_waited(archive, run, waits)
     if (last := findings.attempts[-1]) is not run and last.outcome == "pending":
         statements += (_of_attempt(last, one) for one in why_it_waited(archive, last, waits_of(last, None, now)))
@@ -97,5 +100,8 @@ def _earlier_attempts(archive: Archive, run: JobAttempt, attempts: Sequence[JobA
         yield from (_of_attempt(other, cause) for cause in scheduler_causes(archive, other, other.outcome))
 
 
-def _of_attempt(other: JobAttempt, statement: Statement) -> Statement:
-    return replace(statement, text=f"Attempt {other.attempt or 1}: {statement.text}")
+def _of_attempt(run: JobAttempt, statement: Statement) -> Statement:
+    name = f"Attempt {run.attempt or 1}"
+    if statement.topic == ENDED and run.start and run.end:
+        name += f", after {duration(max(run.end - run.start, 0))}"
+    return replace(statement, text=f"{name}: {statement.text}")

@@ -53,11 +53,13 @@ def first_failed_step(run: JobAttempt) -> Iterator[Statement]:
         text += f" after {duration(max((step.end_time - step.start_time).total_seconds(), 0))}"
     if step.hosts:
         text += f" on {','.join(step.hosts)}"
-    has_status = step.signal or step.exit_code
-    text += f", with {describe_exit(step.exit_code, step.signal)}." if has_status else f", in state {step.state}."
     signal = signal_of(step.exit_code, step.signal)
-    if signal != signal_of(run.exit_code, run.signal) and (cause := _usual_cause(signal)):
-        text += f" {cause}"
+    if signal and signal == signal_of(run.exit_code, run.signal):
+        text += ", with that signal."
+    elif step.signal or step.exit_code:
+        text += f", with {describe_exit(step.exit_code, step.signal)}. {_usual_cause(signal)}".rstrip()
+    else:
+        text += f", in state {step.state}."
     if len(failed) > 1:
         text += f" {counted(len(failed) - 1, 'other step')} failed too."
     if run.outcome == "succeeded":

@@ -34,7 +34,7 @@ def node_failure(archive: Archive, run: JobAttempt) -> Iterator[Statement]:
     failed_node = run.lifecycle.failed_node if run.lifecycle else None
     hosts = host_names(run.hosts)
     names = down.names if down else [failed_node] if failed_node else list(hosts) if len(hosts) == 1 else []
-    what = "did not boot" if run.state == "BOOT_FAIL" else "failed or was set down"
+    what = "did not boot" if run.state == "BOOT_FAIL" else "went down"
     text = f"Node {_listed(names)} {what}." if names else f"One of its nodes {what}. The records do not say which."
     evidence = f"Slurm's state {run.state}" + (" and node list" if down else "")
     advice = "" if run.outcome == "requeued" else " Submit it again."
@@ -67,7 +67,7 @@ def severe_fault(faults: list[Hardware], end: float) -> Iterator[Statement]:
     severity = "a fatal" if fault.severity == "fatal" else "an uncorrected"
     text = f"{fault.node} reported {severity} hardware error {when}{f' ({details})' if details else ''}."
     yield Statement(
-        ENDED, "hardware_error_nearby", f"{text} That may be the cause.", f"{fault.kind} log of {fault.node}"
+        ENDED, "hardware_error_nearby", f"{text} That may be the cause.", f"the hardware errors of {fault.node}"
     )
 
 
@@ -114,4 +114,4 @@ def _listed(names: list[str]) -> str:
 def _reason(down: DownNodes | None) -> str:
     if not (down and down.reason):
         return "Slurm's reason was not recorded."
-    return f"Slurm's reason is {quoted(down.reason)}{f', set by {down.set_by}' if down.set_by else ''}."
+    return f"Slurm's reason is {quoted(down.reason)}{f', given by the user {down.set_by}' if down.set_by else ''}."

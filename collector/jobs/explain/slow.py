@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from collector.archive.reader import Archive
 from collector.formatting import amount, counted, duration, percent, size
 from collector.jobs.advice.cpu import balance_advice, is_cpu_well_measured
+from collector.jobs.advice.wording import SITE_FAULT
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.explain.statement import SLOW, Statement
 from collector.jobs.figures import Measured, value_of
@@ -75,7 +76,12 @@ def _cpu_contention(archive: Archive, calculator: EfficiencyCalculator, found: l
         text = f"{_waited(found)} It got all of its CPUs there, so it ran more threads than it had CPUs."
         yield Statement(SLOW, "too_many_threads", f"{text} Check OMP_NUM_THREADS and --cpus-per-task.", evidence)
         return
-    got = f" It got {amount(busy)} of its {allocated:.4g} CPUs there." if busy and calculator.usable_cpus else ""
+    got = (
+        f" It got {amount(busy)} of {counted(round(allocated), 'CPU')} there."
+        if busy and calculator.usable_cpus
+        else ""
+    )
+    got += " Requesting fewer CPUs would not help."
     yield Statement(SLOW, "cpu_contention", _waited(found) + got, evidence)
     if neighbours := neighbours_of(archive, calculator.run, [node]).get(node.name):
         yield from _other_load(archive, calculator.run, node, neighbours)
@@ -90,8 +96,8 @@ def _other_load(archive: Archive, run: JobAttempt, node: NodeFigures, neighbours
         text = f"Job {job_id} kept {amount(load.busy_cpus)} CPUs of {node.name} busy for {duration(load.seconds)}"
         allocated = _allocated_cpus(archive, run, job_id, node)
         if allocated and load.busy_cpus > _OVERUSE * allocated:
-            text += f", but was allocated only {allocated}. The site did not confine it to its CPUs."
-            yield Statement(SLOW, "neighbour", f"{text} That was not this job's fault.", evidence, site_fault=True)
+            text += f", but was allocated only {allocated}. Nothing confined job {job_id} to its own CPUs."
+            yield Statement(SLOW, "neighbour", f"{text} {SITE_FAULT}", evidence, site_fault=True)
         else:
             text += f", within the {allocated} that it was allocated." if allocated else "."
             yield Statement(SLOW, "neighbour", text, evidence)
@@ -125,11 +131,11 @@ def _memory_pressure(archive: Archive, run: JobAttempt, found: list[Pressure]) -
 def _slower_than_usual(job: JobStats, similar: Sequence[JobStats]) -> Iterator[Statement]:
     same_size = [row for row in similar if (row.cores, row.gpus) == (job.cores, job.gpus)]
     usual_seconds = statistics.median([row.run_seconds or 0 for row in same_size] or [0])
-    if usual_seconds >= _NOTABLE_SECONDS and (factor := (job.run_seconds or 0) / usual_seconds) >= _SLOWER_FACTOR:
+    if usual_seconds >= _NOTABLE_SECONDS and (job.run_seconds or 0) >= _SLOWER_FACTOR * usual_seconds:
         closest = min(same_size, key=lambda row: abs((row.run_seconds or 0) - usual_seconds))
         text = (
-            f"It ran {factor:.1f} times as long as is usual for this name and size ({duration(usual_seconds)}). "
-            f"To compare, run `jobspool job {job.full_id} {closest.full_id}`."
+            f"It ran for {duration(job.run_seconds)}. Jobs of the same name and size usually take "
+            f"{duration(usual_seconds)}. To compare it with one, run `jobspool job {job.full_id} {closest.full_id}`."
         )
         evidence = f"the median of {len(same_size)} successful runs" if same_size[1:] else f"job {closest.full_id}"
         yield Statement(SLOW, "slower_than_usual", text, evidence)
@@ -138,10 +144,10 @@ def _slower_than_usual(job: JobStats, similar: Sequence[JobStats]) -> Iterator[S
 def _no_cause(calculator: EfficiencyCalculator, is_slow: bool) -> Statement:
     nodes = calculator.nodes
     if nodes and all(node.cgroup and node.cgroup.latest.cpu_stall_seconds is not None for node in nodes):
-        text = "Nothing shows that it was held up by other jobs, memory or local disks."
-        evidence = "its cgroups' pressure counters"
+        text = "Nothing shows that it was slowed by other jobs, memory or local disks."
+        evidence = "the kernel's counters of waiting time"
     elif any(isinstance(node.cpu, Measured) for node in nodes):
-        text = "Nothing shows that it was held up by other jobs. Waits for memory and disks were not measured."
+        text = "Nothing shows that it was slowed by other jobs. Waits for memory and disks were not measured."
         evidence = "the load of its sampled nodes"
     else:
         return Statement(SLOW, "unmeasured", "Whether anything slowed it down is unknown.", "no samples of the job")

@@ -160,7 +160,7 @@ def test_a_root_that_cannot_be_a_directory_is_refused(tmp_path, root, obstacle):
         ("node_failure", ["node_failure", "hardware_error_nearby"]),
         ("noisy_neighbour", ["succeeded", "slower_than_usual", "cpu_contention", "neighbour"]),
         ("unbalanced", ["succeeded", "unbalanced"]),
-        ("preempted", ["succeeded", "preempted", "begin_time", "none"]),
+        ("preempted", ["preempted", "succeeded", "begin_time", "none"]),
         ("pending", ["dependency", "depends_on"]),
     ],
 )

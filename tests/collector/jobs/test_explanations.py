@@ -66,11 +66,11 @@ def test_steps_that_were_stopped_with_the_job_did_not_fail(jobspool):
 @pytest.mark.parametrize(
     ("record", "words"),
     [
-        (nodes(620, "c[2,9]", "DOWN", reason="fan"), 'Node c2 failed or was set down. Slurm\'s reason is "fan".'),
+        (nodes(620, "c[2,9]", "DOWN", reason="fan"), 'Node c2 went down. Slurm\'s reason is "fan".'),
         (nodes(30_000, "c2", "DOWN", reason="fan", reason_time=iso(T0 + 601)), '"fan"'),
         (nodes(30_000, "c2", "DOWN", reason="fan", reason_time=iso(T0 + 29_000)), "do not say which"),
         (nodes(620, "c2", "DRAIN", reason="kernel update"), "do not say which"),
-        (line_of(envelope("cluster", T0 + 620, nodes=[{"names": ["c3"], "states": ["DOWN"]}])), "Node c3 failed"),
+        (line_of(envelope("cluster", T0 + 620, nodes=[{"names": ["c3"], "states": ["DOWN"]}])), "Node c3 went down"),
     ],
 )
 def test_which_node_failed(jobspool, record, words):

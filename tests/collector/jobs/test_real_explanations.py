@@ -114,7 +114,7 @@ def statements(row, topic):
     ("name", "expected"),
     [
         ("segfault", {"signal": "exit code 139 (SIGSEGV"}),
-        ("segfault_in_step", {"signal": "SIGSEGV", "failed_step": "signal 11 (SIGSEGV"}),
+        ("segfault_in_step", {"signal": "SIGSEGV", "failed_step": "with that signal"}),
         ("missing", {"command_not_found": "command not found"}),
         ("second_step", {"failed_step": 'Step 1 ("solve") failed', "exit_code": "exit code 3"}),
         ("hidden_step", {"succeeded": "", "failed_step": "counts as a success"}),
@@ -125,7 +125,7 @@ def statements(row, topic):
         ("preempted_and_requeued", {"preempted": "not a fault of the job"}),
         (
             "node_down",
-            {"node_failure": f'Node c3 failed or was set down. Slurm\'s reason is "{DOWN_REASON}", set by root'},
+            {"node_failure": f'Node c3 went down. Slurm\'s reason is "{DOWN_REASON}", given by the user root'},
         ),
         ("no_output", {"unknown": "output file"}),
     ],
