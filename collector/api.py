@@ -91,9 +91,11 @@ class Archive:
         max_efficiency: _Efficiency = None,
         max_memory_efficiency: _Efficiency = None,
         max_gpu_efficiency: _Efficiency = None,
+        workflow: _Names = (),
     ) -> Iterator[dict[str, Any]]:
         """Yield the rows of `jobspool jobs --format json`. The arguments are that command's filters."""
         texts = {"user": user, "account": account, "partition": partition, "name": name, "outcome": outcome}
+        texts["workflow"] = workflow
         job_filter = JobFilter(
             patterns=parse_patterns({field: _names(names) for field, names in texts.items()}),
             nodes=self._query((), node, None, None).nodes,

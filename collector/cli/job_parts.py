@@ -1,25 +1,26 @@
-"""What `jobspool job` shows for the ID of a whole array or heterogeneous job."""
+"""What `jobspool job` shows for the ID of a whole array, heterogeneous job or Condor cluster."""
 
-import logging
 from pathlib import Path
-
-import click
 
 from collector.config.site import Site
 from collector.jobs.one_job import Job
-from collector.jobs.stats import JobStats
-from collector.render import job_tables
-from collector.render.output import Output
+from collector.jobs.parts import Parts
+from collector.lifecycle.job_ids import job_count
+from collector.render.output import Output, print_lines
+from collector.render.parts_text import parts_lines
 
 
 def has_parts(job_id: str, jobs: list[Job]) -> bool:
     """Return whether the ID stands for several jobs."""
-    return len(jobs) > 1
+    return len(jobs) > 1 or job_count(jobs[0].stats.full_id) > 1
 
 
 def show_parts(site: Site, job_id: str, jobs: list[Job], html: Path | None, output: Output) -> None:
-    first_id = jobs[0].stats.full_id
+    parts = Parts(jobs)
     if html:
-        raise click.UsageError(f"Job {job_id} has {len(jobs)} parts. For --html, choose one, such as {first_id}")
-    output.print_rows((job.stats for job in jobs), JobStats.__struct_fields__, job_tables.JOBS)
-    logging.info("For a full report, give the ID of one part, such as %s", first_id)
+        from collector.render.html.page import write_page
+        from collector.render.html.parts import parts_page
+
+        write_page(html, parts_page(parts, site.zone))
+    else:
+        print_lines(parts_lines(parts, output.terminal))

@@ -64,6 +64,9 @@ def _total_row(total: Total, group: str) -> dict[str, Any]:
 @pattern_option("-r", "--partition", what="partition")
 @click.option("--name", multiple=True, metavar="GLOB", help="Only this job name. Can be repeated.")
 @click.option(
+    "--workflow", multiple=True, metavar="GLOB", help="Only this workflow: a DAG's directory. Can be repeated."
+)
+@click.option(
     "--outcome",
     multiple=True,
     type=Outcomes(LISTED_OUTCOMES, case_sensitive=False),
@@ -106,13 +109,14 @@ def command(
 ) -> int:
     """List jobs with their efficiency: the share of the allocated CPUs, memory and GPUs that they used.
 
-    A requeued job has a row for each attempt. Without --from and --to, the whole archive is read. With them, CPU-hours
-    (CPU_H) and GPU-hours (GPU_H) count only the time in that range. Wasted hours are hours that a job had allocated but
-    did not use.
+    A requeued job has a row for each attempt, and an array one for each task. Without --from and --to, the whole
+    archive is read. With them, CPU-hours (CPU_H) and GPU-hours (GPU_H) count only the time in that range. Wasted hours
+    are hours that a job had allocated but did not use.
 
     \b
     Examples:
       jobspool jobs -u ann -S 7d --sort -wasted --limit 10
+      jobspool jobs --outcome failed -o job,state,exit,waited,nodes
       jobspool jobs --by account -S 2026-03 -E 2026-04
     """
     field_names = (Total if by else JobStats).__struct_fields__
@@ -128,14 +132,14 @@ def command(
         max_gpu_efficiency=max_gpu_efficiency,
     )
     archive = open_archive(site)
-    rows: Iterable[Any] = total_jobs(archive, query, by, job_filter) if by else list_jobs(archive, query, job_filter)
-    if order:
-        rows = order.sort(rows)
-    rows = itertools.islice(rows, limit)
+    rows: Iterable[object]
     if by:
-        rows = (_total_row(total, by) for total in rows)
+        totals = total_jobs(archive, query, by, job_filter)
+        rows = (_total_row(total, by) for total in (order.sort(totals) if order else totals))
         field_names = (by, *field_names[1:])
         columns = job_tables.total_columns(by, field=by)
+    else:
+        rows = list_jobs(archive, query, job_filter, order)
     shown_columns = always_showing(order.field if order else None, columns)
-    output.print_rows(rows, field_names, shown_columns, if_empty="No jobs match")
+    output.print_rows(itertools.islice(rows, limit), field_names, shown_columns, if_empty="No jobs match")
     return exit_code_of(archive)

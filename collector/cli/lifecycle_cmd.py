@@ -1,17 +1,17 @@
 """`jobspool lifecycle`."""
 
+import itertools
 import logging
-import math
 import time
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
 import click
 
-from collector.archive.filters import make_query, matches_patterns
+from collector.archive.filters import make_query
 from collector.cli.exit_codes import exit_code
 from collector.cli.options import (
-    INPUT_FILE,
     log_timezone_option,
     output_options,
     pattern_option,
@@ -21,21 +21,27 @@ from collector.cli.options import (
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.formatting import counted
+from collector.jobs.lifecycles import AttemptFilter
 from collector.lifecycle.attempts import attempts_of_events, events_of_file
 from collector.lifecycle.clock import Clock, clock_of
-from collector.lifecycle.current import current
 from collector.lifecycle.derive import derive
+from collector.lifecycle.job_ids import full_id_of
 from collector.lifecycle.logs import JobLogs
 from collector.lifecycle.netlogger import translate
 from collector.lifecycle.rebuild import Rebuild
+from collector.lifecycle.run_directory import LOG_PATTERNS, log_files
 from collector.lifecycle.summary import OUTCOMES, Summary, summarise
+from collector.lifecycle.watch import ReportWithoutRepeats, watch_archive, watch_logs
 from collector.render import tables
+from collector.render.columns import Column
 from collector.render.output import Output, print_lines
 from spool.control import waiting_for_locks
+from spool.errors import UsageError
 from spool.query import Query
 from spool.records.lifecycle import Lifecycle
-from spool.records.times import DAY
+from spool.records.times import HOUR
 from spool.report import Report
+from spool.text import path_text
 
 _CSV_FIELDS = [name for name in Lifecycle.__struct_fields__ if name not in ("events", "steps", "hooks", "periods")]
 
@@ -50,24 +56,49 @@ def _rebuild(site: Site, query: Query, clock: Clock) -> int:
     return exit_code(*reports)
 
 
-def _archived_attempts(site: Site, query: Query) -> tuple[list[Lifecycle], int]:
-    """Return the current record of each attempt that may be in the range, and the exit code."""
-    archive = open_archive(site)
-    # Read beyond the range: an attempt's newest record can be dated any time after it, or up to 2 days before it after
-    # a rebuild.
-    wider = replace(query, start=max(query.start - 2 * DAY, 0), end=math.inf)
-    attempts = current(archive.records(wider, Lifecycle))
-    return attempts, exit_code_of(archive)
+def _check_run_directories(paths: Iterable[Path], follow: bool) -> None:
+    for path in paths:
+        if not log_files([path]):
+            problem = f"{path_text(path)} has no file named {' or '.join(LOG_PATTERNS)}"
+            if not follow:
+                raise UsageError(f"{problem}. Give the path of the log itself")
+            logging.info("%s. Waiting for one", problem)
 
 
-def _is_in_range(attempt: Lifecycle, query: Query) -> bool:
-    """Return whether the attempt overlaps the range. Its `time` is that of its latest event."""
-    return query.start <= attempt.time.timestamp() and attempt.begin.timestamp() < query.end
+def _changed_attempts(snapshots: Iterable[list[Lifecycle]]) -> Iterator[list[Lifecycle]]:
+    """Yield the attempts of each snapshot that are new, or whose outcome has changed."""
+    shown: dict[tuple[str, str], tuple[str, str]] = {}
+    for attempts in snapshots:
+        changed = []
+        for attempt in attempts:
+            key, status = (attempt.cluster, attempt.id), (attempt.outcome, full_id_of(attempt))
+            if shown.get(key) != status:
+                shown[key] = status
+                changed.append(attempt)
+        yield changed
+
+
+def _print(snapshots: Iterable[list[Lifecycle]], output: Output, *, summary: bool, follow: bool) -> None:
+    batches: Iterable[Sequence[object]]
+    columns: Sequence[Column]
+    if summary:
+        batches = (rows for rows, _ in itertools.groupby(map(summarise, snapshots)))
+        field_names, columns = [field.name for field in fields(Summary)], tables.WORKFLOW_SUMMARY
+    else:
+        batches = _changed_attempts(snapshots) if follow else snapshots
+        field_names, columns = _CSV_FIELDS, tables.LIFECYCLE
+    output.print_batches(batches, field_names, columns, if_empty="No attempts match")
 
 
 @click.command("lifecycle")
-@click.argument("files", nargs=-1, type=INPUT_FILE, metavar="[FILE]...")
+@click.argument("paths", nargs=-1, type=click.Path(exists=True, allow_dash=True, path_type=Path), metavar="[PATH]...")
 @click.option("--summary", is_flag=True, help="Show totals for each workflow (DAG) and Pegasus site.")
+@click.option(
+    "-f",
+    "--follow",
+    is_flag=True,
+    help="Keep printing attempts as their outcomes change. With a jobstate.log, stop when DAGMan has finished.",
+)
 @click.option(
     "--rebuild",
     is_flag=True,
@@ -85,15 +116,17 @@ def _is_in_range(attempt: Lifecycle, query: Query) -> bool:
 @pattern_option("-u", "--user", what="user")
 @pattern_option("-A", "--account", what="account")
 @click.option("--workflow", multiple=True, metavar="GLOB", help="Only this workflow. Can be repeated.")
-@pattern_option("-j", "--job", "job_id", what="job ID")
+@pattern_option("-j", "--job", "jobs", what="job: 123 (also a whole array), 123_4, 123+1 or 3758.0")
 @range_options
 @log_timezone_option
 @output_options("netlogger")
 @site_options(shows_progress=True)
 def command(
     site: Site,
-    files: tuple[Path, ...],
+    paths: tuple[Path, ...],
     summary: bool,
+    follow: bool,
+    jobs: tuple[str, ...],
     rebuild: bool,
     partitions: tuple[str, ...],
     clusters: tuple[str, ...],
@@ -105,47 +138,56 @@ def command(
 ) -> int:
     """List each attempt to run a job, with its wait, run time and outcome. A requeued or retried job has several.
 
-    Without FILE, the attempts come from the archive. FILE is a DAGMan or Pegasus jobstate.log, or an HTCondor event log
-    in any format. Reading a FILE works without a config or an archive. If several files describe the same attempt, they
-    are combined.
+    Without PATH, the attempts come from the archive. PATH is a DAGMan or Pegasus run directory, a jobstate.log, or an
+    HTCondor event log in any format. Reading a PATH works without a config or an archive. If several files describe the
+    same attempt, they are combined.
 
     \b
     Examples:
       jobspool lifecycle -S today --outcome failed
-      jobspool lifecycle run0001/jobstate.log --summary
+      jobspool lifecycle run0001 --summary --follow
     """
     clock = clock_of(site, timezone)
     query = make_query(site.config, clusters, start, end)
     patterns["site"] = partitions
-    has_filter = any(patterns.values())
+    has_filter = bool(jobs) or any(patterns.values())
     if rebuild:
-        if files or summary or has_filter:
+        if paths or summary or follow or has_filter:
             raise click.UsageError(
                 "--rebuild works on the archive, and takes only --from, --to, --cluster and --timezone"
             )
         return _rebuild(site, query, clock)
 
-    report = Report()
+    if follow and (end is not None or not all(path.is_dir() or path.is_file() for path in paths)):
+        raise click.UsageError("--follow cannot be used with --to, standard input or a pipe")
+    _check_run_directories(paths, follow)
+    report = ReportWithoutRepeats() if follow else Report()
     logs = JobLogs(clusters[0] if clusters else site.reading_cluster, clock)
     if output.format == "netlogger":
-        if not files or summary or has_filter or start or end:
+        if not paths or summary or follow or has_filter or start or end:
             raise click.UsageError(
                 "--format netlogger converts whole files. "
-                "It needs FILE, and cannot be used with --summary, --from, --to or a filter"
+                "It needs PATH, and cannot be used with --summary, --follow, --from, --to or a filter"
             )
-        for path in files:
+        for path in log_files(paths):
             print_lines(translate(events_of_file(path, logs, report), clock))
         return exit_code(report)
 
-    if files:
-        attempts = attempts_of_events((event for path in files for event in events_of_file(path, logs, report)), clock)
-        code = exit_code(report)
+    if follow and not (paths or jobs or start):
+        query = replace(query, start=time.time() - HOUR)
+    wanted = AttemptFilter(query, patterns, jobs)
+
+    def show(snapshots: Iterable[list[Lifecycle]]) -> None:
+        matching = (list(filter(wanted.matches, attempts)) for attempts in snapshots)
+        _print(matching, output, summary=summary, follow=follow)
+
+    if not paths:
+        archive = open_archive(site)
+        show(watch_archive(archive, query, wanted.candidates) if follow else [wanted.candidates(archive)])
+        return exit_code_of(archive)
+    if follow:
+        show(watch_logs(paths, logs, clock, report))
     else:
-        attempts, code = _archived_attempts(site, query)
-    attempts = [attempt for attempt in attempts if _is_in_range(attempt, query) and matches_patterns(attempt, patterns)]
-    if summary:
-        summary_fields = [field.name for field in fields(Summary)]
-        output.print_rows(summarise(attempts), summary_fields, tables.WORKFLOW_SUMMARY, if_empty="No attempts match")
-    else:
-        output.print_rows(attempts, _CSV_FIELDS, tables.LIFECYCLE, if_empty="No attempts match")
-    return code
+        events = (event for path in log_files(paths) for event in events_of_file(path, logs, report))
+        show([attempts_of_events(events, clock)])
+    return exit_code(report)

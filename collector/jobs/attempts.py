@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 from collector.config.schema import Config
+from collector.jobs.pending_tasks import is_pending_remainder, remove_tasks
 from collector.jobs.runs import REVOKED_STATE, JobAttempt, order_of, revoke, run_of
 from collector.lifecycle.current import map_current_attempts
 from spool.records.lifecycle import Lifecycle
 from spool.records.sonar import JobsAttributes, SlurmJob
-from spool.records.times import DAY
+from spool.records.times import DAY, hour_of
 
 KINDS = frozenset({"jobs", "lifecycle"})
 MODELS: tuple[type[JobsAttributes | Lifecycle], ...] = (JobsAttributes, Lifecycle)
@@ -60,6 +61,8 @@ def runs_of(
     unmatched = _RowsWithoutLifecycle()
     #: The time of the last record that says that a job is revoked.
     revoked: dict[_JobKey, float] = {}
+    #: For each array, the hour of the last lifecycle of each task that has one of its own.
+    task_hours: dict[_JobKey, dict[int, int]] = defaultdict(dict)
 
     def note_state(key: _JobKey, state: str | None, time: datetime) -> None:
         if state == REVOKED_STATE:
@@ -72,6 +75,10 @@ def runs_of(
                 note_state((cluster, record.job_id), record.state, record.time)
                 if record.source == "slurm" and record.state:
                     unmatched.add_lifecycle((cluster, record.job_id), record.begin.timestamp(), record.time.timestamp())
+                if record.array_job_id and record.array_task_id is not None:
+                    task_hours[cluster, str(record.array_job_id)][record.array_task_id] = hour_of(
+                        record.time.timestamp()
+                    )
                 yield record
             else:
                 for row in record.slurm_jobs:
@@ -84,6 +91,9 @@ def runs_of(
         return run if run.job_id and wanted(run) else None
 
     runs = list(filter(None, map_current_attempts(lifecycles(), keep)))
+    for run in filter(is_pending_remainder, runs):
+        hours = task_hours[run.cluster, run.job_id]
+        remove_tasks(run, (index for index, hour in hours.items() if hour >= hour_of(run.begin)))
     return _completed(config, runs, unmatched, revoked, keep)
 
 

@@ -14,6 +14,7 @@ from collector.jobs.profile import Profile
 from collector.jobs.resources import Resources
 from collector.jobs.span import AnalysisWindow, RunSpan
 from collector.jobs.stats import JobStats, NodeStats, ratio
+from collector.lifecycle.job_ids import last_task_id
 from spool.records.times import HOUR, moment
 
 #: The GPUs that were never busy are counted only if the load is known for this share of the sampled time.
@@ -89,7 +90,7 @@ class EfficiencyCalculator:
         row = JobStats(
             cluster=run.cluster,
             job_id=run.job_id,
-            full_id=run.full_id,
+            full_id=run.full_id if span.start is None else last_task_id(run.full_id),
             attempt=run.attempt,
             source=run.source,
             name=run.name,
@@ -109,6 +110,7 @@ class EfficiencyCalculator:
             requested_memory_kb=run.allocated.memory_kb,
             gpus=run.allocated.gpus,
             usable_cores=self.usable_cpus,
+            workflow=run.workflow,
         )
         if span.start is None:
             return row

@@ -9,8 +9,9 @@ from dataclasses import replace
 from collector.archive.reader import Archive
 from collector.jobs.edges import EdgeHours
 from collector.jobs.figures import SAMPLES
+from collector.jobs.pending_tasks import one_for_each_task
 from collector.jobs.rows import AttemptRow
-from collector.jobs.selection import JobFilter
+from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
 from collector.jobs.tables.reader import Tables
 from collector.jobs.totals import Total, Totals
@@ -24,9 +25,15 @@ from spool.records.usage import Usage
 _ALL_JOBS = JobFilter()
 
 
-def list_jobs(archive: Archive, query: Query, job_filter: JobFilter = _ALL_JOBS) -> Iterator[JobStats]:
-    """Yield a row for each attempt in the query's clusters and range, in the order in which they began."""
-    return _Listing(archive, query, job_filter).rows()
+def list_jobs(
+    archive: Archive, query: Query, job_filter: JobFilter = _ALL_JOBS, order: SortOrder | None = None
+) -> Iterator[JobStats]:
+    """Yield a row for each attempt in the query's clusters and range, by default in the order in which they began."""
+    rows = _Listing(archive, query, job_filter).rows()
+    if order is None:
+        return one_for_each_task(rows)
+    # An array can have millions of pending tasks. They differ only in their IDs, so they can be sorted as one row.
+    return one_for_each_task(order.sort(one_for_each_task(rows) if order.field == "full_id" else rows))
 
 
 def total_jobs(archive: Archive, query: Query, field: str, job_filter: JobFilter = _ALL_JOBS) -> list[Total]:

@@ -1,14 +1,8 @@
 """Telling apart the jobs that have had one ID. Schedulers' IDs wrap around, and start again after a reinstall."""
 
-import re
-
 from collector.jobs.runs import JobAttempt
+from collector.lifecycle.job_ids import parent_of
 from spool.records.times import DAY
-
-
-def parent_id(run: JobAttempt) -> str:
-    """Return the ID of the attempt's array, heterogeneous job or Condor cluster, or else its own."""
-    return re.split(r"[_+.]", run.full_id)[0]
 
 
 def last_use(runs: list[JobAttempt]) -> list[JobAttempt]:
@@ -21,7 +15,8 @@ def last_use(runs: list[JobAttempt]) -> list[JobAttempt]:
         earlier = by_job_id.get(run.job_id)
         is_retry = (run.attempt or 1) > (earlier.attempt or 1 if earlier else 1)
         began_afterwards = run.begin > last_activity + (0 if earlier else DAY)
-        is_of_other_job = use and (parent_id(run) != parent_id(use[0]) or (user and run.user and run.user != user))
+        has_other_parent = use and parent_of(run.full_id) != parent_of(use[0].full_id)
+        is_of_other_job = has_other_parent or (user and run.user and run.user != user)
         if is_of_other_job or (began_afterwards and not is_retry):
             use, by_job_id, user, last_activity = [], {}, None, 0
         use.append(run)

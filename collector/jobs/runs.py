@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from collector.jobs.accounting import Accounting, condor_accounting, slurm_accounting
 from collector.jobs.hosts import host_names
 from collector.jobs.resources import NO_RESOURCES, Resources, allocated_resources, parse_resources
+from collector.lifecycle.job_ids import full_id_of
 from slurm import values
 from spool.records.lifecycle import Lifecycle
 from spool.records.times import LAST_SECOND
@@ -39,7 +40,7 @@ class JobAttempt(Struct, gc=False, array_like=True):
 
     cluster: str
     job_id: str
-    #: As users write it: `123_4` for a task of an array.
+    #: As users write it: `123_4` for a task of an array, and `123_[5-9]` for those that have not started.
     full_id: str
     source: str
     attempt: int | None = None
@@ -73,6 +74,7 @@ class JobAttempt(Struct, gc=False, array_like=True):
     #: Whether the scheduler says that the job or one of its steps was killed for memory.
     out_of_memory: bool = False
     lifecycle: Lifecycle | None = None
+    workflow: str | None = None
 
 
 def job_id_order(job_id: str) -> list[str]:
@@ -113,15 +115,12 @@ def _seconds(time: datetime | None) -> float | None:
 
 def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> JobAttempt:
     """Convert a `lifecycle` record. If `whole` is true, the result also keeps the record itself."""
-    job_id = full_id = attempt.job_id or ""
-    if attempt.array_job_id and attempt.array_task_id is not None:
-        full_id = f"{attempt.array_job_id}_{attempt.array_task_id}"
-    elif attempt.het_job_id:
-        full_id = f"{attempt.het_job_id}+{attempt.het_job_offset or 0}"
+    job_id, full_id = attempt.job_id or "", full_id_of(attempt)
     run = JobAttempt(cluster, job_id, full_id, sys.intern(attempt.source or "slurm"), attempt.attempt, attempt.name)
     run.user, run.account, run.partition = map(_name, (attempt.user, attempt.account, attempt.site))
     run.outcome, run.state = sys.intern(attempt.outcome), attempt.state and sys.intern(attempt.state)
     run.exit_code = attempt.exit_code
+    run.workflow = attempt.workflow and sys.intern(attempt.workflow)
     # Release 0.1 stored Slurm's own codes as signals.
     run.signal = attempt.signal if run.source != "slurm" or values.is_signal(attempt.signal or 0) else None
     run.begin, run.latest = _seconds(attempt.begin) or attempt.time.timestamp(), attempt.time.timestamp()

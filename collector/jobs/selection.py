@@ -43,7 +43,7 @@ def parse_patterns(texts: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     for name, values in texts.items():
         if name == "outcome":
             patterns[name] = [_outcome(part) for text in values for part in _comma_parts(text) or [text]]
-        elif name == "name":
+        elif name in ("name", "workflow"):
             patterns[name] = list(values)
         else:
             # A comma can be part of a name. An empty text is kept too, so that it does not select everything.

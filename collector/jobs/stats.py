@@ -87,6 +87,7 @@ class JobStats(Struct, gc=False):
     allocated_gpus: float | None = None
     gpu_source: str | None = None
     gpu_coverage: float = 0.0
+    workflow: str | None = None
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from collector.jobs.stats import JobStats, ratio
+from collector.lifecycle.job_ids import job_count
 
 SUMMED = [name for name in JobStats.__struct_fields__ if name.endswith("_hours")]
 
@@ -40,7 +41,7 @@ class Totals:
 
     def add_rows(self, rows: Iterable[JobStats], field: str) -> None:
         for row in rows:
-            self.add(getattr(row, field), 1, [getattr(row, column) for column in SUMMED])
+            self.add(getattr(row, field), job_count(row.full_id), [getattr(row, column) for column in SUMMED])
 
     def result(self) -> list[Total]:
         """Return the totals, with the most wasted core-hours first."""

@@ -39,17 +39,17 @@ class _ReportedRefusals:
         self._report.add_error(f"{self._file_name}: {reason}")
 
 
-def events_of_file(path: Path, logs: JobLogs, report: Report) -> list[Event]:
+def events_of_file(path: Path, logs: JobLogs, report: Report, *, is_growing: bool = False) -> list[Event]:
     """Return the events of a log file, in the file's order. The path `-` means standard input."""
     with suppress(MemoryError):
-        return _read_events(path, logs, report)
+        return _read_events(path, logs, report, is_growing)
     report.add_error(
         f"{path_text(path)} does not fit in memory. Add it to follow.logs in the config, which reads logs of any size"
     )
     return []
 
 
-def _read_events(path: Path, logs: JobLogs, report: Report) -> list[Event]:
+def _read_events(path: Path, logs: JobLogs, report: Report, is_growing: bool) -> list[Event]:
     name = path_text(path)
     try:
         if str(path) == "-":
@@ -65,6 +65,8 @@ def _read_events(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     except CorruptError as error:
         report.add_error(f"{name}: {error}")
         return []
+    if is_growing:  # An unfinished last line could look complete, with part of a name or a number.
+        data = data[: data.rfind(b"\n") + 1]
     if b"\n" not in data.rstrip():  # The lines may end in CR alone.
         data = data.replace(b"\r", b"\n")
     if problem:
@@ -72,7 +74,7 @@ def _read_events(path: Path, logs: JobLogs, report: Report) -> list[Event]:
     original_path = unrotated(path_text(os.path.abspath(path)))
     log_file = LogFile(original_path, owner, modified, lambda size, offset: data[offset : offset + size])
     events, last_is_incomplete = logs.whole_file(log_file, data, _ReportedRefusals(name, report))
-    if last_is_incomplete:
+    if last_is_incomplete and not is_growing:
         log.warning("%s: skipped the last entry, because it is incomplete. The file may still be being written", name)
     return events
 

@@ -37,7 +37,7 @@ _JOB_REMOVED_CODE = -1002
 _MAX_SIGNAL = 64
 #: Exit codes of DAGMan.
 _DAG_REMOVED_CODE = 2
-_DAGMAN_WILL_RESTART_CODE = 3
+DAGMAN_WILL_RESTART_CODE = 3
 _AWS_BATCH_COLUMNS = 4
 
 
@@ -150,7 +150,7 @@ class _AttemptBuilder:
     def add_workflow_line(self, time: datetime, line: JobstateLine, dagman_id: str | None) -> None:
         """Apply an exit or a restart of DAGMan. These change the outcome only of an unfinished attempt."""
         at_exit = self.verdict_at_dagman_exit
-        if line.event == "DAGMAN_FINISHED" and line.code != _DAGMAN_WILL_RESTART_CODE and at_exit is None:
+        if line.event == "DAGMAN_FINISHED" and line.code != DAGMAN_WILL_RESTART_CODE and at_exit is None:
             self.verdict_at_dagman_exit = self.verdict
             if not self.is_open:
                 return

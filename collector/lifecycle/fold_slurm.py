@@ -63,6 +63,7 @@ _POLLED_FIELDS = (
     "cancelled_by",
     "user_cpu_seconds",
     "system_cpu_seconds",
+    "array_tasks",
     *_ARRAY_AND_HET_FIELDS,
 )
 #: The fields that it copies from the last change that has them. squeue and sacct each show only some of them.
@@ -283,6 +284,7 @@ def _attempt_from_hooks(group: HookGroup, later_groups: list[HookGroup], cluster
 
 def _fill_details(attempt: Lifecycle, run: _PolledRun) -> None:
     for change in run.changes:
+        attempt.first_array_tasks = attempt.first_array_tasks or change.job.array_tasks
         attempt.dependency = merge_dependencies(attempt.dependency, change.job.dependency)
         for name in _DETAIL_FIELDS:
             if (value := getattr(change.job, name)) is not None:

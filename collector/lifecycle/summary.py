@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from collector.lifecycle.job_ids import full_id_of, job_count
 from collector.lifecycle.timeline import seconds_between
 from spool.records.lifecycle import Lifecycle
 
@@ -37,6 +38,8 @@ class Summary:
     good_run_seconds: float = 0
     wasted_run_seconds: float = 0
     revoked: int = 0
+    #: The jobs that are not nodes of a DAG. The counts of outcomes include them.
+    jobs: int = 0
 
 
 def summarise(attempts: Iterable[Lifecycle]) -> list[Summary]:
@@ -58,7 +61,7 @@ def _summarise_workflow(cluster: str, workflow: str | None, attempts: list[Lifec
     # By node, then by attempt number. One attempt may have a record for each of its processes.
     by_node: dict[str | None, dict[int, list[Lifecycle]]] = defaultdict(lambda: defaultdict(list))
     for attempt in attempts:
-        node = attempt.name if attempt.name and attempt.source != "slurm" else attempt.job_id
+        node = attempt.name if _is_dag_node(attempt) else attempt.job_id
         by_node[node][attempt.attempt or 1].append(attempt)
         row = by_site[attempt.site]
         run_seconds = attempt.run_seconds or 0
@@ -69,13 +72,21 @@ def _summarise_workflow(cluster: str, workflow: str | None, attempts: list[Lifec
     for by_number in by_node.values():
         for number, processes in by_number.items():
             row = by_site[processes[0].site]
-            row.attempts += 1
+            row.attempts += job_count(full_id_of(processes[0]))
             if number > 1:
                 row.retries += 1
         last_processes = by_number[max(by_number)]
         last_outcomes = {process.outcome for process in last_processes}
         outcome = next((outcome for outcome in OUTCOMES if outcome in last_outcomes), "unknown")
         row = by_site[last_processes[0].site]
-        row.nodes += 1
-        setattr(row, outcome, getattr(row, outcome) + 1)
+        count = job_count(full_id_of(last_processes[0]))
+        if _is_dag_node(last_processes[0]):
+            row.nodes += count
+        else:
+            row.jobs += count
+        setattr(row, outcome, getattr(row, outcome) + count)
     return sorted(by_site.values(), key=lambda row: row.site or "")
+
+
+def _is_dag_node(attempt: Lifecycle) -> bool:
+    return bool(attempt.name) and attempt.source != "slurm"

@@ -1,12 +1,38 @@
 """The columns of tables of jobs, of their totals, and of one job's nodes and events."""
 
+from collections.abc import Collection
+
 from collector.formatting import amount, duration, percent, size
+from collector.jobs.explain.exits import SIGNALS
 from collector.jobs.stats import JobStats
 from collector.render.columns import CLUSTER, Column, Hide
+from slurm import hostlist
+from slurm.states import LOST, PHASE_RUNNING, PHASE_WAITING, phase
+
+_OUTCOME_OF_OPEN_PHASE = {PHASE_WAITING: "pending", PHASE_RUNNING: "running"}
 
 
 def _job_and_attempt(job: JobStats) -> str:
     return f"{job.full_id} #{job.attempt}" if (job.attempt or 1) > 1 else job.full_id
+
+
+def state_text(job: JobStats) -> str:
+    """Return Slurm's own state, or the outcome if there is none or if hooks or samples show that it is outdated."""
+    if job.source != "slurm" or not job.state:
+        return job.outcome
+    is_current = _OUTCOME_OF_OPEN_PHASE.get(phase(job.state), job.outcome) == job.outcome
+    return job.state if is_current and job.state != LOST else job.outcome
+
+
+def _exit_text(job: JobStats) -> str | None:
+    if job.signal:
+        return SIGNALS[job.signal].name if job.signal in SIGNALS else f"signal {job.signal}"
+    return None if job.exit_code is None else str(job.exit_code)
+
+
+def folded_nodes(names: Collection[str]) -> str | None:
+    """Return node names as one host list, or None if there are none."""
+    return ",".join(hostlist.fold(names) if len(names) > 1 else names) or None
 
 
 JOBS = (
@@ -14,8 +40,10 @@ JOBS = (
     Column("JOB", "full_id", compute=_job_and_attempt),
     Column("USER", "user", rank=2, min_width=12),
     Column("NAME", "name", rank=6, min_width=10, truncate=True),
-    Column("OUTCOME", "outcome", is_state=True),
+    Column("STATE", "state", compute=state_text, is_state=True),
+    Column("EXIT", "exit_code", compute=_exit_text, rank=9, hide=Hide.IF_UNKNOWN),
     Column("START", "start_time", rank=8, show_seconds=False),
+    Column("WAITED", "queue_seconds", duration, rank=13, hide=Hide.IF_UNKNOWN),
     Column("ELAPSED", "run_seconds", duration, rank=3),
     Column("CPUS", "cores", rank=5),
     Column("CPU_EFF", "cpu_efficiency", percent, rank=1),
@@ -25,6 +53,7 @@ JOBS = (
     Column("USED_CPU_H", "used_core_hours", amount, rank=11),
     Column("WASTED_CPU_H", "wasted_core_hours", amount, rank=9),
     Column("WASTED_GPU_H", "wasted_gpu_hours", amount, rank=12, hide=Hide.IF_EMPTY),
+    Column("NODES", "nodes", compute=lambda job: folded_nodes(job.nodes), rank=14, min_width=12, truncate=True),
 )
 
 NODES_OF_JOB = (

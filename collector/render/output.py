@@ -62,6 +62,18 @@ class Output:
         else:
             print_json_lines(plain_rows)
 
+    def print_batches(
+        self, batches: Iterable[Sequence[object]], fields: Sequence[str], table: Sequence[Column], if_empty: str = ""
+    ) -> None:
+        """Like `print_rows`, but each batch is printed before the next is waited for. Each gets a table of its own."""
+        if not self.is_table:
+            self.print_rows(_flushed(batches), fields, table)
+            return
+        for number, rows in enumerate(batches):
+            if number and rows:
+                print_lines([""])
+            self.print_rows(rows, fields, table, "" if number else if_empty)
+
     def print_uneven_rows(self, rows: Iterable[Mapping[str, Any]]) -> None:
         """Print rows whose fields differ. Every field of any row is a column, so the rows wait in a file first."""
         if self.columns:
@@ -101,6 +113,12 @@ class Output:
         if header is not None:
             print_lines(itertools.chain([header], lines))
         return header is not None
+
+
+def _flushed(batches: Iterable[Sequence[object]]) -> Iterator[object]:
+    for rows in batches:
+        yield from rows
+        sys.stdout.flush()
 
 
 def _with_typed_time(row: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """The columns of the commands' tables. Those of jobs and hardware have modules of their own."""
 
 from collector.formatting import duration, size
+from collector.lifecycle.job_ids import full_id_of
 from collector.lifecycle.summary import OUTCOMES
 from collector.render.columns import CLUSTER, Column, Hide
 
@@ -31,7 +32,7 @@ COVERAGE = (
 LIFECYCLE = (
     CLUSTER,
     Column("NAME", "name", min_width=16),
-    Column("JOB", "job_id"),
+    Column("JOB", "job_id", compute=lambda attempt: full_id_of(attempt) or None),
     Column("ATTEMPT", "attempt", rank=3),
     Column("OUTCOME", "outcome", is_state=True),
     Column("EXIT", "exit_code", rank=1, hide=Hide.IF_UNKNOWN),
@@ -43,10 +44,11 @@ LIFECYCLE = (
 
 WORKFLOW_SUMMARY = (
     CLUSTER,
-    Column("WORKFLOW", "workflow", min_width=40),
+    Column("WORKFLOW", "workflow", hide=Hide.IF_UNKNOWN, min_width=40),
     Column("SITE", "site", rank=2, hide=Hide.IF_EMPTY, min_width=12),
     Column("WALL_TIME", "wall_seconds", duration, rank=4),
-    Column("DAG_NODES", "nodes"),
+    Column("DAG_NODES", "nodes", hide=Hide.IF_EMPTY),
+    Column("JOBS", "jobs", hide=Hide.IF_EMPTY),
     *(Column(outcome.upper(), outcome, rank=1, hide=Hide.IF_EMPTY) for outcome in OUTCOMES),
     Column("RETRIES", "retries", rank=3),
     Column("USEFUL_TIME", "good_run_seconds", duration, rank=6),

@@ -118,6 +118,10 @@ class Lifecycle(Attributes, omit_defaults=False):
     dependency: str | None = None
     failed_node: str | None = None
     consumed_energy_joules: Uint | None = None
+    #: The tasks that have not started, as in `3-100%2`. They share the attempt that has the array's own job ID.
+    array_tasks: str | None = None
+    #: The same when the array was first polled.
+    first_array_tasks: str | None = None
 
     @property
     def begin(self) -> datetime:

@@ -12,9 +12,10 @@ from msgspec import Raw
 from collector.jobs.profile import Profile
 from collector.jobs.rows import AttemptRow
 from collector.jobs.stats import JobStats
+from collector.lifecycle.job_ids import job_count
 
 _TIME_COLUMNS = ("begin", "first", "last", "held_from", "held_until")
-COLUMNS = (*JobStats.__struct_fields__, *_TIME_COLUMNS, "profile")
+COLUMNS = (*JobStats.__struct_fields__, *_TIME_COLUMNS, "job_count", "profile")
 _TYPES: dict[str, Any] = dict.fromkeys(("submit_time", "start_time", "end_time"), list[datetime | None])
 _TYPES["profile"] = list[Raw]
 
@@ -27,7 +28,7 @@ _decode_cells = msgspec.json.Decoder(list[Raw]).decode
 def encode_row(row: AttemptRow) -> bytes:
     """Return a row as a JSON list with a value for each of COLUMNS."""
     times = (getattr(row, name) for name in _TIME_COLUMNS)
-    return msgspec.json.encode((*msgspec.structs.astuple(row.stats), *times, row.profile))
+    return msgspec.json.encode((*msgspec.structs.astuple(row.stats), *times, job_count(row.stats.full_id), row.profile))
 
 
 def encode_file(rows: Iterable[bytes]) -> bytes:

@@ -9,6 +9,7 @@ import msgspec
 from collector.config.schema import Config
 from collector.jobs.attempt_usage import MARGIN_SECONDS
 from collector.jobs.attempts import TimedRow, runs_of_job
+from collector.jobs.pending_tasks import is_pending_remainder, remove_tasks
 from collector.jobs.rows import NEVER, AttemptRow
 from collector.jobs.runs import REVOKED, JobAttempt, run_of
 from collector.jobs.sonar_jobs import merged_rows
@@ -25,7 +26,8 @@ from spool.text import path_text
 SCHEMA = f"""
 -- The latest revision of each lifecycle, and the lifecycles that it supersedes.
 CREATE TABLE lifecycle (name TEXT, id TEXT, generation INTEGER, revision INTEGER, hour INTEGER, cluster TEXT, job TEXT,
-    run BLOB, PRIMARY KEY (name, id));
+    run BLOB, array_job TEXT, array_task TEXT, PRIMARY KEY (name, id));
+CREATE INDEX lifecycle_of_array ON lifecycle (cluster, array_job, hour, array_task) WHERE array_job IS NOT NULL;
 CREATE INDEX lifecycle_of_job ON lifecycle (cluster, job);
 CREATE TABLE supersedes (name TEXT, id TEXT, old_id TEXT, PRIMARY KEY (name, id, old_id)) WITHOUT ROWID;
 CREATE INDEX superseded ON supersedes (name, old_id);
@@ -70,6 +72,7 @@ SELECT run FROM lifecycle WHERE cluster = ? AND job = ?
 AND NOT EXISTS (SELECT 1 FROM supersedes WHERE supersedes.name = lifecycle.name AND old_id = lifecycle.id)
 ORDER BY lifecycle.rowid
 """
+_TASKS_OF_ARRAY = "SELECT array_task FROM lifecycle WHERE cluster = ? AND array_job = ? AND hour >= ?"
 
 #: Besides its newest checkpoint, a job keeps the first one of each of this many blocks of hours.
 _EARLIER_CHECKPOINTS, _CHECKPOINT_HOURS = 3, 4
@@ -106,11 +109,13 @@ class Ledger:
         new_run = _encode(run_of(record, cluster, whole=False))
         if run == new_run and version == [record.generation, record.revision]:
             return
+        is_task = record.array_job_id and record.array_task_id is not None
+        array_job, array_task = (str(record.array_job_id), str(record.array_task_id)) if is_task else (None, None)
         state.execute(
-            "REPLACE INTO lifecycle VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (*key, record.generation, record.revision, hour, cluster, record.job_id, new_run),
+            "REPLACE INTO lifecycle VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*key, record.generation, record.revision, hour, cluster, record.job_id, new_run, array_job, array_task),
         )
-        job_ids = {job_id, record.job_id, *self._replace_superseded(name, record.id, record.supersedes)}
+        job_ids = {job_id, record.job_id, array_job, *self._replace_superseded(name, record.id, record.supersedes)}
         self.mark_dirty(cluster, filter(None, job_ids), hour)
 
     def _replace_superseded(self, name: str, lifecycle_id: str, old_ids: list[str]) -> Iterator[str | None]:
@@ -196,6 +201,9 @@ class Ledger:
         """Return a job's attempts, except revoked ones. This also removes the rows that are no longer needed."""
         state, key = self._state, (cluster, job_id)
         runs = [_decode_run(run) for (run,) in state.execute(_CURRENT_RUNS, key)]
+        for run in filter(is_pending_remainder, runs):
+            tasks = state.execute(_TASKS_OF_ARRAY, (*key, hour_of(run.begin)))
+            remove_tasks(run, (int(index) for (index,) in tasks))
         stored = state.execute("SELECT row FROM slurm_row WHERE cluster = ? AND job = ? ORDER BY rowid", key)
         rows = [_decode_row(row) for (row,) in stored]
         runs, needed = runs_of_job(self._config, cluster, job_id, runs, rows)

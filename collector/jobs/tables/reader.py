@@ -105,7 +105,8 @@ class Tables:
             for index, group in zip(indexes, file.values(field, indexes), strict=True):
                 by_group[group].append(index)
             for group, of_group in by_group.items():
-                totals.add(group, len(of_group), [sum(filter(None, file.values(name, of_group))) for name in SUMMED])
+                jobs = sum(file.values("job_count", of_group))
+                totals.add(group, jobs, [sum(filter(None, file.values(name, of_group))) for name in SUMMED])
 
     def _indexes(self, day: Day, file: DayFile, job_filter: JobFilter) -> Sequence[int]:
         start, end = self._query.start, self._query.end

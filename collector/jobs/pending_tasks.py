@@ -1,0 +1,38 @@
+"""Counting the tasks of an array that have not started. They share one attempt, which has a folded ID."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from collector.jobs.runs import JobAttempt
+from collector.jobs.stats import JobStats
+from collector.lifecycle.job_ids import folded_id, folded_tasks, parent_of, unfolded_ids
+from slurm.array_tasks import ArrayTasks
+
+T = TypeVar("T", JobAttempt, JobStats)
+
+
+def one_for_each_task(rows: Iterable[T]) -> Iterator[T]:
+    """Yield the rows, with a copy for each task in place of a row that has a folded ID."""
+    for row in rows:
+        if folded_tasks(row.full_id):
+            yield from (replace(row, full_id=full_id) for full_id in unfolded_ids(row.full_id))
+        else:
+            yield row
+
+
+def is_pending_remainder(run: JobAttempt) -> bool:
+    """Return whether the attempt stands for several tasks that are still in the queue."""
+    return run.outcome == "pending" and folded_tasks(run.full_id) is not None
+
+
+def remove_tasks(remainder: JobAttempt, indexes: Iterable[int]) -> None:
+    """Remove from a pending remainder the tasks that have attempts of their own.
+
+    squeue also lists a requeued task there, and a hook can report a task's start before the next poll.
+    """
+    tasks = folded_tasks(remainder.full_id) or ArrayTasks()
+    if removed := {index for index in indexes if index in tasks}:
+        remaining = ArrayTasks.of(index for index in tasks if index not in removed)
+        remainder.full_id = folded_id(parent_of(remainder.full_id), remaining) if remaining else remainder.job_id
