@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 from collector.config.schema import Config
-from collector.jobs.pending_tasks import is_pending_remainder, remove_tasks
+from collector.jobs.pending_tasks import is_remainder, remove_tasks
 from collector.jobs.runs import REVOKED_STATE, JobAttempt, order_of, revoke, run_of
 from collector.lifecycle.current import map_current_attempts
 from spool.records.lifecycle import Lifecycle
@@ -91,7 +91,7 @@ def runs_of(
         return run if run.job_id and wanted(run) else None
 
     runs = list(filter(None, map_current_attempts(lifecycles(), keep)))
-    for run in filter(is_pending_remainder, runs):
+    for run in filter(is_remainder, runs):
         hours = task_hours[run.cluster, run.job_id]
         remove_tasks(run, (index for index, hour in hours.items() if hour >= hour_of(run.begin)))
     return _completed(config, runs, unmatched, revoked, keep)

@@ -22,15 +22,15 @@ def one_for_each_task(rows: Iterable[T]) -> Iterator[T]:
             yield row
 
 
-def is_pending_remainder(run: JobAttempt) -> bool:
-    """Return whether the attempt stands for several tasks that are still in the queue."""
-    return run.outcome == "pending" and folded_tasks(run.full_id) is not None
+def is_remainder(run: JobAttempt) -> bool:
+    """Return whether the attempt stands for several tasks that have not started."""
+    return folded_tasks(run.full_id) is not None
 
 
 def remove_tasks(remainder: JobAttempt, indexes: Iterable[int]) -> None:
-    """Remove from a pending remainder the tasks that have attempts of their own.
+    """Remove from a remainder the tasks that have attempts of their own.
 
-    squeue also lists a requeued task there, and a hook can report a task's start before the next poll.
+    Its list can be older than a task's own record, and squeue also lists requeued tasks in it.
     """
     tasks = folded_tasks(remainder.full_id) or ArrayTasks()
     if removed := {index for index in indexes if index in tasks}:

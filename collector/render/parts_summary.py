@@ -17,7 +17,7 @@ _TITLES = {Kind.ARRAY: "Job array", Kind.HETEROGENEOUS: "Heterogeneous job", Kin
 _NOUNS = {Kind.ARRAY: "task", Kind.HETEROGENEOUS: "component", Kind.CONDOR_CLUSTER: "job"}
 _OUTCOME_WORDS = {"timeout": "timed out", "unknown": "with an unknown result"}
 #: A longer list of indexes or nodes is cut, except in an option to copy.
-_MAX_LIST_LENGTH = 60
+_MAX_LIST_LENGTH = 30
 _MAX_LISTED_VALUES = 3
 
 
@@ -138,8 +138,10 @@ def ending_columns(parts: Parts) -> tuple[Column, ...]:
     return (
         Column("COUNT", number_format="{:,}".format, compute=lambda ending: len(ending.indexes)),
         Column("STATE", compute=lambda ending: state_text(ending.rows[0]), is_state=True),
-        Column("DETAIL", compute=_detail, hide=Hide.IF_EMPTY),
-        Column(f"{noun(parts)}s".upper(), compute=lambda ending: _shortened(str(ending.indexes)), min_width=16),
+        Column("DETAIL", compute=_detail, hide=Hide.IF_EMPTY, min_width=18),
+        Column(
+            f"{noun(parts)}s".upper(), compute=lambda ending: _shortened(ending.indexes), min_width=_MAX_LIST_LENGTH
+        ),
         Column("NODES", compute=_nodes, rank=1, hide=Hide.IF_UNKNOWN, min_width=12, truncate=True),
     )
 
@@ -162,8 +164,11 @@ def _nodes(ending: Ending) -> str | None:
     return counted(len(ending.nodes), "node") if text and len(text) > _MAX_LIST_LENGTH else text
 
 
-def _shortened(indexes: str) -> str:
-    return indexes if len(indexes) <= _MAX_LIST_LENGTH else indexes[:_MAX_LIST_LENGTH].rpartition(",")[0] + ",..."
+def _shortened(indexes: ArrayTasks) -> str:
+    text, ellipsis = str(indexes), ",..."
+    if len(text) <= _MAX_LIST_LENGTH:
+        return text
+    return text[: _MAX_LIST_LENGTH - len(ellipsis) + 1].rpartition(",")[0] + ellipsis
 
 
 def spread_rows(parts: Parts) -> list[SpreadRow]:
@@ -204,12 +209,12 @@ def notes(parts: Parts) -> list[str]:
     found = []
     if requeued := parts.with_several_attempts():
         found.append(
-            f"{counted(len(requeued), noun(parts))} had several attempts ({_shortened(str(requeued))}). "
+            f"{counted(len(requeued), noun(parts))} had several attempts ({_shortened(requeued)}). "
             "Only one attempt of each is counted."
         )
     if unrecorded := parts.unrecorded():
         found.append(
-            f"Once pending, but not counted: {counted(len(unrecorded), 'task')} ({_shortened(str(unrecorded))}). "
+            f"Once pending, but not counted: {counted(len(unrecorded), 'task')} ({_shortened(unrecorded)}). "
             "Slurm keeps no record of pending tasks that are cancelled by their index. "
             "--from, --to and --attempt also leave tasks out."
         )

@@ -9,7 +9,7 @@ import msgspec
 from collector.config.schema import Config
 from collector.jobs.attempt_usage import MARGIN_SECONDS
 from collector.jobs.attempts import TimedRow, runs_of_job
-from collector.jobs.pending_tasks import is_pending_remainder, remove_tasks
+from collector.jobs.pending_tasks import is_remainder, remove_tasks
 from collector.jobs.rows import NEVER, AttemptRow
 from collector.jobs.runs import REVOKED, JobAttempt, run_of
 from collector.jobs.sonar_jobs import merged_rows
@@ -201,7 +201,7 @@ class Ledger:
         """Return a job's attempts, except revoked ones. This also removes the rows that are no longer needed."""
         state, key = self._state, (cluster, job_id)
         runs = [_decode_run(run) for (run,) in state.execute(_CURRENT_RUNS, key)]
-        for run in filter(is_pending_remainder, runs):
+        for run in filter(is_remainder, runs):
             tasks = state.execute(_TASKS_OF_ARRAY, (*key, hour_of(run.begin)))
             remove_tasks(run, (int(index) for (index,) in tasks))
         stored = state.execute("SELECT row FROM slurm_row WHERE cluster = ? AND job = ? ORDER BY rowid", key)

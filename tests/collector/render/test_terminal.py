@@ -57,7 +57,7 @@ def test_a_report_fits_80_columns(site, arguments):
 
 
 def test_a_state_has_a_colour_only_on_a_terminal_without_no_color(site):
-    assert f"{GREEN}succeeded" in on_terminal(site.argv("jobs"))
+    assert f"{GREEN}COMPLETED" in on_terminal(site.argv("jobs"))
     assert "\x1b" not in on_terminal(site.argv("jobs"), NO_COLOR="1")
     assert b"\x1b" not in site("jobs").stdout
 
