@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from collector.config.site import Site
-from collector.jobs.one_job import Job
+from collector.jobs.job import Job
 from collector.jobs.parts import Parts
 from collector.lifecycle.job_ids import job_count
 from collector.render.output import Output, print_lines

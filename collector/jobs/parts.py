@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from collector.jobs.one_job import Job
+from collector.jobs.job import Job
 from collector.jobs.stats import JobStats
 from collector.lifecycle.job_ids import folded_tasks, job_count, parent_of
 from collector.lifecycle.summary import OUTCOMES
