@@ -110,11 +110,14 @@ class EfficiencyCalculator:
             requested_memory_kb=run.allocated.memory_kb,
             gpus=run.allocated.gpus,
             usable_cores=self.usable_cpus,
+            group=run.group,
+            qos=run.qos,
             workflow=run.workflow,
         )
         if span.start is None:
             return row
         row.queue_seconds = None if run.submit is None else max(span.start - run.submit, 0)
+        row.wait_seconds = None if run.eligible is None else max(span.start - run.eligible, 0)
         row.run_seconds = round(span.run_seconds, 3)
         row.time_efficiency = ratio(min(row.run_seconds, run.limit_seconds or 0), run.limit_seconds)
         row.samples = sum(node.readings for node in self.nodes)
@@ -123,7 +126,19 @@ class EfficiencyCalculator:
         self._add_cpu(row)
         self._add_memory(row)
         self._add_gpus(row)
+        self._add_node_and_billing_hours(row)
         return row
+
+    def _add_node_and_billing_hours(self, row: JobStats) -> None:
+        span = self.span
+        if row.source == SAMPLES:
+            return
+        # Slurm's allocation has the number of nodes. An HTCondor job runs on one at a time.
+        node_count = len(self.hosts) if row.source == "slurm" else 1
+        if node_count or self.run.allocated.nodes:
+            row.node_hours = round(span.held_hours(lambda held: held.nodes or node_count), 4)
+        if self.run.allocated.billing is not None:
+            row.billing_hours = round(span.held_hours(lambda held: held.billing), 4)
 
     def _add_cpu(self, row: JobStats) -> None:
         cpu, span = self.cpu, self.span

@@ -203,9 +203,18 @@ def clipped(whole: JobStats, profile: Profile, start: float, end: float, read_se
     _clip_cpu(row, part, cpus)
     _clip_gpu(row, part, gpus)
     _clip_memory(row, part)
+    held_share = _held_share(profile.cpus, start, end)
+    row.node_hours = row.node_hours and round(held_share * row.node_hours, 4)
+    row.billing_hours = row.billing_hours and round(held_share * row.billing_hours, 4)
     row.sampled_cpu_seconds = row.sampled_cpu_seconds and round(part.seconds(row.sampled_cpu_seconds, sampled))
     row.samples = round(sum(max(segment.processes.readings, segment.cgroups.readings) for segment in part.inside))
     return row
+
+
+def _held_share(amounts: list[HeldAmount], start: float, end: float) -> float:
+    """Return the share of what was held that falls to a range of time."""
+    inside = sum(held.amount * max(min(held.end, end) - max(held.start, start), 0) for held in amounts)
+    return inside / (sum(held.amount * max(held.end - held.start, 0) for held in amounts) or 1)
 
 
 def _clip_cpu(row: JobStats, part: _Range, cpus: _Resource) -> None:

@@ -31,6 +31,9 @@ class Resources(NamedTuple):
     whole_gpus: float | None = None
     has_mig: bool = False
     gpu_shares: GpuShares | None = None
+    nodes: int | None = None
+    #: What Slurm charges for, by the partition's TRESBillingWeights.
+    billing: int | None = None
 
     @property
     def has_gpus(self) -> bool:
@@ -56,6 +59,8 @@ def parse_resources(tres: str) -> Resources:
             whole_gpus=whole_gpus,
             has_mig=any(map(mig_share, by_type)),
             gpu_shares=None if gpus else _gpu_shares(tres),
+            nodes=values.count(values.resource(tres, "node")) or None,
+            billing=values.count(values.resource(tres, "billing")),
         )
     return NO_RESOURCES
 
@@ -65,7 +70,13 @@ def allocated_resources(allocated: str, requested: str) -> Resources:
     """Return the allocation. The request stands in for the parts that it lacks, as it does for a pending job."""
     given, asked = parse_resources(allocated), parse_resources(requested)
     with_gpus = given if given.has_gpus else asked
-    return with_gpus._replace(cpus=given.cpus or asked.cpus, memory_kb=given.memory_kb or asked.memory_kb)
+    return with_gpus._replace(
+        cpus=given.cpus or asked.cpus,
+        memory_kb=given.memory_kb or asked.memory_kb,
+        nodes=given.nodes,
+        # Slurm leaves a billing of zero out of an allocation.
+        billing=given.billing or (0 if given.cpus and asked.billing is not None else None),
+    )
 
 
 def _counts_by_type(tres: str, gres: str) -> dict[str, int]:

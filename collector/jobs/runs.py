@@ -74,6 +74,9 @@ class JobAttempt(Struct, gc=False, array_like=True):
     #: Whether the scheduler says that the job or one of its steps was killed for memory.
     out_of_memory: bool = False
     lifecycle: Lifecycle | None = None
+    group: str | None = None
+    qos: str | None = None
+    eligible: float | None = None
     workflow: str | None = None
 
 
@@ -119,6 +122,7 @@ def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> JobAttempt:
     run = JobAttempt(cluster, job_id, full_id, sys.intern(attempt.source or "slurm"), attempt.attempt, attempt.name)
     run.user, run.account, run.partition = map(_name, (attempt.user, attempt.account, attempt.site))
     run.outcome, run.state = sys.intern(attempt.outcome), attempt.state and sys.intern(attempt.state)
+    run.group, run.qos, run.eligible = _name(attempt.group), _name(attempt.qos), _seconds(attempt.eligible_time)
     run.exit_code = attempt.exit_code
     run.workflow = attempt.workflow and sys.intern(attempt.workflow)
     # Release 0.1 stored Slurm's own codes as signals.

@@ -88,6 +88,12 @@ class JobStats(Struct, gc=False):
     gpu_source: str | None = None
     gpu_coverage: float = 0.0
     workflow: str | None = None
+    group: str | None = None
+    qos: str | None = None
+    #: From when the attempt became eligible until it started.
+    wait_seconds: float | None = None
+    node_hours: float | None = None
+    billing_hours: float | None = None
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from collector.jobs.stats import JobStats, ratio
 from collector.lifecycle.job_ids import job_count
 
-SUMMED = [name for name in JobStats.__struct_fields__ if name.endswith("_hours")]
+SUMMED = [name for name in JobStats.__struct_fields__ if name.endswith(("core_hours", "gpu_hours"))]
 
 
 class Total(Struct):
