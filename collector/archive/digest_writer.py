@@ -63,7 +63,9 @@ def update_digests(archive: Archive, kinds: Sequence[DigestKind[Any]], must_wait
                 make_directory(path.parent)
                 write_file(path, pack(progress))
     if days_left:
-        report.note = f"{counted(days_left, 'day')} still to cache. Until then, `report` and `coverage` are slower"
+        report.note = (
+            f"{counted(days_left, 'day')} still to cache. Until then, `report`, `coverage` and `nodes` are slower"
+        )
     return report
 
 

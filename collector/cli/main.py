@@ -23,6 +23,10 @@ _GROUPS = {
         "lifecycle": "List job attempts, from the archive or from HTCondor logs.",
         "hardware": "Show hardware errors, sensor readings and link errors.",
     },
+    "Nodes": {
+        "node": "Show one node's states, jobs, load and errors over time.",
+        "nodes": "List outages of nodes, or nodes on which jobs often fail.",
+    },
     "Raw records": {
         "cat": "Print records as JSON Lines.",
         "sql": "Query the records with SQL.",

@@ -23,6 +23,8 @@ from collector.jobs.listing import list_jobs
 from collector.jobs.series import PlotLine, TimeBins
 from collector.jobs.stats import JobStats
 from collector.jobs.totals import Total, totals
+from collector.nodes.intervals import state_history
+from collector.nodes.outages import OutageTotal, outage_totals, outages_in
 from spool.errors import JobspoolError, UsageError
 from spool.query import Query
 from spool.records.decode import seconds_of
@@ -43,6 +45,8 @@ class Overview:
     #: The cores and GPUs that were allocated to jobs.
     held: dict[str, list[float]] = field(default_factory=dict)
     states: dict[str, PlotLine] = field(default_factory=dict)
+    #: The outages by node, with the longest first.
+    outages: list[OutageTotal] = field(default_factory=list)
     #: The seconds that each job which started had waited, by partition.
     waits: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     #: Pending jobs by partition, and running jobs, from the `queue` records.
@@ -71,6 +75,7 @@ def overview_of(archive: Archive, query: Query) -> Overview:
         faults = _add_hours(overview, reader, query)
         evidence = Evidence([read_history(reader, name) for name in sorted(query.clusters)], query, archive.now)
     evidence.unify_names()
+    overview.outages = outage_totals(outages_in(state_history(archive, cluster, query), query), "node", query)
     rows = list(list_jobs(archive, query))
     hosts = {name for row in rows if row.source == "slurm" for name in row.nodes}
     sampled_until = archive.now - transit_seconds(config, config.agent.interval)

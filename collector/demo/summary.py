@@ -41,6 +41,8 @@ def summary_lines(schedule: Schedule, root: Path, now: int) -> Iterator[str]:
         "queue --at now",
         "coverage --gaps",
         "hardware",
+        "nodes",
+        f"node {schedule.by_story['node_failure'].nodes[-1]} --from 2d",
         "status",
         "report --html demo.html",
     ):

@@ -6,6 +6,7 @@ from collector.cluster.hour_overview import OVERVIEW
 from collector.config.site import Site
 from collector.health.hour_history import HISTORY
 from collector.jobs.tables.update import update_tables
+from collector.nodes.hour_changes import NODE_CHANGES
 from collector.summaries.derive import unsummarised_hours, update_summaries
 from spool.control import waiting_for_locks
 from spool.index import update_index
@@ -25,11 +26,12 @@ def refresh_tables(site: Site, *, in_any_case: bool) -> Report:
 
 
 def refresh_digests(site: Site) -> Report:
-    """Update the cache of `report` and `coverage`, for the hours that are summarised. Raises BusyError."""
+    """Update the cache of `report`, `coverage` and `nodes`, for the hours that are summarised. Raises BusyError."""
     report = Report()
     archive = Archive.of(site, report.add_error)
     pending = unsummarised_hours(archive)
-    return update_digests(archive, (HISTORY, OVERVIEW), lambda cluster, hour: (hour, cluster) in pending, report)
+    kinds = HISTORY, OVERVIEW, NODE_CHANGES
+    return update_digests(archive, kinds, lambda cluster, hour: (hour, cluster) in pending, report)
 
 
 def update_all(site: Site) -> list[Report]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from collector.archive.reader import Archive
 from collector.jobs.listing import list_jobs
 from collector.jobs.stats import JobStats
+from collector.nodes.interval_rows import IntervalRow, interval_rows
 from collector.sql.tables import Table, build_table
 from collector.sql.usage_rows import JobHour, NodeHour, job_hours, node_hours
 from spool.query import Query
@@ -30,6 +31,7 @@ DERIVED_TABLES = {
     JOB_STATS: DerivedTable(JobStats, _job_stats),
     "job_usage": DerivedTable(JobHour, job_hours),
     "node_usage": DerivedTable(NodeHour, node_hours),
+    "node_states": DerivedTable(IntervalRow, interval_rows),
 }
 
 

@@ -18,6 +18,7 @@ from collector.render.html import plots
 from collector.render.html.page import Card, Page, Section, Table
 from collector.render.html.plots import TimePlots
 from collector.render.job_tables import JOBS, total_columns
+from collector.render.node_tables import OUTAGE_TOTALS
 from slurm import hostlist
 from spool.records.times import DAY, HOUR, moment
 
@@ -27,6 +28,7 @@ _COVERAGE_COLOURS = (plots.RED, "#fdb863", "#e3eef7")
 _WAIT_BOUNDS_SECONDS = (10, 60, 600, HOUR, 6 * HOUR, DAY)
 _MAX_HEAT_MAP_ROWS = 500
 _MAX_GROUPS = 10
+_MAX_OUTAGE_ROWS = 100
 
 #: The wasted hours come right after the job and its user, so that a long name cannot push them out of sight.
 _FIRST_FIELDS = ("cluster", "full_id", "user", "wasted_core_hours", "wasted_gpu_hours")
@@ -52,6 +54,7 @@ def cluster_page(overview: Overview, zone: tzinfo | None = UTC) -> Page:
     sections = [
         _utilisation(overview, plotter),
         _node_states(overview, plotter),
+        *_outages(overview),
         _queue(overview, plotter),
         _waits(overview),
         _waste(overview, zone),
@@ -105,6 +108,20 @@ def _node_states(overview: Overview, plotter: TimePlots) -> Section:
         return Section("Node states", "Slurm was not polled in this period.")
     plot = plotter.stacked("Nodes", overview.states, dict(zip(STATES, _STATE_COLOURS, strict=True)))
     return Section("Node states", "Grey marks the times in which Slurm was not polled.", plots=[plot])
+
+
+def _outages(overview: Overview) -> Iterator[Section]:
+    if not overview.outages:
+        if overview.states:
+            yield Section("Outages", "No poll found a node down, drained or in maintenance in this period.")
+        return
+    names = ", ".join(hostlist.fold(node for total in overview.outages for node in total.nodes))
+    points = [f"Down, drained or in maintenance: {names}."]
+    note = "For each outage's times and author, run: jobspool nodes"
+    if len(overview.outages) > _MAX_OUTAGE_ROWS:
+        note = f"The table has the {_MAX_OUTAGE_ROWS} nodes that were out of service for longest. {note}"
+    table = Table.of(overview.outages[:_MAX_OUTAGE_ROWS], OUTAGE_TOTALS["node"], UTC)
+    yield Section("Outages", note, points, tables=[table])
 
 
 def _queue(overview: Overview, plotter: TimePlots) -> Section:

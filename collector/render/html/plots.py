@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 from collector.jobs.series import TimeBins
 from collector.render.html.page import Plot
@@ -24,6 +24,18 @@ COLOURS = (BLUE, ORANGE, "#1b9e77", "#7570b3", "#e7298a", "#66a61e", "#a6761d", 
 
 _MAX_GAP_BANDS = 100
 _DOT_SIZE = 6
+#: A shorter bar of a timeline is drawn with this share of the plot's width, so that it can be seen.
+_MIN_BAR_SHARE = 0.003
+
+
+class Bar(NamedTuple):
+    """Something that lasted from `start` to `end`, in one row of a timeline."""
+
+    row: str
+    start: float
+    end: float
+    colour: str
+    text: str
 
 
 def label(text: str) -> str:
@@ -96,6 +108,28 @@ class TimePlots:
         node_axis = {"type": "category", "autorange": "reversed", "showgrid": False, "automargin": True, "nticks": 30}
         height = min(110 + 18 * len(rows), 560)
         return figure(title, [trace], height, xaxis=self._time_axis(), yaxis=node_axis, plot_bgcolor=GREY)
+
+    def timeline(self, title: str, bars: Sequence[Bar]) -> Plot:
+        """Draw bars in rows. The rows come in the order of their first bars."""
+        min_seconds = _MIN_BAR_SHARE * (self.bins.end - self.bins.start)
+        trace = {
+            "type": "bar",
+            "orientation": "h",
+            "y": [label(bar.row) for bar in bars],
+            "base": [plot_time(bar.start, self.zone) for bar in bars],
+            "x": [1000 * max(self._clock_seconds(bar.start, bar.end), min_seconds) for bar in bars],
+            "marker": {"color": [bar.colour for bar in bars], "line": {"color": "white", "width": 0.5}},
+            "hovertext": [label(bar.text) for bar in bars],
+            "hoverinfo": "text",
+        }
+        row_axis = {"type": "category", "autorange": "reversed", "showgrid": False}
+        height = min(90 + 22 * len({bar.row for bar in bars}), 560)
+        return figure(title, [trace], height, xaxis=self._time_axis(), yaxis=row_axis, barmode="overlay")
+
+    def _clock_seconds(self, start: float, end: float) -> float:
+        """Return the distance of two times on the axis, which skips or repeats an hour for daylight saving."""
+        first, last = (datetime.fromisoformat(plot_time(time, self.zone)) for time in (start, end))
+        return (last - first).total_seconds()
 
     def _line(self, name: str, values: Values, style: dict[str, Any]) -> dict[str, Any]:
         trace = {"name": label(name), "x": self._times(), "y": values, "line": style, "mode": "lines"}
