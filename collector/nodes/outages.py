@@ -17,6 +17,8 @@ from spool.records.times import DAY, moment
 
 #: The factor by which the search for the start and end of long outages widens.
 _WIDENING = 8
+#: A node that does not respond for less than this, and that Slurm does not set down, has no outage.
+_MIN_SILENT_SECONDS = 15 * 60
 
 
 class Outage(Struct, gc=False):
@@ -118,7 +120,10 @@ def _group_by_outage(intervals: list[NodeInterval]) -> list[list[NodeInterval]]:
     reason = None
     for interval in intervals:
         status = interval.status
-        if status.state not in OUTAGE_STATES:
+        is_brief_silence = (
+            status.state == NodeState.NOT_RESPONDING and interval.end - interval.start < _MIN_SILENT_SECONDS
+        )
+        if status.state not in OUTAGE_STATES or is_brief_silence:
             continue
         has_new_reason = reason and status.reason and status.reason != reason
         if not groups or groups[-1][-1].end < interval.start or has_new_reason:

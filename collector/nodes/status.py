@@ -15,6 +15,8 @@ class NodeState(StrEnum):
     #: By Slurm's power saving. The node is started when a job needs it.
     POWERED_DOWN = "powered_down"
     MAINTENANCE = "maintenance"
+    #: Slurm has not set it down yet. A node also has this state from a resume until its next ping.
+    NOT_RESPONDING = "not_responding"
     #: It takes no new jobs, but some still run.
     DRAINING = "draining"
     DRAINED = "drained"
@@ -23,7 +25,7 @@ class NodeState(StrEnum):
 
 
 #: From the least to the most severe.
-OUTAGE_STATES = (NodeState.MAINTENANCE, NodeState.DRAINING, NodeState.DRAINED, NodeState.DOWN)
+OUTAGE_STATES = (NodeState.MAINTENANCE, NodeState.NOT_RESPONDING, NodeState.DRAINING, NodeState.DRAINED, NodeState.DOWN)
 
 #: The first row that has one of a node's Slurm states applies.
 _STATE_OF_FLAGS = (
@@ -32,7 +34,7 @@ _STATE_OF_FLAGS = (
     ({"DRAIN", "DRAINED", "FAIL", "INVALID_REG"}, NodeState.DRAINED),
     # Power saving also sets NOT_RESPONDING.
     ({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"}, NodeState.POWERED_DOWN),
-    ({"NOT_RESPONDING"}, NodeState.DOWN),
+    ({"NOT_RESPONDING"}, NodeState.NOT_RESPONDING),
     ({"MAINTENANCE", "MAINT"}, NodeState.MAINTENANCE),
     ({"IDLE", "MIXED", "ALLOCATED", "COMPLETING", "PLANNED", "RESERVED"}, NodeState.UP),
 )

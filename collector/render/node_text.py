@@ -28,6 +28,7 @@ _STATE_MARKS = {
     NodeState.POWERED_DOWN: "p",
     NodeState.UNKNOWN: "?",
     NodeState.MAINTENANCE: "m",
+    NodeState.NOT_RESPONDING: "n",
     NodeState.DRAINING: "d",
     NodeState.DRAINED: "D",
     NodeState.DOWN: "X",

@@ -208,6 +208,18 @@ def test_coverage(odd):
     assert all(0 <= row["received"] <= row["expected"] <= 3600 for row in rows)
 
 
+def test_nodes(odd):
+    assert all(row["seconds"] > 0 for row in in_all_formats(odd, "nodes"))
+    in_all_formats(odd, "nodes", "--by", "reason")
+    assert odd.rows("nodes", "--suspect") == []
+
+
+def test_every_node_that_has_odd_records_is_answered(made, odd):
+    for scene in random.Random(0).sample(made.scenes, 5):
+        for node in scene.nodes:
+            assert odd("node", node, "--cluster", "lab").startswith("Node ")
+
+
 def test_status_and_doctor(odd):
     rows = in_all_formats(odd, "status")
     assert any(row["item"] == "archive" and "Writes for cluster lab." in row["detail"] for row in rows)

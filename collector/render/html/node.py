@@ -26,6 +26,7 @@ _STATE_COLOURS = {
     NodeState.UP: _GREEN,
     NodeState.POWERED_DOWN: plots.LIGHT_BLUE,
     NodeState.MAINTENANCE: "#7570b3",
+    NodeState.NOT_RESPONDING: "#f4a582",
     NodeState.DRAINING: "#fdb863",
     NodeState.DRAINED: plots.ORANGE,
     NodeState.DOWN: plots.RED,
@@ -49,7 +50,10 @@ def node_page(history: NodeHistory, at: float | None, zone: tzinfo | None) -> Pa
     if at is not None:
         points = [f"{label}: {text}" for label, text in node_summary.facts_at(history, at, zone)]
         sections.append(Section(f"At {clock(moment(at), zone)}", points=points))
-    note = "Point at a bar for its details. The load includes what ran outside jobs. Grey is unknown."
+    note = (
+        "Point at a bar for its details. Green is up, and light grey is unknown. A job is blue if it succeeded or is "
+        "running, red if it failed, and otherwise orange. The load includes what ran outside jobs."
+    )
     sections.append(Section("Timeline", note, plots=timeline))
     if of_node := [event for event in events if event.event not in (EventKind.JOB_START, EventKind.JOB_END)]:
         sections.append(Section("Events", tables=[Table.of(of_node, NODE_EVENTS, zone)]))
