@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from collector.config.remotes import Inbox, Publisher, Target
-from collector.config.reporting import Prices, StatedCapacity
+from collector.config.reporting import Energy, Prices, StatedCapacity
 from collector.config.section import Section, about
 from collector.units import Age, Bytes, Seconds, StorageSize
 
@@ -381,6 +381,7 @@ class Config(Section, frozen=True):
     hardware: Hardware = field(default_factory=Hardware)
     health: Health = field(default_factory=Health)
     prune: Prune = field(default_factory=Prune)
+    energy: Energy = field(default_factory=Energy)
     prices: Prices = field(default_factory=Prices)
     capacity: Annotated[
         dict[Label, StatedCapacity],

@@ -400,6 +400,10 @@ JOB_STATS_RULES: Rules = {
     "state": _state,
     "nodes": _keep_if_cluster_node,
     **dict.fromkeys(("cpu_source", "memory_source", "gpu_source"), _matching(f"{CGROUP}|{ACCOUNTING}|{SAMPLES}")),
+    **_keep(
+        "energy_kwh measured_energy_kwh apportioned_energy_kwh estimated_energy_kwh energy_source energy_scope "
+        "energy_coverage facility_energy_kwh co2_kg"
+    ),
 }
 _META: Rules = {
     "producer": _matching("jobspool|sonar", "other"),

@@ -4,7 +4,10 @@ import math
 
 from msgspec import Struct, field
 
+from collector.config.reporting import Energy
 from collector.jobs.cgroup_usage import CgroupUsage
+from collector.jobs.energy.metered import Metered, MeteredEnergy
+from collector.jobs.energy.node_shares import NodeShares
 from collector.jobs.figures import SAMPLES
 from collector.jobs.gpu_usage import GpuUsage
 from collector.jobs.process_usage import ProcessUsage
@@ -26,6 +29,10 @@ class AttemptUsage(Struct, eq=False, array_like=True):
     timelines: Timelines = field(default_factory=Timelines)
     processes: UsageByNode[ProcessUsage] = field(default_factory=UsageByNode)
     cgroups: UsageByNode[CgroupUsage] = field(default_factory=UsageByNode)
+    #: None if its nodes have no meters.
+    energy: MeteredEnergy | None = None
+    #: Set by `finish`.
+    energy_config: Energy | None = None
 
     def first_seen(self) -> float:
         on_nodes = (*self.processes.by_node.values(), *self.cgroups.by_node.values())
@@ -70,12 +77,17 @@ class AttemptUsage(Struct, eq=False, array_like=True):
             return
         usage.add(part, self.cgroups.hours)
 
+    def add_energy(self, node: SampleTimeline, shares: NodeShares, hour: int) -> None:
+        self.energy = self.energy or MeteredEnergy(Metered(), Metered())
+        self.energy.add(self.run, node.name, self.processes.by_node.get(node.name), shares, hour)
+
     def end_hour(self, hour: int) -> None:
         self.processes.end_hour(hour)
         self.cgroups.end_hour(hour)
 
-    def finish(self) -> None:
+    def finish(self, energy_config: Energy) -> None:
         """Call this after the last hour, and before any figure is computed."""
+        self.energy_config = energy_config
         for timeline in self.timelines:
             timeline.update_stretches(final=True)
 

@@ -26,6 +26,8 @@ class Capacity(NamedTuple):
     threads_per_core: int | None = None
     memory_kb: int | None = None
     gres: tuple[Gres, ...] = ()
+    #: A job that holds this many CPUs has the whole node.
+    cpus: int | None = None
 
     @property
     def has_mig(self) -> bool:
@@ -97,9 +99,11 @@ def _capacity_of_group(group: NodeGroup) -> Capacity:
     with suppress(ValueError):
         gres = parse_gres(group.gres or "")
     max_threads = (group.cpus or 0) * (group.threads_per_core or 1)  # Slurm's CPUs may be whole cores
-    return Capacity(max_threads or None, group.threads_per_core or None, group.memory_kb or None, gres)
+    return Capacity(
+        max_threads or None, group.threads_per_core or None, group.memory_kb or None, gres, group.cpus or None
+    )
 
 
 def _capacity_of_sysinfo(info: SysinfoAttributes) -> Capacity:
     cpus = info.sockets * info.cores_per_socket * info.threads_per_core
-    return Capacity(cpus or None, info.threads_per_core or None, info.memory or None)
+    return Capacity(cpus or None, info.threads_per_core or None, info.memory or None, cpus=cpus or None)

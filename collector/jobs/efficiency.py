@@ -5,6 +5,7 @@ from datetime import datetime
 from collector.jobs import job_figures
 from collector.jobs.attempt_usage import AttemptUsage
 from collector.jobs.capacity import CapacityOf
+from collector.jobs.energy.figure import EnergyFigure
 from collector.jobs.figures import CGROUP, SAMPLES, Measured, coverage_of, efficiency, source_of, split_hours, value_of
 from collector.jobs.gpu_usage import GpuUsage
 from collector.jobs.hosts import host_names
@@ -52,6 +53,7 @@ class EfficiencyCalculator:
         self.memory = job_figures.memory_figure(usage, self.nodes, self.accounted_memory)
         self.gpu = job_figures.gpu_figure(run, self.nodes, self.span)
         self.usable_cpus = limits.usable_cpus()
+        self.energy = EnergyFigure(usage, self.span, capacity_of, self._whole_gpus)
 
     @property
     def node_names_differ(self) -> bool:
@@ -127,6 +129,7 @@ class EfficiencyCalculator:
         self._add_memory(row)
         self._add_gpus(row)
         self._add_node_and_billing_hours(row)
+        self.energy.add_to(row)
         return row
 
     def _add_node_and_billing_hours(self, row: JobStats) -> None:
@@ -219,6 +222,7 @@ class EfficiencyCalculator:
             process_nodes=len(processes.by_node),
             cgroup_nodes=len(cgroups.by_node),
             cpu_is_from_cgroups=from_cgroups,
+            energy=self.energy.periods,
         )
 
     def node_stats(self) -> list[NodeStats]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from collector.jobs.energy.periods import EnergyPeriod, clip_energy
 from collector.jobs.figures import ACCOUNTING, CGROUP, Hours
 from collector.jobs.hourly import Counted
 from collector.jobs.span import HeldAmount
@@ -29,6 +30,7 @@ class Profile(Struct, array_like=True):
     process_nodes: int = 0
     cgroup_nodes: int = 0
     cpu_is_from_cgroups: bool = False
+    energy: list[EnergyPeriod] = []
 
 
 class Segment(NamedTuple):
@@ -203,6 +205,7 @@ def clipped(whole: JobStats, profile: Profile, start: float, end: float, read_se
     _clip_cpu(row, part, cpus)
     _clip_gpu(row, part, gpus)
     _clip_memory(row, part)
+    clip_energy(row, profile.energy, start, end)
     held_share = _held_share(profile.cpus, start, end)
     row.node_hours = row.node_hours and round(held_share * row.node_hours, 4)
     row.billing_hours = row.billing_hours and round(held_share * row.billing_hours, 4)

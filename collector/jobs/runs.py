@@ -78,6 +78,8 @@ class JobAttempt(Struct, gc=False, array_like=True):
     qos: str | None = None
     eligible: float | None = None
     workflow: str | None = None
+    #: What Slurm measured on its nodes, whoever used it.
+    energy_joules: int | None = None
 
 
 def job_id_order(job_id: str) -> list[str]:
@@ -146,6 +148,7 @@ def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> JobAttempt:
         run.accounting = condor_accounting(attempt)
     elif run.end is not None:
         run.accounting = slurm_accounting(attempt, run.allocated.cpus, len(host_names(run.hosts)))
+        run.energy_joules = attempt.consumed_energy_joules
     return run
 
 

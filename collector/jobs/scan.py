@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from collector.config.schema import Config
 from collector.jobs.attempt_usage import MARGIN_SECONDS, AttemptUsage
+from collector.jobs.energy.node_shares import NodeShares
 from collector.jobs.figures import SAMPLES
 from collector.jobs.hosts import host_names
 from collector.jobs.runs import JobAttempt, order_of
@@ -43,6 +44,7 @@ class Scan:
     ) -> None:
         self._cluster, self._only, self._keep_points = cluster, only, keep_points
         self._default_interval = float(config.agent.interval)
+        self._energy_config = config.energy
         self._usages: list[AttemptUsage] = []
         self.by_id: dict[str, list[AttemptUsage]] = defaultdict(list)
         #: For the job IDs whose usage is continued, the first hour that it does not include yet.
@@ -104,6 +106,8 @@ class Scan:
                 job_id = str(job.job_id)
                 if (self._only is None or job_id in self._only) and self._hour >= self._next_hours.get(job_id, 0):
                     self._add_job(job_id, job, summary)
+            if summary.energy and self._timelines:
+                self._add_energy(summary)
             changed.update(self._timelines)
         for usage in changed:
             usage.end_hour(self._hour)
@@ -118,7 +122,7 @@ class Scan:
             usage = self._usages.pop()
             # Slurm can leave a cgroup behind, so one alone is no evidence of a job.
             if usage.run.source != SAMPLES or usage.processes.by_node:
-                usage.finish()
+                usage.finish(self._energy_config)
                 yield usage
 
     def _timeline(self, usage: AttemptUsage, summary: Usage) -> SampleTimeline:
@@ -136,6 +140,11 @@ class Scan:
             if usage.run.source == SAMPLES and usage.run.user is None:
                 usage.run.user = job.user
             usage.add_processes(self._timeline(usage, summary), part, summary, self._keep_points)
+
+    def _add_energy(self, summary: Usage) -> None:
+        if shares := NodeShares.of(summary, self._energy_config.node_meters):
+            for usage, timeline in self._timelines.items():
+                usage.add_energy(timeline, shares, self._hour)
 
     def _parts(self, job_id: str, series: S) -> Iterator[tuple[AttemptUsage, SeriesPart[S]]]:
         """Yield the parts of a series that belong to attempts."""

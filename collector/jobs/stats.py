@@ -94,6 +94,18 @@ class JobStats(Struct, gc=False):
     wait_seconds: float | None = None
     node_hours: float | None = None
     billing_hours: float | None = None
+    #: The sum of the next three, without the data centre's overhead. See docs/energy.md.
+    energy_kwh: float | None = None
+    measured_energy_kwh: float | None = None
+    apportioned_energy_kwh: float | None = None
+    estimated_energy_kwh: float | None = None
+    #: The label of the largest of those parts, and what the figure includes. The codes are in `energy/scopes.py`.
+    energy_source: str | None = None
+    energy_scope: str | None = None
+    energy_coverage: float = 0.0
+    #: `energy_kwh` times the PUE, and the carbon dioxide that this causes.
+    facility_energy_kwh: float | None = None
+    co2_kg: float | None = None
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

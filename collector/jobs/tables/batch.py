@@ -36,7 +36,7 @@ def _signature(runs: Iterable[JobAttempt], next_hour: int) -> int:
     """Return a checksum of all that the usage before an hour depends on. A later end changes nothing in it."""
     facts = [
         (run.begin, run.start, None if run.start and _is_open_at(run, next_hour) else run.end)
-        + ((run.hosts, run.allocated, run.gpu_indexes) if run.start else ())
+        + ((run.hosts, run.allocated, run.gpu_indexes, run.periods) if run.start else ())
         for run in runs
         if run.source == "slurm"
     ]
@@ -45,6 +45,12 @@ def _signature(runs: Iterable[JobAttempt], next_hour: int) -> int:
 
 def _is_open_at(run: JobAttempt, hour: int) -> bool:
     return run.end is None or run.end + SKEW_SECONDS >= hour * HOUR
+
+
+def _has_energy_after_end(checkpoint: _Checkpoint, runs: list[JobAttempt]) -> bool:
+    """Return whether an attempt that ended just before the checkpoint was given its node's energy for too long."""
+    ends = {run.begin: run.end for run in runs if run.source == "slurm"}
+    return any(usage.energy and usage.energy.reaches_past(ends.get(usage.run.begin)) for usage in checkpoint.usages)
 
 
 class Batch:
@@ -92,7 +98,8 @@ class Batch:
     def _restored(self, job_id: str, runs: list[JobAttempt]) -> tuple[int, list[AttemptUsage]] | None:
         """Return the next hour and the usages of a job's newest valid checkpoint."""
         for next_hour, data in self._ledger.checkpoints_of(self._cluster, job_id):
-            if (checkpoint := _decode_checkpoint(data)).signature == _signature(runs, next_hour):
+            checkpoint = _decode_checkpoint(data)
+            if checkpoint.signature == _signature(runs, next_hour) and not _has_energy_after_end(checkpoint, runs):
                 break
         else:
             self._ledger.remove_checkpoints(self._cluster, job_id)

@@ -41,9 +41,9 @@ class Catalog(Struct):
 
 
 def fingerprint_of(config: Config) -> int:
-    """Return a number that changes with the release, the layout and the clusters' names."""
+    """Return a number that changes with the release, the layout, the clusters' names and the config of energy."""
     names = sorted((alias, config.full_cluster_name(alias)) for alias in config.aliases)
-    return zlib.crc32(repr((_LAYOUT, VERSION, COLUMNS, Profile.__struct_fields__, names)).encode())
+    return zlib.crc32(repr((_LAYOUT, VERSION, COLUMNS, Profile.__struct_fields__, names, config.energy)).encode())
 
 
 def read_catalog(store: Store) -> Catalog | None:
