@@ -21,6 +21,7 @@ from collector.jobs.comparison import compare
 from collector.jobs.job import Job
 from collector.jobs.one_job import find_jobs
 from collector.jobs.stats import JobStats
+from collector.lifecycle.job_ids import unfolded_ids
 from collector.render import job_tables
 from collector.render.comparison import comparison_lines, comparison_page
 from collector.render.job_text import job_lines
@@ -76,8 +77,8 @@ def command(
         output.print_rows((job.row() for job in jobs), _CSV_FIELDS)
     elif len(found) > 1:
         _show_comparison(archive, site, list(map(_only_part, job_ids, found)), html, output)
-    elif has_parts(job_ids[0], jobs):
-        show_parts(site, job_ids[0], jobs, html, output)
+    elif has_parts(jobs):
+        show_parts(site, jobs, html, output)
     elif html:
         from collector.render.html.job import job_page
         from collector.render.html.page import write_page
@@ -89,9 +90,9 @@ def command(
 
 
 def _only_part(job_id: str, parts: list[Job]) -> Job:
-    if len(parts) > 1:
-        example = parts[0].stats.full_id
-        raise click.UsageError(f"Job {job_id} has {len(parts):,} parts. To compare, choose one, such as {example}")
+    if has_parts(parts):
+        example = next(unfolded_ids(parts[0].stats.full_id))
+        raise click.UsageError(f"Job {job_id} has several parts. To compare, choose one, such as {example}")
     return parts[0]
 
 

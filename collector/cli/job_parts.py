@@ -10,12 +10,12 @@ from collector.render.output import Output, print_lines
 from collector.render.parts_text import parts_lines
 
 
-def has_parts(job_id: str, jobs: list[Job]) -> bool:
-    """Return whether the ID stands for several jobs."""
+def has_parts(jobs: list[Job]) -> bool:
+    """Return whether what was found for an ID stands for several jobs."""
     return len(jobs) > 1 or job_count(jobs[0].stats.full_id) > 1
 
 
-def show_parts(site: Site, job_id: str, jobs: list[Job], html: Path | None, output: Output) -> None:
+def show_parts(site: Site, jobs: list[Job], html: Path | None, output: Output) -> None:
     parts = Parts(jobs)
     if html:
         from collector.render.html.page import write_page

@@ -27,8 +27,6 @@ from spool.index import Mention
 from spool.query import Query
 from spool.records.times import DAY, HOUR
 
-__all__ = ["Job", "find_jobs"]
-
 _KINDS_WITH_PROCESSES = frozenset({"sample", "usage"})
 
 

@@ -12,6 +12,8 @@ _PATTERN = re.compile(r"%([0-9]?)(.)")
 def expand_output_path(job: Lifecycle) -> str | None:
     """Return the path with the patterns replaced whose values are known. Slurm often shows them as they were given."""
     path = job.output_path
+    if job.het_job_offset:  # only the first component runs the script
+        return None
     if not path or "\\" in path:  # a backslash turns the patterns off
         return path
     numbers = {"j": job.job_id, "A": job.array_job_id or job.job_id, "a": job.array_task_id}

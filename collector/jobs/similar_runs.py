@@ -1,12 +1,13 @@
-"""A user's other successful runs of the same job."""
+"""A user's other runs of the same job, which show what it needs."""
 
 import glob
-import heapq
 
 from collector.archive.reader import Archive
 from collector.jobs.listing import list_jobs
 from collector.jobs.selection import JobFilter
 from collector.jobs.stats import JobStats
+from collector.jobs.tables.catalog import current_catalog
+from collector.lifecycle.job_ids import parent_of
 from spool.query import Query
 from spool.records.times import DAY, HOUR, hour_of
 
@@ -17,20 +18,35 @@ _DEFAULT_NAMES = frozenset({"wrap", "sbatch", "allocation", "interactive", "bash
 
 
 def similar_runs(archive: Archive, job: JobStats) -> list[JobStats]:
-    """Return the last few successful runs, within 30 days of the job, with its user, name and number of nodes."""
+    """Return the last few runs within 30 days of the job, and all other tasks of its array, with the latest first.
+
+    They have its user, name and number of nodes, and they succeeded or reached their limit of time or memory.
+    """
     if not (job.user and job.name and job.end_time) or job.source != "slurm" or job.name in _DEFAULT_NAMES:
+        return []
+    if current_catalog(archive) is None:  # without the query tables, all jobs of two months would have to be computed
         return []
     end = hour_of(job.end_time.timestamp()) * HOUR
     clusters = archive.config.all_cluster_names(job.cluster)
     query = Query(clusters=clusters, start=max(end - _RECENT_SECONDS, 0), end=end + _RECENT_SECONDS)
-    patterns = {"user": [glob.escape(job.user)], "name": [glob.escape(job.name)], "outcome": ["succeeded"]}
-
-    def is_similar(row: JobStats) -> bool:
-        # A row that reaches outside the range has only the peak of the part inside it.
-        is_whole = row.start_time and row.end_time and query.start <= row.start_time.timestamp()
-        is_whole = is_whole and row.end_time and row.end_time.timestamp() <= query.end
-        return bool(is_whole) and row.job_id != job.job_id and len(row.nodes) == len(job.nodes)
-
+    patterns = {"user": [glob.escape(job.user)], "name": [glob.escape(job.name)]}
+    patterns["outcome"] = ["succeeded", "timeout", "failed"]
     # Damage in the hours of other jobs is no problem of this job's report.
-    rows = filter(is_similar, list_jobs(archive.without_reporting(), query, JobFilter(patterns)))
-    return heapq.nlargest(_MAX_RUNS, rows, key=lambda row: row.end_time.timestamp() if row.end_time else 0)
+    rows = list_jobs(archive.without_reporting(), query, JobFilter(patterns))
+    similar = [row for row in rows if _is_whole(row, query) and _is_similar(row, job)]
+    similar.sort(key=lambda row: -row.end_time.timestamp() if row.end_time else 0)
+    array_id = parent_of(job.full_id)
+    return [row for index, row in enumerate(similar) if index < _MAX_RUNS or parent_of(row.full_id) == array_id]
+
+
+def _is_whole(row: JobStats, query: Query) -> bool:
+    """Return False for a row that reaches outside the range. It has only the peak of the part inside it."""
+    if not (row.start_time and row.end_time):
+        return False
+    return query.start <= row.start_time.timestamp() and row.end_time.timestamp() <= query.end
+
+
+def _is_similar(row: JobStats, job: JobStats) -> bool:
+    is_same_component = row.full_id.partition("+")[2] == job.full_id.partition("+")[2]
+    shows_needs = row.outcome != "failed" or row.state == "OUT_OF_MEMORY"
+    return row.job_id != job.job_id and len(row.nodes) == len(job.nodes) and is_same_component and shows_needs

@@ -1,10 +1,10 @@
 """A job's explanation, steps and suggested request as text, for the terminal and for its HTML page alike."""
 
 from collector.formatting import duration, size
-from collector.jobs.explain.exits import SIGNALS
 from collector.jobs.explain.statement import ENDED, SLOW, WAITED, Statement
 from collector.jobs.job import Job
 from collector.render.columns import Column, Hide
+from collector.render.job_tables import exit_text
 from spool.records.hardware import Hardware
 from spool.records.lifecycle import Step
 
@@ -61,17 +61,11 @@ def request_reasons(job: Job) -> list[str]:
     basis = "Based on this run alone."
     if others:
         listed = ", ".join(others[:_MAX_LISTED_RUNS]) + (", ..." if len(others) > _MAX_LISTED_RUNS else "")
-        basis = f"Based on this run and on recent successful runs of the same name ({listed})."
+        basis = f"Based on this run and on other recent runs of the same name ({listed})."
     return [
         *job.suggestion.reasons,
         f"{basis} Remove any other options for these resources, in the script and after `sbatch`.",
     ]
-
-
-def _exit(step: Step) -> str | None:
-    if step.signal:
-        return SIGNALS[step.signal].name if step.signal in SIGNALS else f"signal {step.signal}"
-    return None if step.exit_code is None else str(step.exit_code)
 
 
 def _elapsed_seconds(step: Step) -> float | None:
@@ -82,7 +76,7 @@ STEPS = (
     Column("STEP", "step"),
     Column("NAME", "name", rank=2, min_width=10, truncate=True),
     Column("STATE", "state", is_state=True),
-    Column("EXIT", compute=_exit),
+    Column("EXIT", compute=exit_text),
     Column("ELAPSED", number_format=duration, compute=_elapsed_seconds, rank=1),
     Column("TASKS", "tasks", rank=5),
     Column("MAX_RSS", "max_rss_kb", size, rank=4, hide=Hide.IF_UNKNOWN),

@@ -8,6 +8,7 @@ from collector.jobs.stats import JobStats
 from collector.render.columns import CLUSTER, Column, Hide
 from slurm import hostlist
 from slurm.states import LOST, PHASE_RUNNING, PHASE_WAITING, phase
+from spool.records.lifecycle import Step
 
 _OUTCOME_OF_OPEN_PHASE = {PHASE_WAITING: "pending", PHASE_RUNNING: "running"}
 
@@ -24,7 +25,7 @@ def state_text(job: JobStats) -> str:
     return job.state if is_current and job.state != LOST else job.outcome
 
 
-def _exit_text(job: JobStats) -> str | None:
+def exit_text(job: JobStats | Step) -> str | None:
     if job.signal:
         return SIGNALS[job.signal].name if job.signal in SIGNALS else f"signal {job.signal}"
     return None if job.exit_code is None else str(job.exit_code)
@@ -41,7 +42,7 @@ JOBS = (
     Column("USER", "user", rank=2, min_width=12),
     Column("NAME", "name", rank=6, min_width=10, truncate=True),
     Column("STATE", "state", compute=state_text, is_state=True),
-    Column("EXIT", "exit_code", compute=_exit_text, rank=9, hide=Hide.IF_UNKNOWN),
+    Column("EXIT", "exit_code", compute=exit_text, rank=9, hide=Hide.IF_UNKNOWN),
     Column("START", "start_time", rank=8, show_seconds=False),
     Column("WAITED", "queue_seconds", duration, rank=13, hide=Hide.IF_UNKNOWN),
     Column("ELAPSED", "run_seconds", duration, rank=3),

@@ -14,8 +14,14 @@ _DEFAULT_WIDTH = 80
 _STYLES = {
     "green": ("ok", "succeeded", "COMPLETED", "UP"),
     "cyan": ("running", "RUNNING"),
-    "yellow": ("warning", "pending", "cancelled", "requeued", "stray", "corrected", "PENDING", "CANCELLED", "DRAIN"),
-    "red": ("failed", "timeout", "damaged", "missing", "uncorrected", "fatal", "FAILED", "TIMEOUT", "DOWN", "INACTIVE"),
+    "yellow": (
+        *("warning", "pending", "cancelled", "requeued", "stray", "corrected"),
+        *("PENDING", "CANCELLED", "PREEMPTED", "REQUEUED", "SUSPENDED", "DRAIN"),
+    ),
+    "red": (
+        *("failed", "timeout", "damaged", "missing", "uncorrected", "fatal", "DOWN", "INACTIVE"),
+        *("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE"),
+    ),
 }
 _STYLE_OF_STATE = {state: style for style, states in _STYLES.items() for state in states}
 

@@ -12,7 +12,7 @@ from collector.jobs import sonar_jobs  # noqa: F401 (or it would not be instrume
 from collector.jobs.advice.advise import advise
 from collector.jobs.capacity import UNKNOWN_CAPACITY
 from collector.jobs.efficiency import EfficiencyCalculator
-from collector.jobs.one_job import Job
+from collector.jobs.job import Job
 from collector.jobs.series import series_of
 from collector.jobs.span import AnalysisWindow
 from collector.render.job_text import job_lines

@@ -19,13 +19,13 @@ def is_cpu_well_measured(calculator: EfficiencyCalculator, job: JobStats) -> boo
     return job.cpu_coverage >= ENOUGH_COVERAGE and (job.cpu_source == ACCOUNTING or calculator.has_enough_readings)
 
 
-def _looks_serial(busy_cpus: float) -> bool:
+def looks_serial(busy_cpus: float) -> bool:
     return 0.7 <= busy_cpus <= 1.15
 
 
 def needed_cpus(busy_cpus: float) -> int:
     """Return how many CPUs a steady load needs, with a margin."""
-    return 1 if _looks_serial(busy_cpus) else int(busy_cpus * 1.2) + 1
+    return 1 if looks_serial(busy_cpus) else int(busy_cpus * 1.2) + 1
 
 
 def cpu_advice(calculator: EfficiencyCalculator, job: JobStats, similar: Sequence[JobStats]) -> Advice | None:
@@ -34,8 +34,8 @@ def cpu_advice(calculator: EfficiencyCalculator, job: JobStats, similar: Sequenc
         return None
     use = f"The job used {amount(busy)} of {counted(cpus, 'CPU')}" if cpus else f"The job used {amount(busy)} CPUs"
     is_low = cpus is not None and busy < _LOW_CPU_EFFICIENCY * cpus
-    looks_serial = cpus is not None and cpus > 1 and _looks_serial(busy)
-    if not (busy < IDLE or is_low or looks_serial):
+    is_serial = cpus is not None and cpus > 1 and looks_serial(busy)
+    if not (busy < IDLE or is_low or is_serial):
         return None
     if cause := _contention(calculator):
         return Advice("cpu_contention", f"{use}. {cause} Requesting fewer CPUs would not help.")
@@ -48,16 +48,16 @@ def cpu_advice(calculator: EfficiencyCalculator, job: JobStats, similar: Sequenc
     if peak_cpus > 1.5 * max(busy, 1):
         text = f"{use} on average, but {peak_cpus:.0f} at times. For much of its run, it waited or ran serial code."
         return Advice("low_cpu", text)
-    fix = _smaller_request(calculator, needed_cpus(busy), looks_serial)
+    fix = _smaller_request(calculator, needed_cpus(busy), is_serial)
     busiest = max(similar, key=lambda row: row.busy_cores or 0, default=None)
     if busiest and needed_cpus(busiest.busy_cores or 0) > needed_cpus(busy):
         fix = f"Job {busiest.full_id} of the same name used {amount(busiest.busy_cores)}."
-    if looks_serial:
+    if is_serial:
         return Advice("one_core", f"{use}, like a serial program. {fix}")
     return Advice("low_cpu", f"{use} ({percent(job.cpu_efficiency)}). {fix}")
 
 
-def _smaller_request(calculator: EfficiencyCalculator, needed: int, looks_serial: bool) -> str:
+def _smaller_request(calculator: EfficiencyCalculator, needed: int, is_serial: bool) -> str:
     """Return how to get only the needed CPUs."""
     run, usable = calculator.run, calculator.usable_cpus or 0
     words, requested = request_words(run), run.requested.cpus or usable
@@ -68,7 +68,7 @@ def _smaller_request(calculator: EfficiencyCalculator, needed: int, looks_serial
         if run.source != "slurm":
             return f"{text} The slot was larger than that."
         return f"{text} Slurm allocates more for --exclusive, for much memory, or in a partition of whole nodes."
-    if looks_serial:
+    if is_serial:
         text = f"{words.one_cpu}, or enable the program's threads or MPI."
     else:
         text = f"{words.cpus.format(counted(needed, 'CPU'))}."
@@ -80,10 +80,10 @@ def _smaller_request(calculator: EfficiencyCalculator, needed: int, looks_serial
     return text
 
 
-def peak_cpus_of(node: NodeFigures) -> float:
-    """Return the 90th percentile of the busy CPUs, minus the error that rounding to whole seconds can add."""
+def peak_cpus_of(node: NodeFigures, ignored_share: float = 0.1) -> float:
+    """Return the most busy CPUs outside the busiest share of the run, minus the error of rounding to whole seconds."""
     points = (node.cpu_usage and node.cpu_usage.points) or []
-    higher_seconds = sum(point.seconds for point in points) / 10
+    higher_seconds = ignored_share * sum(point.seconds for point in points)
     for load, seconds in sorted(((p.load - 1 / max(p.seconds, 1), p.seconds) for p in points), reverse=True):
         higher_seconds -= seconds
         if higher_seconds <= 0:

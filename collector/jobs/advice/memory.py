@@ -16,6 +16,8 @@ from spool.records.hardware import Hardware
 _EXCESS_FACTOR = 3
 _EXCESS_KB = 512 << 10
 MEMORY_MARGIN = 1.25
+#: A job that used this share of a resource needs more of it.
+NEARLY_ALL = 0.9
 #: A size to request needs this much of the run to be measured.
 _COVERAGE_FOR_A_SIZE = 0.9
 _MIN_REQUEST_KB = 100 << 10
@@ -43,7 +45,7 @@ def out_of_memory_advice(calculator: EfficiencyCalculator, job: JobStats, oom_ki
             text = f"The NUMA nodes that it was bound to ran out of memory, and the kernel killed {victim}.{amounts}"
             return Advice("node_out_of_memory", f"{text} Check --mem-bind and numactl. More --mem may not help.")
         text = f"The whole node {scopes['node']} ran out of memory, and the kernel killed {victim}.{amounts}"
-        if job.memory_efficiency == 1:  # the site does not enforce the limit
+        if (job.memory_efficiency or 0) >= NEARLY_ALL:  # its limit is about all of the node, or is not enforced
             return Advice("out_of_memory", f"{text} {request_words(run).more_memory}.")
         text += f" The job's own limit was not the cause. {SITE_FAULT} Tell the site's support."
         return Advice("node_out_of_memory", text)
@@ -91,6 +93,7 @@ def needed_memory_kb(calculator: EfficiencyCalculator, job: JobStats, similar: S
     # The rows of other runs have only totals, so they are assumed to be spread over their nodes as this run was.
     share_of_fullest_node = min(peak_kb / (job.peak_memory_kb or peak_kb), 1)
     totals_kb = [max(row.peak_memory_kb or 0, row.accounted_memory_kb or 0) for row in similar]
+    totals_kb += [row.requested_memory_kb or 0 for row in similar if row.state == "OUT_OF_MEMORY"]
     peak_of_others_kb = max(totals_kb, default=0) * share_of_fullest_node
     return max(max(peak_kb, peak_of_others_kb) * MEMORY_MARGIN, _MIN_REQUEST_KB)
 

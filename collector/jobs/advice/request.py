@@ -10,11 +10,19 @@ from msgspec import Struct
 
 from collector.formatting import amount, counted, duration, size
 from collector.jobs.advice.advise import MIN_RUN_SECONDS
-from collector.jobs.advice.cpu import is_cpu_well_measured, needed_cpus, peak_cpus_of
+from collector.jobs.advice.cpu import is_cpu_well_measured, looks_serial, needed_cpus, peak_cpus_of
 from collector.jobs.advice.gpu import is_gpu_well_measured
-from collector.jobs.advice.memory import MEMORY_MARGIN, needed_memory_kb, request_size, requested_memory_of_a_node_kb
+from collector.jobs.advice.memory import (
+    MEMORY_MARGIN,
+    NEARLY_ALL,
+    highest_peak_of_a_node_kb,
+    needed_memory_kb,
+    request_size,
+    requested_memory_of_a_node_kb,
+)
 from collector.jobs.advice.wording import Advice
 from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.explain.failed import failed_steps
 from collector.jobs.figures import value_of
 from collector.jobs.pressure import CPU, IDLE, MEMORY, pressures
 from collector.jobs.runs import JobAttempt
@@ -27,8 +35,9 @@ _MIN_TIME_SECONDS = 600
 _GROWTH = 2
 #: A request is lowered only if the job needs at most this share of it.
 _WORTH_LOWERING = 0.7
-#: A request is raised if a run used this share of it.
-_NEARLY_ALL = 0.9
+#: The steps through which mpirun starts its ranks. They have one task on each node, however many ranks there are.
+_MPI_LAUNCHERS = frozenset({"hydra_bstrap_proxy", "hydra_pmi_proxy", "pmi_proxy", "orted", "prted"})
+_CPUS_PER_TASK = re.compile(r" (?:-c ?|--cpus-per-task[= ])([0-9]+)")
 _GPU_TYPE = re.compile(r"gres/gpu:([\w.+-]+)=", re.ASCII)
 
 
@@ -61,7 +70,7 @@ def suggest_request(
     if "timeout" in kinds:
         changes.append(_more_time(calculator, job, similar))
     if "out_of_memory" in kinds:
-        changes.append(_more_memory(job, similar, node_memory_kb))
+        changes.append(_more_memory(calculator, job, similar, node_memory_kb))
     elif (
         job.outcome == "succeeded" and (job.run_seconds or 0) >= MIN_RUN_SECONDS and _had_no_trouble(calculator, kinds)
     ):
@@ -76,9 +85,7 @@ def suggest_request(
 
 def _had_no_trouble(calculator: EfficiencyCalculator, advice_kinds: set[str]) -> bool:
     """Return whether the job did all of its work. A script can succeed although one of its programs failed."""
-    steps = calculator.run.lifecycle.steps if calculator.run.lifecycle else []
-    has_failed_step = any(step.state == "FAILED" for step in steps)
-    return not has_failed_step and advice_kinds.isdisjoint({"hardware_error", "node_out_of_memory"})
+    return not failed_steps(calculator.run) and advice_kinds.isdisjoint({"hardware_error", "node_out_of_memory"})
 
 
 def _more_time(calculator: EfficiencyCalculator, job: JobStats, similar: Sequence[JobStats]) -> _Change | None:
@@ -94,9 +101,14 @@ def _more_time(calculator: EfficiencyCalculator, job: JobStats, similar: Sequenc
     return _Change([f"--time={_time_option(seconds)}"], reason)
 
 
-def _more_memory(job: JobStats, similar: Sequence[JobStats], node_memory_kb: int | None) -> _Change | None:
+def _more_memory(
+    calculator: EfficiencyCalculator, job: JobStats, similar: Sequence[JobStats], node_memory_kb: int | None
+) -> _Change | None:
     node_count = max(len(job.nodes), 1)
     had_kb = (job.requested_memory_kb or 0) / node_count
+    if had_kb and node_count > 1:  # memory that is given for each CPU can differ between nodes
+        limits_kb = [node.cgroup.latest.limit_kb or 0 for node in calculator.nodes if node.cgroup]
+        had_kb = max(had_kb, highest_peak_of_a_node_kb(calculator), *limits_kb)
     peaks_kb = [MEMORY_MARGIN * (row.peak_memory_kb or 0) / node_count for row in (job, *similar)]
     wanted_kb = max(_GROWTH * had_kb, *peaks_kb)
     if not had_kb or (node_memory_kb and had_kb >= node_memory_kb):
@@ -107,11 +119,15 @@ def _more_memory(job: JobStats, similar: Sequence[JobStats], node_memory_kb: int
     return _Change([_memory_option(wanted_kb, node_memory_kb)], reason)
 
 
-def _task_count(run: JobAttempt, node_count: int) -> int | None:
-    """Return how many tasks the job needs, if its steps show that."""
+def _task_count(run: JobAttempt, node_count: int, busy_cpus: float) -> int | None:
+    """Return how many tasks the job needs, if the records show that."""
     steps = [step for step in (run.lifecycle.steps if run.lifecycle else ()) if step.step not in ("batch", "extern")]
-    if not steps:
-        return 1 if node_count == 1 else None
+    if not steps:  # on one node, mpirun starts its ranks without a step
+        stated = _CPUS_PER_TASK.findall((run.lifecycle.submit_line or "") if run.lifecycle else "")
+        has_one_task = stated == [str(run.requested.cpus)] or looks_serial(busy_cpus)
+        return 1 if node_count == 1 and has_one_task else None
+    if any(step.name in _MPI_LAUNCHERS for step in steps):
+        return None
     times = sorted((step.start_time, step.end_time) for step in steps if step.start_time and step.end_time)
     ran_at_once = len(times) < len(steps) or any(later[0] < earlier[1] for earlier, later in itertools.pairwise(times))
     if ran_at_once or not all(step.tasks for step in steps):
@@ -123,11 +139,15 @@ def _task_count(run: JobAttempt, node_count: int) -> int | None:
 
 def _fewer_cpus(calculator: EfficiencyCalculator, job: JobStats, similar: Sequence[JobStats]) -> _Change | None:
     run, nodes = calculator.run, calculator.nodes
-    tasks = _task_count(run, len(nodes))
-    if not (tasks and job.usable_cores and is_cpu_well_measured(calculator, job)) or pressures(calculator, CPU):
+    if not (job.usable_cores and is_cpu_well_measured(calculator, job)) or pressures(calculator, CPU):
         return None
-    on_busiest_node = max((max(peak_cpus_of(node), value_of(node.cpu) or 0) for node in nodes), default=0)
-    busy = max(on_busiest_node * len(nodes), *(row.busy_cores or 0 for row in (job, *similar)))
+    mean = job.busy_cores or 0
+    peak = max([mean, *(len(nodes) * max(peak_cpus_of(node, 0), value_of(node.cpu) or 0) for node in nodes)])
+    # The rows of other runs have only means, so their peaks are assumed to be as far above those as this run's.
+    busy = max([peak, *((row.busy_cores or 0) * max(peak / max(mean, 1), 1) for row in similar)])
+    tasks = _task_count(run, len(nodes), busy)
+    if not tasks:
+        return None
     cpus_per_task = needed_cpus(busy / tasks)
     if tasks * cpus_per_task > _WORTH_LOWERING * min(job.usable_cores, run.requested.cpus or math.inf):
         return None
@@ -150,7 +170,7 @@ def _fitting_memory(
     needed_kb = None if pressures(calculator, MEMORY) else needed_memory_kb(calculator, job, similar)
     if needed_kb and (
         needed_kb <= _WORTH_LOWERING * requested_kb
-        or (needed_kb / MEMORY_MARGIN >= _NEARLY_ALL * requested_kb and requested_kb < (node_memory_kb or math.inf))
+        or (needed_kb / MEMORY_MARGIN >= NEARLY_ALL * requested_kb and requested_kb < (node_memory_kb or math.inf))
     ):
         where = " on each node" if len(job.nodes) > 1 else ""
         reason = f"Memory: the highest peak plus a quarter, in place of {size(requested_kb)}{where}."
@@ -186,7 +206,7 @@ def _fitting_time(
         longest *= 2
         reason += ", doubled for the fewer CPUs"
     seconds, limit = max(_TIME_MARGIN * longest, _MIN_TIME_SECONDS), job.time_limit_seconds
-    is_too_short = limit and longest >= _NEARLY_ALL * limit
+    is_too_short = limit and longest >= NEARLY_ALL * limit
     if limit and not is_too_short and _rounded_up_seconds(seconds) > _WORTH_LOWERING * limit:
         return None
     reason += f", and at least {duration(_MIN_TIME_SECONDS)}." if seconds == _MIN_TIME_SECONDS else "."

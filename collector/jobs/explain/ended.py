@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from collector.archive.reader import Archive
 from collector.formatting import duration
 from collector.jobs.explain.failed import STOP_SIGNALS, script_failure
-from collector.jobs.explain.node_failure import node_down_nearby, node_failure
+from collector.jobs.explain.node_failure import node_down_nearby, node_failure, prolog_failure
 from collector.jobs.explain.statement import ENDED, Statement, quoted, scheduler_evidence
 from collector.jobs.runs import CONDOR_SOURCES, REVOKED, JobAttempt
 from spool.query import Query
@@ -41,6 +41,8 @@ def scheduler_causes(archive: Archive, run: JobAttempt, outcome: str) -> Iterato
     evidence = scheduler_evidence(run)
     if run.state in ("NODE_FAIL", "BOOT_FAIL"):
         yield from node_failure(archive, run)
+    elif _may_be_due_to_prolog(run) and (statement := prolog_failure(archive, run)):
+        yield statement
     elif run.state in _STATES:
         yield Statement(ENDED, *_STATES[run.state], evidence)
     elif outcome in _OUTCOMES:
@@ -55,6 +57,12 @@ def scheduler_causes(archive: Archive, run: JobAttempt, outcome: str) -> Iterato
         yield script_failure(run, _is_exit_code_exact(archive, run))
         if run.source == "slurm":
             yield from node_down_nearby(archive, run)
+
+
+def _may_be_due_to_prolog(run: JobAttempt) -> bool:
+    """After a failed prolog, Slurm requeues a job, or else cancels it as root."""
+    is_cancelled_by_slurm = run.state == "CANCELLED" and run.lifecycle and not run.lifecycle.cancelled_by
+    return bool(is_cancelled_by_slurm) or run.state == "REQUEUED"
 
 
 def _end_events(archive: Archive, run: JobAttempt) -> list[Event]:
@@ -87,7 +95,10 @@ def _cancellation(archive: Archive, run: JobAttempt) -> Statement:
         return Statement(ENDED, "cancelled", text, f"{evidence} by {uid}")
     if run.signal and run.signal not in STOP_SIGNALS:  # Slurm's state for a crash of what srun ran without a script
         return script_failure(run, is_exit_code_exact=True)
-    return Statement(ENDED, "cancelled", f"It was cancelled{when}. The records do not say by whom.", evidence)
+    text = f"It was cancelled{when}. The records do not say by whom."
+    if lifecycle and lifecycle.dependency and not run.start:
+        text = f"It was cancelled{when}, but not by a user. Slurm can do that when a dependency can never be met."
+    return Statement(ENDED, "cancelled", text, evidence)
 
 
 def _canceller(archive: Archive, run: JobAttempt, uid: int) -> str:

@@ -43,8 +43,7 @@ def _usual_cause(signal: int | None) -> str:
 
 def first_failed_step(run: JobAttempt) -> Iterator[Statement]:
     """Name the step that failed first. Later failures are often only its consequences."""
-    failed = [step for step in (run.lifecycle.steps if run.lifecycle else ()) if _has_failed(step, run)]
-    if not failed:
+    if not (failed := failed_steps(run)):
         return
     step = min(failed, key=lambda step: step.end_time.timestamp() if step.end_time else run.latest)
     name = f"Step {step.step}" + (f" ({quoted(step.name)})" if step.name else "")
@@ -54,7 +53,11 @@ def first_failed_step(run: JobAttempt) -> Iterator[Statement]:
     if step.hosts:
         text += f" on {','.join(step.hosts)}"
     signal = signal_of(step.exit_code, step.signal)
-    if signal and signal == signal_of(run.exit_code, run.signal):
+    if step.state == "TIMEOUT":
+        text += ", at its own time limit, which srun --time sets."
+    elif step.state == "CANCELLED" and signal in STOP_SIGNALS:
+        text += f". It was cancelled or killed, with {describe_exit(None, signal)}."
+    elif signal and signal == signal_of(run.exit_code, run.signal):
         text += ", with that signal."
     elif step.signal or step.exit_code:
         text += f", with {describe_exit(step.exit_code, step.signal)}. {_usual_cause(signal)}".rstrip()
@@ -67,6 +70,10 @@ def first_failed_step(run: JobAttempt) -> Iterator[Statement]:
     yield Statement(ENDED, "failed_step", text, "Slurm's record of the step")
 
 
+def failed_steps(run: JobAttempt) -> list[Step]:
+    return [step for step in (run.lifecycle.steps if run.lifecycle else ()) if _has_failed(step, run)]
+
+
 def _has_failed(step: Step, run: JobAttempt) -> bool:
     """Return whether a step that the script launched failed by itself, and was not just stopped with the job."""
     if step.step in ("batch", "extern", "interactive"):
@@ -77,4 +84,5 @@ def _has_failed(step: Step, run: JobAttempt) -> bool:
         return True
     if run.state not in ("FAILED", "COMPLETED"):
         return False
-    return step.signal not in STOP_SIGNALS or step.signal == signal_of(run.exit_code, run.signal)
+    was_stopped = step.signal in STOP_SIGNALS and step.state != "TIMEOUT"
+    return not was_stopped or step.signal == signal_of(run.exit_code, run.signal)

@@ -18,6 +18,7 @@ from spool.records.times import DAY
 
 #: Slurm takes minutes to notice that a node has stopped, and the next poll can come minutes after that.
 _NEAR_SECONDS = 900
+_PROLOG_SECONDS = 10
 _FAILED_STATES = frozenset({"DOWN", "NOT_RESPONDING", "FAIL"})
 _SEVERE = ("uncorrected", "fatal")
 
@@ -51,6 +52,18 @@ def node_down_nearby(archive: Archive, run: JobAttempt) -> Iterator[Statement]:
         yield Statement(ENDED, "node_down_nearby", text, "Slurm's node list")
 
 
+def prolog_failure(archive: Archive, run: JobAttempt) -> Statement | None:
+    """Explain an attempt that ended soon after its start, when Slurm drained one of its nodes for a prolog's error."""
+    if not (run.start and run.end) or run.end - run.start > _NEAR_SECONDS:
+        return None
+    for group in _groups_around(archive, run, run.end):
+        was_set_then = group.reason_time and abs(group.reason_time.timestamp() - run.end) <= _PROLOG_SECONDS
+        if was_set_then and (group.reason or "").startswith("Prolog") and (names := _own_nodes(run, group)):
+            text = f"The site's prolog script failed on {_listed(names)}, so the job could not run. {SITE_FAULT}"
+            return Statement(ENDED, "prolog_failure", text, f"Slurm's node reason {quoted(group.reason or '')}", True)
+    return None
+
+
 def severe_fault(faults: list[Hardware], end: float) -> Iterator[Statement]:
     """Name the first uncorrected hardware error around the end of an attempt."""
     near = [
@@ -73,33 +86,34 @@ def severe_fault(faults: list[Hardware], end: float) -> Iterator[Statement]:
 
 def down_nodes(archive: Archive, run: JobAttempt) -> DownNodes | None:
     """Return the first of the attempt's nodes that were down around its end, preferably with Slurm's reason."""
-    hosts = set(host_names(run.hosts))
-    if not (run.end and hosts):
+    if not (run.end and run.hosts):
         return None
     without_reason = None
-    for group in _failed_groups(archive, run, run.end):
-        if names := sorted(hosts.intersection(host_names(",".join(group.names)))):
+    for group in _groups_around(archive, run, run.end):
+        if _FAILED_STATES.intersection(group.states) and (names := _own_nodes(run, group)):
             if group.reason:
                 return DownNodes(names, group.reason, group.reason_user)
             without_reason = without_reason or DownNodes(names, None, None)
     return without_reason
 
 
-def _failed_groups(archive: Archive, run: JobAttempt, end: float) -> Iterator[NodeGroup]:
-    """Yield the groups of nodes that were down around a time."""
+def _own_nodes(run: JobAttempt, group: NodeGroup) -> list[str]:
+    return sorted(set(host_names(run.hosts)).intersection(host_names(",".join(group.names))))
+
+
+def _groups_around(archive: Archive, run: JobAttempt, end: float) -> Iterator[NodeGroup]:
+    """Yield the states that nodes had around a time."""
     start = max(end - _NEAR_SECONDS, run.start or 0)
     for record in archive.records(_query(archive, run, start, end + DAY), Nodes):
-        is_later = record.time.timestamp() > end + _NEAR_SECONDS
-        for group in record.groups:
-            # If nothing polled Slurm at that time, the first later poll still has the time of the reason.
-            was_set_then = group.reason_time and abs(group.reason_time.timestamp() - end) <= _NEAR_SECONDS
-            if _FAILED_STATES.intersection(group.states) and (was_set_then or not is_later):
-                yield group
-        if is_later:
+        if record.time.timestamp() > end + _NEAR_SECONDS:
+            # If nothing polled Slurm at that time, the first later poll still has the time of each reason.
+            dated = ((group, group.reason_time.timestamp()) for group in record.groups if group.reason_time)
+            yield from (group for group, time in dated if abs(time - end) <= _NEAR_SECONDS)
             break
+        yield from record.groups
     # Release 0.1 and Sonar wrote only these records.
     for cluster in archive.records(_query(archive, run, start, end + _NEAR_SECONDS), ClusterAttributes):
-        yield from (NodeGroup(nodes.names) for nodes in cluster.nodes if _FAILED_STATES.intersection(nodes.states))
+        yield from (NodeGroup(nodes.names, nodes.states) for nodes in cluster.nodes)
 
 
 def _query(archive: Archive, run: JobAttempt, start: float, end: float, nodes: frozenset[str] = frozenset()) -> Query:

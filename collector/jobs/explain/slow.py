@@ -34,14 +34,14 @@ def why_it_was_slow(
 ) -> list[Statement]:
     if job.start_time is None:
         return []
-    causes = list(_causes(archive, calculator, job))
+    causes = list(_causes(archive, calculator)) or list(_idle_until_timeout(calculator, job))
     if job.outcome not in ("succeeded", "running", "timeout") or (job.run_seconds or 0) < _NOTABLE_SECONDS:
         return causes
     slower = list(_slower_than_usual(job, similar))
     return slower + (causes or [_no_cause(calculator, is_slow=bool(slower))])
 
 
-def _causes(archive: Archive, calculator: EfficiencyCalculator, job: JobStats) -> Iterator[Statement]:
+def _causes(archive: Archive, calculator: EfficiencyCalculator) -> Iterator[Statement]:
     run = calculator.run
     if run.suspended_seconds >= 1 and run.source == "slurm":
         text = f"It was suspended for {duration(run.suspended_seconds)}."
@@ -54,8 +54,11 @@ def _causes(archive: Archive, calculator: EfficiencyCalculator, job: JobStats) -
         yield Statement(SLOW, "io_pressure", _waited(found), f"the cgroup on {found[0].node.name}")
     if unbalanced := not calculator.is_resized and balance_advice(calculator):
         yield Statement(SLOW, unbalanced.kind, unbalanced.text, "the CPU time on each node")
+
+
+def _idle_until_timeout(calculator: EfficiencyCalculator, job: JobStats) -> Iterator[Statement]:
     is_idle = job.busy_cores is not None and job.busy_cores < IDLE and is_cpu_well_measured(calculator, job)
-    if job.outcome == "timeout" and is_idle and not run.allocated.has_gpus:
+    if job.outcome == "timeout" and is_idle and not calculator.run.allocated.has_gpus:
         text = "It used almost no CPU time, so it may have hung. More time may not help."
         yield Statement(SLOW, "idle", text, f"its CPU time in {job.cpu_source}")
 
@@ -129,7 +132,7 @@ def _memory_pressure(archive: Archive, run: JobAttempt, found: list[Pressure]) -
 
 
 def _slower_than_usual(job: JobStats, similar: Sequence[JobStats]) -> Iterator[Statement]:
-    same_size = [row for row in similar if (row.cores, row.gpus) == (job.cores, job.gpus)]
+    same_size = [row for row in similar if (row.outcome, row.cores, row.gpus) == ("succeeded", job.cores, job.gpus)]
     usual_seconds = statistics.median([row.run_seconds or 0 for row in same_size] or [0])
     if usual_seconds >= _NOTABLE_SECONDS and (job.run_seconds or 0) >= _SLOWER_FACTOR * usual_seconds:
         closest = min(same_size, key=lambda row: abs((row.run_seconds or 0) - usual_seconds))

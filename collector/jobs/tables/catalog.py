@@ -7,6 +7,7 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
+from collector.archive.reader import Archive
 from collector.config.schema import Config
 from collector.jobs.profile import Profile
 from collector.jobs.tables.day_file import COLUMNS
@@ -51,6 +52,12 @@ def read_catalog(store: Store) -> Catalog | None:
     with suppress(OSError, msgspec.DecodeError, zstandard.ZstdError, MemoryError):
         return msgspec.msgpack.decode(zstandard.decompress((directory_of(store) / CATALOG).read_bytes()), type=Catalog)
     return None
+
+
+def current_catalog(archive: Archive) -> Catalog | None:
+    """Return the catalog, unless it is of another release or config."""
+    catalog = read_catalog(archive.store)
+    return catalog if catalog and catalog.fingerprint == fingerprint_of(archive.config) else None
 
 
 def write_catalog(store: Store, catalog: Catalog) -> None:

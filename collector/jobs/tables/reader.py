@@ -13,7 +13,7 @@ from collector.archive.reader import Archive
 from collector.jobs.rows import AttemptRow
 from collector.jobs.runs import AttemptOrder, is_in_range
 from collector.jobs.selection import JobFilter
-from collector.jobs.tables.catalog import Catalog, Day, fingerprint_of, read_catalog
+from collector.jobs.tables.catalog import Catalog, Day, current_catalog
 from collector.jobs.tables.day_file import DayFile
 from collector.jobs.totals import SUMMED, Totals
 from collector.summaries.live import LiveSummaries
@@ -64,8 +64,7 @@ class Tables:
     def open(cls, archive: Archive, query: Query) -> Self | None:
         """Return the tables, or None if they are missing, unreadable, damaged, or of another release or config."""
         for _ in range(2):  # the collector may have replaced them meanwhile
-            catalog = read_catalog(archive.store)
-            if catalog and catalog.fingerprint == fingerprint_of(archive.config):
+            if catalog := current_catalog(archive):
                 with suppress(OSError, DamageError):
                     return cls(archive, query, catalog)
         return None

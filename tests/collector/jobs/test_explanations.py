@@ -10,7 +10,7 @@ from collector.jobs.output_path import expand_output_path
 from collector.jobs.runs import run_of
 from spool.records.lifecycle import Lifecycle, LifecycleEvent
 from spool.records.times import moment
-from tests.collector.jobs.generated_records import GIB, attempt, own_record, report, steady_cgroup, step
+from tests.collector.jobs.generated_records import GIB, attempt, cgroup, own_record, report, steady_cgroup, step
 from tests.support import T0, envelope, iso, line_of
 
 FAILED = {"outcome": "failed", "state": "FAILED"}
@@ -163,3 +163,15 @@ def test_an_output_path(path, expected):
     job = Lifecycle(moment(T0), "lab", job_id="9", name="run", user="ann", array_job_id=7, array_task_id=2)
     job.work_directory, job.output_path = "/w", path
     assert expand_output_path(job) == expected
+
+
+def test_a_timeout_with_a_known_cause_is_not_said_to_have_hung(jobspool):
+    job = attempt(1, 0, 600, outcome="timeout", state="TIMEOUT")
+    found = explained(jobspool, job, *steady_cgroup("c1", 1, 0, 600, 0.01, GIB, io_stall_seconds=0.9))
+    assert list(found) == ["timeout", "io_pressure"]
+
+
+def test_a_job_that_used_up_a_whole_node_is_not_the_sites_fault(jobspool):
+    job = attempt(1, 0, 600, had="cpu=4,mem=64G", outcome="failed", state="OUT_OF_MEMORY")
+    readings = [*steady_cgroup("c1", 1, 0, 540, 1, 63 * GIB), cgroup("c1", 595, 1, oom_kills=1, limit_ooms=0)]
+    assert not explained(jobspool, job, *readings)["out_of_memory"]["site_fault"]

@@ -35,7 +35,7 @@ def submit_as_user(cluster, script, *options):
 
 def submit_work(cluster, name, lines):
     script = cluster.directory / f"work/{name}.sh"
-    script.write_text("\n".join(["#!/bin/sh", *lines, f"exec {sys.executable} -S work.py {name}\n"]))
+    script.write_text("\n".join(["#!/bin/sh", *lines, f"srun {sys.executable} -S work.py {name}\n"]))
     return int(cluster.run("sbatch", "--parsable", "-D", script.parent, "-w", "c1", "-J", name, script))
 
 
@@ -64,6 +64,7 @@ def stage(cluster, head):
         "missing": submit("no_such_command", "-o", "out-%j.txt"),
         "second_step": submit("srun -J prepare true && srun -J solve sh -c 'exit 3' && srun true"),
         "hidden_step": submit("srun false; true"),
+        "step_timeout": submit("srun -t 1 sleep 600; true"),
         "no_output": submit("true", "-o", "/dev/null/out"),
         "by_root": submit("srun sleep 600"),
         "by_owner": submit("sleep 600"),
@@ -72,6 +73,8 @@ def stage(cluster, head):
         "node_down": submit("srun sleep 600", "-w", "c1,c3", "--no-requeue"),
         "held": submit("true", "--hold"),
     }
+    (cluster.directory / "hooks/prolog").write_text('#!/bin/sh\n[ "$SLURMD_NODENAME" != g1 ]\n')
+    jobs["bad_prolog"] = submit("true", "-p", "gpu", "-w", "g1", "--no-requeue")
     jobs["dependent"] = submit("true", f"--dependency=afterok:{jobs['held']}")
     jobs["stuck"] = submit("true", f"--dependency=afterok:{jobs['missing']}")
     wait_for(lambda: head.records("sysinfo"), "the agent")
@@ -96,6 +99,7 @@ def stage(cluster, head):
         jobs[f"{name}_again"] = submit_work(cluster, name, kept + suggested)
     wait_for(lambda: time.sleep(1) or cluster.states(jobs["timeout"]) == {"TIMEOUT"}, "the time limit", 150)
     cluster.wait_accounted(jobs["timeout"], "TIMEOUT")
+    cluster.wait_accounted(jobs["step_timeout"], "COMPLETED")
     head("collect", "--flush")
     return jobs
 
@@ -127,6 +131,8 @@ def statements(row, topic):
             "node_down",
             {"node_failure": f'Node c3 went down. Slurm\'s reason is "{DOWN_REASON}", given by the user root'},
         ),
+        ("step_timeout", {"succeeded": "", "failed_step": "its own time limit"}),
+        ("bad_prolog", {"prolog_failure": "prolog script failed on g1"}),
         ("no_output", {"unknown": "output file"}),
     ],
 )
@@ -135,7 +141,7 @@ def test_why_it_ended(scene, name, expected):
     found = statements(row, "ended")
     assert list(found) == list(expected)
     assert all(expected[kind] in text for kind, text in found.items()), found
-    assert any(one["site_fault"] for one in row["explanation"]) == (name == "node_down")
+    assert any(one["site_fault"] for one in row["explanation"]) == (name in ("node_down", "bad_prolog"))
     assert all(one["evidence"] for one in row["explanation"])
     if row["outcome"] != "succeeded":
         assert {advice["kind"] for advice in row["advice"]} <= {"timeout"}

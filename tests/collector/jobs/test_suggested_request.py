@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.collector.jobs.generated_records import GIB, attempt, report, slurm_nodes, steady_cgroup, step
+from tests.collector.jobs.generated_records import GIB, attempt, cgroup, report, slurm_nodes, steady_cgroup, step
 
 HAD = "cpu=8,mem=64G"
+THREADED = {"requested_resources": HAD, "submit_line": "sbatch -c 8 run.sh"}
 
 
 def run(job, start=0, seconds=1200, cores=1.0, memory=GIB, rates=None, **more):
@@ -27,7 +28,7 @@ def test_a_wasteful_job(jobspool):
 
 def test_the_largest_of_the_recent_runs_counts_in_the_lines_and_in_the_advice(jobspool):
     larger = run(2, start=7200, seconds=2400, cores=3, memory=8 * GIB)
-    row = report(jobspool, 1, *run(1), *larger)
+    row = report(jobspool, 1, *run(1, **THREADED), *larger)
     assert options(row) == "--ntasks=1 --cpus-per-task=4 --mem=10G --time=01:00:00"
     assert row["suggested_request"]["based_on"] == ["1", "2"]
     assert "--mem=10G" in row["advice"]["excess_memory"] and "Request" not in row["advice"]["one_core"]
@@ -81,4 +82,33 @@ def test_more_memory_is_no_more_than_the_node_has(jobspool, node_gib, expected):
 
 
 def test_a_job_whose_step_failed_shows_nothing_about_its_needs(jobspool):
-    assert options(report(jobspool, 1, *run(1, steps=[step("0", state="FAILED", exit_code=1)]))) == ""
+    assert options(report(jobspool, 1, *run(1, steps=[step("0", state="CANCELLED", signal=11)]))) == ""
+
+
+@pytest.mark.parametrize("more", [{}, {"steps": [step("0", name="hydra_pmi_proxy", max_rss_kb=9, user_cpu_seconds=1)]}])
+def test_a_job_that_may_use_mpirun_keeps_its_cpus(jobspool, more):
+    assert options(report(jobspool, 1, *run(1, cores=3, **more))).startswith("--mem")
+
+
+def test_a_short_parallel_phase_keeps_its_cpus(jobspool):
+    counters = {time: 8 * min(time, 600) + max(time - 600, 0) for time in range(60, 9001, 60)}
+    readings = [cgroup("c1", time, 1, cpu_seconds=used, memory_kb=GIB) for time, used in counters.items()]
+    assert options(report(jobspool, 1, attempt(1, 0, 9000, had=HAD, **THREADED), *readings)).startswith("--mem")
+
+
+def test_more_memory_is_more_than_the_fullest_node_had(jobspool):
+    killed = run(1, memory=64 * GIB, had="cpu=35,mem=70G", hosts="c[1-4]", outcome="failed", state="OUT_OF_MEMORY")
+    assert options(report(jobspool, 1, *killed)) == "--mem=128G"
+
+
+def test_every_task_of_an_array_counts(jobspool):
+    def task(index):
+        memory = 40 * GIB if index == 2 else GIB
+        return run(index, 1300 * index, memory=memory, array_job_id=13, array_task_id=index)
+
+    assert "--mem=50G" in options(report(jobspool, "13_1", *(line for index in range(1, 14) for line in task(index))))
+
+
+def test_a_run_that_was_killed_for_memory_keeps_the_request_from_being_lowered(jobspool):
+    killed = run(2, start=7200, had="cpu=8,mem=48G", outcome="failed", state="OUT_OF_MEMORY")
+    assert "--mem=64G" in options(report(jobspool, 1, *run(1), *killed))
