@@ -368,6 +368,7 @@ _RULES: dict[str, Rules] = {
         **_OWNER_FIELDS,
         **_RESOURCE_FIELDS,
         **_SLURM_DETAIL_FIELDS,
+        **dict.fromkeys(("array_tasks", "first_array_tasks"), _matching("[0-9,:%-]+")),
         "periods": _period,
         "steps": {
             **_keep("start_time end_time exit_code signal hosts user_cpu_seconds system_cpu_seconds max_rss_kb"),
@@ -389,8 +390,9 @@ JOB_STATS_RULES: Rules = {
         "sampled_cpu_seconds accounted_cpu_seconds busy_cores cpu_efficiency requested_memory_kb peak_memory_kb "
         "accounted_memory_kb memory_efficiency gpus unused_gpus allocated_gpus gpu_seconds gpu_coverage busy_gpus "
         "gpu_efficiency core_hours used_core_hours wasted_core_hours unmeasured_core_hours gpu_hours used_gpu_hours "
-        "wasted_gpu_hours unmeasured_gpu_hours"
+        "wasted_gpu_hours unmeasured_gpu_hours wait_seconds node_hours billing_hours"
     ),
+    **{name: _pseudonym(name) for name in ("workflow", "group", "qos")},
     **_OWNER_FIELDS,
     "job_id": _JOB_ID,
     "full_id": _matching("[0-9._+]+"),

@@ -13,6 +13,7 @@ from spool.records.times import DAY, HOUR, hour_of
 
 _RECENT_SECONDS = 30 * DAY
 _MAX_RUNS = 10
+_SMALL_BYTES = 256 << 10
 #: The names that Slurm gives to unrelated jobs.
 _DEFAULT_NAMES = frozenset({"wrap", "sbatch", "allocation", "interactive", "bash", "sh", "zsh", "csh", "tcsh"})
 
@@ -24,19 +25,33 @@ def similar_runs(archive: Archive, job: JobStats) -> list[JobStats]:
     """
     if not (job.user and job.name and job.end_time) or job.source != "slurm" or job.name in _DEFAULT_NAMES:
         return []
-    if current_catalog(archive) is None:  # without the query tables, all jobs of two months would have to be computed
-        return []
     end = hour_of(job.end_time.timestamp()) * HOUR
     clusters = archive.config.all_cluster_names(job.cluster)
     query = Query(clusters=clusters, start=max(end - _RECENT_SECONDS, 0), end=end + _RECENT_SECONDS)
+    # Damage in the hours of other jobs is no problem of this job's report.
+    archive = archive.without_reporting()
+    if current_catalog(archive) is None and not _is_small(archive, query):
+        archive.log_once("Other runs of this job are left out, because the query tables are missing or unreadable")
+        return []
     patterns = {"user": [glob.escape(job.user)], "name": [glob.escape(job.name)]}
     patterns["outcome"] = ["succeeded", "timeout", "failed"]
-    # Damage in the hours of other jobs is no problem of this job's report.
-    rows = list_jobs(archive.without_reporting(), query, JobFilter(patterns))
+    rows = list_jobs(archive, query, JobFilter(patterns))
     similar = [row for row in rows if _is_whole(row, query) and _is_similar(row, job)]
     similar.sort(key=lambda row: -row.end_time.timestamp() if row.end_time else 0)
     array_id = parent_of(job.full_id)
     return [row for index, row in enumerate(similar) if index < _MAX_RUNS or parent_of(row.full_id) == array_id]
+
+
+def _is_small(archive: Archive, query: Query) -> bool:
+    """Return whether the rows of all jobs in the query's range can be computed in about a second."""
+    total_bytes = 0
+    for cluster in query.clusters:
+        for hour in archive.sealed_hours(cluster, query.first_hour, query.last_hour):
+            sealed = archive.sealed_hour(cluster, hour)
+            total_bytes += sum(part.size for kind in sealed.kinds() for _, part in sealed.parts(kind))
+            if total_bytes > _SMALL_BYTES:
+                return False
+    return True
 
 
 def _is_whole(row: JobStats, query: Query) -> bool:

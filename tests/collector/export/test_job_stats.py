@@ -106,7 +106,7 @@ def test_selections_and_pseudonyms_apply(jobspool, export, tmp_path):
 
 
 def test_every_field_has_a_pseudonym_rule():
-    assert set(JOB_STATS_RULES) == set(JobStats.__struct_fields__) - {"workflow"}
+    assert set(JOB_STATS_RULES) == set(JobStats.__struct_fields__)
 
 
 def test_pruning_takes_no_row_from_it(jobspool, export):

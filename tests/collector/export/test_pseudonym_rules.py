@@ -20,8 +20,7 @@ DROPPED = {
     "heartbeat": "sources.problems sources.note",
     "hook": "sluid",
     "event": "zone job.reason job.constraints job.work_directory job.output_path job.submit_line",
-    "lifecycle": "hold_reasons pending_reasons events.detail work_directory output_path submit_line "
-    "array_tasks first_array_tasks",
+    "lifecycle": "hold_reasons pending_reasons events.detail work_directory output_path submit_line",
     "queue": "agent_url agent_version down_components down_component_detail workByAgentAndStatus "
     "workByAgentAndPriority jobs_by_state stranded pending_by_reason",
     "hardware": "message registers decoded",

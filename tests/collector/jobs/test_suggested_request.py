@@ -85,7 +85,7 @@ def test_a_job_whose_step_failed_shows_nothing_about_its_needs(jobspool):
     assert options(report(jobspool, 1, *run(1, steps=[step("0", state="CANCELLED", signal=11)]))) == ""
 
 
-@pytest.mark.parametrize("more", [{}, {"steps": [step("0", name="hydra_pmi_proxy", max_rss_kb=9, user_cpu_seconds=1)]}])
+@pytest.mark.parametrize("more", [{}, {"steps": [step("0", max_rss_kb=9, user_cpu_seconds=1) | {"name": "orted"}]}])
 def test_a_job_that_may_use_mpirun_keeps_its_cpus(jobspool, more):
     assert options(report(jobspool, 1, *run(1, cores=3, **more))).startswith("--mem")
 
