@@ -40,9 +40,8 @@ def events_of(history: NodeHistory) -> list[NodeEvent]:
     events = [*_state_events(history), *_job_events(history), *_fault_events(history.faults)]
     events += [NodeEvent(moment(time), EventKind.REBOOT, "The node booted") for time in history.boot_times]
     for gap in history.gaps:
-        seconds = round(gap.end - gap.start)
-        detail = f"No samples for {duration(seconds)}: {'; '.join(gap.reasons)}"
-        events.append(NodeEvent(moment(gap.start), EventKind.SAMPLING_GAP, detail, seconds))
+        detail = f"No samples for {_length_text(history, gap.start, gap.end)}: {'; '.join(gap.reasons)}"
+        events.append(NodeEvent(moment(gap.start), EventKind.SAMPLING_GAP, detail, round(gap.end - gap.start)))
     order = list(EventKind)
     return sorted(events, key=lambda event: (event.time, order.index(event.event)))
 
@@ -61,11 +60,15 @@ def job_text(job: JobStats) -> str:
     return f"{job.full_id} ({details})" if details else job.full_id
 
 
+def _length_text(history: NodeHistory, start: float, end: float) -> str:
+    is_cut = start <= history.start or end >= history.end
+    return f"at least {duration(end - start)}" if is_cut else duration(end - start)
+
+
 def _state_events(history: NodeHistory) -> Iterator[NodeEvent]:
     for start, end, status in history.states:
-        seconds = round(end - start)
-        detail = f"{status.state} for {duration(seconds)}{reason_text(status)}"
-        yield NodeEvent(moment(start), EventKind.STATE, detail, seconds)
+        detail = f"{status.state} for {_length_text(history, start, end)}{reason_text(status)}"
+        yield NodeEvent(moment(start), EventKind.STATE, detail, round(end - start))
 
 
 def _job_events(history: NodeHistory) -> Iterator[NodeEvent]:
