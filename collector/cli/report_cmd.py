@@ -15,7 +15,7 @@ from collector.config.site import Site
 @range_options
 @site_options()
 def command(site: Site, html: Path, clusters: tuple[str, ...], start: float | None, end: float | None) -> int:
-    """Write an HTML report on a cluster: utilisation, node states, the queue, the most wasteful jobs and missing data.
+    """Write an HTML report on a cluster: utilisation, outages, the queue, the most wasteful jobs and missing data.
 
     Without --from and --to, it covers the 7 days up to the newest record. Needs: pip install '.[html]'
 

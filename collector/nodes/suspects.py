@@ -58,7 +58,7 @@ class _Evidence(NamedTuple):
     @property
     def log_chance(self) -> float:
         """The logarithm of Hoeffding's upper bound on the chance of so many failures on a good node."""
-        if self.failed <= self.expected or not self.failed:
+        if not 0 < self.expected < self.failed:
             return 0
         succeeded = self.jobs - self.failed
         of_successes = succeeded * math.log((self.jobs - self.expected) / succeeded) if succeeded else 0
@@ -124,9 +124,10 @@ class _NodeTest:
             total = total.plus(evidence)
         rest = total
         for limit in (self.max_log_chance, math.log(_THIRD_USER_CHANCE)):
-            worst = max(users, key=lambda evidence: rest.plus(evidence, -1).log_chance)
+            # The worst user is the one without whom the rest looks most like chance.
+            without = {evidence: rest.plus(evidence, sign=-1) for evidence in users}
+            worst, rest = max(without.items(), key=lambda item: item[1].log_chance)
             users.remove(worst)
-            rest = rest.plus(worst, -1)
             if rest.log_chance > limit or rest.failed < _MIN_RATE_RATIO * rest.expected_from_others:
                 return None
         return total

@@ -113,10 +113,10 @@ def _node_states(overview: Overview, plotter: TimePlots) -> Section:
 def _outages(overview: Overview) -> Iterator[Section]:
     if not overview.outages:
         if overview.states:
-            yield Section("Outages", "No poll found a node down, drained or in maintenance in this period.")
+            yield Section("Outages", "No outage of a node was recorded in this period.")
         return
     names = ", ".join(hostlist.fold(node for total in overview.outages for node in total.nodes))
-    points = [f"Down, drained or in maintenance: {names}."]
+    points = [f"Nodes that were out of service: {names}."]
     note = "For each outage's times and author, run: jobspool nodes"
     if len(overview.outages) > _MAX_OUTAGE_ROWS:
         note = f"The table has the {_MAX_OUTAGE_ROWS} nodes that were out of service for longest. {note}"

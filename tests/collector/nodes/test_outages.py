@@ -186,7 +186,7 @@ def test_filters_sums_and_the_report(jobspool):
     assert b"\x1b" not in jobspool("nodes", "--by", "node").stdout
     assert b"'=disk" in jobspool("nodes", "--by", "reason", "--format", "csv").stdout
     page = jobspool("report", "--html", "-").stdout.decode()
-    assert "in maintenance: c[1-2]." in page and "[2J&lt;i&gt;" in page
+    assert "out of service: c[1-2]." in page and "[2J&lt;i&gt;" in page
     assert "No states from Slurm" in jobspool("nodes", "-N", "c9").stderr
     assert "cannot be combined" in jobspool("nodes", "--suspect", "--by", "node", code=2).stderr
 
