@@ -1,48 +1,32 @@
 """`jobspool jobs`."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import click
 import msgspec
 
 from collector.archive.filters import make_query
+from collector.archive.reader import Archive
+from collector.cli.job_filters import filter_options, job_filter_of
 from collector.cli.options import (
-    node_option,
     output_options,
-    pattern_option,
     range_options,
     site_options,
 )
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
-from collector.jobs.listing import list_jobs, total_jobs
-from collector.jobs.selection import LISTED_OUTCOMES, JobFilter, SortOrder, parse_efficiency, parse_patterns
+from collector.jobs.listing import list_jobs, sum_jobs
+from collector.jobs.periods import Calendar
+from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
-from collector.jobs.totals import Total
+from collector.jobs.sums import Sums
+from collector.jobs.totals import Total, totals_of
 from collector.render import job_tables
 from collector.render.columns import Column, always_showing
 from collector.render.output import Output
-
-
-class Outcomes(click.Choice[str]):
-    """One outcome or several with commas. Click only completes them, and `parse_patterns` checks them."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        return str(value)
-
-
-class Efficiency(click.ParamType[float]):
-    """A percentage such as `30%`, or a fraction from 0 to 1."""
-
-    name = "percent"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        try:
-            return parse_efficiency(value)
-        except ValueError as error:
-            self.fail(str(error))
+from spool.query import Query
 
 
 def _field_of_header(sort: str, columns: Iterable[Column]) -> str:
@@ -52,34 +36,23 @@ def _field_of_header(sort: str, columns: Iterable[Column]) -> str:
     return sort.removesuffix(name) + (fields_by_header.get(name.upper()) or name)
 
 
-def _total_row(total: Total, group: str) -> dict[str, Any]:
-    """Return a total's fields, with the first one named after what was grouped by."""
-    values = msgspec.structs.asdict(total)
-    return {group: values.pop("group")} | values
+def _total_rows(archive: Archive, query: Query, job_filter: JobFilter, by: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Yield each total's fields, after the values that it was grouped by."""
+    sums = Sums(Calendar(query), by)
+    sum_jobs(archive, query, job_filter, sums)
+    for total, values in totals_of(sums):
+        amounts = msgspec.structs.asdict(total)
+        del amounts["group"]
+        yield dict(zip(by, values, strict=True)) | amounts
 
 
 @click.command("jobs")
-@pattern_option("-u", "--user", what="user")
-@pattern_option("-A", "--account", what="account")
-@pattern_option("-r", "--partition", what="partition")
-@click.option("--name", multiple=True, metavar="GLOB", help="Only this job name. Can be repeated.")
+@filter_options
 @click.option(
-    "--workflow", multiple=True, metavar="GLOB", help="Only this workflow: a DAG's directory. Can be repeated."
-)
-@click.option(
-    "--outcome",
+    "--by",
     multiple=True,
-    type=Outcomes(LISTED_OUTCOMES, case_sensitive=False),
-    metavar="OUTCOME",
-    help=f"Only this outcome: {', '.join(LISTED_OUTCOMES)}. Slurm's COMPLETED is succeeded. Can be repeated.",
-)
-@node_option
-@click.option("--min-efficiency", type=Efficiency(), help="Only jobs with at least this CPU efficiency, such as 30%.")
-@click.option("--max-efficiency", type=Efficiency(), help="Only jobs with at most this CPU efficiency.")
-@click.option("--max-memory-efficiency", type=Efficiency(), help="Only jobs with at most this memory efficiency.")
-@click.option("--max-gpu-efficiency", type=Efficiency(), help="Only jobs with at most this GPU efficiency.")
-@click.option(
-    "--by", type=click.Choice(["user", "account", "partition"]), help="Show totals for each user, account or partition."
+    type=click.Choice(["user", "account", "partition"]),
+    help="Show totals for each user, account or partition. Can be repeated. `jobspool usage` has more keys.",
 )
 @click.option(
     "--sort",
@@ -93,19 +66,14 @@ def _total_row(total: Total, group: str) -> dict[str, Any]:
 @site_options()
 def command(
     site: Site,
-    nodes: tuple[str, ...],
-    min_efficiency: float | None,
-    max_efficiency: float | None,
-    max_memory_efficiency: float | None,
-    max_gpu_efficiency: float | None,
-    by: str | None,
+    by: tuple[str, ...],
     sort: str | None,
     limit: int | None,
     clusters: tuple[str, ...],
     start: float | None,
     end: float | None,
     output: Output,
-    **patterns: tuple[str, ...],
+    **filters: Any,
 ) -> int:
     """List jobs with their efficiency: the share of the allocated CPUs, memory and GPUs that they used.
 
@@ -119,25 +87,19 @@ def command(
       jobspool jobs --outcome failed -o job,state,exit,waited,nodes
       jobspool jobs --by account -S 2026-03 -E 2026-04
     """
-    field_names = (Total if by else JobStats).__struct_fields__
-    columns = job_tables.total_columns(by) if by else job_tables.JOBS
-    order = SortOrder.parse(_field_of_header(sort, columns), field_names, by) if sort else None
+    by = tuple(dict.fromkeys(by))
+    field_names = (*by, *Total.__struct_fields__[1:]) if by else JobStats.__struct_fields__
+    columns = job_tables.total_columns(*by) if by else job_tables.JOBS
+    if by and sort and sort.lstrip("-") == "group":  # release 0.1 took this name for the key of --by
+        sort = sort.replace("group", by[0])
+    order = SortOrder.parse(_field_of_header(sort, columns), field_names) if sort else None
     query = make_query(site.config, clusters, start, end)
-    job_filter = JobFilter(
-        patterns=parse_patterns(patterns),
-        nodes=make_query(site.config, nodes=nodes).nodes,
-        min_cpu_efficiency=min_efficiency,
-        max_cpu_efficiency=max_efficiency,
-        max_memory_efficiency=max_memory_efficiency,
-        max_gpu_efficiency=max_gpu_efficiency,
-    )
+    job_filter = job_filter_of(site.config, **filters)
     archive = open_archive(site)
     rows: Iterable[object]
     if by:
-        totals = total_jobs(archive, query, by, job_filter)
-        rows = (_total_row(total, by) for total in (order.sort(totals) if order else totals))
-        field_names = (by, *field_names[1:])
-        columns = job_tables.total_columns(by, field=by)
+        totals = _total_rows(archive, query, job_filter, by)
+        rows = order.sort(totals) if order else totals
     else:
         rows = list_jobs(archive, query, job_filter, order)
     shown_columns = always_showing(order.field if order else None, columns)

@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,8 +14,8 @@ from collector.jobs.pending_tasks import one_for_each_task
 from collector.jobs.rows import AttemptRow
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
+from collector.jobs.sums import Sums
 from collector.jobs.tables.reader import Tables
-from collector.jobs.totals import Total, Totals
 from collector.summaries.live import SealedAndLive
 from collector.summaries.published import directory_of
 from collector.summaries.reader import summaries_of_hour
@@ -36,13 +37,20 @@ def list_jobs(
     return one_for_each_task(order.sort(one_for_each_task(rows) if order.field == "full_id" else rows))
 
 
-def total_jobs(archive: Archive, query: Query, field: str, job_filter: JobFilter = _ALL_JOBS) -> list[Total]:
-    """Return the totals of those rows for each value of a field."""
-    return _Listing(archive, query, job_filter).totals(field)
+def sum_jobs(archive: Archive, query: Query, job_filter: JobFilter, *all_sums: Sums) -> None:
+    """Add those rows to each of the sums. An attempt that crosses the boundary of a period is split."""
+    listing = _Listing(archive, query, job_filter, read_once=len(all_sums) == 1)
+    for sums in all_sums:
+        listing.add_to(sums)
+
+
+def _is_evident(row: JobStats) -> bool:
+    """Return False for a job that only samples show, in a gap in them. It is not known to have run then."""
+    return bool(row.samples) or row.source != SAMPLES
 
 
 class _Listing:
-    def __init__(self, archive: Archive, query: Query, job_filter: JobFilter) -> None:
+    def __init__(self, archive: Archive, query: Query, job_filter: JobFilter, read_once: bool = True) -> None:
         self._archive, self._query, self._filter = archive, query, job_filter
         self._tables = Tables.open(archive, query)
         self._outdated_from = self._tables.outdated_from if self._tables else 0
@@ -51,25 +59,30 @@ class _Listing:
         if self._tables and query.start < self._outdated_from:
             self._computed = list(self._computed)
             self._tables.replace(self._computed)
+        elif not read_once:
+            self._computed = list(self._computed)
 
     def rows(self) -> Iterator[JobStats]:
         stored = self._tables.rows(self._filter) if self._tables else iter(())
         return self._in_range(heapq.merge(stored, self._wanted_computed(), key=lambda row: row.order))
 
-    def totals(self, field: str) -> list[Total]:
-        totals = Totals()
-        if self._tables and self._filter.has_only_patterns:
-            totals.add_rows(self._in_range(self._tables.add_totals(totals, field, self._filter)), field)
-            totals.add_rows(self._in_range(self._wanted_computed()), field)
-        else:
-            totals.add_rows(self.rows(), field)
-        return totals.result()
+    def add_to(self, sums: Sums) -> None:
+        stored = self._tables.add_sums(sums, self._filter) if self._tables else ()
+        for row in itertools.chain(stored, self._wanted_computed()):
+            # The filter applies to the whole range, so that the periods add up to it.
+            for whole in self._in_range([row]):
+                for period in sums.calendar.between(row.first, row.last):
+                    if row.overlaps(period.start, period.end):
+                        part = (
+                            row.within(period.start, period.end, self._edges.read_segment) if period.labels else whole
+                        )
+                        if _is_evident(part):
+                            sums.add_row(period, part, row.first)
 
     def _in_range(self, rows: Iterable[AttemptRow]) -> Iterator[JobStats]:
         start, end = self._query.start, self._query.end
         in_range = (row.within(start, end, self._edges.read_segment) for row in rows)
-        # A job that only samples show is not known to have run during a gap in them.
-        return filter(self._filter.matches, (row for row in in_range if row.samples or row.source != SAMPLES))
+        return filter(self._filter.matches, filter(_is_evident, in_range))
 
     def _wanted_computed(self) -> Iterator[AttemptRow]:
         return (row for row in self._computed if row.overlaps(self._query.start, self._query.end))

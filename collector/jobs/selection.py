@@ -120,10 +120,10 @@ class SortOrder:
     descending: bool = False
 
     @classmethod
-    def parse(cls, text: str, fields: Sequence[str], group_name: str | None = None) -> "SortOrder":
-        """Read `cpu` or `-cpu`. In rows of totals, `group_name` names the field `group`. Raises UsageError."""
+    def parse(cls, text: str, fields: Sequence[str]) -> "SortOrder":
+        """Read `cpu` or `-cpu`. Raises UsageError."""
         name = text.lstrip("-")
-        chosen = "group" if name == group_name else _SORT_ALIASES.get(name, name.replace("-", "_"))
+        chosen = _SORT_ALIASES.get(name, name.replace("-", "_"))
         if chosen not in fields:
             names = [*_SORT_ALIASES, *fields]
             raise UsageError(f"Invalid sort column {name!r}{did_you_mean(chosen, names) or valid_names(names)}")
@@ -133,12 +133,15 @@ class SortOrder:
         """Return the rows in this order. Unknown values come last in both directions."""
         known, unknown = [], []
         for row in rows:
-            if getattr(row, self.field) is None:
+            if self._value(row) is None:
                 unknown.append(row)
             else:
                 known.append(row)
         return sorted(known, key=self._key, reverse=self.descending) + unknown
 
+    def _value(self, row: object) -> Any:
+        return row[self.field] if isinstance(row, dict) else getattr(row, self.field)
+
     def _key(self, row: object) -> Any:
-        value = getattr(row, self.field)
+        value = self._value(row)
         return job_id_order(value) if self.field in ("job_id", "full_id") else value

@@ -1,13 +1,13 @@
-"""The totals of attempts, for each value of one of their fields."""
+"""The rows of `jobs --by`."""
 
 from collections.abc import Iterable
 
 from msgspec import Struct
 
+from collector.jobs.periods import Calendar
 from collector.jobs.stats import JobStats, ratio
-from collector.lifecycle.job_ids import job_count
-
-SUMMED = [name for name in JobStats.__struct_fields__ if name.endswith(("core_hours", "gpu_hours"))]
+from collector.jobs.sums import CORE_AND_GPU_HOURS, Sum, Sums
+from spool.query import Query
 
 
 class Total(Struct):
@@ -27,35 +27,28 @@ class Total(Struct):
     gpu_efficiency: float | None = None
 
 
-class Totals:
-    def __init__(self) -> None:
-        self._groups: dict[str | None, Total] = {}
+def total_of(group: str | None, added: Sum) -> Total:
+    total = Total(group, added.jobs)
+    for name in CORE_AND_GPU_HOURS:
+        setattr(total, name, round(added.amounts.get(name, 0), 4) or 0)
+    cores, gpus = total.core_hours - total.unmeasured_core_hours, total.gpu_hours - total.unmeasured_gpu_hours
+    total.cpu_efficiency = ratio(max(cores - total.wasted_core_hours, 0), round(cores, 4))
+    total.gpu_efficiency = ratio(max(gpus - total.wasted_gpu_hours, 0), round(gpus, 4))
+    return total
 
-    def add(self, group: str | None, jobs: int, hours: Iterable[float | None]) -> None:
-        """Add some attempts. `hours` has their sum for each name in SUMMED."""
-        total = self._groups.get(group) or self._groups.setdefault(group, Total(group))
-        total.jobs += jobs
-        for column, amount in zip(SUMMED, hours, strict=True):
-            if amount:
-                setattr(total, column, getattr(total, column) + amount)
 
-    def add_rows(self, rows: Iterable[JobStats], field: str) -> None:
-        for row in rows:
-            self.add(getattr(row, field), job_count(row.full_id), [getattr(row, column) for column in SUMMED])
-
-    def result(self) -> list[Total]:
-        """Return the totals, with the most wasted core-hours first."""
-        for total in self._groups.values():
-            for column in SUMMED:
-                setattr(total, column, round(getattr(total, column), 4))
-            cores, gpus = total.core_hours - total.unmeasured_core_hours, total.gpu_hours - total.unmeasured_gpu_hours
-            total.cpu_efficiency = ratio(max(cores - total.wasted_core_hours, 0), round(cores, 4))
-            total.gpu_efficiency = ratio(max(gpus - total.wasted_gpu_hours, 0), round(gpus, 4))
-        return sorted(self._groups.values(), key=lambda t: (-t.wasted_core_hours, -t.used_core_hours, t.group or ""))
+def totals_of(sums: Sums) -> list[tuple[Total, tuple[str | None, ...]]]:
+    """Return each total with the values of all fields, with the most wasted core-hours first."""
+    found = [(total_of(key[0], added), key) for (_, key), added in sums.result().items()]
+    return sorted(
+        found, key=lambda pair: (-pair[0].wasted_core_hours, -pair[0].used_core_hours, [v or "" for v in pair[1]])
+    )
 
 
 def totals(rows: Iterable[JobStats], field: str) -> list[Total]:
     """Return the totals for each value of `field`, with the most wasted core-hours first."""
-    found = Totals()
-    found.add_rows(rows, field)
-    return found.result()
+    sums = Sums(Calendar(Query()), [field])
+    (all_time,) = sums.calendar.between(0, 0)
+    for row in rows:
+        sums.add_row(all_time, row, 0)
+    return [total for total, _ in totals_of(sums)]

@@ -70,10 +70,10 @@ NODES_OF_JOB = (
 EVENTS = (Column("TIME", "time"), Column("EVENT", "event"), Column("DETAIL", compute=lambda event: event.detail or ""))
 
 
-def total_columns(group: str, field: str = "group") -> tuple[Column, ...]:
-    """Return the columns of totals by `group`, which is `user`, `account` or `partition`. `field` has its value."""
+def total_columns(*keys: str, field: str | None = None) -> tuple[Column, ...]:
+    """Return the columns of totals by some keys. `field` has the value of a single key, if it has another name."""
     return (
-        Column(group.upper(), field, min_width=12),
+        *(Column(key.upper(), field or key, min_width=12) for key in keys),
         Column("JOBS", "jobs", "{:,}".format),
         Column("CPU_H", "core_hours", amount),
         Column("USED_CPU_H", "used_core_hours", amount, rank=6),

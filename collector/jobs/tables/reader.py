@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
-from operator import itemgetter
+from operator import itemgetter, not_
 from typing import NamedTuple, Self
 
 from collector.archive.reader import Archive
 from collector.jobs.rows import AttemptRow
 from collector.jobs.runs import AttemptOrder, is_in_range
 from collector.jobs.selection import JobFilter
+from collector.jobs.sums import Sums
 from collector.jobs.tables.catalog import Catalog, Day, current_catalog
 from collector.jobs.tables.day_file import DayFile
-from collector.jobs.totals import SUMMED, Totals
 from collector.summaries.live import LiveSummaries
 from collector.summaries.published import decode_live, outdated_from, read_table_file
 from spool.errors import DamageError
@@ -35,6 +35,25 @@ def _outdated_attempts(archive: Archive, days: list[Day], time: float) -> Iterat
         for job_id, begin, first, last in zip(*map(file.column, ("job_id", "begin", "first", "last")), strict=True):
             if is_in_range(first, last, time, math.inf):
                 yield OutdatedAttempt(day.cluster, job_id, begin)
+
+
+def _add_whole_rows(sums: Sums, day: Day, file: DayFile, indexes: Sequence[int]) -> Sequence[int]:
+    """Add the rows that lie within one period, and return the indexes of the others."""
+    # Most of the attempts that ended on a day ran in the last of its periods.
+    for period in reversed(list(sums.calendar.between(day.first, day.last))):
+        if period.start <= day.first and day.last < period.end:
+            sums.add(period, file.column, indexes)
+            return []
+        if not indexes:
+            break
+        times = zip(*(file.values(name, indexes) for name in ("first", "last", "held_from", "held_until")), strict=True)
+        is_inside = [
+            period.start <= min(first, held_from) and max(last, held_until) < period.end
+            for first, last, held_from, held_until in times
+        ]
+        sums.add(period, file.column, list(compress(indexes, is_inside)))
+        indexes = list(compress(indexes, map(not_, is_inside)))
+    return indexes
 
 
 class Tables:
@@ -89,23 +108,14 @@ class Tables:
         merged = heapq.merge(*(of_day(day, data) for day, data in self._files), key=itemgetter(0))
         return (row for _, row in merged if row)
 
-    def add_totals(self, totals: Totals, field: str, job_filter: JobFilter) -> Iterator[AttemptRow]:
-        """Add up the rows that match the filter's patterns. Yield instead those that reach outside the range."""
-        start, end = self._query.start, self._query.end
+    def add_sums(self, sums: Sums, job_filter: JobFilter) -> Iterator[AttemptRow]:
+        """Add the rows that match the filter. Yield instead those that need more than their columns to be added."""
         for day, data in self._files:
             file = DayFile(data)
-            indexes = self._indexes(day, file, job_filter)
-            if day.first < start or day.last > end:
-                held = zip(file.values("held_from", indexes), file.values("held_until", indexes), strict=True)
-                is_inside = [start <= held_from and held_until <= end for held_from, held_until in held]
-                yield from file.rows(list(compress(indexes, (not inside for inside in is_inside))), start, end)
-                indexes = list(compress(indexes, is_inside))
-            by_group = defaultdict(list)
-            for index, group in zip(indexes, file.values(field, indexes), strict=True):
-                by_group[group].append(index)
-            for group, of_group in by_group.items():
-                jobs = sum(file.values("job_count", of_group))
-                totals.add(group, jobs, [sum(filter(None, file.values(name, of_group))) for name in SUMMED])
+            remaining = self._indexes(day, file, job_filter)
+            if job_filter.has_only_patterns:
+                remaining = _add_whole_rows(sums, day, file, remaining)
+            yield from file.rows(remaining, 0, 0)
 
     def _indexes(self, day: Day, file: DayFile, job_filter: JobFilter) -> Sequence[int]:
         start, end = self._query.start, self._query.end

@@ -170,7 +170,7 @@ def _waste(overview: Overview, zone: tzinfo | None) -> Section:
         return Section("Most wasteful jobs", "No job is known to have left CPUs or GPUs unused.")
     tables = [Table.of(overview.wasteful, _WASTE_COLUMNS, zone)]
     for group in ("account", "user"):
-        tables.append(Table.of(overview.totals[group][:_MAX_GROUPS], total_columns(group), zone))
+        tables.append(Table.of(overview.totals[group][:_MAX_GROUPS], total_columns(group, field="group"), zone))
     return Section("Most wasteful jobs", "The jobs, accounts and users with the most unused hours.", tables=tables)
 
 

@@ -12,11 +12,13 @@ from pathlib import Path
 import pytest
 
 from collector.archive.reader import Archive
-from collector.jobs.listing import list_jobs, total_jobs
+from collector.jobs.listing import list_jobs, sum_jobs
+from collector.jobs.periods import Calendar
 from collector.jobs.selection import JobFilter
+from collector.jobs.sums import Sums
 from collector.jobs.tables import update
 from collector.jobs.tables.update import update_tables
-from collector.jobs.totals import totals
+from collector.jobs.totals import totals, totals_of
 from collector.summaries import published
 from collector.summaries.derive import update_summaries
 from spool.archive.prune import Retention, prune
@@ -185,7 +187,9 @@ def test_totals_equal_the_sums_of_the_rows(large_site):
         for job_filter in filters:
             rows = list(filter(job_filter.matches, list_jobs(site.archive, query)))
             assert rows and list(list_jobs(site.archive, query, job_filter)) == rows
-            assert total_jobs(site.archive, query, "account", job_filter) == totals(rows, "account")
+            sums = Sums(Calendar(query), ["account"])
+            sum_jobs(site.archive, query, job_filter, sums)
+            assert [total for total, _ in totals_of(sums)] == totals(rows, "account")
 
 
 def test_what_the_collector_has_not_seen_is_computed_from_the_archive(large_site, caplog):

@@ -1,0 +1,139 @@
+"""Adding up attempts by period and by their fields. `usage` and `jobs --by` both use this. It does no I/O."""
+
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from operator import itemgetter, mul
+from typing import Any
+
+from collector.jobs.periods import UNITS, Calendar, Period
+from collector.jobs.stats import JobStats
+from collector.lifecycle.job_ids import job_count
+
+#: Returns a column of some rows by its name: a field of JobStats, `job_count`, or `first`, which is when each began.
+Columns = Callable[[str], Sequence[Any]]
+_Picker = Callable[[Sequence[Any]], Sequence[Any]]
+
+SIZE = "size"
+FIELD_KEYS = ("cluster", "account", "user", "group", "partition", "qos", "name", "outcome", SIZE)
+KEYS = (*UNITS, *FIELD_KEYS)
+CORE_AND_GPU_HOURS = [name for name in JobStats.__struct_fields__ if name.endswith(("core_hours", "gpu_hours"))]
+ALL_AMOUNTS = [name for name in JobStats.__struct_fields__ if name.endswith(("_hours", "_kwh", "_kg"))]
+_ROWS_AT_A_TIME = 2000
+
+
+def size_of(cores: int | None) -> str | None:
+    """Return a job's class by its CPUs: `1`, `2`, `3-4`, `5-8` and so on."""
+    if not cores:
+        return None
+    largest = 1 << (cores - 1).bit_length()
+    return str(cores) if cores <= 2 else f"{largest // 2 + 1}-{largest}"
+
+
+@dataclass
+class Sum:
+    jobs: int = 0
+    #: By field. An amount that is unknown for every attempt is absent.
+    amounts: dict[str, float] = field(default_factory=dict)
+    #: The rest is only counted in detail. These are the users whose attempts ran.
+    users: set[str | None] = field(default_factory=set)
+    #: The attempts that started in the period, and those of their waits that are known.
+    started_jobs: int = 0
+    waits: "array[float]" = field(default_factory=lambda: array("f"))
+    #: The core-hours for which the energy is known.
+    core_hours_with_energy: float = 0
+
+
+class Sums:
+    """Has a sum for each period and each combination of the fields' values that occurs.
+
+    An attempt counts as a job in each period that it overlaps. Its amounts must be those of that period alone.
+    """
+
+    def __init__(self, calendar: Calendar, fields: Sequence[str], *, in_detail: bool = False) -> None:
+        self.calendar, self.fields = calendar, fields
+        self._in_detail = in_detail
+        self._sums: dict[tuple[Period, tuple[Any, ...]], Sum] = defaultdict(Sum)
+        #: Single rows wait here, because many at once are added faster.
+        self._rows: dict[Period, list[tuple[JobStats, float]]] = defaultdict(list)
+        self._row_count = 0
+        #: When the first attempt started. It is only found in detail.
+        self.first_start = math.inf
+
+    def result(self) -> dict[tuple[Period, tuple[Any, ...]], Sum]:
+        self._add_waiting_rows()
+        return dict(self._sums)
+
+    def add_row(self, period: Period, row: JobStats, first: float) -> None:
+        self._rows[period].append((row, first))
+        self._row_count += 1
+        if self._row_count >= _ROWS_AT_A_TIME:
+            self._add_waiting_rows()
+
+    def _add_waiting_rows(self) -> None:
+        for period, rows in self._rows.items():
+            self.add(period, _columns_of(rows), range(len(rows)))
+        self._rows.clear()
+        self._row_count = 0
+
+    def add(self, period: Period, columns: Columns, indexes: Sequence[int]) -> None:
+        """Add the rows that have these indexes in the columns."""
+        names = ALL_AMOUNTS if self._in_detail else CORE_AND_GPU_HOURS
+        known = [(name, column) for name in names if (column := columns(name)).count(None) < len(column)]
+        for key, of_group in self._groups(columns, indexes).items():
+            total, pick = self._sums[period, key], _picker(of_group)
+            total.jobs += sum(pick(columns("job_count")))
+            for name, column in known:
+                values = pick(column)
+                if (amount := sum(filter(None, values))) or values.count(None) < len(values):
+                    total.amounts[name] = total.amounts.get(name, 0) + amount
+            if self._in_detail:
+                self._add_details(total, period, columns, pick)
+
+    def _groups(self, columns: Columns, indexes: Sequence[int]) -> dict[tuple[Any, ...], Sequence[int]]:
+        if not (self.fields and indexes):
+            return {(): indexes} if indexes else {}
+        pick = _picker(indexes)
+        values = [map(size_of, pick(columns("cores"))) if name == SIZE else pick(columns(name)) for name in self.fields]
+        groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+        for index, key in zip(indexes, zip(*values, strict=True), strict=True):
+            groups[key].append(index)
+        return dict(groups)
+
+    def _add_details(self, total: Sum, period: Period, columns: Columns, pick: _Picker) -> None:
+        users, firsts, waits = pick(columns("user")), pick(columns("first")), pick(columns("wait_seconds"))
+        if None in (run_seconds := pick(columns("run_seconds"))):
+            has_run = [seconds is not None for seconds in run_seconds]
+            users, firsts, waits = (tuple(compress(values, has_run)) for values in (users, firsts, waits))
+        total.users.update(users)
+        first_start = min(firsts, default=math.inf)
+        self.first_start = min(self.first_start, first_start)
+        if first_start < period.start:
+            waits = [wait for wait, first in zip(waits, firsts, strict=True) if first >= period.start]
+        total.started_jobs += len(waits)
+        total.waits.extend([wait for wait in waits if wait is not None] if None in waits else waits)
+        if "energy_kwh" in total.amounts:
+            core_hours = (hours or 0 for hours in pick(columns("core_hours")))
+            total.core_hours_with_energy += sum(map(mul, core_hours, pick(columns("energy_coverage"))))
+
+
+def _picker(indexes: Sequence[int]) -> _Picker:
+    """Return a function that takes the values at these indexes from a column."""
+    return itemgetter(*indexes) if len(indexes) > 1 else itemgetter(slice(indexes[0], indexes[0] + 1))
+
+
+def _columns_of(rows: list[tuple[JobStats, float]]) -> Columns:
+    columns: dict[str, list[Any]] = {
+        "first": [first for _, first in rows],
+        "job_count": [job_count(row.full_id) for row, _ in rows],
+    }
+
+    def column(name: str) -> list[Any]:
+        if name not in columns:
+            columns[name] = [getattr(row, name) for row, _ in rows]
+        return columns[name]
+
+    return column
