@@ -24,16 +24,9 @@ from collector.jobs.stats import JobStats
 from collector.jobs.sums import Sums
 from collector.jobs.totals import Total, totals_of
 from collector.render import job_tables
-from collector.render.columns import Column, always_showing
+from collector.render.columns import Column, always_showing, field_of_header
 from collector.render.output import Output
 from spool.query import Query
-
-
-def _field_of_header(sort: str, columns: Iterable[Column]) -> str:
-    """Replace a table header in the value of `--sort` by its field's name."""
-    name = sort.lstrip("-")
-    fields_by_header = {column.header: column.field for column in columns}
-    return sort.removesuffix(name) + (fields_by_header.get(name.upper()) or name)
 
 
 def _total_rows(archive: Archive, query: Query, job_filter: JobFilter, by: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -92,7 +85,7 @@ def command(
     columns = job_tables.total_columns(*by) if by else job_tables.JOBS
     if by and sort and sort.lstrip("-") == "group":  # release 0.1 took this name for the key of --by
         sort = sort.replace("group", by[0])
-    order = SortOrder.parse(_field_of_header(sort, columns), field_names) if sort else None
+    order = SortOrder.parse(field_of_header(sort, columns), field_names) if sort else None
     query = make_query(site.config, clusters, start, end)
     job_filter = job_filter_of(site.config, **filters)
     archive = open_archive(site)

@@ -115,6 +115,13 @@ def select_columns(names: Sequence[str], columns: Sequence[Column], fields: Sequ
     return list(selected.values())
 
 
+def field_of_header(sort: str, columns: Sequence[Column]) -> str:
+    """Replace a table header in the value of `--sort` by its field's name."""
+    name = sort.lstrip("-")
+    fields_by_header = {column.header: column.field for column in columns}
+    return sort.removesuffix(name) + (fields_by_header.get(name.upper()) or name)
+
+
 def always_showing(field: str | None, columns: Sequence[Column]) -> list[Column]:
     """Return the columns with that of one field never dropped, such as the field by which rows are sorted."""
     return [replace(column, rank=0) if field and column.field == field else column for column in columns]

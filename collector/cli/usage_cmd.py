@@ -1,0 +1,80 @@
+"""`jobspool usage`."""
+
+import itertools
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from collector.archive.filters import make_query
+from collector.cli.job_filters import filter_options, job_filter_of
+from collector.cli.options import html_option, output_options, range_options, site_options, split_commas
+from collector.cli.reading import exit_code_of, open_archive
+from collector.config.site import Site
+from collector.jobs.selection import SortOrder
+from collector.jobs.sums import KEYS
+from collector.render.columns import always_showing, field_of_header
+from collector.render.output import Output
+from collector.render.usage_tables import FIGURES, key_columns
+from collector.usage.report import UsageReport, checked_keys
+from collector.usage.row import Figures
+
+
+@click.command("usage")
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="KEY,...",
+    callback=split_commas,
+    help=f"Add up for each {', '.join(KEYS[:-1])} or {KEYS[-1]} (CPUs of a job). Default: month.",
+)
+@filter_options
+@click.option("--sort", metavar="[-]COLUMN", help="Sort by a column name. A leading - puts the largest first.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Show only the first N rows.")
+@html_option()
+@range_options
+@output_options()
+@site_options()
+def command(
+    site: Site,
+    by: tuple[str, ...],
+    sort: str | None,
+    limit: int | None,
+    html: Path | None,
+    clusters: tuple[str, ...],
+    start: float | None,
+    end: float | None,
+    output: Output,
+    **filters: Any,
+) -> int:
+    """Add up the hours that jobs were given, with waits, utilisation, energy and cost.
+
+    A job that crosses the end of a period is split. Periods are those of the time zone. Utilisation (UTIL) is a row's
+    share of the whole cluster's capacity. --html writes a report that names no users, unless you add --by user.
+
+    \b
+    Examples:
+      jobspool usage --by month,account -S 2026-01 -E 2027-01
+      jobspool usage --by user -A physics -S 30d
+      jobspool usage -S 2026-01 -E 2027-01 --html 2026.html
+    """
+    keys = checked_keys(by)
+    query, job_filter = make_query(site.config, clusters, start, end), job_filter_of(site.config, **filters)
+    archive = open_archive(site)
+    if html:
+        from collector.render.html.page import write_page
+        from collector.render.html.usage import groupings_of_page, usage_page
+
+        report = UsageReport(archive, query, job_filter, site.zone, groupings_of_page(keys))
+        write_page(html, usage_page(report, keys, job_filter, site.config, site.zone))
+        return exit_code_of(archive)
+    keys = keys or ("month",)
+    fields, columns = (*keys, *Figures.__struct_fields__), [*key_columns(keys), *FIGURES]
+    order = SortOrder.parse(field_of_header(sort, columns), fields) if sort else None
+    rows = [row.as_dict() for row in UsageReport(archive, query, job_filter, site.zone, [keys]).rows(keys)]
+    shown = itertools.islice(order.sort(rows) if order else rows, limit)
+    output.print_rows(shown, fields, always_showing(order.field if order else None, columns), if_empty="No jobs match")
+    if output.is_table and not output.columns and any(row["utilisation"] is None for row in rows):
+        logging.info("Utilisation is unknown where the nodes were not recorded. [capacity] in the config can state them")
+    return exit_code_of(archive)

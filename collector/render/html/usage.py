@@ -1,0 +1,203 @@
+"""The HTML page of `usage`, for a funder or a group leader. A section without data is left out."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import tzinfo
+
+from collector.config.schema import Config
+from collector.formatting import amount, clock, counted, duration, percent
+from collector.jobs.selection import JobFilter
+from collector.render.columns import Column, Hide
+from collector.render.html import plots
+from collector.render.html.page import Card, Page, Plot, Section, Table
+from collector.render.usage_tables import FIGURES, key_columns
+from collector.usage.report import UsageReport, UsageRow
+from collector.usage.row import Figures
+from spool.records.times import DAY, moment
+
+_NO_NAME = "(unknown)"
+#: The accounts with the most hours get a colour each.
+_CHARTED_ACCOUNTS = len(plots.COLOURS) - 1
+_MAX_TABLE_ROWS = 200
+#: A report of a shorter time has a bar for each day.
+_SHORT_SECONDS = 62 * DAY
+_TITLES = {
+    "started_jobs": "Jobs started",
+    "users": "Active users",
+    "core_hours": "Core-hours",
+    "gpu_hours": "GPU-hours",
+    "node_hours": "Node-hours",
+    "utilisation": "Utilisation",
+    "down_share": "Down",
+    "gpu_utilisation": "GPU utilisation",
+    "median_wait_seconds": "Median wait",
+    "p90_wait_seconds": "90% waited at most",
+    "energy_kwh": "Energy, kWh",
+    "co2_kg": "CO2, kg",
+    "cost": "Cost",
+}
+_COLUMNS = {column.field: column for column in (*FIGURES, Column("", "started_jobs", "{:,}".format))}
+_HOURS = ("started_jobs", "users", "core_hours", "gpu_hours", "node_hours", "cost")
+_ENERGY_PARTS = {
+    "measured_energy_kwh": "measured for jobs that had their nodes to themselves",
+    "apportioned_energy_kwh": "apportioned from the measured power of shared nodes, by CPU time and memory",
+    "estimated_energy_kwh": "estimated from the site's figures for the power of CPUs, GPUs and memory",
+}
+
+
+def groupings_of_page(keys: tuple[str, ...], unit: str) -> list[tuple[str, ...]]:
+    return list(dict.fromkeys([(), (unit,), (unit, "account"), ("account",), ("partition",), ("size",), keys]))
+
+
+def time_unit(history_seconds: float) -> str:
+    return "day" if history_seconds < _SHORT_SECONDS else "month"
+
+
+def usage_page(
+    report: UsageReport, unit: str, keys: tuple[str, ...], job_filter: JobFilter, config: Config, zone: tzinfo | None
+) -> Page:
+    """`unit` is the period of the charts, and `keys` are those of an extra table."""
+    title = f"Usage of {', '.join(report.clusters) or 'the cluster'}"
+    facts = [(name.capitalize(), ", ".join(_listed(patterns))) for name, patterns in job_filter.patterns.items() if patterns]
+    if not job_filter.has_only_patterns:
+        facts.append(("Jobs", "Only those on certain nodes, or with a certain efficiency"))
+    if report.time_range:
+        start, end = (clock(moment(time), zone, seconds=False) for time in report.time_range)
+        facts = [("From", start), ("To", end), *facts]
+    whole = report.rows(())
+    if not whole:
+        return Page(title, facts, [], zone, [Section("No jobs", "No job matches in this time.")])
+    total, by_period = whole[0].figures, report.rows((unit,))
+    sections = [
+        _delivered(report, unit, total, zone),
+        _accounts(report, zone),
+        _utilisation(by_period, unit, zone),
+        _waits(report, by_period, unit, zone),
+        _sizes(report, zone),
+        _energy(by_period, unit, total, config, zone),
+        Section(f"By {' and '.join(keys)}", tables=[_table(report.rows(keys), _HOURS, zone)]) if keys else None,
+    ]
+    return Page(title, facts, list(_cards(total, config)), zone, list(filter(None, sections)))
+
+
+def _listed(patterns: Sequence[str]) -> list[str]:
+    """Return the patterns of a filter. One with commas is also there in its parts."""
+    return [pattern for pattern in patterns if "," not in pattern] or list(patterns)
+
+
+def _cards(total: Figures, config: Config) -> Iterator[Card]:
+    yield Card("Core-hours delivered", amount(total.core_hours))
+    if total.gpu_hours:
+        yield Card("GPU-hours delivered", amount(total.gpu_hours))
+    yield Card("Jobs started", f"{total.started_jobs:,}", f"by {counted(total.users, 'user')}" if total.users else "")
+    if total.utilisation is not None:
+        yield Card("Utilisation", percent(total.utilisation), "of the cluster's CPUs", share=total.utilisation)
+    if total.median_wait_seconds is not None:
+        yield Card("Median wait", duration(total.median_wait_seconds))
+    if total.energy_kwh is not None:
+        yield Card("Energy", f"{amount(total.energy_kwh)} kWh", f"for {percent(total.energy_coverage)} of the core-hours")
+    if total.cost is not None:
+        yield Card("Cost", f"{total.cost:,.2f} {config.prices.currency or ''}".strip())
+
+
+def _table(rows: Sequence[UsageRow], fields: Sequence[str], zone: tzinfo | None) -> Table:
+    keys = [replace(column, header=column.header.capitalize()) for column in key_columns(list(rows[0].keys))]
+    figures = [replace(_COLUMNS[name], header=_TITLES[name]) for name in fields]
+    figures = [replace(column, hide=Hide.IF_EMPTY) if column.field == "users" else column for column in figures]
+    named = [row.as_dict() | {key: value or _NO_NAME for key, value in row.keys.items()} for row in rows]
+    return Table.of(named, [*keys, *figures], zone)
+
+
+def _chart(title: str, rows: Sequence[UsageRow], key: str, series: dict[str, Sequence[float | None]]) -> Plot:
+    return plots.stacked_bars(title, [row.keys[key] or _NO_NAME for row in rows], series)
+
+
+def _values(rows: Sequence[UsageRow], field: str, factor: float = 1) -> list[float | None]:
+    values = (getattr(row.figures, field) for row in rows)
+    return [None if value is None else round(factor * value, 2) for value in values]
+
+
+def _delivered(report: UsageReport, unit: str, total: Figures, zone: tzinfo | None) -> Section:
+    by_period, charts = report.rows((unit,)), []
+    by_both = report.rows((unit, "account"))
+    for field in ("core_hours", "gpu_hours"):
+        if getattr(total, field):
+            charts.append(_chart(_TITLES[field], by_period, unit, _by_account(by_period, by_both, unit, field)))
+    note = "The hours for which CPUs and GPUs were allocated to jobs. The colours are accounts."
+    return Section(f"Delivered hours by {unit}", note, plots=charts, tables=[_table(by_period, _HOURS, zone)])
+
+
+def _by_account(
+    by_period: Sequence[UsageRow], by_both: Sequence[UsageRow], unit: str, field: str
+) -> dict[str, Sequence[float | None]]:
+    """Return the hours in each period for the accounts with the most core-hours, and for all others together."""
+    core_hours: Counter[str] = Counter()
+    for row in by_both:
+        core_hours[row.keys["account"] or _NO_NAME] += round(row.figures.core_hours)
+    charted = [name for name, _ in core_hours.most_common(_CHARTED_ACCOUNTS)]
+    index_of = {row.keys[unit]: index for index, row in enumerate(by_period)}
+    series = {name: [0.0] * len(by_period) for name in (*charted, "(others)")}
+    for row in by_both:
+        of_account = series.get(row.keys["account"] or _NO_NAME, series["(others)"])
+        of_account[index_of[row.keys[unit]]] += getattr(row.figures, field)
+    return {name: [round(value, 2) for value in values] for name, values in series.items()}
+
+
+def _accounts(report: UsageReport, zone: tzinfo | None) -> Section | None:
+    rows = [row for row in report.rows(("account",)) if row.figures.users or row.figures.core_hours]
+    if not any(row.keys["account"] for row in rows):
+        return None
+    note = f"The {_MAX_TABLE_ROWS} largest of {len(rows):,} accounts." if len(rows) > _MAX_TABLE_ROWS else ""
+    return Section("Accounts", note, tables=[_table(rows[:_MAX_TABLE_ROWS], (*_HOURS, "energy_kwh"), zone)])
+
+
+def _utilisation(by_period: Sequence[UsageRow], unit: str, zone: tzinfo | None) -> Section | None:
+    rows = [row for row in by_period if row.figures.utilisation is not None]
+    if not rows:
+        return None
+    series = {"allocated": _values(rows, "utilisation", 100), "down": _values(rows, "down_share", 100)}
+    note = "The share of the whole cluster's CPUs that these jobs held, and the share that was down or drained."
+    if len(rows) < len(by_period):
+        note += f" The capacity is unknown for {counted(len(by_period) - len(rows), f'other {unit}')}."
+    table = _table(rows, ("utilisation", "down_share", "gpu_utilisation"), zone)
+    return Section("Utilisation", note, plots=[_chart("% of capacity", rows, unit, dict(series))], tables=[table])
+
+
+def _waits(report: UsageReport, by_period: Sequence[UsageRow], unit: str, zone: tzinfo | None) -> Section | None:
+    by_partition = [row for row in report.rows(("partition",)) if row.figures.median_wait_seconds is not None]
+    if not by_partition:
+        return None
+    longest = max(row.figures.p90_wait_seconds or 0 for row in by_period)
+    name, seconds = ("Hours", 3600) if longest > 3 * 3600 else ("Minutes", 60)
+    series = {
+        "median": _values(by_period, "median_wait_seconds", 1 / seconds),
+        "90th percentile": _values(by_period, "p90_wait_seconds", 1 / seconds),
+    }
+    chart = _chart(name, by_period, unit, dict(series))
+    chart["layout"]["barmode"] = "group"
+    note = "The time from when a job was eligible to start until it did. Holds and dependencies do not count."
+    table = _table(by_partition, ("started_jobs", "median_wait_seconds", "p90_wait_seconds"), zone)
+    return Section("Waits", note, plots=[chart], tables=[table])
+
+
+def _sizes(report: UsageReport, zone: tzinfo | None) -> Section | None:
+    rows = [row for row in report.rows(("size",)) if row.keys["size"] and row.figures.core_hours]
+    if not rows:
+        return None
+    chart = _chart("Core-hours", rows, "size", {"core-hours": _values(rows, "core_hours")})
+    table = _table(rows, ("started_jobs", "core_hours", "median_wait_seconds"), zone)
+    return Section("Job sizes", "A job's size is its number of CPUs.", plots=[chart], tables=[table])
+
+
+def _energy(
+    by_period: Sequence[UsageRow], unit: str, total: Figures, config: Config, zone: tzinfo | None
+) -> Section | None:
+    if total.energy_kwh is None:
+        return None
+    parts = {field: text for field, text in _ENERGY_PARTS.items() if getattr(total, field)}
+    points = [f"{amount(getattr(total, field))} kWh was {text}." for field, text in parts.items()]
+    series = {field.partition("_")[0]: _values(by_period, field) for field in parts}
+    note = f"The jobs' energy is known for {percent(total.energy_coverage)} of the core-hours. Idle nodes are left out."
+    table = _table(by_period, ("energy_kwh", "co2_kg"), zone)
+    return Section("Energy", note, points, [_chart("kWh", by_period, unit, dict(series))], [table])

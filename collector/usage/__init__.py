@@ -1,0 +1,1 @@
+"""The sums of `jobspool usage`: hours, waits, utilisation, energy and cost."""

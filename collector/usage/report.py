@@ -1,0 +1,134 @@
+"""The rows of `usage`, for one or several groupings of the same jobs."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from datetime import tzinfo
+from typing import Any, NamedTuple
+
+import msgspec
+
+from collector.archive.clusters import has_content, last_record_times
+from collector.archive.reader import Archive
+from collector.jobs.listing import sum_jobs
+from collector.jobs.periods import UNITS, Calendar, Period
+from collector.jobs.selection import JobFilter
+from collector.jobs.sums import KEYS, SIZE, Sum, Sums
+from collector.nodes.intervals import state_history
+from collector.suggestions import did_you_mean, valid_names
+from collector.usage.capacity import Capacity, CapacityHistory
+from collector.usage.row import Figures, figures_of
+from spool.errors import UsageError
+from spool.query import Query
+from spool.records.times import DAY, HOUR, hour_of
+
+
+class UsageRow(NamedTuple):
+    #: The value of each key.
+    keys: dict[str, str | None]
+    figures: Figures
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.keys | msgspec.structs.asdict(self.figures)
+
+
+class _Cluster(NamedTuple):
+    #: From when to when the archive has its history, within the query's range.
+    start: float
+    end: float
+    capacity: CapacityHistory
+
+
+def checked_keys(keys: Iterable[str]) -> tuple[str, ...]:
+    """Return each key once, in lower case. Raises UsageError."""
+    checked = tuple(dict.fromkeys(key.lower() for key in keys))
+    for key in checked:
+        if key not in KEYS:
+            raise UsageError(f"Invalid key {key!r} for --by{did_you_mean(key, KEYS) or valid_names(KEYS)}")
+    return checked
+
+
+class UsageReport:
+    """Adds up the jobs for each of the groupings, which are tuples of keys. Periods are those of `zone`."""
+
+    def __init__(
+        self,
+        archive: Archive,
+        query: Query,
+        job_filter: JobFilter,
+        zone: tzinfo | None,
+        groupings: Iterable[tuple[str, ...]],
+    ) -> None:
+        self._archive, self._query, self._zone = archive, query, zone
+        self._sums = {keys: self._empty_sums(keys) for keys in groupings}
+        sum_jobs(archive, query, job_filter, *self._sums.values())
+        self._results = {keys: sums.result() for keys, sums in self._sums.items()}
+
+    def _empty_sums(self, keys: Sequence[str]) -> Sums:
+        calendar = Calendar(self._query, [key for key in keys if key in UNITS], self._zone, self._archive.now + DAY)
+        return Sums(calendar, [key for key in keys if key not in UNITS], in_detail=True)
+
+    @property
+    def clusters(self) -> list[str]:
+        return list(self._clusters)
+
+    @property
+    def time_range(self) -> tuple[float, float] | None:
+        """The part of the query's range for which the archive has a history."""
+        clusters = self._clusters.values()
+        return (min(one.start for one in clusters), max(one.end for one in clusters)) if clusters else None
+
+    def rows(self, keys: tuple[str, ...]) -> list[UsageRow]:
+        """Return the rows of one of the groupings, in the order of the periods, and then with the most hours first."""
+        sums, found = self._sums[keys], dict(self._results[keys])
+        if found and not sums.fields and self.time_range:  # a period without jobs has a utilisation too
+            start, end = self.time_range
+            for period in sums.calendar.between(start, end - 1):
+                found.setdefault((period, ()), Sum())
+        capacity_of = functools.cache(self._capacity)
+        rows = []
+        for (period, values), added in found.items():
+            by_key = dict(zip((*sums.calendar.units, *sums.fields), (*period.labels, *values), strict=True))
+            figures = figures_of(added, capacity_of(period, by_key.get("cluster")), self._archive.config.prices)
+            order = period.start, _smallest_size(by_key.get(SIZE)), -figures.core_hours, [v or "" for v in values]
+            rows.append((order, UsageRow({key: by_key[key] for key in keys}, figures)))
+        return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
+
+    def _capacity(self, period: Period, cluster: str | None) -> Capacity | None:
+        """Return the hours of one cluster, or else of all. Only the time that the archive has a history of counts."""
+        known = []
+        for name, one in self._clusters.items():
+            start, end = max(period.start, one.start), min(period.end, one.end)
+            if cluster in (None, name) and start < end:
+                if (hours := one.capacity.hours(start, end)) is None:
+                    return None
+                known.append(hours)
+        totals: list[Any] = [None if None in amounts else sum(amounts) for amounts in zip(*known, strict=True)]
+        return Capacity(*totals) if known else None
+
+    @functools.cached_property
+    def _clusters(self) -> dict[str, _Cluster]:
+        archive, query = self._archive, self._query
+        first_start = min(sums.first_start for sums in self._sums.values())
+        clusters = {}
+        for name, last_time in sorted(last_record_times(archive).items()):
+            if query.wants_cluster(name) and has_content(archive, name):
+                nodes = state_history(archive, name, query)
+                start = max(self._history_start(name, first_start, nodes.first_poll), query.start)
+                if start < (end := min(last_time, query.end)):
+                    clusters[name] = _Cluster(start, end, CapacityHistory(nodes, archive.config, self._zone))
+        return clusters
+
+    def _history_start(self, cluster: str, first_job_start: float, first_poll: float) -> float:
+        """Return when a cluster's history begins. Filters must not move that, so its first hour decides."""
+        names = self._archive.config.all_cluster_names(cluster)
+        first_hours = [hour for name in names for hour in [next(self._archive.sealed_hours(name), None)] if hour]
+        if not first_hours:
+            return min(first_job_start, first_poll)
+        first_hour = min(first_hours)
+        in_that_hour = [time for time in (first_job_start, first_poll) if time < math.inf and hour_of(time) == first_hour]
+        return min(in_that_hour, default=first_hour * HOUR)
+
+
+def _smallest_size(size: str | None) -> int:
+    return int(size.partition("-")[0]) if size else 0
