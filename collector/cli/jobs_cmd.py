@@ -17,14 +17,14 @@ from collector.cli.options import (
 )
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
-from collector.jobs.listing import list_jobs, sum_jobs
+from collector.jobs.listing import Listing, list_jobs
 from collector.jobs.periods import Calendar
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
 from collector.jobs.sums import Sums
 from collector.jobs.totals import Total, totals_of
 from collector.render import job_tables
-from collector.render.columns import Column, always_showing, field_of_header
+from collector.render.columns import always_showing, field_of_header
 from collector.render.output import Output
 from spool.query import Query
 
@@ -32,7 +32,7 @@ from spool.query import Query
 def _total_rows(archive: Archive, query: Query, job_filter: JobFilter, by: Sequence[str]) -> Iterator[dict[str, Any]]:
     """Yield each total's fields, after the values that it was grouped by."""
     sums = Sums(Calendar(query), by)
-    sum_jobs(archive, query, job_filter, sums)
+    Listing(archive, query, job_filter).add_to(sums)
     for total, values in totals_of(sums):
         amounts = msgspec.structs.asdict(total)
         del amounts["group"]

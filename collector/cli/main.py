@@ -16,8 +16,9 @@ from spool.version import VERSION
 
 _GROUPS = {
     "Jobs and usage": {
-        "job": "Show one job's efficiency and events, with advice.",
+        "job": "Explain why a job ended, waited or ran slowly, with advice.",
         "jobs": "List jobs with their efficiency, or usage by user or account.",
+        "usage": "Add up hours, waits, utilisation and energy, by month or account.",
         "queue": "Show pending jobs by reason, priority and partition.",
         "report": "Write an HTML report on a cluster.",
         "lifecycle": "List job attempts, from the archive or from HTCondor logs.",

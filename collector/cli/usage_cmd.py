@@ -64,17 +64,19 @@ def command(
     archive = open_archive(site)
     if html:
         from collector.render.html.page import write_page
-        from collector.render.html.usage import groupings_of_page, usage_page
+        from collector.render.html.usage import usage_page
 
-        report = UsageReport(archive, query, job_filter, site.zone, groupings_of_page(keys))
+        report = UsageReport(archive, query, job_filter, site.zone)
         write_page(html, usage_page(report, keys, job_filter, site.config, site.zone))
         return exit_code_of(archive)
     keys = keys or ("month",)
     fields, columns = (*keys, *Figures.__struct_fields__), [*key_columns(keys), *FIGURES]
     order = SortOrder.parse(field_of_header(sort, columns), fields) if sort else None
-    rows = [row.as_dict() for row in UsageReport(archive, query, job_filter, site.zone, [keys]).rows(keys)]
+    rows = [row.as_dict() for row in UsageReport(archive, query, job_filter, site.zone, read_once=True).rows(*keys)]
     shown = itertools.islice(order.sort(rows) if order else rows, limit)
     output.print_rows(shown, fields, always_showing(order.field if order else None, columns), if_empty="No jobs match")
     if output.is_table and not output.columns and any(row["utilisation"] is None for row in rows):
-        logging.info("Utilisation is unknown where the nodes were not recorded. [capacity] in the config can state them")
+        logging.info(
+            "Utilisation is unknown where the nodes were not recorded. [capacity] in the config can state them"
+        )
     return exit_code_of(archive)

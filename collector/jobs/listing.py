@@ -30,18 +30,11 @@ def list_jobs(
     archive: Archive, query: Query, job_filter: JobFilter = _ALL_JOBS, order: SortOrder | None = None
 ) -> Iterator[JobStats]:
     """Yield a row for each attempt in the query's clusters and range, by default in the order in which they began."""
-    rows = _Listing(archive, query, job_filter).rows()
+    rows = Listing(archive, query, job_filter).rows()
     if order is None:
         return one_for_each_task(rows)
     # An array can have millions of pending tasks. They differ only in their IDs, so they can be sorted as one row.
     return one_for_each_task(order.sort(one_for_each_task(rows) if order.field == "full_id" else rows))
-
-
-def sum_jobs(archive: Archive, query: Query, job_filter: JobFilter, *all_sums: Sums) -> None:
-    """Add those rows to each of the sums. An attempt that crosses the boundary of a period is split."""
-    listing = _Listing(archive, query, job_filter, read_once=len(all_sums) == 1)
-    for sums in all_sums:
-        listing.add_to(sums)
 
 
 def _is_evident(row: JobStats) -> bool:
@@ -49,8 +42,10 @@ def _is_evident(row: JobStats) -> bool:
     return bool(row.samples) or row.source != SAMPLES
 
 
-class _Listing:
-    def __init__(self, archive: Archive, query: Query, job_filter: JobFilter, read_once: bool = True) -> None:
+class Listing:
+    """The attempts in the query's clusters and range. With `read_once`, they can be listed or added up only once."""
+
+    def __init__(self, archive: Archive, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> None:
         self._archive, self._query, self._filter = archive, query, job_filter
         self._tables = Tables.open(archive, query)
         self._outdated_from = self._tables.outdated_from if self._tables else 0
@@ -67,6 +62,7 @@ class _Listing:
         return self._in_range(heapq.merge(stored, self._wanted_computed(), key=lambda row: row.order))
 
     def add_to(self, sums: Sums) -> None:
+        """Add the rows to the sums. An attempt that crosses the boundary of a period is split."""
         stored = self._tables.add_sums(sums, self._filter) if self._tables else ()
         for row in itertools.chain(stored, self._wanted_computed()):
             # The filter applies to the whole range, so that the periods add up to it.

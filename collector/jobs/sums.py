@@ -45,6 +45,7 @@ class Sum:
     waits: "array[float]" = field(default_factory=lambda: array("f"))
     #: The core-hours for which the energy is known.
     core_hours_with_energy: float = 0
+    energy_scopes: set[str | None] = field(default_factory=set)
 
 
 class Sums:
@@ -118,6 +119,7 @@ class Sums:
         if "energy_kwh" in total.amounts:
             core_hours = (hours or 0 for hours in pick(columns("core_hours")))
             total.core_hours_with_energy += sum(map(mul, core_hours, pick(columns("energy_coverage"))))
+            total.energy_scopes.update(pick(columns("energy_scope")))
 
 
 def _picker(indexes: Sequence[int]) -> _Picker:

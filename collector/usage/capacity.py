@@ -90,8 +90,9 @@ def _recorded_steps(nodes: StateHistory) -> Iterator[_Step]:
     sums = [0.0] * 5
     for moment, change in sorted(changes.items()):
         sums = _plus(sums, change)
-        cores, gpus, down_cores, down_gpus, unknown_nodes = (round(amount, 3) for amount in sums)
-        yield _Step(moment, Capacity(cores, gpus, down_cores, down_gpus) if cores and not unknown_nodes else None)
+        *totals, unknown_nodes = (round(amount, 3) for amount in sums)
+        total = Capacity(*totals)
+        yield _Step(moment, total if total.cores and not unknown_nodes else None)
 
 
 def _plus(first: Iterable[float], second: Iterable[float]) -> list[float]:

@@ -1,8 +1,8 @@
-"""The rows of `usage`, for one or several groupings of the same jobs."""
+"""The rows of `usage`."""
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import msgspec
 
 from collector.archive.clusters import has_content, last_record_times
 from collector.archive.reader import Archive
-from collector.jobs.listing import sum_jobs
+from collector.jobs.listing import Listing
 from collector.jobs.periods import UNITS, Calendar, Period
 from collector.jobs.selection import JobFilter
 from collector.jobs.sums import KEYS, SIZE, Sum, Sums
@@ -49,24 +49,14 @@ def checked_keys(keys: Iterable[str]) -> tuple[str, ...]:
 
 
 class UsageReport:
-    """Adds up the jobs for each of the groupings, which are tuples of keys. Periods are those of `zone`."""
+    """Adds up the same jobs by any keys. Periods are those of `zone`. With `read_once`, `rows` can be called once."""
 
     def __init__(
-        self,
-        archive: Archive,
-        query: Query,
-        job_filter: JobFilter,
-        zone: tzinfo | None,
-        groupings: Iterable[tuple[str, ...]],
+        self, archive: Archive, query: Query, job_filter: JobFilter, zone: tzinfo | None, *, read_once: bool = False
     ) -> None:
         self._archive, self._query, self._zone = archive, query, zone
-        self._sums = {keys: self._empty_sums(keys) for keys in groupings}
-        sum_jobs(archive, query, job_filter, *self._sums.values())
-        self._results = {keys: sums.result() for keys, sums in self._sums.items()}
-
-    def _empty_sums(self, keys: Sequence[str]) -> Sums:
-        calendar = Calendar(self._query, [key for key in keys if key in UNITS], self._zone, self._archive.now + DAY)
-        return Sums(calendar, [key for key in keys if key not in UNITS], in_detail=True)
+        self._listing = Listing(archive, query, job_filter, read_once=read_once)
+        self._first_job_start = math.inf
 
     @property
     def clusters(self) -> list[str]:
@@ -74,21 +64,24 @@ class UsageReport:
 
     @property
     def time_range(self) -> tuple[float, float] | None:
-        """The part of the query's range for which the archive has a history."""
+        """The part of the query's range for which the archive has a history. Call `rows` first."""
         clusters = self._clusters.values()
         return (min(one.start for one in clusters), max(one.end for one in clusters)) if clusters else None
 
-    def rows(self, keys: tuple[str, ...]) -> list[UsageRow]:
-        """Return the rows of one of the groupings, in the order of the periods, and then with the most hours first."""
-        sums, found = self._sums[keys], dict(self._results[keys])
+    def rows(self, *keys: str) -> list[UsageRow]:
+        """Return the rows in the order of their periods, and then with the most core-hours first."""
+        calendar = Calendar(self._query, [key for key in keys if key in UNITS], self._zone, self._archive.now + DAY)
+        sums = Sums(calendar, [key for key in keys if key not in UNITS], in_detail=True)
+        self._listing.add_to(sums)
+        found, self._first_job_start = sums.result(), sums.first_start
         if found and not sums.fields and self.time_range:  # a period without jobs has a utilisation too
             start, end = self.time_range
-            for period in sums.calendar.between(start, end - 1):
+            for period in calendar.between(start, end - 1):
                 found.setdefault((period, ()), Sum())
         capacity_of = functools.cache(self._capacity)
         rows = []
         for (period, values), added in found.items():
-            by_key = dict(zip((*sums.calendar.units, *sums.fields), (*period.labels, *values), strict=True))
+            by_key = dict(zip((*calendar.units, *sums.fields), (*period.labels, *values), strict=True))
             figures = figures_of(added, capacity_of(period, by_key.get("cluster")), self._archive.config.prices)
             order = period.start, _smallest_size(by_key.get(SIZE)), -figures.core_hours, [v or "" for v in values]
             rows.append((order, UsageRow({key: by_key[key] for key in keys}, figures)))
@@ -109,24 +102,25 @@ class UsageReport:
     @functools.cached_property
     def _clusters(self) -> dict[str, _Cluster]:
         archive, query = self._archive, self._query
-        first_start = min(sums.first_start for sums in self._sums.values())
         clusters = {}
         for name, last_time in sorted(last_record_times(archive).items()):
             if query.wants_cluster(name) and has_content(archive, name):
                 nodes = state_history(archive, name, query)
-                start = max(self._history_start(name, first_start, nodes.first_poll), query.start)
+                start = max(self._history_start(name, nodes.first_poll), query.start)
                 if start < (end := min(last_time, query.end)):
                     clusters[name] = _Cluster(start, end, CapacityHistory(nodes, archive.config, self._zone))
         return clusters
 
-    def _history_start(self, cluster: str, first_job_start: float, first_poll: float) -> float:
+    def _history_start(self, cluster: str, first_poll: float) -> float:
         """Return when a cluster's history begins. Filters must not move that, so its first hour decides."""
         names = self._archive.config.all_cluster_names(cluster)
         first_hours = [hour for name in names for hour in [next(self._archive.sealed_hours(name), None)] if hour]
         if not first_hours:
-            return min(first_job_start, first_poll)
+            return min(self._first_job_start, first_poll)
         first_hour = min(first_hours)
-        in_that_hour = [time for time in (first_job_start, first_poll) if time < math.inf and hour_of(time) == first_hour]
+        in_that_hour = [
+            time for time in (self._first_job_start, first_poll) if time < math.inf and hour_of(time) == first_hour
+        ]
         return min(in_that_hour, default=first_hour * HOUR)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -55,6 +56,8 @@ class Figures(Struct):
     estimated_energy_kwh: float | None = None
     #: The share of the core-hours that the energy is of.
     energy_coverage: float | None = None
+    #: What the jobs' energy includes. One row can add up several kinds.
+    energy_scopes: list[str] = []
     facility_energy_kwh: float | None = None
     co2_kg: float | None = None
     cost: float | None = None
@@ -64,7 +67,8 @@ def figures_of(added: Sum, capacity: Capacity | None, prices: Prices) -> Figures
     """`capacity` is in hours."""
     total = msgspec.structs.asdict(total_of(None, added))
     del total["group"]
-    row = Figures(**{name: round(amount, 4) for name, amount in added.amounts.items()} | total)
+    amounts: dict[str, Any] = {name: round(amount, 4) for name, amount in added.amounts.items()}
+    row = Figures(**(amounts | total))
     row.users, row.started_jobs = len(added.users - {None}), added.started_jobs
     if not added.users:  # nothing ran, so these are known to be zero
         row.node_hours = row.billing_hours = 0
@@ -73,6 +77,7 @@ def figures_of(added: Sum, capacity: Capacity | None, prices: Prices) -> Figures
         row.p90_wait_seconds = round(waits[math.ceil(0.9 * len(waits)) - 1], 3)
     if row.energy_kwh is not None:
         row.energy_coverage = ratio(min(added.core_hours_with_energy, row.core_hours), row.core_hours)
+        row.energy_scopes = sorted(filter(None, added.energy_scopes))
     if capacity:
         _add_utilisation(row, capacity)
     row.cost = _cost(row, prices) if added.users or prices == Prices(prices.currency) else 0
@@ -88,7 +93,9 @@ def _add_utilisation(row: Figures, capacity: Capacity) -> None:
 
 def _cost(row: Figures, prices: Prices) -> float | None:
     """Return None if there are no prices, or if something that has a price is unknown."""
-    priced = [(price, getattr(row, name)) for key, name in _PRICED.items() if (price := getattr(prices, key)) is not None]
+    priced = [
+        (price, getattr(row, name)) for key, name in _PRICED.items() if (price := getattr(prices, key)) is not None
+    ]
     if not priced or any(price and amount is None for price, amount in priced):
         return None
     return round(float(sum(price * (amount or 0) for price, amount in priced)), 2)

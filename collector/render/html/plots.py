@@ -66,6 +66,18 @@ def bars(title: str, counts: Mapping[str, int]) -> Plot:
     return figure(title, [trace], xaxis={"type": "category"})
 
 
+def stacked_bars(title: str, categories: Sequence[str], series: Mapping[str, Values]) -> Plot:
+    """Draw a bar for each category, with a part for each series. A series that has only zeros is left out."""
+    shared = {"type": "bar", "x": list(map(label, categories))}
+    traces = [
+        shared | {"name": label(name), "y": values, "marker": {"color": colour}}
+        for (name, values), colour in zip(series.items(), itertools.cycle(COLOURS))
+        if any(values)
+    ]
+    axis = {"type": "category", "automargin": True, "nticks": 13}
+    return figure(title, traces, 280, barmode="stack", xaxis=axis, showlegend=len(series) > 1)
+
+
 @dataclass(frozen=True)
 class TimePlots:
     """Builds plots that share one time axis. Each series has one value for each of the `bins`."""

@@ -7,6 +7,7 @@ from datetime import tzinfo
 
 from collector.config.schema import Config
 from collector.formatting import amount, clock, counted, duration, percent
+from collector.jobs.energy.scopes import scope_sentence
 from collector.jobs.selection import JobFilter
 from collector.render.columns import Column, Hide
 from collector.render.html import plots
@@ -46,37 +47,35 @@ _ENERGY_PARTS = {
 }
 
 
-def groupings_of_page(keys: tuple[str, ...], unit: str) -> list[tuple[str, ...]]:
-    return list(dict.fromkeys([(), (unit,), (unit, "account"), ("account",), ("partition",), ("size",), keys]))
-
-
-def time_unit(history_seconds: float) -> str:
-    return "day" if history_seconds < _SHORT_SECONDS else "month"
-
-
 def usage_page(
-    report: UsageReport, unit: str, keys: tuple[str, ...], job_filter: JobFilter, config: Config, zone: tzinfo | None
+    report: UsageReport, keys: Sequence[str], job_filter: JobFilter, config: Config, zone: tzinfo | None
 ) -> Page:
-    """`unit` is the period of the charts, and `keys` are those of an extra table."""
+    """`keys` are those of an extra table."""
+    whole = report.rows()
     title = f"Usage of {', '.join(report.clusters) or 'the cluster'}"
-    facts = [(name.capitalize(), ", ".join(_listed(patterns))) for name, patterns in job_filter.patterns.items() if patterns]
+    facts = [
+        (name.capitalize(), ", ".join(_listed(patterns))) for name, patterns in job_filter.patterns.items() if patterns
+    ]
     if not job_filter.has_only_patterns:
         facts.append(("Jobs", "Only those on certain nodes, or with a certain efficiency"))
-    if report.time_range:
-        start, end = (clock(moment(time), zone, seconds=False) for time in report.time_range)
-        facts = [("From", start), ("To", end), *facts]
-    whole = report.rows(())
-    if not whole:
+    if not (whole and report.time_range):
         return Page(title, facts, [], zone, [Section("No jobs", "No job matches in this time.")])
-    total, by_period = whole[0].figures, report.rows((unit,))
+    start, end = report.time_range
+    facts = [
+        ("From", clock(moment(start), zone, seconds=False)),
+        ("To", clock(moment(end), zone, seconds=False)),
+        *facts,
+    ]
+    unit = "day" if end - start < _SHORT_SECONDS else "month"
+    total, by_period = whole[0].figures, report.rows(unit)
     sections = [
-        _delivered(report, unit, total, zone),
+        _delivered(by_period, report.rows(unit, "account"), unit, total, zone),
         _accounts(report, zone),
         _utilisation(by_period, unit, zone),
         _waits(report, by_period, unit, zone),
         _sizes(report, zone),
         _energy(by_period, unit, total, config, zone),
-        Section(f"By {' and '.join(keys)}", tables=[_table(report.rows(keys), _HOURS, zone)]) if keys else None,
+        Section(f"By {' and '.join(keys)}", tables=[_table(report.rows(*keys), _HOURS, zone)]) if keys else None,
     ]
     return Page(title, facts, list(_cards(total, config)), zone, list(filter(None, sections)))
 
@@ -96,7 +95,9 @@ def _cards(total: Figures, config: Config) -> Iterator[Card]:
     if total.median_wait_seconds is not None:
         yield Card("Median wait", duration(total.median_wait_seconds))
     if total.energy_kwh is not None:
-        yield Card("Energy", f"{amount(total.energy_kwh)} kWh", f"for {percent(total.energy_coverage)} of the core-hours")
+        yield Card(
+            "Energy", f"{amount(total.energy_kwh)} kWh", f"for {percent(total.energy_coverage)} of the core-hours"
+        )
     if total.cost is not None:
         yield Card("Cost", f"{total.cost:,.2f} {config.prices.currency or ''}".strip())
 
@@ -118,9 +119,10 @@ def _values(rows: Sequence[UsageRow], field: str, factor: float = 1) -> list[flo
     return [None if value is None else round(factor * value, 2) for value in values]
 
 
-def _delivered(report: UsageReport, unit: str, total: Figures, zone: tzinfo | None) -> Section:
-    by_period, charts = report.rows((unit,)), []
-    by_both = report.rows((unit, "account"))
+def _delivered(
+    by_period: Sequence[UsageRow], by_both: Sequence[UsageRow], unit: str, total: Figures, zone: tzinfo | None
+) -> Section:
+    charts = []
     for field in ("core_hours", "gpu_hours"):
         if getattr(total, field):
             charts.append(_chart(_TITLES[field], by_period, unit, _by_account(by_period, by_both, unit, field)))
@@ -145,7 +147,7 @@ def _by_account(
 
 
 def _accounts(report: UsageReport, zone: tzinfo | None) -> Section | None:
-    rows = [row for row in report.rows(("account",)) if row.figures.users or row.figures.core_hours]
+    rows = [row for row in report.rows("account") if row.figures.users or row.figures.core_hours]
     if not any(row.keys["account"] for row in rows):
         return None
     note = f"The {_MAX_TABLE_ROWS} largest of {len(rows):,} accounts." if len(rows) > _MAX_TABLE_ROWS else ""
@@ -165,7 +167,7 @@ def _utilisation(by_period: Sequence[UsageRow], unit: str, zone: tzinfo | None) 
 
 
 def _waits(report: UsageReport, by_period: Sequence[UsageRow], unit: str, zone: tzinfo | None) -> Section | None:
-    by_partition = [row for row in report.rows(("partition",)) if row.figures.median_wait_seconds is not None]
+    by_partition = [row for row in report.rows("partition") if row.figures.median_wait_seconds is not None]
     if not by_partition:
         return None
     longest = max(row.figures.p90_wait_seconds or 0 for row in by_period)
@@ -182,7 +184,7 @@ def _waits(report: UsageReport, by_period: Sequence[UsageRow], unit: str, zone: 
 
 
 def _sizes(report: UsageReport, zone: tzinfo | None) -> Section | None:
-    rows = [row for row in report.rows(("size",)) if row.keys["size"] and row.figures.core_hours]
+    rows = [row for row in report.rows("size") if row.keys["size"] and row.figures.core_hours]
     if not rows:
         return None
     chart = _chart("Core-hours", rows, "size", {"core-hours": _values(rows, "core_hours")})
@@ -197,6 +199,14 @@ def _energy(
         return None
     parts = {field: text for field, text in _ENERGY_PARTS.items() if getattr(total, field)}
     points = [f"{amount(getattr(total, field))} kWh was {text}." for field, text in parts.items()]
+    points += [scope_sentence(scope) for scope in total.energy_scopes]
+    if config.energy.pue > 1:
+        overhead = f"With the data centre's overhead (a PUE of {config.energy.pue:g})"
+        points.append(f"{overhead}, the energy was {amount(total.facility_energy_kwh)} kWh.")
+    if total.co2_kg is not None:
+        points.append(
+            f"At {config.energy.carbon_grams_per_kwh:g} g a kWh, that caused {amount(total.co2_kg)} kg of CO2."
+        )
     series = {field.partition("_")[0]: _values(by_period, field) for field in parts}
     note = f"The jobs' energy is known for {percent(total.energy_coverage)} of the core-hours. Idle nodes are left out."
     table = _table(by_period, ("energy_kwh", "co2_kg"), zone)

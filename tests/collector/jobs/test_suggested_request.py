@@ -103,10 +103,10 @@ def test_more_memory_is_more_than_the_fullest_node_had(jobspool):
 
 def test_every_task_of_an_array_counts(jobspool):
     def task(index):
-        memory = 40 * GIB if index == 2 else GIB
+        memory = 32 * GIB if index == 2 else GIB
         return run(index, 1300 * index, memory=memory, array_job_id=13, array_task_id=index)
 
-    assert "--mem=50G" in options(report(jobspool, "13_1", *(line for index in range(1, 14) for line in task(index))))
+    assert "--mem=40G" in options(report(jobspool, "13_1", *(line for index in range(1, 14) for line in task(index))))
 
 
 def test_a_run_that_was_killed_for_memory_keeps_the_request_from_being_lowered(jobspool):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from collector.archive.reader import Archive
-from collector.jobs.listing import list_jobs, sum_jobs
+from collector.jobs.listing import Listing, list_jobs
 from collector.jobs.periods import Calendar
 from collector.jobs.selection import JobFilter
 from collector.jobs.sums import Sums
@@ -188,7 +188,7 @@ def test_totals_equal_the_sums_of_the_rows(large_site):
             rows = list(filter(job_filter.matches, list_jobs(site.archive, query)))
             assert rows and list(list_jobs(site.archive, query, job_filter)) == rows
             sums = Sums(Calendar(query), ["account"])
-            sum_jobs(site.archive, query, job_filter, sums)
+            Listing(site.archive, query, job_filter).add_to(sums)
             assert [total for total, _ in totals_of(sums)] == totals(rows, "account")
 
 
