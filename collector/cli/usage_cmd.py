@@ -76,7 +76,5 @@ def command(
     shown = itertools.islice(order.sort(rows) if order else rows, limit)
     output.print_rows(shown, fields, always_showing(order.field if order else None, columns), if_empty="No jobs match")
     if output.is_table and not output.columns and any(row["utilisation"] is None for row in rows):
-        logging.info(
-            "Utilisation is unknown where the nodes were not recorded. [capacity] in the config can state them"
-        )
+        logging.info("Utilisation is unknown where the cluster's size was not recorded. See [capacity] in the config")
     return exit_code_of(archive)

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from spool.query import Query
+from spool.records.times import DAY
 
 
 class _Unit(NamedTuple):
@@ -42,7 +43,7 @@ class Period(NamedTuple):
 class Calendar:
     """Divides the query's range at the boundaries of some units. Without units, the range is one period.
 
-    No period begins after `latest`, so that an open job, or one with a wrong end, has a limited number.
+    `latest` is the time of the last record. An open job, or one with a wrong end, is in no later period.
     """
 
     def __init__(
@@ -56,7 +57,10 @@ class Calendar:
     def between(self, first: float, last: float) -> Iterator[Period]:
         """Yield the periods from the one that has `first` to the one that has `last`."""
         moment = max(first, self._start)
-        while moment <= max(last, self._start) and moment < self._end and moment <= self._latest:
+        if moment > self._latest + DAY:  # that is a wrong time, and not only a clock that is a little ahead
+            return
+        until = max(min(last, self._latest), moment)
+        while moment <= until and moment < self._end:
             yield (period := self._at(moment))
             moment = period.end
 

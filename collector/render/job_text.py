@@ -11,8 +11,9 @@ from collector.jobs.series import PlotLine, series_of
 from collector.render import job_explanation, job_summary
 from collector.render.columns import Column
 from collector.render.job_tables import EVENTS, NODES_OF_JOB
+from collector.render.sparkline import sparkline
 from collector.render.table import table_lines
-from collector.render.terminal import PLAIN, Terminal, supports_unicode
+from collector.render.terminal import PLAIN, Terminal
 from spool.records.names import printable
 
 _INDENT = "  "
@@ -99,17 +100,6 @@ def _bullets(texts: Sequence[str], terminal: Terminal) -> list[str]:
     return [line for text in texts for line in terminal.paragraph(printable(text), "- ")]
 
 
-def _sparkline(values: PlotLine, top: float) -> str:
-    """Draw values from zero to `top` as bars. A gap is a dot, and zero is the lowest bar."""
-    bars, gap = ("▁▂▃▄▅▆▇█", "·") if supports_unicode() else ("_.-=+*%#", " ")
-    highest_bar = len(bars) - 1
-
-    def bar(value: float | None) -> str:
-        return gap if value is None else bars[min(round(highest_bar * value / (top or 1)), highest_bar)]
-
-    return "".join(map(bar, values))
-
-
 def _highest(values: PlotLine) -> float:
     return max((value for value in values if value is not None), default=0)
 
@@ -123,7 +113,7 @@ def _graphs(job: Job) -> Iterator[_Graph]:
     def draw(measure: str, allocated: float | None) -> tuple[str, float]:
         values = series.total(measure)
         top = max((allocated or 0) * job.calculator.sampled_share, _highest(values))
-        return _sparkline(values, top), top
+        return sparkline(values, top), top
 
     bars, top = draw("cores", stats.usable_cores)
     yield _Graph("CPU", bars, f"0 to {amount(top)} CPUs")
@@ -144,7 +134,7 @@ def _node_lines(job: Job, terminal: Terminal) -> Iterator[str]:
         shown = by_load[: _MAX_NODES // 2] + by_load[-_MAX_NODES // 2 :]
     loads = series_of(job.calculator, _NODE_GRAPH_WIDTH).lines["cores"]
     top = max((job.stats.cores or 0) / len(loads), *map(_highest, loads.values()))
-    graph = Column("CPU_OVER_TIME", compute=lambda node: _sparkline(loads[node.node], top), rank=4)
+    graph = Column("CPU_OVER_TIME", compute=lambda node: sparkline(loads[node.node], top), rank=4)
     yield from table_lines(shown, [*NODES_OF_JOB, graph], terminal)
     if len(shown) < len(all_nodes):
         total = counted(len(all_nodes), "node")

@@ -20,7 +20,7 @@ from collector.usage.capacity import Capacity, CapacityHistory
 from collector.usage.row import Figures, figures_of
 from spool.errors import UsageError
 from spool.query import Query
-from spool.records.times import DAY, HOUR, hour_of
+from spool.records.times import HOUR
 
 
 class UsageRow(NamedTuple):
@@ -56,7 +56,10 @@ class UsageReport:
     ) -> None:
         self._archive, self._query, self._zone = archive, query, zone
         self._listing = Listing(archive, query, job_filter, read_once=read_once)
-        self._first_job_start = math.inf
+        self._first_job_starts: dict[str, float] = {}
+        self._last_times = {
+            name: time for name, time in last_record_times(archive).items() if query.wants_cluster(name)
+        }
 
     @property
     def clusters(self) -> list[str]:
@@ -70,10 +73,11 @@ class UsageReport:
 
     def rows(self, *keys: str) -> list[UsageRow]:
         """Return the rows in the order of their periods, and then with the most core-hours first."""
-        calendar = Calendar(self._query, [key for key in keys if key in UNITS], self._zone, self._archive.now + DAY)
+        latest = max(self._last_times.values(), default=0)
+        calendar = Calendar(self._query, [key for key in keys if key in UNITS], self._zone, latest)
         sums = Sums(calendar, [key for key in keys if key not in UNITS], in_detail=True)
         self._listing.add_to(sums)
-        found, self._first_job_start = sums.result(), sums.first_start
+        found, self._first_job_starts = sums.result(), sums.first_starts
         if found and not sums.fields and self.time_range:  # a period without jobs has a utilisation too
             start, end = self.time_range
             for period in calendar.between(start, end - 1):
@@ -103,8 +107,8 @@ class UsageReport:
     def _clusters(self) -> dict[str, _Cluster]:
         archive, query = self._archive, self._query
         clusters = {}
-        for name, last_time in sorted(last_record_times(archive).items()):
-            if query.wants_cluster(name) and has_content(archive, name):
+        for name, last_time in sorted(self._last_times.items()):
+            if has_content(archive, name):
                 nodes = state_history(archive, name, query)
                 start = max(self._history_start(name, nodes.first_poll), query.start)
                 if start < (end := min(last_time, query.end)):
@@ -112,16 +116,13 @@ class UsageReport:
         return clusters
 
     def _history_start(self, cluster: str, first_poll: float) -> float:
-        """Return when a cluster's history begins. Filters must not move that, so its first hour decides."""
-        names = self._archive.config.all_cluster_names(cluster)
-        first_hours = [hour for name in names for hour in [next(self._archive.sealed_hours(name), None)] if hour]
-        if not first_hours:
-            return min(self._first_job_start, first_poll)
-        first_hour = min(first_hours)
-        in_that_hour = [
-            time for time in (self._first_job_start, first_poll) if time < math.inf and hour_of(time) == first_hour
-        ]
-        return min(in_that_hour, default=first_hour * HOUR)
+        """Return when a cluster's history begins: with its first job or poll, unless older hours have records."""
+        start = min(self._first_job_starts.get(cluster, math.inf), first_poll)
+        for name in self._archive.config.all_cluster_names(cluster):
+            first_hour = next(self._archive.sealed_hours(name), None)
+            if first_hour is not None and (first_hour + 1) * HOUR <= start:
+                start = first_hour * HOUR
+        return start
 
 
 def _smallest_size(size: str | None) -> int:

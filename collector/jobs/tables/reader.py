@@ -42,7 +42,7 @@ def _add_whole_rows(sums: Sums, day: Day, file: DayFile, indexes: Sequence[int])
     # Most of the attempts that ended on a day ran in the last of its periods.
     for period in reversed(list(sums.calendar.between(day.first, day.last))):
         if period.start <= day.first and day.last < period.end:
-            sums.add(period, file.column, indexes)
+            sums.add(period, day.cluster, file.column, indexes)
             return []
         if not indexes:
             break
@@ -51,7 +51,7 @@ def _add_whole_rows(sums: Sums, day: Day, file: DayFile, indexes: Sequence[int])
             period.start <= min(first, held_from) and max(last, held_until) < period.end
             for first, last, held_from, held_until in times
         ]
-        sums.add(period, file.column, list(compress(indexes, is_inside)))
+        sums.add(period, day.cluster, file.column, list(compress(indexes, is_inside)))
         indexes = list(compress(indexes, map(not_, is_inside)))
     return indexes
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -93,3 +94,25 @@ def test_a_report_starts_where_the_records_do(jobspool):
     take(jobspool, *steady("c1", 7, 1800, 2400))
     page = jobspool("report", "--html", "-").stdout.decode()
     assert "<dd>2025-06-15 15:30:00 UTC" in page and "Coverage<b>100%" in page
+
+
+def test_the_usage_page_names_no_users_and_leaves_out_what_is_unknown(jobspool, browser, tmp_path):
+    month = 31 * 86400
+    jobs = [attempt(n, n * month, n * month + 3600, user="annika", account=EVIL if n else "bio") for n in range(4)]
+    take(jobspool, *jobs)
+    jobspool("usage", "--html", tmp_path / "page.html")
+    with opened(browser, tmp_path / "page.html") as page:
+        assert page.locator("h2").all_inner_texts() == ["Delivered hours by month", "Accounts", "Job sizes"]
+        (accounts, _) = traces(page, "Core-hours")
+        assert [trace["y"] for trace in accounts] == [[0, 4, 4, 4], [4, 0, 0, 0]]
+        assert page.locator("img").count() == 0 and "<script>" in page.inner_text("body")
+    assert b"annika" not in (tmp_path / "page.html").read_bytes()
+    assert b"annika" in jobspool("usage", "--by", "user", "--html", "-").stdout
+    assert b"alert(2)" not in jobspool("usage", "--account", "bio", "--html", "-").stdout
+
+
+def test_a_report_leaves_out_what_it_has_no_data_for(jobspool):
+    take(jobspool, attempt(7, 0, 600))
+    page = jobspool("report", "--html", "-").stdout.decode().partition("<footer>")[0]
+    assert re.findall("<h2>(.*)</h2>", page) == ["Utilisation", "Queue waits"]
+    assert "Coverage" not in page and "wasted" not in page
