@@ -8,6 +8,7 @@ from collector.jobs.comparison import Aspect
 from collector.jobs.job import Job
 from collector.render.columns import Column
 from collector.render.job_explanation import findings
+from collector.render.sections import bullet_lines
 from collector.render.table import table_lines
 from collector.render.terminal import Terminal
 from spool.records.names import printable
@@ -40,8 +41,7 @@ def _findings(jobs: Sequence[Job]) -> list[str]:
 def comparison_lines(jobs: Sequence[Job], aspects: Sequence[Aspect], terminal: Terminal) -> Iterator[str]:
     yield from map(terminal.bold, terminal.paragraph(printable(_title(jobs))))
     yield from terminal.paragraph(_summary(aspects))
-    for text in _findings(jobs):
-        yield from terminal.paragraph(printable(text), "- ")
+    yield from bullet_lines(_findings(jobs), terminal)
     yield ""
     yield from table_lines(aspects, _columns(jobs), terminal)
 

@@ -1,7 +1,6 @@
 """One job's report for a terminal."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from collector.formatting import amount, counted, percent, size
@@ -11,12 +10,12 @@ from collector.jobs.series import PlotLine, series_of
 from collector.render import job_explanation, job_summary
 from collector.render.columns import Column
 from collector.render.job_tables import EVENTS, NODES_OF_JOB
+from collector.render.sections import bullet_lines, fact_lines, inside_section, section_lines
 from collector.render.sparkline import sparkline
 from collector.render.table import table_lines
 from collector.render.terminal import PLAIN, Terminal
 from spool.records.names import printable
 
-_INDENT = "  "
 _MAX_NODES = 16
 _MAX_EVENTS = 12
 _MAX_STEPS = 12
@@ -25,7 +24,6 @@ _MAX_COMPONENTS = 16
 _JOB_GRAPH_WIDTH = 48
 _NODE_GRAPH_WIDTH = 24
 
-_FACT_COLUMNS = (Column("LABEL", compute=lambda fact: f"{fact.label}:"), Column("TEXT", "text"))
 _EFFICIENCY_COLUMNS = (
     Column("RESOURCE", "resource"),
     Column("USED", "share", percent),
@@ -47,12 +45,12 @@ class _Graph(NamedTuple):
 
 def job_lines(job: Job, terminal: Terminal = PLAIN) -> Iterator[str]:
     """Yield the lines of the report. A section with nothing to say is left out."""
-    inner = replace(terminal, width=terminal.width - len(_INDENT)) if terminal.width else terminal
+    inner = inside_section(terminal)
     yield from map(terminal.bold, terminal.paragraph(printable(job_summary.title(job.stats))))
     sections: dict[str, Iterable[str]] = {
-        **{heading: _bullets(texts, inner) for heading, texts in job_explanation.explanation_sections(job).items()},
+        **{heading: bullet_lines(texts, inner) for heading, texts in job_explanation.explanation_sections(job).items()},
         job_explanation.REQUEST_HEADING: _request_lines(job, inner),
-        "Advice": _bullets(job_explanation.other_advice(job), inner),
+        "Advice": bullet_lines(job_explanation.other_advice(job), inner),
         "Job": _fact_lines(job, inner),
         "Efficiency": table_lines(job_summary.efficiencies(job), _EFFICIENCY_COLUMNS, inner, show_header=False),
         "Use over time": table_lines(_graphs(job), _GRAPH_COLUMNS, inner, show_header=False),
@@ -60,22 +58,20 @@ def job_lines(job: Job, terminal: Terminal = PLAIN) -> Iterator[str]:
         "Steps": _step_lines(job, inner),
         "Events": _event_lines(job, inner),
         "Hardware errors during the job": _fault_lines(job, inner),
-        "Missing data": _bullets(job.missing, inner),
+        "Missing data": bullet_lines(job.missing, inner),
     }
-    for heading, lines in sections.items():
-        if indented := [_INDENT + line for line in lines]:
-            yield from ("", terminal.bold(heading), *indented)
+    yield from ("", *section_lines(sections, terminal))
 
 
 def _fact_lines(job: Job, terminal: Terminal) -> Iterator[str]:
     outcome = job.stats.outcome
-    for line in table_lines(job_summary.facts(job, terminal.zone), _FACT_COLUMNS, terminal, show_header=False):
+    for line in fact_lines(job_summary.facts(job, terminal.zone), terminal):
         yield terminal.coloured(line, outcome) if line.startswith("Outcome:") else line
 
 
 def _request_lines(job: Job, terminal: Terminal) -> list[str]:
     lines = job.suggestion.lines if job.suggestion else []
-    return lines + _bullets(job_explanation.request_reasons(job), terminal)
+    return lines + bullet_lines(job_explanation.request_reasons(job), terminal)
 
 
 def _step_lines(job: Job, terminal: Terminal) -> Iterator[str]:
@@ -94,10 +90,6 @@ def _fault_lines(job: Job, terminal: Terminal) -> Iterator[str]:
         from collector.render.hardware_tables import COMPONENTS
 
         yield from table_lines(components(faults)[:_MAX_COMPONENTS], COMPONENTS, terminal)
-
-
-def _bullets(texts: Sequence[str], terminal: Terminal) -> list[str]:
-    return [line for text in texts for line in terminal.paragraph(printable(text), "- ")]
 
 
 def _highest(values: PlotLine) -> float:

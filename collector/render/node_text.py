@@ -1,7 +1,6 @@
 """One node's history for a terminal."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 
 from collector.formatting import amount, clock, counted, size
@@ -13,13 +12,12 @@ from collector.nodes.timeline import EventKind, events_of
 from collector.render import node_summary
 from collector.render.columns import Column
 from collector.render.node_tables import NODE_EVENTS
+from collector.render.sections import fact_lines, inside_section, section_lines
 from collector.render.sparkline import sparkline
 from collector.render.table import table_lines
 from collector.render.terminal import Terminal
-from spool.records.names import printable
 from spool.records.times import moment
 
-_INDENT = "  "
 _GRAPH_WIDTH = 48
 _MAX_JOB_EVENTS = 40
 #: If a column of the graph has several states, it shows the last of these.
@@ -34,7 +32,6 @@ _STATE_MARKS = {
     NodeState.DOWN: "X",
 }
 
-_FACT_COLUMNS = (Column("LABEL", compute=lambda fact: f"{fact[0]}:"), Column("TEXT", compute=itemgetter(1)))
 _GRAPH_COLUMNS = (
     Column("NAME", compute=itemgetter(0)),
     Column("GRAPH", compute=itemgetter(1), min_width=_GRAPH_WIDTH),
@@ -43,24 +40,13 @@ _GRAPH_COLUMNS = (
 
 
 def node_lines(history: NodeHistory, at: float | None, terminal: Terminal) -> Iterator[str]:
-    inner = replace(terminal, width=terminal.width - len(_INDENT)) if terminal.width else terminal
-
-    def table(rows: Iterable[object], columns: Iterable[Column]) -> Iterator[str]:
-        return table_lines(rows, list(columns), inner, show_header=False)
-
-    def section(heading: str, lines: Iterable[str]) -> list[str]:
-        return [terminal.bold(printable(heading)), *(_INDENT + line for line in lines)]
-
-    zone = terminal.zone
-    yield from section(node_summary.title(history), table(node_summary.facts(history, zone), _FACT_COLUMNS))
+    inner, zone = inside_section(terminal), terminal.zone
+    sections = {node_summary.title(history): fact_lines(node_summary.facts(history, zone), inner)}
     if at is not None:
-        yield ""
-        facts = node_summary.facts_at(history, at, zone)
-        yield from section(f"At {clock(moment(at), zone)}", table(facts, _FACT_COLUMNS))
-    yield ""
-    yield from section("Over time", table(_graphs(history), _GRAPH_COLUMNS))
-    yield ""
-    yield from section("Events", _event_lines(history, history.end if at is None else at, inner))
+        sections[f"At {clock(moment(at), zone)}"] = fact_lines(node_summary.facts_at(history, at, zone), inner)
+    sections["Over time"] = table_lines(_graphs(history), _GRAPH_COLUMNS, inner, show_header=False)
+    sections["Events"] = _event_lines(history, history.end if at is None else at, inner)
+    return section_lines(sections, terminal)
 
 
 def _graphs(history: NodeHistory) -> Iterator[tuple[str, str, str]]:

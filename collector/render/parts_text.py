@@ -1,46 +1,38 @@
 """The report on a whole array, heterogeneous job or Condor cluster, for a terminal."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from collector.formatting import counted
 from collector.jobs.parts import Kind, Parts
 from collector.render import parts_summary
-from collector.render.columns import Column
+from collector.render.sections import INDENT, bullet_lines, fact_lines, inside_section, section_lines
 from collector.render.table import table_lines
 from collector.render.terminal import PLAIN, Terminal
 from spool.records.names import printable
 
-_INDENT = "  "
 _MAX_ENDINGS = 20
 #: A heterogeneous job's components are always listed, and other parts if there are no more than this.
 _MAX_LISTED_PARTS = 12
-_FACT_COLUMNS = (Column("LABEL", compute=lambda fact: f"{fact[0]}:"), Column("TEXT", compute=lambda fact: fact[1]))
 
 
 def parts_lines(parts: Parts, terminal: Terminal = PLAIN) -> Iterator[str]:
     """Yield the lines of the report. A section with nothing to say is left out."""
-    inner = replace(terminal, width=terminal.width - len(_INDENT)) if terminal.width else terminal
+    inner = inside_section(terminal)
     is_listed = parts.kind is Kind.HETEROGENEOUS or parts.count <= _MAX_LISTED_PARTS
     sections: dict[str, Iterable[str]] = {
-        printable(parts_summary.title(parts)): inner.paragraph(printable(parts_summary.headline(parts))),
+        parts_summary.title(parts): inner.paragraph(printable(parts_summary.headline(parts))),
         "Outcomes": _ending_lines(parts, inner),
         "Rerun": _rerun_lines(parts, inner),
         parts_summary.spread_heading(parts): table_lines(
             parts_summary.spread_rows(parts), parts_summary.SPREAD_COLUMNS, inner
         ),
-        "Details": table_lines(parts_summary.facts(parts, inner.zone), _FACT_COLUMNS, inner, show_header=False),
+        "Details": fact_lines(parts_summary.facts(parts, inner.zone), inner),
         f"{parts_summary.noun(parts).capitalize()}s": table_lines(
             parts.rows if is_listed else (), parts_summary.PART_COLUMNS, inner
         ),
         "Notes": _note_lines(parts, inner, is_listed),
     }
-    for number, (heading, lines) in enumerate(sections.items()):
-        if indented := [_INDENT + line for line in lines]:
-            if number:
-                yield ""
-            yield from map(terminal.bold, terminal.paragraph(heading))
-            yield from indented
+    return section_lines(sections, terminal)
 
 
 def _ending_lines(parts: Parts, terminal: Terminal) -> Iterator[str]:
@@ -55,13 +47,12 @@ def _ending_lines(parts: Parts, terminal: Terminal) -> Iterator[str]:
 def _rerun_lines(parts: Parts, terminal: Terminal) -> Iterator[str]:
     for rerun in parts_summary.reruns(parts):
         yield from terminal.paragraph(rerun.introduction)
-        yield _INDENT + rerun.option  # never wrapped, so that it can be copied
+        yield INDENT + rerun.option  # never wrapped, so that it can be copied
 
 
-def _note_lines(parts: Parts, terminal: Terminal, is_listed: bool) -> Iterator[str]:
+def _note_lines(parts: Parts, terminal: Terminal, is_listed: bool) -> list[str]:
     notes = parts_summary.notes(parts)
     if not is_listed:
         command = f"jobspool job {parts.parent_id} -o job,state,exit,elapsed,nodes"
         notes.append(f"To list every {parts_summary.noun(parts)}, run: {command}")
-    for note in notes:
-        yield from terminal.paragraph(printable(note), "- ")
+    return bullet_lines(notes, terminal)

@@ -1,4 +1,4 @@
-"""The HTML page of a cluster."""
+"""The HTML page of a cluster. What it has no data for is left out."""
 
 import bisect
 import itertools
@@ -61,32 +61,38 @@ def cluster_page(overview: Overview, zone: tzinfo | None = UTC) -> Page:
         _hardware(overview, zone),
         _coverage(overview, plotter),
     ]
-    return Page(f"Cluster {overview.cluster}", facts, list(_cards(overview)), zone, sections)
+    return Page(f"Cluster {overview.cluster}", facts, list(_cards(overview)), zone, list(filter(None, sections)))
 
 
-def _efficiency_card(resource: str, share: float | None, hours: float, wasted: float, unmeasured: float) -> Card:
-    detail = f"{amount(wasted)} of {amount(hours)} {resource}-hours wasted"
-    return Card(f"Jobs' {resource} efficiency", percent(share), detail, f"{amount(unmeasured)} not measured", share)
+def _hours_cards(resource: str, share: float | None, hours: float, wasted: float, unmeasured: float) -> Iterator[Card]:
+    if hours:
+        yield Card(f"{resource}-hours delivered", amount(hours))
+    if share is not None:
+        detail = f"{amount(wasted)} of {amount(hours)} {resource}-hours wasted"
+        source = f"{amount(unmeasured)} not measured" if unmeasured else ""
+        yield Card(f"Jobs' {resource} efficiency", percent(share), detail, source, share)
+
+
+def _has_samples(overview: Overview) -> bool:
+    return any(map(any, overview.coverage.values()))
 
 
 def _cards(overview: Overview) -> Iterator[Card]:
     for total in overview.totals["cluster"]:
-        if total.core_hours:
-            yield _efficiency_card(
-                "CPU", total.cpu_efficiency, total.core_hours, total.wasted_core_hours, total.unmeasured_core_hours
-            )
-        if total.gpu_hours:
-            yield _efficiency_card(
-                "GPU", total.gpu_efficiency, total.gpu_hours, total.wasted_gpu_hours, total.unmeasured_gpu_hours
-            )
+        yield from _hours_cards(
+            "CPU", total.cpu_efficiency, total.core_hours, total.wasted_core_hours, total.unmeasured_core_hours
+        )
+        yield from _hours_cards(
+            "GPU", total.gpu_efficiency, total.gpu_hours, total.wasted_gpu_hours, total.unmeasured_gpu_hours
+        )
     if waits := list(itertools.chain.from_iterable(overview.waits.values())):
         yield Card("Median wait", duration(statistics.median(waits)), f"of {counted(len(waits), 'job')} that started")
-    if overview.coverage:
+    if _has_samples(overview):
         share = round(statistics.fmean(map(statistics.fmean, overview.coverage.values())), 6)
         yield Card("Coverage", percent(share), "of the nodes' time was sampled", share=share)
 
 
-def _utilisation(overview: Overview, plotter: TimePlots) -> Section:
+def _utilisation(overview: Overview, plotter: TimePlots) -> Section | None:
     stats = []
     for title, measure in (("CPUs", "cores"), ("GPUs", "gpus")):
         busy = overview.load.busy_gpus() if measure == "gpus" else overview.load.line("busy_cores")
@@ -95,17 +101,19 @@ def _utilisation(overview: Overview, plotter: TimePlots) -> Section:
             "on the sampled nodes": overview.load.line(measure),
         }
         limits = {name: values for name, values in limits.items() if any(values)}
-        if any(busy) or limits:
+        if any(busy) or (limits and _has_samples(overview)):
             stats.append(plotter.lines(title, {"busy": busy}, limits))
+        elif limits:
+            stats.append(plotter.lines(title, limits, {}))
     if not stats:
-        return Section("Utilisation", "Nothing to show yet. This needs a job, or two samples of a node.")
+        return None
     note = "Busy counts every process on the sampled nodes, and each GPU whose load is known. Grey is unmeasured."
-    return Section("Utilisation", note, plots=stats)
+    return Section("Utilisation", note if _has_samples(overview) else "", plots=stats)
 
 
-def _node_states(overview: Overview, plotter: TimePlots) -> Section:
+def _node_states(overview: Overview, plotter: TimePlots) -> Section | None:
     if not overview.states:
-        return Section("Node states", "Slurm was not polled in this period.")
+        return None
     plot = plotter.stacked("Nodes", overview.states, dict(zip(STATES, _STATE_COLOURS, strict=True)))
     return Section("Node states", "Grey marks the times in which Slurm was not polled.", plots=[plot])
 
@@ -124,9 +132,9 @@ def _outages(overview: Overview) -> Iterator[Section]:
     yield Section("Outages", note, points, tables=[table])
 
 
-def _queue(overview: Overview, plotter: TimePlots) -> Section:
+def _queue(overview: Overview, plotter: TimePlots) -> Section | None:
     if not overview.running:
-        return Section("Queue", "No summary of the queue was archived in this period.")
+        return None
     stats = []
     if overview.waiting:
         colours = dict(zip(overview.waiting, itertools.cycle(plots.COLOURS), strict=False)) | {
@@ -140,9 +148,9 @@ def _queue(overview: Overview, plotter: TimePlots) -> Section:
     return Section("Queue", note, plots=stats)
 
 
-def _waits(overview: Overview) -> Section:
+def _waits(overview: Overview) -> Section | None:
     if not overview.waits:
-        return Section("Queue waits", "No job is known to have started in this period.")
+        return None
     all_waits = itertools.chain.from_iterable(overview.waits.values())
     counts = Counter(bisect.bisect(_WAIT_BOUNDS_SECONDS, wait) for wait in all_waits)
     labels = [*(f"under {duration(bound)}" for bound in _WAIT_BOUNDS_SECONDS), "longer"]
@@ -165,26 +173,26 @@ def _wait_row(partition: str, sorted_waits: list[float]) -> dict[str, object]:
     }
 
 
-def _waste(overview: Overview, zone: tzinfo | None) -> Section:
+def _waste(overview: Overview, zone: tzinfo | None) -> Section | None:
     if not overview.wasteful:
-        return Section("Most wasteful jobs", "No job is known to have left CPUs or GPUs unused.")
+        return None
     tables = [Table.of(overview.wasteful, _WASTE_COLUMNS, zone)]
     for group in ("account", "user"):
         tables.append(Table.of(overview.totals[group][:_MAX_GROUPS], total_columns(group, field="group"), zone))
     return Section("Most wasteful jobs", "The jobs, accounts and users with the most unused hours.", tables=tables)
 
 
-def _hardware(overview: Overview, zone: tzinfo | None) -> Section:
+def _hardware(overview: Overview, zone: tzinfo | None) -> Section | None:
     if not overview.components:
-        return Section("Hardware errors", "No hardware error was archived in this period.")
+        return None
     table = Table.of(overview.components, COMPONENTS, zone)
     return Section("Hardware errors", "The components with the worst errors.", tables=[table])
 
 
-def _coverage(overview: Overview, plotter: TimePlots) -> Section:
+def _coverage(overview: Overview, plotter: TimePlots) -> Section | None:
     """Draw a heat map. If nodes must share a row, it shows their lowest coverage, so that no gap is hidden."""
-    if not overview.coverage:
-        return Section("Coverage", "No node is known in this period.")
+    if not _has_samples(overview):
+        return None
     names = list(overview.coverage)
     nodes_per_row = math.ceil(len(names) / _MAX_HEAT_MAP_ROWS)
     rows = {}
