@@ -7,7 +7,7 @@ from datetime import tzinfo
 
 from collector.config.schema import Config
 from collector.formatting import amount, clock, counted, duration, percent
-from collector.jobs.energy.scopes import scope_sentence
+from collector.jobs.energy.scopes import MIXED, scope_sentence
 from collector.jobs.selection import JobFilter
 from collector.render.columns import Column, Hide
 from collector.render.html import plots
@@ -199,7 +199,8 @@ def _energy(
         return None
     parts = {field: text for field, text in _ENERGY_PARTS.items() if getattr(total, field)}
     points = [f"{amount(getattr(total, field))} kWh was {text}." for field, text in parts.items()]
-    points += [scope_sentence(scope) for scope in total.energy_scopes]
+    prefix = "For some jobs: " if len(total.energy_scopes) > 1 else ""
+    points += [prefix + scope_sentence(scope) for scope in total.energy_scopes if not (prefix and scope == MIXED)]
     if config.energy.pue > 1:
         overhead = f"With the data centre's overhead (a PUE of {config.energy.pue:g})"
         points.append(f"{overhead}, the energy was {amount(total.facility_energy_kwh)} kWh.")

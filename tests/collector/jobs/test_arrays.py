@@ -3,8 +3,11 @@
 import pytest
 
 from collector.api import Archive
-from collector.jobs.listing import total_jobs
+from collector.jobs.listing import Listing
 from collector.jobs.lookup import scheduled_attempts
+from collector.jobs.periods import Calendar
+from collector.jobs.selection import JobFilter
+from collector.jobs.sums import Sums
 from collector.jobs.tables import update
 from spool.query import Query
 from tests.collector.jobs.generated_records import attempt, steady, take
@@ -126,7 +129,9 @@ def test_the_tables_count_each_task_once(root, monkeypatch):
         site.collect()
         site.assert_tables_are_right((0, 300))
         rows = site.rows()
-        assert [total.jobs for total in total_jobs(site.archive, Query(), "user")] == [len(rows)]
+        sums = Sums(Calendar(Query()), ["user"])
+        Listing(site.archive, Query(), JobFilter()).add_to(sums)
+        assert [total.jobs for total in sums.result().values()] == [len(rows)]
         return sorted((row.full_id, row.outcome) for row in rows)
 
     assert outcomes_after(remainder(10, "1-3")) == [(f"10_{index}", "pending") for index in (1, 2, 3)]
