@@ -113,6 +113,6 @@ def test_the_usage_page_names_no_users_and_leaves_out_what_is_unknown(jobspool, 
 
 def test_a_report_leaves_out_what_it_has_no_data_for(jobspool):
     take(jobspool, attempt(7, 0, 600))
-    page = jobspool("report", "--html", "-").stdout.decode().partition("<footer>")[0]
+    page = jobspool("report", "-S", "2025-06-15", "--html", "-").stdout.decode().partition("<footer>")[0]
     assert re.findall("<h2>(.*)</h2>", page) == ["Utilisation", "Queue waits"]
     assert "Coverage" not in page and "wasted" not in page
