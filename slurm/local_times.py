@@ -11,7 +11,7 @@ from spool.records.event import PolledJob
 
 #: How far a job's elapsed time may exceed the time since its start, because the clocks of two machines differ.
 _SKEW_SECONDS = 300
-_LAST_SLURM_SECOND = 2**32
+LAST_SLURM_SECOND = 2**32
 
 
 class JobTimes(NamedTuple):
@@ -45,7 +45,7 @@ def set_times(job: PolledJob, times: JobTimes) -> None:
 
 def instants_like(seconds: int) -> list[int]:
     """Return the instants that have the same local time as this one, latest first. That is two in the repeated hour."""
-    if seconds > _LAST_SLURM_SECOND:
+    if seconds > LAST_SLURM_SECOND:
         return [seconds]
     local_time = datetime.fromtimestamp(seconds)  # noqa: DTZ006 - in the local zone, as Slurm prints it
     return sorted({int(local_time.replace(fold=fold).timestamp()) for fold in (0, 1)}, reverse=True)

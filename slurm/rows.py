@@ -112,6 +112,10 @@ _SQUEUE_DETAILS: Columns = (
     ("Dependency", "dependency", parse_dependency),
 )
 
+#: All of sacct's columns that set one field each, and the fields that have a value only once a run has ended.
+SACCT_FIELDS = _SACCT + _SACCT_USAGE + _SACCT_JOB_DETAILS + _SACCT_USAGE_DETAILS
+SACCT_USAGE_FIELDS = tuple(name for _, name, _ in _SACCT_USAGE + _SACCT_USAGE_DETAILS)
+
 SACCT_COLUMNS = (
     *("JobID", "JobIDRaw", "Submit", "State", "ExitCode", "ReqMem", "TRESUsageInAve", "TRESUsageOutAve"),
     *(column for column, _, _ in _SACCT + _SACCT_USAGE),
@@ -149,7 +153,7 @@ def _set_fields(job: PolledJob, row: Row, columns: Columns, add_error: AddError)
                 add_error(f"job {job.job_id}: {column}: {error}")
 
 
-def _new_job(raw_id: str, shown_id: str, submit: str, state: str) -> PolledJob:
+def new_job(raw_id: str, shown_id: str, submit: str, state: str) -> PolledJob:
     """Return a job with only its ids, submit time and state. Raises ValueError, since a row is useless without them."""
     number, _, step = raw_id.partition(".")
     state, _, cancelled_by = state.partition(" by ")
@@ -187,7 +191,7 @@ def mark_requeued_as_pending(job: PolledJob) -> None:
 
 def from_sacct(row: Row, add_error: AddError) -> PolledJob:
     """Convert a row of sacct. Raises ValueError if the row must be skipped."""
-    job = _new_job(row["JobIDRaw"], row["JobID"], row["Submit"], row["State"])
+    job = new_job(row["JobIDRaw"], row["JobID"], row["Submit"], row["State"])
     job.accounted = True
     _set_fields(job, row, _SACCT, add_error)
     if not job.step:
@@ -237,7 +241,7 @@ def _start_of_completing_job(job: PolledJob) -> int | None:
 
 def from_squeue(row: Row, add_error: AddError) -> PolledJob:
     """Convert a row of squeue. Raises ValueError if the row must be skipped."""
-    job = _new_job(row["JobID"], row["JobArrayID"], row["SubmitTime"], row["State"])
+    job = new_job(row["JobID"], row["JobArrayID"], row["SubmitTime"], row["State"])
     _set_fields(job, row, _SQUEUE, add_error)
     _set_fields(job, row, _SQUEUE_DETAILS, add_error)
     _correct_default_output_path(job, row)

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import click
 
 from collector.cli.exit_codes import exit_code
-from collector.cli.options import site_options
+from collector.cli.options import site_options, split_commas
 from collector.cli.remote_options import remote_options
 from collector.config.remotes import Remote
 from collector.config.site import Site
@@ -19,6 +19,8 @@ from collector.export.inboxes import check_plain_import, load_trusted_keys
 from collector.export.receive import Receiver, is_export
 from collector.export.storage import is_remote, open_storage
 from collector.formatting import counted
+from collector.history.dumps import DumpReader
+from collector.history.lifecycles import archive_lifecycles
 from collector.service.results import future_records_note, log_archived, run_guarded
 from collector.summaries.published import end_lease
 from spool.index import update_index
@@ -83,13 +85,37 @@ def _plain_input(location: str) -> Path | BinaryIO:
     help="Accept only exports signed with this public key. "
     "With =CLUSTER, the key is trusted only for those clusters. Can be repeated.",
 )
+@click.option(
+    "--timezone",
+    metavar="ZONE",
+    help="Time zone of the times in a dump of jobs. "
+    "Default: UTC for Open XDMoD's logs. For others, `follow.timezone` in the config, or this machine's.",
+)
+@click.option(
+    "--columns",
+    multiple=True,
+    metavar="NAME,...",
+    callback=split_commas,
+    help="The columns of a sacct dump that has no header, as they were given to sacct -o.",
+)
 @remote_options
 @site_options(writes=True, shows_progress=True)
-def command(site: Site, paths: tuple[str, ...], keys: tuple[str, ...], **remote: Any) -> int:
-    """Add records to the archive. Duplicates are skipped, and the input is never changed.
+def command(
+    site: Site,
+    paths: tuple[str, ...],
+    keys: tuple[str, ...],
+    timezone: str | None,
+    columns: tuple[str, ...],
+    **remote: Any,
+) -> int:
+    """Add records or old jobs to the archive. Duplicates are skipped, and the input is never changed.
 
     PATH is a file of records, a directory of such files (such as Sonar's output), or - for standard input. Files may be
     JSON Lines, pretty-printed JSON or a JSON array, and may be compressed with gzip or zstd.
+
+    A file can also be a dump of old jobs: the output of sacct -P or -p, a log of Open XDMoD, or the file of Slurm's
+    jobcomp/filetxt. Each job is counted once, even if it is in several dumps or was also polled. --cluster replaces the
+    cluster that a dump names.
 
     PATH can also be another site's export: a directory, sftp://USER@HOST/PATH, s3://BUCKET/PATH, or the name of an
     inbox in the config. An export's checksums are checked first.
@@ -97,11 +123,13 @@ def command(site: Site, paths: tuple[str, ...], keys: tuple[str, ...], **remote:
     \b
     Examples:
       jobspool import /var/lib/sonar/data
+      jobspool import --timezone Europe/Oslo sacct-2019.txt.gz
       jobspool import /srv/inbox/fox --key fox.pub=fox
     """
     accepted_keys = _parse_keys(keys)
     reports = []
     plain_locations = []
+    clusters_of_dumps: set[str] = set()
     for location in dict.fromkeys(paths):
         if report := _import_export(site, location, accepted_keys, Remote(**remote)):
             reports.append(report)
@@ -110,9 +138,12 @@ def command(site: Site, paths: tuple[str, ...], keys: tuple[str, ...], **remote:
     if plain_locations:
         inputs = list(map(_plain_input, plain_locations))
         workers = min(site.config.merge.workers, len(os.sched_getaffinity(0)))
-        reports.append(import_records(site.store, site.cluster, time.time(), inputs, workers=workers))
+        dumps = DumpReader(site, timezone, columns)
+        reports.append(import_records(site.store, site.cluster, time.time(), inputs, workers=workers, foreign=dumps))
+        clusters_of_dumps = dumps.clusters
+    lifecycle_reports = archive_lifecycles(site, clusters_of_dumps)
     end_lease(site.store)
     for report in reports:
         log_import(report)
     run_guarded("index", lambda: {"index": update_index(site.store)})  # if this fails, `job` is only slower
-    return exit_code(*reports)
+    return exit_code(*reports, *lifecycle_reports)

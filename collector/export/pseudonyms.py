@@ -20,6 +20,7 @@ from collector.queue.elements import STATUSES
 from collector.queue.engine import NO_POSSIBLE_SITE
 from collector.summaries.energy import CARDS
 from collector.summaries.revisions import INPUT_KINDS
+from slurm.dumps.rows import FORMATS as DUMP_FORMATS
 from slurm.states import ENDED, LOST, WAITING
 from spool.errors import UsageError, explain
 from spool.records.decode import SONARS_CONVENTIONS
@@ -61,6 +62,10 @@ def _digest(pseudonyms: "Pseudonyms", value: str, _: Json) -> str:
 
 def _uid(pseudonyms: "Pseudonyms", value: int, _: Json) -> int:
     return int(pseudonyms.digest("uid", str(value))[:12], 16)
+
+
+def _gid(pseudonyms: "Pseudonyms", value: int, _: Json) -> int:
+    return int(pseudonyms.digest("gid", str(value))[:12], 16)
 
 
 def _reduced(reduce: Callable[[str], str]) -> Rule:
@@ -318,6 +323,7 @@ _RULES: dict[str, Rules] = {
     },
     "event": {
         **_keep("rank log_start position seen"),
+        "dump": _matching("|".join(DUMP_FORMATS), "other"),
         "source": _SOURCE,
         "event": _state,
         "job_id": _JOB_ID,
@@ -332,8 +338,11 @@ _RULES: dict[str, Rules] = {
                 "exit_code signal priority "
                 "time_limit_minutes nodes requested_cpus requested_nodes requested_memory_kb elapsed_seconds "
                 "suspended_seconds user_cpu_seconds system_cpu_seconds ave_cpu_seconds min_cpu_seconds ave_rss_kb "
-                "max_rss_kb ave_vm_kb max_vm_kb ave_read_kb ave_write_kb tasks"
+                "max_rss_kb ave_vm_kb max_vm_kb ave_read_kb ave_write_kb tasks allocated_cpus allocated_nodes "
+                "total_cpu_seconds submit_is_unknown other_submit"
             ),
+            "requested_memory": _matching(r"[0-9.]+[KMGTPE]?[cn]?"),
+            "gid": _gid,
             "state": _state,
             "step": _STEP,
             "distribution": _DISTRIBUTION,

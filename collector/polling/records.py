@@ -7,6 +7,7 @@ from operator import itemgetter
 import msgspec
 
 from slurm.as_sonar import sonar_job
+from slurm.dumps.derived import last_known_time
 from spool.records.event import Event, PolledJob
 from spool.records.identity import digest
 from spool.records.record import Record, make_record
@@ -18,13 +19,23 @@ _MAX_RECORD_BYTES = 900_000
 
 def event_record(cluster: str, job: PolledJob, happened: float | None, seen: float) -> Record:
     """Return the event for a change. If Slurm gives no time for it, the poll's time becomes part of its identity."""
+    event = _event(cluster, job, happened or seen, log="slurm")
+    event.seen = moment(seen)
+    return make_record(event)
+
+
+def imported_event_record(cluster: str, job: PolledJob, format_name: str, zone_name: str) -> Record:
+    """Return the event for a row of a dump. Its `log` keeps it from being a duplicate of a polled event."""
+    event = _event(cluster, job, last_known_time(job), log=format_name)
+    event.dump, event.zone = format_name, zone_name
+    return make_record(event)
+
+
+def _event(cluster: str, job: PolledJob, time: float, log: str) -> Event:
     step = f".{job.step}" if job.step else ""
     fields_hash = digest(msgspec.json.encode(job)).hex()[:16]
-    time = happened or seen
     raw = f"{time} {job.job_id}{step} {job.state} {fields_hash}"
-    event = Event(moment(time), cluster, "slurm", job.state, str(job.job_id), raw=raw, log="slurm")
-    event.seen, event.job = moment(seen), job
-    return make_record(event)
+    return Event(moment(time), cluster, "slurm", job.state, str(job.job_id), raw=raw, log=log, job=job)
 
 
 def jobs_records(cluster: str, changes: Iterable[tuple[float, PolledJob]]) -> Iterator[Record]:

@@ -32,6 +32,16 @@ class RejectionSink(Protocol):
         """Reject the whole file."""
 
 
+class ForeignReader(Protocol):
+    """Makes records from files in another program's format."""
+
+    def recognises(self, file: BinaryIO) -> bool:
+        """Return whether a seekable file is for this reader. Its position stays at the start."""
+
+    def records(self, file: BinaryIO, source: str, rejections: RejectionSink) -> Iterator[Record]:
+        """Yield the records of a recognised file, and reject the rest. `source` is the file's name in messages."""
+
+
 class IgnoredRejections:
     """Ignores invalid input. Readers use this, because only the merge writes to `rejected/`."""
 
@@ -123,7 +133,7 @@ class Intake:
         try:
             content = FileContent(file)
         except CorruptError as error:
-            rejections.reject_file(str(error), _read_range(file))
+            rejections.reject_file(str(error), read_range(file))
             return
         whole_file_reason = None
         limited = _LimitedRejections(rejections, content.compressed_size) if content.compressed_size else None
@@ -131,7 +141,7 @@ class Intake:
             if isinstance(piece, OversizedPiece):
                 reason = f"the record is larger than {self._max_bytes} bytes (limits.record_size)"
                 if content.verbatim:
-                    rejections.reject(line, reason, _read_range(file, piece.offset, piece.size))
+                    rejections.reject(line, reason, read_range(file, piece.offset, piece.size))
                 else:
                     whole_file_reason = f"line {line}: {reason}"
                 continue
@@ -149,7 +159,7 @@ class Intake:
                     whole_file_reason = whole_file_reason or f"line {line}: {error}"
         whole_file_reason = whole_file_reason or content.truncation_reason
         if whole_file_reason:
-            rejections.reject_file(whole_file_reason, _read_range(file))
+            rejections.reject_file(whole_file_reason, read_range(file))
 
     def line_records(self, line: int, piece: bytes, rejections: RejectionSink) -> list[Record]:
         """Return the valid records in one line of a followed file, and reject the rest."""
@@ -199,7 +209,7 @@ def _split_by_brackets(piece: bytes) -> Iterator[bytes]:
             yield part
 
 
-def _read_range(file: BinaryIO, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
+def read_range(file: BinaryIO, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
     """Yield a range of a file in chunks, by default all of it. Then restore the file's position."""
     position = file.tell()
     file.seek(offset)

@@ -5,6 +5,7 @@ import io
 import itertools
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 import zstandard
@@ -12,6 +13,7 @@ import zstandard
 from spool.text import UTF16_WITHOUT_BOM, is_utf16, looks_like_utf16_without_bom, utf16_to_utf8
 
 _CHUNK_BYTES = 1 << 20
+_HEAD_BYTES = 1 << 16
 # zstandard's decompressobj does not limit its output, and one kilobyte of input can expand to 32 MiB.
 _ZSTD_INPUT_BYTES = 1024
 
@@ -143,6 +145,22 @@ class FileContent:
         except _TruncatedError:
             pass  # the test decompression has already set `cut`
         return b"".join(parts)
+
+
+def content_head(file: BinaryIO) -> bytes:
+    """Return the start of a file's content, and go back to the start of the file. This does not look for damage."""
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    if chunks := _decompressed(file, head):
+        head = b""
+        with suppress(CorruptError, _TruncatedError):
+            for chunk in chunks:
+                head += chunk
+                if len(head) >= _HEAD_BYTES:
+                    break
+        file.seek(0)
+    head = head[:_HEAD_BYTES]
+    return head.decode("utf-16", "replace").encode() if is_utf16(head) else head
 
 
 def unpack_in_memory(data: bytes) -> tuple[bytes, str | None]:

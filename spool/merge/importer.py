@@ -9,11 +9,11 @@ import io
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from typing import BinaryIO, NamedTuple
 
 from spool.errors import explain
-from spool.intake.read import Intake
+from spool.intake.read import ForeignReader, Intake
 from spool.intake.unpack import CorruptError, FileContent
 from spool.merge.packing import PackedRecords, Packer, WorkerSettings
 from spool.merge.sealer import Sealer
@@ -137,6 +137,15 @@ class Importer(AbstractContextManager["Importer"]):
                 self._submit()
             if input_file.file.closed:
                 return
+
+    def add_foreign(self, file: BinaryIO, source: str, reader: ForeignReader) -> None:
+        """Import a file that is in another program's format, and close it."""
+        with (
+            closing(_InputFile(file, source, self._advance)) as input_file,
+            RejectionWriter(self._store.rejected, source, reader="dump") as rejects,
+        ):
+            self._sealer.take(input_file.with_progress(reader.records(file, source, rejects)))
+        self._report.rejected += rejects.count
 
     def finish(self) -> None:
         """Pass all remaining records to the sealer."""

@@ -14,7 +14,7 @@ from spool.archive.tree import JOURNAL, ORIGINS, TARGETS
 from spool.control import LONG_LOCK_WAIT_SECONDS, waiting_for_locks
 from spool.errors import explain
 from spool.follow.guard import open_checking_links
-from spool.intake.read import Intake
+from spool.intake.read import ForeignReader, Intake
 from spool.merge.due import everything_due
 from spool.merge.importer import Importer
 from spool.merge.merge import recover_commits
@@ -51,11 +51,18 @@ def sealing(
 
 
 def import_records(
-    store: Store, cluster: str, now: float, inputs: Iterable[Path | BinaryIO], *, workers: int = 0
+    store: Store,
+    cluster: str,
+    now: float,
+    inputs: Iterable[Path | BinaryIO],
+    *,
+    workers: int = 0,
+    foreign: ForeignReader | None = None,
 ) -> MergeReport:
     """Seal the records of files, directories and streams. The inputs are not changed.
 
     If `workers` is at least 2, that many processes validate and compress a large input.
+    `foreign` reads the files that it recognises.
     """
     report = MergeReport()
     paths, streams = [], []
@@ -66,7 +73,7 @@ def import_records(
             streams.append(_copy_to_scratch_file(given, store))
 
     named = set(map(str, paths))
-    total_bytes = sum(map(_size_of, streams)) + _total_file_bytes(paths)
+    total_bytes = sum(map(_size_of, streams)) + _total_file_bytes(paths, foreign)
     settings = WorkerSettings(cluster, store.limits, everything_due(now))
     worker_count = workers if total_bytes >= START_WORKERS_AFTER_BYTES else 0
     with (
@@ -74,12 +81,19 @@ def import_records(
         sealing(store, now, report) as sealer,
         Importer(store, sealer, report, advance, settings, worker_count) as importer,
     ):
+
+        def add(file: BinaryIO, source: str, may_be_foreign: bool = True) -> None:
+            if foreign and may_be_foreign and foreign.recognises(file):
+                importer.add_foreign(file, source, foreign)
+            else:
+                importer.add(file, source)
+
         for stream in streams:
-            importer.add(stream, "standard input")
-        for path in (file for top in paths for file in _input_files(top, report.add_error)):
+            add(stream, "standard input")
+        for path in (file for top in paths for file in _input_files(top, report.add_error, foreign)):
             try:
                 file = open_regular(os.path.realpath(path)) if path in named else open_checking_links(path)
-                importer.add(file, path_text(os.path.abspath(path)))
+                add(file, path_text(os.path.abspath(path)), path in named or not path.endswith(_SUFFIXES))
             except OSError as error:
                 report.add_error(path_text(explain(error)))
         importer.finish()
@@ -90,11 +104,11 @@ def _size_of(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size
 
 
-def _total_file_bytes(paths: list[Path]) -> int:
+def _total_file_bytes(paths: list[Path], foreign: ForeignReader | None) -> int:
     """Return the size of the files to import. Errors are ignored here, because the import itself reports them."""
     total = 0
     for path in paths:
-        for file in _input_files(path, add_error=lambda _: None):
+        for file in _input_files(path, lambda _: None, foreign):
             with suppress(OSError):
                 total += os.stat(file).st_size
     return total
@@ -107,10 +121,10 @@ def _copy_to_scratch_file(stream: BinaryIO, store: Store) -> BinaryIO:
     return cast(BinaryIO, copy)
 
 
-def _input_files(path: Path, add_error: Callable[[str], None]) -> Iterator[str]:
-    """Yield the record files below a directory, without an archive's metadata. Any other path is yielded itself.
+def _input_files(path: Path, add_error: Callable[[str], None], foreign: ForeignReader | None) -> Iterator[str]:
+    """Yield the record files and foreign files below a directory, without an archive's metadata.
 
-    They are strings, because making a Path takes as long as validating a small file.
+    Any other path is yielded itself. They are strings, because making a Path takes as long as validating a small file.
     """
     if not path.is_dir():
         yield str(path)
@@ -121,11 +135,21 @@ def _input_files(path: Path, add_error: Callable[[str], None]) -> Iterator[str]:
             name for name in directories if name[0] != "." and name not in (JOURNAL, ORIGINS, TARGETS)
         )
         for name in sorted(names):
-            if name.endswith(_SUFFIXES) and not name.startswith((".", "manifest.", "_origin.")):
+            if name.startswith((".", "manifest.", "_origin.")):
+                continue
+            file = os.path.join(directory, name)
+            if name.endswith(_SUFFIXES) or (foreign and _is_foreign(file, foreign)):
                 found = True
-                yield os.path.join(directory, name)
+                yield file
     if not found:
-        add_error(f"{path_text(path)} contains no .json or .jsonl files")
+        add_error(f"{path_text(path)} contains no .json or .jsonl files, and no dumps of jobs")
+
+
+def _is_foreign(path: str, foreign: ForeignReader) -> bool:
+    """Return whether a file in a directory is for the foreign reader. One that cannot be opened is not."""
+    with suppress(OSError), open_checking_links(path) as file:
+        return foreign.recognises(file)
+    return False
 
 
 def retry_rejected(store: Store, cluster: str, now: float, batches: list[RejectedFile]) -> MergeReport:

@@ -72,6 +72,17 @@ class PolledJob(RecordStruct):
     consumed_energy_joules: Uint | None = None
     #: sacct's `TRESUsageInTot`: the sum over a step's tasks.
     tres_usage: str | None = None
+    gid: Uint | None = None
+    # Only imported rows have the rest.
+    allocated_cpus: Uint | None = None
+    allocated_nodes: Uint | None = None
+    #: sacct's `ReqMem` as it was printed, such as `4000Mc`.
+    requested_memory: str | None = None
+    total_cpu_seconds: Uint | None = None
+    #: Whether the dump has no submit time. `submit` is then the start, or the end of a job that never started.
+    submit_is_unknown: bool = False
+    #: The other instant that `submit` can mean, if the dump has a local time from the repeated hour.
+    other_submit: EpochSeconds | None = None
 
 
 class Event(Attributes):
@@ -93,3 +104,5 @@ class Event(Attributes):
     # Slurm's changes are in the order of `seen`.
     seen: Instant | None = None
     job: PolledJob | None = None
+    #: The format of the dump from which `job` was imported. Such an event has no `seen`, so the poll ignores it.
+    dump: str | None = None

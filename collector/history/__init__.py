@@ -1,0 +1,1 @@
+"""Old jobs from other tools' files, and jobs for other tools."""

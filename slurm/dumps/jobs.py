@@ -1,0 +1,190 @@
+"""Converting the rows of a dump to jobs. A job gets only the values that its row has."""
+
+import functools
+import re
+from collections.abc import Callable
+from datetime import tzinfo
+from typing import Any
+
+from slurm import values
+from slurm.details import SENSITIVE_DETAILS, energy_joules, limited_text
+from slurm.dumps.columns import FREE_TEXT, PATTERNS
+from slurm.dumps.rows import DUMP_AGAIN, JOBCOMP, Row
+from slurm.dumps.times import Instants, choose_times, instants_of
+from slurm.rows import SACCT_FIELDS, SACCT_USAGE_FIELDS, Columns, new_job
+from slurm.states import ENDED, LOST, PHASE_ENDED, PHASE_WAITING, WAITING, phase
+from spool.records.event import PolledJob
+
+_TIME_COLUMNS = ("Submit", "Eligible", "Start", "End")
+_OTHER_COLUMNS = ("JobID", "JobIDRaw", "State", "ExitCode", "Cluster")
+_STATES = {*ENDED, *WAITING, LOST, "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "STOPPED", "STAGE_OUT"}
+#: Some releases printed a request for each CPU as one for each node, with this flag added to the MiB.
+_MEMORY_PER_CPU_FLAG = 2**31
+_MEMORY_PER_NODE = re.compile("([0-9]{10})Mn")
+_LOST_STEP_NAME = "the row looks like a step, but its id has no step. A spreadsheet may have changed 7.0 to 7"
+
+
+def _cpu_seconds(text: str) -> int | None:
+    """Parse a CPU time. sacct prints exactly zero if it has none, as it does for every job under `-X`."""
+    return values.seconds(text) if text.strip("0:") else None
+
+
+#: If two columns set one field, the later one is more exact.
+_FIELDS: Columns = (
+    ("Elapsed", "elapsed_seconds", values.seconds),
+    ("Timelimit", "time_limit_minutes", values.limit_minutes),
+    ("ConsumedEnergy", "consumed_energy_joules", energy_joules),
+    ("GID", "gid", values.count),
+    ("NCPUS", "allocated_cpus", values.count),
+    ("AllocCPUS", "allocated_cpus", values.count),
+    ("NNodes", "allocated_nodes", values.count),
+    ("AllocNodes", "allocated_nodes", values.count),
+    ("ReqMem", "requested_memory", values.text_or_none),
+    ("TotalCPU", "total_cpu_seconds", values.seconds),
+    *(field for field in SACCT_FIELDS if field[0] not in _TIME_COLUMNS),
+)
+_CPU_COLUMNS = ("UserCPU", "SystemCPU", "TotalCPU")
+_USAGE_FIELDS = ("total_cpu_seconds", *SACCT_USAGE_FIELDS)
+#: The columns that an import reads.
+USED_COLUMNS = frozenset({*_TIME_COLUMNS, *_OTHER_COLUMNS, *(column for column, _, _ in _FIELDS)})
+
+
+@functools.cache
+def _parser(column: str, parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Return a column's parser, which also checks what the text looks like. Most values repeat, so it has a cache."""
+    if column in FREE_TEXT:
+        return (lambda text: parse(limited_text(text) or text)) if column == "JobName" else parse
+    pattern = PATTERNS.get(column)
+
+    @functools.lru_cache(maxsize=1024)
+    def parse_checked(text: str) -> Any:
+        text = text.strip()
+        if pattern and text not in values.PLACEHOLDERS and not pattern.fullmatch(text):
+            raise ValueError(f"invalid value {text[:40]!r}")
+        return _cpu_seconds(text) if column in _CPU_COLUMNS else parse(text)
+
+    return parse_checked
+
+
+class JobConverter:
+    """Converts the rows of one dump, in order. `zone` is that of its local times, and None is this machine's."""
+
+    def __init__(self, format_name: str, zone: tzinfo | None, keeps_sensitive_fields: bool) -> None:
+        self._is_jobcomp = format_name == JOBCOMP
+        self._zone = zone
+        self._omitted_fields = frozenset() if keeps_sensitive_fields else SENSITIVE_DETAILS
+        self._fields_of = functools.lru_cache(maxsize=16)(self._find_fields)
+        self._previous: PolledJob | None = None
+
+    def _find_fields(self, columns: tuple[str, ...]) -> Columns:
+        return tuple(
+            (column, name, _parser(column, parse))
+            for column, name, parse in _FIELDS
+            if column in columns and name not in self._omitted_fields
+        )
+
+    def convert(self, row: Row) -> tuple[PolledJob, str]:
+        """Return the job or step, and the cluster's name if the row has one. Raises ValueError."""
+        texts = dict(zip(row.columns, row.values, strict=True))
+        job = _identified_job(texts)
+        for column, name, parse in self._fields_of(row.columns):
+            if text := texts[column]:
+                try:
+                    setattr(job, name, parse(text))
+                except ValueError as error:
+                    raise ValueError(f"{column}: {error}. {DUMP_AGAIN}") from None
+        if job.requested_memory:
+            job.requested_memory_kb = _requested_memory_kb(job)
+        self._set_times(job, texts)
+        _keep_only_what_happened(job, texts)
+        self._check_step_name(job)
+        if not job.step:
+            self._previous = job
+        return job, texts.get("Cluster", "").strip()
+
+    def _set_times(self, job: PolledJob, texts: dict[str, str]) -> None:
+        instants: list[Instants] = []
+        for column in _TIME_COLUMNS:
+            try:
+                instants.append(instants_of(texts.get(column, ""), self._zone))
+            except ValueError as error:
+                raise ValueError(f"{column}: {error}. {DUMP_AGAIN}") from None
+        submit, eligible, start, end = instants
+        if not submit:
+            job.submit_is_unknown = not job.step
+            submit = instants[0] = start or end
+            if not submit or not (self._is_jobcomp or job.step):
+                raise ValueError(f"the row has no submit time, which identifies a job. {DUMP_AGAIN}")
+        job.submit = submit[0]
+        job.eligible = eligible[0] if eligible else None
+        job.start = start[0] if start else None
+        job.end = end[0] if end else None
+        if max(map(len, instants)) > 1:
+            choose_times(job, instants, self._previous, is_sorted_by_end=self._is_jobcomp)
+
+    def _check_step_name(self, job: PolledJob) -> None:
+        """Raise ValueError if a job's id was read as a number, and so a step became a job or a job became a step."""
+        previous = self._previous
+        if job.step and job.user:
+            raise ValueError(f"the row has a user, but its id is a step's. 7 may have become 7.0. {DUMP_AGAIN}")
+        if job.step or previous is None or previous.job_id != job.job_id or self._is_jobcomp:
+            return
+        is_within_previous = previous.submit < job.submit < (previous.end or 0) and job.submit == job.start
+        if is_within_previous or (previous.user and not job.user):
+            raise ValueError(f"{_LOST_STEP_NAME}. {DUMP_AGAIN}")
+
+
+def _identified_job(texts: dict[str, str]) -> PolledJob:
+    """Return a job with only its ids and its state. Raises ValueError."""
+    shown_id = texts.get("JobID", "").strip()
+    raw_id = texts.get("JobIDRaw", "").strip() or shown_id
+    if not PATTERNS["JobIDRaw"].fullmatch(raw_id):
+        if PATTERNS["JobID"].fullmatch(raw_id):
+            raise ValueError(
+                f"{raw_id[:40]} is part of an array or a heterogeneous job, and only JobIDRaw has its own id. "
+                f"{DUMP_AGAIN}"
+            )
+        raise ValueError(f"invalid job id {raw_id[:40]!r}. {DUMP_AGAIN}")
+    state = texts.get("State", LOST).strip()
+    job = new_job(raw_id, shown_id, "", state)
+    if job.state not in _STATES:
+        raise ValueError(f"State: invalid value {state[:40]!r}. {DUMP_AGAIN}")
+    return job
+
+
+def _requested_memory_kb(job: PolledJob) -> int | None:
+    text = job.requested_memory or ""
+    if (match := _MEMORY_PER_NODE.fullmatch(text)) and int(match[1]) >= _MEMORY_PER_CPU_FLAG:
+        text = f"{int(match[1]) - _MEMORY_PER_CPU_FLAG}Mc"
+    cpus = job.requested_cpus or job.allocated_cpus
+    nodes = job.requested_nodes or job.allocated_nodes
+    if (text.endswith("c") and not cpus) or (text.endswith("n") and not nodes):
+        return None
+    return values.requested_memory_kb(text, cpus, nodes)
+
+
+def _keep_only_what_happened(job: PolledJob, texts: dict[str, str]) -> None:
+    """Clear what Slurm prints for things that have not happened, and set the exit status. Raises ValueError.
+
+    A job that had not ended gets the state UNKNOWN, because no poll will ever report its end.
+    """
+    job_phase = phase(job.state)
+    if "NodeList" in texts:
+        never_ran = job.nodes is None and not job.step
+    else:
+        never_ran = job.state == "CANCELLED" and job.start == job.end and not job.allocated_resources
+    if never_ran or job_phase == PHASE_WAITING:
+        job.start = job.nodes = None
+    if job_phase == PHASE_ENDED or ("State" not in texts and job.end):
+        try:
+            job.exit_code, job.signal = values.exit_status(texts.get("ExitCode", "").strip())
+        except ValueError as error:
+            raise ValueError(f"ExitCode: {error}. {DUMP_AGAIN}") from None
+        if job.state == "FAILED" and job.exit_code == 0 and job.signal is None:
+            job.exit_code = None  # sacct shows exit code 128 as 0
+    else:
+        job.state, job.end = LOST, None
+        for name in _USAGE_FIELDS:
+            setattr(job, name, None)
+    if job.start and job.end and job.end < job.start:
+        raise ValueError("the job ends before it starts. Check the order of the columns, and --timezone")

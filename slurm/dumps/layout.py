@@ -1,0 +1,95 @@
+"""Splitting a row of sacct into its values. sacct does not quote, so a value can contain the delimiter."""
+
+import csv
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+
+from slurm.dumps.columns import FREE_TEXT, PATTERNS
+
+#: The time that splitting takes grows with the square of this.
+_MAX_EXTRA_DELIMITERS = 200
+#: A line with this many delimiters is more likely a damaged row than part of a name.
+_MIN_DELIMITERS_OF_ROW = 3
+
+
+class SplitError(ValueError):
+    """A row cannot be split safely."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns and the delimiter of a table."""
+
+    columns: tuple[str, ...]
+    delimiter: str
+
+    def split(self, text: str) -> list[str]:
+        """Return a value for each column. Raises SplitError."""
+        if '"' in text and (values := self._quoted_values(text)):
+            return values
+        pieces = text.split(self.delimiter)
+        if len(pieces) == len(self.columns):
+            return pieces
+        ways = self._ways_to_join(pieces)
+        if len(ways) == 1:
+            return ways[0]
+        cause = f"the row has {len(pieces)} fields instead of {len(self.columns)}"
+        if ways:
+            cause += f", and more than one column could contain the delimiter {self.delimiter!r}"
+        raise SplitError(cause)
+
+    def valid_values(self, text: str) -> list[str] | None:
+        """Return the values, or None unless the text is one row in which each value looks right for its column."""
+        with suppress(SplitError):
+            values = self.split(text)
+            if all(map(_fits, self.columns, values)):
+                return values
+        return None
+
+    def starts_like_row(self, text: str) -> bool:
+        """Return whether a line can be the start of a row. Otherwise it can only be the rest of a job's name."""
+        delimiters = text.count(self.delimiter)
+        if delimiters >= min(_MIN_DELIMITERS_OF_ROW, len(self.columns) - 1):
+            return True
+        whole_values = text.split(self.delimiter)[:-1]
+        return delimiters > 0 and all(map(_fits, self.columns, whole_values))
+
+    def ends_in_free_text(self, text: str) -> bool:
+        """Return whether a line with too few fields ends in a column that can contain a newline."""
+        index = text.count(self.delimiter)
+        return index < len(self.columns) and self.columns[index] in FREE_TEXT
+
+    def _quoted_values(self, text: str) -> list[str] | None:
+        """Return the values of a row that a spreadsheet has quoted, or None if it is not such a row."""
+        if len(self.delimiter) == 1 and (text.startswith('"') or f'{self.delimiter}"' in text):
+            with suppress(csv.Error, ValueError):
+                (values,) = csv.reader([text], delimiter=self.delimiter, strict=True)
+                if len(values) == len(self.columns):
+                    return values
+        return None
+
+    def _ways_to_join(self, pieces: list[str]) -> list[list[str]]:
+        """Return up to two ways to join neighbouring pieces so that each column gets a value that fits it."""
+        extra = len(pieces) - len(self.columns)
+        if not 0 < extra <= _MAX_EXTRA_DELIMITERS:
+            return []
+        # For each number of pieces, the ways in which the columns so far can use exactly that many.
+        ways: dict[int, list[list[str]]] = {0: [[]]}
+        for index, column in enumerate(self.columns):
+            longer_ways: dict[int, list[list[str]]] = defaultdict(list)
+            for start, earlier_values in ways.items():
+                last_end = index + 1 + extra if column in PATTERNS or column in FREE_TEXT else start + 1
+                for end in range(start + 1, last_end + 1):
+                    if len(longer_ways.get(end, ())) < 2 and _fits(
+                        column, value := self.delimiter.join(pieces[start:end])
+                    ):
+                        longer_ways[end] += [[*values, value] for values in earlier_values]
+            ways = longer_ways
+        return ways.get(len(pieces), [])[:2]
+
+
+def _fits(column: str, value: str) -> bool:
+    if pattern := PATTERNS.get(column):
+        return pattern.fullmatch(value) is not None
+    return column in FREE_TEXT or "\n" not in value

@@ -1,0 +1,108 @@
+"""Reading the rows of a table that `sacct -P` or `sacct -p` printed. A row can have several lines."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+from slurm.dumps.columns import FREE_TEXT, LINE_END, is_known, standard_name
+from slurm.dumps.layout import Layout, SplitError
+from slurm.dumps.rows import DUMP_AGAIN, BadRow, Line, Row
+
+#: A column's name and the delimiter after it. A spreadsheet may have quoted the name.
+_HEADER_START = re.compile(r'"?[A-Za-z]+"?([^A-Za-z"]{1,40})"?[A-Za-z]')
+_MAX_LINES_PER_ROW = 100
+_MAY_BE_PART_OF_NAME = "the line before it ends inside a job's name or other text, and this line may be part of that"
+
+
+def header_layout(text: str) -> Layout | None:
+    """Return the layout that a header line describes, or None if the line is no header."""
+    match = _HEADER_START.search(text)
+    if match is None:
+        return None
+    delimiter = match[1]
+    names = text.split(delimiter)
+    if '"' in text and len(delimiter) == 1:
+        with suppress(csv.Error, ValueError):
+            (names,) = csv.reader([text], delimiter=delimiter, strict=True)
+    columns = [standard_name(name) for name in names]
+    if sum(map(is_known, columns)) < 2 or not all(name.isalpha() for name in columns if name):
+        return None
+    if not columns[-1]:
+        columns[-1] = LINE_END
+    return Layout(tuple(columns), delimiter)
+
+
+class TableReader:
+    """Yields the rows of a table. A header among them starts a new table, as in dumps that were concatenated."""
+
+    def __init__(self, lines: Iterator[Line], layout: Layout) -> None:
+        self._lines = lines
+        self._layout = layout
+        #: Lines that were read ahead, in order.
+        self._ahead: deque[Line] = deque()
+
+    def __iter__(self) -> Iterator[Row | BadRow]:
+        while line := self._next_line():
+            number, text = line
+            if self._is_blank(text):
+                continue
+            if layout := _repeated_header(text):
+                self._layout = layout
+                continue
+            try:
+                values = self._layout.split(text)
+            except SplitError as error:
+                yield from self._row_of_several_lines(number, text, str(error))
+            else:
+                yield self._with_rest_of_last_value(number, text, values)
+
+    def _next_line(self) -> Line | None:
+        return self._ahead.popleft() if self._ahead else next(self._lines, None)
+
+    def _is_blank(self, text: str) -> bool:
+        return not text.strip(f'{self._layout.delimiter} \t"')
+
+    def _with_rest_of_last_value(self, number: int, text: str, values: list[str]) -> Row:
+        """Return a row. If its last column is free text, the following lines that are no rows belong to that."""
+        layout = self._layout
+        if layout.columns[-1] in FREE_TEXT:
+            for _ in range(_MAX_LINES_PER_ROW):
+                line = self._next_line()
+                if line is None:
+                    break
+                _, more = line
+                if layout.starts_like_row(more) or _repeated_header(more):
+                    self._ahead.appendleft(line)
+                    break
+                if not self._is_blank(more):
+                    text += f"\n{more}"
+                    values[-1] += f"\n{more}"
+        return Row(number, text, layout.columns, values)
+
+    def _row_of_several_lines(self, number: int, first: str, cause: str) -> Iterator[Row | BadRow]:
+        """Complete a row with the lines that follow. If that fails, only its first line is invalid."""
+        layout = self._layout
+        is_in_first_value = layout.columns[0] in FREE_TEXT and layout.delimiter not in first
+        text = first
+        taken: list[Line] = []
+        reached_row = False
+        while len(taken) < _MAX_LINES_PER_ROW and (line := self._next_line()):
+            taken.append(line)
+            _, more = line
+            reached_row = not is_in_first_value and layout.valid_values(more) is not None
+            if reached_row:
+                break
+            text += f"\n{more}"
+            if values := layout.valid_values(text):
+                yield self._with_rest_of_last_value(number, text, values)
+                return
+        yield BadRow(number, first, f"{cause}. {DUMP_AGAIN}")
+        if reached_row and len(taken) == 1 and layout.ends_in_free_text(first):
+            yield BadRow(*taken.pop(), f"{_MAY_BE_PART_OF_NAME}. {DUMP_AGAIN}")
+        self._ahead.extendleft(reversed(taken))
+
+
+def _repeated_header(text: str) -> Layout | None:
+    return header_layout(text) if "JobID" in text or "jobid" in text else None
