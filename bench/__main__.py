@@ -18,6 +18,7 @@ NAMES = (
     "overviews",
     "summarising",
     "year",
+    "history",
     "queue",
     "kernel_log",
     "scale",

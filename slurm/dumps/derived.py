@@ -18,7 +18,7 @@ def with_derived_values(row: PolledJob) -> PolledJob:
     if job.requested_resources is None and not job.step:
         job.requested_resources = _resources(job.requested_cpus, job.requested_memory_kb, job.requested_nodes)
     if job.start is None and job.nodes is None:  # sacct shows the request of a job that never ran as its allocation
-        job.allocated_resources = job.exit_code = job.signal = None
+        job.allocated_resources = None
     elif job.allocated_resources is None:
         job.allocated_resources = _resources(job.allocated_cpus, None, job.allocated_nodes)
     if job.user_cpu_seconds is None and job.total_cpu_seconds is not None:

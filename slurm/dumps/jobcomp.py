@@ -46,7 +46,9 @@ def read_jobcomp(lines: Iterator[Line]) -> Iterator[Row | BadRow]:
             continue
         # In accounting, each size of a job is a row whose submit time is the end of the size before it.
         if resize_time := resize_times.pop(values["JobIDRaw"], None):
-            values["Submit"] = values["Start"] = resize_time
+            if values["State"] == RESIZING:  # Slurm writes the end of such a size as its start too
+                values["Start"] = resize_time
+            values["Submit"] = values["Start"]
         if values["State"] == RESIZING:
             resize_times[values["JobIDRaw"]] = values["End"]
         yield Row(number, text, tuple(values), list(values.values()))

@@ -7,7 +7,7 @@ from datetime import tzinfo
 from typing import Any
 
 from slurm import values
-from slurm.details import SENSITIVE_DETAILS, energy_joules, limited_text
+from slurm.details import SENSITIVE_DETAILS, cut_text, energy_joules
 from slurm.dumps.columns import FREE_TEXT, PATTERNS
 from slurm.dumps.rows import DUMP_AGAIN, JOBCOMP, Row
 from slurm.dumps.times import Instants, choose_times, instants_of
@@ -22,11 +22,6 @@ _STATES = {*ENDED, *WAITING, LOST, "RUNNING", "SUSPENDED", "COMPLETING", "CONFIG
 _MEMORY_PER_CPU_FLAG = 2**31
 _MEMORY_PER_NODE = re.compile("([0-9]{10})Mn")
 _LOST_STEP_NAME = "the row looks like a step, but its id has no step. A spreadsheet may have changed 7.0 to 7"
-
-
-def _cpu_seconds(text: str) -> int | None:
-    """Parse a CPU time. sacct prints exactly zero if it has none, as it does for every job under `-X`."""
-    return values.seconds(text) if text.strip("0:") else None
 
 
 #: If two columns set one field, the later one is more exact.
@@ -44,6 +39,8 @@ _FIELDS: Columns = (
     *(field for field in SACCT_FIELDS if field[0] not in _TIME_COLUMNS),
 )
 _CPU_COLUMNS = ("UserCPU", "SystemCPU", "TotalCPU")
+#: The CPU time that `sacct -X` shows for every job. A measured one has milliseconds, unless it is an hour or more.
+_NO_CPU_TIME = {"", "00:00:00", "0:00:00"}
 _USAGE_FIELDS = ("total_cpu_seconds", *SACCT_USAGE_FIELDS)
 #: The columns that an import reads.
 USED_COLUMNS = frozenset({*_TIME_COLUMNS, *_OTHER_COLUMNS, *(column for column, _, _ in _FIELDS)})
@@ -53,7 +50,7 @@ USED_COLUMNS = frozenset({*_TIME_COLUMNS, *_OTHER_COLUMNS, *(column for column, 
 def _parser(column: str, parse: Callable[[str], Any]) -> Callable[[str], Any]:
     """Return a column's parser, which also checks what the text looks like. Most values repeat, so it has a cache."""
     if column in FREE_TEXT:
-        return (lambda text: parse(limited_text(text) or text)) if column == "JobName" else parse
+        return lambda text: parse(cut_text(text))
     pattern = PATTERNS.get(column)
 
     @functools.lru_cache(maxsize=1024)
@@ -61,7 +58,7 @@ def _parser(column: str, parse: Callable[[str], Any]) -> Callable[[str], Any]:
         text = text.strip()
         if pattern and text not in values.PLACEHOLDERS and not pattern.fullmatch(text):
             raise ValueError(f"invalid value {text[:40]!r}")
-        return _cpu_seconds(text) if column in _CPU_COLUMNS else parse(text)
+        return parse(text)
 
     return parse_checked
 
@@ -186,5 +183,7 @@ def _keep_only_what_happened(job: PolledJob, texts: dict[str, str]) -> None:
         job.state, job.end = LOST, None
         for name in _USAGE_FIELDS:
             setattr(job, name, None)
+    if not job.step and all(texts.get(column, "") in _NO_CPU_TIME for column in _CPU_COLUMNS):
+        job.user_cpu_seconds = job.system_cpu_seconds = job.total_cpu_seconds = None
     if job.start and job.end and job.end < job.start:
         raise ValueError("the job ends before it starts. Check the order of the columns, and --timezone")

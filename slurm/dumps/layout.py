@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
-from slurm.dumps.columns import FREE_TEXT, PATTERNS
+from slurm.dumps.columns import FREE_TEXT, LINE_END, PATTERNS
 
 #: The time that splitting takes grows with the square of this.
 _MAX_EXTRA_DELIMITERS = 200
@@ -30,6 +30,8 @@ class Layout:
             return values
         pieces = text.split(self.delimiter)
         if len(pieces) == len(self.columns):
+            if pieces[-1] and self.columns[-1] == LINE_END:
+                raise SplitError(f"the row does not end with {self.delimiter!r}, as the others do")
             return pieces
         ways = self._ways_to_join(pieces)
         if len(ways) == 1:
@@ -61,8 +63,13 @@ class Layout:
         return index < len(self.columns) and self.columns[index] in FREE_TEXT
 
     def _quoted_values(self, text: str) -> list[str] | None:
-        """Return the values of a row that a spreadsheet has quoted, or None if it is not such a row."""
+        """Return the values of a row that a spreadsheet has quoted, or None if it is not such a row.
+
+        Raises SplitError if a quoted value continues in the next line.
+        """
         if len(self.delimiter) == 1 and (text.startswith('"') or f'{self.delimiter}"' in text):
+            if text.count('"') % 2:
+                raise SplitError("a quotation mark is not closed")
             with suppress(csv.Error, ValueError):
                 (values,) = csv.reader([text], delimiter=self.delimiter, strict=True)
                 if len(values) == len(self.columns):

@@ -56,11 +56,18 @@ def recognise(head: Sequence[str], columns: Sequence[str] = ()) -> DumpFormat | 
         if ENTRY_START.match(line):
             return DumpFormat(JOBCOMP)
         if layout := header_layout(line):
+            if not any(layout.delimiter in row for row in lines[number:]):  # only the header is padded
+                layout = Layout(layout.columns, layout.delimiter.strip(" ") or " ")
             return DumpFormat(SACCT, _checked(layout, f"the header in line {number}"), header_line=number)
         if given_columns and (layout := _layout_without_header(given_columns, line, lines)):
             return DumpFormat(SACCT, _checked(layout, "--columns"))
         if layout := _layout_without_header(XDMOD_COLUMNS, line, lines):
             return DumpFormat(XDMOD, layout)
+        if _JOB_ID_COLUMN.search(line) and "Submit" in line:
+            raise DumpError(
+                f"the header in line {number} is not as sacct prints it. A spreadsheet may have changed it. "
+                f"{DUMP_AGAIN}"
+            )
     _explain_if_unreadable_dump(lines, given_columns)
     return None
 
@@ -99,11 +106,6 @@ def _explain_if_unreadable_dump(lines: list[str], columns: tuple[str, ...]) -> N
             )
         if "JobId=" in line and " UserId=" in line:
             raise DumpError(f"line {number} is a jobcomp entry that another program has changed. Import the original")
-        if _JOB_ID_COLUMN.search(line):
-            raise DumpError(
-                f"the header in line {number} is not as sacct prints it. A spreadsheet may have changed it. "
-                f"{DUMP_AGAIN}"
-            )
         if _STATE.search(line) and _TIME.search(line):
             raise DumpError(
                 f"line {number} looks like sacct's output, but there is no header, and it does not have Open XDMoD's "

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+from contextlib import suppress
 from datetime import datetime, tzinfo
 
 from msgspec.structs import replace
@@ -10,21 +11,39 @@ from msgspec.structs import replace
 from slurm.local_times import LAST_SLURM_SECOND, JobTimes, most_likely_times, set_times
 from slurm.values import PLACEHOLDERS
 from spool.records.event import PolledJob
-from spool.records.times import DAY
+from spool.records.times import DAY, HOUR
 
 #: The instants that a time can mean, earliest first.
 Instants = tuple[int, ...]
 
 _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.0+)?(?:Z|[+-][0-9:]+)?")
+_USUAL_TIME = re.compile("(?P<hour>[0-9-]{10}T[0-9]{2}):(?P<minute>[0-5][0-9]):(?P<second>[0-5][0-9])")
 _EPOCH_SECONDS = re.compile("[0-9]{9,10}")
 #: How far the rows of a dump may be out of order.
 _DISORDER_SECONDS = 300
 
 
-@functools.lru_cache(maxsize=4096)
 def instants_of(text: str, zone: tzinfo | None) -> Instants:
     """Parse a time. Return no instant if it is unknown, and two in the repeated hour. Raises ValueError."""
-    text = text.strip()
+    if (match := _USUAL_TIME.fullmatch(text)) and (hour := _start_of_ordinary_hour(match["hour"], zone)):
+        return (hour + int(match["minute"]) * 60 + int(match["second"]),)
+    return _parse_any_time(text.strip(), zone)
+
+
+@functools.lru_cache(maxsize=4096)
+def _start_of_ordinary_hour(text: str, zone: tzinfo | None) -> int | None:
+    """Return the start of an hour such as `2026-03-01T07`, or None if the clocks are changed in it.
+
+    This is for speed: an offset is looked up once for each hour, and not for each time.
+    """
+    with suppress(ValueError):
+        start, end = _parse_any_time(f"{text}:00:00", zone), _parse_any_time(f"{text}:59:59", zone)
+        if len(start) == 1 and end == (start[0] + HOUR - 1,):
+            return start[0]
+    return None
+
+
+def _parse_any_time(text: str, zone: tzinfo | None) -> Instants:
     if text in PLACEHOLDERS:
         return ()
     if _TIME.fullmatch(text):
