@@ -31,9 +31,9 @@ def private_slurm() -> Iterator[Path]:
             subprocess.run([SCRIPTS / "down.sh", name], check=False, stderr=subprocess.DEVNULL)
 
 
-def add_jobs(cluster: Path, days: int = 365) -> None:
+def add_jobs(cluster: Path, count: int = JOBS, days: int = 365) -> None:
     """Put generated jobs of 50 accounts into slurmdbd's table, evenly over some days that end yesterday."""
-    submit = f"{int(time.time()) - (days + 1) * DAY} + seq * {days * DAY} DIV {JOBS}"
+    submit = f"{int(time.time()) - (days + 1) * DAY} + seq * {days * DAY} DIV {count}"
     columns: dict[str, object] = dict.fromkeys(
         ("id_resv", "id_wckey", "id_group", "het_job_id", "state_reason_prev"), 0
     )
@@ -44,6 +44,6 @@ def add_jobs(cluster: Path, days: int = 365) -> None:
     columns |= {"time_submit": submit, "time_eligible": submit, "time_start": f"{submit} + 5"}
     columns |= {"time_end": f"{submit} + 60 + seq * 7919 % 3000"}
     values = ", ".join(map(str, columns.values()))
-    insert = f"INSERT INTO lab_job_table ({', '.join(columns)}) SELECT {values} FROM seq_1_to_{JOBS}"
+    insert = f"INSERT INTO lab_job_table ({', '.join(columns)}) SELECT {values} FROM seq_1_to_{count}"
     client = ["mariadb", "--no-defaults", "-S", "db.sock", "slurm_acct_db", "-e"]
     measure([SCRIPTS / "in.sh", cluster, *client, f"{insert}; ANALYZE TABLE lab_job_table"])

@@ -1,7 +1,10 @@
-"""Importing a sacct dump of 500,000 jobs, beside release 0.1's backfill of them from a real slurmdbd. Needs root."""
+"""Importing a sacct dump of 500,000 jobs, beside release 0.1's backfill from a real slurmdbd. Needs root."""
 
+import re
 import subprocess
 import sys
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from bench.accounting import JOBS, SCRIPTS, add_jobs, private_slurm
@@ -9,8 +12,11 @@ from bench.measure import JOBSPOOL, Cost, measure, show
 from bench.release import run_with, unpack_release
 from slurm.rows import SACCT_COLUMNS
 
-#: Each hour costs a commit, so a run with fewer jobs has as many in an hour as the full one.
-_DAYS = max(365 * JOBS // 500_000, 1)
+#: Release 0.1 makes the database scan all jobs for each six hours, which would take hours with a year of jobs.
+#: So it gets only some days, and the dump repeats those. Both sides have as many jobs in an hour.
+_PEER_JOBS, _PEER_DAYS = 20_000, 15
+_REPEATS = max(JOBS // _PEER_JOBS, 1)
+_TIME = re.compile(r"[0-9]{4}-[0-9-]{5}T[0-9:]{8}")
 _ONLY_EVENTS = """
 import sys, time
 from pathlib import Path
@@ -23,38 +29,56 @@ import_records(site.store, site.cluster, time.time(), [dump], foreign=DumpReader
 """
 
 
-def _dump_and_backfill(directory: Path, config: Path, dump: Path) -> Cost:
-    """Save the dump, and return the cost of the backfill. That includes sacct, but not slurmdbd or MariaDB."""
+def _backfill(directory: Path, config: Path) -> tuple[Cost, str]:
+    """Return the cost of the backfill, and a dump of its jobs. The cost includes sacct, but not slurmdbd or MariaDB."""
     with private_slurm() as cluster:
-        add_jobs(cluster, _DAYS)
+        add_jobs(cluster, _PEER_JOBS, _PEER_DAYS)
         inside: list[str | Path] = [SCRIPTS / "in.sh", cluster, "--beside"]
-        sacct = ["sacct", "-aDP", "--noconvert", "-S", f"now-{_DAYS + 2}days", "-E", "now"]
-        with dump.open("wb") as file:
-            subprocess.run([*inside, *sacct, "-o", ",".join(SACCT_COLUMNS)], stdout=file, check=True)
+        sacct = ["sacct", "-aDP", "--noconvert", "-S", f"now-{_PEER_DAYS + 2}days", "-E", "now"]
+        dump = subprocess.check_output([*inside, "TZ=UTC", *sacct, "-o", ",".join(SACCT_COLUMNS)], text=True)
         site: list[str | Path] = ["--root", directory / "backfilled", "--config", config]
-        collect = [*JOBSPOOL, "collect", *site, "--since", f"{_DAYS + 2}d", "--flush"]
-        return measure([*inside, *run_with(collect, unpack_release(directory))])
+        collect = [*JOBSPOOL, "collect", *site, "--since", f"{_PEER_DAYS + 2}d", "--flush"]
+        return measure([*inside, *run_with(collect, unpack_release(directory))]), dump
 
 
-def _check_lifecycles(root: Path, config: Path) -> None:
+def _repeated(dump: str) -> Iterator[str]:
+    """Yield the lines of a longer dump, which has the same jobs on earlier days and with other ids."""
+    header, *rows = dump.splitlines(keepends=True)
+    yield header
+    for repeat in range(_REPEATS):
+        shift = timedelta(days=_PEER_DAYS * (_REPEATS - 1 - repeat))
+        for row in rows:
+            _, raw_id, rest = row.split("|", 2)
+            job_id = int(raw_id) + repeat * _PEER_JOBS
+            yield f"{job_id}|{job_id}|{_with_earlier_times(rest, shift)}"
+
+
+def _with_earlier_times(text: str, shift: timedelta) -> str:
+    return _TIME.sub(lambda time: (datetime.fromisoformat(time[0]) - shift).isoformat(), text)
+
+
+def _check_lifecycles(root: Path, config: Path, jobs: int) -> None:
     command = [*JOBSPOOL, "cat", "--root", root, "--config", config, "--type", "lifecycle"]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as cat:
         count = sum(1 for _ in cat.stdout or ())
-    if count != JOBS:
-        raise SystemExit(f"{root} has {count} lifecycles for {JOBS} jobs")
+    if count != jobs:
+        raise SystemExit(f"{root} has {count} lifecycles for {jobs} jobs")
 
 
 def run(directory: Path) -> None:
-    config, dump = directory / "bench.toml", directory / "dump.txt"
-    config.write_text('cluster = "lab"\n[slurm]\ntimeout = "10m"\n[queue]\ninterval = 0\n')
-    peer = _dump_and_backfill(directory, config, dump)
-    show("release 0.1: backfill, with lifecycles and the job index", peer.cpu_seconds, "CPU s")
+    config, dump, jobs = directory / "bench.toml", directory / "dump.txt", _REPEATS * _PEER_JOBS
+    config.write_text('cluster = "lab"\n[slurm]\ntimeout = "10m"\n[queue]\ninterval = 0\n[follow]\ntimezone = "UTC"\n')
+    peer, short_dump = _backfill(directory, config)
+    _check_lifecycles(directory / "backfilled", config, _PEER_JOBS)
+    peer_rate = _PEER_JOBS / peer.cpu_seconds
+    show("release 0.1: backfill, with lifecycles and the job index", peer_rate, "jobs/CPU s")
+    with dump.open("w") as file:
+        file.writelines(_repeated(short_dump))
     ours = measure([*JOBSPOOL, "import", "--root", directory / "imported", "--config", config, dump])
-    show("import, with lifecycles and the job index", ours.cpu_seconds, "CPU s")
-    show("speed, against release 0.1", peer.cpu_seconds / ours.cpu_seconds, "times", least=3)
+    _check_lifecycles(directory / "imported", config, jobs)
+    show("import, with lifecycles and the job index", jobs / ours.cpu_seconds, "jobs/CPU s")
+    show("speed, against release 0.1", jobs / ours.cpu_seconds / peer_rate, "times", least=3)
     show("peak memory", ours.peak_mib, "MiB", most=300)
-    for root in ("backfilled", "imported"):
-        _check_lifecycles(directory / root, config)
     events = measure([sys.executable, "-c", _ONLY_EVENTS, directory / "events", config, dump])
-    show("the part of the import that archives the events", events.cpu_seconds, "CPU s")
-    show("that part, against the whole backfill", peer.cpu_seconds / events.cpu_seconds, "times")
+    show("only archiving the events", jobs / events.cpu_seconds, "jobs/CPU s")
+    show("that part, against the whole backfill", jobs / events.cpu_seconds / peer_rate, "times")

@@ -23,7 +23,6 @@ _MEMORY_PER_CPU_FLAG = 2**31
 _MEMORY_PER_NODE = re.compile("([0-9]{10})Mn")
 _LOST_STEP_NAME = "the row looks like a step, but its id has no step. A spreadsheet may have changed 7.0 to 7"
 
-
 #: If two columns set one field, the later one is more exact.
 _FIELDS: Columns = (
     ("Elapsed", "elapsed_seconds", values.seconds),
@@ -163,7 +162,7 @@ def _requested_memory_kb(job: PolledJob) -> int | None:
 def _keep_only_what_happened(job: PolledJob, texts: dict[str, str]) -> None:
     """Clear what Slurm prints for things that have not happened, and set the exit status. Raises ValueError.
 
-    A job that had not ended gets the state UNKNOWN, because no poll will ever report its end.
+    A job that had not ended gets the state UNKNOWN, because a dump cannot say that it is still running.
     """
     job_phase = phase(job.state)
     if "NodeList" in texts:

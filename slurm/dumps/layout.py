@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from slurm.dumps.columns import FREE_TEXT, LINE_END, PATTERNS
 
 #: The time that splitting takes grows with the square of this.
-_MAX_EXTRA_DELIMITERS = 200
+_MAX_EXTRA_DELIMITERS = 100
+#: These are also part of lists, times and states.
+_CHARACTERS_IN_VALUES = frozenset(",:- ")
 #: A line with this many delimiters is more likely a damaged row than part of a name.
 _MIN_DELIMITERS_OF_ROW = 3
 
@@ -86,14 +88,16 @@ class Layout:
         for index, column in enumerate(self.columns):
             longer_ways: dict[int, list[list[str]]] = defaultdict(list)
             for start, earlier_values in ways.items():
-                last_end = index + 1 + extra if column in PATTERNS or column in FREE_TEXT else start + 1
+                last_end = index + 1 + extra if self._may_contain_delimiter(column) else start + 1
                 for end in range(start + 1, last_end + 1):
-                    if len(longer_ways.get(end, ())) < 2 and _fits(
-                        column, value := self.delimiter.join(pieces[start:end])
-                    ):
+                    value = self.delimiter.join(pieces[start:end])
+                    if len(longer_ways.get(end, ())) < 2 and _fits(column, value):
                         longer_ways[end] += [[*values, value] for values in earlier_values]
             ways = longer_ways
         return ways.get(len(pieces), [])[:2]
+
+    def _may_contain_delimiter(self, column: str) -> bool:
+        return column in FREE_TEXT or (column in PATTERNS and self.delimiter in _CHARACTERS_IN_VALUES)
 
 
 def _fits(column: str, value: str) -> bool:

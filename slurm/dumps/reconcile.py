@@ -20,6 +20,8 @@ _FIELDS = PolledJob.__struct_fields__
 _MOMENTARY_FIELDS = frozenset({"reason", "array_tasks", "elapsed_seconds", "suspended_seconds"})
 #: If a poll left one of these empty, then there is no such value.
 _RUN_FIELDS = frozenset({"start", "end", "nodes", "exit_code", "signal"})
+#: How long after the end of one size of a job the next can begin.
+_RESIZE_SECONDS = 60
 
 
 class _Source(NamedTuple):
@@ -117,7 +119,10 @@ def _combined(run: list[_Source]) -> _Source:
 
 def _unknown_last_size(event: Event, job: PolledJob, submits: Iterable[int]) -> list[Event]:
     """Return an event that ends a resized job, if the dump lacks its next size. It would otherwise run for ever."""
-    if not event.dump or job.state != RESIZING or not job.end or any(submit > job.submit for submit in submits):
+    if not event.dump or job.state != RESIZING:
         return []
-    rest = replace(job, state=LOST, submit=job.end, start=job.end, end=None, elapsed_seconds=None)
-    return [replace(event, time=moment(job.end), job=rest)]
+    resized = max(job.end or 0, job.submit + 1)
+    if any(job.submit < submit <= resized + _RESIZE_SECONDS for submit in submits):
+        return []
+    rest = replace(job, state=LOST, submit=resized, start=resized, end=None, elapsed_seconds=None)
+    return [replace(event, time=moment(resized), job=rest)]

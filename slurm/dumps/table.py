@@ -10,15 +10,15 @@ from slurm.dumps.columns import FREE_TEXT, LINE_END, is_known, standard_name
 from slurm.dumps.layout import Layout, SplitError
 from slurm.dumps.rows import DUMP_AGAIN, BadRow, Line, Row
 
-#: A column's name and the delimiter after it. A spreadsheet may have quoted the name.
-_HEADER_START = re.compile(r'"?[A-Za-z]+"?([^A-Za-z"]{1,40})"?[A-Za-z]')
+#: The delimiter between two names. A spreadsheet may have quoted the names.
+_DELIMITER_IN_HEADER = re.compile(r'[A-Za-z]"?([^A-Za-z"]{1,40})"?[A-Za-z]')
 _MAX_LINES_PER_ROW = 100
 _MAY_BE_PART_OF_NAME = "the line before it ends inside a job's name or other text, and this line may be part of that"
 
 
 def header_layout(text: str) -> Layout | None:
     """Return the layout that a header line describes, or None if the line is no header."""
-    match = _HEADER_START.search(text)
+    match = _DELIMITER_IN_HEADER.search(text)
     if match is None:
         return None
     delimiter = match[1]
@@ -95,7 +95,8 @@ class TableReader:
             if reached_row:
                 break
             text += f"\n{more}"
-            if values := layout.valid_values(text):
+            can_complete = layout.delimiter in more or '"' in more
+            if can_complete and (values := layout.valid_values(text)):
                 yield self._with_rest_of_last_value(number, text, values)
                 return
         yield BadRow(number, first, f"{cause}. {DUMP_AGAIN}")

@@ -72,8 +72,8 @@ class PolledJob(RecordStruct):
     consumed_energy_joules: Uint | None = None
     #: sacct's `TRESUsageInTot`: the sum over a step's tasks.
     tres_usage: str | None = None
-    gid: Uint | None = None
     # Only imported rows have the rest.
+    gid: Uint | None = None
     allocated_cpus: Uint | None = None
     allocated_nodes: Uint | None = None
     #: sacct's `ReqMem` as it was printed, such as `4000Mc`.

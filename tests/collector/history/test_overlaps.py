@@ -101,6 +101,9 @@ def test_a_job_that_runs_in_a_dump_runs_only_while_a_poll_follows_it(attempts_of
 def test_a_resized_job_whose_last_size_is_missing_does_not_run_for_ever(attempts_of):
     first = imported(table(row(State="RESIZING")))
     assert [attempt.outcome for attempt in attempts_of(first)] == ["unknown"]
+    at_once = row(wait=0, elapsed=0, State="RESIZING")
+    reused_id = row(submit=T0 + 10**7)
+    assert [attempt.outcome for attempt in attempts_of(imported(table(at_once, reused_id)))] == ["unknown", "succeeded"]
     (attempt,) = attempts_of(first, imported(table(row(submit=T0 + 3660, wait=0))))
     assert (attempt.outcome, attempt.run_seconds, len(attempt.periods)) == ("succeeded", 7200, 2)
 
