@@ -59,6 +59,10 @@ class Layout:
         whole_values = text.split(self.delimiter)[:-1]
         return delimiters > 0 and all(map(_fits, self.columns, whole_values))
 
+    def reaches_free_text(self, text: str) -> bool:
+        """Return whether a line has enough fields to be the first of a row with several lines."""
+        return not FREE_TEXT.isdisjoint(self.columns[: text.count(self.delimiter) + 1])
+
     def ends_in_free_text(self, text: str) -> bool:
         """Return whether a line with too few fields ends in a column that can contain a newline."""
         index = text.count(self.delimiter)

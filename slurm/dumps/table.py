@@ -88,7 +88,8 @@ class TableReader:
         text = first
         taken: list[Line] = []
         reached_row = False
-        while len(taken) < _MAX_LINES_PER_ROW and (line := self._next_line()):
+        max_lines = _MAX_LINES_PER_ROW if layout.reaches_free_text(first) else 0
+        while len(taken) < max_lines and (line := self._next_line()):
             taken.append(line)
             _, more = line
             reached_row = not is_in_first_value and layout.valid_values(more) is not None

@@ -71,6 +71,11 @@ _FINDINGS = {
         "a digit that is no number": "7|7|PENDING|" + "|" * 19 + "\n\f\fPartitionName=a MaxNodes=\u00b2",
         "a long word": "\f\f" + "a" * _LONG,
     },
+    "sacct_dump": {
+        "a long word": "a" * _LONG,
+        "many short rows": "JobID|Submit|State|JobName\n" + "7|8\n" * (_LONG // 4),
+        "a resize before the submit time": "JobID|Submit|End|State\n7|1750000009|1750000000|RESIZING\n",
+    },
     "job_answers": {
         "a row of the year 10000": line_of(envelope("jobs", slurm_jobs=[_FAR])),
         "an attempt of the year 0": made.attempt(7, 0, 60, start_time="0001-01-01T00:00:00+23:59"),
