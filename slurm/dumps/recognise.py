@@ -73,7 +73,7 @@ def recognise(head: Sequence[str], columns: Sequence[str] = ()) -> DumpFormat | 
 
 
 def _checked(layout: Layout, origin: str) -> Layout:
-    """Return the layout if it has the columns that identify a job. Raises DumpError."""
+    """Return the layout if it has the columns that identify a job and say when it ran. Raises DumpError."""
     missing = [] if {"JobID", "JobIDRaw"} & set(layout.columns) else ["JobIDRaw"]
     if "Submit" not in layout.columns:
         missing.append("Submit")
@@ -82,6 +82,9 @@ def _checked(layout: Layout, origin: str) -> Layout:
             f"{origin} has no {' and no '.join(missing)}. A job is identified by its id and its submit time, "
             f"because Slurm reuses ids. {DUMP_AGAIN}"
         )
+    columns = {"Elapsed" if name == "ElapsedRaw" else name for name in layout.columns}
+    if len(columns & {"Start", "End", "Elapsed"}) < 2:
+        raise DumpError(f"{origin} needs two of Start, End and Elapsed, which say when a job ran. {DUMP_AGAIN}")
     return layout
 
 

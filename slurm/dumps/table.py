@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 
 from slurm.dumps.columns import FREE_TEXT, LINE_END, is_known, standard_name
 from slurm.dumps.layout import Layout, SplitError
@@ -82,7 +83,7 @@ class TableReader:
         return Row(number, text, layout.columns, values)
 
     def _row_of_several_lines(self, number: int, first: str, cause: str) -> Iterator[Row | BadRow]:
-        """Complete a row with the lines that follow. If that fails, only its first line is invalid."""
+        """Complete a row with the lines that follow. If that fails, those lines are read again."""
         layout = self._layout
         is_in_first_value = layout.columns[0] in FREE_TEXT and layout.delimiter not in first
         text = first
@@ -100,6 +101,9 @@ class TableReader:
             if can_complete and (values := layout.valid_values(text)):
                 yield self._with_rest_of_last_value(number, text, values)
                 return
+        for _, more in list(takewhile(lambda line: layout.delimiter not in line[1], taken)):  # these start no row
+            first += f"\n{more}"
+            del taken[0]
         yield BadRow(number, first, f"{cause}. {DUMP_AGAIN}")
         if reached_row and len(taken) == 1 and layout.ends_in_free_text(first):
             yield BadRow(*taken.pop(), f"{_MAY_BE_PART_OF_NAME}. {DUMP_AGAIN}")

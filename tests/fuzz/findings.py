@@ -73,8 +73,8 @@ _FINDINGS = {
     },
     "sacct_dump": {
         "a long word": "a" * _LONG,
-        "many short rows": "JobID|Submit|State|JobName\n" + "7|8\n" * (_LONG // 4),
-        "a resize before the submit time": "JobID|Submit|End|State\n7|1750000009|1750000000|RESIZING\n",
+        "many short rows": "JobID|Submit|Start|End|JobName\n" + "7|8\n" * (_LONG // 4),
+        "a resize before the submit time": "JobID|Submit|Start|End|State\n7|1750000009||1750000000|RESIZING\n",
     },
     "job_answers": {
         "a row of the year 10000": line_of(envelope("jobs", slurm_jobs=[_FAR])),

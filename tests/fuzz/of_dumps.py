@@ -41,7 +41,7 @@ def _assert_imports(data, columns=()):
 @target(
     table(*_ROWS),
     table(*_ROWS, columns=COLUMNS[::-1], delimiter=",", end=","),
-    '"JobID";"Submit";"JobName"\n"7";"1750000000";"a;""b"\n',
+    '"JobID";"Submit";"End";"Elapsed";"JobName"\n"7";"1750000000";"1750000009";"00:05";"a;""b"\n',
     xdmod(*_ROWS),
 )
 def sacct_dump(data):

@@ -116,8 +116,8 @@ def test_a_short_row_costs_only_itself(columns):
 
 
 def test_a_name_that_contains_a_whole_row_adds_no_job():
-    columns = ["JobIDRaw", "JobName", "Submit", "State"]
-    name = "x\n99|y|2025-01-01T00:00:00|COMPLETED\nz"
+    columns = ["JobIDRaw", "JobName", "Submit", "Start", "End"]
+    name = "x\n99|y|1750000000|1750000000|1750000000\nz"
     jobs, rejected = read(table(row(JobName=name), row(8), columns=columns))
     assert ([job.job_id for job in jobs], list(rejected)) == ([8], [2, 3, 4])
     for name in ("x\n" + jobcomp(row(99)), "x" + jobcomp(row(99)).partition("Name=run")[2].rstrip()):
@@ -171,6 +171,7 @@ def test_an_invalid_value_rejects_its_row(changes, cause):
     ("text", "columns", "cause"),
     [
         (table(row(), columns=["JobID", "State", "End"]), (), "the header in line 1 has no Submit"),
+        (table(row(), columns=["JobID", "Submit", "End"]), (), "needs two of Start, End and Elapsed"),
         (table(row(), columns=["User", "Submit"]), (), "has no JobIDRaw"),
         (table(row(), columns=COLUMNS[1:], header=False), (), "--columns"),
         (table(row(), columns=COLUMNS[1:], header=False), ("JobID", "Submit"), "does not fit the 2 names"),
@@ -190,8 +191,8 @@ def test_other_files_are_no_dumps(text):
 
 
 def test_a_missing_column_is_unknown_unless_it_follows_from_others():
-    job = with_derived_values(only(table(row(), columns=["JobID", "Submit"])))
-    assert (job.state, job.start, job.end, job.allocated_resources, job.user_cpu_seconds) == ("UNKNOWN", *[None] * 4)
+    job = with_derived_values(only(table(row(), columns=["JobID", "Submit", "Start", "End"])))
+    assert (job.state, job.end, job.allocated_resources, job.user_cpu_seconds) == ("UNKNOWN", T0 + 3660, None, None)
     for known in ("Start", "End"):
         text = table(
             row(TotalCPU="01:00.5"), columns=["JobID", "Submit", "State", known, "Elapsed", "NCPUS", "TotalCPU"]
