@@ -26,6 +26,8 @@ _TRES_USAGE_COLUMNS = " ".join(
     for direction in ("In", "Out")
     for figure in ("Ave", "Tot", "Max", "MaxNode", "MaxTask", "Min", "MinNode", "MinTask")
 )
+#: The columns whose values are lists with commas.
+LISTS = frozenset({"ReqTRES", "AllocTRES", "NodeList", "Partition", "Flags", *_TRES_USAGE_COLUMNS.split()})
 _COLUMNS_OF_PATTERN = {
     rf"[0-9]+(?:_[0-9]+|_\[[0-9,:%.-]+\]?|\+[0-9]+)?{_STEP}": "JobID",
     rf"[0-9]+{_STEP}": "JobIDRaw",

@@ -5,12 +5,12 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
-from slurm.dumps.columns import FREE_TEXT, LINE_END, PATTERNS
+from slurm.dumps.columns import FREE_TEXT, LINE_END, LISTS, PATTERNS
 
 #: The time that splitting takes grows with the square of this.
 _MAX_EXTRA_DELIMITERS = 100
-#: These are also part of lists, times and states.
-_CHARACTERS_IN_VALUES = frozenset(",:- ")
+#: As in `CANCELLED by 5`.
+_MAX_WORDS = 3
 #: A line with this many delimiters is more likely a damaged row than part of a name.
 _MIN_DELIMITERS_OF_ROW = 3
 
@@ -92,7 +92,7 @@ class Layout:
         for index, column in enumerate(self.columns):
             longer_ways: dict[int, list[list[str]]] = defaultdict(list)
             for start, earlier_values in ways.items():
-                last_end = index + 1 + extra if self._may_contain_delimiter(column) else start + 1
+                last_end = min(start + self._max_pieces(column), index + 1 + extra)
                 for end in range(start + 1, last_end + 1):
                     value = self.delimiter.join(pieces[start:end])
                     if len(longer_ways.get(end, ())) < 2 and _fits(column, value):
@@ -100,8 +100,11 @@ class Layout:
             ways = longer_ways
         return ways.get(len(pieces), [])[:2]
 
-    def _may_contain_delimiter(self, column: str) -> bool:
-        return column in FREE_TEXT or (column in PATTERNS and self.delimiter in _CHARACTERS_IN_VALUES)
+    def _max_pieces(self, column: str) -> int:
+        """Return into how many pieces the delimiter can cut one value of a column."""
+        if column in FREE_TEXT or (column in LISTS and self.delimiter == ","):
+            return _MAX_EXTRA_DELIMITERS + 1
+        return _MAX_WORDS if column in PATTERNS and self.delimiter == " " else 1
 
 
 def _fits(column: str, value: str) -> bool:

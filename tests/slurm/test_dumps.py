@@ -53,7 +53,7 @@ def test_the_three_formats_give_the_same_job():
 
 @given(
     columns=st.permutations(COLUMNS),
-    delimiter=st.sampled_from(["|", ",", ";", "\t", "|~|", "\x1f", "@@", "¦"]),
+    delimiter=st.sampled_from(["|", ",", ";", " ", "\t", "|~|", "\x1f", "@@", "¦"]),
     has_line_end=st.booleans(),
     has_header=st.booleans(),
 )
