@@ -16,6 +16,7 @@ from collector.lifecycle.timeline import seconds_between
 from slurm import hostlist
 from slurm.corrections import corrected_job
 from slurm.details import ALL_DETAILS, merge_dependencies
+from slurm.dumps.reconcile import reconcile
 from slurm.states import LOST, PHASE_ENDED, PHASE_RUNNING, PHASE_WAITING, RESIZING, phase
 from spool.records.base import LARGEST_UINT
 from spool.records.event import Event, PolledJob
@@ -100,6 +101,7 @@ class _PolledRun:
             end = min((job.end for job in jobs if job.end and job.submit == last.submit), default=end)
         whole_run = replace(last, submit=first_row.submit, eligible=first_row.eligible, start=first_row.start, end=end)
         if last.submit != first_row.submit:
+            whole_run.submit_is_unknown = first_row.submit_is_unknown
             whole_run.suspended_seconds = sum(row.suspended_seconds or 0 for row in last_rows(self.changes))
         return whole_run
 
@@ -111,10 +113,11 @@ class _PolledRun:
 
 def fold_slurm_job(events: Iterable[Event], hooks: Iterable[Hook], cluster: str) -> list[Lifecycle]:
     """Return the attempts of one job id, from its event and hook records in any order."""
+    events, other_submits = reconcile(events)
     runs = _group_into_runs(events)
     groups = group_hooks(hooks)
     unmatched_indexes = _match_hooks_to_runs(runs, groups)
-    attempts = [_attempt_from_run(run, cluster) for run in runs]
+    attempts = [_attempt_from_run(run, cluster, other_submits) for run in runs]
     for index in unmatched_indexes:
         attempts.append(_attempt_from_hooks(groups[index], groups[index + 1 :], cluster))
     current_ids = {attempt.id for attempt in attempts}
@@ -218,7 +221,7 @@ def _time_or_none(seconds: int | None) -> datetime | None:
     return moment(seconds) if seconds else None
 
 
-def _attempt_from_run(run: _PolledRun, cluster: str) -> Lifecycle:
+def _attempt_from_run(run: _PolledRun, cluster: str, other_submits: dict[int, set[int]]) -> Lifecycle:
     job = run.job
     outcome = _OUTCOME_OF_STATE.get(job.state) or _OUTCOME_OF_PHASE[phase(job.state)]
     steps = sorted(run.steps.values(), key=lambda step: (step.submit, len(step.step), step.step))
@@ -233,7 +236,7 @@ def _attempt_from_run(run: _PolledRun, cluster: str) -> Lifecycle:
         site=job.partition,
         outcome="requeued" if run.was_requeued else outcome,
         state=job.state,
-        submit_time=_time_or_none(job.submit),
+        submit_time=None if job.submit_is_unknown else _time_or_none(job.submit),
         eligible_time=_time_or_none(job.eligible),
         start_time=_time_or_none(job.start),
         end_time=_time_or_none(job.end),
@@ -255,9 +258,11 @@ def _attempt_from_run(run: _PolledRun, cluster: str) -> Lifecycle:
         _add_hooks(attempt, run.hook_group, run.was_requeued)
         attempt.supersedes = run.hook_group.attempt_ids
     fill_sizes(attempt, run.changes)
-    submits_after_resize = {change.job.submit for change in run.changes} - {job.submit}
-    ids_after_resize = [_attempt_id(job.job_id, submit) for submit in submits_after_resize]
-    attempt.supersedes = sorted(attempt.supersedes + ids_after_resize)
+    # A later size, or a row of a dump with an uncertain submit time, may have been written as an attempt of its own.
+    submits = {change.job.submit for change in run.changes}
+    submits |= {other for submit in submits for other in other_submits.get(submit, ())}
+    former_ids = [_attempt_id(job.job_id, submit) for submit in submits - {job.submit}]
+    attempt.supersedes = sorted(attempt.supersedes + former_ids)
     _fill_durations(attempt)
     return attempt
 
@@ -319,7 +324,7 @@ def _step_of(job: PolledJob) -> Step:
 def _lifecycle_events(run: _PolledRun) -> list[LifecycleEvent]:
     """Return the run's events. They include the submit and the start, even if it was first polled after its end."""
     job = run.job
-    events = [LifecycleEvent(moment(job.submit), "SUBMITTED")]
+    events = [] if job.submit_is_unknown else [LifecycleEvent(moment(job.submit), "SUBMITTED")]
     has_start_event = False
     for (state, reason), equal_changes in itertools.groupby(run.changes, _state_and_pending_reason):
         change = next(equal_changes)
