@@ -77,7 +77,7 @@ def command(
         output.print_rows((job.row() for job in jobs), _CSV_FIELDS)
     elif len(found) > 1:
         _show_comparison(archive, site, list(map(_only_part, job_ids, found)), html, output)
-    elif has_parts(jobs):
+    elif has_parts(job_ids[0], jobs):
         show_parts(site, jobs, html, output)
     elif html:
         from collector.render.html.job import job_page
@@ -90,7 +90,7 @@ def command(
 
 
 def _only_part(job_id: str, parts: list[Job]) -> Job:
-    if has_parts(parts):
+    if has_parts(job_id, parts):
         example = next(unfolded_ids(parts[0].stats.full_id))
         raise click.UsageError(f"Job {job_id} has several parts. To compare, choose one, such as {example}")
     return parts[0]

@@ -22,6 +22,7 @@ from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.formatting import counted
 from collector.jobs.lifecycles import AttemptFilter
+from collector.jobs.pending_tasks import without_repeated_tasks
 from collector.lifecycle.attempts import attempts_of_events, events_of_file
 from collector.lifecycle.clock import Clock, clock_of
 from collector.lifecycle.derive import derive
@@ -178,7 +179,7 @@ def command(
     wanted = AttemptFilter(query, patterns, jobs)
 
     def show(snapshots: Iterable[list[Lifecycle]]) -> None:
-        matching = (list(filter(wanted.matches, attempts)) for attempts in snapshots)
+        matching = (list(filter(wanted.matches, without_repeated_tasks(attempts))) for attempts in snapshots)
         _print(matching, output, summary=summary, follow=follow)
 
     if not paths:

@@ -7,6 +7,8 @@ from collections.abc import Container, Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from collector.jobs.job import Job
 from collector.jobs.stats import JobStats
 from collector.lifecycle.job_ids import folded_tasks, job_count, parent_of
@@ -67,12 +69,19 @@ def _indexes_of(rows: Iterable[JobStats]) -> Iterator[int]:
         yield from folded_tasks(row.full_id) or [int(re.findall("[0-9]+", row.full_id)[-1])]
 
 
+def _row_of(job: Job) -> JobStats:
+    last = job.attempts[-1]
+    if last.start is not None or last is job.calculator.run:
+        return job.stats
+    return replace(job.stats, outcome=last.outcome, state=last.state, exit_code=None, signal=None)
+
+
 class Parts:
-    """Each part counts once, with the attempt that `job` shows for it."""
+    """Each part counts once, with the figures of its last attempt that started, and the state of its very last."""
 
     def __init__(self, jobs: list[Job]) -> None:
         self._jobs = jobs
-        self.rows = [job.stats for job in jobs]
+        self.rows = list(map(_row_of, jobs))
         self.first = self.rows[0]
         self.parent_id = parent_of(self.first.full_id)
         self.count = sum(job_count(row.full_id) for row in self.rows)
@@ -103,8 +112,8 @@ class Parts:
     def endings(self) -> list[Ending]:
         """Group the parts by state and exit. Within an outcome, the largest group comes first."""
         groups: dict[Result, list[JobStats]] = defaultdict(list)
-        for job in self._jobs:
-            row = job.stats
+        for job, row in zip(self._jobs, self.rows, strict=True):
+            events = last.events if (last := job.attempts[-1].lifecycle) else []
             result = Result(
                 outcome=row.outcome,
                 state=row.state,
@@ -112,7 +121,7 @@ class Parts:
                 signal=row.signal,
                 has_started=row.start_time is not None,
                 out_of_memory=job.calculator.run.out_of_memory,
-                pending_reason=job.events[-1].detail if row.state == "PENDING" and job.events else None,
+                pending_reason=events[-1].detail if row.state == "PENDING" and events else None,
             )
             groups[result].append(row)
         endings = [Ending(result, rows, ArrayTasks.of(_indexes_of(rows))) for result, rows in groups.items()]

@@ -1,5 +1,6 @@
 """Counting the tasks of an array that have not started. They share one attempt, which has a folded ID."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -7,8 +8,9 @@ from msgspec.structs import replace
 
 from collector.jobs.runs import JobAttempt
 from collector.jobs.stats import JobStats
-from collector.lifecycle.job_ids import folded_id, folded_tasks, parent_of, unfolded_ids
+from collector.lifecycle.job_ids import folded_id, folded_tasks, full_id_of, parent_of, unfolded_ids
 from slurm.array_tasks import ArrayTasks
+from spool.records.lifecycle import Lifecycle
 
 T = TypeVar("T", JobAttempt, JobStats)
 
@@ -36,3 +38,24 @@ def remove_tasks(remainder: JobAttempt, indexes: Iterable[int]) -> None:
     if removed := {index for index in indexes if index in tasks}:
         remaining = ArrayTasks.of(index for index in tasks if index not in removed)
         remainder.full_id = folded_id(parent_of(remainder.full_id), remaining) if remaining else remainder.job_id
+
+
+def without_repeated_tasks(attempts: list[Lifecycle]) -> list[Lifecycle]:
+    """Do what `remove_tasks` does, for each remainder among some lifecycles."""
+    tasks: dict[tuple[str, int | None], list[Lifecycle]] = defaultdict(list)
+    for attempt in attempts:
+        if attempt.array_task_id is not None:
+            tasks[attempt.cluster, attempt.array_job_id].append(attempt)
+
+    def corrected(attempt: Lifecycle) -> Lifecycle:
+        listed = folded_tasks(full_id_of(attempt))
+        if listed is None:
+            return attempt
+        own = {
+            task.array_task_id for task in tasks[attempt.cluster, attempt.array_job_id] if task.time >= attempt.begin
+        }
+        if not any(index in listed for index in own if index is not None):
+            return attempt
+        return replace(attempt, array_tasks=str(ArrayTasks.of(set(listed) - own)) or None)
+
+    return list(map(corrected, attempts))

@@ -1,6 +1,7 @@
 """Filtering and sorting the rows of jobs."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -43,8 +44,10 @@ def parse_patterns(texts: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     for name, values in texts.items():
         if name == "outcome":
             patterns[name] = [_outcome(part) for text in values for part in _comma_parts(text) or [text]]
-        elif name in ("name", "workflow"):
+        elif name == "name":
             patterns[name] = list(values)
+        elif name == "workflow":  # it is stored as an absolute path
+            patterns[name] = [*values, *map(os.path.abspath, filter(None, values))]
         else:
             # A comma can be part of a name. An empty text is kept too, so that it does not select everything.
             patterns[name] = list(dict.fromkeys(part for text in values for part in (text, *_comma_parts(text))))

@@ -38,7 +38,7 @@ class Summary:
     good_run_seconds: float = 0
     wasted_run_seconds: float = 0
     revoked: int = 0
-    #: The jobs that are not nodes of a DAG. The counts of outcomes include them.
+    #: The part of `nodes` that belongs to no DAG.
     jobs: int = 0
 
 
@@ -80,9 +80,8 @@ def _summarise_workflow(cluster: str, workflow: str | None, attempts: list[Lifec
         outcome = next((outcome for outcome in OUTCOMES if outcome in last_outcomes), "unknown")
         row = by_site[last_processes[0].site]
         count = job_count(full_id_of(last_processes[0]))
-        if _is_dag_node(last_processes[0]):
-            row.nodes += count
-        else:
+        row.nodes += count
+        if not _is_dag_node(last_processes[0]):
             row.jobs += count
         setattr(row, outcome, getattr(row, outcome) + count)
     return sorted(by_site.values(), key=lambda row: row.site or "")

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -142,9 +143,9 @@ def _read_runs(archive: Archive, cluster: str, query: Query) -> list[PollRun]:
 
 
 def _is_past(runs: list[PollRun], time: float) -> bool:
-    """Return whether there are two polls after a time. The second one tells whether rare polls are regular."""
+    """Return whether there are enough polls after a time to tell whether rare polls are regular."""
     last = runs[-1]
-    return (last.last > time and last.first < last.last) or (len(runs) > 1 and runs[-2].last > time)
+    return (last.last > time and last.first < last.last) or (len(runs) > 2 and runs[-3].last > time)
 
 
 def _add_change(changes: list[_Change], change: _Change, previous_poll: float, follows_gap: bool) -> None:
@@ -164,15 +165,16 @@ def _step_before(runs: list[PollRun], index: int) -> float:
 
 
 def _is_regular_step(runs: list[PollRun], index: int) -> bool:
-    """Return whether the step to a run is about as long as the step before it or the one after it."""
+    """Return whether two more steps next to the one to a run are about as long. One could be a second gap."""
     step = _step_before(runs, index)
-    neighbours = []
-    if index > 1 and runs[index - 1].first == runs[index - 1].last:
-        neighbours.append(_step_before(runs, index - 1))
-    if index + 1 < len(runs) and runs[index].first == runs[index].last:
-        neighbours.append(_step_before(runs, index + 1))
-    is_similar = any(step / GAP_INTERVALS < other < step * GAP_INTERVALS for other in neighbours)
-    return is_similar and step <= _MAX_REGULAR_STEP_SECONDS + MAX_STEP_SECONDS
+
+    def is_similar(other: int, run_between: PollRun) -> bool:
+        is_one_poll = run_between.first == run_between.last
+        return is_one_poll and step / GAP_INTERVALS < _step_before(runs, other) < step * GAP_INTERVALS
+
+    earlier = takewhile(lambda other: is_similar(other, runs[other]), range(index - 1, max(index - 3, 0), -1))
+    later = takewhile(lambda other: is_similar(other, runs[other - 1]), range(index + 1, min(index + 3, len(runs))))
+    return step <= _MAX_REGULAR_STEP_SECONDS + MAX_STEP_SECONDS and len([*earlier, *later]) >= 2
 
 
 def _seconds_until_gap(runs: list[PollRun]) -> float:

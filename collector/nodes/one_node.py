@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from operator import attrgetter
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from collector.archive.clusters import choose_cluster, last_record_times
 from collector.archive.gaps import gaps_between, transit_seconds
 from collector.archive.reader import Archive
+from collector.formatting import duration
 from collector.health.evidence import SamplingHistory, gather_for_nodes
 from collector.health.history import GapReason
 from collector.health.streaks import Schedule
@@ -145,8 +147,20 @@ def _gaps(archive: Archive, sampling: SamplingHistory, start: float, end: float)
     for gap in gaps_between(schedule.stretches(), start, due_until):
         first, last = max(gap.start, start), min(gap.end, end)
         if first < last and gap.uncovered():
-            reasons = [incident.reason for incident in sampling.incidents if incident.overlaps(gap.start, gap.end)]
-            yield SamplingGap(first, last, list(dict.fromkeys(reasons)) or [sampling.default_reason])
+            yield SamplingGap(first, last, _gap_reasons(sampling, gap.start, gap.end))
+
+
+def _gap_reasons(sampling: SamplingHistory, start: float, end: float) -> list[str]:
+    """Return the reasons for a gap. One that lasted for only a small part of it says how long."""
+    seconds: dict[str, float] = defaultdict(float)
+    for incident in sampling.incidents:
+        if incident.overlaps(start, end):
+            seconds[incident.reason] += min(incident.end, end) - max(incident.start, start)
+    is_partial = 0 < sum(seconds.values()) < (end - start) / 2
+    if not is_partial:
+        return list(seconds) or [sampling.default_reason]
+    reasons = [f"{reason} ({duration(length)})" if length else reason for reason, length in seconds.items()]
+    return [*reasons, f"otherwise {sampling.default_reason}"]
 
 
 def _is_in_gap(time: float, gaps: list[SamplingGap]) -> bool:

@@ -117,7 +117,7 @@ def _node_outages(history: StateHistory, node: str) -> Iterator[Outage]:
 def _group_by_outage(intervals: list[NodeInterval]) -> list[list[NodeInterval]]:
     """Return the intervals of each outage. One without a reason belongs to the outage that it touches."""
     groups: list[list[NodeInterval]] = []
-    reason = None
+    cause: object = None
     for interval in intervals:
         status = interval.status
         is_brief_silence = (
@@ -125,12 +125,13 @@ def _group_by_outage(intervals: list[NodeInterval]) -> list[list[NodeInterval]]:
         )
         if status.state not in OUTAGE_STATES or is_brief_silence:
             continue
-        has_new_reason = reason and status.reason and status.reason != reason
-        if not groups or groups[-1][-1].end < interval.start or has_new_reason:
+        # Maintenance has no reason in Slurm, but it is a cause of its own.
+        new_cause = (status.reason, status.set_by) if status.reason else status.state == NodeState.MAINTENANCE
+        if not groups or groups[-1][-1].end < interval.start or (cause and new_cause and new_cause != cause):
             groups.append([])
-            reason = None
+            cause = None
         groups[-1].append(interval)
-        reason = reason or status.reason
+        cause = cause or new_cause
     return groups
 
 

@@ -47,7 +47,7 @@ WORKFLOW_SUMMARY = (
     Column("WORKFLOW", "workflow", hide=Hide.IF_UNKNOWN, min_width=40),
     Column("SITE", "site", rank=2, hide=Hide.IF_EMPTY, min_width=12),
     Column("WALL_TIME", "wall_seconds", duration, rank=4),
-    Column("DAG_NODES", "nodes", hide=Hide.IF_EMPTY),
+    Column("DAG_NODES", "nodes", compute=lambda row: row.nodes - row.jobs, hide=Hide.IF_EMPTY),
     Column("JOBS", "jobs", hide=Hide.IF_EMPTY),
     *(Column(outcome.upper(), outcome, rank=1, hide=Hide.IF_EMPTY) for outcome in OUTCOMES),
     Column("RETRIES", "retries", rank=3),

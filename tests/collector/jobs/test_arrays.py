@@ -166,7 +166,7 @@ def test_lifecycle_takes_the_ids_that_job_takes(known, job, job_ids):
 def test_a_summary_counts_slurm_s_tasks_as_jobs(known):
     rows = known.rows("lifecycle", "--job", "100", "--summary")
     sums = {name: sum(row[name] for row in rows) for name in ("nodes", "jobs", "attempts", "failed", "cancelled")}
-    assert sums == {"nodes": 0, "jobs": 18, "attempts": 18, "failed": 5, "cancelled": 9}
+    assert sums == {"nodes": 18, "jobs": 18, "attempts": 18, "failed": 5, "cancelled": 9}
 
 
 def test_jobs_shows_slurm_s_state_and_the_exit(known):
@@ -180,3 +180,28 @@ def test_jobs_of_a_workflow(known):
     archive = Archive(known.root, known.config)
     assert [row["workflow"] for row in archive.jobs(workflow="/runs/a,b")] == ["/runs/a,b"] * 2
     assert not list(archive.jobs(workflow="/runs/a"))
+
+
+def test_a_task_that_started_after_the_last_list_of_pending_tasks_counts_once(jobspool):
+    take(jobspool, task(100, 5), remainder(100, "5-10", "CANCELLED"))
+    assert sum(row["jobs"] for row in jobspool.rows("lifecycle", "--job", "100", "--summary")) == 6
+    assert len(jobspool.rows("lifecycle", "--job", "100_5")) == 1
+
+
+def test_a_requeued_task_has_the_state_of_its_last_attempt(jobspool):
+    waiting = remainder(100, None, id="again", job_id="102", attempt=2, array_task_id=1)
+    take(
+        jobspool, attempt(102, -600, -60, array_job_id=100, array_task_id=1, outcome="requeued"), waiting, task(100, 2)
+    )
+    text = text_of(jobspool, "job", "100")
+    assert "1 succeeded, 1 pending" in text and "Priority" in text and "Last end" not in text
+
+
+def test_an_array_of_which_one_task_is_left_is_still_an_array(jobspool):
+    take(jobspool, attempt(100, 0, 60, array_job_id=100, array_task_id=5, first_array_tasks="1-5"))
+    assert "Once pending, but not counted: 4 tasks" in text_of(jobspool, "job", "100")
+    assert "Why it ended" in text_of(jobspool, "job", "100_5")
+
+
+def test_a_workflow_can_be_given_as_any_path(known):
+    assert len(known.rows("jobs", "--workflow", "/runs/./a,b/")) == 2

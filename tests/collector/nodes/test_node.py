@@ -3,7 +3,7 @@
 import pytest
 
 from tests.collector.jobs.generated_records import GIB, attempt, own_record, sample, steady, take
-from tests.collector.nodes.generated_polls import drained, polls
+from tests.collector.nodes.generated_polls import drained, node, polls
 from tests.support import T0, epoch, iso
 from tests.testbed.browser import opened, running_browser
 
@@ -88,3 +88,9 @@ def test_a_node_without_slurm_has_an_unknown_state_and_its_gpus_load(jobspool):
 def test_mistakes(jobspool, arguments, code, message):
     take(jobspool, *steady("c1.a", 7, 0, 300), *steady("c1.b", 7, 0, 300))
     assert message in jobspool("node", *arguments, code=code).stderr
+
+
+def test_a_short_outage_does_not_explain_a_long_gap(jobspool):
+    take(jobspool, *polls(range(0, 7201, 60), lambda time: [node("c1", "DOWN" if time == 600 else "IDLE")]))
+    (gap,) = jobspool.rows("node", "c1", *TWO_HOURS)[0]["sampling_gaps"]
+    assert gap["reasons"][0].startswith("Slurm had the node down (") and gap["reasons"][1].startswith("otherwise")

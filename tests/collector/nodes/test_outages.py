@@ -262,3 +262,29 @@ def test_intervals_agree_with_the_true_states_in_any_range_with_and_without_dige
             assert part.get(name, []) == cut
     jobspool("summarise")
     assert [intervals(*bounds) for bounds in ranges] == computed
+
+
+def test_maintenance_and_each_author_have_outages_of_their_own(jobspool):
+    phases = [
+        node("c1"),
+        node("c1", "IDLE+MAINTENANCE+RESERVED"),
+        node("c1", "DOWN", "psu", 2 * HOUR, user="ann"),
+        node("c1", "DOWN", "psu", 3 * HOUR, user="bo"),
+        node("c1", "IDLE+MAINTENANCE+RESERVED"),
+        node("c1"),
+    ]
+    take(jobspool, *polls(range(0, 6 * HOUR, 600), lambda time: [phases[time // HOUR]]))
+    found = [(row["state"], row["set_by"], row["seconds"]) for row in jobspool.rows("nodes")]
+    assert found == [
+        ("maintenance", None, HOUR),
+        ("down", "ann", HOUR),
+        ("down", "bo", HOUR),
+        ("maintenance", None, HOUR),
+    ]
+
+
+def test_one_poll_between_two_gaps_does_not_hide_them(jobspool):
+    times = [*range(0, HOUR + 1, 300), 3 * HOUR, *range(5 * HOUR, 6 * HOUR, 300)]
+    take(jobspool, *polls(times, drained(3 * HOUR - 60, 3 * HOUR + 60)))
+    (row,) = jobspool.rows("nodes")
+    assert (row["seconds"], row["end_known"]) == (60, False)

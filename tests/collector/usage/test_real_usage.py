@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.collector.jobs.test_real_explanations import submit_as_user
 from tests.support import wait_for
 from tests.testbed.cluster import running_cluster
 
@@ -16,7 +17,7 @@ def run_jobs(cluster):
     requeued = cluster.submit('[ -n "$SLURM_RESTART_COUNT" ] || sleep 600; sleep 2', "-c3", "--requeue")
     jobs = [
         requeued,
-        cluster.submit("sleep 8", "-N2", "-n4"),
+        submit_as_user(cluster, "sleep 8", "-A", "physics", "-N2", "-n4"),
         cluster.submit("sleep 1", "--array=1-3"),
         cluster.submit("sleep 6; false", "-p", "gpu", "--gres=gpu:1"),
     ]
@@ -32,10 +33,9 @@ def run_jobs(cluster):
 
 
 def move_around(cluster, job, boundary):
-    """Move all jobs in time, so that a boundary is in the middle of one of them. That one also gets its own account."""
+    """Move all jobs in time, so that a boundary is in the middle of one of them."""
     client = ("mariadb", "--no-defaults", "-NS", "db.sock", "slurm_acct_db", "-e")
     middle = cluster.run(*client, f"SELECT (time_start + time_end) DIV 2 FROM lab_job_table WHERE id_job = {job}")
-    cluster.run(*client, f"UPDATE lab_job_table SET account = 'physics' WHERE id_job = {job}")
     for table, names in (("job", "submit eligible start end"), ("step", "start end")):
         moved = (f"time_{n} = {boundary} + (CAST(time_{n} AS SIGNED) - {middle}) * {STRETCH}" for n in names.split())
         cluster.run(*client, f"UPDATE lab_{table}_table SET {', '.join(moved)}")
