@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bench.measure import measure
+from bench.measure import Cost, best, measure
 from spool.records.times import DAY
 
 JOBS = int(os.environ.get("BENCH_JOBS", 500_000))
@@ -47,3 +47,11 @@ def add_jobs(cluster: Path, count: int = JOBS, days: int = 365) -> None:
     insert = f"INSERT INTO lab_job_table ({', '.join(columns)}) SELECT {values} FROM seq_1_to_{count}"
     client = ["mariadb", "--no-defaults", "-S", "db.sock", "slurm_acct_db", "-e"]
     measure([SCRIPTS / "in.sh", cluster, *client, f"{insert}; ANALYZE TABLE lab_job_table"])
+
+
+def list_with_sacct(cluster: Path) -> tuple[Cost, int]:
+    """Return the cost of `sacct -X` printing the jobs of the last year, and their number."""
+    inside: list[str | Path] = [SCRIPTS / "in.sh", cluster, "--beside"]
+    sacct = [*inside, "sacct", "-X", "--allusers", "--noheader", "--parsable2", "-S", "now-367days", "-E", "now"]
+    cost = best(sacct, 2)
+    return cost, subprocess.run(list(map(str, sacct)), capture_output=True, check=True).stdout.count(b"\n")

@@ -1,4 +1,7 @@
-"""Importing a sacct dump of 500,000 jobs, beside release 0.1's backfill from a real slurmdbd. Needs root."""
+"""Importing a sacct dump of 500,000 jobs, beside release 0.1's backfill from a real slurmdbd. Needs root.
+
+Then `usage` over those jobs, beside `sacct -X` printing as many.
+"""
 
 import re
 import subprocess
@@ -7,8 +10,8 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from bench.accounting import JOBS, SCRIPTS, add_jobs, private_slurm
-from bench.measure import JOBSPOOL, Cost, measure, show
+from bench.accounting import JOBS, SCRIPTS, add_jobs, list_with_sacct, private_slurm
+from bench.measure import JOBSPOOL, Cost, best, measure, show
 from bench.release import run_with, unpack_release
 from slurm.rows import SACCT_COLUMNS
 
@@ -65,6 +68,23 @@ def _check_lifecycles(root: Path, config: Path, jobs: int) -> None:
         raise SystemExit(f"{root} has {count} lifecycles for {jobs} jobs")
 
 
+def _show_usage(root: Path, config: Path, jobs: int) -> None:
+    site: list[str | Path] = ["--root", root, "--config", config]
+    show("building the query tables", measure([*JOBSPOOL, "summarise", *site]).cpu_seconds, "CPU s")
+    with private_slurm() as cluster:
+        add_jobs(cluster, jobs)
+        peer, listed = list_with_sacct(cluster)
+    command = [*JOBSPOOL, "usage", *site, "--by", "month,account"]
+    ours = best(command, 5)
+    rows = subprocess.check_output([*map(str, command), "--format", "csv", "-o", "started_jobs"]).split()[1:]
+    if not listed == sum(map(int, rows)) == jobs:
+        raise SystemExit(f"Of {jobs} jobs, sacct lists {listed} and jobspool {sum(map(int, rows))}")
+    show("usage --by month,account", ours.wall_seconds, "s")
+    show("sacct -X", peer.wall_seconds, "s")
+    show("speed, against sacct", peer.wall_seconds / ours.wall_seconds, "times", least=10)
+    show("peak memory of usage", ours.peak_mib, "MiB", most=300)
+
+
 def run(directory: Path) -> None:
     config, dump, jobs = directory / "bench.toml", directory / "dump.txt", _REPEATS * _PEER_JOBS
     config.write_text('cluster = "lab"\n[slurm]\ntimeout = "10m"\n[queue]\ninterval = 0\n[follow]\ntimezone = "UTC"\n')
@@ -82,3 +102,4 @@ def run(directory: Path) -> None:
     events = measure([sys.executable, "-c", _ONLY_EVENTS, directory / "events", config, dump])
     show("only archiving the events", jobs / events.cpu_seconds, "jobs/CPU s")
     show("that part, against the whole backfill", jobs / events.cpu_seconds / peer_rate, "times")
+    _show_usage(directory / "imported", config, jobs)

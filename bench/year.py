@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from bench.accounting import JOBS, SCRIPTS, add_jobs, private_slurm
+from bench.accounting import JOBS, SCRIPTS, add_jobs, list_with_sacct, private_slurm
 from bench.measure import JOBSPOOL, best, measure, show
 
 
@@ -15,9 +15,7 @@ def run(directory: Path) -> None:
         inside: list[str | Path] = [SCRIPTS / "in.sh", cluster, "--beside"]
         backfill = measure([*inside, *JOBSPOOL, "collect", *site, "--since", "367d", "--flush"])
         show("the backfill, with its lifecycles and tables", backfill.cpu_seconds, "CPU s")
-        sacct = [*inside, "sacct", "-X", "--allusers", "--noheader", "--parsable2", "-S", "now-367days", "-E", "now"]
-        peer = best(sacct, 2)
-        listed = subprocess.run(list(map(str, sacct)), capture_output=True, check=True).stdout.count(b"\n")
+        peer, listed = list_with_sacct(cluster)
     command = [*JOBSPOOL, "jobs", *site, "--by", "account", "--from", "367d"]
     ours = best(command, 5)
     rows = subprocess.check_output([*map(str, command), "--format", "csv", "-o", "jobs"]).split()[1:]

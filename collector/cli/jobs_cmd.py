@@ -1,6 +1,8 @@
 """`jobspool jobs`."""
 
 import itertools
+import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -25,8 +27,9 @@ from collector.jobs.sums import Sums
 from collector.jobs.totals import Total, totals_of
 from collector.render import job_tables
 from collector.render.columns import always_showing, field_of_header
-from collector.render.output import Output
+from collector.render.output import Output, print_lines
 from spool.query import Query
+from spool.records.names import printable
 
 
 def _total_rows(archive: Archive, query: Query, job_filter: JobFilter, by: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -37,6 +40,20 @@ def _total_rows(archive: Archive, query: Query, job_filter: JobFilter, by: Seque
         amounts = msgspec.structs.asdict(total)
         del amounts["group"]
         yield dict(zip(by, values, strict=True)) | amounts
+
+
+def _print_xdmod(archive: Archive, rows: Iterable[JobStats]) -> None:
+    """Print the Slurm jobs that have ended."""
+    from collector.history.xdmod import EndedAttempt, xdmod_lines
+
+    by_cluster: dict[str, set[EndedAttempt]] = defaultdict(set)
+    for row in rows:
+        if row.source == "slurm" and row.end_time:
+            start = row.start_time.timestamp() if row.start_time else None
+            by_cluster[row.cluster].add(EndedAttempt(row.job_id, start, row.end_time.timestamp()))
+    for cluster, attempts in by_cluster.items():
+        lines = xdmod_lines(archive, cluster, attempts)
+        print_lines(map(printable, lines) if sys.stdout.isatty() else lines)
 
 
 @click.command("jobs")
@@ -55,7 +72,7 @@ def _total_rows(archive: Archive, query: Query, job_filter: JobFilter, by: Seque
 )
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Show only the first N rows.")
 @range_options
-@output_options()
+@output_options("xdmod")
 @site_options()
 def command(
     site: Site,
@@ -79,7 +96,10 @@ def command(
       jobspool jobs -u ann -S 7d --sort -wasted --limit 10
       jobspool jobs --outcome failed -o job,state,exit,waited,nodes
       jobspool jobs --by account -S 2026-03 -E 2026-04
+      jobspool jobs -S yesterday -E today --format xdmod
     """
+    if output.format == "xdmod" and (by or sort or limit or output.columns):
+        raise click.UsageError("--format xdmod has fixed fields. It cannot be used with --by, --sort, --limit or -o")
     by = tuple(dict.fromkeys(by))
     field_names = (*by, *Total.__struct_fields__[1:]) if by else JobStats.__struct_fields__
     columns = job_tables.total_columns(*by) if by else job_tables.JOBS
@@ -89,6 +109,9 @@ def command(
     query = make_query(site.config, clusters, start, end)
     job_filter = job_filter_of(site.config, **filters)
     archive = open_archive(site)
+    if output.format == "xdmod":
+        _print_xdmod(archive, list_jobs(archive, query, job_filter))
+        return exit_code_of(archive)
     rows: Iterable[object]
     if by:
         totals = _total_rows(archive, query, job_filter, by)

@@ -8,11 +8,8 @@ from datetime import datetime
 import pytest
 import zstandard
 
-from collector.archive.reader import Archive
-from collector.history.xdmod import EndedAttempt, xdmod_lines
-from spool.store import Store
 from tests.slurm.dump_texts import COLUMNS, jobcomp, row, table, xdmod
-from tests.support import epoch, shared
+from tests.support import shared
 
 SONAR_COLUMNS = (
     "JobID,JobIDRaw,User,Account,State,Start,End,AveCPU,AveDiskRead,AveDiskWrite,AveRSS,AveVMSize,ElapsedRaw,ExitCode,"
@@ -26,9 +23,7 @@ def jobs(jobspool, *options):
 
 
 def as_xdmod(jobspool, cluster):
-    ended = [job for job in jobs(jobspool) if job["end_time"]]
-    attempts = [EndedAttempt(job["job_id"], epoch(job["start_time"]), epoch(job["end_time"])) for job in ended]
-    return list(xdmod_lines(Archive(Store.at(jobspool.root), "lab"), cluster, attempts))
+    return jobspool("jobs", "--cluster", cluster, "--format", "xdmod").stdout.decode().splitlines()
 
 
 def assert_sums(jobspool, runs):
@@ -39,7 +34,7 @@ def assert_sums(jobspool, runs):
         expected[account, "jobs"] += 1
         expected[account, "core_hours"] += int(amounts.get("cpu", 0)) * seconds / 3600
         expected[account, "gpu_hours"] += int(amounts.get("gres/gpu", 0)) * seconds / 3600
-    totals = jobs(jobspool, "--by", "account")
+    totals = jobspool.rows("usage", "--by", "account")
     found = {(total["account"], name): total[name] for total in totals for name in ("jobs", "core_hours", "gpu_hours")}
     assert found == pytest.approx(expected, abs=0.01)  # each job's hours are rounded to four decimals
 

@@ -23,7 +23,7 @@ class Scene:
         array = cluster.submit("sleep 2", "--array=0-2", "-J", "two\nlines")
         requeued = cluster.submit("sleep 60", "-p", "gpu", "--gres=gpu:1")
         never_ran = cluster.submit("true", "-p", "gpu", "--gres=gpu:2")
-        self.resized = cluster.submit("until [ -e small ]; do sleep 0.2; done; sleep 2", "-N2")
+        self.resized = cluster.submit("until [ -e small ]; do sleep 0.2; done; sleep 2", "-N2", "-J", "resized")
         het = int(cluster.run("sbatch", "--parsable", "-o", "/dev/null", "-n1", ":", "-n2", "--wrap", "sleep 1"))
         for job in (requeued, self.resized):
             cluster.wait_accounted(job, "RUNNING")
@@ -77,20 +77,30 @@ def jobs(jobspool, fields=FIELDS, without=None):
     return sorted(([row[name] for name in fields.split()] for row in rows), key=lambda row: row[:3])
 
 
+def usage(jobspool, more_fields, *options):
+    fields = f"month,account,partition,outcome,jobs,users,core_hours,node_hours,median_wait_seconds,{more_fields}"
+    return jobspool.rows("usage", "--by", "month,account,partition,outcome", "-o", fields, *options)
+
+
 def test_a_sacct_dump_gives_the_polled_jobs_and_their_usage(scene):
     fields = f"{FIELDS} peak_memory_kb exit_code queue_seconds"
     expected = jobs(scene.polled, fields)
     assert len(expected) == 10
     imported = scene.imported("sacct", scene.everything)
     assert jobs(imported, fields) == expected
+    assert usage(imported, "billing_hours,used_core_hours,gpu_hours") == usage(
+        scene.polled, "billing_hours,used_core_hours,gpu_hours"
+    )
     assert imported.rows("jobs", "--name", "a|b c=d") == scene.polled.rows("jobs", "--name", "a|b c=d") != []
 
 
 def test_a_jobcomp_file_gives_the_polled_jobs(scene):
     """The exception is the resized job: Slurm does not write when its first size started."""
-    assert jobs(scene.imported("jobcomp", scene.jobcomp), without=scene.resized) == jobs(
-        scene.polled, without=scene.resized
-    )
+    imported = scene.imported("jobcomp", scene.jobcomp)
+    assert jobs(imported, without=scene.resized) == jobs(scene.polled, without=scene.resized)
+    names = {row["name"] for row in scene.polled.rows("jobs") if row["job_id"] != str(scene.resized)}
+    others = [f"--name={name}" for name in names]
+    assert usage(imported, "gpu_hours", *others) == usage(scene.polled, "gpu_hours", *others) != []
 
 
 def test_polled_jobs_give_the_lines_that_sacct_prints_for_xdmod(scene):
