@@ -15,6 +15,7 @@ LOCAL = "local"
 _OFFSET = re.compile(r"([+-])([01]\d):?([0-5]\d)")
 _TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d)(?::(\d\d))?")
 _MONTH = re.compile(r"\d{4}-\d\d")
+_YEAR = re.compile(r"20\d\d")
 #: `2h`, `2h ago`, or in Slurm's way `now-2hours` and `now-30`.
 _RELATIVE = re.compile(r"(?:((?i:now)) ?([+-]) ?)?(\d+(?:\.\d+)?) ?([A-Za-z]*?)(?: ago)?")
 _UNIT_WORDS = {"second": "s", "sec": "s", "minute": "m", "min": "m", "hour": "h", "day": "d", "week": "w"}
@@ -58,6 +59,8 @@ def _parse_time(text: str, zone: tzinfo | None, now: float) -> float:
         return _timestamp(today, time_of_day(int(clock[1]), int(clock[2]), int(clock[3] or 0)), zone)
     if _MONTH.fullmatch(text):
         return _timestamp(date.fromisoformat(f"{text}-01"), time_of_day(), zone)
+    if _YEAR.fullmatch(text):
+        return _timestamp(date(int(text), 1, 1), time_of_day(), zone)
     if (relative := _RELATIVE.fullmatch(text)) and (relative[1] or relative[4]):
         direction = 1 if relative[2] == "+" else -1
         return _shifted(now, direction, relative[3], relative[4], zone)

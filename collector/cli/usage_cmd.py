@@ -55,9 +55,9 @@ def command(
 
     \b
     Examples:
-      jobspool usage --by month,account -S 2026-01 -E 2027-01
+      jobspool usage --by month,account -S 2026 -E 2027
       jobspool usage --by user -A physics -S 30d
-      jobspool usage -S 2026-01 -E 2027-01 --html 2026.html
+      jobspool usage -S 2026 -E 2027 --html 2026.html
     """
     keys = checked_keys(by)
     query, job_filter = make_query(site.config, clusters, start, end), job_filter_of(site.config, **filters)

@@ -22,6 +22,8 @@ from spool.errors import UsageError
 from spool.query import Query
 from spool.records.times import HOUR
 
+_LIVE_SECONDS = 2 * HOUR
+
 
 class UsageRow(NamedTuple):
     #: The value of each key.
@@ -111,7 +113,9 @@ class UsageReport:
             if has_content(archive, name):
                 nodes = state_history(archive, name, query)
                 start = max(self._history_start(name, nodes.first_poll), query.start)
-                if start < (end := min(last_time, query.end)):
+                # A cluster counts as live for a while after its last record, but its jobs are known only up to a poll.
+                is_polled = last_time - _LIVE_SECONDS < nodes.last_poll
+                if start < (end := min(last_time, nodes.last_poll if is_polled else math.inf, query.end)):
                     clusters[name] = _Cluster(start, end, CapacityHistory(nodes, archive.config, self._zone))
         return clusters
 

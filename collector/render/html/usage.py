@@ -69,7 +69,7 @@ def usage_page(
     unit = "day" if end - start < _SHORT_SECONDS else "month"
     total, by_period = whole[0].figures, report.rows(unit)
     sections = [
-        _delivered(by_period, report.rows(unit, "account"), unit, total, zone),
+        _delivered(report, by_period, unit, total, zone),
         _accounts(report, zone),
         _utilisation(by_period, unit, zone),
         _waits(report, by_period, unit, zone),
@@ -86,9 +86,9 @@ def _listed(patterns: Sequence[str]) -> list[str]:
 
 
 def _cards(total: Figures, config: Config) -> Iterator[Card]:
-    yield Card("Core-hours delivered", amount(total.core_hours))
+    yield Card("Core-hours", amount(total.core_hours), "delivered")
     if total.gpu_hours:
-        yield Card("GPU-hours delivered", amount(total.gpu_hours))
+        yield Card("GPU-hours", amount(total.gpu_hours), "delivered")
     yield Card("Jobs started", f"{total.started_jobs:,}", f"by {counted(total.users, 'user')}" if total.users else "")
     if total.utilisation is not None:
         yield Card("Utilisation", percent(total.utilisation), "of the cluster's CPUs", share=total.utilisation)
@@ -120,14 +120,15 @@ def _values(rows: Sequence[UsageRow], field: str, factor: float = 1) -> list[flo
 
 
 def _delivered(
-    by_period: Sequence[UsageRow], by_both: Sequence[UsageRow], unit: str, total: Figures, zone: tzinfo | None
+    report: UsageReport, by_period: Sequence[UsageRow], unit: str, total: Figures, zone: tzinfo | None
 ) -> Section:
-    charts = []
+    by_both, charts = report.rows(unit, "account"), []
     for field in ("core_hours", "gpu_hours"):
         if getattr(total, field):
             charts.append(_chart(_TITLES[field], by_period, unit, _by_account(by_period, by_both, unit, field)))
     note = "The hours for which CPUs and GPUs were allocated to jobs. The colours are accounts."
-    return Section(f"Delivered hours by {unit}", note, plots=charts, tables=[_table(by_period, _HOURS, zone)])
+    by_month = by_period if unit == "month" else report.rows("month")
+    return Section("Delivered hours", note, plots=charts, tables=[_table(by_month, _HOURS, zone)])
 
 
 def _by_account(

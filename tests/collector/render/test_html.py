@@ -102,7 +102,7 @@ def test_the_usage_page_names_no_users_and_leaves_out_what_is_unknown(jobspool, 
     take(jobspool, *jobs)
     jobspool("usage", "--html", tmp_path / "page.html")
     with opened(browser, tmp_path / "page.html") as page:
-        assert page.locator("h2").all_inner_texts() == ["Delivered hours by month", "Accounts", "Job sizes"]
+        assert page.locator("h2").all_inner_texts() == ["Delivered hours", "Accounts", "Job sizes"]
         (accounts, _) = traces(page, "Core-hours")
         assert [trace["y"] for trace in accounts] == [[0, 4, 4, 4], [4, 0, 0, 0]]
         assert page.locator("img").count() == 0 and "<script>" in page.inner_text("body")

@@ -76,7 +76,7 @@ def test_sums_equal_a_direct_calculation(jobspool):
 def test_waits_count_from_eligibility(jobspool):
     unknown = attempt(99, 9000, 9600, wait=8000)
     take(jobspool, unknown, *(eligible(job, 9000, 9600, 10 * job) for job in range(1, 21)))
-    (row,) = by(jobspool, "year").values()
+    (row,) = by(jobspool, "year", "-S", "2025", "-E", "2026").values()
     assert (row["started_jobs"], row["median_wait_seconds"], row["p90_wait_seconds"]) == (21, 105, 180)
 
 
