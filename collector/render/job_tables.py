@@ -36,6 +36,10 @@ def folded_nodes(names: Collection[str]) -> str | None:
     return ",".join(hostlist.fold(names) if len(names) > 1 else names) or None
 
 
+def _energy_label(job: JobStats) -> str | None:
+    return job.energy_source and f"{job.energy_source} ({job.energy_scope})"
+
+
 JOBS = (
     CLUSTER,
     Column("JOB", "full_id", compute=_job_and_attempt),
@@ -54,6 +58,8 @@ JOBS = (
     Column("USED_CPU_H", "used_core_hours", amount, rank=11),
     Column("WASTED_CPU_H", "wasted_core_hours", amount, rank=9),
     Column("WASTED_GPU_H", "wasted_gpu_hours", amount, rank=12, hide=Hide.IF_EMPTY),
+    Column("KWH", "energy_kwh", amount, rank=13, hide=Hide.IF_UNKNOWN),
+    Column("ENERGY", "energy_source", compute=_energy_label, rank=14, hide=Hide.IF_UNKNOWN),
     Column("NODES", "nodes", compute=lambda job: folded_nodes(job.nodes), rank=14, min_width=12, truncate=True),
 )
 

@@ -7,7 +7,7 @@ from collector.formatting import amount, counted, percent, size
 from collector.jobs.figures import SAMPLES
 from collector.jobs.job import Job
 from collector.jobs.series import PlotLine, series_of
-from collector.render import job_explanation, job_summary
+from collector.render import job_energy, job_explanation, job_summary
 from collector.render.columns import Column
 from collector.render.job_tables import EVENTS, NODES_OF_JOB
 from collector.render.sections import bullet_lines, fact_lines, inside_section, section_lines
@@ -54,6 +54,7 @@ def job_lines(job: Job, terminal: Terminal = PLAIN) -> Iterator[str]:
         "Job": _fact_lines(job, inner),
         "Efficiency": table_lines(job_summary.efficiencies(job), _EFFICIENCY_COLUMNS, inner, show_header=False),
         "Use over time": table_lines(_graphs(job), _GRAPH_COLUMNS, inner, show_header=False),
+        job_energy.HEADING: bullet_lines(job_energy.energy_lines(job), inner),
         "Nodes": _node_lines(job, inner),
         "Steps": _step_lines(job, inner),
         "Events": _event_lines(job, inner),

@@ -25,6 +25,7 @@ class Variation(NamedTuple):
 CPU_VARIATION = Variation(0.2, 0.05)
 MEMORY_VARIATION = Variation(0.05)
 GPU_VARIATION = Variation(0.2, 5)
+POWER_VARIATION = Variation(0.2, 20)
 
 #: A value for each reading, and how much it may vary.
 Signal = tuple[Sequence[float], Variation]

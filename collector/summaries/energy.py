@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from operator import sub
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from collector.archive.gaps import GAP_INTERVALS, estimate_interval
-from collector.summaries.bins import Bins, number
+from collector.summaries.bins import POWER_VARIATION, Bins, number
 from collector.summaries.processes import LONGEST_INTERVAL
 from spool.records.metrics import Metrics
 from spool.records.sensor import Sensor
@@ -113,6 +114,8 @@ def _unbroken_series(
     times, values = zip(*map(astuple, readings), strict=True)
     before = before or readings[0]
     bins = Bins(before.time, times, gap_seconds)
+    watts = bins.rates(map(sub, values, [before.value, *values])) if meter.unit == _JOULES else values
+    bins.divide_where_varying([(watts, POWER_VARIATION)])
     return EnergySeries(
         start=bins.start,
         ends=bins.ends,

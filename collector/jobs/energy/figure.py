@@ -22,6 +22,8 @@ _KB_PER_GB = 1 << 20
 _NEGLIGIBLE_NEIGHBOURS = 0.01
 #: A figure has the scope of this share of its energy. Otherwise its scope is mixed.
 _MAIN_SCOPE_SHARE = 0.95
+#: An attempt with more runs than this, such as a DAG node of many processes, is not divided at each of them.
+_MAX_PERIODS = 64
 _NOT_METERED = MeteredHour()
 _NO_CONFIG = Energy()
 
@@ -33,7 +35,7 @@ class EnergyFigure:
 
     def __init__(self, usage: AttemptUsage, span: RunSpan, capacity_of: CapacityOf, gpus_of: _AmountOf) -> None:
         self._usage, self._run, self._span, self._capacity_of = usage, usage.run, span, capacity_of
-        self._config = usage.energy_config or _NO_CONFIG
+        self.config = usage.energy_config or _NO_CONFIG
         #: They cover the run without holes. The list is empty if nothing is known.
         self.periods: list[EnergyPeriod] = []
         self._kwh_by_scope: dict[str, float] = {}
@@ -47,7 +49,7 @@ class EnergyFigure:
         if slurm_joules and self._can_use_slurm(slurm_joules):
             self._kwh_by_scope[scopes.SLURM] = kwh = slurm_joules / _JOULES_PER_KWH
             self.periods = [EnergyPeriod(span.start, span.end, measured_kwh=kwh)]
-        elif usage.energy or self._config.has_watts:
+        elif usage.energy or self.config.has_watts:
             metered = Metered()
             if usage.energy:
                 metered = usage.energy.whole_nodes if self._is_alone else usage.energy.share
@@ -63,6 +65,8 @@ class EnergyFigure:
             return False
         if energy is None:
             return True
+        if energy.share.by_hour and not energy.whole_nodes.by_hour:  # the machine is much larger than Slurm's node
+            return False
         return energy.neighbours_joules <= _NEGLIGIBLE_NEIGHBOURS * sum(energy.whole_nodes.joules_by_scope.values())
 
     def _can_use_slurm(self, joules: int) -> bool:
@@ -74,15 +78,16 @@ class EnergyFigure:
 
     def _add_periods(self, metered: Metered, gpus_of: _AmountOf) -> None:
         """Add a period for each hour that has metered energy, and for the times between those."""
-        start, end, config = self._start, self._span.end, self._config
+        start, end, config = self._start, self._span.end, self.config
         self._kwh_by_scope = {scope: joules / _JOULES_PER_KWH for scope, joules in metered.joules_by_scope.items()}
         host_watts = self._span.held_amounts(lambda held: _host_watts(held, config))
         gpu_watts = self._span.held_amounts(
             lambda held: config.watts_per_gpu and config.watts_per_gpu * (gpus_of(held) or 0)
         )
-        nodes = [HeldAmount(p.start, p.end or end, self._node_count(p.hosts)) for p in self._span.periods]
+        nodes = [HeldAmount(held.start, held.end or end, self._node_count(held.hosts)) for held in self._span.periods]
         times: set[float] = {(hour + later) * HOUR for hour in metered.by_hour for later in (0, 1)}
-        times.update(time for held in nodes for time in (held.start, held.end))
+        if len(nodes) <= _MAX_PERIODS:
+            times.update(time for held in nodes for time in (held.start, held.end))
         for first, last in pairwise(sorted({start, end, *(time for time in times if start < time < end)})):
             hour = hour_of(first)
             counted = metered.by_hour.get(hour, _NOT_METERED)
@@ -116,8 +121,8 @@ class EnergyFigure:
         row.energy_scope = scope if kwh >= _MAIN_SCOPE_SHARE * sum(self._kwh_by_scope.values()) else scopes.MIXED
         set_energy(row, self.periods)
         if row.energy_kwh is not None:
-            row.facility_energy_kwh = round(row.energy_kwh * self._config.pue, DIGITS)
-            if (grams_per_kwh := self._config.carbon_grams_per_kwh) is not None:
+            row.facility_energy_kwh = round(row.energy_kwh * self.config.pue, DIGITS)
+            if (grams_per_kwh := self.config.carbon_grams_per_kwh) is not None:
                 row.co2_kg = round(row.facility_energy_kwh * grams_per_kwh / 1000, DIGITS)
 
 

@@ -73,7 +73,7 @@ class MeteredEnergy(Struct, array_like=True):
             if start >= end:
                 continue
             self.counted_until[node] = end
-            power = shares.power_of(run.job_id, held)
+            power = shares.power_of(run.job_id, held, (run.start or 0) - hour_start, (run.end or math.inf) - hour_start)
             # A summary's first bins begin in the hour before.
             for of_hour, first, last in ((hour - 1, start, min(end, hour_start)), (hour, max(start, hour_start), end)):
                 if first < last:
@@ -81,11 +81,7 @@ class MeteredEnergy(Struct, array_like=True):
                     self.share.add(of_hour, seconds, power, shares.power.is_whole_node)
                     if shares.may_be_whole_node(held):
                         self.whole_nodes.add(of_hour, seconds, shares.whole_node, shares.power.is_whole_node)
-                    self.neighbours_joules += sum(map(mul, seconds, power.of_neighbours))
-
-    def reaches_past(self, time: float | None) -> bool:
-        """Return whether energy was counted after a time. That happens while an attempt's end is not yet known."""
-        return time is not None and any(until > time for until in self.counted_until.values())
+                        self.neighbours_joules += sum(map(mul, seconds, shares.neighbours_of(run.job_id)))
 
 
 def _held_on(run: JobAttempt, node: str, seen: NodeUsage | None) -> Iterator[tuple[float, float, Allocation]]:

@@ -1,20 +1,20 @@
 """Sharing out a node's power among its jobs.
 
-The shares depend only on the node's summary and on each job's own allocation. So a job's share is the same whichever
-other jobs are computed with it, and all shares together never exceed the node's power.
+A job's share depends only on the node's summary and on the job's own allocation. So it is the same whichever other
+jobs are computed with it. What no job gets is the node's idle share.
 """
 
-from collections.abc import Iterable
 from functools import cached_property
 from operator import and_
 from typing import NamedTuple, Self
 
+from collector.jobs.energy.loads import Loads, Margin, margins_of
 from collector.jobs.energy.meters import Meters, choose_meters
 from collector.jobs.energy.node_power import NodePower
-from collector.jobs.energy.slices import Slices, T, continues_in_next_hour, rates
-from spool.records.usage import CgroupSeries, NodeSeries, ProcessSeries, Series, Usage
+from collector.jobs.energy.slices import Slices, sums
+from spool.records.usage import Usage
 
-_LoadSeries = NodeSeries | ProcessSeries | CgroupSeries
+#: A node counts as at least this busy, so that a job that uses next to nothing does not get all of its power.
 _LEAST_BUSY_CPUS = 0.5
 _MAX_THREADS_PER_CORE = 8
 
@@ -29,50 +29,42 @@ class Allocation(NamedTuple):
 
 
 class JobPower(NamedTuple):
-    """A job's watts in each slice."""
+    """A job's watts in each slice. The host is the node without its GPUs."""
 
     host: list[float]
     gpus: list[float]
     #: Whether its part of the host's power is known.
     has_host: list[bool]
-    #: The part of the host's power that other jobs' CPU time accounts for.
-    of_neighbours: list[float]
-
-
-class _Load(NamedTuple):
-    """The use of a job or of the node in each slice."""
-
-    is_read: list[bool]
-    busy_cpus: list[float]
-    memory_kb: list[float]
-
-
-def _sums(columns: Iterable[list[float]], count: int) -> list[float]:
-    return list(map(sum, zip([0.0] * count, *columns, strict=True)))
 
 
 class NodeShares:
+    """Times are seconds since the start of the summary's hour."""
+
     def __init__(self, summary: Usage, meters: Meters) -> None:
         of_meters = (*meters.node, *meters.packages, *meters.memory, *meters.cards.values())
         of_jobs = [series for job in summary.jobs for series in (*job.processes, *job.cgroups)]
-        self.slices = Slices([*(series for meter in of_meters for series in meter), *summary.load, *of_jobs])
+        margins = margins_of(summary)
+        self._margins: dict[str, list[Margin]] = {}
+        for margin in (*margins.before, *margins.after):
+            self._margins.setdefault(margin.job_id, []).append(margin)
+        self.slices = Slices(
+            [*(series for meter in of_meters for series in meter), *summary.load, *of_jobs],
+            [*(margin.start for margin in margins.before), *(margin.end for margin in margins.after)],
+        )
         self.power = NodePower(summary, meters, self.slices)
-        count = self.slices.count
-        #: A series that ends with one of these readings goes on in the next hour.
-        self._last_times = {
-            times.times[-1] for times in (summary.sample_times, summary.cgroup_times) if times and times.times
-        }
+        self._loads = loads = Loads(summary, self.slices, margins)
         self._node_cpus = max((series.cpus or 0 for series in summary.load), default=0)
-        # A cgroup also counts short-lived processes, so it overwrites them.
-        self._loads = {str(job.job_id): self._load_of([*job.processes, *job.cgroups]) for job in summary.jobs}
-        self._busy_cpus = _sums((load.busy_cpus for load in self._loads.values()), count)
-        self._set_prices(self._load_of(summary.load), _sums((load.memory_kb for load in self._loads.values()), count))
-        self._card_uses = {str(job.job_id): self._card_use(job.processes) for job in summary.jobs}
         self._card_totals = {
-            card: _sums((uses[card] for uses in self._card_uses.values() if card in uses), count)
+            card: sums((cards[card] for cards in loads.cards_by_job.values() if card in cards), self.slices.count)
             for card in self.power.cards
         }
         self._mig_cards = {gpu.index for series in summary.load for gpu in series.gpus if gpu.mig}
+        #: The watts that a busy CPU, a KiB of memory, and an allocated CPU of a job without readings each get.
+        self._per_busy_cpu: list[float] = []
+        self._per_kb: list[float] = []
+        self._per_unread_cpu: list[float] = []
+        for index in range(self.slices.count):
+            self._add_prices(index)
 
     @classmethod
     def of(cls, summary: Usage, node_meter_names: tuple[str, ...]) -> Self | None:
@@ -80,47 +72,17 @@ class NodeShares:
         meters = choose_meters(summary.energy, node_meter_names)
         return cls(summary, meters) if meters.node or meters.packages or meters.cards else None
 
-    def _write(self, column: list[T], series: Series, values: Iterable[T]) -> None:
-        """Write a series of samples. Meters are read at other times, so it is extended at both ends of the hour."""
-        forwards = series.ends[-1] in self._last_times and continues_in_next_hour(series)
-        self.slices.write(column, series, values, series.start < 0, forwards)
-
-    def _load_of(self, all_series: Iterable[_LoadSeries]) -> _Load:
-        count = self.slices.count
-        load = _Load([False] * count, [0.0] * count, [0.0] * count)
-        for series in all_series:
-            if series.cpu_seconds:
-                self._write(load.is_read, series, [True] * len(series.ends))
-                self._write(load.busy_cpus, series, rates(series, series.cpu_seconds))
-                if series.memory_kb:
-                    self._write(load.memory_kb, series, series.memory_kb)
-        return load
-
-    def _set_prices(self, node: _Load, jobs_memory_kb: list[float]) -> None:
-        """Find the watts that a busy CPU, a KiB of memory, and a CPU of a job without readings each get."""
-        self._per_busy_cpu: list[float] = []
-        self._per_kb: list[float] = []
-        self._per_unread_cpu: list[float] = []
-        for index, watts in enumerate(self.power.host):
-            busy_cpus, memory_kb = self._busy_cpus[index], jobs_memory_kb[index]
-            memory_watts = watts * self.power.memory_part[index]
-            # On a node that is nearly idle, a job that uses next to nothing must not get all of the power.
-            per_busy_cpu = (watts - memory_watts) / max(node.busy_cpus[index], busy_cpus, _LEAST_BUSY_CPUS)
-            per_kb = memory_watts / max(node.memory_kb[index], memory_kb, 1)
-            remaining_watts = max(watts - per_busy_cpu * busy_cpus - per_kb * memory_kb, 0)
-            self._per_busy_cpu.append(per_busy_cpu)
-            self._per_kb.append(per_kb)
-            self._per_unread_cpu.append(remaining_watts / max(self._node_cpus - busy_cpus, 1))
-
-    def _card_use(self, all_series: list[ProcessSeries]) -> dict[int, list[float]]:
-        """Return, for each GPU, how much of it a job's processes were on. A MIG instance counts with its size."""
-        uses: dict[int, list[float]] = {}
-        for series in all_series:
-            devices = [gpu for gpu in series.gpus if not gpu.unattributed and gpu.index in self.power.cards]
-            for card in {gpu.index for gpu in devices}:
-                share = sum(gpu.share for gpu in devices if gpu.index == card)
-                self._write(uses.setdefault(card, [0.0] * self.slices.count), series, [share] * len(series.ends))
-        return uses
+    def _add_prices(self, index: int) -> None:
+        watts, node = self.power.host[index], self._loads.node
+        busy_cpus, memory_kb = self._loads.busy_cpus[index], self._loads.memory_kb[index]
+        memory_watts = watts * self.power.memory_part[index]
+        per_busy_cpu = (watts - memory_watts) / max(node.busy_cpus[index], busy_cpus, _LEAST_BUSY_CPUS)
+        per_kb = memory_watts / max(node.memory_kb[index], memory_kb, 1)
+        remaining_watts = max(watts - per_busy_cpu * busy_cpus - per_kb * memory_kb, 0)
+        self._per_busy_cpu.append(per_busy_cpu)
+        self._per_kb.append(per_kb)
+        # Jobs without readings cannot hold more CPUs than the others leave, so they never get more than remains.
+        self._per_unread_cpu.append(remaining_watts / max(self._node_cpus - busy_cpus, 1))
 
     def may_be_whole_node(self, held: Allocation) -> bool:
         """Return whether an allocation can be all of the node. Slurm may count a core's threads as one CPU."""
@@ -129,35 +91,41 @@ class NodeShares:
     @cached_property
     def whole_node(self) -> JobPower:
         """The power of a job that has the node to itself."""
-        count = self.slices.count
-        return JobPower(self.power.host, _sums(self.power.cards.values(), count), self.power.has_host, [0.0] * count)
+        return JobPower(self.power.host, sums(self.power.cards.values(), self.slices.count), self.power.has_host)
 
-    def power_of(self, job_id: str, held: Allocation) -> JobPower:
-        """Return a job's share in each slice, as if it ran in all of them."""
-        load = self._loads.get(job_id) or self._load_of([])
-        can_use_allocation = bool(held.cpus and self._node_cpus)
-        host, of_neighbours = [], []
-        for index, (is_read, busy_cpus, memory_kb) in enumerate(zip(*load, strict=True)):
-            if is_read:
-                host.append(busy_cpus * self._per_busy_cpu[index] + memory_kb * self._per_kb[index])
-            else:
-                free_cpus = max(self._node_cpus - self._busy_cpus[index], 0)
-                host.append(min(held.cpus, free_cpus) * self._per_unread_cpu[index])
-            of_neighbours.append((self._busy_cpus[index] - busy_cpus) * self._per_busy_cpu[index])
-        has_host = self.power.has_host if can_use_allocation else list(map(and_, self.power.has_host, load.is_read))
-        uses, count = self._card_uses.get(job_id, {}), self.slices.count
-        gpus = (
-            [self._gpu_watts(uses, held, index) for index in range(count)] if uses or held.whole_gpus else [0.0] * count
-        )
-        return JobPower(host, gpus, has_host, of_neighbours)
+    def neighbours_of(self, job_id: str) -> list[float]:
+        """Return the watts that the CPU time of all other jobs accounts for, outside their margins."""
+        columns = self._loads.read_cpus, self._loads.of_job(job_id).busy_cpus, self._per_busy_cpu
+        return [max(of_all - own, 0) * price for of_all, own, price in zip(*columns, strict=True)]
+
+    def power_of(self, job_id: str, held: Allocation, start: float, end: float) -> JobPower:
+        """Return the share of a job that runs from `start` to `end`. Only the slices of that time are valid."""
+        load, count = self._loads.of_job(job_id), self.slices.count
+        host = [
+            busy_cpus * self._per_busy_cpu[index] + memory_kb * self._per_kb[index]
+            if is_read
+            else min(held.cpus, max(self._node_cpus - self._loads.busy_cpus[index], 0)) * self._per_unread_cpu[index]
+            for index, (is_read, busy_cpus, memory_kb) in enumerate(zip(*load, strict=True))
+        ]
+        for margin in self._margins.get(job_id, ()):
+            # All CPU time of a margin was used in the part of it in which the job ran.
+            if (seconds := min(margin.end, end) - max(margin.start, start)) > 0:
+                for index in self.slices.between(margin.start, margin.end):
+                    more_cpus = load.busy_cpus[index] * ((margin.end - margin.start) / seconds - 1)
+                    host[index] = min(host[index] + more_cpus * self._per_busy_cpu[index], self.power.host[index])
+        has_host = self.power.has_host
+        if not (held.cpus and self._node_cpus):
+            has_host = list(map(and_, has_host, load.is_read))
+        uses = {card: use for card, use in self._loads.cards_by_job.get(job_id, {}).items() if card in self.power.cards}
+        if not (uses or held.whole_gpus):
+            return JobPower(host, [0.0] * count, has_host)
+        return JobPower(host, [self._gpu_watts(uses, held, index) for index in range(count)], has_host)
 
     def _gpu_watts(self, uses: dict[int, list[float]], held: Allocation, index: int) -> float:
         """Return the power of the GPUs that a job used in one slice, and of those that it held without using them."""
-        cards = self.power.cards
-        watts = sum(
-            cards[card][index] * use[index] / max(self._card_totals[card][index], 1) for card, use in uses.items()
-        )
-        unused = [card for card in cards if not self._card_totals[card][index] and card not in self._mig_cards]
+        cards, totals = self.power.cards, self._card_totals
+        watts = sum(cards[card][index] * use[index] / max(totals[card][index], 1) for card, use in uses.items())
+        unused = [card for card in cards if not totals[card][index] and card not in self._mig_cards]
         if held.gpu_indexes:
             return watts + sum(cards[card][index] for card in unused if card in held.gpu_indexes)
         unused_count = held.whole_gpus - sum(use[index] > 0 for use in uses.values())

@@ -9,6 +9,8 @@ from spool.records.times import HOUR
 from spool.records.usage import Series
 
 T = TypeVar("T")
+#: A summary's times have three decimals.
+SHORTEST_SECONDS = 0.001
 
 
 def continues_in_next_hour(series: Series) -> bool:
@@ -21,14 +23,19 @@ def continues_in_next_hour(series: Series) -> bool:
 def rates(series: Series, amounts: Sequence[float]) -> list[float]:
     """Return each bin's amount for one second."""
     bins = pairwise([series.start, *series.ends])
-    return [amount / (end - start or 1) for (start, end), amount in zip(bins, amounts, strict=True)]
+    return [amount / max(end - start, SHORTEST_SECONDS) for (start, end), amount in zip(bins, amounts, strict=True)]
+
+
+def sums(columns: Iterable[list[float]], count: int) -> list[float]:
+    """Add up columns of `count` slices."""
+    return list(map(sum, zip([0.0] * count, *columns, strict=True)))
 
 
 class Slices:
     """Times are seconds since the start of the hour. A column has a value for each slice."""
 
-    def __init__(self, all_series: Iterable[Series]) -> None:
-        times: set[float] = set()
+    def __init__(self, all_series: Iterable[Series], more_edges: Iterable[float]) -> None:
+        times = set(more_edges)
         for series in all_series:
             times.update((series.start, *series.ends))
         self.edges = sorted(times)
@@ -46,6 +53,10 @@ class Slices:
             indexes[-1] = self.count
         for (low, high), value in zip(pairwise(indexes), values, strict=True):
             column[low:high] = [value] * (high - low)
+
+    def between(self, start: float, end: float) -> range:
+        """Return the indexes of the slices between two edges."""
+        return range(self._index_of[start], self._index_of[end])
 
     def seconds_in(self, start: float, end: float) -> list[float]:
         """Return how much of each slice is in a range of time."""

@@ -47,10 +47,10 @@ def _is_open_at(run: JobAttempt, hour: int) -> bool:
     return run.end is None or run.end + SKEW_SECONDS >= hour * HOUR
 
 
-def _has_energy_after_end(checkpoint: _Checkpoint, runs: list[JobAttempt]) -> bool:
-    """Return whether an attempt that ended just before the checkpoint was given its node's energy for too long."""
-    ends = {run.begin: run.end for run in runs if run.source == "slurm"}
-    return any(usage.energy and usage.energy.reaches_past(ends.get(usage.run.begin)) for usage in checkpoint.usages)
+def _has_energy_after_end(checkpoint: _Checkpoint, runs: list[JobAttempt], next_hour: int) -> bool:
+    """Return whether an attempt was given energy as if it ran on, although it ended just before the checkpoint."""
+    ended = {run.begin for run in runs if run.end is not None and run.end < next_hour * HOUR}
+    return any(usage.energy and usage.run.end is None and usage.run.begin in ended for usage in checkpoint.usages)
 
 
 class Batch:
@@ -99,7 +99,8 @@ class Batch:
         """Return the next hour and the usages of a job's newest valid checkpoint."""
         for next_hour, data in self._ledger.checkpoints_of(self._cluster, job_id):
             checkpoint = _decode_checkpoint(data)
-            if checkpoint.signature == _signature(runs, next_hour) and not _has_energy_after_end(checkpoint, runs):
+            is_same = checkpoint.signature == _signature(runs, next_hour)
+            if is_same and not _has_energy_after_end(checkpoint, runs, next_hour):
                 break
         else:
             self._ledger.remove_checkpoints(self._cluster, job_id)

@@ -10,7 +10,7 @@ from collector.formatting import duration, percent
 from collector.jobs.figures import SAMPLES
 from collector.jobs.job import Job
 from collector.jobs.series import PlotLine, series_of
-from collector.render import job_explanation, job_summary
+from collector.render import job_energy, job_explanation, job_summary
 from collector.render.hardware_tables import COMPONENTS
 from collector.render.html import plots
 from collector.render.html.page import Card, Page, Plot, Section, Table
@@ -55,6 +55,8 @@ def job_page(job: Job, zone: tzinfo | None = UTC) -> Page:
         sections.append(Section("Hardware errors during the job", tables=[table]))
     if job.stats.samples:
         sections += _usage_sections(job, zone)
+    if energy := job_energy.energy_lines(job):
+        sections.append(Section(job_energy.HEADING, points=energy))
     if job.steps:
         sections.append(Section("Steps", tables=[Table.of(job.steps, job_explanation.STEPS, zone)]))
     if job.events:

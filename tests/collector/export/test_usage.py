@@ -61,6 +61,11 @@ def send(tmp_path, centre, monkeypatch):
     return send
 
 
+def without_energy(rows):
+    """A selection lacks the meters' readings of the times in which none of its jobs ran."""
+    return [{name: value for name, value in row.items() if "energy" not in name} for row in rows]
+
+
 def assert_is_settled(centre):
     """Only a first rebuild may revise a summary, because a selection's samples show less of the node."""
     centre("summarise", "--rebuild")
@@ -85,10 +90,11 @@ def assert_is_settled(centre):
 def test_a_receiver_gets_the_sender_s_figures(sender, centre, send, exports, summaries):
     for options in exports:
         send(sender, *options)
-    assert centre.rows("jobs") == sender.jobs
+    compared = without_energy if all("-A" in options for options in exports) else list
+    assert compared(centre.rows("jobs")) == compared(sender.jobs)
     assert summaries in (None, len(sealed(centre.root, "usage")))
     assert_is_settled(centre)
-    assert centre.rows("jobs") == sender.jobs
+    assert compared(centre.rows("jobs")) == compared(sender.jobs)
 
 
 def test_a_receiver_s_own_summary_hides_no_job_of_another_selection(sender, centre, send):
@@ -121,7 +127,9 @@ def test_a_later_revision_replaces_the_first(jobspool, centre, send, options):
 
 def test_a_selection_has_the_node_s_load_only_while_a_selected_job_ran(sender, centre, send):
     send(sender, "-A", "bio")
-    assert centre.rows("jobs") == sender.jobs[:1]
+    (row,) = centre.rows("jobs")
+    assert without_energy([row]) == without_energy(sender.jobs[:1])
+    assert 0 < row["energy_coverage"] < sender.jobs[0]["energy_coverage"]
     first, second = centre.records("usage")
     for usage in (first, second):
         assert usage["partial"] and [job["job_id"] for job in usage["jobs"]] == [7]
