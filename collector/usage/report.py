@@ -89,7 +89,12 @@ class UsageReport:
         for (period, values), added in found.items():
             by_key = dict(zip((*calendar.units, *sums.fields), (*period.labels, *values), strict=True))
             figures = figures_of(added, capacity_of(period, by_key.get("cluster")), self._archive.config.prices)
-            order = period.start, _smallest_size(by_key.get(SIZE)), -figures.core_hours, [v or "" for v in values]
+            order = (
+                period.start,
+                _smallest_size(by_key.get(SIZE)),
+                -(figures.core_hours or 0),
+                [v or "" for v in values],
+            )
             rows.append((order, UsageRow({key: by_key[key] for key in keys}, figures)))
         return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
 

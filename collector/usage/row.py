@@ -27,7 +27,7 @@ class Figures(Struct):
     """None is unknown. Shares go from 0 to 1."""
 
     jobs: int = 0
-    core_hours: float = 0
+    core_hours: float | None = 0
     gpu_hours: float = 0
     node_hours: float | None = None
     billing_hours: float | None = None
@@ -72,11 +72,13 @@ def figures_of(added: Sum, capacity: Capacity | None, prices: Prices) -> Figures
     row.users, row.started_jobs = len(added.users - {None}), added.started_jobs
     if not added.users:  # nothing ran, so these are known to be zero
         row.node_hours = row.billing_hours = 0
+    elif "core_hours" not in added.amounts:  # their records do not say what the jobs held
+        row.core_hours = None
     if waits := sorted(added.waits):
         row.median_wait_seconds = round(statistics.median(waits), 3)
         row.p90_wait_seconds = round(waits[math.ceil(0.9 * len(waits)) - 1], 3)
     if row.energy_kwh is not None:
-        row.energy_coverage = ratio(min(added.core_hours_with_energy, row.core_hours), row.core_hours)
+        row.energy_coverage = ratio(min(added.core_hours_with_energy, row.core_hours or 0), row.core_hours)
         row.energy_scopes = sorted(filter(None, added.energy_scopes))
     if capacity:
         _add_utilisation(row, capacity)

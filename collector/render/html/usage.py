@@ -137,13 +137,13 @@ def _by_account(
     """Return the hours in each period for the accounts with the most core-hours, and for all others together."""
     core_hours: Counter[str] = Counter()
     for row in by_both:
-        core_hours[row.keys["account"] or _NO_NAME] += round(row.figures.core_hours)
+        core_hours[row.keys["account"] or _NO_NAME] += round(row.figures.core_hours or 0)
     charted = [name for name, _ in core_hours.most_common(_CHARTED_ACCOUNTS)]
     index_of = {row.keys[unit]: index for index, row in enumerate(by_period)}
     series = {name: [0.0] * len(by_period) for name in (*charted, "(others)")}
     for row in by_both:
         of_account = series.get(row.keys["account"] or _NO_NAME, series["(others)"])
-        of_account[index_of[row.keys[unit]]] += getattr(row.figures, field)
+        of_account[index_of[row.keys[unit]]] += getattr(row.figures, field) or 0
     return {name: [round(value, 2) for value in values] for name, values in series.items()}
 
 

@@ -150,3 +150,11 @@ def test_periods_follow_each_other_and_have_their_own_labels(units, zone_name, f
         for time in (period.start, period.end - 1):
             day = datetime.fromtimestamp(time, zone).date()
             assert period.labels == tuple(UNITS[unit].label(day) for unit in units)
+
+
+def test_hours_are_unknown_without_an_allocation(jobspool):
+    take(jobspool, attempt(1, 0, HOUR, had=None))
+    jobspool.configure("[capacity]\nall = { cores = 8 }\n[prices]\ncore_hour = 1")
+    (row,) = by(jobspool, "month").values()
+    assert (row["jobs"], row["core_hours"], row["utilisation"], row["cost"]) == (1, None, None, None)
+    assert b"Jobs started" in jobspool("usage", "--html", "-").stdout
