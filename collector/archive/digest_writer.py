@@ -15,15 +15,17 @@ from collector.archive.digests import (
     DayFile,
     DigestKind,
     DigestReader,
+    Progress,
     day_path,
     maker_of,
     pack,
+    progress_path,
     read_day,
     unpack,
 )
 from collector.archive.reader import Archive
 from collector.formatting import counted
-from spool.archive.feed import START, Cursor, Feed, feeds
+from spool.archive.feed import START, Feed, feeds
 from spool.control import stop_requested
 from spool.durable import make_directory, write_file
 from spool.errors import JobspoolError
@@ -36,24 +38,13 @@ from spool.report import Report
 MustWait = Callable[[str, int], bool]
 
 
-class _Progress(msgspec.Struct):
-    """How far the digests of one cluster name are."""
-
-    makers: list[str]
-    cursor: Cursor = START
-    #: The days that have had commits since their files were written.
-    pending_days: set[int] = set()
-    #: The days that were not over when their files were written.
-    open_days: set[int] = set()
-
-
 def update_digests(archive: Archive, kinds: Sequence[DigestKind[Any]], must_wait: MustWait, report: Report) -> Report:
     """Write the files of the days that have new commits. Raises BusyError."""
     state = archive.store.state.writable()
     days_left = 0
     with locked(state / f"{DIRECTORY}.lock", f"{DIRECTORY} pass"):
         for feed in feeds(archive.store.archive.readable()):
-            path = state / DIRECTORY / feed.cluster / "progress"
+            path = progress_path(archive, feed.cluster)
             makers = [maker_of(archive, kind) for kind in kinds]
             progress = _read_progress(path, feed, makers)
             before = copy.deepcopy(progress)
@@ -69,15 +60,15 @@ def update_digests(archive: Archive, kinds: Sequence[DigestKind[Any]], must_wait
     return report
 
 
-def _read_progress(path: Path, feed: Feed, makers: list[str]) -> _Progress:
+def _read_progress(path: Path, feed: Feed, makers: list[str]) -> Progress:
     with suppress(FileNotFoundError):
-        progress = unpack(path.read_bytes(), _Progress)
+        progress = unpack(path.read_bytes(), Progress)
         if progress and progress.makers == makers and feed.has(progress.cursor):
             return progress
-    return _Progress(makers)
+    return Progress(makers)
 
 
-def _note_new_commits(archive: Archive, feed: Feed, progress: _Progress, margin_hours: int) -> None:
+def _note_new_commits(archive: Archive, feed: Feed, progress: Progress, margin_hours: int) -> None:
     end = feed.end()
     if progress.cursor == START:
         hours = set(archive.sealed_hours(feed.cluster))
@@ -99,7 +90,7 @@ def _write_days(
     feed: Feed,
     kinds: Sequence[DigestKind[Any]],
     must_wait: MustWait,
-    progress: _Progress,
+    progress: Progress,
     report: Report,
 ) -> int:
     """Write the pending days, and return how many are left."""

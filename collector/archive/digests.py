@@ -76,6 +76,31 @@ class DayFile(msgspec.Struct):
     whole_day: bytes | None = None
 
 
+class Progress(msgspec.Struct):
+    """How far the digests of one cluster name are."""
+
+    makers: list[str]
+    cursor: Cursor = START
+    #: The days that have had commits since their files were written.
+    pending_days: set[int] = set()
+    #: The days that were not over when their files were written.
+    open_days: set[int] = set()
+
+
+def progress_path(archive: Archive, cluster: str) -> Path:
+    return archive.store.state.path / DIRECTORY / cluster / "progress"
+
+
+def _changed_days(archive: Archive, kind: DigestKind[T], cluster: str) -> set[int] | None:
+    """Return the days that have had commits since their files were written, if the collector has seen all commits."""
+    with suppress(OSError):
+        progress = unpack(progress_path(archive, cluster).read_bytes(), Progress)
+        is_current = progress and progress.cursor == Feed(archive.store.archive.readable(), cluster).end()
+        if progress and is_current and maker_of(archive, kind) in progress.makers:
+            return progress.pending_days
+    return None
+
+
 def day_path(archive: Archive, kind: DigestKind[T], cluster: str, day: int) -> Path:
     date = hour_text(day * HOURS_PER_DAY)[:8]
     return archive.store.state.path / DIRECTORY / cluster / f"{kind.name}.{date}"
@@ -145,11 +170,18 @@ class DigestReader(AbstractContextManager["DigestReader"]):
 
     def read(self, kind: DigestKind[T], cluster: str) -> Iterator[tuple[int, T]]:
         """Yield in order the digests of one cluster name, each with its first hour."""
-        for day, hours in groupby(self.hours(kind, cluster), lambda hour: hour // HOURS_PER_DAY):
-            yield from self._read_day(kind, cluster, list(hours), read_day(self.archive, kind, cluster, day))
+        changed_days = _changed_days(self.archive, kind, cluster)
+        for day, of_day in groupby(self.hours(kind, cluster), lambda hour: hour // HOURS_PER_DAY):
+            file, hours = read_day(self.archive, kind, cluster, day), list(of_day)
+            current = {hour for hour in hours if hour in file.hours and self._is_sealed(kind, cluster, hour)}
+            if changed_days is None or day in changed_days:  # this lists a directory for each hour
+                current = {hour for hour in current if file.hours[hour].commits == self.commits(kind, cluster, hour)}
+            yield from self._read_day(kind, cluster, hours, file, current)
 
-    def _read_day(self, kind: DigestKind[T], cluster: str, hours: list[int], file: DayFile) -> Iterator[tuple[int, T]]:
-        current = {hour for hour in hours if hour in file.hours and self._is_current(kind, cluster, hour, file)}
+    def _read_day(
+        self, kind: DigestKind[T], cluster: str, hours: list[int], file: DayFile, current: set[int]
+    ) -> Iterator[tuple[int, T]]:
+        """`current` has the hours whose digests in the file are up to date."""
         is_whole = current == set(hours) == file.hours.keys()
         if is_whole and file.whole_day and (digest := unpack(file.whole_day, kind.model)) is not None:
             yield hours[0], digest
@@ -158,10 +190,8 @@ class DigestReader(AbstractContextManager["DigestReader"]):
             digest = unpack(file.hours[hour].data, kind.model) if hour in current else None
             yield hour, kind.compute(self, cluster, hour) if digest is None else digest
 
-    def _is_current(self, kind: DigestKind[T], cluster: str, hour: int, file: DayFile) -> bool:
-        if any((other, cluster) in self._unsealed for other in _with_margin(kind, hour)):
-            return False
-        return file.hours[hour].commits == self.commits(kind, cluster, hour)
+    def _is_sealed(self, kind: DigestKind[T], cluster: str, hour: int) -> bool:
+        return not any((other, cluster) in self._unsealed for other in _with_margin(kind, hour))
 
     def __exit__(self, *details: object) -> None:
         self._snapshot.__exit__()

@@ -83,13 +83,13 @@ class Sums:
     def add(self, period: Period, cluster: str, columns: Columns, indexes: Sequence[int]) -> None:
         """Add one cluster's rows that have these indexes in the columns."""
         names = ALL_AMOUNTS if self._in_detail else CORE_AND_GPU_HOURS
-        known = [(name, column) for name in names if (column := columns(name)).count(None) < len(column)]
+        known = [(name, column) for name in names if _has_value(column := columns(name))]
         for key, of_group in self._groups(columns, indexes).items():
             total, pick = self._sums[period, key], _picker(of_group)
             total.jobs += sum(pick(columns("job_count")))
             for name, column in known:
                 values = pick(column)
-                if (amount := sum(filter(None, values))) or values.count(None) < len(values):
+                if (amount := sum(filter(None, values))) or _has_value(values):
                     total.amounts[name] = total.amounts.get(name, 0) + amount
             if self._in_detail:
                 first_start = _add_details(total, period, columns, pick)
@@ -100,10 +100,16 @@ class Sums:
             return {(): indexes} if indexes else {}
         pick = _picker(indexes)
         values = [map(size_of, pick(columns("cores"))) if name == SIZE else pick(columns(name)) for name in self.fields]
-        groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-        for index, key in zip(indexes, zip(*values, strict=True), strict=True):
+        # One field is the usual case, and is much quicker without a tuple for each row.
+        has_one_field = len(values) == 1
+        groups: dict[Any, list[int]] = defaultdict(list)
+        for index, key in zip(indexes, values[0] if has_one_field else zip(*values, strict=True), strict=True):
             groups[key].append(index)
-        return dict(groups)
+        return {(key,) if has_one_field else key: of_group for key, of_group in groups.items()}
+
+
+def _has_value(values: Sequence[Any]) -> bool:
+    return any(values) or values.count(None) < len(values)
 
 
 def _add_details(total: Sum, period: Period, columns: Columns, pick: _Picker) -> float:

@@ -31,6 +31,7 @@ BUILT_IN = {
     "nfs": "storage",
     "lustre": "storage",
     "rapl": "rapl",
+    "pm_counters": "cray",
 }
 #: The same for `hardware` and `sensor` records. Each is a `RecordSampler`, created from the node and its options.
 HARDWARE = {
@@ -77,7 +78,7 @@ def sampler_class(name: str, replaces_built_in: bool = False) -> Any:
     if name == CGROUP and not replaces_built_in:
         return importlib.import_module("collector.node.cgroup.sampler").CgroupSampler
     if module := (BUILT_IN | HARDWARE).get(name):
-        return getattr(importlib.import_module(f"collector.node.samplers.{module}"), name.title())
+        return getattr(importlib.import_module(f"collector.node.samplers.{module}"), name.title().replace("_", ""))
     plugins = _installed_plugins()
     if name not in plugins.names:
         known = [*_ON_BY_DEFAULT, *BUILT_IN, *HARDWARE, *sorted(plugins.names)]

@@ -23,7 +23,7 @@ _PATTERNS = (
     (_NODE, r"ipmi\|(power|pwr|pw)[ _](consumption|meter)\|.*"),
     (_NODE, r"hwmon\|.*\|power_meter.*"),
     (_NODE, r"redfish\|(Power|Energy)/Chassis( 0)?\|.*"),
-    (_NODE, r"pm_counters\|(power|energy)\|"),
+    (_NODE, r"pm_counters\|energy\|"),
     (_SUPPLY, r"ipmi\|(psu?|power supply)[ _]?\d*[ _](pin|input|input[ _]power|power[ _]in)( \w+h)?\|.*"),
     (_SUPPLY, r"ipmi\|power supply( \d+)?( \w+h)?\|.*"),
 )

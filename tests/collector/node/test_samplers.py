@@ -104,6 +104,12 @@ def test_netdev_and_a_wrapping_energy_counter(tree):
         tree.write(f"{zone}/energy_uj", f"{microjoules}\n")
         assert rapl.take(T0).values == {"energy#package-0:0": joules}
 
+    cray = source(tree, "pm_counters")
+    assert cray.take(T0) is None
+    tree.write("sys/cray/pm_counters/energy", "123456 J 1700000000000000 us\n")
+    record = cray.take(T0)
+    assert (record.values, record.units, record.counters) == ({"energy": 123456}, {"energy": "J"}, ["energy"])
+
 
 @pytest.mark.parametrize(
     ("sampler", "message"),
