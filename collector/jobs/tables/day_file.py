@@ -48,11 +48,12 @@ class DayFile:
 
     def __init__(self, data: bytes) -> None:
         self._compressed = msgspec.msgpack.decode(data, type=dict[str, bytes])
+        self._decompressor = zstandard.ZstdDecompressor()
         self._columns: dict[str, list[Any]] = {}
 
     def column(self, name: str) -> list[Any]:
         if name not in self._columns:
-            text = zstandard.decompress(self._compressed[name])
+            text = self._decompressor.decompress(self._compressed[name])
             self._columns[name] = msgspec.json.decode(text, type=_TYPES.get(name, list))
         return self._columns[name]
 
