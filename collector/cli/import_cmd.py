@@ -140,6 +140,7 @@ def command(
         workers = min(site.config.merge.workers, len(os.sched_getaffinity(0)))
         dumps = DumpReader(site, timezone, columns)
         reports.append(import_records(site.store, site.cluster, time.time(), inputs, workers=workers, foreign=dumps))
+        dumps.log_notes()
         clusters_of_dumps = dumps.clusters
     lifecycle_reports = archive_lifecycles(site, clusters_of_dumps)
     end_lease(site.store)

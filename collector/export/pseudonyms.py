@@ -322,7 +322,7 @@ _RULES: dict[str, Rules] = {
         "dropped": _keep("type records first last"),
     },
     "event": {
-        **_keep("rank log_start position seen"),
+        **_keep("rank log_start position seen imported"),
         "dump": _matching("|".join(DUMP_FORMATS), "other"),
         "source": _SOURCE,
         "event": _state,
@@ -339,7 +339,7 @@ _RULES: dict[str, Rules] = {
                 "time_limit_minutes nodes requested_cpus requested_nodes requested_memory_kb elapsed_seconds "
                 "suspended_seconds user_cpu_seconds system_cpu_seconds ave_cpu_seconds min_cpu_seconds ave_rss_kb "
                 "max_rss_kb ave_vm_kb max_vm_kb ave_read_kb ave_write_kb tasks allocated_cpus allocated_nodes "
-                "total_cpu_seconds submit_is_unknown other_submit"
+                "allocated_gpus requested_gpus total_cpu_seconds submit_is_unknown other_submit"
             ),
             "requested_memory": _matching(r"[0-9.]+[KMGTPE]?[cn]?"),
             "gid": _gid,

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from collector.lifecycle.hook_groups import HookGroup, group_hooks
 from collector.lifecycle.resize import JobChange, fill_sizes, last_rows
+from collector.lifecycle.slurm_ids import slurm_attempt_id
 from collector.lifecycle.timeline import seconds_between
 from slurm import hostlist
 from slurm.corrections import corrected_job
@@ -21,7 +22,6 @@ from slurm.states import LOST, PHASE_ENDED, PHASE_RUNNING, PHASE_WAITING, RESIZI
 from spool.records.base import LARGEST_UINT
 from spool.records.event import Event, PolledJob
 from spool.records.hook import Hook
-from spool.records.identity import digest
 from spool.records.lifecycle import Lifecycle, LifecycleEvent, Step
 from spool.records.times import moment
 
@@ -213,10 +213,6 @@ def _distance_seconds(run: _PolledRun, group: HookGroup) -> float | None:
     return abs(hook_time - (expected_time or earliest))
 
 
-def _attempt_id(job_id: int, submit: int) -> str:
-    return digest(f"slurm {job_id} {submit}".encode()).hex()
-
-
 def _time_or_none(seconds: int | None) -> datetime | None:
     return moment(seconds) if seconds else None
 
@@ -228,7 +224,7 @@ def _attempt_from_run(run: _PolledRun, cluster: str, other_submits: dict[int, se
     attempt = Lifecycle(
         time=run.changes[-1].time,
         cluster=cluster,
-        id=_attempt_id(job.job_id, job.submit),
+        id=slurm_attempt_id(job.job_id, job.submit),
         revision=len(run.changes) + len(run.steps),
         source="slurm",
         job_id=str(job.job_id),
@@ -261,7 +257,7 @@ def _attempt_from_run(run: _PolledRun, cluster: str, other_submits: dict[int, se
     # A later size, or a row of a dump with an uncertain submit time, may have been written as an attempt of its own.
     submits = {change.job.submit for change in run.changes}
     submits |= {other for submit in submits for other in other_submits.get(submit, ())}
-    former_ids = [_attempt_id(job.job_id, submit) for submit in submits - {job.submit}]
+    former_ids = [slurm_attempt_id(job.job_id, submit) for submit in submits - {job.submit}]
     attempt.supersedes = sorted(attempt.supersedes + former_ids)
     _fill_durations(attempt)
     return attempt

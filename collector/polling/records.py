@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from operator import itemgetter
 
 import msgspec
@@ -24,10 +25,10 @@ def event_record(cluster: str, job: PolledJob, happened: float | None, seen: flo
     return make_record(event)
 
 
-def imported_event_record(cluster: str, job: PolledJob, format_name: str, zone_name: str) -> Record:
+def imported_event_record(cluster: str, job: PolledJob, format_name: str, zone_name: str, imported: datetime) -> Record:
     """Return the event for a row of a dump. Its `log` keeps it from being a duplicate of a polled event."""
     event = _event(cluster, job, last_known_time(job), log=format_name)
-    event.dump, event.zone = format_name, zone_name
+    event.dump, event.zone, event.imported = format_name, zone_name, imported
     return make_record(event)
 
 

@@ -27,7 +27,7 @@ _TRES_USAGE_COLUMNS = " ".join(
     for figure in ("Ave", "Tot", "Max", "MaxNode", "MaxTask", "Min", "MinNode", "MinTask")
 )
 #: The columns whose values are lists with commas.
-LISTS = frozenset({"ReqTRES", "AllocTRES", "NodeList", "Partition", "Flags", *_TRES_USAGE_COLUMNS.split()})
+LISTS = frozenset(f"ReqTRES AllocTRES ReqGRES AllocGRES NodeList Partition Flags {_TRES_USAGE_COLUMNS}".split())
 _COLUMNS_OF_PATTERN = {
     rf"[0-9]+(?:_[0-9]+|_\[[0-9,:%.-]+\]?|\+[0-9]+)?{_STEP}": "JobID",
     rf"[0-9]+{_STEP}": "JobIDRaw",
@@ -44,6 +44,7 @@ _COLUMNS_OF_PATTERN = {
     rf"{_RESOURCE}(?:,{_RESOURCE})*|": f"ReqTRES AllocTRES {_TRES_USAGE_COLUMNS}",
     rf"{_HOST}(?:,{_HOST})*|None assigned|": "NodeList",
     r"[\w.,-]*": "Partition Flags",
+    r"[\w.,:=/()+*-]*": "ReqGRES AllocGRES",
 }
 #: What a value must look like, for the columns of which that is known.
 PATTERNS = {
@@ -58,6 +59,14 @@ def standard_name(name: str) -> str:
     """Return a column's name as sacct prints it. As in `sacct -o`, case and a width such as `%20` do not matter."""
     name = name.strip().partition("%")[0]
     return _BY_LOWER_CASE.get(name.lower(), name)
+
+
+def unabbreviated(name: str) -> str:
+    """Return the standard name for one in `sacct -o`, which can be the start of a name: `ncpu`, `part` or `elap`."""
+    name = standard_name(name)
+    matches = sorted(full for full in _BY_LOWER_CASE if full.startswith(name.lower()))
+    is_unambiguous = matches and all(full.startswith(matches[0]) for full in matches)
+    return _BY_LOWER_CASE[matches[0]] if is_unambiguous else name
 
 
 def is_known(name: str) -> bool:

@@ -17,10 +17,12 @@ def with_derived_values(row: PolledJob) -> PolledJob:
         _derive_times(job, job.elapsed_seconds)
     if job.requested_resources is None and not job.step:
         job.requested_resources = _resources(job.requested_cpus, job.requested_memory_kb, job.requested_nodes)
+    job.requested_resources = _with_gpus(job.requested_resources, job.requested_gpus)
     if job.start is None and job.nodes is None:  # sacct shows the request of a job that never ran as its allocation
         job.allocated_resources = None
-    elif job.allocated_resources is None:
-        job.allocated_resources = _resources(job.allocated_cpus, None, job.allocated_nodes)
+    else:
+        allocated = job.allocated_resources or _resources(job.allocated_cpus, None, job.allocated_nodes)
+        job.allocated_resources = _with_gpus(allocated, job.allocated_gpus)
     if job.user_cpu_seconds is None and job.total_cpu_seconds is not None:
         job.user_cpu_seconds = max(job.total_cpu_seconds - (job.system_cpu_seconds or 0), 0)
     return job
@@ -42,6 +44,13 @@ def _derive_times(job: PolledJob, elapsed_seconds: int) -> None:
         job.end = last_known_time(job)
     elif job.end and elapsed_seconds:
         job.start = max(job.end - elapsed_seconds - (job.suspended_seconds or 0), job.submit)
+
+
+def _with_gpus(resources: str | None, gpus: int | None) -> str | None:
+    """Add GPUs to a TRES list that has none. Slurm lists them there only if the site tracks them."""
+    if not gpus or "gres/gpu" in (resources or ""):
+        return resources
+    return f"{resources or ''},gres/gpu={gpus}".lstrip(",")
 
 
 def _resources(cpus: int | None, memory_kb: int | None, nodes: int | None) -> str | None:

@@ -9,14 +9,18 @@ from typing import Any
 from slurm import values
 from slurm.details import SENSITIVE_DETAILS, cut_text, energy_joules
 from slurm.dumps.columns import FREE_TEXT, PATTERNS
+from slurm.dumps.gres import gpu_total
 from slurm.dumps.rows import DUMP_AGAIN, JOBCOMP, Row
+from slurm.dumps.stand_ins import stand_in_id
 from slurm.dumps.times import Instants, choose_times, instants_of
 from slurm.rows import SACCT_FIELDS, SACCT_USAGE_FIELDS, Columns, new_job
 from slurm.states import ENDED, LOST, PHASE_ENDED, PHASE_WAITING, WAITING, phase
 from spool.records.event import PolledJob
 
 _TIME_COLUMNS = ("Submit", "Eligible", "Start", "End")
-_OTHER_COLUMNS = ("JobID", "JobIDRaw", "State", "ExitCode", "Cluster")
+#: These columns are the allocated CPUs times the elapsed time.
+_CPU_TIME_PARSERS = {"CPUTime": values.seconds, "CPUTimeRAW": values.count}
+_OTHER_COLUMNS = ("JobID", "JobIDRaw", "State", "ExitCode", "Cluster", "AllocGRES", "ReqGRES", *_CPU_TIME_PARSERS)
 _STATES = {*ENDED, *WAITING, LOST, "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "STOPPED", "STAGE_OUT"}
 #: Some releases printed a request for each CPU as one for each node, with this flag added to the MiB.
 _MEMORY_PER_CPU_FLAG = 2**31
@@ -89,9 +93,10 @@ class JobConverter:
                     setattr(job, name, parse(text))
                 except ValueError as error:
                     raise ValueError(f"{column}: {error}. {DUMP_AGAIN}") from None
+        self._set_times(job, texts)
+        _set_allocation(job, texts)
         if job.requested_memory:
             job.requested_memory_kb = _requested_memory_kb(job)
-        self._set_times(job, texts)
         _keep_only_what_happened(job, texts)
         self._check_step_name(job)
         if not job.step:
@@ -135,17 +140,46 @@ def _identified_job(texts: dict[str, str]) -> PolledJob:
     shown_id = texts.get("JobID", "").strip()
     raw_id = texts.get("JobIDRaw", "").strip() or shown_id
     if not PATTERNS["JobIDRaw"].fullmatch(raw_id):
-        if PATTERNS["JobID"].fullmatch(raw_id):
-            raise ValueError(
-                f"{raw_id[:40]} is part of an array or a heterogeneous job, and only JobIDRaw has its own id. "
-                f"{DUMP_AGAIN}"
-            )
-        raise ValueError(f"invalid job id {raw_id[:40]!r}. {DUMP_AGAIN}")
+        raw_id = _raw_id_of_part(raw_id, shown_id)
     state = texts.get("State", LOST).strip()
     job = new_job(raw_id, shown_id, "", state)
     if job.state not in _STATES:
         raise ValueError(f"State: invalid value {state[:40]!r}. {DUMP_AGAIN}")
     return job
+
+
+def _raw_id_of_part(raw_id: str, shown_id: str) -> str:
+    """Return a raw id for an array task or a component of a heterogeneous job, or its step. Raises ValueError."""
+    if raw_id != shown_id or not PATTERNS["JobID"].fullmatch(shown_id):
+        raise ValueError(f"invalid job id {raw_id[:40]!r}. {DUMP_AGAIN}")
+    part = new_job("0", shown_id, "", "")
+    if part.het_job_id is not None:
+        job_id = part.het_job_id + (part.het_job_offset or 0)
+    else:
+        job_id = stand_in_id(part.array_job_id or 0, part.array_task_id, part.array_tasks)
+    step = "" if part.array_tasks else shown_id.partition(".")[2]
+    return f"{job_id}.{step}"
+
+
+def _set_allocation(job: PolledJob, texts: dict[str, str]) -> None:
+    """Set the CPUs and GPUs that only other columns give. Raises ValueError."""
+    if gres := texts.get("AllocGRES"):
+        job.allocated_gpus = gpu_total(gres)
+    if gres := texts.get("ReqGRES"):
+        nodes = job.allocated_nodes or values.count(values.resource(job.allocated_resources or "", "node"))
+        job.requested_gpus = gpu_total(gres, nodes or job.requested_nodes or 1)
+    if job.allocated_cpus is not None or job.allocated_resources:
+        return
+    elapsed_seconds = job.elapsed_seconds
+    if elapsed_seconds is None and job.start and job.end:
+        elapsed_seconds = job.end - job.start - (job.suspended_seconds or 0)
+    for column, parse in _CPU_TIME_PARSERS.items():
+        try:
+            cpu_seconds = _parser(column, parse)(texts.get(column, ""))
+        except ValueError as error:
+            raise ValueError(f"{column}: {error}. {DUMP_AGAIN}") from None
+        if cpu_seconds and elapsed_seconds:
+            job.allocated_cpus = max(round(cpu_seconds / elapsed_seconds), 1)
 
 
 def _requested_memory_kb(job: PolledJob) -> int | None:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from slurm.dumps.columns import LINE_END, XDMOD_COLUMNS, standard_name
+from slurm.dumps.columns import LINE_END, XDMOD_COLUMNS, unabbreviated
 from slurm.dumps.jobcomp import ENTRY_START, read_jobcomp
 from slurm.dumps.layout import Layout
 from slurm.dumps.rows import DUMP_AGAIN, JOBCOMP, SACCT, XDMOD, BadRow, DumpError, Line, Row
-from slurm.dumps.table import TableReader, header_layout
+from slurm.dumps.table import TableReader, checked_layout, header_layout
 from slurm.states import ENDED
 
 #: A title, sacct's warnings or some damaged rows may come first.
@@ -16,7 +16,9 @@ _LINES_TO_EXAMINE = 20
 _MAX_EXAMINED_LINE_LENGTH = 8192
 _USUAL_DELIMITERS = ("|", "\t", ";", ",")
 _POSSIBLE_DELIMITER = re.compile(r"[^\w:.=/\[\]()-]{1,10}")
-_JSON_START = re.compile(r"[\s\x00\x1e]*[{\[]")
+_JSON_START = re.compile(r'[\s\x00\x1e\[]*\{\s*"')
+#: A job's name can look like this too.
+_DAMAGED_JSON = re.compile(r'^[\s\x00\x1e]*[{\[]|"meta"\s*:')
 _STATE = re.compile(rf"\W(?:{'|'.join(ENDED)}|RUNNING|PENDING)\b")
 _TIME = re.compile(r"[0-9]:[0-9]{2}|[0-9]{10}")
 _HEADER_UNDERLINE = re.compile(r"-+(?: -+)+ ?")
@@ -47,20 +49,29 @@ def recognise(head: Sequence[str], columns: Sequence[str] = ()) -> DumpFormat | 
     `columns` are those of a table without a header.
     """
     lines = [line[:_MAX_EXAMINED_LINE_LENGTH] for line in head[:_LINES_TO_EXAMINE]]
-    if _JSON_START.match("".join(lines)) or any('"meta"' in line for line in lines):
+    text = "".join(lines)
+    if _JSON_START.match(text):
         return None
+    try:
+        return _format_of(lines, tuple(map(unabbreviated, columns)))
+    except DumpError:
+        if _DAMAGED_JSON.search(text):
+            return None
+        raise
+
+
+def _format_of(lines: list[str], given_columns: tuple[str, ...]) -> DumpFormat | None:
     if any(map(_HEADER_UNDERLINE.fullmatch, lines)) and any(map(_JOB_ID_COLUMN.search, lines)):
         raise DumpError(f"this is sacct's output without -P, in which long values are cut off. {DUMP_AGAIN}")
-    given_columns = tuple(map(standard_name, columns))
     for number, line in enumerate(lines, 1):
         if ENTRY_START.match(line):
             return DumpFormat(JOBCOMP)
         if layout := header_layout(line):
             if not any(layout.delimiter in row for row in lines[number:]):  # only the header is padded
                 layout = Layout(layout.columns, layout.delimiter.strip(" ") or " ")
-            return DumpFormat(SACCT, _checked(layout, f"the header in line {number}"), header_line=number)
+            return DumpFormat(SACCT, checked_layout(layout, f"the header in line {number}"), header_line=number)
         if given_columns and (layout := _layout_without_header(given_columns, line, lines)):
-            return DumpFormat(SACCT, _checked(layout, "--columns"))
+            return DumpFormat(SACCT, checked_layout(layout, "--columns"))
         if layout := _layout_without_header(XDMOD_COLUMNS, line, lines):
             return DumpFormat(XDMOD, layout)
         if _JOB_ID_COLUMN.search(line) and "Submit" in line:
@@ -70,22 +81,6 @@ def recognise(head: Sequence[str], columns: Sequence[str] = ()) -> DumpFormat | 
             )
     _explain_if_unreadable_dump(lines, given_columns)
     return None
-
-
-def _checked(layout: Layout, origin: str) -> Layout:
-    """Return the layout if it has the columns that identify a job and say when it ran. Raises DumpError."""
-    missing = [] if {"JobID", "JobIDRaw"} & set(layout.columns) else ["JobIDRaw"]
-    if "Submit" not in layout.columns:
-        missing.append("Submit")
-    if missing:
-        raise DumpError(
-            f"{origin} has no {' and no '.join(missing)}. A job is identified by its id and its submit time, "
-            f"because Slurm reuses ids. {DUMP_AGAIN}"
-        )
-    columns = {"Elapsed" if name == "ElapsedRaw" else name for name in layout.columns}
-    if len(columns & {"Start", "End", "Elapsed"}) < 2:
-        raise DumpError(f"{origin} needs two of Start, End and Elapsed, which say when a job ran. {DUMP_AGAIN}")
-    return layout
 
 
 def _layout_without_header(columns: tuple[str, ...], line: str, lines: list[str]) -> Layout | None:

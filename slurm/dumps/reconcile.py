@@ -3,17 +3,18 @@
 The result does not depend on the order in which they were archived.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
-from slurm.dumps.derived import with_derived_values
-from slurm.dumps.rows import FORMATS
+from slurm.dumps.derived import last_known_time, with_derived_values
+from slurm.dumps.rows import FORMATS, SACCT
 from slurm.states import LOST, PHASE_ENDED, RESIZING, phase
 from spool.records.event import Event, PolledJob
-from spool.records.times import moment
+from spool.records.times import HOUR, moment
 
 _FIELDS = PolledJob.__struct_fields__
 #: These fields are true only at the time of their row.
@@ -96,7 +97,9 @@ def _quality(source: _Source) -> tuple[object, ...]:
     if event.dump is None:
         return job_phase == PHASE_ENDED, True, job_phase, event.seen or event.time, event.raw or ""
     has_certain_times = job.other_submit is None
-    return job_phase == PHASE_ENDED, False, has_certain_times, -_rank_of_origin(event), event.time, event.raw or ""
+    # A later import corrects an earlier one. But of two rows without an end, the one that reaches further is better.
+    recency = math.inf if job.end else event.time.timestamp(), event.imported or event.time, event.time
+    return job_phase == PHASE_ENDED, False, has_certain_times, -_rank_of_origin(event), recency, event.raw or ""
 
 
 def _combined(run: list[_Source]) -> _Source:
@@ -114,7 +117,37 @@ def _combined(run: list[_Source]) -> _Source:
             if value is not None and getattr(job, name) is None and name not in skipped_fields:
                 setattr(job, name, value)
     job = with_derived_values(job)
-    return _Source(replace(best.event, job=job), job)
+    event = replace(best.event, job=job)
+    if event.dump == SACCT:
+        for other in others:
+            if other.event.dump == SACCT and _is_other_part(part := with_derived_values(other.job), job):
+                _extend(job, part)
+                event.time = max(event.time, moment(job.end or 0))
+    return _Source(event, job)
+
+
+def _is_other_part(part: PolledJob, job: PolledJob) -> bool:
+    """Return whether two rows of one run show different parts of it. `sacct -T` cuts a run at the dump's limits."""
+    if not part.start or not job.start or last_known_time(part) == part.start:
+        return False
+    if part.eligible not in (None, job.eligible):  # one of the dumps was read with the wrong --columns
+        return False
+    shifts = abs(part.start - job.start), abs(last_known_time(part) - last_known_time(job))
+    is_wrong_in_repeated_hour = HOUR in shifts and part.elapsed_seconds == job.elapsed_seconds
+    return any(shifts) and not is_wrong_in_repeated_hour
+
+
+def _extend(job: PolledJob, part: PolledJob) -> None:
+    """Give a job the earliest start and the latest end."""
+    assert job.start and part.start
+    # A job that was still pending at the end of a dump can have that time as its start and its end.
+    start = part.start if job.start == job.end else min(job.start, part.start)
+    end = job.end and max(job.end, part.end or 0)
+    if (start, end) != (job.start, job.end):
+        last_time = end or last_known_time(job)
+        job.start, job.end = start, end
+        job.suspended_seconds = max(job.suspended_seconds or 0, part.suspended_seconds or 0)
+        job.elapsed_seconds = max(last_time - start - job.suspended_seconds, 0)
 
 
 def _unknown_last_size(event: Event, job: PolledJob, submits: Iterable[int]) -> list[Event]:

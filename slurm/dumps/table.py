@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from slurm.dumps.columns import FREE_TEXT, LINE_END, is_known, standard_name
 from slurm.dumps.layout import Layout, SplitError
-from slurm.dumps.rows import DUMP_AGAIN, BadRow, Line, Row
+from slurm.dumps.rows import DUMP_AGAIN, BadRow, DumpError, Line, Row
 
 #: The delimiter between two names. A spreadsheet may have quoted the names.
 _DELIMITER_IN_HEADER = re.compile(r'[A-Za-z]"?([^A-Za-z"]{1,40})"?[A-Za-z]')
@@ -35,6 +35,22 @@ def header_layout(text: str) -> Layout | None:
     return Layout(tuple(columns), delimiter)
 
 
+def checked_layout(layout: Layout, origin: str) -> Layout:
+    """Return the layout if it has the columns that identify a job and say when it ran. Raises DumpError."""
+    missing = [] if {"JobID", "JobIDRaw"} & set(layout.columns) else ["JobIDRaw"]
+    if "Submit" not in layout.columns:
+        missing.append("Submit")
+    if missing:
+        raise DumpError(
+            f"{origin} has no {' and no '.join(missing)}. A job is identified by its id and its submit time, "
+            f"because Slurm reuses ids. {DUMP_AGAIN}"
+        )
+    columns = {"Elapsed" if name == "ElapsedRaw" else name for name in layout.columns}
+    if len(columns & {"Start", "End", "Elapsed"}) < 2:
+        raise DumpError(f"{origin} needs two of Start, End and Elapsed, which say when a job ran. {DUMP_AGAIN}")
+    return layout
+
+
 class TableReader:
     """Yields the rows of a table. A header among them starts a new table, as in dumps that were concatenated."""
 
@@ -45,12 +61,19 @@ class TableReader:
         self._ahead: deque[Line] = deque()
 
     def __iter__(self) -> Iterator[Row | BadRow]:
+        header_problem = None
         while line := self._next_line():
             number, text = line
             if self._is_blank(text):
                 continue
             if layout := _repeated_header(text):
-                self._layout = layout
+                try:
+                    self._layout, header_problem = checked_layout(layout, f"the header in line {number}"), None
+                    continue
+                except DumpError as error:
+                    header_problem = str(error)
+            if header_problem:
+                yield BadRow(number, text, header_problem)
                 continue
             try:
                 values = self._layout.split(text)
@@ -111,4 +134,4 @@ class TableReader:
 
 
 def _repeated_header(text: str) -> Layout | None:
-    return header_layout(text) if "JobID" in text or "jobid" in text else None
+    return header_layout(text) if "JobID" in text or "jobid" in text or "Submit" in text else None

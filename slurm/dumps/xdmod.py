@@ -4,6 +4,7 @@ import time
 
 from slurm import values
 from slurm.dumps.columns import XDMOD_COLUMNS
+from slurm.dumps.stand_ins import FIRST_STAND_IN
 from spool.records.event import PolledJob
 from spool.records.times import DAY, HOUR
 
@@ -19,7 +20,7 @@ def xdmod_line(job: PolledJob, cluster: str) -> str:
     status = f"{job.exit_code or 0}:{job.signal or 0}"
     row = {
         "JobID": _shown_id(job),
-        "JobIDRaw": job.job_id,
+        "JobIDRaw": job.job_id if job.job_id < FIRST_STAND_IN else None,
         "Cluster": cluster,
         "Partition": job.partition,
         "QOS": job.qos,

@@ -38,6 +38,9 @@ class ForeignReader(Protocol):
     def recognises(self, file: BinaryIO) -> bool:
         """Return whether a seekable file is for this reader. Its position stays at the start."""
 
+    def selects(self, file: BinaryIO, source: str) -> bool:
+        """Return the same for a file that was only found in a directory. If in doubt, it is not for this reader."""
+
     def records(self, file: BinaryIO, source: str, rejections: RejectionSink) -> Iterator[Record]:
         """Yield the records of a recognised file, and reject the rest. `source` is the file's name in messages."""
 

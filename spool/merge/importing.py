@@ -148,7 +148,7 @@ def _input_files(path: Path, add_error: Callable[[str], None], foreign: ForeignR
 def _is_foreign(path: str, foreign: ForeignReader) -> bool:
     """Return whether a file in a directory is for the foreign reader. One that cannot be opened is not."""
     with suppress(OSError), open_checking_links(path) as file:
-        return foreign.recognises(file)
+        return foreign.selects(file, path_text(path))
     return False
 
 

@@ -76,6 +76,9 @@ class PolledJob(RecordStruct):
     gid: Uint | None = None
     allocated_cpus: Uint | None = None
     allocated_nodes: Uint | None = None
+    #: The totals of `AllocGRES` and `ReqGRES`, which sacct had before Slurm 20.11.
+    allocated_gpus: Uint | None = None
+    requested_gpus: Uint | None = None
     #: sacct's `ReqMem` as it was printed, such as `4000Mc`.
     requested_memory: str | None = None
     total_cpu_seconds: Uint | None = None
@@ -106,3 +109,5 @@ class Event(Attributes):
     job: PolledJob | None = None
     #: The format of the dump from which `job` was imported. Such an event has no `seen`, so the poll ignores it.
     dump: str | None = None
+    #: When that dump was imported.
+    imported: Instant | None = None

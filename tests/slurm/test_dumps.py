@@ -154,7 +154,7 @@ def test_a_spreadsheets_csv_reads_the_same(quoting, delimiter, has_header):
         ({"JobIDRaw": "1.23E+06"}, "invalid job id '1.23E+06'"),
         ({"JobIDRaw": "8.0"}, "7 may have become 7.0"),
         ({"JobIDRaw": "7", "User": ""}, "may have changed 7.0 to 7"),
-        ({"JobIDRaw": "", "JobID": "5_1"}, "only JobIDRaw has its own id"),
+        ({"JobIDRaw": "5_1"}, "invalid job id '5_1'"),
         ({"NCPUS": "1,024"}, "NCPUS: invalid value '1,024'"),
         ({"ExitCode": "12:00:00 AM"}, "ExitCode: invalid"),
         ({"State": "DONE"}, "State: invalid value 'DONE'"),
@@ -200,6 +200,65 @@ def test_a_missing_column_is_unknown_unless_it_follows_from_others():
         job = with_derived_values(only(text))
         assert (job.start, job.end, job.allocated_resources, job.user_cpu_seconds) == (T0 + 60, T0 + 3660, "cpu=4", 60)
     assert with_derived_values(only(table(row(Elapsed="00:50:00")))).suspended_seconds == 600
+
+
+@pytest.mark.parametrize(
+    ("more", "resources"),
+    [
+        ({"CPUTimeRAW": "14400"}, "cpu=4"),
+        ({"CPUTime": "1-00:00:00", "Elapsed": "00:30:00"}, "cpu=48"),
+        ({"CPUTimeRAW": "0"}, None),
+        ({"CPUTimeRAW": "14400", "NCPUS": "8"}, "cpu=8"),
+        ({"AllocGRES": "gpu:2", "NNodes": "2"}, "node=2,gres/gpu=2"),
+        ({"AllocGRES": "mic:1,gpu:v100:2,gpu:1080:3,gpumem:9"}, "gres/gpu=5"),
+        ({"AllocGRES": "7696487:2", "AllocTRES": "cpu=4"}, "cpu=4,gres/gpu=2"),
+        ({"AllocGRES": "gpu:2", "AllocTRES": "gres/gpu=2"}, "gres/gpu=2"),
+        ({"AllocGRES": "gpu:0"}, None),
+    ],
+)
+def test_the_allocation_follows_from_other_columns(more, resources):
+    text = table(row(**more), columns=["JobID", "Submit", "Start", "End", *more])
+    assert with_derived_values(only(text)).allocated_resources == resources
+
+
+@pytest.mark.parametrize(
+    ("gres", "gpus"), [("gpu", 2), ("gpu:v100", 2), ("gpu:3", 6), ("PER_NODE:gpu:3", 6), ("PER_JOB:gpu:k80:3", 3)]
+)
+def test_requested_gpus_are_for_each_node(gres, gpus):
+    job = with_derived_values(only(table(row(ReqGRES=gres), columns=[*COLUMNS, "ReqGRES"])))
+    assert job.requested_resources == f"cpu=4,mem=8G,node=2,gres/gpu={gpus}"
+
+
+def test_ids_without_the_raw_id():
+    shown = "5+2", "5+2.batch", "5_1", "5_1.0", "5_9", "5_[3-9:2%20]"
+    jobs, _ = read(table(*map(row, shown), columns=["JobID", "Submit", "Start", "End"]))
+    first, last = 100000050000001, 100000050000009
+    expected = [(7, ""), (7, "batch"), (first, ""), (first, "0"), (last, ""), (last, "")]
+    assert [(job.job_id, job.step) for job in jobs] == expected
+
+
+def test_columns_can_be_abbreviated():
+    columns = ["JobID", "Submit", "Start", "Elapsed", "NCPUS", "Partition", "ReqCPUS"]
+    job = only(
+        table(row(), columns=columns, header=False),
+        columns=["jobid", "submit", "start", "elap", "ncpu", "part%9", "req"],
+    )
+    assert (job.elapsed_seconds, job.allocated_cpus, job.partition, job.requested_cpus) == (3600, 4, "normal", None)
+
+
+@pytest.mark.parametrize("columns", [["JobID", "Submit", "Elapsed"], ["Submit", "Start", "End"]])
+def test_each_header_is_checked(columns):
+    jobs, rejected = read(table(row(6)) + table(row(7), columns=columns) + table(row(8)))
+    assert [job.job_id for job in jobs] == [6, 8]
+    assert list(rejected) == [3, 4] and "the header in line 3" in rejected[4]
+
+
+@pytest.mark.parametrize("name", ['run "meta" analysis', 'a {"meta": 1}', "[test] a", "{a}"])
+def test_a_name_does_not_make_a_dump_json(name):
+    columns = ["JobName", *COLUMNS[:-1]]
+    assert only(table(row(JobName=name), columns=columns, header=False), columns=columns).name == name
+    assert only(table(row(JobName=name))).name == only(jobcomp(row(JobName=name))).name == name
+    assert recognise(['10:00:00 n1 FAILED {"meta": {}}']) is None
 
 
 def test_the_zero_cpu_time_of_sacct_without_steps_is_unknown():

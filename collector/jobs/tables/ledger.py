@@ -15,6 +15,7 @@ from collector.jobs.runs import REVOKED, JobAttempt, run_of
 from collector.jobs.sonar_jobs import merged_rows
 from collector.jobs.tables.day_file import encode_row
 from collector.jobs.timeline import short_name
+from collector.lifecycle.slurm_ids import superseded_ids
 from collector.summaries.published import Damage
 from spool.records.lifecycle import Lifecycle
 from spool.records.sonar import JobsAttributes
@@ -115,7 +116,7 @@ class Ledger:
             "REPLACE INTO lifecycle VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (*key, record.generation, record.revision, hour, cluster, record.job_id, new_run, array_job, array_task),
         )
-        job_ids = {job_id, record.job_id, array_job, *self._replace_superseded(name, record.id, record.supersedes)}
+        job_ids = {job_id, record.job_id, array_job, *self._replace_superseded(name, record.id, superseded_ids(record))}
         self.mark_dirty(cluster, filter(None, job_ids), hour)
 
     def _replace_superseded(self, name: str, lifecycle_id: str, old_ids: list[str]) -> Iterator[str | None]:

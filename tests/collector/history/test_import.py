@@ -1,7 +1,11 @@
 """`jobspool import` with dumps of old jobs."""
 
+import bz2
 import gzip
 import json
+import lzma
+import tarfile
+import time
 from collections import Counter
 from datetime import datetime
 
@@ -9,7 +13,7 @@ import pytest
 import zstandard
 
 from tests.slurm.dump_texts import COLUMNS, jobcomp, row, table, xdmod
-from tests.support import shared
+from tests.support import T0, shared
 
 SONAR_COLUMNS = (
     "JobID,JobIDRaw,User,Account,State,Start,End,AveCPU,AveDiskRead,AveDiskWrite,AveRSS,AveVMSize,ElapsedRaw,ExitCode,"
@@ -88,6 +92,83 @@ def test_clusters(jobspool):
     assert "line 2: the dump has a second cluster, 'owl'" in done.stderr
     assert "invalid cluster name" in jobspool("import", "-", input=xdmod(row(Cluster="../x")).encode(), code=3).stderr
     assert [job["cluster"] for job in jobs(jobspool)] == ["fox", "lab", "lab", "new"]
+
+
+def test_cluster_replaces_one_name_in_all_files(jobspool, tmp_path):
+    (fox := tmp_path / "fox").write_text(table(row(1, Cluster="fox")))
+    (owl := tmp_path / "owl").write_text(table(row(2, Cluster="owl")))
+    assert "second cluster, 'owl', after 'fox'" in jobspool("import", "--cluster", "x", fox, owl, code=3).stderr
+    assert [job["job_id"] for job in jobs(jobspool)] == ["1"]
+
+
+@pytest.mark.parametrize("is_sealed", [True, False])
+def test_a_dump_without_a_cluster_joins_the_only_one(jobspool, is_sealed):
+    jobspool.config.write_text("[slurm]\nenabled = false\n")
+    submit = T0 if is_sealed else int(time.time())
+    unnamed = table(row(1, submit, Cluster="")).encode()
+    jobspool("import", "-", input=table(row(1, submit, Cluster="fox")).encode())
+    assert "of cluster fox" in jobspool("import", "-", input=unnamed).stderr
+    assert "machine's name" not in jobspool("import", "-", input=table(row(2, Cluster="owl")).encode()).stderr
+    assert "has jobs of fox, owl. Use --cluster" in jobspool("import", "-", input=unnamed, code=3).stderr
+
+
+def test_jobs_under_the_host_name_get_a_warning(jobspool):
+    jobspool.config.write_text("[slurm]\nenabled = false\n")
+    assert "will not be merged" in jobspool("import", "-", input=table(row(Cluster="")).encode()).stderr
+    named = table(row(Cluster="fox")).encode()
+    assert "names the new cluster fox" in jobspool("import", "-", input=named).stderr
+    assert "new cluster" not in jobspool("import", "-", input=named).stderr
+
+
+def test_a_directory_skips_what_is_not_clearly_a_dump(jobspool, tmp_path):
+    (directory := tmp_path / "files").mkdir()
+    dump = table(row()).encode()
+    (directory / "dump").write_bytes(dump)
+    with tarfile.open(directory / "a.tgz", "w:gz") as tar:
+        tar.add(directory / "dump")
+    (directory / "b.xz").write_bytes(lzma.compress(dump))
+    (directory / "c.bz2").write_bytes(bz2.compress(dump))
+    (directory / "d.zip").write_bytes(b"PK\x03\x04")
+    (directory / "e.log").write_text("Mar 1 10:00:00 n1 sonar: upload FAILED, retrying\n")
+    others = sorted(directory.glob("*.*"))
+    messages = jobspool("import", directory).stderr
+    assert "Skipped 5 files" in messages and ", ".join(map(str, others)) in messages
+    assert len(jobs(jobspool)) == 1 and not list(jobspool.root.glob("rejected/*"))
+    messages = jobspool("import", *others, code=3).stderr
+    for text in ("a.tgz: this is a tar file", "b.xz: this is an xz file", "c.bz2: this is a bzip2 file"):
+        assert text in messages
+
+
+def test_notes_on_missing_columns(jobspool):
+    columns = ["JobID", "Submit", "Start", "End"]
+    messages = jobspool("import", "-", input=table(row(), columns=columns).encode()).stderr
+    assert "no column gives the allocation of 1 job" in messages and "the end of" not in messages
+    assert "allocation" not in jobspool("import", "-", input=table(row(), columns=[*columns, "NCPUS"]).encode()).stderr
+
+
+def test_a_wrong_zone_gets_a_warning(jobspool):
+    rows = [row(number, submit=T0 + 600 * number) for number in range(1, 100)]
+    jobspool("import", "-", "--timezone", "UTC", input=table(*rows[80:]).encode())
+    assert "twice" not in jobspool("import", "-", "--timezone", "+00:00", input=xdmod(*rows[70:]).encode()).stderr
+    messages = jobspool("import", "-", "--timezone", "Asia/Kolkata", input=table(*rows).encode()).stderr
+    assert "of lab is in the archive twice, 5h 30m apart" in messages
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("has_tables", [True, False])
+def test_array_tasks_without_raw_ids_count_once(jobspool, order, has_tables):
+    rows = [row(8, JobID="7_0"), row(9, JobID="7_1"), row(7, JobID="7_2"), row(21, JobID="20+1")]
+    pending = row(7, JobID="7_[1-2]", State="PENDING", Start="Unknown", End="Unknown", elapsed=0)
+    without_raw_ids = table(pending, *rows, columns=[name for name in COLUMNS if name != "JobIDRaw"])
+    for dump in (without_raw_ids, table(rows[0], rows[3]))[::order]:
+        jobspool("import", "-", input=dump.encode())
+        if has_tables:
+            jobspool("summarise")
+    found = sorted((job["full_id"], job["job_id"]) for job in jobs(jobspool))
+    assert found == [("20+1", "21"), ("7_0", "8"), ("7_1", "100000070000001"), ("7_2", "100000070000002")]
+    assert [total["core_hours"] for total in jobspool.rows("usage", "--by", "account")] == [16]
+    assert "3 tasks: 3 succeeded" in jobspool("job", "7").stdout.decode()
+    assert sorted(line.split("|")[1] for line in as_xdmod(jobspool, "lab")) == ["", "", "21", "8"]
 
 
 def test_what_cannot_be_read_is_named_and_kept(jobspool, tmp_path):

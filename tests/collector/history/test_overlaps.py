@@ -34,12 +34,12 @@ RUNNING = PolledJob(7, T0, "RUNNING", user="ann", start=T0 + 60, nodes="c[1,3]",
 ENDED = replace(RUNNING, state="COMPLETED", end=T0 + 3660, exit_code=0, user_cpu_seconds=99, accounted=True)
 
 
-def imported(text, zone=UTC):
+def imported(text, zone=UTC, at=T0 + 10**8):
     lines = text.splitlines()
     dump = recognise(lines)
     converter = JobConverter(dump.name, zone, keeps_sensitive_fields=True)
     jobs = [converter.convert(found)[0] for found in dump.rows(enumerate(lines, 1))]
-    return [imported_event_record("lab", job, dump.name, str(zone)) for job in jobs]
+    return [imported_event_record("lab", job, dump.name, str(zone), moment(at)) for job in jobs]
 
 
 def polled(job):
@@ -96,6 +96,33 @@ def test_a_job_that_runs_in_a_dump_runs_only_while_a_poll_follows_it(attempts_of
     assert [attempt.outcome for attempt in attempts_of(late, polled(RUNNING))] == ["running"]
     (attempt,) = attempts_of(late, imported(jobcomp(row())))
     assert (attempt.outcome, attempt.run_seconds) == ("succeeded", 3600)
+
+
+@pytest.mark.parametrize("number", range(1, 5))
+@pytest.mark.parametrize("swapped", [("User", "Account"), ("Start", "Eligible")])
+def test_a_later_import_corrects_an_earlier_one(attempts_of, number, swapped):
+    right = row(number)
+    wrong = right | dict(zip(swapped, (right[column] for column in reversed(swapped)), strict=True))
+    (attempt,) = attempts_of(imported(table(wrong), at=T0 + 10**7), imported(table(right)))
+    assert (attempt.user, attempt.account, attempt.run_seconds) == ("ann", "phys", 3600)
+
+
+@pytest.mark.parametrize("state", ["RUNNING", "COMPLETED"])
+@pytest.mark.parametrize("delay", [-1, 1])
+def test_the_parts_of_a_run_that_sacct_truncated_are_joined(attempts_of, state, delay):
+    first = imported(table(row(elapsed=2000, State=state)), at=T0 + 10**8 + delay)
+    last = imported(table(row(wait=2060, elapsed=1600)))
+    pending = imported(table(row(wait=30, elapsed=0)), at=T0 + 10**8 + 2 * delay)
+    for sources in ([first, last], [first, last, pending], [last, imported(table(row()), at=T0 + 10**8 + delay)]):
+        (attempt,) = attempts_of(*sources)
+        assert (attempt.outcome, attempt.queue_seconds, attempt.run_seconds) == ("succeeded", 60, 3600)
+        assert attempt.time == moment(T0 + 3660)
+
+
+def test_a_run_that_is_an_hour_off_in_the_repeated_hour_is_not_joined(attempts_of):
+    times = {"submit": SECOND_PASS - 9000, "wait": 9000, "elapsed": 60}
+    (attempt,) = attempts_of(imported(table(row(**times, zone=OSLO)), OSLO), imported(table(row(**times))))
+    assert attempt.run_seconds == 60
 
 
 def test_a_resized_job_whose_last_size_is_missing_does_not_run_for_ever(attempts_of):
