@@ -16,7 +16,7 @@ from collector.jobs.selection import SortOrder
 from collector.jobs.sums import KEYS
 from collector.render.columns import always_showing, field_of_header
 from collector.render.output import Output
-from collector.render.usage_tables import FIGURES, key_columns
+from collector.render.usage_tables import FIGURES, energy_notes, key_columns
 from collector.usage.report import UsageReport, checked_keys
 from collector.usage.row import Figures
 
@@ -59,6 +59,8 @@ def command(
       jobspool usage --by user -A physics -S 30d
       jobspool usage -S 2026 -E 2027 --html 2026.html
     """
+    if html and (sort or limit or output.columns or not output.is_table):
+        raise click.UsageError("--html cannot be used with --sort, --limit, --format or -o")
     keys = checked_keys(by)
     query, job_filter = make_query(site.config, clusters, start, end), job_filter_of(site.config, **filters)
     archive = open_archive(site)
@@ -72,9 +74,17 @@ def command(
     keys = keys or ("month",)
     fields, columns = (*keys, *Figures.__struct_fields__), [*key_columns(keys), *FIGURES]
     order = SortOrder.parse(field_of_header(sort, columns), fields) if sort else None
-    rows = [row.as_dict() for row in UsageReport(archive, query, job_filter, site.zone, read_once=True).rows(*keys)]
+    found = UsageReport(archive, query, job_filter, site.zone, read_once=True).rows(*keys)
+    rows = [row.as_dict() for row in found]
     shown = itertools.islice(order.sort(rows) if order else rows, limit)
     output.print_rows(shown, fields, always_showing(order.field if order else None, columns), if_empty="No jobs match")
-    if output.is_table and not output.columns and any(row["utilisation"] is None for row in rows):
-        logging.info("Utilisation is unknown where the cluster's size was not recorded. See [capacity] in the config")
+    if output.is_table and not output.columns:
+        _log_notes([row.figures for row in found])
     return exit_code_of(archive)
+
+
+def _log_notes(rows: list[Figures]) -> None:
+    if any(row.utilisation is None for row in rows):
+        logging.info("Utilisation is unknown where the cluster's size was not recorded. See [capacity] in the config")
+    for note in energy_notes(rows):
+        logging.info("%s", note)

@@ -7,9 +7,10 @@ from msgspec import Struct, field
 from collector.config.reporting import Energy
 from collector.jobs.cgroup_usage import CgroupUsage
 from collector.jobs.energy.metered import Metered, MeteredEnergy
-from collector.jobs.energy.node_shares import NodeShares
+from collector.jobs.energy.node_shares import NodeShares, may_be_whole_node
 from collector.jobs.figures import SAMPLES
 from collector.jobs.gpu_usage import GpuUsage
+from collector.jobs.hosts import host_names
 from collector.jobs.process_usage import ProcessUsage
 from collector.jobs.runs import JobAttempt
 from collector.jobs.series_parts import SeriesPart
@@ -19,6 +20,8 @@ from spool.records.usage import CgroupSeries, ProcessSeries, Usage
 
 #: The samples from this long before and after an attempt are read to find its nodes' interval.
 MARGIN_SECONDS = 600
+#: The clocks of Slurm and the nodes differ, so the jobs before and after an attempt can seem to overlap it this long.
+_HANDOVER_SECONDS = 60
 
 
 class AttemptUsage(Struct, eq=False, array_like=True):
@@ -31,6 +34,8 @@ class AttemptUsage(Struct, eq=False, array_like=True):
     cgroups: UsageByNode[CgroupUsage] = field(default_factory=UsageByNode)
     #: None if its nodes have no meters.
     energy: MeteredEnergy | None = None
+    #: When a sample first showed another job on one of its nodes. It is only noted if it may hold whole nodes.
+    first_neighbour_time: float | None = None
     #: Set by `finish`.
     energy_config: Energy | None = None
 
@@ -80,6 +85,19 @@ class AttemptUsage(Struct, eq=False, array_like=True):
     def add_energy(self, node: SampleTimeline, shares: NodeShares, hour: int) -> None:
         self.energy = self.energy or MeteredEnergy(Metered(), Metered())
         self.energy.add(self.run, node.name, self.processes.by_node.get(node.name), shares, hour)
+
+    def note_neighbours(self, node: SampleTimeline, summary: Usage) -> None:
+        run, hour_start = self.run, summary.time.timestamp()
+        cpus_on_node = (run.allocated.cpus or 0) / (len(host_names(run.hosts)) or 1)
+        if run.start is None or not may_be_whole_node(cpus_on_node, node.cpu_count):
+            return
+        others = (series for job in summary.jobs if str(job.job_id) != run.job_id for series in job.processes)
+        times = (hour_start + time for series in others for time in series.ends)
+        if later := [time for time in times if time > run.start + _HANDOVER_SECONDS]:
+            self.first_neighbour_time = min(*later, self.first_neighbour_time or math.inf)
+
+    def had_neighbours(self, end: float) -> bool:
+        return self.first_neighbour_time is not None and self.first_neighbour_time < end - _HANDOVER_SECONDS
 
     def end_hour(self, hour: int) -> None:
         self.processes.end_hour(hour)

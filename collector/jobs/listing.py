@@ -49,6 +49,7 @@ class Listing:
         self._archive, self._query, self._filter = archive, query, job_filter
         self._tables = Tables.open(archive, query)
         self._outdated_from = self._tables.outdated_from if self._tables else 0
+        self.counted_until = self._tables.counted_until if self._tables else math.inf
         self._edges = EdgeHours(self._summaries_of)
         self._computed: Iterable[AttemptRow] = self._compute()
         if self._tables and query.start < self._outdated_from:

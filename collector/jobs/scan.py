@@ -106,6 +106,8 @@ class Scan:
                 job_id = str(job.job_id)
                 if (self._only is None or job_id in self._only) and self._hour >= self._next_hours.get(job_id, 0):
                     self._add_job(job_id, job, summary)
+            for usage, timeline in self._timelines.items():
+                usage.note_neighbours(timeline, summary)
             if summary.energy and self._timelines:
                 self._add_energy(summary)
             changed.update(self._timelines)

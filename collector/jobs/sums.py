@@ -59,29 +59,27 @@ class Sums:
         self._in_detail = in_detail
         self._sums: dict[tuple[Period, tuple[Any, ...]], Sum] = defaultdict(Sum)
         #: Single rows wait here, because many at once are added faster.
-        self._rows: dict[tuple[Period, str], list[tuple[JobStats, float]]] = defaultdict(list)
+        self._rows: dict[Period, list[tuple[JobStats, float]]] = defaultdict(list)
         self._row_count = 0
-        #: When each cluster's first attempt started. It is only found in detail.
-        self.first_starts: dict[str, float] = defaultdict(lambda: math.inf)
 
     def result(self) -> dict[tuple[Period, tuple[Any, ...]], Sum]:
         self._add_waiting_rows()
         return dict(self._sums)
 
     def add_row(self, period: Period, row: JobStats, first: float) -> None:
-        self._rows[period, row.cluster].append((row, first))
+        self._rows[period].append((row, first))
         self._row_count += 1
         if self._row_count >= _ROWS_AT_A_TIME:
             self._add_waiting_rows()
 
     def _add_waiting_rows(self) -> None:
-        for (period, cluster), rows in self._rows.items():
-            self.add(period, cluster, _columns_of(rows), range(len(rows)))
+        for period, rows in self._rows.items():
+            self.add(period, _columns_of(rows), range(len(rows)))
         self._rows.clear()
         self._row_count = 0
 
-    def add(self, period: Period, cluster: str, columns: Columns, indexes: Sequence[int]) -> None:
-        """Add one cluster's rows that have these indexes in the columns."""
+    def add(self, period: Period, columns: Columns, indexes: Sequence[int]) -> None:
+        """Add the rows that have these indexes in the columns."""
         names = ALL_AMOUNTS if self._in_detail else CORE_AND_GPU_HOURS
         known = [(name, column) for name in names if _has_value(column := columns(name))]
         for key, of_group in self._groups(columns, indexes).items():
@@ -92,8 +90,7 @@ class Sums:
                 if (amount := sum(filter(None, values))) or _has_value(values):
                     total.amounts[name] = total.amounts.get(name, 0) + amount
             if self._in_detail:
-                first_start = _add_details(total, period, columns, pick)
-                self.first_starts[cluster] = min(self.first_starts[cluster], first_start)
+                _add_details(total, period, columns, pick)
 
     def _groups(self, columns: Columns, indexes: Sequence[int]) -> dict[tuple[Any, ...], Sequence[int]]:
         if not (self.fields and indexes):
@@ -112,15 +109,14 @@ def _has_value(values: Sequence[Any]) -> bool:
     return any(values) or values.count(None) < len(values)
 
 
-def _add_details(total: Sum, period: Period, columns: Columns, pick: _Picker) -> float:
-    """Count the users, the waits and the coverage of energy. Return when the first of the attempts started."""
+def _add_details(total: Sum, period: Period, columns: Columns, pick: _Picker) -> None:
+    """Count the users, the waits and the coverage of energy."""
     users, firsts, waits = pick(columns("user")), pick(columns("first")), pick(columns("wait_seconds"))
     if None in (run_seconds := pick(columns("run_seconds"))):
         has_run = [seconds is not None for seconds in run_seconds]
         users, firsts, waits = (tuple(compress(values, has_run)) for values in (users, firsts, waits))
     total.users.update(users)
-    first_start = min(firsts, default=math.inf)
-    if first_start < period.start:
+    if min(firsts, default=math.inf) < period.start:
         waits = [wait for wait, first in zip(waits, firsts, strict=True) if first >= period.start]
     total.started_jobs += len(waits)
     total.waits.extend([wait for wait in waits if wait is not None] if None in waits else waits)
@@ -128,7 +124,6 @@ def _add_details(total: Sum, period: Period, columns: Columns, pick: _Picker) ->
         core_hours = (hours or 0 for hours in pick(columns("core_hours")))
         total.core_hours_with_energy += sum(map(mul, core_hours, pick(columns("energy_coverage"))))
         total.energy_scopes.update(pick(columns("energy_scope")))
-    return first_start
 
 
 def _picker(indexes: Sequence[int]) -> _Picker:

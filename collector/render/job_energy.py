@@ -11,7 +11,7 @@ _FULL_COVERAGE = 0.99
 
 _LABELS = {
     scopes.MEASURED: "measured on nodes that the job had to itself",
-    scopes.APPORTIONED: "apportioned from its nodes' meters by CPU time and memory",
+    scopes.APPORTIONED: "apportioned from its nodes' meters (GPUs as held, the rest by CPU time and memory)",
     scopes.ESTIMATED: "estimated from configured watts",
 }
 

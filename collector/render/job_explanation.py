@@ -1,5 +1,7 @@
 """A job's explanation, steps and suggested request as text, for the terminal and for its HTML page alike."""
 
+from collections import defaultdict
+
 from collector.formatting import duration, size
 from collector.jobs.explain.statement import ENDED, SLOW, WAITED, Statement
 from collector.jobs.job import Job
@@ -49,9 +51,12 @@ def other_advice(job: Job) -> list[str]:
     return [advice.text for advice in job.advice if not (advice.kind in _EXPLAINED and advice.kind in kinds)]
 
 
-def hardware_errors(job: Job) -> list[Hardware]:
-    """Return the faults without the kills for memory. The kernel logs those too, but no hardware has failed."""
-    return [fault for fault in job.faults if fault.kind != "oom"]
+def fault_sections(job: Job) -> dict[str, list[Hardware]]:
+    """Return the faults by heading. The kernel logs kills for memory too, but no hardware has failed in those."""
+    sections: dict[str, list[Hardware]] = defaultdict(list)
+    for fault in job.faults:
+        sections[f"{'Kills for memory' if fault.kind == 'oom' else 'Hardware errors'} during the job"].append(fault)
+    return sections
 
 
 def request_reasons(job: Job) -> list[str]:

@@ -14,6 +14,7 @@ from collector.render.sections import bullet_lines, fact_lines, inside_section, 
 from collector.render.sparkline import sparkline
 from collector.render.table import table_lines
 from collector.render.terminal import PLAIN, Terminal
+from spool.records.hardware import Hardware
 from spool.records.names import printable
 
 _MAX_NODES = 16
@@ -58,7 +59,7 @@ def job_lines(job: Job, terminal: Terminal = PLAIN) -> Iterator[str]:
         "Nodes": _node_lines(job, inner),
         "Steps": _step_lines(job, inner),
         "Events": _event_lines(job, inner),
-        "Hardware errors during the job": _fault_lines(job, inner),
+        **{heading: _fault_lines(faults, inner) for heading, faults in job_explanation.fault_sections(job).items()},
         "Missing data": bullet_lines(job.missing, inner),
     }
     yield from ("", *section_lines(sections, terminal))
@@ -85,12 +86,11 @@ def _step_lines(job: Job, terminal: Terminal) -> Iterator[str]:
         yield from terminal.paragraph(f"{counted(len(steps) - len(chosen), 'step')} omitted. --html and JSON show all.")
 
 
-def _fault_lines(job: Job, terminal: Terminal) -> Iterator[str]:
-    if faults := job_explanation.hardware_errors(job):
-        from collector.cluster.faults import components
-        from collector.render.hardware_tables import COMPONENTS
+def _fault_lines(faults: list[Hardware], terminal: Terminal) -> Iterator[str]:
+    from collector.cluster.faults import components
+    from collector.render.hardware_tables import COMPONENTS
 
-        yield from table_lines(components(faults)[:_MAX_COMPONENTS], COMPONENTS, terminal)
+    return table_lines(components(faults)[:_MAX_COMPONENTS], COMPONENTS, terminal)
 
 
 def _highest(values: PlotLine) -> float:

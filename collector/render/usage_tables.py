@@ -1,10 +1,17 @@
-"""The columns of `usage`."""
+"""The columns of `usage`, and its notes on energy."""
 
 from collections.abc import Sequence
 
 from collector.formatting import amount, duration, percent
+from collector.jobs.energy.scopes import APPORTIONED, ESTIMATED, MEASURED, MIXED, scope_sentence
 from collector.render.columns import Column, Hide
+from collector.usage.row import Figures
 
+_ENERGY_PARTS = {
+    MEASURED: "measured for jobs that had their nodes to themselves",
+    APPORTIONED: "apportioned from the meters of shared nodes: GPUs as held, and the rest by CPU time and memory",
+    ESTIMATED: "estimated from the site's figures for the power of CPUs, GPUs and memory",
+}
 _count = "{:,}".format
 
 #: The order is that of the table. `usage -o` can show any other field.
@@ -24,6 +31,7 @@ FIGURES = (
     Column("DOWN", "down_share", percent, rank=8, hide=Hide.IF_UNKNOWN),
     Column("GPU_UTIL", "gpu_utilisation", percent, rank=11, hide=Hide.IF_UNKNOWN),
     Column("KWH", "energy_kwh", amount, rank=7, hide=Hide.IF_UNKNOWN),
+    Column("KWH_COVERAGE", "energy_coverage", percent, rank=7, hide=Hide.IF_UNKNOWN),
     Column("CO2_KG", "co2_kg", amount, rank=15, hide=Hide.IF_UNKNOWN),
     Column("COST", "cost", "{:,.2f}".format, rank=3, hide=Hide.IF_UNKNOWN),
 )
@@ -31,3 +39,13 @@ FIGURES = (
 
 def key_columns(keys: Sequence[str]) -> list[Column]:
     return [Column(key.upper(), key, min_width=12) for key in keys]
+
+
+def energy_notes(rows: Sequence[Figures]) -> list[str]:
+    """Return how the energy of some rows was found, and what it leaves out."""
+    parts = {label: sum(getattr(row, f"{label}_energy_kwh") or 0 for row in rows) for label in _ENERGY_PARTS}
+    notes = [f"{amount(kwh)} kWh was {_ENERGY_PARTS[label]}." for label, kwh in parts.items() if kwh]
+    scopes = sorted({scope for row in rows for scope in row.energy_scopes})
+    if len(scopes) > 1:
+        return notes + [f"For some jobs: {scope_sentence(scope)}" for scope in scopes if scope != MIXED]
+    return notes + list(map(scope_sentence, scopes))

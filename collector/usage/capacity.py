@@ -37,10 +37,19 @@ class _Step(NamedTuple):
 
 
 class CapacityHistory:
-    def __init__(self, nodes: StateHistory, config: Config, zone: tzinfo | None) -> None:
+    """The capacity is unknown in the `missing` times, because the jobs of those times are unknown too."""
+
+    def __init__(
+        self, nodes: StateHistory, missing: list[tuple[float, float]], config: Config, zone: tzinfo | None
+    ) -> None:
         recorded, stated = list(_recorded_steps(nodes)), sorted(_stated_steps(config, nodes.cluster, zone))
-        times = sorted({-math.inf, *(step.start for step in recorded + stated)})
-        self._steps = [_Step(start, _at(recorded, start) or _at(stated, start)) for start in times]
+
+        def at(moment: float) -> Capacity | None:
+            is_missing = any(start <= moment < end for start, end in missing)
+            return None if is_missing else _at(recorded, moment) or _at(stated, moment)
+
+        times = {-math.inf, *(step.start for step in recorded + stated), *itertools.chain(*missing)}
+        self._steps = [_Step(start, at(start)) for start in sorted(times)]
 
     def hours(self, start: float, end: float) -> Capacity | None:
         """Return the hours of a range of time, or None if the capacity is unknown for too much of it."""

@@ -1,8 +1,8 @@
 """The rows of `usage`."""
 
 import functools
-import math
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
@@ -17,12 +17,10 @@ from collector.jobs.sums import KEYS, SIZE, Sum, Sums
 from collector.nodes.intervals import state_history
 from collector.suggestions import did_you_mean, valid_names
 from collector.usage.capacity import Capacity, CapacityHistory
+from collector.usage.history import history_start, missing_times, sealed_hours_of
 from collector.usage.row import Figures, figures_of
 from spool.errors import UsageError
 from spool.query import Query
-from spool.records.times import HOUR
-
-_LIVE_SECONDS = 2 * HOUR
 
 
 class UsageRow(NamedTuple):
@@ -38,7 +36,12 @@ class _Cluster(NamedTuple):
     #: From when to when the archive has its history, within the query's range.
     start: float
     end: float
+    missing: list[tuple[float, float]]
     capacity: CapacityHistory
+
+    def has_history_in(self, period: Period) -> bool:
+        start, end = max(period.start, self.start), min(period.end, self.end)
+        return start < end and not any(first <= start and end <= last for first, last in self.missing)
 
 
 def checked_keys(keys: Iterable[str]) -> tuple[str, ...]:
@@ -58,7 +61,6 @@ class UsageReport:
     ) -> None:
         self._archive, self._query, self._zone = archive, query, zone
         self._listing = Listing(archive, query, job_filter, read_once=read_once)
-        self._first_job_starts: dict[str, float] = {}
         self._last_times = {
             name: time for name, time in last_record_times(archive).items() if query.wants_cluster(name)
         }
@@ -69,7 +71,7 @@ class UsageReport:
 
     @property
     def time_range(self) -> tuple[float, float] | None:
-        """The part of the query's range for which the archive has a history. Call `rows` first."""
+        """The part of the query's range for which the archive has a history."""
         clusters = self._clusters.values()
         return (min(one.start for one in clusters), max(one.end for one in clusters)) if clusters else None
 
@@ -79,11 +81,12 @@ class UsageReport:
         calendar = Calendar(self._query, [key for key in keys if key in UNITS], self._zone, latest)
         sums = Sums(calendar, [key for key in keys if key not in UNITS], in_detail=True)
         self._listing.add_to(sums)
-        found, self._first_job_starts = sums.result(), sums.first_starts
+        found = sums.result()
         if found and not sums.fields and self.time_range:  # a period without jobs has a utilisation too
             start, end = self.time_range
             for period in calendar.between(start, end - 1):
-                found.setdefault((period, ()), Sum())
+                if any(cluster.has_history_in(period) for cluster in self._clusters.values()):
+                    found.setdefault((period, ()), Sum())
         capacity_of = functools.cache(self._capacity)
         rows = []
         for (period, values), added in found.items():
@@ -112,26 +115,17 @@ class UsageReport:
 
     @functools.cached_property
     def _clusters(self) -> dict[str, _Cluster]:
-        archive, query = self._archive, self._query
-        clusters = {}
+        archive, clusters = self._archive, {}
         for name, last_time in sorted(self._last_times.items()):
             if has_content(archive, name):
-                nodes = state_history(archive, name, query)
-                start = max(self._history_start(name, nodes.first_poll), query.start)
-                # A cluster counts as live for a while after its last record, but its jobs are known only up to a poll.
-                is_polled = last_time - _LIVE_SECONDS < nodes.last_poll
-                if start < (end := min(last_time, nodes.last_poll if is_polled else math.inf, query.end)):
-                    clusters[name] = _Cluster(start, end, CapacityHistory(nodes, archive.config, self._zone))
+                query = replace(self._query, clusters=archive.config.all_cluster_names(name))
+                nodes, hours = state_history(archive, name, query), sealed_hours_of(archive, name)
+                start = history_start(archive, query, hours, nodes.first_poll)
+                if start < (end := min(last_time, self._listing.counted_until, query.end)):
+                    missing = missing_times(hours)
+                    capacity = CapacityHistory(nodes, missing, archive.config, self._zone)
+                    clusters[name] = _Cluster(start, end, missing, capacity)
         return clusters
-
-    def _history_start(self, cluster: str, first_poll: float) -> float:
-        """Return when a cluster's history begins: with its first job or poll, unless older hours have records."""
-        start = min(self._first_job_starts.get(cluster, math.inf), first_poll)
-        for name in self._archive.config.all_cluster_names(cluster):
-            first_hour = next(self._archive.sealed_hours(name), None)
-            if first_hour is not None and (first_hour + 1) * HOUR <= start:
-                start = first_hour * HOUR
-        return start
 
 
 def _smallest_size(size: str | None) -> int:

@@ -21,6 +21,8 @@ _PRICED = {
     "billing_hour": "billing_hours",
     "kwh": "facility_energy_kwh",
 }
+#: Energy gets a cost only if it is known for this share of the core-hours.
+_ENOUGH_COVERAGE = 0.95
 
 
 class Figures(Struct):
@@ -98,6 +100,8 @@ def _cost(row: Figures, prices: Prices) -> float | None:
     priced = [
         (price, getattr(row, name)) for key, name in _PRICED.items() if (price := getattr(prices, key)) is not None
     ]
+    if prices.kwh and (row.energy_coverage or 0) < _ENOUGH_COVERAGE:
+        return None
     if not priced or any(price and amount is None for price, amount in priced):
         return None
     return round(float(sum(price * (amount or 0) for price, amount in priced)), 2)

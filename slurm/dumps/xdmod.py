@@ -13,7 +13,10 @@ _OUT_OF_MEMORY_STATUS = "0:125"
 
 
 def xdmod_line(job: PolledJob, cluster: str) -> str:
-    """Return the 26 fields without a line end, as sacct prints them in UTC. An unknown value is empty."""
+    """Return the 26 fields without a line end, as sacct prints them in UTC. An unknown value is empty.
+
+    The exception is an unknown exit code, which sacct prints as 0:0 too.
+    """
     allocated = job.allocated_resources or ""
     cpus = job.allocated_cpus if job.allocated_cpus is not None else values.resource(allocated, "cpu")
     nodes = job.allocated_nodes if job.allocated_nodes is not None else values.resource(allocated, "node")

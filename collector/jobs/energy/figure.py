@@ -18,8 +18,6 @@ from spool.records.times import HOUR, hour_of
 
 _JOULES_PER_KWH = 3.6e6
 _KB_PER_GB = 1 << 20
-#: The clocks of Slurm and the nodes differ, so the jobs before and after an attempt can seem to overlap it a little.
-_NEGLIGIBLE_NEIGHBOURS = 0.01
 #: A figure has the scope of this share of its energy. Otherwise its scope is mixed.
 _MAIN_SCOPE_SHARE = 0.95
 #: An attempt with more runs than this, such as a DAG node of many processes, is not divided at each of them.
@@ -56,18 +54,15 @@ class EnergyFigure:
             self._add_periods(metered, gpus_of)
 
     def _had_nodes_to_itself(self) -> bool:
-        """Return whether the attempt held all CPUs of its nodes all the time, and no other job was seen to use them."""
+        """Return whether the attempt held all CPUs of its nodes all the time, and no other job was seen on them."""
         run, energy = self._run, self._usage.energy
         if run.source != "slurm" or not run.allocated.cpus or run.periods or run.suspended_seconds:
             return False
         node_cpus = [self._capacity_of(run.cluster, node, self._start).cpus for node in host_names(run.hosts)]
         if not node_cpus or None in node_cpus or run.allocated.cpus < sum(filter(None, node_cpus)):
             return False
-        if energy is None:
-            return True
-        if energy.share.by_hour and not energy.whole_nodes.by_hour:  # the machine is much larger than Slurm's node
-            return False
-        return energy.neighbours_joules <= _NEGLIGIBLE_NEIGHBOURS * sum(energy.whole_nodes.joules_by_scope.values())
+        is_machine_larger = energy and energy.share.by_hour and not energy.whole_nodes.by_hour
+        return not (is_machine_larger or self._usage.had_neighbours(self._span.end))
 
     def _can_use_slurm(self, joules: int) -> bool:
         if not self._is_alone:

@@ -71,9 +71,8 @@ class Loads:
         }
         self.node = self._load_of(summary.load)
         self.by_job = {str(job.job_id): self._load_of(_series_of(job)) for job in summary.jobs}
-        #: The sums over all jobs. `read_cpus` leaves out the margins.
-        self.read_cpus = sums((load.busy_cpus for load in self.by_job.values()), slices.count)
-        self.busy_cpus = self.read_cpus.copy()
+        #: The sums over all jobs.
+        self.busy_cpus = sums((load.busy_cpus for load in self.by_job.values()), slices.count)
         self._add_margins(margins.before)  # these were counted, so they come first
         self._add_margins(margins.after)
         self.memory_kb = sums((load.memory_kb for load in self.by_job.values()), slices.count)

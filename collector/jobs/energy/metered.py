@@ -8,7 +8,7 @@ from operator import add, mul
 from msgspec import Struct
 
 from collector.jobs.energy import scopes
-from collector.jobs.energy.node_shares import Allocation, JobPower, NodeShares
+from collector.jobs.energy.node_shares import Allocation, JobPower, NodeShares, may_be_whole_node
 from collector.jobs.hosts import host_names
 from collector.jobs.runs import HeldPeriod, JobAttempt
 from collector.jobs.usage import NodeUsage, host_set
@@ -59,8 +59,6 @@ class MeteredEnergy(Struct, array_like=True):
 
     share: Metered
     whole_nodes: Metered
-    #: The part of `whole_nodes` that other jobs' CPU time accounts for.
-    neighbours_joules: float = 0
     #: By node. A node that has two names can have two summaries of one time.
     counted_until: dict[str, float] = {}
 
@@ -79,9 +77,8 @@ class MeteredEnergy(Struct, array_like=True):
                 if first < last:
                     seconds = shares.slices.seconds_in(first - hour_start, last - hour_start)
                     self.share.add(of_hour, seconds, power, shares.power.is_whole_node)
-                    if shares.may_be_whole_node(held):
+                    if may_be_whole_node(held.cpus, shares.node_cpus):
                         self.whole_nodes.add(of_hour, seconds, shares.whole_node, shares.power.is_whole_node)
-                        self.neighbours_joules += sum(map(mul, seconds, shares.neighbours_of(run.job_id)))
 
 
 def _held_on(run: JobAttempt, node: str, seen: NodeUsage | None) -> Iterator[tuple[float, float, Allocation]]:

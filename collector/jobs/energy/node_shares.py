@@ -37,6 +37,11 @@ class JobPower(NamedTuple):
     has_host: list[bool]
 
 
+def may_be_whole_node(allocated_cpus: float, node_threads: int) -> bool:
+    """Return whether an allocation can be all of a node. Slurm may count a core's threads as one CPU."""
+    return allocated_cpus * _MAX_THREADS_PER_CORE >= node_threads
+
+
 class NodeShares:
     """Times are seconds since the start of the summary's hour."""
 
@@ -53,7 +58,7 @@ class NodeShares:
         )
         self.power = NodePower(summary, meters, self.slices)
         self._loads = loads = Loads(summary, self.slices, margins)
-        self._node_cpus = max((series.cpus or 0 for series in summary.load), default=0)
+        self.node_cpus = max((series.cpus or 0 for series in summary.load), default=0)
         self._card_totals = {
             card: sums((cards[card] for cards in loads.cards_by_job.values() if card in cards), self.slices.count)
             for card in self.power.cards
@@ -82,21 +87,12 @@ class NodeShares:
         self._per_busy_cpu.append(per_busy_cpu)
         self._per_kb.append(per_kb)
         # Jobs without readings cannot hold more CPUs than the others leave, so they never get more than remains.
-        self._per_unread_cpu.append(remaining_watts / max(self._node_cpus - busy_cpus, 1))
-
-    def may_be_whole_node(self, held: Allocation) -> bool:
-        """Return whether an allocation can be all of the node. Slurm may count a core's threads as one CPU."""
-        return held.cpus * _MAX_THREADS_PER_CORE >= self._node_cpus
+        self._per_unread_cpu.append(remaining_watts / max(self.node_cpus - busy_cpus, 1))
 
     @cached_property
     def whole_node(self) -> JobPower:
         """The power of a job that has the node to itself."""
         return JobPower(self.power.host, sums(self.power.cards.values(), self.slices.count), self.power.has_host)
-
-    def neighbours_of(self, job_id: str) -> list[float]:
-        """Return the watts that the CPU time of all other jobs accounts for, outside their margins."""
-        columns = self._loads.read_cpus, self._loads.of_job(job_id).busy_cpus, self._per_busy_cpu
-        return [max(of_all - own, 0) * price for of_all, own, price in zip(*columns, strict=True)]
 
     def power_of(self, job_id: str, held: Allocation, start: float, end: float) -> JobPower:
         """Return the share of a job that runs from `start` to `end`. Only the slices of that time are valid."""
@@ -104,7 +100,7 @@ class NodeShares:
         host = [
             busy_cpus * self._per_busy_cpu[index] + memory_kb * self._per_kb[index]
             if is_read
-            else min(held.cpus, max(self._node_cpus - self._loads.busy_cpus[index], 0)) * self._per_unread_cpu[index]
+            else min(held.cpus, max(self.node_cpus - self._loads.busy_cpus[index], 0)) * self._per_unread_cpu[index]
             for index, (is_read, busy_cpus, memory_kb) in enumerate(zip(*load, strict=True))
         ]
         for margin in self._margins.get(job_id, ()):
@@ -114,7 +110,7 @@ class NodeShares:
                     more_cpus = load.busy_cpus[index] * ((margin.end - margin.start) / seconds - 1)
                     host[index] = min(host[index] + more_cpus * self._per_busy_cpu[index], self.power.host[index])
         has_host = self.power.has_host
-        if not (held.cpus and self._node_cpus):
+        if not (held.cpus and self.node_cpus):
             has_host = list(map(and_, has_host, load.is_read))
         uses = {card: use for card, use in self._loads.cards_by_job.get(job_id, {}).items() if card in self.power.cards}
         if not (uses or held.whole_gpus):

@@ -17,7 +17,7 @@ from spool.store import Store
 from spool.version import VERSION
 
 #: Raise this when a change makes rows differ, so that tables from before it are built again.
-_LAYOUT = 3
+_LAYOUT = 4
 
 
 class Day(Struct, array_like=True):

@@ -42,7 +42,7 @@ def _add_whole_rows(sums: Sums, day: Day, file: DayFile, indexes: Sequence[int])
     # Most of the attempts that ended on a day ran in the last of its periods.
     for period in reversed(list(sums.calendar.between(day.first, day.last))):
         if period.start <= day.first and day.last < period.end:
-            sums.add(period, day.cluster, file.column, indexes)
+            sums.add(period, file.column, indexes)
             return []
         if not indexes:
             break
@@ -51,7 +51,7 @@ def _add_whole_rows(sums: Sums, day: Day, file: DayFile, indexes: Sequence[int])
             period.start <= min(first, held_from) and max(last, held_until) < period.end
             for first, last, held_from, held_until in times
         ]
-        sums.add(period, day.cluster, file.column, list(compress(indexes, is_inside)))
+        sums.add(period, file.column, list(compress(indexes, is_inside)))
         indexes = list(compress(indexes, map(not_, is_inside)))
     return indexes
 
@@ -66,6 +66,8 @@ class Tables:
         self.outdated_from = outdated_from(archive, published)
         if published.future_from and published.future_from < query.end < math.inf:
             self.outdated_from = min(self.outdated_from, published.future_from)
+        #: The time up to which running jobs are counted, if that is not the present.
+        self.counted_until = published.time if published.follows_clock and self.outdated_from == math.inf else math.inf
         days = [day for day in catalog.days if query.wants_cluster(day.cluster)]
         #: The attempts that are left out, because they reach the outdated time.
         self.outdated = list(_outdated_attempts(archive, days, self.outdated_from))

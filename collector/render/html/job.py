@@ -50,9 +50,8 @@ def job_page(job: Job, zone: tzinfo | None = UTC) -> Page:
     sections = []
     if job.missing:
         sections.append(Section("Missing data", points=job.missing))
-    if faults := job_explanation.hardware_errors(job):
-        table = Table.of(components(faults), COMPONENTS, zone)
-        sections.append(Section("Hardware errors during the job", tables=[table]))
+    for heading, faults in job_explanation.fault_sections(job).items():
+        sections.append(Section(heading, tables=[Table.of(components(faults), COMPONENTS, zone)]))
     if job.stats.samples:
         sections += _usage_sections(job, zone)
     if energy := job_energy.energy_lines(job):

@@ -7,12 +7,12 @@ from datetime import tzinfo
 
 from collector.config.schema import Config
 from collector.formatting import amount, clock, counted, duration, percent
-from collector.jobs.energy.scopes import MIXED, scope_sentence
+from collector.jobs.energy.scopes import APPORTIONED, ESTIMATED, MEASURED
 from collector.jobs.selection import JobFilter
 from collector.render.columns import Column, Hide
 from collector.render.html import plots
 from collector.render.html.page import Card, Page, Plot, Section, Table
-from collector.render.usage_tables import FIGURES, key_columns
+from collector.render.usage_tables import FIGURES, energy_notes, key_columns
 from collector.usage.report import UsageReport, UsageRow
 from collector.usage.row import Figures
 from spool.records.times import DAY, moment
@@ -40,11 +40,6 @@ _TITLES = {
 }
 _COLUMNS = {column.field: column for column in (*FIGURES, Column("", "started_jobs", "{:,}".format))}
 _HOURS = ("started_jobs", "users", "core_hours", "gpu_hours", "node_hours", "cost")
-_ENERGY_PARTS = {
-    "measured_energy_kwh": "measured for jobs that had their nodes to themselves",
-    "apportioned_energy_kwh": "apportioned from the measured power of shared nodes, by CPU time and memory",
-    "estimated_energy_kwh": "estimated from the site's figures for the power of CPUs, GPUs and memory",
-}
 
 
 def usage_page(
@@ -198,10 +193,7 @@ def _energy(
 ) -> Section | None:
     if total.energy_kwh is None:
         return None
-    parts = {field: text for field, text in _ENERGY_PARTS.items() if getattr(total, field)}
-    points = [f"{amount(getattr(total, field))} kWh was {text}." for field, text in parts.items()]
-    prefix = "For some jobs: " if len(total.energy_scopes) > 1 else ""
-    points += [prefix + scope_sentence(scope) for scope in total.energy_scopes if not (prefix and scope == MIXED)]
+    points = energy_notes([total])
     if config.energy.pue > 1:
         overhead = f"With the data centre's overhead (a PUE of {config.energy.pue:g})"
         points.append(f"{overhead}, the energy was {amount(total.facility_energy_kwh)} kWh.")
@@ -209,7 +201,7 @@ def _energy(
         points.append(
             f"At {config.energy.carbon_grams_per_kwh:g} g a kWh, that caused {amount(total.co2_kg)} kg of CO2."
         )
-    series = {field.partition("_")[0]: _values(by_period, field) for field in parts}
+    series = {label: _values(by_period, f"{label}_energy_kwh") for label in (MEASURED, APPORTIONED, ESTIMATED)}
     note = f"The jobs' energy is known for {percent(total.energy_coverage)} of the core-hours. Idle nodes are left out."
     table = _table(by_period, ("energy_kwh", "co2_kg"), zone)
     return Section("Energy", note, points, [_chart("kWh", by_period, unit, dict(series))], [table])

@@ -270,6 +270,8 @@ def test_a_range_without_readings_is_unknown(site):
             3_600_000,
             (0.1, "apportioned", "cpu"),
         ),
+        # The same without meters, and with a neighbour that is suspended.
+        ([slurm_nodes(0, "c1", cpus=4), *shared_node({1: (4, 4, []), 2: (0, 4, [])})], 3_600_000, (None, None, None)),
     ],
 )
 def test_slurms_figure_is_used_only_for_whole_nodes(site, records, slurm_joules, expected):

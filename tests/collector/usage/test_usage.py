@@ -92,7 +92,7 @@ def test_utilisation_follows_the_nodes_and_shows_down_time_apart(jobspool):
 
 def test_utilisation_is_unknown_without_a_capacity_unless_the_config_states_it(jobspool):
     jobs = attempt(1, JULY - DAY, JULY + 31 * DAY), attempt(2, JULY + 62 * DAY, JULY + 63 * DAY, account="late")
-    take(jobspool, *jobs)
+    take(jobspool, *jobs, attempt(3, JULY + 45 * DAY, JULY + 45 * DAY))
     assert {row["utilisation"] for row in by(jobspool, "month").values()} == {None}
     jobspool.configure("[capacity]\nold = { cores = 8 }\nnew = { cores = 16, since = 2025-07-01 }")
     jobspool.configure('other = { cores = 1, cluster = "elsewhere" }')
@@ -102,9 +102,32 @@ def test_utilisation_is_unknown_without_a_capacity_unless_the_config_states_it(j
 
 
 def test_a_filter_does_not_change_the_capacity(jobspool):
-    take(jobspool, attempt(1, 0, 60), attempt(2, DAY, 2 * DAY, account="late"))
+    take(jobspool, attempt(1, 0, 2 * DAY), attempt(2, DAY, 2 * DAY, account="late"))
     jobspool.configure("[capacity]\nall = { cores = 8 }")
     assert by(jobspool, "month", "-A", "late")["2025-06"]["utilisation"] == pytest.approx(0.25, abs=0.001)
+
+
+def test_a_hole_in_the_history_is_not_a_time_without_use(jobspool):
+    take(jobspool, attempt(1, 0, DAY), attempt(2, 400 * DAY, 400 * DAY + 60))
+    jobspool.configure("[capacity]\nall = { cores = 8 }")
+    assert {month: row["utilisation"] for month, row in by(jobspool, "month").items()} == {
+        "2025-06": None,
+        "2026-07": None,
+    }
+
+
+def test_hours_after_the_last_poll_have_no_capacity(jobspool):
+    take(jobspool, attempt(1, 0, None, had="cpu=16"), *polls(0, 2 * HOUR), *steady("c1", 1, 0, 12600))
+    assert by(jobspool, "month")["2025-06"]["utilisation"] is None
+
+
+def test_energy_that_is_mostly_unknown_is_labelled_and_has_no_cost(jobspool):
+    metered = attempt(1, 0, HOUR, had="cpu=8", consumed_energy_joules=3_600_000)
+    take(jobspool, metered, attempt(2, HOUR, 100 * HOUR, had="cpu=8"), *polls(0, 0))
+    jobspool.configure("[prices]\nkwh = 1")
+    row = by(jobspool, "month")["2025-06"]
+    assert (row["energy_kwh"], row["energy_coverage"], row["cost"]) == (1, 0.01, None)
+    assert "1.00 kWh was measured" in jobspool("usage").stderr
 
 
 def test_cost_and_estimated_energy(jobspool):
