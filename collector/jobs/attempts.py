@@ -4,13 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
-from msgspec.structs import replace
-
 from collector.config.schema import Config
 from collector.jobs.pending_tasks import is_remainder, remove_tasks
 from collector.jobs.runs import REVOKED_STATE, JobAttempt, order_of, revoke, run_of
 from collector.lifecycle.current import map_current_attempts
-from collector.lifecycle.slurm_ids import superseded_ids
 from spool.records.lifecycle import Lifecycle
 from spool.records.sonar import JobsAttributes, SlurmJob
 from spool.records.times import DAY, hour_of
@@ -82,7 +79,7 @@ def runs_of(
                     task_hours[cluster, str(record.array_job_id)][record.array_task_id] = hour_of(
                         record.time.timestamp()
                     )
-                yield replace(record, supersedes=superseded_ids(record)) if record.array_job_id else record
+                yield record
             else:
                 for row in record.slurm_jobs:
                     key = cluster, str(row.job_id)

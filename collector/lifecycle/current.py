@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from collector.lifecycle.slurm_ids import superseded_ids
 from spool.records.lifecycle import Lifecycle
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ def map_current_attempts(records: Iterable[Lifecycle], convert: Callable[[Lifecy
         previous = latest.get((record.cluster, record.id))
         version = (record.generation, record.revision)
         if previous is None or version >= previous.version:
-            latest[record.cluster, record.id] = _Latest(version, tuple(record.supersedes), convert(record))
+            latest[record.cluster, record.id] = _Latest(version, tuple(superseded_ids(record)), convert(record))
     superseded = {(cluster, old_id) for (cluster, _), attempt in latest.items() for old_id in attempt.supersedes}
     return [attempt.converted for key, attempt in latest.items() if key not in superseded]
 

@@ -167,6 +167,7 @@ def test_array_tasks_without_raw_ids_count_once(jobspool, order, has_tables):
     found = sorted((job["full_id"], job["job_id"]) for job in jobs(jobspool))
     assert found == [("20+1", "21"), ("7_0", "8"), ("7_1", "100000070000001"), ("7_2", "100000070000002")]
     assert [total["core_hours"] for total in jobspool.rows("usage", "--by", "account")] == [16]
+    assert sorted(attempt["job_id"] for attempt in jobspool.rows("lifecycle")) == sorted(job_id for _, job_id in found)
     assert "3 tasks: 3 succeeded" in jobspool("job", "7").stdout.decode()
     assert sorted(line.split("|")[1] for line in as_xdmod(jobspool, "lab")) == ["", "", "21", "8"]
 
