@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from collector.config.remotes import Inbox, Publisher, Target
 from collector.config.reporting import Energy, Prices, StatedCapacity
 from collector.config.section import Section, about
+from collector.config.self_service import SelfService
 from collector.units import Age, Bytes, Seconds, StorageSize
 
 #: The name of a target, an inbox or a publisher.
@@ -392,6 +393,7 @@ class Config(Section, frozen=True):
             "expanded = { cores = 4096, gpus = 16, since = 2019-06-01 }",
         ),
     ] = {}
+    self_service: SelfService = field(default_factory=SelfService)
     targets: Annotated[
         dict[Label, Target],
         about(

@@ -1,0 +1,34 @@
+"""The config's table for the self-service directories."""
+
+from typing import Annotated, Literal
+
+from collector.config.section import Section, about
+
+
+class SelfService(Section, frozen=True):
+    """Directories in which the collector keeps each user's and each account's jobs, so that users can see their own
+    without access to the archive. See docs/self-service.md."""
+
+    path: Annotated[
+        str | None,
+        about(
+            "Where the directories are. Use a file system with ACLs that the login nodes mount. "
+            "If unset, there are none.",
+            '"/shared/jobspool/users"',
+        ),
+    ] = None
+    access: Annotated[
+        Literal["owner", "everyone"],
+        about(
+            'Who can see a job. With "owner", its user and the coordinators and leaders of its account can. '
+            'With "everyone", all users can, as in Slurm by default.'
+        ),
+    ] = "owner"
+    leaders: Annotated[
+        dict[str, tuple[str, ...]],
+        about(
+            "For an account, the users who can see its jobs and those of the accounts below it, "
+            "besides its Slurm coordinators.",
+            '{ physics = ["ann", "bob"] }',
+        ),
+    ] = {}

@@ -1,0 +1,1 @@
+"""The self-service directories, from which users read their own jobs."""

@@ -1,0 +1,40 @@
+"""Whose a self-service directory is, and what it is called."""
+
+import hashlib
+import os
+
+from msgspec import Struct
+
+
+class UserOwner(Struct, frozen=True, tag="user"):
+    """A name and a uid together, so that neither a renamed user nor a reused uid finds another's jobs."""
+
+    name: str
+    uid: int
+
+
+class AccountOwner(Struct, frozen=True, tag="account"):
+    cluster: str
+    name: str
+
+
+class Everyone(Struct, frozen=True, tag="everyone"):
+    """Owns the directory with all jobs, under `access = "everyone"`."""
+
+
+Owner = UserOwner | AccountOwner | Everyone
+
+
+def directory_name(owner: Owner) -> str:
+    """Return the name of the owner's directory. It has a hash, because a name can be any text."""
+    match owner:
+        case UserOwner(name, uid):
+            return f"user-{uid}-{_hash(name)}"
+        case AccountOwner(cluster, name):
+            return f"account-{_hash(f'{cluster}/{name}')}"
+        case Everyone():
+            return "everyone"
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
