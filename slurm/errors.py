@@ -24,7 +24,7 @@ class QueryTooLargeError(SlurmError):
 def accounting_error(error: SlurmError) -> SlurmError:
     """Return a more specific error if Slurm's message names a known cause, or else the same error."""
     message = str(error)
-    if "accounting storage is disabled" in message:
+    if "accounting storage is disabled" in message or "not running a supported accounting_storage" in message:
         return NoAccountingError("Slurm accounting is disabled on this cluster")
     if "Too wide of a date range" in message or "Query result exceeds size limit" in message:
         return QueryTooLargeError(message)

@@ -2,12 +2,14 @@
 
 from typing import Annotated, Literal
 
+from msgspec import Meta
+
 from collector.config.section import Section, about
 
 
 class SelfService(Section, frozen=True):
     """Directories in which the collector keeps each user's and each account's jobs, so that users can see their own
-    without access to the archive. See docs/self-service.md."""
+    without access to the archive. See docs/self-service-setup.md."""
 
     path: Annotated[
         str | None,
@@ -32,3 +34,11 @@ class SelfService(Section, frozen=True):
             '{ physics = ["ann", "bob"] }',
         ),
     ] = {}
+    nfs4_domain: Annotated[
+        Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+\Z")] | None,
+        about(
+            "The NFSv4 domain, for a file server that needs NAME@DOMAIN in ACLs, as with Kerberos. "
+            "If unset, ACLs have numeric user IDs.",
+            '"example.org"',
+        ),
+    ] = None

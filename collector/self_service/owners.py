@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 
 from msgspec import Struct
 
@@ -24,6 +25,11 @@ class Everyone(Struct, frozen=True, tag="everyone"):
 
 Owner = UserOwner | AccountOwner | Everyone
 
+#: The file in a coordinator's own directory that names the account directories which they may read, one a line.
+ACCOUNTS_FILE = "accounts"
+USER_DIRECTORY = re.compile(r"user-(?P<uid>[0-9]{1,10})-[0-9a-f]{32}")
+ACCOUNT_DIRECTORY = re.compile(r"account-[0-9a-f]{32}")
+
 
 def directory_name(owner: Owner) -> str:
     """Return the name of the owner's directory. It has a hash, because a name can be any text."""
@@ -34,6 +40,11 @@ def directory_name(owner: Owner) -> str:
             return f"account-{_hash(f'{cluster}/{name}')}"
         case Everyone():
             return "everyone"
+
+
+def is_directory_name(name: str) -> bool:
+    """Return whether some owner's directory could have this name."""
+    return bool(USER_DIRECTORY.fullmatch(name) or ACCOUNT_DIRECTORY.fullmatch(name)) or name == "everyone"
 
 
 def _hash(text: str) -> str:

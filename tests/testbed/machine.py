@@ -19,7 +19,7 @@ from tests.testbed.roots import debian_root
 SCRIPTS = Path(__file__).parent / "vm"
 PACKAGES = (
     "systemd systemd-sysv udev dbus libpam-systemd kmod e2fsprogs initramfs-tools linux-image-amd64 "
-    "slurmctld slurmd slurmdbd slurm-client munge mariadb-server nfs-kernel-server "
+    "slurmctld slurmd slurmdbd slurm-client munge mariadb-server nfs-kernel-server acl nfs4-acl-tools "
     "python3-venv procps iproute2 tzdata zstd"
 )
 #: Release 0.1.0, which the guest has in /opt/jobspool-0.1.

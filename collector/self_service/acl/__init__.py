@@ -1,0 +1,1 @@
+"""The ACLs of the self-service directories, read and written as extended attributes."""
