@@ -86,6 +86,9 @@ if [ "$ACCT" != none ]; then
     --tmpdir=$D/dbtmp --loose-innodb-snapshot-isolation=OFF --skip-grant-tables --character-set-server=utf8mb4 --innodb-flush-log-at-trx-commit=0 --innodb-log-file-size=16M >log/db.log 2>&1 </dev/null &
   w "mariadb --no-defaults -S $D/db.sock -e 'select 1'"; t mariadb
   mariadb --no-defaults -S $D/db.sock -e 'create database slurm_acct_db'  # slurmdbd dies with MariaDB 11.8.9's client library if it has to create it
+  # slurmdbd finds an association's parent with a stored procedure. Without this table, sacctmgr omits most accounts.
+  { echo 'create database mysql; use mysql;'; grep -hs '^CREATE TABLE IF NOT EXISTS proc ' /usr/share/m*/m*_system_tables.sql; } |
+    mariadb --no-defaults -S $D/db.sock
   slurmdbd; w "ss -ltn | grep -q :16819"; sacctmgr -i add cluster lab >/dev/null; t slurmdbd
 fi
 slurmctld; w "ss -ltn | grep -q :16817"; t slurmctld
