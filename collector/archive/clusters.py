@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Collection, Iterator
+from typing import Protocol
 
 from collector.archive.reader import Archive
+from collector.config.schema import Config
 from spool.archive.sealed import SealedHour
 from spool.errors import UsageError
 from spool.hints import FileNameHint
@@ -16,7 +18,12 @@ from spool.records.usage import Usage
 _KINDS_WITH_CONTENT = frozenset(MODELS) - {"heartbeat"}
 
 
-def choose_cluster(archive: Archive, candidates: Collection[str], subject: str) -> str:
+class HasOwnCluster(Protocol):
+    config: Config
+    own_cluster: str
+
+
+def choose_cluster(archive: HasOwnCluster, candidates: Collection[str], subject: str) -> str:
     """Return the only candidate, or else this site's own cluster. `subject` is what they have, as in "a job 42"."""
     if len(candidates) == 1:
         return min(candidates)

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import msgspec
 
@@ -34,6 +34,14 @@ from spool.unsealed import unsealed_records
 log = logging.getLogger(__name__)
 
 OnProblem = Callable[[JobspoolError], None]
+
+
+class RecordReader(Protocol):
+    """The part of `Archive` that reads typed records. A cache, or some records in memory, can stand in for it."""
+
+    config: Config
+
+    def records(self, query: Query, *models: type[A]) -> Iterator[A]: ...
 
 
 class Archive:

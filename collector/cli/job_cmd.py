@@ -7,7 +7,6 @@ import click
 import msgspec
 
 from collector.archive.filters import make_query
-from collector.archive.reader import Archive
 from collector.cli.job_parts import has_parts, show_parts
 from collector.cli.options import (
     html_option,
@@ -15,11 +14,11 @@ from collector.cli.options import (
     range_options,
     site_options,
 )
-from collector.cli.reading import exit_code_of, open_archive
+from collector.cli.reading import exit_code_of, open_jobs
 from collector.config.site import Site
 from collector.jobs.comparison import compare
 from collector.jobs.job import Job
-from collector.jobs.one_job import find_jobs
+from collector.jobs.source import JobSource
 from collector.jobs.stats import JobStats
 from collector.lifecycle.job_ids import unfolded_ids
 from collector.render import job_tables
@@ -67,8 +66,8 @@ def command(
       jobspool job 4242_7 --html job.html
       jobspool job 4242 4317
     """
-    archive, query = open_archive(site), make_query(site.config, clusters, start, end)
-    found = [find_jobs(archive, job_id.strip(), query, attempt) for job_id in job_ids]
+    source, query = open_jobs(site), make_query(site.config, clusters, start, end)
+    found = [source.find_jobs(job_id.strip(), query, attempt) for job_id in job_ids]
     jobs = [job for parts in found for job in parts]
     if output.columns and not html:
         rows = [job.row() | msgspec.structs.asdict(job.stats) for job in jobs]
@@ -76,7 +75,7 @@ def command(
     elif not (output.is_table or html):
         output.print_rows((job.row() for job in jobs), _CSV_FIELDS)
     elif len(found) > 1:
-        _show_comparison(archive, site, list(map(_only_part, job_ids, found)), html, output)
+        _show_comparison(source, site, list(map(_only_part, job_ids, found)), html, output)
     elif has_parts(job_ids[0], jobs):
         show_parts(site, jobs, html, output)
     elif html:
@@ -86,7 +85,7 @@ def command(
         write_page(html, job_page(jobs[0], site.zone))
     else:
         print_lines(job_lines(jobs[0], output.terminal))
-    return exit_code_of(archive)
+    return exit_code_of(source)
 
 
 def _only_part(job_id: str, parts: list[Job]) -> Job:
@@ -96,8 +95,8 @@ def _only_part(job_id: str, parts: list[Job]) -> Job:
     return parts[0]
 
 
-def _show_comparison(archive: Archive, site: Site, jobs: list[Job], html: Path | None, output: Output) -> None:
-    aspects = compare(archive, jobs)
+def _show_comparison(source: JobSource, site: Site, jobs: list[Job], html: Path | None, output: Output) -> None:
+    aspects = compare(list(map(source.run_to_compare, jobs)))
     if html:
         from collector.render.html.page import write_page
 

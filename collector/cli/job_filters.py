@@ -1,5 +1,7 @@
 """The options that select jobs, for `jobs` and `usage`."""
 
+import glob
+import os
 from typing import Any
 
 import click
@@ -8,6 +10,7 @@ from collector.archive.filters import make_query
 from collector.cli.options import combined, node_option, pattern_option
 from collector.config.schema import Config
 from collector.jobs.selection import LISTED_OUTCOMES, JobFilter, parse_efficiency, parse_patterns
+from spool.records.users import user_name
 
 
 class Outcomes(click.Choice[str]):
@@ -30,6 +33,7 @@ class Efficiency(click.ParamType[float]):
 
 
 filter_options = combined(
+    click.option("--me", is_flag=True, help="Only your own jobs."),
     pattern_option("-u", "--user", what="user"),
     pattern_option("-A", "--account", what="account"),
     pattern_option("-r", "--partition", what="partition"),
@@ -56,6 +60,7 @@ filter_options = combined(
 
 def job_filter_of(
     config: Config,
+    me: bool,
     nodes: tuple[str, ...],
     min_efficiency: float | None,
     max_efficiency: float | None,
@@ -64,8 +69,13 @@ def job_filter_of(
     **patterns: tuple[str, ...],
 ) -> JobFilter:
     """Return the filter for the values of `filter_options`."""
+    parsed = parse_patterns(patterns)
+    if me and parsed["user"]:
+        raise click.UsageError("--me cannot be used with --user")
+    if me:
+        parsed["user"] = [glob.escape(user_name(os.getuid()))]
     return JobFilter(
-        patterns=parse_patterns(patterns),
+        patterns=parsed,
         nodes=make_query(config, nodes=nodes).nodes,
         min_cpu_efficiency=min_efficiency,
         max_cpu_efficiency=max_efficiency,

@@ -17,11 +17,11 @@ from collector.cli.options import (
     range_options,
     site_options,
 )
-from collector.cli.reading import exit_code_of, open_archive
+from collector.cli.reading import exit_code_of, open_jobs
 from collector.config.site import Site
-from collector.jobs.listing import Listing, list_jobs
 from collector.jobs.periods import Calendar
-from collector.jobs.selection import JobFilter, SortOrder
+from collector.jobs.row_sets import Rows
+from collector.jobs.selection import SortOrder
 from collector.jobs.stats import JobStats
 from collector.jobs.sums import Sums
 from collector.jobs.totals import Total, totals_of
@@ -32,10 +32,10 @@ from spool.query import Query
 from spool.records.names import printable
 
 
-def _total_rows(archive: Archive, query: Query, job_filter: JobFilter, by: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _total_rows(listing: Rows, query: Query, by: Sequence[str]) -> Iterator[dict[str, Any]]:
     """Yield each total's fields, after the values that it was grouped by."""
     sums = Sums(Calendar(query), by)
-    Listing(archive, query, job_filter).add_to(sums)
+    listing.add_to(sums)
     for total, values in totals_of(sums):
         amounts = msgspec.structs.asdict(total)
         del amounts["group"]
@@ -93,7 +93,7 @@ def command(
 
     \b
     Examples:
-      jobspool jobs -u ann -S 7d --sort -wasted --limit 10
+      jobspool jobs --me -S 7d --sort -wasted --limit 10
       jobspool jobs --outcome failed -o job,state,exit,waited,nodes
       jobspool jobs --by account -S 2026-03 -E 2026-04
       jobspool jobs -S yesterday -E today --format xdmod
@@ -108,16 +108,19 @@ def command(
     order = SortOrder.parse(field_of_header(sort, columns), field_names) if sort else None
     query = make_query(site.config, clusters, start, end)
     job_filter = job_filter_of(site.config, **filters)
-    archive = open_archive(site)
+    source = open_jobs(site)
     if output.format == "xdmod":
-        _print_xdmod(archive, list_jobs(archive, query, job_filter))
-        return exit_code_of(archive)
+        if source.archive is None:
+            raise click.ClickException("--format xdmod needs read access to the archive")
+        _print_xdmod(source.archive, source.listing(query, job_filter).jobs())
+        return exit_code_of(source)
+    listing = source.listing(query, job_filter)
     rows: Iterable[object]
     if by:
-        totals = _total_rows(archive, query, job_filter, by)
+        totals = _total_rows(listing, query, by)
         rows = order.sort(totals) if order else totals
     else:
-        rows = list_jobs(archive, query, job_filter, order)
+        rows = listing.jobs(order)
     shown_columns = always_showing(order.field if order else None, columns)
     output.print_rows(itertools.islice(rows, limit), field_names, shown_columns, if_empty="No jobs match")
-    return exit_code_of(archive)
+    return exit_code_of(source)

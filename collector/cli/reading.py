@@ -1,11 +1,17 @@
-"""Opening the archive for a command."""
+"""Opening the archive, or another source of jobs, for a command."""
 
 import logging
+import os
+from typing import TYPE_CHECKING
 
 from collector.archive.reader import Archive
 from collector.cli.exit_codes import DONE, FAILED
 from collector.config.site import Site
 from spool.mounts import check_mount, run_unless_hung
+from spool.store import Directory
+
+if TYPE_CHECKING:
+    from collector.jobs.source import JobSource
 
 
 def open_archive(site: Site) -> Archive:
@@ -17,6 +23,26 @@ def open_archive(site: Site) -> Archive:
     return Archive.of(site, on_problem=lambda error: logging.error("%s", error))
 
 
-def exit_code_of(archive: Archive) -> int:
+def open_jobs(site: Site) -> "JobSource":
+    """Return the first source of jobs that the caller can use."""
+    from collector.jobs.source import ArchiveSource
+
+    if not _can_read_archive(site):
+        pass
+    return ArchiveSource(open_archive(site))
+
+
+def _can_read_archive(site: Site) -> bool:
+    """Return whether there are records, and the caller may read them."""
+    store = site.store
+
+    def is_readable(directory: Directory) -> bool:
+        return os.access(directory.path, os.R_OK | os.X_OK)
+
+    check_mount(store.archive)
+    return is_readable(store.archive) or run_unless_hung([store.spool], lambda: is_readable(store.spool))
+
+
+def exit_code_of(archive: "Archive | JobSource") -> int:
     """Return FAILED if the reader had to skip anything."""
     return FAILED if archive.problems else DONE

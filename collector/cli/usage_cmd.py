@@ -10,7 +10,7 @@ import click
 from collector.archive.filters import make_query
 from collector.cli.job_filters import filter_options, job_filter_of
 from collector.cli.options import html_option, output_options, range_options, site_options, split_commas
-from collector.cli.reading import exit_code_of, open_archive
+from collector.cli.reading import exit_code_of, open_jobs
 from collector.config.site import Site
 from collector.jobs.selection import SortOrder
 from collector.jobs.sums import KEYS
@@ -63,24 +63,24 @@ def command(
         raise click.UsageError("--html cannot be used with --sort, --limit, --format or -o")
     keys = checked_keys(by)
     query, job_filter = make_query(site.config, clusters, start, end), job_filter_of(site.config, **filters)
-    archive = open_archive(site)
+    source = open_jobs(site)
     if html:
         from collector.render.html.page import write_page
         from collector.render.html.usage import usage_page
 
-        report = UsageReport(archive, query, job_filter, site.zone)
+        report = UsageReport(source, query, job_filter, site.zone)
         write_page(html, usage_page(report, keys, job_filter, site.config, site.zone))
-        return exit_code_of(archive)
+        return exit_code_of(source)
     keys = keys or ("month",)
     fields, columns = (*keys, *Figures.__struct_fields__), [*key_columns(keys), *FIGURES]
     order = SortOrder.parse(field_of_header(sort, columns), fields) if sort else None
-    found = UsageReport(archive, query, job_filter, site.zone, read_once=True).rows(*keys)
+    found = UsageReport(source, query, job_filter, site.zone, read_once=True).rows(*keys)
     rows = [row.as_dict() for row in found]
     shown = itertools.islice(order.sort(rows) if order else rows, limit)
     output.print_rows(shown, fields, always_showing(order.field if order else None, columns), if_empty="No jobs match")
     if output.is_table and not output.columns:
         _log_notes([row.figures for row in found])
-    return exit_code_of(archive)
+    return exit_code_of(source)
 
 
 def _log_notes(rows: list[Figures]) -> None:

@@ -374,6 +374,7 @@ _RULES: dict[str, Rules] = {
         "workflow": _pseudonym("workflow"),
         "qos": _pseudonym("qos"),
         "cancelled_by": _uid,
+        "uid": _uid,
         **_OWNER_FIELDS,
         **_RESOURCE_FIELDS,
         **_SLURM_DETAIL_FIELDS,

@@ -10,6 +10,7 @@ _LIMIT = re.compile(r",oom_memcg=|=CONSTRAINT_MEMCG|Memory cgroup out of memory|
 _NODE = re.compile(r",global_oom|=CONSTRAINT_(?:NONE|CPUSET|MEMORY_POLICY)|Out of memory")
 #: The cgroup that reached its limit.
 LIMIT_CGROUP = re.compile(r"(?:,oom_memcg=|as a result of limit of )(/[^,\s]*)")
+_SOME_NUMA_NODES = re.compile("=CONSTRAINT_(?:CPUSET|MEMORY_POLICY)")
 _KILLING_KINDS = ("oom", "memory_failure")
 
 
@@ -42,7 +43,7 @@ def is_shared_limit(fault: Hardware) -> bool:
 
 def is_of_some_numa_nodes(fault: Hardware) -> bool:
     """Return whether only the memory that a cpuset or a NUMA policy allows ran out."""
-    return re.search("=CONSTRAINT_(?:CPUSET|MEMORY_POLICY)", fault.raw or "") is not None
+    return _SOME_NUMA_NODES.search(fault.raw or "") is not None
 
 
 def killed_pid(fault: Hardware) -> int | None:
@@ -52,3 +53,9 @@ def killed_pid(fault: Hardware) -> int | None:
     """
     pid = fault.decoded.get("pid", fault.decoded.get("chosen_pid"))
     return pid if fault.kind in _KILLING_KINDS and isinstance(pid, int) else None
+
+
+def words_about_scope(fault: Hardware) -> str:
+    """Return the parts of an out-of-memory report from which the functions above tell what ran out."""
+    matches = (pattern.search(fault.raw or "") for pattern in (LIMIT_CGROUP, _SOME_NUMA_NODES, _LIMIT, _NODE))
+    return " ".join(match[0] for match in matches if match)

@@ -1,28 +1,24 @@
 """Several runs side by side, and what differs between them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from collector.archive.reader import Archive
 from collector.formatting import UNKNOWN, amount, duration, percent, size
 from collector.jobs.job import Job
-from collector.jobs.neighbours import Neighbours, neighbours_of
+from collector.jobs.machines import Machines
+from collector.jobs.neighbours import Neighbours, cpus_of_everything_else
 from slurm import hostlist
-from spool.query import Query
-from spool.records.sonar import SysinfoAttributes
-from spool.records.times import DAY
 
 #: Measurements differ if the highest is this many times the lowest.
 _NOTABLE_FACTOR = 1.2
 _MAX_LISTED_JOBS = 4
 
 
-@dataclass
-class _Run:
+class Run(NamedTuple):
     job: Job
-    machines: list[SysinfoAttributes]
-    neighbours: list[Neighbours]
+    machines: Machines
+    #: What ran on each of its nodes. None if the reader may not know that.
+    neighbours: list[Neighbours] | None
 
 
 class Aspect(NamedTuple):
@@ -34,15 +30,14 @@ class Aspect(NamedTuple):
 
 class _Row(NamedTuple):
     name: str
-    value_of: Callable[[_Run], str | float | None]
+    value_of: Callable[[Run], str | float | None]
     text_of: Callable[[float], str] = "{:g}".format
     #: For a measurement, the smallest difference that matters. Other values differ if they are not equal.
     least_difference: float | None = None
 
 
-def compare(archive: Archive, jobs: Sequence[Job]) -> list[Aspect]:
+def compare(runs: Sequence[Run]) -> list[Aspect]:
     """Return each aspect that is known for some run. An unknown value differs from nothing."""
-    runs = [_run_of(archive, job) for job in jobs]
     aspects = []
     for row in _ROWS:
         values = [row.value_of(run) for run in runs]
@@ -59,32 +54,13 @@ def _differ(values: list[str | float], least_difference: float | None) -> bool:
     return highest - lowest >= least_difference and highest >= _NOTABLE_FACTOR * lowest
 
 
-def _run_of(archive: Archive, job: Job) -> _Run:
-    calculator, span = job.calculator, job.calculator.span
-    if span.start is None or not job.stats.nodes:
-        return _Run(job, [], [])
-    query = Query(
-        clusters=archive.config.all_cluster_names(job.stats.cluster),
-        nodes=frozenset(job.stats.nodes),
-        start=max(span.start - DAY, 0),  # each node describes itself at least daily
-        end=min(span.end, span.start + DAY) + 1,
-        skip_other_nodes_directories=True,
-    )
-    machines = {info.node: info for info in archive.records(query, SysinfoAttributes)}
-    return _Run(job, list(machines.values()), list(neighbours_of(archive, calculator.run, calculator.nodes).values()))
-
-
-def _distinct(texts: list[str]) -> str | None:
-    return ", ".join(sorted(set(filter(None, texts)))) or None
-
-
-def _outcome(run: _Run) -> str:
+def _outcome(run: Run) -> str:
     stats = run.job.stats
     status = f"signal {stats.signal}" if stats.signal else f"exit code {stats.exit_code}" if stats.exit_code else ""
     return ", ".join(filter(None, (stats.state or stats.outcome, status)))
 
 
-def _other_jobs(run: _Run) -> str | None:
+def _other_jobs(run: Run) -> str | None:
     if not run.neighbours:
         return None
     loads = [pair for node in run.neighbours for pair in node.jobs.items()]
@@ -93,15 +69,25 @@ def _other_jobs(run: _Run) -> str | None:
     return ", ".join(job_ids[:_MAX_LISTED_JOBS]) + more or "none"
 
 
-def _highest_stall(field: str) -> Callable[[_Run], float | None]:
-    def highest(run: _Run) -> float | None:
+def _cpus_of_other_jobs(run: Run) -> float | None:
+    return sum(node.cpus_of_other_jobs for node in run.neighbours) if run.neighbours else None
+
+
+def _cpus_of_everything_else(run: Run) -> float | None:
+    amounts = map(cpus_of_everything_else, run.job.calculator.nodes) if run.neighbours is None else ()
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known else None
+
+
+def _highest_stall(field: str) -> Callable[[Run], float | None]:
+    def highest(run: Run) -> float | None:
         shares: list[float | None] = [getattr(node, field) for node in run.job.per_node]
         return max((share for share in shares if share is not None), default=None)
 
     return highest
 
 
-def _stat(field: str) -> Callable[[_Run], str | float | None]:
+def _stat(field: str) -> Callable[[Run], str | float | None]:
     return lambda run: getattr(run.job.stats, field)
 
 
@@ -115,19 +101,12 @@ _ROWS = (
     _Row("GPUs", _stat("gpus")),
     _Row("Time limit", _stat("time_limit_seconds"), duration),
     _Row("Nodes", lambda run: ",".join(hostlist.fold(run.job.stats.nodes)) or None),
-    _Row("CPU model", lambda run: _distinct([machine.cpu_model for machine in run.machines])),
-    _Row(
-        "GPU model",
-        lambda run: _distinct([card.model for info in run.machines for card in info.cards if run.job.stats.gpus]),
-    ),
-    _Row("Kernel", lambda run: _distinct([machine.os_release for machine in run.machines])),
+    _Row("CPU model", lambda run: ", ".join(run.machines.cpu_models) or None),
+    _Row("GPU model", lambda run: ", ".join(run.machines.gpu_models if run.job.stats.gpus else ()) or None),
+    _Row("Kernel", lambda run: ", ".join(run.machines.kernels) or None),
     _Row("Other jobs on its nodes", _other_jobs),
-    _Row(
-        "Busy CPUs of other jobs",
-        lambda run: sum(node.cpus_of_other_jobs for node in run.neighbours) if run.neighbours else None,
-        amount,
-        least_difference=0.5,
-    ),
+    _Row("Busy CPUs of other jobs", _cpus_of_other_jobs, amount, least_difference=0.5),
+    _Row("Other load on its nodes, in CPUs", _cpus_of_everything_else, amount, least_difference=0.5),
     _Row("Waited", _stat("queue_seconds"), duration, least_difference=300),
     _Row("Elapsed", _stat("run_seconds"), duration, least_difference=5),
     _Row("CPU time", _stat("cpu_seconds"), duration, least_difference=5),

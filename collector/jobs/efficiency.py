@@ -34,7 +34,7 @@ class EfficiencyCalculator:
     """Holds the figures of one attempt, and turns them into the rows that `job` and `jobs` print."""
 
     def __init__(self, usage: AttemptUsage, window: AnalysisWindow, capacity_of: CapacityOf) -> None:
-        self.usage = usage
+        self.usage, self.capacity_of = usage, capacity_of
         self.run = run = usage.run
         # A cgroup can outlast its job, so processes are the better evidence of when and where it ran.
         self._seen = usage.processes if usage.processes.by_node else usage.cgroups

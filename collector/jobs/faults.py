@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from collector.archive.reader import Archive
+from collector.archive.reader import RecordReader
 from collector.hardware.kills import killed_pid
 from collector.jobs.efficiency import EfficiencyCalculator
 from spool.query import Query
@@ -18,12 +18,12 @@ def _bus(address: str) -> str:
     return address.lower().partition(".")[0].lstrip("0")
 
 
-def faults_of(archive: Archive, calculator: EfficiencyCalculator) -> list[Hardware]:
+def faults_of(reader: RecordReader, calculator: EfficiencyCalculator) -> list[Hardware]:
     """Return the attempt's faults in time order, except those of another job or of a GPU that it did not have."""
     run, nodes = calculator.run, frozenset((*calculator.hosts, *calculator.timelines))
     if calculator.span.start is None or not nodes:
         return []
-    clusters = archive.config.all_cluster_names(run.cluster)
+    clusters = reader.config.all_cluster_names(run.cluster)
     query = Query(
         clusters=clusters,
         nodes=nodes,
@@ -31,10 +31,10 @@ def faults_of(archive: Archive, calculator: EfficiencyCalculator) -> list[Hardwa
         end=calculator.span.end + 1,
         skip_other_nodes_directories=True,
     )
-    faults = [fault for fault in archive.records(query, Hardware) if fault.job_id in (None, run.job_id)]
+    faults = [fault for fault in reader.records(query, Hardware) if fault.job_id in (None, run.job_id)]
     gpu_nodes = frozenset(fault.node for fault in faults if fault.kind == "xid")
     query = replace(query, nodes=gpu_nodes, start=max(query.start - 2 * DAY, 0))
-    cards = {info.node: info.cards for info in archive.records(query, SysinfoAttributes)} if gpu_nodes else {}
+    cards = {info.node: info.cards for info in reader.records(query, SysinfoAttributes)} if gpu_nodes else {}
     hooks = run.lifecycle.hooks if run.lifecycle else []
     sampled = list(calculator.usage.processes.by_node)
     names = canonical_names([*gpu_nodes, *cards, *sampled, *(hook.node for hook in hooks)])
@@ -43,7 +43,7 @@ def faults_of(archive: Archive, calculator: EfficiencyCalculator) -> list[Hardwa
     return sorted(ours, key=lambda fault: fault.time)
 
 
-def killed_own_process(archive: Archive, calculator: EfficiencyCalculator, fault: Hardware) -> bool:
+def killed_own_process(reader: RecordReader, calculator: EfficiencyCalculator, fault: Hardware) -> bool:
     """Return whether the fault ended a process of the attempt, according to the log or to the sampled process IDs."""
     pid = killed_pid(fault)
     if fault.job_id:
@@ -54,14 +54,14 @@ def killed_own_process(archive: Archive, calculator: EfficiencyCalculator, fault
     # Summaries have no process IDs, so this is the one question that needs the samples themselves.
     run, time = calculator.run, fault.time.timestamp()
     query = Query(
-        clusters=archive.config.all_cluster_names(run.cluster),
+        clusters=reader.config.all_cluster_names(run.cluster),
         nodes=frozenset({fault.node}),
         job=run.job_id,
         start=max(on_node[0].first - 1, time - DAY),
         end=min(on_node[0].last + 1, time + HOUR),
         skip_other_nodes_directories=True,
     )
-    entries = (job for sample in archive.records(query, SampleAttributes) for job in sample.jobs)
+    entries = (job for sample in reader.records(query, SampleAttributes) for job in sample.jobs)
     return any(process.pid == pid for job in entries if str(job.job) == run.job_id for process in job.processes)
 
 

@@ -18,6 +18,17 @@ class Counted(Struct, array_like=True, gc=False):
     peak_memory_kb: int = 0
     readings: float = 0
 
+    def times(self, share: float) -> "Counted":
+        """Return a share of the counts. The peak stays as it is."""
+        return Counted(
+            cpu_seconds=share * self.cpu_seconds,
+            cpu_read_seconds=share * self.cpu_read_seconds,
+            gpu_seconds=share * self.gpu_seconds,
+            gpu_read_seconds=share * self.gpu_read_seconds,
+            peak_memory_kb=self.peak_memory_kb,
+            readings=share * self.readings,
+        )
+
 
 class HourlyCounts(Struct, array_like=True):
     by_hour: dict[int, Counted] = {}

@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from collector.archive.reader import Archive
 from collector.jobs.edges import EdgeHours
-from collector.jobs.figures import SAMPLES
-from collector.jobs.pending_tasks import one_for_each_task
+from collector.jobs.row_sets import Rows
 from collector.jobs.rows import AttemptRow
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
@@ -30,23 +29,15 @@ def list_jobs(
     archive: Archive, query: Query, job_filter: JobFilter = _ALL_JOBS, order: SortOrder | None = None
 ) -> Iterator[JobStats]:
     """Yield a row for each attempt in the query's clusters and range, by default in the order in which they began."""
-    rows = Listing(archive, query, job_filter).rows()
-    if order is None:
-        return one_for_each_task(rows)
-    # An array can have millions of pending tasks. They differ only in their IDs, so they can be sorted as one row.
-    return one_for_each_task(order.sort(one_for_each_task(rows) if order.field == "full_id" else rows))
+    return Listing(archive, query, job_filter).jobs(order)
 
 
-def _is_evident(row: JobStats) -> bool:
-    """Return False for a job that only samples show, in a gap in them. It is not known to have run then."""
-    return bool(row.samples) or row.source != SAMPLES
-
-
-class Listing:
+class Listing(Rows):
     """The attempts in the query's clusters and range. With `read_once`, they can be listed or added up only once."""
 
     def __init__(self, archive: Archive, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> None:
-        self._archive, self._query, self._filter = archive, query, job_filter
+        super().__init__(query, job_filter)
+        self._archive = archive
         self._tables = Tables.open(archive, query)
         self._outdated_from = self._tables.outdated_from if self._tables else 0
         self.counted_until = self._tables.counted_until if self._tables else math.inf
@@ -58,28 +49,16 @@ class Listing:
         elif not read_once:
             self._computed = list(self._computed)
 
-    def rows(self) -> Iterator[JobStats]:
+    def _whole_rows(self) -> Iterable[AttemptRow]:
         stored = self._tables.rows(self._filter) if self._tables else iter(())
-        return self._in_range(heapq.merge(stored, self._wanted_computed(), key=lambda row: row.order))
+        return heapq.merge(stored, self._wanted_computed(), key=lambda row: row.order)
 
     def add_to(self, sums: Sums) -> None:
-        """Add the rows to the sums. An attempt that crosses the boundary of a period is split."""
         stored = self._tables.add_sums(sums, self._filter) if self._tables else ()
-        for row in itertools.chain(stored, self._wanted_computed()):
-            # The filter applies to the whole range, so that the periods add up to it.
-            for whole in self._in_range([row]):
-                for period in sums.calendar.between(row.first, row.last):
-                    if row.overlaps(period.start, period.end):
-                        part = (
-                            row.within(period.start, period.end, self._edges.read_segment) if period.labels else whole
-                        )
-                        if _is_evident(part):
-                            sums.add_row(period, part, row.first)
+        self._add_rows(sums, itertools.chain(stored, self._wanted_computed()))
 
-    def _in_range(self, rows: Iterable[AttemptRow]) -> Iterator[JobStats]:
-        start, end = self._query.start, self._query.end
-        in_range = (row.within(start, end, self._edges.read_segment) for row in rows)
-        return filter(self._filter.matches, filter(_is_evident, in_range))
+    def _within(self, row: AttemptRow, start: float, end: float) -> JobStats:
+        return row.within(start, end, self._edges.read_segment)
 
     def _wanted_computed(self) -> Iterator[AttemptRow]:
         return (row for row in self._computed if row.overlaps(self._query.start, self._query.end))

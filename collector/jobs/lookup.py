@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from collector.archive.clusters import choose_cluster
+from collector.archive.clusters import HasOwnCluster, choose_cluster
 from collector.archive.reader import Archive
 from collector.jobs.attempts import KINDS, MODELS, runs_of
 from collector.jobs.pending_tasks import one_for_each_task
@@ -20,6 +20,9 @@ _ID = re.compile(r"[0-9]{1,18}(?:[_+.][0-9]{1,18})?")
 #: More tasks than this that have not started remain one part, with a folded ID. Each part is analysed in memory.
 _MAX_UNFOLDED_TASKS = 20_000
 
+#: Returns the attempts that a job ID stands for, in the order in which they began.
+AttemptsOf = Callable[[str, Query], list[JobAttempt]]
+
 
 def is_job_id(text: str) -> bool:
     return _ID.fullmatch(text) is not None
@@ -33,13 +36,13 @@ def normalised_id(job_id: str) -> str:
 
 
 def choose_attempts(
-    archive: Archive, job_id: str, query: Query, found: list[JobAttempt], attempt: int | None
+    site: HasOwnCluster, job_id: str, query: Query, found: list[JobAttempt], attempt: int | None
 ) -> tuple[str, list[tuple[JobAttempt, list[JobAttempt]]]]:
     """Return the cluster, and for each part of the job the attempt to show together with all of its attempts."""
     if not found:
         where = " in that time range" if query.start or query.end < math.inf else ""
         raise JobspoolError(f"Job {job_id} not found{where}. Run `jobspool jobs` to list the known jobs")
-    cluster = choose_cluster(archive, {run.cluster for run in found}, f"a job {job_id}")
+    cluster = choose_cluster(site, {run.cluster for run in found}, f"a job {job_id}")
     found = [run for run in found if run.cluster == cluster]
     by_part: dict[str, list[JobAttempt]] = {}
     for run in _unfolded(last_use([run for run in found if run.source not in CONDOR_SOURCES] or found)):
@@ -54,6 +57,12 @@ def choose_attempts(
         raise JobspoolError(f"Job {job_id} has no attempt {attempt}. Its attempts are: {', '.join(map(str, numbers))}")
     chosen.sort(key=lambda pair: job_id_order(pair[0].full_id))
     return cluster, chosen
+
+
+def check_no_attempt(job_id: str, attempt: int | None) -> None:
+    """Raise JobspoolError if an attempt was chosen of a job that appears only in samples."""
+    if attempt not in (None, 1):
+        raise JobspoolError(f"Job {job_id} appears only in samples, which have no attempt numbers. Omit --attempt")
 
 
 def _unfolded(runs: list[JobAttempt]) -> Iterator[JobAttempt]:

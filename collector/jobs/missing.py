@@ -1,26 +1,23 @@
 """Explaining why an attempt has missing statistics or samples."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-from collector.archive.reader import Archive
 from collector.formatting import amount, duration, size
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import ACCOUNTING, SAMPLES, coverage_of, first_reason, source_of, value_of
+from collector.jobs.gap_notes import GapExplainer
 from collector.jobs.runs import CONDOR_SOURCES, REVOKED
 from collector.jobs.stats import JobStats
-from slurm import hostlist
-from spool.records.times import HOUR
 
-_MAX_REASONS = 3
 #: A job that used this many times its CPUs did not just get rounding errors.
 _OVERUSE = 1.1
-#: A reason can be a sampler's error message, which can have any length.
-_MAX_REASON_LENGTH = 1000
 
 
-def why_missing(archive: Archive, calculator: EfficiencyCalculator, job: JobStats) -> list[str]:
-    """Return one note for each kind of data that is missing, incomplete or not used."""
+def why_missing(calculator: EfficiencyCalculator, job: JobStats, gaps: GapExplainer | None) -> list[str]:
+    """Return one note for each kind of data that is missing, incomplete or not used.
+
+    Without `gaps`, no samples are expected.
+    """
     run = calculator.run
     if run.outcome == REVOKED:
         return ["The job was revoked on this cluster, because another cluster of the federation took it."]
@@ -34,12 +31,14 @@ def why_missing(archive: Archive, calculator: EfficiencyCalculator, job: JobStat
     if run.source not in ("slurm", SAMPLES):
         return notes
     notes += _memory_notes(calculator, job)
+    if gaps is None:
+        return notes
     if calculator.sampled_share < 1:
         notes.append("Sampled CPU time, memory and plots do not include the nodes that have no samples.")
     if run.hosts and calculator.node_names_differ:
         notes.append("The node names in the samples differ from the names in Slurm's node list for this job.")
     if job.coverage < 1:
-        notes += _gap_notes(archive, calculator, job)
+        notes += gaps.notes(calculator, job)
     return notes
 
 
@@ -109,41 +108,3 @@ def _memory_notes(calculator: EfficiencyCalculator, job: JobStats) -> Iterator[s
             f"Slurm accounting reports {size(accounted_kb)} of memory. "
             "That may be a peak between two samples, or may include cached files or shared pages."
         )
-
-
-def _gap_notes(archive: Archive, calculator: EfficiencyCalculator, job: JobStats) -> list[str]:
-    """Return one note for each reason why samples are missing, with the nodes that it applies to."""
-    from collector.health.evidence import gather_for_nodes
-
-    since, until, timelines = calculator.span.since, calculator.span.until, calculator.timelines
-    interval = max((node.interval for node in timelines.values() if node), default=archive.config.agent.interval)
-    if not job.samples and until - since < interval:
-        if calculator.run.end is None:
-            return ["The job has just started, and has no sample yet."]
-        return [
-            f"The job ran for {duration(job.run_seconds)}, less than the sampling interval of {duration(interval)}."
-        ]
-
-    cluster = calculator.run.cluster
-    evidence = gather_for_nodes(archive, cluster, timelines, max(since - HOUR, 0), until, calculator.span.window.now)
-    missing_seconds: dict[str, dict[str, float]] = defaultdict(dict)  # by reason and node
-    for node in calculator.nodes:
-        if node.coverage >= 1:
-            continue
-        history = evidence.history_of(node.name)
-        gaps = list(node.node.gaps(node.since, node.until)) if node.node else [(node.since, node.until)]
-        reasons = dict.fromkeys(
-            incident.reason
-            for incident in history.incidents
-            if any(incident.overlaps(start - interval, end + interval) for start, end in gaps)
-        )
-        default_reason = history.default_reason if gaps else "the node's samples have no process of this job"
-        reason = "; ".join(list(reasons)[:_MAX_REASONS])[:_MAX_REASON_LENGTH] or default_reason
-        missing_seconds[reason][node.name] = (1 - node.coverage) * (node.until - node.since)
-    notes = []
-    for reason, by_node in missing_seconds.items():
-        length = duration(max(by_node.values()))
-        if len(set(by_node.values())) > 1:
-            length = f"up to {length}"
-        notes.append(f"No samples from {','.join(hostlist.fold(by_node))} for {length}: {reason}.")
-    return notes or ["The job's nodes are unknown."]

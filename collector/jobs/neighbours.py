@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from collector.archive.reader import Archive
+from collector.jobs.figures import value_of
 from collector.jobs.node_figures import NodeFigures
 from collector.jobs.runs import JobAttempt
 from collector.summaries.reader import usage_records
@@ -83,3 +84,11 @@ def neighbours_of(archive: Archive, run: JobAttempt, nodes: Iterable[NodeFigures
         if name := names.find(summary.node):
             found[name].add(summary, run.job_id, by_name[name].since, by_name[name].until)
     return {name: neighbours for name, neighbours in found.items() if neighbours.node.seconds or neighbours.own.seconds}
+
+
+def cpus_of_everything_else(node: NodeFigures) -> float | None:
+    """Return the mean number of the node's CPUs that were busy with anything but the attempt. This does no I/O."""
+    idle_cpus, own_cpus = node.processes.idle_node_cpus if node.processes else None, value_of(node.cpu)
+    if idle_cpus is None or own_cpus is None or node.node is None:
+        return None
+    return max(node.node.cpu_count - idle_cpus - own_cpus, 0)

@@ -2,27 +2,26 @@
 
 import itertools
 from dataclasses import replace
+from functools import partial
 
 from collector.archive.clusters import choose_cluster, last_record_times
 from collector.archive.reader import Archive
-from collector.jobs.advice.advise import advise
-from collector.jobs.advice.request import suggest_request
+from collector.jobs.analysis import Analyst, brief_job
 from collector.jobs.attempt_usage import MARGIN_SECONDS, AttemptUsage
-from collector.jobs.capacity import UNKNOWN_CAPACITY, Capacities
+from collector.jobs.capacity import Capacities
+from collector.jobs.circumstances import circumstances_of
 from collector.jobs.efficiency import EfficiencyCalculator
-from collector.jobs.explain.explanation import Findings, explain
-from collector.jobs.faults import faults_of, killed_own_process
+from collector.jobs.explain.ended import scheduler_causes
 from collector.jobs.figures import SAMPLES
+from collector.jobs.gap_notes import GapExplainer
 from collector.jobs.hosts import host_names
 from collector.jobs.job import Job
-from collector.jobs.lookup import choose_attempts, hour_ranges, normalised_id, scheduled_attempts
-from collector.jobs.missing import why_missing
+from collector.jobs.lookup import check_no_attempt, choose_attempts, hour_ranges, normalised_id, scheduled_attempts
 from collector.jobs.runs import JobAttempt
 from collector.jobs.scan import Scan
-from collector.jobs.similar_runs import similar_runs
+from collector.jobs.similar_runs import rows_if_quick
 from collector.jobs.span import window_of
 from collector.summaries.reader import Summaries
-from spool.errors import JobspoolError
 from spool.index import Mention
 from spool.query import Query
 from spool.records.times import DAY, HOUR
@@ -30,19 +29,28 @@ from spool.records.times import DAY, HOUR
 _KINDS_WITH_PROCESSES = frozenset({"sample", "usage"})
 
 
-def find_jobs(archive: Archive, job_id: str, query: Query, attempt: int | None = None) -> list[Job]:
+def find_jobs(
+    archive: Archive, job_id: str, query: Query, attempt: int | None = None, *, for_owner: bool = False
+) -> list[Job]:
     """Return one job, or each part of an array or a heterogeneous job.
 
-    If the ID was reused, its last use in the query's range is returned.
+    If the ID was reused, its last use in the query's range is returned. With `for_owner`, the result tells nothing
+    about the jobs of other users.
     """
     job_id = normalised_id(job_id)
     found = scheduled_attempts(archive, job_id, query)
     unscheduled = job_id.isdigit() and not any(run.source == "slurm" for run in found)
     samples = replace(archive.not_far_ahead(query), kinds=_KINDS_WITH_PROCESSES, job=job_id)
     mentions = archive.mentions(samples) if unscheduled else set()
-    if mentions and (job := _job_from_samples(archive, job_id, mentions, attempt)):
-        return [job]
-    return _analyse_attempts(archive, *choose_attempts(archive, job_id, query, found, attempt))
+    if mentions and (usage := _usage_from_samples(archive, job_id, mentions)):
+        check_no_attempt(job_id, attempt)
+        calculator = EfficiencyCalculator(usage, window_of(archive, archive.now), Capacities(archive).of)
+        return [_whole_job(archive, calculator, [usage.run], for_owner)]
+    cluster, chosen = choose_attempts(archive, job_id, query, found, attempt)
+    calculators = _calculators(archive, cluster, chosen)
+    if len(chosen) == 1:
+        return [_whole_job(archive, calculators[0], chosen[0][1], for_owner)]
+    return [brief_job(calculator, attempts) for calculator, (_, attempts) in zip(calculators, chosen, strict=True)]
 
 
 def _scanned(archive: Archive, query: Query, scan: Scan) -> list[AttemptUsage]:
@@ -55,7 +63,7 @@ def _scanned(archive: Archive, query: Query, scan: Scan) -> list[AttemptUsage]:
     return list(scan.finish())
 
 
-def _job_from_samples(archive: Archive, job_id: str, mentions: set[Mention], attempt: int | None) -> Job | None:
+def _usage_from_samples(archive: Archive, job_id: str, mentions: set[Mention]) -> AttemptUsage | None:
     """Return a job that appears only in samples. None if only its cgroup does, or if its records are unreadable."""
     config = archive.config
     cluster = choose_cluster(
@@ -71,15 +79,13 @@ def _job_from_samples(archive: Archive, job_id: str, mentions: set[Mention], att
         skip_other_nodes_directories=True,
     )
     usages = _scanned(archive, query, Scan(config, cluster, only={job_id}, keep_points=True))
-    if not usages:
-        return None
-    if attempt not in (None, 1):
-        raise JobspoolError(f"Job {job_id} appears only in samples, which have no attempt numbers. Omit --attempt")
-    return _job(archive, Capacities(archive), usages[-1], [usages[-1].run], archive.now)
+    return usages[-1] if usages else None
 
 
-def _analyse_attempts(archive: Archive, cluster: str, chosen: list[tuple[JobAttempt, list[JobAttempt]]]) -> list[Job]:
-    """Read the samples of the chosen attempts, and analyse each. Each comes with all attempts of its job."""
+def _calculators(
+    archive: Archive, cluster: str, chosen: list[tuple[JobAttempt, list[JobAttempt]]]
+) -> list[EfficiencyCalculator]:
+    """Read the samples of the chosen attempts. Each comes with all attempts of its job."""
     slurm_runs = [run for run, _ in chosen if run.source == "slurm" and (run.start or not run.end)]
     all_runs = [run for _, attempts in chosen for run in attempts]
     last_record_time = (
@@ -102,32 +108,22 @@ def _analyse_attempts(archive: Archive, cluster: str, chosen: list[tuple[JobAtte
         mentions = archive.mentions(replace(query, kinds=_KINDS_WITH_PROCESSES, job=slurm_runs[0].job_id))
         found = scanned(hosts | {mention.node for mention in mentions}) if mentions else found
     usages = {id(usage.run): usage for usage in found if usage.run.source != SAMPLES}
-    capacities = Capacities(archive)
-    return [
-        _job(archive, capacities, usages[id(run)], attempts, last_record_time, len(chosen) == 1)
-        for run, attempts in chosen
-    ]
+    window, capacities = window_of(archive, last_record_time), Capacities(archive)
+    return [EfficiencyCalculator(usages[id(run)], window, capacities.of) for run, _ in chosen]
 
 
-def _job(
-    archive: Archive,
-    capacities: Capacities,
-    usage: AttemptUsage,
-    attempts: list[JobAttempt],
-    last_record_time: float,
-    with_details: bool = True,
-) -> Job:
-    calculator = EfficiencyCalculator(usage, window_of(archive, last_record_time), capacities.of)
-    stats = calculator.stats()
-    if not with_details:
-        return Job(stats, calculator, advise(calculator, stats, []), [], [], attempts)
-    faults = faults_of(archive, calculator)
-    own_faults = [fault for fault in faults if killed_own_process(archive, calculator, fault)]
-    is_compared = stats.outcome in ("succeeded", "timeout") or calculator.run.out_of_memory
-    similar = similar_runs(archive, stats) if is_compared else []
-    advice = advise(calculator, stats, own_faults, similar)
-    explanation = explain(archive, Findings(calculator, stats, attempts, advice, faults, own_faults, similar))
-    capacity = capacities.of(stats.cluster, stats.nodes[0], calculator.span.end) if stats.nodes else UNKNOWN_CAPACITY
-    suggestion = suggest_request(calculator, stats, advice, similar, capacity.memory_kb)
-    missing = why_missing(archive, calculator, stats)
-    return Job(stats, calculator, advice, missing, faults, attempts, explanation, suggestion)
+def _whole_job(archive: Archive, calculator: EfficiencyCalculator, attempts: list[JobAttempt], for_owner: bool) -> Job:
+    def visible_attempts(job_id: str, query: Query) -> list[JobAttempt]:
+        found = scheduled_attempts(archive, job_id, query)
+        return [run for run in found if run.user == calculator.run.user] if for_owner else found
+
+    gaps = GapExplainer(archive, [calculator], for_owner=for_owner)
+    analyst = Analyst(
+        archive.config,
+        capacity_of=calculator.capacity_of,
+        circumstances_of=partial(circumstances_of, archive, gaps=gaps, staff_archive=None if for_owner else archive),
+        end_causes_of=lambda run: scheduler_causes(archive, run, run.outcome),
+        attempts_of=visible_attempts,
+        list_rows=partial(rows_if_quick, archive),
+    )
+    return analyst.job(calculator, attempts)

@@ -181,6 +181,16 @@ def _segments_of(profile: Profile) -> list[Segment]:
     ]
 
 
+def evenly_cut(profile: Profile, start: float, end: float) -> Segment:
+    """Return a part of one hour, with a share of that hour's counts that goes by its length."""
+    hour = hour_of(start)
+    whole_start = max(hour * HOUR, min(held.start for held in profile.cpus))
+    whole_end = min((hour + 1) * HOUR, max(held.end for held in profile.cpus))
+    share = (end - start) / (whole_end - whole_start)
+    processes, cgroups = (hours.get(hour, _NOTHING).times(share) for hours in (profile.processes, profile.cgroups))
+    return Segment(start, end, processes, cgroups)
+
+
 def _cpu_of_processes(segment: Segment) -> tuple[float, float]:
     return segment.processes.cpu_seconds, segment.processes.cpu_read_seconds
 

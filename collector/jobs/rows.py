@@ -11,7 +11,7 @@ from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import SAMPLES
 from collector.jobs.profile import Profile, ReadSegment, clipped
 from collector.jobs.runs import AttemptOrder, is_in_range, time_span
-from collector.jobs.span import window_of
+from collector.jobs.span import AnalysisWindow, window_of
 from collector.jobs.stats import JobStats
 
 #: Later than any time. Unlike infinity, it can be written as JSON.
@@ -71,16 +71,21 @@ class RowMaker:
         return capacity
 
     def row_of(self, usage: AttemptUsage) -> AttemptRow:
-        run, self.unknown_nodes = usage.run, set()
-        window = window_of(self._archive, self._last_times.get(run.cluster, self._archive.now))
-        calculator = EfficiencyCalculator(usage, window, self._capacity_of)
-        stats, span = calculator.stats(), calculator.span
-        profile = calculator.profile(stats)
-        first, last = time_span(run)
-        if run.source == SAMPLES:
-            first, last = span.start or first, span.end
-        elif span.end_is_missing:
-            last = span.end
-        held_from = min((held.start for held in profile.cpus), default=NEVER)
-        held_until = max((held.end for held in profile.cpus), default=0)
-        return AttemptRow(stats, run.begin, first, min(last, NEVER), held_from, held_until, profile)
+        self.unknown_nodes = set()
+        return row_of(EfficiencyCalculator(usage, self.window_of(usage.run.cluster), self._capacity_of))
+
+    def window_of(self, cluster: str) -> AnalysisWindow:
+        return window_of(self._archive, self._last_times.get(cluster, self._archive.now))
+
+
+def row_of(calculator: EfficiencyCalculator) -> AttemptRow:
+    run, stats, span = calculator.run, calculator.stats(), calculator.span
+    profile = calculator.profile(stats)
+    first, last = time_span(run)
+    if run.source == SAMPLES:
+        first, last = span.start or first, span.end
+    elif span.end_is_missing:
+        last = span.end
+    held_from = min((held.start for held in profile.cpus), default=NEVER)
+    held_until = max((held.end for held in profile.cpus), default=0)
+    return AttemptRow(stats, run.begin, first, min(last, NEVER), held_from, held_until, profile)

@@ -68,7 +68,7 @@ _POLLED_FIELDS = (
     *_ARRAY_AND_HET_FIELDS,
 )
 #: The fields that it copies from the last change that has them. squeue and sacct each show only some of them.
-_DETAIL_FIELDS = sorted(ALL_DETAILS - {"dependency", "tres_usage"})
+_DETAIL_FIELDS = sorted({"uid", *ALL_DETAILS} - {"dependency", "tres_usage"})
 #: The fields that a lifecycle takes from a hook if they were not polled, each with its name in the hook record.
 _HOOK_FIELDS = {name: name for name in ("name", "user", "account", *_ARRAY_AND_HET_FIELDS)} | {"site": "partition"}
 

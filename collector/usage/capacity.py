@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, time, tzinfo
 from operator import attrgetter
-from typing import NamedTuple
 
 from collector.config.schema import Config
+from collector.jobs.cluster_history import Capacity, CapacityStep, ClusterHistory
 from collector.nodes.intervals import StateHistory
 from collector.nodes.status import OUTAGE_STATES, NodeState
 from spool.records.times import HOUR
@@ -20,36 +20,19 @@ _DOWN_STATES = frozenset(OUTAGE_STATES) - {NodeState.DRAINING}
 _MAX_UNKNOWN_SHARE = 0.05
 
 
-class Capacity(NamedTuple):
-    """A cluster's size, or that size times hours. The down parts are included in the totals, and None is unknown."""
-
-    cores: float
-    gpus: float
-    down_cores: float | None = None
-    down_gpus: float | None = None
-
-
-class _Step(NamedTuple):
-    """The capacity from a time until the next step. None is unknown."""
-
-    start: float
-    capacity: Capacity | None
-
-
 class CapacityHistory:
-    """The capacity is unknown in the `missing` times, because the jobs of those times are unknown too."""
+    """The capacity is unknown in the history's missing times, because the jobs of those times are unknown too."""
 
-    def __init__(
-        self, nodes: StateHistory, missing: list[tuple[float, float]], config: Config, zone: tzinfo | None
-    ) -> None:
-        recorded, stated = list(_recorded_steps(nodes)), sorted(_stated_steps(config, nodes.cluster, zone))
+    def __init__(self, cluster: str, history: ClusterHistory, config: Config, zone: tzinfo | None) -> None:
+        recorded, missing = history.recorded, history.missing
+        stated = sorted(_stated_steps(config, cluster, zone))
 
         def at(moment: float) -> Capacity | None:
             is_missing = any(start <= moment < end for start, end in missing)
             return None if is_missing else _at(recorded, moment) or _at(stated, moment)
 
         times = {-math.inf, *(step.start for step in recorded + stated), *itertools.chain(*missing)}
-        self._steps = [_Step(start, at(start)) for start in sorted(times)]
+        self._steps = [CapacityStep(start, at(start)) for start in sorted(times)]
 
     def hours(self, start: float, end: float) -> Capacity | None:
         """Return the hours of a range of time, or None if the capacity is unknown for too much of it."""
@@ -70,22 +53,22 @@ class CapacityHistory:
         return None if cores is None else Capacity(cores, gpus or 0, down_cores, down_gpus)
 
 
-def _at(steps: list[_Step], moment: float) -> Capacity | None:
+def _at(steps: list[CapacityStep], moment: float) -> Capacity | None:
     index = bisect.bisect(steps, moment, key=attrgetter("start"))
     return steps[index - 1].capacity if index else None
 
 
-def _stated_steps(config: Config, cluster: str, zone: tzinfo | None) -> Iterator[_Step]:
+def _stated_steps(config: Config, cluster: str, zone: tzinfo | None) -> Iterator[CapacityStep]:
     """Yield the entries that name the cluster. If there are none, yield those that name no cluster."""
     entries = config.capacity.values()
     own = [entry for entry in entries if entry.cluster and config.full_cluster_name(entry.cluster) == cluster]
     for entry in own or [entry for entry in entries if entry.cluster is None]:
         is_always = entry.since is None or entry.since.year < 1970
         start = datetime.combine(entry.since, time(), zone).timestamp() if entry.since and not is_always else -math.inf
-        yield _Step(start, Capacity(entry.cores, entry.gpus))
+        yield CapacityStep(start, Capacity(entry.cores, entry.gpus))
 
 
-def _recorded_steps(nodes: StateHistory) -> Iterator[_Step]:
+def recorded_steps(nodes: StateHistory) -> Iterator[CapacityStep]:
     """Add up all nodes. The sum is unknown whenever one node's capacity is."""
     changes: dict[float, list[float]] = defaultdict(lambda: [0.0] * 5)
     for node in nodes.nodes:
@@ -101,7 +84,7 @@ def _recorded_steps(nodes: StateHistory) -> Iterator[_Step]:
         sums = _plus(sums, change)
         *totals, unknown_nodes = (round(amount, 3) for amount in sums)
         total = Capacity(*totals)
-        yield _Step(moment, total if total.cores and not unknown_nodes else None)
+        yield CapacityStep(moment, total if total.cores and not unknown_nodes else None)
 
 
 def _plus(first: Iterable[float], second: Iterable[float]) -> list[float]:

@@ -2,22 +2,20 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
 import msgspec
 
-from collector.archive.clusters import has_content, last_record_times
-from collector.archive.reader import Archive
-from collector.jobs.listing import Listing
+from collector.archive.clusters import last_record_times
+from collector.jobs.cluster_history import Capacity
 from collector.jobs.periods import UNITS, Calendar, Period
 from collector.jobs.selection import JobFilter
+from collector.jobs.source import JobSource
 from collector.jobs.sums import KEYS, SIZE, Sum, Sums
-from collector.nodes.intervals import state_history
 from collector.suggestions import did_you_mean, valid_names
-from collector.usage.capacity import Capacity, CapacityHistory
-from collector.usage.history import history_start, missing_times, sealed_hours_of
+from collector.usage.capacity import CapacityHistory
+from collector.usage.history import cluster_histories
 from collector.usage.row import Figures, figures_of
 from spool.errors import UsageError
 from spool.query import Query
@@ -33,7 +31,7 @@ class UsageRow(NamedTuple):
 
 
 class _Cluster(NamedTuple):
-    #: From when to when the archive has its history, within the query's range.
+    #: From when to when its history is known, within the query's range.
     start: float
     end: float
     missing: list[tuple[float, float]]
@@ -57,13 +55,15 @@ class UsageReport:
     """Adds up the same jobs by any keys. Periods are those of `zone`. With `read_once`, `rows` can be called once."""
 
     def __init__(
-        self, archive: Archive, query: Query, job_filter: JobFilter, zone: tzinfo | None, *, read_once: bool = False
+        self, source: JobSource, query: Query, job_filter: JobFilter, zone: tzinfo | None, *, read_once: bool = False
     ) -> None:
-        self._archive, self._query, self._zone = archive, query, zone
-        self._listing = Listing(archive, query, job_filter, read_once=read_once)
-        self._last_times = {
-            name: time for name, time in last_record_times(archive).items() if query.wants_cluster(name)
-        }
+        self._source, self._query, self._zone = source, query, zone
+        self._listing = source.listing(query, job_filter, read_once=read_once)
+        if source.archive:
+            last_times = last_record_times(source.archive)
+        else:
+            last_times = {name: history.end for name, history in source.cluster_histories().items()}
+        self._last_times = {name: time for name, time in last_times.items() if query.wants_cluster(name)}
 
     @property
     def clusters(self) -> list[str]:
@@ -71,7 +71,7 @@ class UsageReport:
 
     @property
     def time_range(self) -> tuple[float, float] | None:
-        """The part of the query's range for which the archive has a history."""
+        """The part of the query's range for which a history is known."""
         clusters = self._clusters.values()
         return (min(one.start for one in clusters), max(one.end for one in clusters)) if clusters else None
 
@@ -91,7 +91,7 @@ class UsageReport:
         rows = []
         for (period, values), added in found.items():
             by_key = dict(zip((*calendar.units, *sums.fields), (*period.labels, *values), strict=True))
-            figures = figures_of(added, capacity_of(period, by_key.get("cluster")), self._archive.config.prices)
+            figures = figures_of(added, capacity_of(period, by_key.get("cluster")), self._source.config.prices)
             order = (
                 period.start,
                 _smallest_size(by_key.get(SIZE)),
@@ -102,7 +102,7 @@ class UsageReport:
         return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
 
     def _capacity(self, period: Period, cluster: str | None) -> Capacity | None:
-        """Return the hours of one cluster, or else of all. Only the time that the archive has a history of counts."""
+        """Return the hours of one cluster, or else of all. Only the time whose history is known counts."""
         known = []
         for name, one in self._clusters.items():
             start, end = max(period.start, one.start), min(period.end, one.end)
@@ -115,16 +115,16 @@ class UsageReport:
 
     @functools.cached_property
     def _clusters(self) -> dict[str, _Cluster]:
-        archive, clusters = self._archive, {}
-        for name, last_time in sorted(self._last_times.items()):
-            if has_content(archive, name):
-                query = replace(self._query, clusters=archive.config.all_cluster_names(name))
-                nodes, hours = state_history(archive, name, query), sealed_hours_of(archive, name)
-                start = history_start(archive, query, hours, nodes.first_poll)
-                if start < (end := min(last_time, self._listing.counted_until, query.end)):
-                    missing = missing_times(hours)
-                    capacity = CapacityHistory(nodes, missing, archive.config, self._zone)
-                    clusters[name] = _Cluster(start, end, missing, capacity)
+        source, query, clusters = self._source, self._query, {}
+        if source.archive:
+            histories = cluster_histories(source.archive, query, self._last_times)
+        else:
+            histories = {name: one for name, one in source.cluster_histories().items() if name in self._last_times}
+        for name, history in histories.items():
+            start, end = max(history.start, query.start), min(history.end, self._listing.counted_until, query.end)
+            if start < end:
+                capacity = CapacityHistory(name, history, source.config, self._zone)
+                clusters[name] = _Cluster(start, end, history.missing, capacity)
         return clusters
 
 

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from collector.config.reporting import Prices
+from collector.jobs.cluster_history import Capacity
 from collector.jobs.stats import ratio
 from collector.jobs.sums import Sum
 from collector.jobs.totals import total_of
-from collector.usage.capacity import Capacity
 
 #: The figure that each price is for.
 _PRICED = {

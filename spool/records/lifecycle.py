@@ -122,6 +122,7 @@ class Lifecycle(Attributes, omit_defaults=False):
     array_tasks: str | None = None
     #: The same when the array was first polled.
     first_array_tasks: str | None = None
+    uid: Uint | None = None
 
     @property
     def begin(self) -> datetime:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from collector.archive.reader import Archive
+from collector.archive.reader import RecordReader
 from collector.formatting import duration
 from collector.jobs.explain.failed import STOP_SIGNALS, script_failure
 from collector.jobs.explain.node_failure import node_down_nearby, node_failure, prolog_failure
@@ -36,12 +36,12 @@ _OUTCOMES = {
 }
 
 
-def scheduler_causes(archive: Archive, run: JobAttempt, outcome: str) -> Iterator[Statement]:
+def scheduler_causes(reader: RecordReader, run: JobAttempt, outcome: str) -> Iterator[Statement]:
     """Yield nothing for an attempt that has not ended."""
     evidence = scheduler_evidence(run)
     if run.state in ("NODE_FAIL", "BOOT_FAIL"):
-        yield from node_failure(archive, run)
-    elif _may_be_due_to_prolog(run) and (statement := prolog_failure(archive, run)):
+        yield from node_failure(reader, run)
+    elif _may_be_due_to_prolog(run) and (statement := prolog_failure(reader, run)):
         yield statement
     elif run.state in _STATES:
         yield Statement(ENDED, *_STATES[run.state], evidence)
@@ -52,11 +52,11 @@ def scheduler_causes(archive: Archive, run: JobAttempt, outcome: str) -> Iterato
         text = f"It reached its time limit{limit}, and Slurm stopped it. Request more --time, or write checkpoints."
         yield Statement(ENDED, "timeout", text, evidence)
     elif outcome == "cancelled":
-        yield _cancellation(archive, run)
+        yield _cancellation(reader, run)
     elif outcome == "failed":
-        yield script_failure(run, _is_exit_code_exact(archive, run))
+        yield script_failure(run, _is_exit_code_exact(reader, run))
         if run.source == "slurm":
-            yield from node_down_nearby(archive, run)
+            yield from node_down_nearby(reader, run)
 
 
 def _may_be_due_to_prolog(run: JobAttempt) -> bool:
@@ -65,25 +65,23 @@ def _may_be_due_to_prolog(run: JobAttempt) -> bool:
     return bool(is_cancelled_by_slurm) or run.state == "REQUEUED"
 
 
-def _end_events(archive: Archive, run: JobAttempt) -> list[Event]:
+def _end_events(reader: RecordReader, run: JobAttempt) -> list[Event]:
     """Return the polled changes that ended the attempt. They have facts that its lifecycle lacks."""
     if run.end is None:
         return []
-    query = Query(
-        clusters=archive.config.all_cluster_names(run.cluster), job=run.job_id, start=run.end, end=run.end + 1
-    )
-    return [event for event in archive.records(query, Event) if event.job and not event.job.step]
+    query = Query(clusters=reader.config.all_cluster_names(run.cluster), job=run.job_id, start=run.end, end=run.end + 1)
+    return [event for event in reader.records(query, Event) if event.job and not event.job.step]
 
 
-def _is_exit_code_exact(archive: Archive, run: JobAttempt) -> bool:
+def _is_exit_code_exact(reader: RecordReader, run: JobAttempt) -> bool:
     """Return whether anything but sacct gave the exit code."""
     if run.source != "slurm" or (run.lifecycle and any(hooks.epilog_time for hooks in run.lifecycle.hooks)):
         return True
-    delays = ((event.seen - event.time).total_seconds() for event in _end_events(archive, run) if event.seen)
+    delays = ((event.seen - event.time).total_seconds() for event in _end_events(reader, run) if event.seen)
     return any(0 <= delay < _MIN_JOB_AGE_SECONDS for delay in delays)
 
 
-def _cancellation(archive: Archive, run: JobAttempt) -> Statement:
+def _cancellation(reader: RecordReader, run: JobAttempt) -> Statement:
     evidence, lifecycle = scheduler_evidence(run), run.lifecycle
     if run.source in CONDOR_SOURCES:
         reason = next((event.detail for event in reversed(lifecycle.events if lifecycle else ()) if event.detail), None)
@@ -91,7 +89,7 @@ def _cancellation(archive: Archive, run: JobAttempt) -> Statement:
         return Statement(ENDED, "cancelled", text, evidence)
     when = "" if run.start else " before it started"
     if lifecycle and (uid := lifecycle.cancelled_by) is not None:
-        text = f"It was cancelled{when} by {_canceller(archive, run, uid)}."
+        text = f"It was cancelled{when} by {_canceller(reader, run, uid)}."
         return Statement(ENDED, "cancelled", text, f"{evidence} by {uid}")
     if run.signal and run.signal not in STOP_SIGNALS:  # Slurm's state for a crash of what srun ran without a script
         return script_failure(run, is_exit_code_exact=True)
@@ -101,8 +99,8 @@ def _cancellation(archive: Archive, run: JobAttempt) -> Statement:
     return Statement(ENDED, "cancelled", text, evidence)
 
 
-def _canceller(archive: Archive, run: JobAttempt, uid: int) -> str:
-    owner_uids = {event.job.uid for event in _end_events(archive, run) if event.job and event.job.uid is not None}
+def _canceller(reader: RecordReader, run: JobAttempt, uid: int) -> str:
+    owner_uids = {event.job.uid for event in _end_events(reader, run) if event.job and event.job.uid is not None}
     if uid in owner_uids:
         return f"its owner, {run.user}" if run.user else "its owner"
     if uid == 0:

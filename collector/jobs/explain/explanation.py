@@ -1,26 +1,24 @@
 """An attempt's explanation, from what its scheduler, its nodes and their hardware recorded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from collector.archive.reader import Archive
 from collector.formatting import duration
 from collector.hardware.kills import is_of_some_numa_nodes
 from collector.jobs.advice.wording import Advice
+from collector.jobs.circumstances import Circumstances
 from collector.jobs.efficiency import EfficiencyCalculator
-from collector.jobs.explain.ended import scheduler_causes
 from collector.jobs.explain.failed import first_failed_step
 from collector.jobs.explain.node_failure import severe_fault
 from collector.jobs.explain.slow import why_it_was_slow
 from collector.jobs.explain.statement import ENDED, Statement, scheduler_evidence
-from collector.jobs.explain.waited import why_it_waited
+from collector.jobs.explain.waited import OtherJobs, why_it_waited
 from collector.jobs.explain.waits import Wait, waits_of
 from collector.jobs.figures import SAMPLES
 from collector.jobs.runs import JobAttempt
 from collector.jobs.stats import JobStats
-from spool.records.hardware import Hardware
 
 #: The kinds of advice that say what killed a process. The scheduler sees only the consequence.
 _KILLS = ("hardware_error", "out_of_memory", "node_out_of_memory")
@@ -41,32 +39,34 @@ class Findings(NamedTuple):
     stats: JobStats
     attempts: Sequence[JobAttempt]
     advice: Sequence[Advice]
-    faults: Sequence[Hardware]
-    #: The faults that are known to have hit its processes.
-    own_faults: Sequence[Hardware]
+    circumstances: Circumstances
     similar: Sequence[JobStats]
 
 
-def explain(archive: Archive, findings: Findings) -> Explanation:
+#: Returns why another attempt of the same job ended, according to its scheduler.
+EndCauses = Callable[[JobAttempt], Iterable[Statement]]
+
+
+def explain(findings: Findings, end_causes_of: EndCauses, other_jobs: OtherJobs) -> Explanation:
     calculator = findings.calculator
     run, now = calculator.run, calculator.span.window.now
     waits = waits_of(run, calculator.span.start, now)
-    statements = [*_earlier_attempts(archive, run, findings.attempts)]
-    ended = _why_it_ended(archive, findings)
+    statements = [*_earlier_attempts(run, findings.attempts, end_causes_of)]
+    ended = _why_it_ended(findings)
     statements += [_of_attempt(run, one) for one in ended] if statements else ended
-    statements += why_it_waited(archive, run, waits)
+    statements += why_it_waited(run, waits, other_jobs)
     if (last := findings.attempts[-1]) is not run and last.outcome == "pending":
-        statements += (_of_attempt(last, one) for one in why_it_waited(archive, last, waits_of(last, None, now)))
-    statements += why_it_was_slow(archive, calculator, findings.stats, findings.similar)
+        statements += (_of_attempt(last, one) for one in why_it_waited(last, waits_of(last, None, now), other_jobs))
+    statements += why_it_was_slow(calculator, findings.stats, findings.circumstances.slow_causes, findings.similar)
     return Explanation(statements, waits)
 
 
-def _why_it_ended(archive: Archive, findings: Findings) -> Iterator[Statement]:
+def _why_it_ended(findings: Findings) -> Iterator[Statement]:
     run, outcome = findings.calculator.run, findings.stats.outcome
     if run.source == SAMPLES:
         yield Statement(ENDED, "unknown", "Whether and how the job ended is unknown.", "no record of a scheduler")
         return
-    causes = list(scheduler_causes(archive, run, outcome))
+    causes = findings.circumstances.end_causes
     kills = [_kill(advice, findings) for advice in findings.advice if advice.kind in _KILLS]
     steps = [] if kills and run.state == "OUT_OF_MEMORY" else list(first_failed_step(run))
     if kills and outcome == "failed":
@@ -77,12 +77,13 @@ def _why_it_ended(archive: Archive, findings: Findings) -> Iterator[Statement]:
         yield from causes + kills + steps
     is_explained = kills or any(cause.kind == "node_failure" for cause in causes)
     if outcome in ("failed", "timeout") and run.end and not is_explained:
-        yield from severe_fault(list(findings.faults), run.end)
+        yield from severe_fault(findings.circumstances.faults, run.end)
 
 
 def _kill(advice: Advice, findings: Findings) -> Statement:
     calculator, run = findings.calculator, findings.calculator.run
-    sources = [f"the kernel log of {fault.node}" for fault in findings.own_faults[:1]]
+    own_faults = findings.circumstances.own_faults
+    sources = [f"the kernel log of {fault.node}" for fault in own_faults[:1]]
     if advice.kind != "hardware_error":
         sources += [f"the cgroup on {node.name}" for node in calculator.nodes if node.cgroup and node.cgroup.oom_kills][
             :1
@@ -90,14 +91,14 @@ def _kill(advice: Advice, findings: Findings) -> Statement:
     if run.out_of_memory:
         sources.append("Slurm's state OUT_OF_MEMORY" if run.source == "slurm" else scheduler_evidence(run))
     # A binding to some NUMA nodes is the job's own choice.
-    is_site_fault = advice.kind != "out_of_memory" and not any(map(is_of_some_numa_nodes, findings.own_faults))
+    is_site_fault = advice.kind != "out_of_memory" and not any(map(is_of_some_numa_nodes, own_faults))
     return Statement(ENDED, advice.kind, advice.text, ", ".join(sources), is_site_fault)
 
 
-def _earlier_attempts(archive: Archive, run: JobAttempt, attempts: Sequence[JobAttempt]) -> Iterator[Statement]:
+def _earlier_attempts(run: JobAttempt, attempts: Sequence[JobAttempt], end_causes_of: EndCauses) -> Iterator[Statement]:
     earlier = [other for other in attempts if (other.attempt or 1) < (run.attempt or 1)]
     for other in earlier[-_MAX_EARLIER_ATTEMPTS:]:
-        yield from (_of_attempt(other, cause) for cause in scheduler_causes(archive, other, other.outcome))
+        yield from (_of_attempt(other, cause) for cause in end_causes_of(other))
 
 
 def _of_attempt(run: JobAttempt, statement: Statement) -> Statement:

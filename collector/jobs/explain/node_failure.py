@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from collector.archive.reader import Archive
+from collector.archive.reader import RecordReader
 from collector.formatting import duration
+from collector.hardware.anonymous import without_processes
 from collector.jobs.advice.wording import SITE_FAULT
 from collector.jobs.explain.statement import ENDED, Statement, quoted
 from collector.jobs.hosts import host_names
@@ -29,9 +30,9 @@ class DownNodes(NamedTuple):
     set_by: str | None
 
 
-def node_failure(archive: Archive, run: JobAttempt) -> Iterator[Statement]:
+def node_failure(reader: RecordReader, run: JobAttempt) -> Iterator[Statement]:
     """Explain an attempt that Slurm ended because of a node."""
-    down = down_nodes(archive, run)
+    down = down_nodes(reader, run)
     failed_node = run.lifecycle.failed_node if run.lifecycle else None
     hosts = host_names(run.hosts)
     names = down.names if down else [failed_node] if failed_node else list(hosts) if len(hosts) == 1 else []
@@ -41,22 +42,22 @@ def node_failure(archive: Archive, run: JobAttempt) -> Iterator[Statement]:
     advice = "" if run.outcome == "requeued" else " Submit it again."
     yield Statement(ENDED, "node_failure", f"{text} {_reason(down)} {SITE_FAULT}{advice}", evidence, site_fault=True)
     if run.end and (nodes := frozenset(names or hosts)):
-        query = _query(archive, run, run.end - _NEAR_SECONDS, run.end + _NEAR_SECONDS, nodes)
-        yield from severe_fault(list(archive.records(query, Hardware)), run.end)
+        query = _query(reader, run, run.end - _NEAR_SECONDS, run.end + _NEAR_SECONDS, nodes)
+        yield from severe_fault([without_processes(fault) for fault in reader.records(query, Hardware)], run.end)
 
 
-def node_down_nearby(archive: Archive, run: JobAttempt) -> Iterator[Statement]:
+def node_down_nearby(reader: RecordReader, run: JobAttempt) -> Iterator[Statement]:
     """Name a node that went down around the end. A program can notice that, and fail, before Slurm does."""
-    if down := down_nodes(archive, run):
+    if down := down_nodes(reader, run):
         text = f"Node {_listed(down.names)} went down at about that time, which may be the cause. {_reason(down)}"
         yield Statement(ENDED, "node_down_nearby", text, "Slurm's node list")
 
 
-def prolog_failure(archive: Archive, run: JobAttempt) -> Statement | None:
+def prolog_failure(reader: RecordReader, run: JobAttempt) -> Statement | None:
     """Explain an attempt that ended soon after its start, when Slurm drained one of its nodes for a prolog's error."""
     if not (run.start and run.end) or run.end - run.start > _NEAR_SECONDS:
         return None
-    for group in _groups_around(archive, run, run.end):
+    for group in _groups_around(reader, run, run.end):
         was_set_then = group.reason_time and abs(group.reason_time.timestamp() - run.end) <= _PROLOG_SECONDS
         if was_set_then and (group.reason or "").startswith("Prolog") and (names := _own_nodes(run, group)):
             text = f"The site's prolog script failed on {_listed(names)}, so the job could not run. {SITE_FAULT}"
@@ -84,12 +85,12 @@ def severe_fault(faults: list[Hardware], end: float) -> Iterator[Statement]:
     )
 
 
-def down_nodes(archive: Archive, run: JobAttempt) -> DownNodes | None:
+def down_nodes(reader: RecordReader, run: JobAttempt) -> DownNodes | None:
     """Return the first of the attempt's nodes that were down around its end, preferably with Slurm's reason."""
     if not (run.end and run.hosts):
         return None
     without_reason = None
-    for group in _groups_around(archive, run, run.end):
+    for group in _groups_around(reader, run, run.end):
         if _FAILED_STATES.intersection(group.states) and (names := _own_nodes(run, group)):
             if group.reason:
                 return DownNodes(names, group.reason, group.reason_user)
@@ -101,10 +102,10 @@ def _own_nodes(run: JobAttempt, group: NodeGroup) -> list[str]:
     return sorted(set(host_names(run.hosts)).intersection(host_names(",".join(group.names))))
 
 
-def _groups_around(archive: Archive, run: JobAttempt, end: float) -> Iterator[NodeGroup]:
+def _groups_around(reader: RecordReader, run: JobAttempt, end: float) -> Iterator[NodeGroup]:
     """Yield the states that nodes had around a time."""
     start = max(end - _NEAR_SECONDS, run.start or 0)
-    for record in archive.records(_query(archive, run, start, end + DAY), Nodes):
+    for record in reader.records(_query(reader, run, start, end + DAY), Nodes):
         if record.time.timestamp() > end + _NEAR_SECONDS:
             # If nothing polled Slurm at that time, the first later poll still has the time of each reason.
             dated = ((group, group.reason_time.timestamp()) for group in record.groups if group.reason_time)
@@ -112,12 +113,14 @@ def _groups_around(archive: Archive, run: JobAttempt, end: float) -> Iterator[No
             break
         yield from record.groups
     # Release 0.1 and Sonar wrote only these records.
-    for cluster in archive.records(_query(archive, run, start, end + _NEAR_SECONDS), ClusterAttributes):
+    for cluster in reader.records(_query(reader, run, start, end + _NEAR_SECONDS), ClusterAttributes):
         yield from (NodeGroup(nodes.names, nodes.states) for nodes in cluster.nodes)
 
 
-def _query(archive: Archive, run: JobAttempt, start: float, end: float, nodes: frozenset[str] = frozenset()) -> Query:
-    clusters = archive.config.all_cluster_names(run.cluster)
+def _query(
+    reader: RecordReader, run: JobAttempt, start: float, end: float, nodes: frozenset[str] = frozenset()
+) -> Query:
+    clusters = reader.config.all_cluster_names(run.cluster)
     return Query(clusters=clusters, nodes=nodes, start=max(start, 0), end=end, skip_other_nodes_directories=bool(nodes))
 
 

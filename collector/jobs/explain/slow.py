@@ -12,7 +12,7 @@ from collector.jobs.explain.statement import SLOW, Statement
 from collector.jobs.figures import Measured, value_of
 from collector.jobs.hosts import host_names
 from collector.jobs.lookup import scheduled_attempts
-from collector.jobs.neighbours import Neighbours, neighbours_of
+from collector.jobs.neighbours import Neighbours, cpus_of_everything_else, neighbours_of
 from collector.jobs.node_figures import NodeFigures
 from collector.jobs.pressure import CPU, DISK, IDLE, MEMORY, Pressure, cpus_on_node, pressures
 from collector.jobs.runs import JobAttempt
@@ -27,21 +27,25 @@ _FULL = 0.9
 _OVERUSE = 1.2
 _SLOWER_FACTOR = 1.5
 _MAX_NEIGHBOURS = 3
+#: The system itself can keep nearly this many CPUs busy.
+_NOTABLE_OTHER_CPUS = 0.25
 
 
 def why_it_was_slow(
-    archive: Archive, calculator: EfficiencyCalculator, job: JobStats, similar: Sequence[JobStats]
+    calculator: EfficiencyCalculator, job: JobStats, causes: list[Statement], similar: Sequence[JobStats]
 ) -> list[Statement]:
+    """Return the result of `slow_causes`, and what a comparison with similar runs adds to it."""
     if job.start_time is None:
         return []
-    causes = list(_causes(archive, calculator)) or list(_idle_until_timeout(calculator, job))
+    causes = causes or list(_idle_until_timeout(calculator, job))
     if job.outcome not in ("succeeded", "running", "timeout") or (job.run_seconds or 0) < _NOTABLE_SECONDS:
         return causes
     slower = list(_slower_than_usual(job, similar))
     return slower + (causes or [_no_cause(calculator, is_slow=bool(slower))])
 
 
-def _causes(archive: Archive, calculator: EfficiencyCalculator) -> Iterator[Statement]:
+def slow_causes(calculator: EfficiencyCalculator, archive: Archive | None) -> Iterator[Statement]:
+    """Yield what held the attempt up. The other jobs on its nodes are named only if there is an archive."""
     run = calculator.run
     if run.suspended_seconds >= 1 and run.source == "slurm":
         text = f"It was suspended for {duration(run.suspended_seconds)}."
@@ -71,7 +75,9 @@ def _waited(found: list[Pressure]) -> str:
     return text if len(found) == 1 else f"{text} It was similar on {counted(len(found) - 1, 'other node')}."
 
 
-def _cpu_contention(archive: Archive, calculator: EfficiencyCalculator, found: list[Pressure]) -> Iterator[Statement]:
+def _cpu_contention(
+    archive: Archive | None, calculator: EfficiencyCalculator, found: list[Pressure]
+) -> Iterator[Statement]:
     node, allocated = found[0].node, cpus_on_node(calculator)
     evidence = f"the {'samples of' if found[0].share is None else 'cgroup on'} {node.name}"
     busy = value_of(node.cpu)
@@ -86,8 +92,24 @@ def _cpu_contention(archive: Archive, calculator: EfficiencyCalculator, found: l
     )
     got += " Requesting fewer CPUs would not help."
     yield Statement(SLOW, "cpu_contention", _waited(found) + got, evidence)
-    if neighbours := neighbours_of(archive, calculator.run, [node]).get(node.name):
+    if archive is None:
+        yield from _anonymous_load(node)
+    elif neighbours := neighbours_of(archive, calculator.run, [node]).get(node.name):
         yield from _other_load(archive, calculator.run, node, neighbours)
+
+
+def _anonymous_load(node: NodeFigures) -> Iterator[Statement]:
+    busy_cpus, evidence = cpus_of_everything_else(node), f"the summaries of {node.name}"
+    if busy_cpus is not None and busy_cpus >= _NOTABLE_OTHER_CPUS:
+        text = f"Other jobs and processes kept {amount(busy_cpus)} CPUs of {node.name} busy."
+        yield Statement(SLOW, "neighbour", text, evidence)
+    elif busy_cpus is not None:
+        yield _cpu_binding(node, evidence)
+
+
+def _cpu_binding(node: NodeFigures, evidence: str) -> Statement:
+    text = f"Little else ran on {node.name}, so its threads may have been bound to too few CPUs. Check --cpu-bind."
+    return Statement(SLOW, "cpu_binding", text, evidence)
 
 
 def _other_load(archive: Archive, run: JobAttempt, node: NodeFigures, neighbours: Neighbours) -> Iterator[Statement]:
@@ -108,8 +130,7 @@ def _other_load(archive: Archive, run: JobAttempt, node: NodeFigures, neighbours
         text = f"Processes outside all jobs kept {amount(neighbours.cpus_outside_jobs)} CPUs of {node.name} busy."
         yield Statement(SLOW, "load_outside_jobs", text, evidence)
     elif not busiest:
-        text = f"Little else ran on {node.name}, so its threads may have been bound to too few CPUs. Check --cpu-bind."
-        yield Statement(SLOW, "cpu_binding", text, evidence)
+        yield _cpu_binding(node, evidence)
 
 
 def _allocated_cpus(archive: Archive, run: JobAttempt, job_id: str, node: NodeFigures) -> int | None:
@@ -119,12 +140,12 @@ def _allocated_cpus(archive: Archive, run: JobAttempt, job_id: str, node: NodeFi
     return others[-1].allocated.cpus if others and len(host_names(others[-1].hosts)) == 1 else None
 
 
-def _memory_pressure(archive: Archive, run: JobAttempt, found: list[Pressure]) -> Statement:
+def _memory_pressure(archive: Archive | None, run: JobAttempt, found: list[Pressure]) -> Statement:
     node, text = found[0].node, _waited(found)
     reading = node.cgroup.latest if node.cgroup else None
     if reading and reading.limit_kb and (reading.peak_charged_kb or 0) >= _FULL * reading.limit_kb:
         text += f" With its cached files it had reached its limit of {size(reading.limit_kb)}. More --mem may help."
-    elif neighbours := neighbours_of(archive, run, [node]).get(node.name):
+    elif archive and (neighbours := neighbours_of(archive, run, [node]).get(node.name)):
         job_id, load = max(neighbours.jobs.items(), key=lambda pair: pair[1].peak_memory_kb, default=(None, None))
         if load and load.peak_memory_kb:
             text += f" The largest other job there was {job_id}, with {size(load.peak_memory_kb)}."

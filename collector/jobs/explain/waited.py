@@ -1,17 +1,15 @@
 """Why an attempt waited."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from collector.archive.reader import Archive
 from collector.formatting import duration
 from collector.jobs.explain.pending_reasons import NO_REASON, NOT_ELIGIBLE, meaning_of
 from collector.jobs.explain.statement import WAITED, Statement, quoted
 from collector.jobs.explain.waits import Wait
-from collector.jobs.lookup import scheduled_attempts
 from collector.jobs.reused_ids import last_use
 from collector.jobs.runs import CONDOR_SOURCES, JobAttempt
-from spool.query import Query
 
 #: A shorter wait without a known reason is not worth a statement.
 _NOTABLE_SECONDS = 60
@@ -34,8 +32,11 @@ _OUTCOMES = {
     "failed": "failed",
 }
 
+#: Returns the attempts that a job ID stands for in the same cluster, as far as the reader may see them.
+OtherJobs = Callable[[str], list[JobAttempt]]
 
-def why_it_waited(archive: Archive, run: JobAttempt, waits: list[Wait]) -> Iterator[Statement]:
+
+def why_it_waited(run: JobAttempt, waits: list[Wait], other_jobs: OtherJobs) -> Iterator[Statement]:
     if run.source in CONDOR_SOURCES:
         yield from _condor_holds(run)
     if any(wait.ongoing for wait in waits) and len(waits) > 1:
@@ -45,7 +46,7 @@ def why_it_waited(archive: Archive, run: JobAttempt, waits: list[Wait]) -> Itera
         if wait.ongoing or wait.reason not in (NO_REASON, NOT_ELIGIBLE) or wait.seconds >= _NOTABLE_SECONDS:
             yield _statement_of(wait)
     if run.lifecycle and run.lifecycle.dependency:
-        yield from _dependencies(archive, run, run.lifecycle.dependency)
+        yield from _dependencies(run, run.lifecycle.dependency, other_jobs)
 
 
 def _statement_of(wait: Wait) -> Statement:
@@ -67,7 +68,7 @@ def _condor_holds(run: JobAttempt) -> Iterator[Statement]:
         yield Statement(WAITED, "held", text, "the job's log")
 
 
-def _dependencies(archive: Archive, run: JobAttempt, dependency: str) -> Iterator[Statement]:
+def _dependencies(run: JobAttempt, dependency: str, other_jobs: OtherJobs) -> Iterator[Statement]:
     """Yield what has become of the first few jobs that the attempt depends on."""
     conditions = [
         (condition, job_id)
@@ -75,12 +76,9 @@ def _dependencies(archive: Archive, run: JobAttempt, dependency: str) -> Iterato
         for job_id in _JOB_IN_CONDITION.findall(job_ids)
     ]
     for condition, job_id in conditions[:_MAX_DEPENDENCIES]:
-        query = Query(clusters=archive.config.all_cluster_names(run.cluster))
         # A later job that reuses the ID cannot be meant.
-        latest_submit = run.start or run.end or archive.now
-        others = last_use(
-            [other for other in scheduled_attempts(archive, job_id, query) if other.begin <= latest_submit]
-        )
+        latest_submit = run.start or run.end or math.inf
+        others = last_use([other for other in other_jobs(job_id) if other.begin <= latest_submit])
         name = f" ({quoted(others[-1].name)})" if others and others[-1].name else ""
         text = f"It needed job {job_id}{name} {_REQUIREMENTS.get(condition, 'to end')}. {_outcome_of(others)}"
         yield Statement(WAITED, "depends_on", text, f"--dependency={condition}:{job_id}")
@@ -92,7 +90,7 @@ def _outcome_of(attempts: list[JobAttempt]) -> str:
     """Say how a job has done. For an array, that is the first outcome in _OUTCOMES that is not a success."""
     outcomes = {run.full_id: run.outcome for run in attempts}
     if not outcomes:
-        return "The archive has no record of that job."
+        return "No record of that job was found."
     unsuccessful = [outcome for outcome in _OUTCOMES if outcome != "succeeded" and outcome in outcomes.values()]
     if len(outcomes) > 1 and unsuccessful:
         return f"At least one of its parts {_OUTCOMES[unsuccessful[0]]}."

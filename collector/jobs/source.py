@@ -1,0 +1,68 @@
+"""Where `job`, `jobs` and `usage` get their answers. `details.py` has the base for sources other than the archive."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from collector.archive.reader import Archive
+from collector.config.schema import Config
+from collector.jobs.cluster_history import ClusterHistory
+from collector.jobs.listing import Listing
+from collector.jobs.row_sets import Rows
+from collector.jobs.selection import JobFilter
+from spool.query import Query
+
+if TYPE_CHECKING:
+    from collector.jobs.comparison import Run
+    from collector.jobs.job import Job
+
+
+class JobSource(ABC):
+    #: Set only if the jobs come from the archive itself.
+    archive: Archive | None = None
+
+    def __init__(self, config: Config, own_cluster: str) -> None:
+        self.config, self.own_cluster = config, own_cluster
+        #: The messages about what could not be read so far.
+        self.problems: set[str] = set()
+
+    @abstractmethod
+    def find_jobs(self, job_id: str, query: Query, attempt: int | None = None) -> "list[Job]":
+        """Return one job, or each part of an array or a heterogeneous job. Raises JobspoolError."""
+
+    @abstractmethod
+    def run_to_compare(self, job: "Job") -> "Run":
+        """Return one of this source's jobs with what a comparison needs."""
+
+    @abstractmethod
+    def listing(self, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> Rows:
+        """Return the rows. With `read_once`, they may be listed or added up only once."""
+
+    def cluster_histories(self) -> dict[str, ClusterHistory]:
+        """Return what a source other than the archive knows of each cluster's history."""
+        return {}
+
+
+class ArchiveSource(JobSource):
+    """The imports are lazy, because a list of jobs needs little of what explains one."""
+
+    archive: Archive
+
+    def __init__(self, archive: Archive) -> None:
+        super().__init__(archive.config, archive.own_cluster)
+        self.archive, self.problems = archive, archive.problems
+
+    def find_jobs(self, job_id: str, query: Query, attempt: int | None = None) -> "list[Job]":
+        from collector.jobs.one_job import find_jobs
+
+        return find_jobs(self.archive, job_id, query, attempt)
+
+    def run_to_compare(self, job: "Job") -> "Run":
+        from collector.jobs.comparison import Run
+        from collector.jobs.machines import machines_of
+        from collector.jobs.neighbours import neighbours_of
+
+        neighbours = neighbours_of(self.archive, job.calculator.run, job.calculator.nodes)
+        return Run(job, machines_of(self.archive, job.calculator), list(neighbours.values()))
+
+    def listing(self, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> Rows:
+        return Listing(self.archive, query, job_filter, read_once=read_once)
