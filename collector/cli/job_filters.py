@@ -1,7 +1,5 @@
 """The options that select jobs, for `jobs` and `usage`."""
 
-import glob
-import os
 from typing import Any
 
 import click
@@ -9,8 +7,7 @@ import click
 from collector.archive.filters import make_query
 from collector.cli.options import combined, node_option, pattern_option
 from collector.config.schema import Config
-from collector.jobs.selection import LISTED_OUTCOMES, JobFilter, parse_efficiency, parse_patterns
-from spool.records.users import user_name
+from collector.jobs.selection import LISTED_OUTCOMES, JobFilter, own_name_patterns, parse_efficiency, parse_patterns
 
 
 class Outcomes(click.Choice[str]):
@@ -73,7 +70,7 @@ def job_filter_of(
     if me and parsed["user"]:
         raise click.UsageError("--me cannot be used with --user")
     if me:
-        parsed["user"] = [glob.escape(user_name(os.getuid()))]
+        parsed["user"] = own_name_patterns()
     return JobFilter(
         patterns=parsed,
         nodes=make_query(config, nodes=nodes).nodes,

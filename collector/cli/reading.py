@@ -2,11 +2,14 @@
 
 import logging
 import os
+import time
 from typing import TYPE_CHECKING
 
 from collector.archive.reader import Archive
 from collector.cli.exit_codes import DONE, FAILED
 from collector.config.site import Site
+from collector.formatting import duration
+from spool.errors import JobspoolError, explain
 from spool.mounts import check_mount, run_unless_hung
 from spool.store import Directory
 
@@ -27,9 +30,29 @@ def open_jobs(site: Site) -> "JobSource":
     """Return the first source of jobs that the caller can use."""
     from collector.jobs.source import ArchiveSource
 
-    if not _can_read_archive(site):
-        pass
-    return ArchiveSource(open_archive(site))
+    source = None if _can_read_archive(site) else _open_self_service(site)
+    return source or ArchiveSource(open_archive(site))
+
+
+def _open_self_service(site: Site) -> "JobSource | None":
+    """Return the self-service directories, or None if the site has none or this machine cannot use them."""
+    if not site.config.self_service.path:
+        return None
+    from collector.self_service.files import STATUS, Status, read_versioned
+    from collector.self_service.root import root_of
+    from collector.self_service.source import SelfServiceSource
+
+    root = root_of(site)
+    try:
+        status = run_unless_hung([root], lambda: read_versioned(root.path / STATUS, Status))
+    except (OSError, JobspoolError) as error:
+        logging.warning("Cannot use the self-service directory: %s", explain(error))
+        return None
+    if status.time is None:
+        logging.warning("The self-service directory is still being filled, so jobs may be missing")
+    else:
+        logging.info("From the self-service directory, updated %s ago", duration(max(time.time() - status.time, 0)))
+    return SelfServiceSource(site.config, root.path, status)
 
 
 def _can_read_archive(site: Site) -> bool:

@@ -26,6 +26,14 @@ class SelfService(Section, frozen=True):
             'With "everyone", all users can, as in Slurm by default.'
         ),
     ] = "owner"
+    other_clusters: Annotated[
+        tuple[str, ...],
+        about(
+            "Other clusters in the archive whose jobs are included. "
+            "List only those on which a user name means the same person as here.",
+            '["old-fox"]',
+        ),
+    ] = ()
     leaders: Annotated[
         dict[str, tuple[str, ...]],
         about(

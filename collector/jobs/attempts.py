@@ -98,7 +98,7 @@ def runs_of(
 
 
 def runs_of_job(
-    config: Config, cluster: str, job_id: str, runs: list[JobAttempt], rows: list[TimedRow]
+    config: Config, cluster: str, job_id: str, runs: list[JobAttempt], rows: list[TimedRow], *, whole: bool
 ) -> tuple[list[JobAttempt], list[TimedRow]]:
     """Return the attempts of one job ID, as `runs_of` does, from its current lifecycles and its rows.
 
@@ -118,7 +118,7 @@ def runs_of_job(
     times += [run.latest for run in runs if run.state == REVOKED_STATE]
     revoked: dict[_JobKey, float] = {key: max(times)} if times else {}
     return _completed(
-        config, runs, unmatched, revoked, lambda attempt: run_of(attempt, cluster, False)
+        config, runs, unmatched, revoked, lambda attempt: run_of(attempt, cluster, whole)
     ), needed + revoking
 
 

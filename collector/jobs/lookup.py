@@ -24,6 +24,12 @@ _MAX_UNFOLDED_TASKS = 20_000
 AttemptsOf = Callable[[str, Query], list[JobAttempt]]
 
 
+class JobNotFoundError(JobspoolError):
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem}. Run `jobspool jobs` to list the known jobs")
+        self.problem = problem
+
+
 def is_job_id(text: str) -> bool:
     return _ID.fullmatch(text) is not None
 
@@ -41,7 +47,7 @@ def choose_attempts(
     """Return the cluster, and for each part of the job the attempt to show together with all of its attempts."""
     if not found:
         where = " in that time range" if query.start or query.end < math.inf else ""
-        raise JobspoolError(f"Job {job_id} not found{where}. Run `jobspool jobs` to list the known jobs")
+        raise JobNotFoundError(f"Job {job_id} not found{where}")
     cluster = choose_cluster(site, {run.cluster for run in found}, f"a job {job_id}")
     found = [run for run in found if run.cluster == cluster]
     by_part: dict[str, list[JobAttempt]] = {}

@@ -1,5 +1,6 @@
 """Filtering and sorting the rows of jobs."""
 
+import glob
 import math
 import os
 import re
@@ -16,6 +17,7 @@ from collector.lifecycle.summary import OUTCOMES
 from collector.suggestions import did_you_mean, valid_names
 from spool.errors import UsageError
 from spool.records.hosts import HostSet
+from spool.records.users import user_name
 
 T = TypeVar("T")
 
@@ -52,6 +54,12 @@ def parse_patterns(texts: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
             # A comma can be part of a name. An empty text is kept too, so that it does not select everything.
             patterns[name] = list(dict.fromkeys(part for text in values for part in (text, *_comma_parts(text))))
     return patterns
+
+
+def own_name_patterns() -> list[str]:
+    """Return the patterns for the caller's user name. slurmdbd stores names in lower case."""
+    name = user_name(os.geteuid())
+    return [glob.escape(spelling) for spelling in dict.fromkeys([name, name.lower()])]
 
 
 def _outcome(text: str) -> str:
@@ -99,7 +107,7 @@ class JobFilter:
         return self == JobFilter(self.patterns)
 
     def matches_field(self, name: str, value: object) -> bool:
-        return matches_patterns(SimpleNamespace(**{name: value}), {name: self.patterns[name]})
+        return matches_patterns(SimpleNamespace(**{name: value}), {name: self.patterns.get(name, ())})
 
     def matches(self, job: JobStats) -> bool:
         return (

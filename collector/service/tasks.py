@@ -9,6 +9,8 @@ from collector.service.results import Reports, run_guarded
 from collector.service.work import TaskRunner
 from spool.records.heartbeat import SourceResult
 
+_SELF_SERVICE_TIMEOUT_SECONDS = 300
+
 
 class Stage(Enum):
     #: Asks Slurm. These tasks run in the background, and each of their calls has a deadline.
@@ -72,6 +74,14 @@ def tasks_of(work: TaskRunner) -> Iterator[Task]:
     yield Task("index", Stage.SUMMARISE, work.update_index)
     yield Task("tables", Stage.SUMMARISE, work.refresh_tables)
     yield Task("digests", Stage.SUMMARISE, work.refresh_digests)
+    if config.self_service.path:
+        yield Task(
+            "self_service",
+            Stage.EXCHANGE,
+            work.update_self_service,
+            config.merge.interval,
+            _SELF_SERVICE_TIMEOUT_SECONDS,
+        )
     for kind, exchange, remotes in (
         ("export", work.export, config.targets),
         ("inbox", work.import_inbox, config.inboxes),

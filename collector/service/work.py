@@ -169,6 +169,12 @@ class TaskRunner:
         with self._time_limit(), _not_waiting():
             return {"digests": refresh_digests(self.site)}
 
+    def update_self_service(self) -> Reports:
+        from collector.self_service.update import update_directories
+
+        with self._time_limit():
+            return {"self_service": update_directories(self.site)}
+
     def _time_limit(self) -> AbstractContextManager[None]:
         """Ask work that the next pass can continue to stop after some time, unless this is a flush."""
         deadline = time.monotonic() + _BACKLOG_SECONDS

@@ -14,6 +14,7 @@ from collector.jobs.figures import SAMPLES
 from collector.jobs.rows import AttemptRow, RowMaker
 from collector.jobs.runs import JobAttempt
 from collector.jobs.scan import SKEW_SECONDS, Scan
+from collector.jobs.tables.handover import ComputedJob, JobKey
 from collector.jobs.tables.ledger import Ledger
 from collector.jobs.timeline import short_name
 from collector.summaries.live import SealedAndLive
@@ -60,7 +61,9 @@ class Batch:
         self, archive: Archive, ledger: Ledger, cluster: str, job_ids: list[str], boundary_of: Callable[[str], int]
     ) -> None:
         self._archive, self._ledger, self._cluster, self._job_ids = archive, ledger, cluster, job_ids
-        self._scan = Scan(archive.config, cluster, only=set(job_ids))
+        self._scan = Scan(archive.config, cluster, only=set(job_ids), keep_points=ledger.keeps_details)
+        #: The results, if the ledger keeps details.
+        self.computed: dict[JobKey, ComputedJob] = {}
         self._last_hour = hour_of(archive.now + DAY)
         #: The first and the last hour of each range that must be read, and the nodes that name a job in each hour.
         self._ranges: list[tuple[int, int]] = []
@@ -127,7 +130,10 @@ class Batch:
         self._save_checkpoints(until_hour=self._last_hour)
         rows: dict[str, list[AttemptRow]] = defaultdict(list)
         unknown_nodes: dict[str, set[str]] = defaultdict(set)
+        usages: dict[str, list[AttemptUsage]] = defaultdict(list)
         for usage in self._scan.finish():
+            if self._ledger.keeps_details:
+                usages[usage.run.job_id].append(usage)
             rows[usage.run.job_id].append(maker.row_of(usage))
             unknown_nodes[usage.run.job_id] |= maker.unknown_nodes
         for job_id in self._job_ids:
@@ -135,6 +141,11 @@ class Batch:
             is_running = any(row.stats.outcome == "running" for row in rows[job_id])
             self._ledger.replace_rows(self._cluster, job_id, rows[job_id], is_running or is_recent)
             self._ledger.note_unknown_nodes(self._cluster, job_id, unknown_nodes[job_id])
+            if self._ledger.keeps_details:
+                window = maker.window_of(self._cluster)
+                self.computed[self._cluster, job_id] = ComputedJob(
+                    rows[job_id], usages[job_id], window, is_running or is_recent
+                )
         return True
 
     def _read_hour(self, summaries: SealedAndLive, hour: int) -> None:

@@ -99,6 +99,8 @@ class Ledger:
     def __init__(self, state: State, config: Config) -> None:
         self._state = state
         self._config = config
+        #: Whether the jobs' reports are needed too, and not only their rows.
+        self.keeps_details = bool(config.self_service.path)
 
     def add_lifecycle(self, record: Lifecycle) -> None:
         state, name, hour = self._state, record.cluster, hour_of(record.time.timestamp())
@@ -107,7 +109,7 @@ class Ledger:
         *version, job_id, run = known.fetchone() or (-1, -1, None, None)
         if version > [record.generation, record.revision]:
             return
-        new_run = _encode(run_of(record, cluster, whole=False))
+        new_run = _encode(run_of(record, cluster, whole=self.keeps_details))
         if run == new_run and version == [record.generation, record.revision]:
             return
         is_task = record.array_job_id and record.array_task_id is not None
@@ -187,6 +189,14 @@ class Ledger:
             "INSERT OR IGNORE INTO dirty_job SELECT cluster, job, first / 3600 FROM attempt WHERE follows_clock"
         )
 
+    def mark_all_dirty(self) -> None:
+        self._state.execute("INSERT OR IGNORE INTO dirty_job SELECT cluster, job, first / 3600 FROM attempt")
+
+    def mark_jobs_dirty(self, jobs: list[tuple[str, str]]) -> None:
+        """Have some jobs computed again, although nothing has changed. Each is given by its cluster and its ID."""
+        first_hour = "SELECT coalesce(min(first) / 3600, 0) FROM attempt WHERE cluster = ?1 AND job = ?2"
+        self._state.executemany(f"INSERT OR IGNORE INTO dirty_job VALUES (?1, ?2, ({first_hour}))", jobs)
+
     def dirty_jobs(self, count: int, before_hour: float) -> tuple[str, list[str]]:
         """Return some jobs of one cluster that are close in time, and have changed before an hour."""
         rows = self._state.execute(
@@ -207,7 +217,7 @@ class Ledger:
             remove_tasks(run, (int(index) for (index,) in tasks))
         stored = state.execute("SELECT row FROM slurm_row WHERE cluster = ? AND job = ? ORDER BY rowid", key)
         rows = [_decode_row(row) for (row,) in stored]
-        runs, needed = runs_of_job(self._config, cluster, job_id, runs, rows)
+        runs, needed = runs_of_job(self._config, cluster, job_id, runs, rows, whole=self.keeps_details)
         if len(needed := merged_rows(needed)) < len(rows):
             state.execute("DELETE FROM slurm_row WHERE cluster = ? AND job = ?", key)
             state.executemany(

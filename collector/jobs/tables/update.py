@@ -12,6 +12,7 @@ from collector.jobs.rows import RowMaker
 from collector.jobs.tables.batch import Batch
 from collector.jobs.tables.catalog import fingerprint_of, read_catalog
 from collector.jobs.tables.changes import Changes
+from collector.jobs.tables.handover import Handover, JobKey, Progress
 from collector.jobs.tables.ledger import SCHEMA, Ledger
 from collector.jobs.tables.publish import publish, write_days
 from collector.summaries.derive import unsummarised_hours
@@ -35,13 +36,15 @@ _FEW_JOBS, _FEW_NODES = 200, 32
 _FRESH_SECONDS = 45
 #: Values in the state file: when the pause after the last update ends, and when all running jobs were last computed.
 _NEXT_UPDATE, _RUNNING_COMPUTED = "next update", "running computed"
+#: A value in the state file: the series of the handover that has been given all jobs.
+_SERIES = "series"
 
 
 def update_tables(archive: Archive, report: Report, *, in_any_case: bool) -> Report:
     """Bring the tables up to date. Raises BusyError."""
     config = archive.config
     # The file is built again if its schema changes, and so also if any of these do.
-    schema = f"{SCHEMA}\n-- {fingerprint_of(config)} {config.agent.interval}\n"
+    schema = f"{SCHEMA}\n-- {fingerprint_of(config)} {config.agent.interval} {bool(config.self_service.path)}\n"
 
     def work(state: State) -> Report:
         _Update(archive, state, report).run(in_any_case)
@@ -55,6 +58,7 @@ class _Update:
         self._archive, self._state, self._report = archive, state, report
         self._ledger = Ledger(state, archive.config)
         self._changes = Changes(archive, state, self._ledger)
+        self._handover = Handover(archive.store) if self._ledger.keeps_details else None
         self._feeds = feeds(archive.store.archive.readable())
         self._ends: dict[str, Cursor] = {feed.cluster: feed.end() for feed in self._feeds}
 
@@ -67,12 +71,27 @@ class _Update:
         elif not in_any_case and (seconds := self._remaining_pause()):
             self._report.note = f"the next update is in {duration(seconds)}"
         else:
+            if self._handover:
+                self._take_requests(self._handover)
             last_times = last_record_times(self._archive)
             maker = RowMaker(self._archive, last_times)
             if self._catch_up(maker):
                 self._add_the_present(maker, last_times)
             else:
                 self._report.note = f"{counted(self._ledger.count_dirty(), 'job')} still to compute"
+
+    def _take_requests(self, handover: Handover) -> None:
+        """Mark the jobs as dirty that the self-service directories need although they have not changed."""
+
+        def save(jobs: list[JobKey]) -> None:
+            self._ledger.mark_jobs_dirty(jobs)
+            self._state.commit()
+
+        series = handover.continue_or_begin(self._state.get(_SERIES))
+        if series != self._state.get(_SERIES):
+            self._ledger.mark_all_dirty()
+            self._state.put(_SERIES, series)
+        handover.pass_wanted_to(save)
 
     def _remaining_pause(self) -> float:
         """Return for how long the tables can stay as they are. New commits end the pause."""
@@ -124,6 +143,8 @@ class _Update:
             live=write_live(store, live),
         )
         publish(store, archive.config, self._state, published)
+        if self._handover:
+            self._handover.note_progress(Progress(archive.now, dict(last_times)))
         node_count = sum(len(nodes) for hours in live.values() for nodes in hours.values())
         if node_count > _FEW_NODES or ledger.count_ended_after(archive.now - 2 * DAY) > _FEW_JOBS:
             grant_lease(store, archive.now + pause_seconds + _LEASE_SECONDS)
@@ -148,6 +169,8 @@ class _Update:
                     return False
                 batch = Batch(self._archive, self._ledger, cluster, job_ids, partial(boundary_of, cluster))
                 is_done = batch.compute(summaries, maker, may_stop_before=before_hour if before_hour < math.inf else 0)
+                if self._handover:
+                    self._handover.add(batch.computed.items())
                 self._state.commit()
                 if not is_done:
                     return False

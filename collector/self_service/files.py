@@ -1,0 +1,185 @@
+"""The formats of the files that the collector writes for users.
+
+An owner's directory has an index, which lists its shards. A shard has up to some dozens of jobs: first all of their
+rows, and then the details of each. A shard is never changed. The collector writes a new one, and replaces the index.
+The root has a status file, which all users can read.
+"""
+
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import msgspec
+import zstandard
+from msgspec import Raw, Struct
+
+from collector.jobs.cluster_history import ClusterHistory
+from spool.durable import DRAFT_PREFIX
+from spool.errors import DamageError
+from spool.version import VERSION
+
+T = TypeVar("T")
+
+INDEX, STATUS, SHARD_PREFIX = "index", "status", "jobs-"
+#: Raise this when a change alters any of the files, or a type that they contain.
+_LAYOUT = 1
+#: The files are a cache, and only the release that wrote them reads them.
+FORMAT = f"{VERSION}/{_LAYOUT}"
+
+
+class Scope(Struct, array_like=True):
+    """What some attempts cover. It tells a reader whether to look at them."""
+
+    #: The lowest `begin` of their rows, and the range of all their other times.
+    begin: float
+    first: float
+    last: float
+    #: The range of the numbers in their job IDs, and in those of their parents.
+    lowest_id: int
+    highest_id: int
+    users: list[str]
+
+    @classmethod
+    def joining(cls, scopes: list["Scope"]) -> "Scope":
+        return cls(
+            begin=min(scope.begin for scope in scopes),
+            first=min(scope.first for scope in scopes),
+            last=max(scope.last for scope in scopes),
+            lowest_id=min(scope.lowest_id for scope in scopes),
+            highest_id=max(scope.highest_id for scope in scopes),
+            users=sorted({user for scope in scopes for user in scope.users}),
+        )
+
+
+def id_number(job_id: str) -> int:
+    """Return the number at the start of an ID, or 0 if there is none that a user could ask for."""
+    match = re.match(r"[0-9]{1,18}", job_id)
+    return int(match[0]) if match else 0
+
+
+class Entry(Struct, array_like=True):
+    """One owner's attempts of one job ID."""
+
+    job_id: str
+    #: The IDs of their arrays, heterogeneous jobs or Condor clusters.
+    parent_ids: list[str]
+    scope: Scope
+    #: A list of `AttemptRow`.
+    rows: Raw
+    details_size: int
+
+
+class StoredJob(NamedTuple):
+    entry: Entry
+    #: A compressed list of `AttemptDetail`.
+    details: bytes
+
+    def checksum(self) -> int:
+        return zlib.crc32(self.details, zlib.crc32(self.entry.rows))
+
+
+class Shard(Struct, array_like=True):
+    name: str
+    cluster: str
+    #: The size of the file, and of its first part, which has the entries.
+    size: int
+    entries_size: int
+    crc32: int
+    scope: Scope
+
+
+class Status(Struct):
+    format: str
+    own_cluster: str
+    #: When the jobs were computed. None while the directories are still being filled.
+    time: float | None = None
+    #: The time up to which each cluster has records.
+    last_times: dict[str, float] = {}
+    histories: dict[str, ClusterHistory] = {}
+
+
+class _Versioned(Struct):
+    format: str
+
+
+class Index(Struct):
+    format: str
+    shards: list[Shard]
+
+
+def packed(value: object) -> bytes:
+    return compressed(msgspec.msgpack.encode(value))
+
+
+def compressed(data: bytes) -> bytes:
+    return zstandard.ZstdCompressor(write_checksum=True).compress(data)
+
+
+def unpacked(data: bytes, model: type[T], path: Path) -> T:
+    """Decode the result of `packed`. Raises DamageError."""
+    with _checking(path):
+        return msgspec.msgpack.decode(zstandard.decompress(data), type=model)
+
+
+def read_versioned(path: Path, model: type[T]) -> T:
+    """Read an index or the status. Raises OSError or DamageError, also for a file of another release."""
+    data = path.read_bytes()
+    if (found := unpacked(data, _Versioned, path).format) != FORMAT:
+        raise DamageError(f"{path} was written by jobspool {found.partition('/')[0]}, and this is {VERSION}")
+    return unpacked(data, model, path)
+
+
+def encode_shard(name: str, cluster: str, jobs: list[StoredJob]) -> tuple[Shard, bytes]:
+    entries = compressed(msgspec.json.encode([job.entry for job in jobs]))
+    data = b"".join([entries, *(job.details for job in jobs)])
+    scope = Scope.joining([job.entry.scope for job in jobs])
+    return Shard(name, cluster, len(data), len(entries), zlib.crc32(data), scope), data
+
+
+def read_head(directory: Path, shard: Shard) -> bytes:
+    """Return the part of a shard that has its entries."""
+    with (directory / shard.name).open("rb") as file:
+        return file.read(shard.entries_size)
+
+
+def read_jobs(directory: Path, shard: Shard) -> list[StoredJob]:
+    """Raises OSError or DamageError."""
+    path = directory / shard.name
+    data = path.read_bytes()
+    if (len(data), zlib.crc32(data)) != (shard.size, shard.crc32):
+        raise DamageError(f"{path} is damaged")
+    jobs, start = [], shard.entries_size
+    for entry in decode_entries(data[:start], path):
+        jobs.append(StoredJob(entry, data[start : start + entry.details_size]))
+        start += entry.details_size
+    return jobs
+
+
+def decode_entries(data: bytes, path: Path) -> list[Entry]:
+    """Raises DamageError."""
+    with _checking(path):
+        return msgspec.json.decode(zstandard.decompress(data), type=list[Entry])
+
+
+@contextmanager
+def _checking(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (zstandard.ZstdError, msgspec.DecodeError, MemoryError):
+        raise DamageError(f"{path} is damaged") from None
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Write a file that anyone can read who can enter its directory.
+
+    It is not synced, because a pass writes thousands. The collector finds and repairs what a crash has damaged.
+    """
+    draft = path.with_name(f"{DRAFT_PREFIX}{path.name}")
+    with draft.open("wb") as file:
+        os.fchmod(file.fileno(), 0o644)
+        file.write(data)
+    draft.rename(path)

@@ -1,0 +1,154 @@
+"""Reading jobs from the self-service directories. This runs as an ordinary user, and never calls Slurm."""
+
+import heapq
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from operator import attrgetter, itemgetter
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from collector.config.schema import Config
+from collector.jobs.cluster_history import ClusterHistory
+from collector.jobs.details import AttemptDetail, DetailSource
+from collector.jobs.job import Job
+from collector.jobs.lookup import JobNotFoundError
+from collector.jobs.rows import AttemptRow
+from collector.jobs.runs import AttemptOrder
+from collector.jobs.selection import JobFilter, own_name_patterns
+from collector.lifecycle.job_ids import parent_of
+from collector.self_service.files import (
+    INDEX,
+    Entry,
+    Index,
+    Scope,
+    Shard,
+    Status,
+    decode_entries,
+    id_number,
+    read_head,
+    read_jobs,
+    read_versioned,
+    unpacked,
+)
+from collector.self_service.visible import own_directories, visible_directories
+from spool.errors import DamageError, JobspoolError, explain
+from spool.query import Query
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+#: The collector can replace a shard just after its index was read.
+_MAX_TRIES, _RETRY_SECONDS = 4, 0.2
+_decode_rows = msgspec.json.Decoder(list[AttemptRow]).decode
+
+
+class SelfServiceSource(DetailSource):
+    def __init__(self, config: Config, root: Path, status: Status) -> None:
+        super().__init__(config, status.own_cluster)
+        self._root, self._status = root, status
+
+    @cached_property
+    def _directories(self) -> list[Path]:
+        return visible_directories(self._root)
+
+    def find_jobs(self, job_id: str, query: Query, attempt: int | None = None) -> list[Job]:
+        try:
+            return super().find_jobs(job_id, query, attempt)
+        except JobNotFoundError as error:
+            visible = "your own jobs, and those of the accounts that you coordinate"
+            if self.config.self_service.access == "everyone":
+                visible = "all jobs"
+            raise JobspoolError(
+                f"{error.problem}. You can see {visible}. A new job takes some minutes to appear"
+            ) from None
+
+    def cluster_histories(self) -> dict[str, ClusterHistory]:
+        return self._status.histories
+
+    def _last_record_time(self, cluster: str) -> float:
+        return self._status.last_times.get(cluster) or time.time()
+
+    def _read_details(self, job_id: str, query: Query) -> Iterator[AttemptDetail]:
+        parent_id, number = parent_of(job_id), id_number(job_id)
+
+        def read(directory: Path, shard: Shard) -> list[AttemptDetail]:
+            def is_wanted(entry: Entry) -> bool:
+                return job_id == entry.job_id or parent_id in entry.parent_ids
+
+            if not (shard.scope.lowest_id <= number <= shard.scope.highest_id and query.wants_cluster(shard.cluster)):
+                return []
+            if not any(map(is_wanted, decode_entries(read_head(directory, shard), directory / shard.name))):
+                return []
+            jobs = (job for job in read_jobs(directory, shard) if is_wanted(job.entry))
+            return [one for job in jobs for one in unpacked(job.details, list[AttemptDetail], directory / shard.name)]
+
+        for directory in self._directories:
+            for detail in itertools.chain.from_iterable(self._from_each_shard(directory, read)):
+                detail.usage.share_timelines()
+                yield detail
+
+    def _read_rows(self, query: Query, job_filter: JobFilter) -> Iterator[AttemptRow]:
+        def is_wanted(scope: Scope) -> bool:
+            is_in_range = scope.first < query.end and scope.last >= query.start
+            return is_in_range and any(job_filter.matches_field("user", user or None) for user in scope.users)
+
+        def read(directory: Path, shard: Shard) -> Iterator[tuple[AttemptOrder, AttemptRow | None]]:
+            if not (is_wanted(shard.scope) and query.wants_cluster(shard.cluster)):
+                return iter(())
+            return rows_of(directory, shard, read_head(directory, shard))
+
+        def rows_of(directory: Path, shard: Shard, head: bytes) -> Iterator[tuple[AttemptOrder, AttemptRow | None]]:
+            yield (shard.scope.begin, 0, "", 0), None  # so that a shard is decoded only when its turn has come
+            try:
+                entries = decode_entries(head, directory / shard.name)
+            except DamageError as error:
+                self._report(error)
+                return
+            rows = (row for entry in entries if is_wanted(entry.scope) for row in _decode_rows(entry.rows))
+            yield from sorted(((row.order, row) for row in rows), key=itemgetter(0))
+
+        is_only_mine = job_filter.patterns.get("user") == own_name_patterns()
+        directories = own_directories(self._root) if is_only_mine else self._directories
+        of_shards = (rows for directory in directories for rows in self._from_each_shard(directory, read))
+        return _without_copies(row for _, row in heapq.merge(*of_shards, key=itemgetter(0)) if row)
+
+    def _from_each_shard(self, directory: Path, read: Callable[[Path, Shard], T]) -> list[T]:
+        """Return what `read` gives for each shard of one version of the index."""
+        for tries_left in reversed(range(_MAX_TRIES)):
+            try:
+                shards = read_versioned(directory / INDEX, Index).shards
+            except FileNotFoundError:  # a coordinator may have no jobs
+                break
+            except (OSError, DamageError) as error:
+                self._report(error)
+                break
+            results, errors = [], []
+            for shard in shards:
+                try:
+                    results.append(read(directory, shard))
+                except (OSError, DamageError) as error:
+                    errors.append(error)
+            if not (tries_left and any(isinstance(error, OSError) for error in errors)):
+                for problem in errors:
+                    self._report(problem)
+                return results
+            time.sleep(_RETRY_SECONDS)
+        return []
+
+    def _report(self, error: Exception) -> None:
+        problem = f"{explain(error)}. Some jobs are missing until the collector has written it again"
+        if problem not in self.problems:
+            self.problems.add(problem)
+            log.error("%s", problem)
+
+
+def _without_copies(rows: Iterable[AttemptRow]) -> Iterator[AttemptRow]:
+    """Yield each attempt once. A coordinator's own jobs are also in the account's directory."""
+    for _, same_order in itertools.groupby(rows, key=attrgetter("order")):
+        by_origin = {(row.stats.cluster, row.stats.source, row.stats.workflow): row for row in same_order}
+        yield from by_origin.values()
