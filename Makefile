@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := --root var/demo --config var/demo/jobspool.toml
 TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core \
 	iproute2 procps zstd git shellcheck hwloc-nox systemd prometheus rsync rclone openssh-server openssh-client \
-	chromium rabbitmq-server openssl gcc
+	chromium rabbitmq-server openssl gcc acl
 
 .PHONY: run test test-all test-vm lint docs bench faults fuzz compiled servers
 

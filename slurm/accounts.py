@@ -4,10 +4,13 @@ An account's name can contain `|` and newlines, a coordinator can create account
 another delimiter. So its output is read in columns of a fixed number of bytes, in which no name can pass for a row.
 """
 
+import os
 from collections.abc import Sequence
 
+from slurm.controller import operator_advice
 from slurm.errors import SlurmError, accounting_error
 from slurm.run import RunCommand
+from spool.records.users import user_name
 from spool.text import decode_text
 
 #: slurmdbd stores at most 255 bytes of a name.
@@ -37,12 +40,15 @@ def parents(run: RunCommand, cluster: str) -> dict[str, str]:
 
 
 def _show(run: RunCommand, query: Sequence[str], widths: dict[str, int]) -> list[list[bytes]]:
-    """Run `sacctmgr show`, and return each row's fields. Slurm ignores spaces at the end of a name, and so do we."""
+    """Run `sacctmgr show`, and return each row's fields. The first is the account.
+
+    Slurm ignores spaces at the end of a name, so removing the padding loses nothing.
+    """
     columns = ",".join(f"{column}%-{width}" for column, width in widths.items())
     try:
         output = run(["sacctmgr", "--noheader", "--readonly", "show", *query, f"format={columns}"])
     except SlurmError as error:
-        raise accounting_error(error) from None
+        raise _hidden_error() if "Access/permission denied" in str(error) else accounting_error(error) from None
     row_length = sum(width + 1 for width in widths.values()) + 1  # a space follows each field
     rows: list[list[bytes]] = []
     for start in range(0, len(output), row_length):
@@ -54,4 +60,11 @@ def _show(run: RunCommand, query: Sequence[str], widths: dict[str, int]) -> list
             fields.append(row[:width].rstrip(b" "))
             row = row[width + 1 :]
         rows.append(fields)
+    if not any(row[0] == b"root" for row in rows):  # the account `root` always exists
+        raise _hidden_error()
     return rows
+
+
+def _hidden_error() -> SlurmError:
+    advice = operator_advice(user_name(os.geteuid()))
+    return SlurmError(f"sacctmgr does not show all accounts. Does slurmdbd.conf set PrivateData? {advice}")

@@ -12,6 +12,7 @@ from collector.health import status
 from collector.health.doctor import Finding, run_checks
 from collector.render import tables
 from collector.render.output import Output
+from collector.self_service.checks import check_self_service
 
 
 def _with_advice_rows(findings: Iterable[Finding]) -> Iterator[Finding]:
@@ -26,7 +27,7 @@ def _with_advice_rows(findings: Iterable[Finding]) -> Iterator[Finding]:
 @output_options()
 @site_options(writes=True)
 def command(site: Site, output: Output) -> int:
-    """Check the config, directories, clocks, Slurm, hooks and agents, and suggest a fix for each problem.
+    """Check the config, directories, clocks, Slurm, hooks, agents and self-service, and suggest fixes.
 
     Run it as the Unix user that the collector runs as. The exit code is 1 if a check fails, and 0 if there are only
     warnings.
@@ -35,7 +36,7 @@ def command(site: Site, output: Output) -> int:
     Example:
       runuser -u jobspool -- jobspool doctor
     """
-    findings = run_checks(site)
+    findings = run_checks(site) + check_self_service(site)
     rows = _with_advice_rows(findings) if output.is_table and not output.columns else findings
     output.print_rows(rows, ("check", "state", "detail", "advice"), tables.DOCTOR)
     return FAILED if any(finding.state == status.FAILED for finding in findings) else DONE

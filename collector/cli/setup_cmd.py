@@ -30,6 +30,12 @@ _DIRECTORY = click.Path(file_okay=False, readable=False, path_type=Path)
 )
 @click.option("--spool", type=_DIRECTORY, metavar="DIR", help="Spool directory on a file system that all nodes share.")
 @click.option(
+    "--self-service",
+    type=_DIRECTORY,
+    metavar="DIR",
+    help="New directory in which users can read their own jobs. Use a file system with ACLs that login nodes mount.",
+)
+@click.option(
     "--config",
     type=click.Path(path_type=Path),
     metavar="FILE",
@@ -42,6 +48,7 @@ def command(
     into: Path,
     root: Path | None,
     spool: Path | None,
+    self_service: Path | None,
     config: Path | None,
     cluster: str | None,
     user: str | None,
@@ -61,5 +68,7 @@ def command(
     root_is_given = root or site.config.root or os.environ.get("JOBSPOOL_ROOT")
     if os.geteuid() == 0 and not root_is_given:
         site = Site.find(_SYSTEM_ROOT, site.config_path, cluster)
-    print_lines(set_up(site, into, spool and Path(os.path.abspath(spool)), user, readers))
+    spool = spool and Path(os.path.abspath(spool))
+    self_service = self_service and Path(os.path.abspath(self_service))
+    print_lines(set_up(site, into, spool, user, readers, self_service))
     return DONE

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 
 from collector.config.site import Site
+from collector.health.doctor_secrets import check_secrets
 from collector.health.doctor_slurm import check_slurm
 from collector.health.finding import Finding
 from collector.health.history import MAX_CLOCK_OFFSET_SECONDS
@@ -51,7 +52,7 @@ def run_checks(site: Site) -> list[Finding]:
 
     If a directory hangs, the checks of Slurm and of the status are skipped, because they read from the directories.
     """
-    findings = [_check_config(site)]
+    findings = [_check_config(site), *check_secrets(site)]
     store = site.store
     any_directory_hangs = False
     for directory in (store.outbox, store.spool, store.archive, store.rejected, store.state):

@@ -21,7 +21,7 @@ class _Pause(msgspec.Struct):
 
 
 class Backoff:
-    """The current pause. The poll and the queue summary share it through a file in `state/`."""
+    """The current pause. All who query slurmdbd share it through a file in `state/`."""
 
     def __init__(self, store: Store, first_pause_seconds: float) -> None:
         self._store = store
@@ -38,7 +38,7 @@ class Backoff:
         end = pause.start + min(pause.seconds, HOUR)
         if pause.start <= now < end:
             raise SlurmError(
-                f"sacct did not answer at {rfc3339(pause.start)}. "
+                f"sacctmgr or sacct did not answer at {rfc3339(pause.start)}. "
                 f"To protect slurmdbd, accounting queries are paused until {rfc3339(end)}"
             )
 

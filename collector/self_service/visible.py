@@ -7,7 +7,14 @@ import os
 import pwd
 from pathlib import Path
 
-from collector.self_service.owners import ACCOUNT_DIRECTORY, ACCOUNTS_FILE, Everyone, UserOwner, directory_name
+from collector.self_service.owners import (
+    ACCOUNT_DIRECTORY,
+    ACCOUNTS_FILE,
+    Everyone,
+    UserOwner,
+    directory_name,
+    spellings,
+)
 from spool.text import decode_text, path_text
 
 
@@ -31,7 +38,7 @@ def own_directories(root: Path) -> list[Path]:
         name = path_text(pwd.getpwuid(uid).pw_name)
     except KeyError:
         return []
-    directories = [root / directory_name(UserOwner(spelling, uid)) for spelling in dict.fromkeys([name, name.lower()])]
+    directories = [root / directory_name(UserOwner(spelling, uid)) for spelling in spellings(name)]
     return list(filter(_can_read, directories))
 
 

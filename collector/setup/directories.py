@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from collector.config.site import Site
+from collector.self_service.root import ROOT_MODE, root_at
 from collector.setup.accounts import Accounts
 from spool.durable import write_file
 from spool.errors import JobspoolError
+from spool.store import Directory
 
 
 class _Permissions(NamedTuple):
@@ -47,18 +49,28 @@ def make_directories(site: Site, accounts: Accounts, moved_roles_to_create: set[
         if directory.moved and directory.role not in moved_roles_to_create:
             yield f"Skipped  {directory.path}, because it is set in [folders] and may be on another file system"
             continue
-        yield _create_or_explain(directory.path, permissions, marker=directory.marker if directory.moved else None)
-        try:
-            if directory.moved and not directory.marker.exists():
-                write_file(directory.marker, b"")
-        except PermissionError:  # NFS with root_squash
-            touch = shlex.join(["runuser", "-u", accounts.user, "--", "touch", str(directory.marker)])
-            yield f"Note     This account cannot write to {directory.path}. If its marker file is missing, run: {touch}"
+        yield from _create_with_marker(directory, permissions, accounts)
     if accounts.slurm_uid not in (None, 0, outbox_uid):
         yield (
             f"Note     Only root can make SlurmUser the owner of {store.outbox.path}. "
             "Until that is done, PrologSlurmctld and EpilogSlurmctld cannot write their records"
         )
+
+
+def make_self_service_root(path: Path, accounts: Accounts) -> Iterator[str]:
+    """Create the directory that holds the self-service directories, and yield lines about it."""
+    return _create_with_marker(root_at(path), _Permissions(accounts.uid, accounts.gid, ROOT_MODE), accounts)
+
+
+def _create_with_marker(directory: Directory, permissions: _Permissions, accounts: Accounts) -> Iterator[str]:
+    """Create a directory, and its marker file if it needs one."""
+    yield _create_or_explain(directory.path, permissions, marker=directory.marker if directory.moved else None)
+    try:
+        if directory.moved and not directory.marker.exists():
+            write_file(directory.marker, b"")
+    except PermissionError:  # NFS with root_squash
+        touch = shlex.join(["runuser", "-u", accounts.user, "--", "touch", str(directory.marker)])
+        yield f"Note     This account cannot write to {directory.path}. If its marker file is missing, run: {touch}"
 
 
 def _create_or_explain(path: Path, permissions: _Permissions, marker: Path | None) -> str:

@@ -67,6 +67,8 @@ def _read_write_paths(site: Site) -> list[Path]:
             written.append(directory.path)
     if textfile := site.config.health.textfile:
         written.append(site.path(textfile).parent)
+    if self_service := site.config.self_service.path:
+        written.append(site.path(self_service))
     return [path for path in written if any(map(path.is_relative_to, _READ_ONLY))]
 
 

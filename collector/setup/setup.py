@@ -10,8 +10,9 @@ from collector.config.load import load
 from collector.config.reference import example
 from collector.config.site import Site
 from collector.setup.accounts import Accounts
-from collector.setup.directories import make_directories, make_public_directory
+from collector.setup.directories import make_directories, make_public_directory, make_self_service_root
 from collector.setup.files import HOOK, jobspool_command, site_files
+from collector.setup.self_service import check_is_free, self_service_instructions
 from collector.times import LOCAL, parse_zone
 from slurm.controller import HOOK_KEYS
 from slurm.site import settings
@@ -21,17 +22,21 @@ from spool.errors import UsageError
 CONFIG = "jobspool.toml"
 
 
-def set_up(site: Site, into: Path, spool: Path | None, user: str | None, readers: str | None) -> Iterator[str]:
+def set_up(
+    site: Site, into: Path, spool: Path | None, user: str | None, readers: str | None, self_service: Path | None
+) -> Iterator[str]:
     """Set up a site, and yield the lines to print. If `into` already has a config, that config is used."""
     slurm_conf: dict[str, str] = {}
     with suppress(OSError):
         slurm_conf = settings(site.slurm_config) if site.slurm_config else {}
     accounts = Accounts.look_up(user, readers, slurm_conf.get("slurmuser"))
     config = into / CONFIG
-    for path in (into, site.root, spool):
+    for path in (into, site.root, spool, self_service):
         if not str(path).isprintable():
             raise UsageError(f"Invalid path {str(path)!r}. A systemd unit cannot contain control characters")
-    config_text = site.config_path.read_text() if site.config_path == config else _new_config(site, spool)
+    if self_service:
+        check_is_free(self_service)
+    config_text = site.config_path.read_text() if site.config_path == config else _new_config(site, spool, self_service)
     make_public_directory(into)
     yield _write_unless_present(config, config_text)
     site = replace(site, config=load(config), config_path=config, cluster_option=None)
@@ -39,14 +44,19 @@ def set_up(site: Site, into: Path, spool: Path | None, user: str | None, readers
     for name, text in site_files(site, accounts, config).items():
         yield _write_unless_present(into / name, text)
     yield from make_directories(site, accounts, {"spool"} if spool == site.store.spool.path else set())
+    if self_service:
+        yield from make_self_service_root(self_service, accounts)
+        yield from self_service_instructions(site, config, self_service)
     yield from _slurm_conf_instructions(into / HOOK, slurm_conf)
     yield from _systemd_instructions(into, accounts)
 
 
-def _new_config(site: Site, spool: Path | None) -> str:
+def _new_config(site: Site, spool: Path | None, self_service: Path | None) -> str:
     values = {"root": str(site.root), "cluster": site.cluster, "timezone": _machine_zone_name()}
     if spool:
         values["folders.spool"] = str(spool)
+    if self_service:
+        values |= {"self_service.path": str(self_service), "self_service.access": "owner"}
     return example(values)
 
 
