@@ -105,7 +105,7 @@ def _with_comma_parts(context: click.Context, option: click.Parameter, values: t
 
 _root_option = click.option(
     "--root",
-    type=click.Path(path_type=Path, file_okay=False),
+    type=click.Path(path_type=Path, file_okay=False, readable=False),
     metavar="DIR",
     help="jobspool's data directory. Default: $JOBSPOOL_ROOT, `root` in the config, or ~/.local/state/jobspool.",
 )
