@@ -4,8 +4,8 @@ import logging
 import os
 import sqlite3
 import zlib
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -103,6 +103,26 @@ def read_state(store: Store, name: str, work: Callable[[State], T]) -> T | None:
     return None
 
 
+@contextmanager
+def scratch_copy(store: Store, name: str, schema: str) -> Iterator[State]:
+    """Yield a copy of a state file in memory, for a dry run. It is empty if the file cannot be used."""
+    with closing(sqlite3.connect(":memory:", factory=State)) as copy:
+
+        def copy_if_current(state: State) -> bool:
+            is_current: bool = state.execute("PRAGMA user_version").fetchone()[0] == _version_of(schema)
+            if is_current:
+                state.backup(copy)
+            return is_current
+
+        if not read_state(store, name, copy_if_current):
+            copy.executescript(f"{_VALUE_TABLE} {schema}")
+        yield copy
+
+
+def _version_of(schema: str) -> int:
+    return zlib.crc32(schema.encode()) >> 1
+
+
 def _history_id_if_reachable(store: Store) -> str | None:
     """Return the archive's history ID, or None if it is unreachable. Sources must still be able to fill the spool."""
     with suppress(JobspoolError, OSError):
@@ -160,7 +180,7 @@ class _StateFile:
         return sqlite3.connect(self.path, factory=State)
 
     def _run(self, work: Callable[[State], T]) -> T:
-        version = zlib.crc32(self.schema.encode()) >> 1
+        version = _version_of(self.schema)
         with closing(self._connect()) as state:
             is_current = state.execute("PRAGMA user_version").fetchone()[0] == version
             if is_current:

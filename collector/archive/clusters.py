@@ -14,8 +14,8 @@ from spool.records.kinds import MODELS
 from spool.records.times import DAY, HOUR, hour_of
 from spool.records.usage import Usage
 
-#: A collector writes heartbeats under its own cluster's name, even if it only receives other clusters' records.
-_KINDS_WITH_CONTENT = frozenset(MODELS) - {"heartbeat"}
+#: A collector writes these under its own cluster's name, even if it only receives other clusters' records.
+_KINDS_WITH_CONTENT = frozenset(MODELS) - {"heartbeat", "notice"}
 
 
 class HasOwnCluster(Protocol):
@@ -34,7 +34,7 @@ def choose_cluster(archive: HasOwnCluster, candidates: Collection[str], subject:
 
 
 def has_content(archive: Archive, cluster: str) -> bool:
-    """Return whether a cluster has any records besides heartbeats and errors."""
+    """Return whether a cluster has any records besides heartbeats, notices and errors."""
     query = Query(_KINDS_WITH_CONTENT, archive.config.all_cluster_names(cluster))
     for name in query.clusters:
         for hour in archive.sealed_hours(name, newest_first=True):

@@ -313,6 +313,18 @@ _RULES: dict[str, Rules] = {
         "uid": _uid,
         **_OWNER_FIELDS,
     },
+    "mail": {
+        **_keep("array_job_id array_task_id het_job_id"),
+        "mail_type": _matching("Began|Ended|Failed|Requeued", "other"),
+        "job_id": _JOB_ID,
+        "user": _pseudonym("user"),
+    },
+    "notice": {
+        **_keep("trial"),
+        "kind": _matching("job|job_list|idle|digest|admin|start|active", "other"),
+        "outcome": _matching("sent|refused", "other"),
+        "user": _pseudonym("user"),
+    },
     "heartbeat": {
         **_keep("node"),
         "role": _matching("collector|agent|outbox"),

@@ -32,8 +32,8 @@ _MAX_UNWRITTEN_BYTES = 8 << 20
 _BLOCK_BYTES = 4096
 #: A full outbox is reduced to this fraction of its limit, so that the next write does not fill it again.
 _TRIMMED_FRACTION = 0.9
-#: These record types are small and explain the others, so they are deleted last.
-_DELETED_LAST = frozenset({"heartbeat", "hook", "error", "hardware"})
+#: These record types are small, and explain the others or are awaited by users, so they are deleted last.
+_DELETED_LAST = frozenset({"heartbeat", "hook", "error", "hardware", "mail"})
 
 
 class _LostRecords:

@@ -1,4 +1,4 @@
-"""The text of a site's hook and systemd units: the templates in `conf/`, filled in with this installation's paths."""
+"""The text of a site's scripts and systemd units: the templates in `conf/`, with this installation's paths."""
 
 import os
 import re
@@ -12,10 +12,13 @@ from collector.config.site import Site
 from collector.setup.accounts import Accounts
 
 HOOK = "jobspool-hook"
+MAIL_SCRIPT = "jobspool-mail"
+#: The files that Slurm runs.
+SCRIPTS = (HOOK, MAIL_SCRIPT)
 _PACKAGE = Path(__file__).parents[1]
 #: `conf/` is inside the package when that is installed from a wheel, and next to it in a source checkout.
 _CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-#: The default settings at the top of the hook, with their comments.
+#: The default settings at the top of each script, with their comments.
 _HOOK_SETTINGS = re.compile(r"(?ms)^# Slurm passes.*?^cluster=$")
 #: The directories that ProtectSystem=full makes read-only.
 _READ_ONLY = ("/usr", "/etc", "/boot")
@@ -40,7 +43,7 @@ def jobspool_command() -> list[str]:
 def site_files(site: Site, accounts: Accounts, config: Path) -> dict[str, str]:
     """Return the text of each file that `setup` writes, by file name. The config is not included."""
     hook_settings = f"outbox={shlex.quote(str(site.store.outbox.path))}\ncluster={site.cluster}"
-    files = {HOOK: _HOOK_SETTINGS.sub(lambda _: hook_settings, (_CONF / HOOK).read_text(), count=1)}
+    files = {name: _HOOK_SETTINGS.sub(lambda _: hook_settings, (_CONF / name).read_text(), count=1) for name in SCRIPTS}
     for name in ("jobspool-rules.yml", "jobspool-shards.sbatch"):
         files[name] = (_CONF / name).read_text()
 

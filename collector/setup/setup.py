@@ -11,7 +11,7 @@ from collector.config.reference import example
 from collector.config.site import Site
 from collector.setup.accounts import Accounts
 from collector.setup.directories import make_directories, make_public_directory, make_self_service_root
-from collector.setup.files import HOOK, jobspool_command, site_files
+from collector.setup.files import HOOK, SCRIPTS, jobspool_command, site_files
 from collector.setup.self_service import check_is_free, self_service_instructions
 from collector.times import LOCAL, parse_zone
 from slurm.controller import HOOK_KEYS
@@ -78,7 +78,7 @@ def _write_unless_present(path: Path, text: str) -> str:
         if path.is_file() and path.read_bytes() == text.encode():
             return f"Kept     {path}"
         return f"Kept     {path}, but it differs from the file that setup would write"
-    write_file(path, text.encode(), 0o755 if path.name == HOOK else 0o644, inherit_owner=False)
+    write_file(path, text.encode(), 0o755 if path.name in SCRIPTS else 0o644, inherit_owner=False)
     return f"Wrote    {path}"
 
 

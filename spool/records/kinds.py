@@ -12,6 +12,7 @@ from spool.records.hook import Hook
 from spool.records.lifecycle import Lifecycle
 from spool.records.metrics import Metrics
 from spool.records.nodes import Nodes
+from spool.records.notice import Mail, Notice
 from spool.records.queue import Queue
 from spool.records.sensor import Sensor
 from spool.records.sonar import ClusterAttributes, JobsAttributes, SampleAttributes, SysinfoAttributes
@@ -37,11 +38,13 @@ MODELS: dict[str, type[Attributes]] = {
     "gpu": Gpus,
     "nodes": Nodes,
     "usage": Usage,
+    "mail": Mail,
+    "notice": Notice,
 }
 KIND_OF_MODEL = {model: kind for kind, model in MODELS.items()}
 
 #: The types that release 0.1 did not know. An archive may hold foreign records with these names: see `foreign.py`.
-ADDED_KINDS = frozenset({"cgroup", "gpu", "nodes", "usage"})
+ADDED_KINDS = frozenset({"cgroup", "gpu", "nodes", "usage", "mail", "notice"})
 
 #: Sonar's other spellings of a type.
 ALIASES = {"job": "jobs", "slurm_jobs": "jobs"}

@@ -76,6 +76,8 @@ class Scene:
             "gpu": [self._gpus(name, seconds) for name in self.nodes for seconds in _SAMPLE_SECONDS],
             "nodes": [self._node_groups()],
             "usage": [self._usage()],
+            "mail": [self._own("mail", RUN_SECONDS, job_id=str(self.slurm_jobs[0]), user=self.user, mail_type="Ended")],
+            "notice": [self._own("notice", RUN_SECONDS, kind="job", outcome="sent", keys=["a"], user=self.user)],
             UNKNOWN: [self._own(UNKNOWN, 0, node=node, rain=True)],
             ERROR: [{"meta": {"producer": "sonar"}, "errors": [error]}],
         }

@@ -1,4 +1,4 @@
-"""Records that a site called `cgroup`, `gpu`, `nodes` or `usage` before jobspool had those types."""
+"""Records that a site called `cgroup`, `gpu`, `nodes`, `usage`, `mail` or `notice` before jobspool had those types."""
 
 import json
 
@@ -26,6 +26,8 @@ FOREIGN_FIELDS = [
     ("nodes", {"groups": {"names": [NAME]}}),
     ("usage", {"owner": NAME}),
     ("usage", {"jobs": [NAME], "revision": 10**6}),
+    ("mail", {"owner": NAME}),
+    ("notice", {"keys": NAME}),
 ]
 FOREIGN = [
     line_of(envelope(kind, T0 + number, producer="site", node="c1", **fields))
@@ -36,8 +38,10 @@ OWN = [
     line_of(envelope("gpu", producer="jobspool", node="c1", devices=[{"index": 0, "jobs": [{"job_id": 7}]}])),
     line_of(envelope("nodes", producer="jobspool")),
     line_of(envelope("usage", producer="jobspool", node="c9", jobs=[{"job_id": 7}])),
+    line_of(envelope("mail", producer="jobspool", job_id="8")),
+    line_of(envelope("notice", producer="jobspool", kind="start")),
 ]
-FOREIGN_COUNTS = {"cgroup": 4, "gpu": 2, "nodes": 2, "usage": 2}
+FOREIGN_COUNTS = {"cgroup": 4, "gpu": 2, "nodes": 2, "usage": 2, "mail": 1, "notice": 1}
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,8 @@ DROPPED = {
     "sysinfo": "topo_svg topo_text",
     "heartbeat": "sources.problems sources.note",
     "hook": "sluid",
+    "mail": "recipient subject",
+    "notice": "keys recipient subject problem",
     "event": "zone job.reason job.constraints job.work_directory job.output_path job.submit_line",
     "lifecycle": "hold_reasons pending_reasons events.detail work_directory output_path submit_line",
     "queue": "agent_url agent_version down_components down_component_detail workByAgentAndStatus "
