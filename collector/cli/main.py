@@ -28,6 +28,9 @@ _GROUPS = {
         "node": "Show one node's states, jobs, load and errors over time.",
         "nodes": "List outages of nodes, or nodes on which jobs often fail.",
     },
+    "Notices": {
+        "notify": "Send the mail to users and administrators that is due.",
+    },
     "Raw records": {
         "cat": "Print records as JSON Lines.",
         "sql": "Query the records with SQL.",

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from collector.config.notify import DigestOfPartition, IdleOfPartition
 from collector.config.remotes import Inbox, Publisher, Target
 from collector.config.reporting import StatedCapacity
 from collector.config.schema import Config
@@ -26,10 +27,13 @@ _ENTRY_TYPES: dict[str, type[Section]] = {
     "targets": Target,
     "inboxes": Inbox,
     "publishers": Publisher,
+    "notify.idle.partitions": IdleOfPartition,
+    "notify.digest.partitions": DigestOfPartition,
 }
 _MAY_BE_NEGATIVE = frozenset({"agent.offset"})
 _MAY_BE_ZERO = frozenset(
     {"queue.interval", "queue.finished", "merge.grace", "slurm.overlap", "agent.ship_interval", "agent.ship_spread"}
+    | {"notify.jobs.settle", "notify.jobs.max_wait", "notify.idle.pause", "notify.admins.pause"}
 )
 #: msgspec's names for types, and the words that messages use for them.
 _TYPE_WORDS = {

@@ -54,9 +54,17 @@ def _tables() -> Iterator[_Table]:
     yield _Table("", _description_of(config), top_keys, example_lines=[])
     for name, value in values.items():
         if isinstance(value, Section):
-            yield _Table(name, _description_of(value), list(_keys(value)), example_lines=[])
+            yield from _section_tables(name, value)
         elif isinstance(value, dict):
             yield _Table(name, keys[name].description, keys=[], example_lines=keys[name].examples)
+
+
+def _section_tables(name: str, section: Section) -> Iterator[_Table]:
+    """Yield a table, and then the tables inside it."""
+    yield _Table(name, _description_of(section), list(_keys(section)), example_lines=[])
+    for field in section.__struct_fields__:
+        if isinstance(inner := getattr(section, field), Section):
+            yield from _section_tables(f"{name}.{field}", inner)
 
 
 def _keys(section: Section) -> Iterator[_Key]:

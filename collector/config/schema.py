@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from collector.config.notify import Notify
 from collector.config.remotes import Inbox, Publisher, Target
 from collector.config.reporting import Energy, Prices, StatedCapacity
 from collector.config.section import Section, about
@@ -394,6 +395,7 @@ class Config(Section, frozen=True):
         ),
     ] = {}
     self_service: SelfService = field(default_factory=SelfService)
+    notify: Notify = field(default_factory=Notify)
     targets: Annotated[
         dict[Label, Target],
         about(

@@ -89,5 +89,7 @@ def tasks_of(work: TaskRunner) -> Iterator[Task]:
     ):
         for name, remote in remotes.items():
             yield Task(f"{kind}:{name}", Stage.EXCHANGE, partial(exchange, name), config.merge.interval, remote.timeout)
+    if config.notify.enabled and config.notify.in_collector:
+        yield Task("notify", Stage.EXCHANGE, work.notify, config.merge.interval, 3 * config.notify.timeout + 60)
     if config.health.textfile:
         yield Task("textfile", Stage.MONITOR, partial(work.write_metrics, config.health.textfile))

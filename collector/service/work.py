@@ -197,6 +197,12 @@ class TaskRunner:
 
         return {f"publish:{publisher}": send_new(self.site, publisher, self.site.config.publishers[publisher])}
 
+    def notify(self) -> Reports:
+        from collector.notify.run import send_due
+
+        with _not_waiting():
+            return {"notify": send_due(self.site, scheduled=True)}
+
     def write_metrics(self, path: str) -> Reports:
         from collector.health.prometheus import write_textfile
 

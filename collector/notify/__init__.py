@@ -1,0 +1,1 @@
+"""Mail to users about their jobs, and notices to administrators."""
