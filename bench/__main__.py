@@ -16,6 +16,7 @@ NAMES = (
     "answers",
     "tables",
     "overviews",
+    "notices",
     "summarising",
     "year",
     "history",

@@ -15,7 +15,7 @@ from spool.records.times import DAY, HOUR, hour_of, rfc3339
 
 _DAY_NODES, _LIVE_NODES = 500, 1000
 #: Keeps the last 55 minutes unsealed, at whatever minute the benchmark runs.
-_LONG_GRACE = '[merge]\ngrace = "3h"\n'
+LONG_GRACE = '[merge]\ngrace = "3h"\n'
 
 
 def _write_day(task: tuple[Path, int]) -> None:
@@ -68,7 +68,7 @@ def compare_day(release: Path, unsummarised: Path, day: Path, tenth: Path) -> No
     show("the same with a sample every 10 minutes", _size_of(tenth, "usage") / _size_of(tenth, "sample"), "of the size")
 
 
-def _write_unsealed(task: tuple[Path, int, int]) -> None:
+def write_unsealed(task: tuple[Path, int, int]) -> None:
     """Write 55 minutes of a node as its agent does, with one sample in each file."""
     spool, number, now = task
     node = ScheduledNode(number)
@@ -89,10 +89,10 @@ def compare_unsealed(release: Path, root: Path) -> None:
     (root / "spool/_lifecycle").mkdir(parents=True)
     now = int(time.time())
     with ProcessPoolExecutor() as pool:
-        list(pool.map(_write_unsealed, [(root / "spool", number, now) for number in range(_LIVE_NODES)], chunksize=20))
-    command = jobspool(root, "jobs", "--outcome", "running", config=_LONG_GRACE)
+        list(pool.map(write_unsealed, [(root / "spool", number, now) for number in range(_LIVE_NODES)], chunksize=20))
+    command = jobspool(root, "jobs", "--outcome", "running", config=LONG_GRACE)
     peer = best(run_with(command, release), 2).cpu_seconds
-    show("a pass with 55 minutes unsealed", measure(jobspool(root, "collect", config=_LONG_GRACE)).cpu_seconds, "CPU s")
+    show("a pass with 55 minutes unsealed", measure(jobspool(root, "collect", config=LONG_GRACE)).cpu_seconds, "CPU s")
     ours = best(command, 7).cpu_seconds
     show("jobs --outcome running", ours, "CPU s")
     show("release 0.1, against that", peer / ours, "times", least=10)

@@ -75,7 +75,7 @@ class JobReports:
         name = f" ({printable(stats.name)[:_MAX_NAME_LENGTH]})" if stats.name else ""
         if len(jobs) > 1 or job_count(stats.full_id) > 1:
             parts = Parts(jobs)
-            summary = f"Job {parts.parent_id}{name} ended. {parts_summary.headline(parts)}"
+            summary = f"Job {parts.parent_id}{name} had {parts_summary.headline(parts)}"
             return summary, "\n".join(parts_lines(parts, terminal))
         summary = f"Job {stats.full_id}{name}: {job_summary.outcome_text(stats)}"
         return summary, "\n".join(job_lines(jobs[0], terminal))
