@@ -15,7 +15,7 @@ from collector.notify.templates import Text
 from spool.records.times import HOUR
 
 #: If more mails than this are due, the oldest go without a report. So mail cannot fall ever further behind.
-MAX_WAITING_REPORTS = 1000
+MAX_WAITING_REPORTS = 500
 _MAX_SECONDS_OF_PASS = 20
 _LIST_PAUSE_SECONDS = 900
 _MAX_LIST_LINES = 1000

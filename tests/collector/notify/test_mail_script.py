@@ -100,9 +100,9 @@ def test_real_slurm_delivers_reports_across_restarts_of_the_mail_server_and_the_
         with in_background(cluster, *collector):
             with in_background(cluster, *mail_server):
                 busy = "timeout 2 sh -c 'while :; do :; done'; exit 3"
-                failed = cluster.submit(busy, "--mail-type=END,FAIL", "--mail-user=ann@uni.example", "-J", 'blå 90%')
+                failed = cluster.submit(busy, "--mail-type=END,FAIL", "--mail-user=ann@uni.example", "-J", "blå 90%")
                 (mail,) = mails(1)
-            assert mail["Subject"] == f'[lab] Job {failed} (blå 90%): failed (FAILED, exit code 3)'
+            assert mail["Subject"] == f"[lab] Job {failed} (blå 90%): failed (FAILED, exit code 3)"
             assert mail["X-RcptTo"] == "ann@uni.example"
             assert all(text in words_of(mail) for text in ("Why it ended", "Efficiency CPU", "batch FAILED"))
 
