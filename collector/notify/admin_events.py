@@ -50,7 +50,7 @@ def _outages(context: Context) -> Iterator[AdminEvent]:
     for outage in outages_in(history, Query()):
         before, last_of_node[outage.node] = last_of_node.get(outage.node), outage
         # A time without polls divides an outage in two.
-        is_continued = before is not None and not before.end_known and before.reason == outage.reason
+        is_continued = before is not None and not outage.start_known and before.reason == outage.reason
         is_new = outage.start >= context.ledger.since and not is_continued
         is_excluded = matches_any(outage.reason, context.config.admins.exclude_reasons)
         if is_new and outage.state in _REPORTED_STATES and not is_excluded:

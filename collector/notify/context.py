@@ -68,7 +68,7 @@ class Context:
         The list is empty if that job is unknown or is another user's. A job that cannot be analysed blocks no other.
         """
         try:
-            jobs = find_jobs(self.archive, job_id, Query(clusters=self.clusters, end=end), attempt)
+            jobs = find_jobs(self.archive, job_id, Query(clusters=self.clusters, end=end), attempt, for_owner=True)
         except JobspoolError:
             return []
         except Exception as error:

@@ -83,7 +83,7 @@ def test_they_are_not_damage_and_are_not_stored_twice(site):
 
 
 def test_cat_finds_them_as_before(site):
-    assert sorted(without_summaries(site.lines("--type", "cgroup,gpu,nodes,usage"))) == sorted(FOREIGN + OWN)
+    assert sorted(without_summaries(site.lines("--type", ",".join(ADDED_KINDS)))) == sorted(FOREIGN + OWN)
     assert site.lines("--type", "cgroup,gpu", "--job", "7") == [OWN[0], FOREIGN[1], OWN[1]]
     assert site.lines("--type", "gpu,nodes", "--node", "c1") == [OWN[1], *FOREIGN[4:8]]
 
@@ -91,7 +91,7 @@ def test_cat_finds_them_as_before(site):
 def test_sql_has_them_in_the_views_of_unknown_types(site):
     counts = ", ".join(f"(SELECT count(*) FROM {view})" for kind in FOREIGN_COUNTS for view in (kind, f"other_{kind}"))
     (row,) = Archive(site.root, site.config).sql(f"SELECT {counts}")
-    assert list(row.values()) == [1, 4, 1, 2, 1, 2, 2, 2]
+    assert list(row.values()) == [1, 4, 1, 2, 1, 2, 2, 2, 1, 1, 1, 1]
     assert Archive(site.root, site.config).sql("FROM other_nodes", node="c2") == []
 
 
@@ -107,12 +107,12 @@ def test_a_whole_export_has_them(site, tmp_path):
 
 
 def test_a_selection_of_jobs_drops_them(site, tmp_path):
-    assert exported(site, tmp_path, "--account", "bio") == OWN
+    assert exported(site, tmp_path, "--account", "bio") == OWN[:-2]  # nor does it have mail and notices
 
 
 def test_pseudonyms_drop_them(site, tmp_path):
     (tmp_path / "key").write_bytes(b"k" * 32)
-    assert exported(site, tmp_path, "--pseudonymize", tmp_path / "key") == OWN
+    assert sorted(exported(site, tmp_path, "--pseudonymize", tmp_path / "key")) == sorted(OWN)
 
 
 def test_they_are_published_as_unknown_types():

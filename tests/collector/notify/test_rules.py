@@ -151,6 +151,16 @@ def test_an_outage_is_reported_once_with_its_reason_and_an_old_one_is_not(site):
     assert site.mails_at(6 * HOUR) == []
 
 
+def test_a_time_without_polls_neither_repeats_an_outage_nor_hides_the_next(site):
+    site.configure(ADMINS)
+    counts = []
+    for start, rows_at in enumerate((drained(60, DAY), drained(60, DAY), drained(6 * HOUR + 300, DAY))):
+        start *= 3 * HOUR
+        site.add(*polls(range(start, start + 900, 60), rows_at, with_reasons=False))
+        counts.append(len(site.mails_at(start + 900)))
+    assert counts == [1, 0, 1]
+
+
 def test_events_in_the_pause_are_combined_and_a_backfill_or_a_repeating_fault_sends_nothing(site):
     site.configure(ADMINS)
     site.add(fault(0), fault(1, "g2", severity="corrected"))
