@@ -25,6 +25,8 @@ from spool.records.times import HOUR, hour_of
 
 _CHECK = "idle"
 _CHECK_INTERVAL_SECONDS = 900
+#: A job that works in short bursts stays a candidate. Analysing it in each pass would leave no time for other users.
+_USER_INTERVAL_SECONDS = HOUR
 #: The part of a pass that this rule may use, so that the mail that users have asked for gets the rest.
 _MAX_SECONDS_OF_PASS = 10
 #: The newest readings may be this old. Of a job with no newer ones, it is not known that it is still idle.
@@ -71,6 +73,8 @@ def idle_messages(context: Context) -> Iterator[Message]:
             context.ledger.repeat_check(_CHECK)
             context.report.has_backlog = True
             return
+        if context.scheduled and not context.ledger.claim_turn(f"{_CHECK} {user}", _USER_INTERVAL_SECONDS):
+            continue
         if message := _warning(context, user, address, candidates):
             yield message
 

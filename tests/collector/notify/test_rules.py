@@ -2,6 +2,8 @@
 
 import pytest
 
+from collector.notify.context import Context
+from spool.control import stop_when
 from spool.records.times import DAY, HOUR
 from tests.collector.jobs.generated_records import attempt, own_record, process, sample, steady
 from tests.collector.nodes.generated_polls import drained, node, polls
@@ -88,6 +90,19 @@ def test_a_user_gets_one_warning_for_all_jobs_and_then_a_pause_that_survives_del
     site.delete_state()
     assert site.mails_at(5 * HOUR - 60) == []
     assert [mail["Subject"][:11] for mail in site.mails_at(6 * HOUR)] == ["[lab] Job 9"]
+
+
+def test_a_job_that_only_looks_idle_does_not_use_up_every_pass(site, monkeypatch):
+    site.configure('idle.cpu_after = "1h"')
+    now = 2 * HOUR
+    site.add(*busy_between(1, now, now - 60, now), *running(2, now, user="bob"))
+    site.seal()
+    analysed = []
+    analyse = Context.jobs_of_owner
+    monkeypatch.setattr(Context, "jobs_of_owner", lambda *given: analysed.append(given[2]) or analyse(*given))
+    with stop_when(lambda: bool(analysed)):
+        assert site.run(now, scheduled=True).has_backlog
+    assert users_of(site.mails_at(now + 60, scheduled=True)) == ["bob"] and analysed == ["1", "2"]
 
 
 def ended(job, user, hours, efficiency, start=-2 * DAY, **more):
