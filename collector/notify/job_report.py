@@ -5,7 +5,6 @@ from functools import cached_property
 
 from collector.jobs.job import Job
 from collector.jobs.parts import Parts
-from collector.lifecycle.job_ids import job_count
 from collector.notify.context import Context
 from collector.notify.slurm_mail import SlurmMail
 from collector.notify.templates import Text
@@ -73,11 +72,12 @@ class JobReports:
                 lifecycle.submit_line = None  # it can have secrets, and mail is often not encrypted
         stats, terminal = jobs[0].stats, self._context.terminal
         name = f" ({printable(stats.name)[:_MAX_NAME_LENGTH]})" if stats.name else ""
-        if len(jobs) > 1 or job_count(stats.full_id) > 1:
-            parts = Parts(jobs)
+        parts = Parts(jobs)
+        if parts.count > 1:
             summary = f"Job {parts.parent_id}{name} had {parts_summary.headline(parts)}"
             return summary, "\n".join(parts_lines(parts, terminal))
-        summary = f"Job {stats.full_id}{name}: {job_summary.outcome_text(stats)}"
+        # This row has the job's final state, even if its last attempt never started.
+        summary = f"Job {stats.full_id}{name}: {job_summary.outcome_text(parts.first)}"
         return summary, "\n".join(job_lines(jobs[0], terminal))
 
 

@@ -25,6 +25,8 @@ _MAX_REPLY_LENGTH = 300
 _MAX_WEBHOOK_SECONDS = 10
 #: The SMTP replies that are about the connection and not the mail: it is being closed, or it needs a login or TLS.
 _CONNECTION_CODES = (421, 530)
+#: sendmail's exit codes for a wrong address. msmtp uses the last one.
+_RECIPIENT_EXIT_CODES = (os.EX_NOUSER, os.EX_NOHOST, os.EX_DATAERR)
 _SENDMAIL_ADVICE = (
     "Postfix's and Exim's sendmail cannot work inside jobspool's systemd units. There, set notify.smtp instead"
 )
@@ -134,7 +136,7 @@ class Sendmail:
         if result.exit_code == os.EX_TEMPFAIL:
             raise UnreachableError(reason)
         if result.exit_code:
-            raise RefusedError(reason, is_about_recipient=result.exit_code in (os.EX_NOUSER, os.EX_NOHOST))
+            raise RefusedError(reason, is_about_recipient=result.exit_code in _RECIPIENT_EXIT_CODES)
 
     def close(self) -> None:
         """There is no connection to close."""

@@ -75,6 +75,16 @@ def test_a_report_has_nothing_of_other_users_jobs_on_the_node(site):
     assert "Why it ended" in text and "PLANTED" not in text
 
 
+def test_the_subject_has_the_final_state_of_a_job_that_was_cancelled_after_a_requeue(site):
+    cancelled = {"outcome": "cancelled", "state": "CANCELLED", "start_time": None, "run_seconds": None}
+    site.add(
+        attempt(7, 0, 600, cpu=1, outcome="requeued", state="REQUEUED"),
+        attempt(7, 640, 700, attempt=2, **cancelled),
+        request(7, 700),
+    )
+    assert site.mails_at(900)[0]["Subject"] == "[lab] Job 7 (run): cancelled (CANCELLED)"
+
+
 def test_an_array_gets_one_summary_and_a_task_its_own_report(site):
     failed = {"outcome": "failed", "state": "FAILED", "exit_code": 3}
     site.add(
