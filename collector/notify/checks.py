@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from collector.config.site import Site
@@ -9,6 +10,7 @@ from collector.health.finding import Finding
 from collector.health.status import FAILED, OK, WARNING
 from collector.notify.secrets import read_secret, webhook_keys, webhook_url
 from collector.notify.templates import Templates
+from slurm.site import settings
 from spool.errors import UsageError
 
 _CHECK = "notices"
@@ -21,8 +23,15 @@ def setup_instructions(script: Path) -> Iterator[str]:
     yield f"MailProg={script}"
 
 
-def check_notices(site: Site, slurm_conf: Mapping[str, str]) -> Iterator[Finding]:
-    """Check the collector's machine. `slurm_conf` has its keys in lower case, and is empty if it is unknown."""
+def check_notices(site: Site) -> list[Finding]:
+    """Check the settings on the collector's machine. There are no findings if notices are not in use."""
+    slurm_conf: dict[str, str] = {}
+    with suppress(OSError):
+        slurm_conf = settings(site.slurm_config) if site.slurm_config else {}
+    return list(_findings(site, slurm_conf))
+
+
+def _findings(site: Site, slurm_conf: Mapping[str, str]) -> Iterator[Finding]:
     config = site.config.notify
     has_script = Path(slurm_conf.get("mailprog", "")).name == _SCRIPT
     if not config.enabled:

@@ -121,7 +121,10 @@ def test_invalid_settings(site, keys, message):
 
 def test_the_checks_for_doctor(site, tmp_path):
     def findings(mail_program="/etc/jobspool/jobspool-mail"):
-        return [(one.state, one.detail) for one in check_notices(site.loaded(), {"mailprog": mail_program})]
+        (tmp_path / "slurm.conf").write_text(f"MailProg={mail_program}\n")
+        loaded = site.loaded()
+        vars(loaded)["slurm_config"] = tmp_path / "slurm.conf"
+        return [(one.state, one.detail) for one in check_notices(loaded)]
 
     assert findings() == [("ok", f"Sent through 127.0.0.1:{site.server.port}")]
     site.configure('admins.webhook_file = "url"')
