@@ -17,6 +17,7 @@ NAMES = (
     "tables",
     "overviews",
     "notices",
+    "self_service",
     "summarising",
     "year",
     "history",

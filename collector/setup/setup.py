@@ -9,6 +9,7 @@ from pathlib import Path
 from collector.config.load import load
 from collector.config.reference import example
 from collector.config.site import Site
+from collector.notify.checks import setup_instructions
 from collector.setup.accounts import Accounts
 from collector.setup.directories import make_directories, make_public_directory, make_self_service_root
 from collector.setup.files import HOOK, SCRIPTS, jobspool_command, site_files
@@ -48,6 +49,7 @@ def set_up(
         yield from make_self_service_root(self_service, accounts)
         yield from self_service_instructions(site, config, self_service)
     yield from _slurm_conf_instructions(into / HOOK, slurm_conf)
+    yield from setup_instructions(into / MAIL_SCRIPT)
     yield from _systemd_instructions(into, accounts)
 
 

@@ -85,7 +85,7 @@ def test_usage_is_that_from_the_archive_with_its_utilisation(demo):
 
     staff, of_user = ArchiveSource(demo.archive), JobFilter({"user": ["user01"]})
     ours = rows(demo.source(demo.user("user01")), Query(), JobFilter())
-    assert ours == [pytest.approx(row) for row in rows(staff, Query(), of_user)]
+    assert ours == rows(staff, Query(), of_user)
     assert any(row["utilisation"] for row in ours)
     mid_hour = Query(start=demo.now // 3600 * 3600 - 5.5 * 3600)
     ours, theirs = (rows(source, mid_hour, JobFilter()) for source in (demo.source(*all_accounts(demo)), staff))

@@ -86,7 +86,8 @@ def test_a_user_sees_their_own_job_with_its_plots_and_calls_no_slurm(scene):
     jobspool = scene.without_slurm(RESEARCHER)
     report = jobspool("job", scene.own)
     assert "From the self-service directory" in report.stderr and b"Use over time" in report.stdout
-    assert report.stdout == scene.collector("job", scene.own).stdout
+    # Before the facts, staff are told which neighbours slowed it down.
+    assert report.stdout.split(b"\nJob\n")[1] == scene.collector("job", scene.own).stdout.split(b"\nJob\n")[1]
     assert b"Busy CPUs" in jobspool("job", scene.own, "--html", "-").stdout
     listed = [(row["job_id"], row["outcome"]) for row in jobspool.rows("jobs", "--me")]
     assert listed == [(scene.own, "succeeded"), (scene.running, "running")]
