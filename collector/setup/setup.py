@@ -12,7 +12,7 @@ from collector.config.site import Site
 from collector.notify.checks import setup_instructions
 from collector.setup.accounts import Accounts
 from collector.setup.directories import make_directories, make_public_directory, make_self_service_root
-from collector.setup.files import HOOK, SCRIPTS, jobspool_command, site_files
+from collector.setup.files import HOOK, MAIL_SCRIPT, SCRIPTS, jobspool_command, site_files
 from collector.setup.self_service import check_is_free, self_service_instructions
 from collector.times import LOCAL, parse_zone
 from slurm.controller import HOOK_KEYS
