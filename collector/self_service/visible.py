@@ -51,7 +51,7 @@ def _account_names(own_directory: Path) -> list[str]:
 
 
 def _can_read(directory: Path) -> bool:
-    """Return whether the directory can be opened. On NFS, opening checks its ACL again, unlike `os.access`."""
+    """Return whether the directory can be opened. Any error other than a refusal is raised."""
     try:
         os.close(os.open(directory, os.O_RDONLY | os.O_DIRECTORY))
     except (FileNotFoundError, NotADirectoryError, PermissionError):

@@ -95,7 +95,8 @@ def _create(path: Path, permissions: _Permissions) -> str:
     uid, gid, mode = permissions
     if path.exists():
         status = path.stat()
-        if _Permissions(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == permissions:
+        inherited_setgid = stat.S_ISGID & ~mode  # it does no harm, and `chmod` would not remove it
+        if _Permissions(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode) & ~inherited_setgid) == permissions:
             return f"Kept     {path}"
         fix = f"chown {uid}:{gid} {path} && chmod {mode:o} {path}"
         return f"Kept     {path}, but its owner or mode is not as expected. To fix that, run: {fix}"

@@ -27,7 +27,7 @@ class Acls(Protocol):
     name: str
 
     def matches(self, directory: Path, readers: Readers) -> bool:
-        """Return whether the directory gives access to exactly these readers, and passes no ACL on to new files."""
+        """Return whether the directory gives access to exactly these readers, and leaves new files to their mode."""
 
     def write(self, directory: Path, readers: Readers) -> None:
         """Replace the directory's whole ACL, including what it has inherited."""

@@ -18,7 +18,7 @@ ATTRIBUTE = "system.nfs4_acl"
 
 _ALLOW, _DENY = 0, 1
 _INHERITED_BY_FILES, _INHERITED_BY_DIRECTORIES, _INHERIT_ONLY, _IS_GROUP = 0x1, 0x2, 0x8, 0x40
-_LIST, _SEARCH = 0x1, 0x20
+_READ, _SEARCH = 0x1, 0x20
 #: Reading the attributes, the named attributes and the ACL, and "synchronize". Servers give these to everyone.
 _HARMLESS = 0x80 | 0x8 | 0x20000 | 0x100000
 _ALL = 0x1F01FF
@@ -36,6 +36,13 @@ class Entry(NamedTuple):
     principal: str
 
 
+#: Inheritable entries that mean the same as mode 644.
+_FOR_NEW_FILES = [
+    Entry(_ALLOW, _INHERITED_BY_FILES | _INHERIT_ONLY, rights, principal)
+    for principal, rights in ((_OWNER, _ALL), (_GROUP, _READ | _HARMLESS), (_EVERYONE, _READ | _HARMLESS))
+]
+
+
 class Nfs4Acls:
     """Users are named as NAME@DOMAIN if there is a domain, and otherwise by uid."""
 
@@ -46,13 +53,19 @@ class Nfs4Acls:
 
     def matches(self, directory: Path, readers: Readers) -> bool:
         entries = decode(os.getxattr(directory, ATTRIBUTE))
-        if any(entry.flags & (_INHERITED_BY_FILES | _INHERITED_BY_DIRECTORIES) for entry in entries):
+        own = [entry for entry in entries if not entry.flags & _INHERIT_ONLY]
+        inheritable = _inheritable(entries)
+        if inheritable and _rights_of_others(inheritable) != _rights_of_others(_FOR_NEW_FILES):
             return False
         # An ACL without entries leaves the decision to the mode, on some servers.
-        return bool(entries) and _rights_of_others(entries) == _rights_of_others(self._entries(readers))
+        return bool(own) and _rights_of_others(own) == _rights_of_others(self._entries(readers))
 
     def write(self, directory: Path, readers: Readers) -> None:
-        os.setxattr(directory, ATTRIBUTE, encode(self._entries(readers)))
+        entries = self._entries(readers)
+        # A Linux server keeps the old inheritable entries, unless it is given others.
+        if _inheritable(decode(os.getxattr(directory, ATTRIBUTE))):
+            entries += _FOR_NEW_FILES
+        os.setxattr(directory, ATTRIBUTE, encode(entries))
 
     def _entries(self, readers: Readers) -> list[Entry]:
         if isinstance(readers, Public):
@@ -61,9 +74,13 @@ class Nfs4Acls:
             principals = sorted(f"{reader.name}@{self._domain}" for reader in readers)
         else:
             principals = sorted({str(reader.uid) for reader in readers})
-        rights = _SEARCH if readers is Public.SEARCH else _LIST | _SEARCH
+        rights = _SEARCH if readers is Public.SEARCH else _READ | _SEARCH
         allowed = [Entry(_ALLOW, 0, rights | _HARMLESS, principal) for principal in principals]
         return [Entry(_ALLOW, 0, _ALL, _OWNER), *allowed]
+
+
+def _inheritable(entries: Sequence[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.flags & (_INHERITED_BY_FILES | _INHERITED_BY_DIRECTORIES)]
 
 
 def _rights_of_others(entries: Sequence[Entry]) -> dict[str, int]:
@@ -71,7 +88,7 @@ def _rights_of_others(entries: Sequence[Entry]) -> dict[str, int]:
     allowed: defaultdict[str, int] = defaultdict(int)
     denied: defaultdict[str, int] = defaultdict(int)
     for entry in entries:
-        if entry.principal == _OWNER or entry.flags & _INHERIT_ONLY:
+        if entry.principal == _OWNER:
             continue
         principal = _comparable_principal(entry)
         if entry.type == _DENY:
