@@ -25,7 +25,7 @@ def coordinators(run: RunCommand) -> dict[str, list[str]]:
     Slurm includes those of the accounts above it. They are the same on all clusters of one slurmdbd.
     """
     for width in _LIST_WIDTHS:
-        rows = _show(run, ["account", "WithCoord"], {"Account": _NAME_WIDTH, "Coordinators": width})
+        rows = _show_accounts(run, ["account", "WithCoord"], {"Account": _NAME_WIDTH, "Coordinators": width})
         if all(len(names) < width for _, names in rows):
             return {decode_text(account): decode_text(names).split(",") if names else [] for account, names in rows}
     raise SlurmError(f"An account's list of coordinators is longer than {_LIST_WIDTHS[-1]} bytes")
@@ -35,12 +35,25 @@ def parents(run: RunCommand, cluster: str) -> dict[str, str]:
     """Return the parent of each account on a cluster. The account `root` has none. Raises SlurmError."""
     # The empty user name selects the accounts' own associations, and leaves out the far more numerous ones of users.
     query = ["association", f"Clusters={cluster}", "Users=", "WOPLimits"]
-    rows = _show(run, query, {"Account": _NAME_WIDTH, "ParentName": _NAME_WIDTH})
+    rows = _show_accounts(run, query, {"Account": _NAME_WIDTH, "ParentName": _NAME_WIDTH})
     return {decode_text(account): decode_text(parent) for account, parent in rows if parent}
 
 
+def clusters(run: RunCommand) -> list[str]:
+    """Return the names of the clusters that share this slurmdbd. Raises SlurmError."""
+    return [decode_text(name) for (name,) in _show(run, ["cluster"], {"Cluster": _NAME_WIDTH})]
+
+
+def _show_accounts(run: RunCommand, query: Sequence[str], widths: dict[str, int]) -> list[list[bytes]]:
+    """Like `_show`, for rows that start with an account. Raises SlurmError if they lack `root`, which always exists."""
+    rows = _show(run, query, widths)
+    if not any(row[0] == b"root" for row in rows):
+        raise _hidden_error()
+    return rows
+
+
 def _show(run: RunCommand, query: Sequence[str], widths: dict[str, int]) -> list[list[bytes]]:
-    """Run `sacctmgr show`, and return each row's fields. The first is the account.
+    """Run `sacctmgr show`, and return each row's fields.
 
     Slurm ignores spaces at the end of a name, so removing the padding loses nothing.
     """
@@ -60,8 +73,6 @@ def _show(run: RunCommand, query: Sequence[str], widths: dict[str, int]) -> list
             fields.append(row[:width].rstrip(b" "))
             row = row[width + 1 :]
         rows.append(fields)
-    if not any(row[0] == b"root" for row in rows):  # the account `root` always exists
-        raise _hidden_error()
     return rows
 
 

@@ -16,6 +16,7 @@ _SECRET_KEY = re.compile(rf"{_SECRET_WORD}\Z", re.IGNORECASE)
 _SECRET_VALUE = re.compile(
     r"://[^/@]*:[^@]*@"  # a URL with a password
     r"|\As3://[^/]*@"  # or with an access key
+    r"|://hooks\.slack\.com/|://.*/(?:web)?hooks/.*\w{20}"  # a chat server's webhook
     rf"|(?:{_SECRET_WORD}|\bpass)=",  # a URL's query, or rclone's options
     re.IGNORECASE,
 )
@@ -38,7 +39,7 @@ def secret_files(config: Config) -> dict[str, str]:
 
 
 def _is_secret(key: tuple[str, ...], value: str) -> bool:
-    if key[-1].endswith("_env"):
+    if key[-1] in ("password_env", "api_key_env"):
         return not _VARIABLE_NAME.fullmatch(value)
     is_plugin_key = key[0] == "samplers"
     return bool(_SECRET_VALUE.search(value) or (is_plugin_key and _SECRET_KEY.search(key[-1])))
@@ -50,8 +51,7 @@ def _texts(value: object, key: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
         value = structs.asdict(value)
     if isinstance(value, dict):
         for name, item in value.items():
-            if (*key, name) != ("self_service", "leaders"):  # its keys are names of accounts
-                yield from _texts(item, (*key, name))
+            yield from _texts(item, (*key, name))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _texts(item, key)

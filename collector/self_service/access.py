@@ -20,6 +20,7 @@ from collector.self_service.owners import (
     UserOwner,
     directory_name,
     is_directory_name,
+    spellings,
 )
 from collector.self_service.policy import Policy
 from collector.self_service.root import check_root, root_of
@@ -147,12 +148,16 @@ class Access:
         directory.rmdir()
 
     def _has_missing_user(self, directory: Path) -> bool:
-        """Return whether this is a user's directory, and its uid or that uid's name was not found in this pass."""
+        """Return whether this is a user's directory, and its uid or its name was not found in this pass."""
         match = USER_DIRECTORY.fullmatch(directory.name)
         if match is None:
             return False
-        name = self._users.name_of(int(match["uid"]))
-        return name is None or self._users.uid_of(name) is None
+        uid = int(match["uid"])
+        name = self._users.name_of(uid)
+        if name is None:
+            return True
+        own_names = [one for one in spellings(name) if directory_name(UserOwner(one, uid)) == directory.name]
+        return any(self._users.uid_of(one) is None for one in own_names)
 
     @contextmanager
     def _reporting_errors(self, directory: Path) -> Iterator[None]:

@@ -30,7 +30,10 @@ class SlurmAccounts(msgspec.Struct, frozen=True):
     """What Slurm says about its accounts."""
 
     coordinators: dict[str, list[str]] = {}
+    #: On this cluster. Read only if the config has leaders, as Slurm has applied the tree to its coordinators.
     parents: dict[str, str] = {}
+    #: The clusters of this slurmdbd. Read only if the config has `other_clusters`.
+    clusters: list[str] = []
 
 
 class _SavedAnswer(msgspec.Struct):
@@ -43,16 +46,23 @@ class AccountReaders:
         self._own_cluster_names = site.config.all_cluster_names(site.cluster)
         self._leaders = site.config.self_service.leaders
         self._slurm = slurm_accounts
+        self._sibling_cluster_names: set[str] = set()
+        for names in map(site.config.all_cluster_names, site.config.self_service.other_clusters):
+            if not names.isdisjoint(slurm_accounts.clusters):
+                self._sibling_cluster_names |= names
 
     def names(self, account: AccountOwner) -> set[str]:
         """Return the names of the users who may read an account's directory.
 
-        Another cluster's account has none, because the same names may mean other accounts and people there.
+        Another cluster's account has only its coordinators, and only if that cluster is in `other_clusters` and shares
+        this slurmdbd. Anywhere else, the same name may mean another account.
         """
         names: set[str] = set()
+        if account.cluster in self._own_cluster_names | self._sibling_cluster_names:
+            names.update(self._slurm.coordinators.get(account.name, ()))
         if account.cluster in self._own_cluster_names:
             for name in self._with_ancestors(account.name):
-                names.update(self._slurm.coordinators.get(name, ()), self._leaders.get(name, ()))
+                names.update(self._leaders.get(name, ()))
         return names
 
     def _with_ancestors(self, account: str) -> Iterator[str]:
@@ -69,11 +79,13 @@ def ask_slurm(site: Site, timeout_seconds: float) -> SlurmAccounts:
     if not site.has_slurm:
         return SlurmAccounts()
     run = runner(site.environ, timeout_seconds)
+    config = site.config.self_service
     try:
-        coordinators = accounts.coordinators(run)
-        if not site.config.self_service.leaders:  # Slurm has applied the tree to its coordinators already
-            return SlurmAccounts(coordinators)
-        return SlurmAccounts(coordinators, accounts.parents(run, _slurm_cluster_name(site, run)))
+        return SlurmAccounts(
+            coordinators=accounts.coordinators(run),
+            parents=accounts.parents(run, _slurm_cluster_name(site, run)) if config.leaders else {},
+            clusters=accounts.clusters(run) if config.other_clusters else [],
+        )
     except NoAccountingError:
         return SlurmAccounts()
 

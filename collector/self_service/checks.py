@@ -136,7 +136,8 @@ def _check_directories(site: Site, acls: Acls, users: UnixUsers, accounts: Slurm
 def _possible_owners(site: Site, names: list[str], users: UnixUsers, accounts: SlurmAccounts) -> Iterator[Owner]:
     """Yield every owner whose directory may have readers. A directory's name is a hash, so it does not tell."""
     yield Everyone()
-    for cluster in site.config.all_cluster_names(site.cluster):
+    clusters = (site.cluster, *site.config.self_service.other_clusters)
+    for cluster in frozenset().union(*map(site.config.all_cluster_names, clusters)):
         for account in {*accounts.coordinators, *site.config.self_service.leaders}:
             yield AccountOwner(cluster, account)
     for match in filter(None, map(USER_DIRECTORY.fullmatch, names)):

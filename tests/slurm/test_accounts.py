@@ -30,6 +30,7 @@ def test_every_name_is_read_exactly_and_coordinators_are_inherited(cluster):
 
     assert accounts.parents(run, "lab") == PARENTS
     assert accounts.parents(run, "other") == {"hep": "root", "biology": "root"}
+    assert accounts.clusters(run) == ["lab", "other"]
     found = {account: set(names) for account, names in accounts.coordinators(run).items() if names}
     assert found == {"physics": {"ann"}, "hep": {"ann", *many}, "a b/../É": {"ann", *many}}
 

@@ -12,6 +12,7 @@ from collector.self_service.acl.posix import PosixAcls
 from collector.self_service.owners import AccountOwner, Everyone, UserOwner
 from collector.self_service.visible import own_directories
 from spool.errors import JobspoolError
+from spool.report import Report
 from tests.collector.self_service.access_site import ANN, BOB, CY, SERVICE_UID, UIDS, access_site
 from tests.support import Jobspool, need
 from tests.testbed.filesystems import broken
@@ -168,6 +169,20 @@ def test_while_the_user_database_is_down_directories_are_closed_and_kept(site, m
     assert (site.path(ANN) / "jobs").exists() and (site.path(BOB) / "jobs").exists()
     site.run_pass(ANN, BOB)
     assert (site.readers(ANN), site.readers(BOB)) == ({"ann"}, {"bob"})
+
+
+def test_a_directory_is_kept_if_the_user_database_comes_back_during_the_pass(site):
+    site.run_pass(ANN)
+    site.users.uids = {}
+
+    def run_pass():
+        one_pass = access.Access(site.load(), Report())
+        assert one_pass.uid_of("ann") is None
+        unix_users.UnixUsers.name_of = lambda _, uid: "ann"
+        one_pass.update([])
+
+    site.as_service(run_pass)
+    assert (site.path(ANN) / "jobs").exists()
 
 
 def test_the_directory_of_a_user_who_stays_missing_is_removed_in_the_end(site, monkeypatch):

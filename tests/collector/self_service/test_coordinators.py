@@ -69,6 +69,14 @@ def test_a_coordinator_whose_name_slurm_has_in_lower_case_finds_the_account(site
     assert site.visible(UIDS["Dan"]) == [site.path(UserOwner("dan", UIDS["Dan"])), site.path(BIOLOGY)]
 
 
+def test_another_clusters_account_has_its_coordinators_only_if_it_is_listed_and_shares_slurmdbd(site, slurm):
+    sacctmgr(slurm, "add", "cluster", "sibling,unlisted")
+    site.configure('other_clusters = ["sibling", "partner"]\nleaders = { physics = ["cy"] }')
+    accounts = [AccountOwner(cluster, "physics") for cluster in ("sibling", "unlisted", "partner")]
+    assert not site.run_pass(*accounts).problems and not site.doctor()
+    assert [site.readers(account) for account in accounts] == [{"ann"}, set(), set()]
+
+
 def test_doctor_finds_a_leader_of_an_account_that_does_not_exist(site):
     site.configure('leaders = { Physics = ["cy"] }')
     (warning,) = site.doctor()

@@ -86,11 +86,12 @@ def secret_warnings(site):
         ('[inboxes.a]\npath = ":sftp,host=h,pass=hunter2:in"', "inboxes.a.path"),
         ('[inboxes.a]\npath = "s,secret_access_key=hunter2:in"', "inboxes.a.path"),
         ('[queue]\nagent_url = "https://h/?token=hunter2"', "queue.agent_url"),
+        ('[queue]\nagent_url = "https://chat/hooks/hunter2hunter2hunter2"', "queue.agent_url"),
         ('[samplers]\nbmc = { admin_password = "hunter2" }', "samplers.bmc.admin_password"),
         ('[publishers.a]\nurl = "https://h"\nuser = "u"\npassword_env = "hunter2!"', "publishers.a.password_env"),
         ('[targets.a]\nto = "sftp://u@host:22/out@2"', None),
         ('[publishers.a]\nurl = "https://h:9200"\nuser = "u"\npassword_env = "SEARCH_PASSWORD"', None),
-        ('[self_service]\nleaders = { cell_env = ["ann.lee"], sign = ["jobspool.toml"] }', None),
+        ('[self_service]\nleaders = { cell_env = ["ann.lee"], token = ["bob"] }', None),
     ],
 )
 def test_doctor_warns_of_a_secret_in_a_config_that_every_user_can_read(site, text, key):
