@@ -90,8 +90,11 @@ class Commands:
         return split_rows(command[0], output, delimiter, columns)
 
     def queue(self) -> Answer[PolledJob]:
+        return self._squeue()
+
+    def _squeue(self, *selection: str) -> Answer[PolledJob]:
         columns = [*SQUEUE_COLUMNS, *squeue_detail_columns(self.details)]
-        rows = self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], columns)
+        rows = self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert", *selection], columns)
         return _parse_jobs("squeue", rows, from_squeue, self._clock())
 
     def accounted(
@@ -105,10 +108,14 @@ class Commands:
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
         return self._sacct("-j", ",".join(map(str, sorted(job_ids))))
 
-    def _sacct(self, *selection: str) -> Answer[PolledJob]:
-        """Query accounting. If sacct rejects a detail's column, which it does before any query, ask without it."""
+    def _sacct(self, *selection: str, users: Collection[str] = ()) -> Answer[PolledJob]:
+        """Query accounting for the jobs of some users, or else of all.
+
+        If sacct rejects a detail's column, which it does before any query, ask without it.
+        """
         delimiter = self._make_delimiter()
-        command = ["sacct", "-aDnp", "--local", "--noconvert", f"--delimiter={delimiter}", *selection]
+        whose = ["-Dnp", f"--user={','.join(users)}"] if users else ["-aDnp"]
+        command = ["sacct", *whose, "--local", "--noconvert", f"--delimiter={delimiter}", *selection]
         while True:
             columns = [*SACCT_COLUMNS, *self._sacct_detail_columns]
             try:

@@ -3,6 +3,7 @@
 import os
 import re
 
+from slurm import values
 from slurm.run import RunCommand
 from spool.records.users import user_name
 from spool.text import decode_text
@@ -37,8 +38,20 @@ def accounting_is_private(run: RunCommand) -> bool:
     """
     if os.geteuid() == 0:
         return False
+    return "jobs" in hidden_by(_slurmdbd_config(run), run)
+
+
+def max_query_seconds(run: RunCommand) -> int | None:
+    """Return slurmdbd's MaxQueryTimeRange, or None if it has none. Raises SlurmError."""
+    try:
+        return values.seconds(_slurmdbd_config(run).get("MaxQueryTimeRange", "").strip())
+    except ValueError:
+        return None
+
+
+def _slurmdbd_config(run: RunCommand) -> dict[str, str]:
     _, _, slurmdbd_section = run(["sacctmgr", "show", "config"]).partition(b"SlurmDBD configuration")
-    return "jobs" in hidden_by(_parse_settings(slurmdbd_section), run)
+    return _parse_settings(slurmdbd_section)
 
 
 def operator_advice(user: str) -> str:

@@ -27,9 +27,9 @@ FIRST_WIDTH_SECONDS = 6 * HOUR
 MAX_WIDTH_SECONDS = 7 * DAY
 #: Timeouts never make a window narrower than this, because their cause may have nothing to do with the width.
 _MIN_WIDTH_SECONDS = 60
-#: A window with fewer than _FEW_ROWS makes the next one wider. One with more than _MANY_ROWS makes it narrower.
+#: A window with fewer than _FEW_ROWS makes the next one wider. One with more than MANY_ROWS makes it narrower.
 _FEW_ROWS = 10_000
-_MANY_ROWS = 50_000
+MANY_ROWS = 50_000
 #: A job is no longer queried by id once a query for it alone has failed this many times.
 _MAX_FAILURES_PER_JOB = 3
 #: Failures are remembered for at most this many jobs.
@@ -132,7 +132,7 @@ class Accounting:
             end = min(math.ceil(latest), start + self._width())
             jobs = self._query_window(self.backend.ended, start, end)
             if jobs is not None:
-                if len(jobs) > _MANY_ROWS:
+                if len(jobs) > MANY_ROWS:
                     self.width_seconds = (end - start) / 2
                 elif len(jobs) < _FEW_ROWS:
                     self.width_seconds = min(max(self.width_seconds, 2 * (end - start)), self.max_width_seconds)

@@ -20,9 +20,13 @@ _MAX_RECORD_BYTES = 900_000
 
 def event_record(cluster: str, job: PolledJob, happened: float | None, seen: float) -> Record:
     """Return the event for a change. If Slurm gives no time for it, the poll's time becomes part of its identity."""
+    return make_record(polled_event(cluster, job, happened, seen))
+
+
+def polled_event(cluster: str, job: PolledJob, happened: float | None, seen: float) -> Event:
     event = _event(cluster, job, happened or seen, log="slurm")
     event.seen = moment(seen)
-    return make_record(event)
+    return event
 
 
 def imported_event_record(cluster: str, job: PolledJob, format_name: str, zone_name: str, imported: datetime) -> Record:

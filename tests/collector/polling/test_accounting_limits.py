@@ -141,7 +141,7 @@ def test_a_quiet_year_is_backfilled_in_few_calls_unless_the_site_limits_the_wind
 
 def test_a_busy_window_makes_the_next_one_narrower(slurm, monkeypatch):
     monkeypatch.setattr("collector.polling.accounting._FEW_ROWS", 5)
-    monkeypatch.setattr("collector.polling.accounting._MANY_ROWS", 20)
+    monkeypatch.setattr("collector.polling.accounting.MANY_ROWS", 20)
     slurm.database = [ended(number, T0 - number * 300) for number in range(1, 280)]
     slurm.poll(since=T0 - DAY)
     assert slurm.windows[1:5] == [6 * HOUR, 3 * HOUR, 1.5 * HOUR, 1.5 * HOUR] and len(slurm.events()) == 279
