@@ -1,6 +1,5 @@
 """Reading jobs straight from the caller's own sacct and squeue, for one question. Nothing is written."""
 
-import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
@@ -8,13 +7,14 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from collector.config.site import Site
-from collector.formatting import counted
+from collector.formatting import clock, counted
 from collector.lifecycle.job_ids import parent_of
 from collector.polling.changes import JobsByKey, by_key, change_time, combine
 from collector.polling.direct_accounting import DirectAccounting, EndedJobs
 from collector.polling.nodes import node_groups
 from collector.polling.records import polled_event
-from slurm.backend import Answer
+from collector.polling.accounting import MAX_ID_CALLS
+from slurm.backend import MAX_IDS_PER_QUERY, Answer
 from slurm.controller import accounting_is_private, running_config
 from slurm.details import ALL_DETAILS, SENSITIVE_DETAILS
 from slurm.errors import NoAccountingError, SlurmError, SlurmTimeoutError
@@ -24,12 +24,15 @@ from slurm.states import REVOKED
 from spool.errors import JobspoolError
 from spool.records.event import Event, PolledJob
 from spool.records.nodes import NodeGroup
-from spool.records.times import DAY, rfc3339
-
-log = logging.getLogger(__name__)
+from spool.records.times import DAY, moment
 
 #: The database finds jobs cheaply only by their end. One that ran in a range is looked for this long after the range.
 _LOOK_AHEAD_SECONDS = 30 * DAY
+
+
+class TooManyJobsError(JobspoolError):
+    def __init__(self) -> None:
+        super().__init__("Too many job IDs for one question to Slurm accounting. Ask for fewer jobs at a time")
 
 
 class DirectSlurm:
@@ -43,6 +46,7 @@ class DirectSlurm:
         self._slurm = SelectedJobs(self._run, details=details)
         self._accounting = DirectAccounting(self._slurm, self._run, config.window, on_problem)
         self._controller_has_failed = False
+        self._lookups_left = MAX_ID_CALLS
 
     @cached_property
     def cluster(self) -> str:
@@ -55,10 +59,16 @@ class DirectSlurm:
         return "unknown"
 
     def events_of_jobs(self, job_ids: Collection[str]) -> list[Event]:
-        """Return the events of every job that has had one of these IDs. Related jobs may be among them."""
+        """Return the events of every job that has had one of these IDs. Related jobs may be among them.
+
+        Raises TooManyJobsError.
+        """
         job_ids = list(filter(is_possible_id, job_ids))
         if not job_ids:
             return []
+        if len(job_ids) > MAX_ID_CALLS * MAX_IDS_PER_QUERY or not self._lookups_left:
+            raise TooManyJobsError
+        self._lookups_left -= 1
         queued = self._queued(lambda: self._slurm.queue_of_jobs(sorted(set(map(parent_of, job_ids)))))
         accounted, left_out = self._accounting.by_id(job_ids)
         # A task that never got a job id of its own is only in its array's row.
@@ -66,7 +76,7 @@ class DirectSlurm:
         arrays = {parent_of(job_id) for job_id in job_ids if "_" in job_id and job_id not in tasks}
         of_arrays, left_out_arrays = self._accounting.by_id(sorted(arrays))
         if (left_out or left_out_arrays) and not self._accounting.failure:
-            raise JobspoolError("Too many job IDs for one question to Slurm accounting. Ask for fewer jobs at a time")
+            raise TooManyJobsError
         return self._events(queued, accounted | of_arrays)
 
     def events_of_users(self, users: Collection[str], start: float, end: float) -> list[Event]:
@@ -80,7 +90,7 @@ class DirectSlurm:
         if failure and not isinstance(failure, NoAccountingError):
             raise JobspoolError(_failure_message(failure))
         if ended.unread and not failure:
-            first, last = map(rfc3339, ended.unread)
+            first, last = (clock(moment(time), self._site.zone, seconds=False) for time in ended.unread)
             self._on_problem(
                 f"Jobs that ended from {first} to {last} are missing, because one question may make only a few "
                 "queries to Slurm accounting. Ask for a shorter time with --from and --to"
@@ -157,9 +167,15 @@ class DirectSlurm:
         return rows, lacking_ids
 
     def _events(self, queued: JobsByKey, accounted: JobsByKey) -> list[Event]:
-        jobs = (combine(None, queued.get(key), accounted.get(key)) for key in queued | accounted)
-        cluster = self.cluster
-        return [polled_event(cluster, job, change_time(None, job), self._now) for job in jobs if job.state != REVOKED]
+        events = []
+        for key in queued | accounted:
+            job = combine(None, queued.get(key), accounted.get(key))
+            if job.state != REVOKED:  # that is a federation's copy of another cluster's job
+                event = polled_event(self.cluster, job, change_time(None, job), self._now)
+                if key not in queued:  # an end that was seen soon is taken to have slurmctld's exact exit code
+                    event.seen = None
+                events.append(event)
+        return events
 
 
 def _failure_message(error: SlurmError) -> str:
