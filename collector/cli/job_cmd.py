@@ -67,6 +67,7 @@ def command(
       jobspool job 4242 4317
     """
     source, query = open_jobs(site), make_query(site.config, clusters, start, end)
+    source.look_up([job_id.strip() for job_id in job_ids])
     found = [source.find_jobs(job_id.strip(), query, attempt) for job_id in job_ids]
     jobs = [job for parts in found for job in parts]
     if output.columns and not html:
@@ -77,12 +78,12 @@ def command(
     elif len(found) > 1:
         _show_comparison(source, site, list(map(_only_part, job_ids, found)), html, output)
     elif has_parts(job_ids[0], jobs):
-        show_parts(site, jobs, html, output)
+        show_parts(site, jobs, html, output, source.description)
     elif html:
         from collector.render.html.job import job_page
         from collector.render.html.page import write_page
 
-        write_page(html, job_page(jobs[0], site.zone))
+        write_page(html, job_page(jobs[0], site.zone), source.description)
     else:
         print_lines(job_lines(jobs[0], output.terminal))
     return exit_code_of(source)
@@ -100,6 +101,6 @@ def _show_comparison(source: JobSource, site: Site, jobs: list[Job], html: Path 
     if html:
         from collector.render.html.page import write_page
 
-        write_page(html, comparison_page(jobs, aspects, site.zone))
+        write_page(html, comparison_page(jobs, aspects, site.zone), source.description)
     else:
         print_lines(comparison_lines(jobs, aspects, output.terminal))

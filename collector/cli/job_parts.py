@@ -18,12 +18,12 @@ def has_parts(job_id: str, jobs: list[Job]) -> bool:
     return len(jobs) > 1 or job_count(full_id) > 1 or (had_more_tasks and job_id.strip() == parent_of(full_id))
 
 
-def show_parts(site: Site, jobs: list[Job], html: Path | None, output: Output) -> None:
+def show_parts(site: Site, jobs: list[Job], html: Path | None, output: Output, source: str | None) -> None:
     parts = Parts(jobs)
     if html:
         from collector.render.html.page import write_page
         from collector.render.html.parts import parts_page
 
-        write_page(html, parts_page(parts, site.zone))
+        write_page(html, parts_page(parts, site.zone), source)
     else:
         print_lines(parts_lines(parts, output.terminal))

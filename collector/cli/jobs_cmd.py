@@ -114,6 +114,7 @@ def command(
             raise click.ClickException("--format xdmod needs read access to the archive")
         _print_xdmod(source.archive, source.listing(query, job_filter).jobs())
         return exit_code_of(source)
+    query = source.with_range(query)
     listing = source.listing(query, job_filter)
     rows: Iterable[object]
     if by:
@@ -122,5 +123,7 @@ def command(
     else:
         rows = listing.jobs(order)
     shown_columns = always_showing(order.field if order else None, columns)
+    if not (source.knows_nodes or output.columns):
+        shown_columns = [column for column in shown_columns if column.field != "coverage"]
     output.print_rows(itertools.islice(rows, limit), field_names, shown_columns, if_empty="No jobs match")
     return exit_code_of(source)

@@ -64,12 +64,13 @@ def command(
     keys = checked_keys(by)
     query, job_filter = make_query(site.config, clusters, start, end), job_filter_of(site.config, **filters)
     source = open_jobs(site)
+    query = source.with_range(query, whole_months=True)
     if html:
         from collector.render.html.page import write_page
         from collector.render.html.usage import usage_page
 
         report = UsageReport(source, query, job_filter, site.zone)
-        write_page(html, usage_page(report, keys, job_filter, site.config, site.zone))
+        write_page(html, usage_page(report, keys, job_filter, site.config, site.zone), source.description)
         return exit_code_of(source)
     keys = keys or ("month",)
     fields, columns = (*keys, *Figures.__struct_fields__), [*key_columns(keys), *FIGURES]
@@ -79,12 +80,12 @@ def command(
     shown = itertools.islice(order.sort(rows) if order else rows, limit)
     output.print_rows(shown, fields, always_showing(order.field if order else None, columns), if_empty="No jobs match")
     if output.is_table and not output.columns:
-        _log_notes([row.figures for row in found])
+        _log_notes([row.figures for row in found], source.knows_nodes)
     return exit_code_of(source)
 
 
-def _log_notes(rows: list[Figures]) -> None:
-    if any(row.utilisation is None for row in rows):
+def _log_notes(rows: list[Figures], knows_nodes: bool) -> None:
+    if knows_nodes and any(row.utilisation is None for row in rows):
         logging.info("Utilisation is unknown where the cluster's size was not recorded. See [capacity] in the config")
     for note in energy_notes(rows):
         logging.info("%s", note)

@@ -82,11 +82,11 @@ class Capacities:
         query = Query(frozenset({"nodes"}), clusters, start=max(day - 1, 0) * DAY, end=(day + 1) * DAY)
         for stored in archive.stored(query, newest_hour_first=True):
             if record := archive.decode(stored, Nodes):
-                return _capacities_in(record)
+                return capacities_in(record)
         return {info.node: _capacity_of_sysinfo(info) for info in archive.records(query, SysinfoAttributes)}
 
 
-def _capacities_in(record: Nodes) -> dict[str, Capacity]:
+def capacities_in(record: Nodes) -> dict[str, Capacity]:
     by_node: dict[str, Capacity] = {}
     for group in record.groups:
         if len(by_node) < hostlist.MAX_RECORDED_NAMES:

@@ -130,6 +130,10 @@ class DetailSource(JobSource):
             circumstances_of=lambda *_: detail.circumstances,
             end_causes_of=lambda other: self._details[_key(other)].circumstances.end_causes,
             attempts_of=self._attempts,
-            list_rows=lambda query, job_filter: self.listing(query, job_filter).jobs(),
+            list_rows=lambda query, job_filter: self._similar_rows(run, query, job_filter),
         )
         return analyst.job(self._calculator(run), attempts)
+
+    def _similar_rows(self, run: JobAttempt, query: Query, job_filter: JobFilter) -> Iterable[JobStats]:
+        """Return the rows among which the runs like this one are looked for."""
+        return self.listing(query, job_filter).jobs()

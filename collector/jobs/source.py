@@ -1,6 +1,7 @@
 """Where `job`, `jobs` and `usage` get their answers. `details.py` has the base for sources other than the archive."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from collector.archive.reader import Archive
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 class JobSource(ABC):
     #: Set only if the jobs come from the archive itself.
     archive: Archive | None = None
+    #: Whether it can have what was measured on the nodes, and the cluster's size over time.
+    knows_nodes = True
+    #: Where the answer came from, for a page that may be passed on. It is set once the jobs have been read.
+    description: str | None = None
 
     def __init__(self, config: Config, own_cluster: str) -> None:
         self.config, self.own_cluster = config, own_cluster
@@ -36,6 +41,13 @@ class JobSource(ABC):
     @abstractmethod
     def listing(self, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> Rows:
         """Return the rows. With `read_once`, they may be listed or added up only once."""
+
+    def look_up(self, job_ids: Collection[str]) -> None:  # noqa: B027
+        """Say which jobs `find_jobs` will be asked for, so that a source can read them all at once."""
+
+    def with_range(self, query: Query, *, whole_months: bool = False) -> Query:
+        """Return the query for `listing`. A source that cannot read all of its history gives it a start."""
+        return query
 
     def cluster_histories(self) -> dict[str, ClusterHistory]:
         """Return what a source other than the archive knows of each cluster's history."""

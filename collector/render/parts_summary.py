@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import tzinfo
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from collector.formatting import UNKNOWN, amount, clock, counted, duration, percent, size
 from collector.jobs.explain.exits import describe_exit
@@ -56,9 +56,14 @@ SPREAD_COLUMNS = (
     Column("MAX_IN", compute=lambda row: row.spread.largest_id, rank=1),
     Column("MEASURED", number_format="{:,}".format, compute=lambda row: len(row.spread.values), rank=2),
 )
+_CHANGED_FOR_PARTS: dict[str | None, dict[str, Any]] = {
+    "exit_code": {"rank": 1},
+    "nodes": {"rank": 1},
+    "coverage": {"hide": Hide.IF_EMPTY},
+}
 #: The parts have one user and one name, and their hours are summed in the facts.
 PART_COLUMNS = [
-    replace(column, rank=1) if column.field in ("exit_code", "nodes") else column
+    replace(column, **_CHANGED_FOR_PARTS.get(column.field, {}))
     for column in JOBS
     if column.field not in ("user", "name") and not (column.field or "").endswith("_hours")
 ]

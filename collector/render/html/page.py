@@ -5,7 +5,7 @@ import hashlib
 import logging
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from pathlib import Path
 from typing import Any
@@ -98,8 +98,10 @@ def render(page: Page) -> str:
     return template.render(page=page, script=script, digest=digest, version=VERSION, zone=zone_name(page.zone))
 
 
-def write_page(path: Path, page: Page) -> None:
-    """Write the page to a file, or to the standard output for `-`."""
+def write_page(path: Path, page: Page, source: str | None = None) -> None:
+    """Write the page to a file, or to the standard output for `-`. `source` says where its figures come from."""
+    if source:
+        page = replace(page, facts=[*page.facts, ("Source", source)])
     data = render(page).encode()
     if str(path) == "-":
         sys.stdout.buffer.write(data)
