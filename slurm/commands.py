@@ -70,6 +70,8 @@ def split_rows(command: str, output: bytes, delimiter: str, columns: Sequence[st
 class Commands:
     """A `Backend` that runs Slurm's commands. Of a job's details, it asks only for the fields in `details`."""
 
+    _sacct_columns: Sequence[str] = SACCT_COLUMNS
+
     def __init__(
         self,
         run: RunCommand,
@@ -117,7 +119,7 @@ class Commands:
         whose = ["-Dnp", f"--user={','.join(users)}"] if users else ["-aDnp"]
         command = ["sacct", *whose, "--local", "--noconvert", f"--delimiter={delimiter}", *selection]
         while True:
-            columns = [*SACCT_COLUMNS, *self._sacct_detail_columns]
+            columns = [*self._sacct_columns, *self._sacct_detail_columns]
             try:
                 output = self._run([*command, "-o", ",".join(columns)])
             except SlurmError as error:
@@ -126,7 +128,11 @@ class Commands:
                     raise accounting_error(error) from None
                 self._sacct_detail_columns = [name for name in self._sacct_detail_columns if name not in rejected]
             else:
-                return _parse_jobs("sacct", split_rows("sacct", output, delimiter, columns), from_sacct, self._clock())
+                rows = split_rows("sacct", output, delimiter, columns)
+                return _parse_jobs("sacct", rows, self._from_sacct, self._clock())
+
+    def _from_sacct(self, row: Row, add_error: AddError) -> PolledJob:
+        return from_sacct(row, add_error)
 
     def nodes(self) -> Answer[NodeRow]:
         answer: Answer[NodeRow] = Answer()

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
+from slurm import values
 from slurm.backend import Answer
 from slurm.commands import Commands
 from slurm.errors import SlurmError
+from slurm.rows import SACCT_COLUMNS, AddError, Row
 from slurm.states import ENDED
 from spool.records.event import PolledJob
 
@@ -32,6 +35,17 @@ def is_searchable_name(name: str) -> bool:
 
 class SelectedJobs(Commands):
     """Each method makes one query, and raises SlurmError if it fails. A user is a name or a uid."""
+
+    _sacct_columns = (*SACCT_COLUMNS, "TotalCPU")
+
+    def _from_sacct(self, row: Row, add_error: AddError) -> PolledJob:
+        """Make user and system time add up to TotalCPU. Each alone is cut to whole seconds."""
+        job = super()._from_sacct(row, add_error)
+        if job.user_cpu_seconds is not None and job.system_cpu_seconds is not None:
+            with suppress(ValueError):
+                if values.seconds(row["TotalCPU"]) == job.user_cpu_seconds + job.system_cpu_seconds + 1:
+                    job.user_cpu_seconds += 1
+        return job
 
     def queue_of_jobs(self, job_ids: Collection[str]) -> Answer[PolledJob]:
         """Return what slurmctld has of these jobs, which may be nothing."""

@@ -21,6 +21,11 @@ _SETTING = re.compile(r'\b(\w+)\s*=\s*"?([^\s"]+)')
 _INCLUDE = re.compile(r"\s*include\s+(\S{1,1024})", re.IGNORECASE)
 
 
+def has_query_commands(environ: Mapping[str, str]) -> bool:
+    """Return whether sacct and squeue are in PATH. With configless Slurm, they work without any slurm.conf."""
+    return all(shutil.which(name, path=environ.get("PATH")) for name in ("sacct", "squeue"))
+
+
 def find_config(environ: Mapping[str, str]) -> Path | None:
     """Return the path of slurm.conf. Return None if there is none, or if squeue is not in PATH."""
     squeue = shutil.which("squeue", path=environ.get("PATH"))

@@ -9,6 +9,7 @@ from collector.archive.reader import Archive
 from collector.cli.exit_codes import DONE, FAILED
 from collector.config.site import Site
 from collector.formatting import duration
+from slurm.site import has_query_commands
 from spool.errors import JobspoolError, explain
 from spool.mounts import check_mount, run_unless_hung
 from spool.store import Directory
@@ -30,7 +31,7 @@ def open_jobs(site: Site) -> "JobSource":
     """Return the first source of jobs that the caller can use."""
     from collector.jobs.source import ArchiveSource
 
-    source = None if _can_read_archive(site) else _open_self_service(site)
+    source = None if _can_read_archive(site) else _open_self_service(site) or _open_slurm(site)
     return source or ArchiveSource(open_archive(site))
 
 
@@ -64,6 +65,29 @@ def _can_read_archive(site: Site) -> bool:
 
     check_mount(store.archive)
     return is_readable(store.archive) or run_unless_hung([store.spool], lambda: is_readable(store.spool))
+
+
+def _may_ask_slurm(site: Site) -> bool:
+    """Return whether Slurm can stand in for the archive. It does not for an empty root that the user named."""
+    if site.config.slurm.enabled is False or not has_query_commands(site.environ):
+        return False
+    try:
+        site.store.archive.path.stat()
+    except PermissionError:
+        return True
+    except OSError:
+        return not site.is_root_explicit
+    return True
+
+
+def _open_slurm(site: Site) -> "JobSource | None":
+    if not _may_ask_slurm(site):
+        return None
+    from collector.jobs.slurm_source import SlurmSource
+
+    if site.is_root_explicit or site.config.root:
+        logging.info("The archive in %s is missing or unreadable, so Slurm is asked instead", site.root)
+    return SlurmSource(site)
 
 
 def exit_code_of(archive: "Archive | JobSource") -> int:

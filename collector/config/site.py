@@ -33,6 +33,8 @@ class Site:
     cluster_option: str | None = None
     node_option: str | None = None
     zone_option: str | None = None
+    #: Whether --root or JOBSPOOL_ROOT named the root.
+    is_root_explicit: bool = False
 
     @classmethod
     def find(
@@ -46,11 +48,14 @@ class Site:
         config = load(config_path) if config_path else Config()
         if root is None and environ.get("JOBSPOOL_ROOT"):
             root = Path(environ["JOBSPOOL_ROOT"])
+        is_root_explicit = root is not None
         if root is None and config.root:
             root = _absolute_path(config.root, config_path)
         if root is None:
             root = Path(environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "jobspool")
-        return cls(config, config_path, Path(os.path.abspath(root)), environ, cluster)
+        return cls(
+            config, config_path, Path(os.path.abspath(root)), environ, cluster, is_root_explicit=is_root_explicit
+        )
 
     def reloaded(self) -> Self:
         """Read the config file again. Raises UsageError if it is invalid, or has a change that needs a restart."""

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from collector.config.site import Site
 from collector.formatting import clock, counted
 from collector.lifecycle.job_ids import parent_of
+from collector.polling.accounting import MAX_ID_CALLS
 from collector.polling.changes import JobsByKey, by_key, change_time, combine
 from collector.polling.direct_accounting import DirectAccounting, EndedJobs
 from collector.polling.nodes import node_groups
 from collector.polling.records import polled_event
-from collector.polling.accounting import MAX_ID_CALLS
 from slurm.backend import MAX_IDS_PER_QUERY, Answer
 from slurm.controller import accounting_is_private, running_config
 from slurm.details import ALL_DETAILS, SENSITIVE_DETAILS
@@ -128,7 +128,7 @@ class DirectSlurm:
         failure = self._accounting.failure
         return _failure_message(failure) if failure and self.has_accounting else None
 
-    def hides_other_users(self) -> bool:
+    def hides_jobs(self) -> bool:
         """Return whether PrivateData in slurmdbd.conf is known to hide other users' jobs from the caller."""
         if not self._accounting.failure:
             with suppress(SlurmError):

@@ -79,7 +79,7 @@ class DirectAccounting:
         try:
             found = self._rows_of(self._slurm.ended_of_users(users, start, end, name))
         except QueryTooLargeError:
-            self._max_width_seconds = self._width_after_refusal(end - start)
+            self._narrow_after_refusal(end - start)
             return None
         except SlurmError as error:
             self.failure = error
@@ -88,12 +88,13 @@ class DirectAccounting:
         self._width_seconds = min(ideal_seconds, _MAX_GROWTH * self._width_seconds)
         return found
 
-    def _width_after_refusal(self, refused_seconds: int) -> float:
-        """Return MaxQueryTimeRange if that was the cause. There are too few calls to find it by halving."""
+    def _narrow_after_refusal(self, refused_seconds: int) -> None:
+        """Halve the windows. If MaxQueryTimeRange was the cause, use that width: there are too few calls to search."""
+        self._max_width_seconds = refused_seconds / 2
         with suppress(SlurmError):
-            if (limit_seconds := max_query_seconds(self._run)) and limit_seconds < refused_seconds:
-                return limit_seconds
-        return refused_seconds / 2
+            if 1 < (limit_seconds := max_query_seconds(self._run) or 0) <= refused_seconds:
+                self._max_width_seconds = limit_seconds - 1  # slurmdbd refuses the limit itself too
+                self._window_calls_left += 1  # that call did not reach the database
 
     def _rows_of(self, answer: Answer[PolledJob]) -> JobsByKey:
         for problem in answer.problems:
