@@ -70,6 +70,8 @@ def split_rows(command: str, output: bytes, delimiter: str, columns: Sequence[st
 class Commands:
     """A `Backend` that runs Slurm's commands. Of a job's details, it asks only for the fields in `details`."""
 
+    _sacct_columns: Sequence[str] = SACCT_COLUMNS
+
     def __init__(
         self,
         run: RunCommand,
@@ -90,8 +92,11 @@ class Commands:
         return split_rows(command[0], output, delimiter, columns)
 
     def queue(self) -> Answer[PolledJob]:
+        return self._squeue()
+
+    def _squeue(self, *selection: str) -> Answer[PolledJob]:
         columns = [*SQUEUE_COLUMNS, *squeue_detail_columns(self.details)]
-        rows = self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert"], columns)
+        rows = self.formatted(["squeue", "-ah", "--local", "-t", "all", "--noconvert", *selection], columns)
         return _parse_jobs("squeue", rows, from_squeue, self._clock())
 
     def accounted(
@@ -105,12 +110,16 @@ class Commands:
     def accounted_by_id(self, job_ids: Collection[int]) -> Answer[PolledJob]:
         return self._sacct("-j", ",".join(map(str, sorted(job_ids))))
 
-    def _sacct(self, *selection: str) -> Answer[PolledJob]:
-        """Query accounting. If sacct rejects a detail's column, which it does before any query, ask without it."""
+    def _sacct(self, *selection: str, users: Collection[str] = ()) -> Answer[PolledJob]:
+        """Query accounting for the jobs of some users, or else of all.
+
+        If sacct rejects a detail's column, which it does before any query, ask without it.
+        """
         delimiter = self._make_delimiter()
-        command = ["sacct", "-aDnp", "--local", "--noconvert", f"--delimiter={delimiter}", *selection]
+        whose = ["-Dnp", f"--user={','.join(users)}"] if users else ["-aDnp"]
+        command = ["sacct", *whose, "--local", "--noconvert", f"--delimiter={delimiter}", *selection]
         while True:
-            columns = [*SACCT_COLUMNS, *self._sacct_detail_columns]
+            columns = [*self._sacct_columns, *self._sacct_detail_columns]
             try:
                 output = self._run([*command, "-o", ",".join(columns)])
             except SlurmError as error:
@@ -119,7 +128,11 @@ class Commands:
                     raise accounting_error(error) from None
                 self._sacct_detail_columns = [name for name in self._sacct_detail_columns if name not in rejected]
             else:
-                return _parse_jobs("sacct", split_rows("sacct", output, delimiter, columns), from_sacct, self._clock())
+                rows = split_rows("sacct", output, delimiter, columns)
+                return _parse_jobs("sacct", rows, self._from_sacct, self._clock())
+
+    def _from_sacct(self, row: Row, add_error: AddError) -> PolledJob:
+        return from_sacct(row, add_error)
 
     def nodes(self) -> Answer[NodeRow]:
         answer: Answer[NodeRow] = Answer()
