@@ -20,7 +20,7 @@ from collector.self_service.owners import AccountOwner, Everyone, Owner, UserOwn
 
 #: The uid of an owner whose jobs have none recorded, and who has no Unix account.
 UNKNOWN_UID = -1
-#: Jobs in different phases go to different shards, so that those that change do not cause the others to be rewritten.
+#: Jobs in different phases go to different bundles, so that those that change do not cause the others to be rewritten.
 RUNNING, PENDING, ENDED = "running", "pending", "ended"
 
 

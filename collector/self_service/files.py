@@ -1,7 +1,7 @@
 """The formats of the files that the collector writes for users.
 
-An owner's directory has an index, which lists its shards. A shard has up to some dozens of jobs: first all of their
-rows, and then the details of each. A shard is never changed. The collector writes a new one, and replaces the index.
+An owner's directory has an index, which lists its bundles. A bundle has up to some dozens of jobs: first all of their
+rows, and then the details of each. A bundle is never changed. The collector writes a new one, and replaces the index.
 The root has a status file, which all users can read.
 """
 
@@ -24,7 +24,7 @@ from spool.version import VERSION
 
 T = TypeVar("T")
 
-INDEX, STATUS, SHARD_PREFIX = "index", "status", "jobs-"
+INDEX, STATUS, BUNDLE_PREFIX = "index", "status", "jobs-"
 #: Raise this when a change alters any of the files, or a type that they contain.
 _LAYOUT = 1
 #: The files are a cache, and only the release that wrote them reads them.
@@ -82,7 +82,7 @@ class StoredJob(NamedTuple):
         return zlib.crc32(self.details, zlib.crc32(self.entry.rows))
 
 
-class Shard(Struct, array_like=True):
+class Bundle(Struct, array_like=True):
     name: str
     cluster: str
     #: The size of the file, and of its first part, which has the entries.
@@ -108,7 +108,7 @@ class _Versioned(Struct):
 
 class Index(Struct):
     format: str
-    shards: list[Shard]
+    bundles: list[Bundle]
 
 
 def packed(value: object) -> bytes:
@@ -133,26 +133,26 @@ def read_versioned(path: Path, model: type[T]) -> T:
     return unpacked(data, model, path)
 
 
-def encode_shard(name: str, cluster: str, jobs: list[StoredJob]) -> tuple[Shard, bytes]:
+def encode_bundle(name: str, cluster: str, jobs: list[StoredJob]) -> tuple[Bundle, bytes]:
     entries = compressed(msgspec.json.encode([job.entry for job in jobs]))
     data = b"".join([entries, *(job.details for job in jobs)])
     scope = Scope.joining([job.entry.scope for job in jobs])
-    return Shard(name, cluster, len(data), len(entries), zlib.crc32(data), scope), data
+    return Bundle(name, cluster, len(data), len(entries), zlib.crc32(data), scope), data
 
 
-def read_head(directory: Path, shard: Shard) -> bytes:
-    """Return the part of a shard that has its entries."""
-    with (directory / shard.name).open("rb") as file:
-        return file.read(shard.entries_size)
+def read_head(directory: Path, bundle: Bundle) -> bytes:
+    """Return the part of a bundle that has its entries."""
+    with (directory / bundle.name).open("rb") as file:
+        return file.read(bundle.entries_size)
 
 
-def read_jobs(directory: Path, shard: Shard) -> list[StoredJob]:
+def read_jobs(directory: Path, bundle: Bundle) -> list[StoredJob]:
     """Raises OSError or DamageError."""
-    path = directory / shard.name
+    path = directory / bundle.name
     data = path.read_bytes()
-    if (len(data), zlib.crc32(data)) != (shard.size, shard.crc32):
+    if (len(data), zlib.crc32(data)) != (bundle.size, bundle.crc32):
         raise DamageError(f"{path} is damaged")
-    jobs, start = [], shard.entries_size
+    jobs, start = [], bundle.entries_size
     for entry in decode_entries(data[:start], path):
         jobs.append(StoredJob(entry, data[start : start + entry.details_size]))
         start += entry.details_size

@@ -1,4 +1,4 @@
-"""What the collector remembers of the self-service directories: which shard has each job of each owner."""
+"""What the collector remembers of the self-service directories: which bundle has each job of each owner."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,30 +8,30 @@ from typing import NamedTuple
 import msgspec
 
 from collector.jobs.tables.handover import JobKey
-from collector.self_service.files import Shard
+from collector.self_service.files import Bundle
 from collector.self_service.owners import Owner
 from spool.state import State
 
 SCHEMA = """
 -- `checked` is when the directory's files were last compared with this ledger.
 CREATE TABLE owner (id INTEGER PRIMARY KEY, key BLOB UNIQUE, index_size INTEGER, checked REAL DEFAULT 0);
-CREATE TABLE shard (id INTEGER PRIMARY KEY AUTOINCREMENT, owner INTEGER, cluster TEXT, phase TEXT, listing BLOB);
-CREATE INDEX shard_of_owner ON shard (owner, cluster, phase);
--- A job is `stale` if its shard lacks its latest change, or it has none, because the directory could not be written.
-CREATE TABLE job (cluster TEXT, job TEXT, owner INTEGER, shard INTEGER, checksum INTEGER, stale INTEGER DEFAULT 0,
+CREATE TABLE bundle (id INTEGER PRIMARY KEY AUTOINCREMENT, owner INTEGER, cluster TEXT, phase TEXT, listing BLOB);
+CREATE INDEX bundle_of_owner ON bundle (owner, cluster, phase);
+-- A job is `stale` if its bundle lacks its latest change, or it has none, because the directory could not be written.
+CREATE TABLE job (cluster TEXT, job TEXT, owner INTEGER, bundle INTEGER, checksum INTEGER, stale INTEGER DEFAULT 0,
     PRIMARY KEY (cluster, job, owner)) WITHOUT ROWID;
-CREATE INDEX job_of_shard ON job (shard);
+CREATE INDEX job_of_bundle ON job (bundle);
 CREATE INDEX stale_job ON job (owner) WHERE stale;
 """
 
 _decode_owner = msgspec.msgpack.Decoder(Owner).decode
-_decode_shard = msgspec.msgpack.Decoder(Shard).decode
+_decode_bundle = msgspec.msgpack.Decoder(Bundle).decode
 
 
 class Place(NamedTuple):
     """Where an owner has a job."""
 
-    shard_id: int | None
+    bundle_id: int | None
     checksum: int | None
 
 
@@ -44,7 +44,7 @@ class Ledger:
         self._owners = {id_: owner for owner, id_ in self._ids.items()}
 
     def clear(self) -> None:
-        for table in ("owner", "shard", "job"):
+        for table in ("owner", "bundle", "job"):
             self._state.execute(f"DELETE FROM {table}")
         self._ids, self._owners = {}, {}
 
@@ -72,8 +72,8 @@ class Ledger:
     # Owners.
 
     def index_sizes(self) -> dict[Owner, int]:
-        """Return the owners that have shards, with the sizes of their indexes. Those checked longest ago are first."""
-        query = "SELECT id, index_size FROM owner WHERE id IN (SELECT owner FROM shard) ORDER BY checked"
+        """Return the owners that have bundles, with the sizes of their indexes. Those checked longest ago are first."""
+        query = "SELECT id, index_size FROM owner WHERE id IN (SELECT owner FROM bundle) ORDER BY checked"
         return {self._owners[id_]: size for id_, size in self._state.execute(query)}
 
     def note_index(self, owner: Owner, size: int) -> None:
@@ -87,9 +87,9 @@ class Ledger:
     def places_of(self, keys: Iterable[JobKey]) -> dict[Owner, dict[JobKey, Place]]:
         places: dict[Owner, dict[JobKey, Place]] = defaultdict(dict)
         for key in keys:
-            rows = self._state.execute("SELECT owner, shard, checksum FROM job WHERE cluster = ? AND job = ?", key)
-            for owner_id, shard_id, checksum in rows:
-                places[self._owners[owner_id]][key] = Place(shard_id, checksum)
+            rows = self._state.execute("SELECT owner, bundle, checksum FROM job WHERE cluster = ? AND job = ?", key)
+            for owner_id, bundle_id, checksum in rows:
+                places[self._owners[owner_id]][key] = Place(bundle_id, checksum)
         return places
 
     def place(self, owner: Owner, key: JobKey, place: Place, *, is_stale: bool = False) -> None:
@@ -108,29 +108,29 @@ class Ledger:
         self._state.execute(f"UPDATE job SET stale = 0 WHERE {condition}", parameters)
         return keys
 
-    # Shards.
+    # Bundles.
 
-    def shards_of(self, owner: Owner) -> dict[int, Shard]:
-        rows = self._state.execute("SELECT id, listing FROM shard WHERE owner = ? ORDER BY id", (self._id(owner),))
-        return {shard_id: _decode_shard(listing) for shard_id, listing in rows}
+    def bundles_of(self, owner: Owner) -> dict[int, Bundle]:
+        rows = self._state.execute("SELECT id, listing FROM bundle WHERE owner = ? ORDER BY id", (self._id(owner),))
+        return {bundle_id: _decode_bundle(listing) for bundle_id, listing in rows}
 
-    def phase_of(self, shard_id: int) -> str:
-        return str(self._state.execute("SELECT phase FROM shard WHERE id = ?", (shard_id,)).fetchone()[0])
+    def phase_of(self, bundle_id: int) -> str:
+        return str(self._state.execute("SELECT phase FROM bundle WHERE id = ?", (bundle_id,)).fetchone()[0])
 
-    def newest_shard(self, owner: Owner, cluster: str, phase: str) -> int | None:
-        query = "SELECT max(id) FROM shard WHERE owner = ? AND cluster = ? AND phase = ?"
-        shard_id: int | None = self._state.execute(query, (self._id(owner), cluster, phase)).fetchone()[0]
-        return shard_id
+    def newest_bundle(self, owner: Owner, cluster: str, phase: str) -> int | None:
+        query = "SELECT max(id) FROM bundle WHERE owner = ? AND cluster = ? AND phase = ?"
+        bundle_id: int | None = self._state.execute(query, (self._id(owner), cluster, phase)).fetchone()[0]
+        return bundle_id
 
-    def add_shard(self, owner: Owner, cluster: str, phase: str) -> int:
-        """Return the ID of a new shard. It must be saved or removed before the next commit."""
-        query = "INSERT INTO shard (owner, cluster, phase) VALUES (?, ?, ?)"
+    def add_bundle(self, owner: Owner, cluster: str, phase: str) -> int:
+        """Return the ID of a new bundle. It must be saved or removed before the next commit."""
+        query = "INSERT INTO bundle (owner, cluster, phase) VALUES (?, ?, ?)"
         return self._state.execute(query, (self._id(owner), cluster, phase)).lastrowid or 0
 
-    def save_shard(self, shard_id: int, shard: Shard) -> None:
-        self._state.execute("UPDATE shard SET listing = ? WHERE id = ?", (msgspec.msgpack.encode(shard), shard_id))
+    def save_bundle(self, bundle_id: int, bundle: Bundle) -> None:
+        self._state.execute("UPDATE bundle SET listing = ? WHERE id = ?", (msgspec.msgpack.encode(bundle), bundle_id))
 
-    def remove_shard(self, shard_id: int) -> None:
-        """Forget a shard. The jobs that it still has become stale."""
-        self._state.execute("UPDATE job SET shard = NULL, checksum = NULL, stale = 1 WHERE shard = ?", (shard_id,))
-        self._state.execute("DELETE FROM shard WHERE id = ?", (shard_id,))
+    def remove_bundle(self, bundle_id: int) -> None:
+        """Forget a bundle. The jobs that it still has become stale."""
+        self._state.execute("UPDATE job SET bundle = NULL, checksum = NULL, stale = 1 WHERE bundle = ?", (bundle_id,))
+        self._state.execute("DELETE FROM bundle WHERE id = ?", (bundle_id,))

@@ -23,10 +23,10 @@ from collector.jobs.selection import JobFilter, own_name_patterns
 from collector.lifecycle.job_ids import parent_of
 from collector.self_service.files import (
     INDEX,
+    Bundle,
     Entry,
     Index,
     Scope,
-    Shard,
     Status,
     decode_entries,
     id_number,
@@ -42,7 +42,7 @@ from spool.query import Query
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-#: The collector can replace a shard just after its index was read.
+#: The collector can replace a bundle just after its index was read.
 _MAX_TRIES, _RETRY_SECONDS = 4, 0.2
 _decode_rows = msgspec.json.Decoder(list[AttemptRow]).decode
 
@@ -76,19 +76,21 @@ class SelfServiceSource(DetailSource):
     def _read_details(self, job_id: str, query: Query) -> Iterator[AttemptDetail]:
         parent_id, number = parent_of(job_id), id_number(job_id)
 
-        def read(directory: Path, shard: Shard) -> list[AttemptDetail]:
+        def read(directory: Path, bundle: Bundle) -> list[AttemptDetail]:
             def is_wanted(entry: Entry) -> bool:
                 return job_id == entry.job_id or parent_id in entry.parent_ids
 
-            if not (shard.scope.lowest_id <= number <= shard.scope.highest_id and query.wants_cluster(shard.cluster)):
+            if not (
+                bundle.scope.lowest_id <= number <= bundle.scope.highest_id and query.wants_cluster(bundle.cluster)
+            ):
                 return []
-            if not any(map(is_wanted, decode_entries(read_head(directory, shard), directory / shard.name))):
+            if not any(map(is_wanted, decode_entries(read_head(directory, bundle), directory / bundle.name))):
                 return []
-            jobs = (job for job in read_jobs(directory, shard) if is_wanted(job.entry))
-            return [one for job in jobs for one in unpacked(job.details, list[AttemptDetail], directory / shard.name)]
+            jobs = (job for job in read_jobs(directory, bundle) if is_wanted(job.entry))
+            return [one for job in jobs for one in unpacked(job.details, list[AttemptDetail], directory / bundle.name)]
 
         for directory in self._directories:
-            for detail in itertools.chain.from_iterable(self._from_each_shard(directory, read)):
+            for detail in itertools.chain.from_iterable(self._from_each_bundle(directory, read)):
                 detail.usage.share_timelines()
                 yield detail
 
@@ -97,15 +99,15 @@ class SelfServiceSource(DetailSource):
             is_in_range = scope.first < query.end and scope.last >= query.start
             return is_in_range and any(job_filter.matches_field("user", user or None) for user in scope.users)
 
-        def read(directory: Path, shard: Shard) -> Iterator[tuple[AttemptOrder, AttemptRow | None]]:
-            if not (is_wanted(shard.scope) and query.wants_cluster(shard.cluster)):
+        def read(directory: Path, bundle: Bundle) -> Iterator[tuple[AttemptOrder, AttemptRow | None]]:
+            if not (is_wanted(bundle.scope) and query.wants_cluster(bundle.cluster)):
                 return iter(())
-            return rows_of(directory, shard, read_head(directory, shard))
+            return rows_of(directory, bundle, read_head(directory, bundle))
 
-        def rows_of(directory: Path, shard: Shard, head: bytes) -> Iterator[tuple[AttemptOrder, AttemptRow | None]]:
-            yield (shard.scope.begin, 0, "", 0), None  # so that a shard is decoded only when its turn has come
+        def rows_of(directory: Path, bundle: Bundle, head: bytes) -> Iterator[tuple[AttemptOrder, AttemptRow | None]]:
+            yield (bundle.scope.begin, 0, "", 0), None  # so that a bundle is decoded only when its turn has come
             try:
-                entries = decode_entries(head, directory / shard.name)
+                entries = decode_entries(head, directory / bundle.name)
             except DamageError as error:
                 self._report(error)
                 return
@@ -114,23 +116,23 @@ class SelfServiceSource(DetailSource):
 
         is_only_mine = job_filter.patterns.get("user") == own_name_patterns()
         directories = own_directories(self._root) if is_only_mine else self._directories
-        of_shards = (rows for directory in directories for rows in self._from_each_shard(directory, read))
-        return _without_copies(row for _, row in heapq.merge(*of_shards, key=itemgetter(0)) if row)
+        of_bundles = (rows for directory in directories for rows in self._from_each_bundle(directory, read))
+        return _without_copies(row for _, row in heapq.merge(*of_bundles, key=itemgetter(0)) if row)
 
-    def _from_each_shard(self, directory: Path, read: Callable[[Path, Shard], T]) -> list[T]:
-        """Return what `read` gives for each shard of one version of the index."""
+    def _from_each_bundle(self, directory: Path, read: Callable[[Path, Bundle], T]) -> list[T]:
+        """Return what `read` gives for each bundle of one version of the index."""
         for tries_left in reversed(range(_MAX_TRIES)):
             try:
-                shards = read_versioned(directory / INDEX, Index).shards
+                bundles = read_versioned(directory / INDEX, Index).bundles
             except FileNotFoundError:  # a coordinator may have no jobs
                 break
             except (OSError, DamageError) as error:
                 self._report(error)
                 break
             results, errors = [], []
-            for shard in shards:
+            for bundle in bundles:
                 try:
-                    results.append(read(directory, shard))
+                    results.append(read(directory, bundle))
                 except (OSError, DamageError) as error:
                     errors.append(error)
             if not (tries_left and any(isinstance(error, OSError) for error in errors)):

@@ -125,11 +125,11 @@ class _Update:
 
     def _mark_stale(self, owner: Owner, changes: dict[JobKey, OwnedJob | None], places: dict[JobKey, Place]) -> None:
         for key, job in changes.items():
-            shard_id = places[key].shard_id if key in places else None
-            if job is None and shard_id is None:
+            bundle_id = places[key].bundle_id if key in places else None
+            if job is None and bundle_id is None:
                 self._ledger.remove(owner, key)
             else:
-                self._ledger.place(owner, key, Place(shard_id, checksum=None), is_stale=True)
+                self._ledger.place(owner, key, Place(bundle_id, checksum=None), is_stale=True)
 
     def _edit(self, owner: Owner, edit: Callable[[DirectoryWriter], None]) -> DirectoryWriter | None:
         """Edit an owner's directory, and return the writer. If that is not possible, change nothing in the ledger."""

@@ -82,10 +82,10 @@ class ContentSite:
 
 def plain_content(directory):
     """All that a directory holds, decompressed. It must have no file that this does not read."""
-    shards = read_versioned(directory / INDEX, Index).shards
-    assert {path.name for path in directory.iterdir()} - {"accounts"} == {INDEX, *(shard.name for shard in shards)}
+    bundles = read_versioned(directory / INDEX, Index).bundles
+    assert {path.name for path in directory.iterdir()} - {"accounts"} == {INDEX, *(bundle.name for bundle in bundles)}
     pieces = [zstandard.decompress((directory / INDEX).read_bytes())]
-    for shard in shards:
-        pieces.append(zstandard.decompress((directory / shard.name).read_bytes()[: shard.entries_size]))
-        pieces += (zstandard.decompress(job.details) for job in read_jobs(directory, shard))
+    for bundle in bundles:
+        pieces.append(zstandard.decompress((directory / bundle.name).read_bytes()[: bundle.entries_size]))
+        pieces += (zstandard.decompress(job.details) for job in read_jobs(directory, bundle))
     return b"".join(pieces)

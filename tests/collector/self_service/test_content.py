@@ -236,7 +236,7 @@ def test_they_follow_prune(site):
     assert not list(site.path(site.user("bob")).glob("jobs-*"))
 
 
-def shard_of(site):
+def bundle_of(site):
     return next(site.path(BIO).glob("jobs-*"))
 
 
@@ -255,8 +255,8 @@ LOSSES = {
     "a directory": lambda site: shutil.rmtree(site.path(BIO)),
     "an index": lambda site: (site.path(BIO) / INDEX).unlink(),
     "the status": lambda site: (site.users / "status").unlink(),
-    "a shard": lambda site: shard_of(site).unlink(),
-    "a byte of a shard": lambda site: flip_a_byte(shard_of(site)),
+    "a bundle": lambda site: bundle_of(site).unlink(),
+    "a byte of a bundle": lambda site: flip_a_byte(bundle_of(site)),
     "a byte of an index": lambda site: flip_a_byte(site.path(BIO) / INDEX),
 }
 
@@ -304,9 +304,9 @@ def test_a_failed_write_or_a_crash_loses_no_change(site, monkeypatch, error, wri
 def test_a_reader_names_damage_and_shows_the_rest(site, monkeypatch):
     monkeypatch.setattr(source_module, "_RETRY_SECONDS", 0)
     site.collect(attempt(1, 0, None), attempt(2, 0, 600))
-    shard = shard_of(site)
-    for damage in (lambda: shard.write_bytes(b"x"), shard.unlink):
+    bundle = bundle_of(site)
+    for damage in (lambda: bundle.write_bytes(b"x"), bundle.unlink):
         damage()
         source = site.source(BIO)
         assert len(list(source.listing(Query(), JobFilter()).jobs())) == 1
-        assert [str(shard) in problem for problem in source.problems] == [True]
+        assert [str(bundle) in problem for problem in source.problems] == [True]
