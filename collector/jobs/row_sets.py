@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from collector.jobs.figures import SAMPLES
 from collector.jobs.pending_tasks import one_for_each_task
@@ -17,6 +18,12 @@ from spool.query import Query
 def _is_evident(row: JobStats) -> bool:
     """Return False for a job that only samples show, in a gap in them. It is not known to have run then."""
     return bool(row.samples) or row.source != SAMPLES
+
+
+class JobPage(NamedTuple):
+    rows: list[JobStats]
+    #: The number of rows on all pages.
+    total: int
 
 
 class Rows(ABC):
@@ -47,6 +54,15 @@ class Rows(ABC):
             return one_for_each_task(rows)
         # An array can have millions of pending tasks. They differ only in their IDs, so they can be sorted as one row.
         return one_for_each_task(order.sort(one_for_each_task(rows) if order.field == "full_id" else rows))
+
+    def whole_jobs(self) -> Iterator[JobStats]:
+        """Like `rows`, but with the figures of the whole attempts. The filter applies to those too."""
+        return filter(self._filter.matches, (row.stats for row in self._whole_rows()))
+
+    def page(self, order: SortOrder | None, offset: int, count: int) -> JobPage:
+        """Return a part of `whole_jobs`, by default with the newest first. Rows that are equal keep that order."""
+        rows = list(self.whole_jobs())[::-1]
+        return JobPage((order.sort(rows) if order else rows)[offset : offset + count], len(rows))
 
     def add_to(self, sums: Sums) -> None:
         """Add the rows to the sums. An attempt that crosses the boundary of a period is split."""

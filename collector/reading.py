@@ -1,0 +1,1 @@
+"""Opening the archive, or another source of jobs."""
