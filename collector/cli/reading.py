@@ -84,10 +84,16 @@ def _open_slurm(site: Site) -> "JobSource | None":
     if not _may_ask_slurm(site):
         return None
     from collector.jobs.slurm_source import SlurmSource
+    from collector.polling.direct import NoSlurmError
 
+    try:
+        source = SlurmSource(site)
+    except NoSlurmError as error:
+        logging.info("%s", error)
+        return None
     if site.is_root_explicit or site.config.root:
         logging.info("The archive in %s is missing or unreadable, so Slurm is asked instead", site.root)
-    return SlurmSource(site)
+    return source
 
 
 def exit_code_of(archive: "Archive | JobSource") -> int:

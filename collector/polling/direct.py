@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -30,6 +29,10 @@ from spool.records.times import DAY, moment
 _LOOK_AHEAD_SECONDS = 30 * DAY
 
 
+class NoSlurmError(JobspoolError):
+    """Slurm's commands are installed, but they reach no cluster."""
+
+
 class TooManyJobsError(JobspoolError):
     def __init__(self) -> None:
         super().__init__("Too many job IDs for one question to Slurm accounting. Ask for fewer jobs at a time")
@@ -47,16 +50,17 @@ class DirectSlurm:
         self._accounting = DirectAccounting(self._slurm, self._run, config.window, on_problem)
         self._controller_has_failed = False
         self._lookups_left = MAX_ID_CALLS
+        self.cluster = self._cluster_name()
 
-    @cached_property
-    def cluster(self) -> str:
-        """The cluster's name. Configless Slurm has no slurm.conf on a login node, so the controller is asked then."""
-        if self._site.config.cluster or self._site.slurm_config:
-            with suppress(JobspoolError):
-                return self._site.cluster
-        with suppress(SlurmError):
-            return running_config(self._run).get("ClusterName", "").strip().lower() or "unknown"
-        return "unknown"
+    def _cluster_name(self) -> str:
+        """Configless Slurm has no slurm.conf on a login node, so the controller is asked then. Raises NoSlurmError."""
+        if self._site.slurm_config:
+            return self._site.reading_cluster
+        try:
+            name = running_config(self._run).get("ClusterName", "").strip().lower()
+        except SlurmError as error:
+            raise NoSlurmError(f"Cannot ask Slurm: there is no slurm.conf, and {error}") from None
+        return self._site.config.cluster or name or "unknown"
 
     def events_of_jobs(self, job_ids: Collection[str]) -> list[Event]:
         """Return the events of every job that has had one of these IDs. Related jobs may be among them.

@@ -249,7 +249,8 @@ def test_similar_runs_raise_the_suggested_time(site, user):
     site.add_jobs(
         2_100_000, 2, f"{start} + seq * {DAY}", f"{start} + seq * {DAY} + {HOUR} + seq * {3 * HOUR}", **columns
     )
-    assert "#SBATCH --time=06:00:00" in user("job", 2_100_000).stdout
+    report = user("job", 2_100_000).stdout
+    assert "#SBATCH --time=06:00:00" in report and "sample" not in report
 
 
 @pytest.mark.slow
@@ -300,6 +301,11 @@ def test_configless_slurm(site, user, jobs):
     command = [*inside, *private_run, *as_user, *configless, *COMMAND, "job", jobs["steps"]]
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120)
     assert done.returncode == 0 and f"Job {jobs['steps']} on lab" in done.stdout, done.stderr
+
+
+def test_slurm_commands_that_reach_no_cluster_leave_the_empty_archive(user):
+    done = user("jobs", variables=["env", "-u", "SLURM_CONF"])
+    assert "Cannot ask Slurm: there is no slurm.conf" in done.stderr and "has no records yet" in done.stderr
 
 
 @pytest.mark.slow
