@@ -1,1 +1,33 @@
-"""Opening the archive, or another source of jobs."""
+"""Finding out what the caller can read: the archive, or else the self-service directories."""
+
+import os
+from typing import TYPE_CHECKING
+
+from collector.config.site import Site
+from spool.mounts import check_mount, run_unless_hung
+from spool.store import Directory
+
+if TYPE_CHECKING:
+    from collector.self_service.source import SelfServiceSource
+
+
+def can_read_archive(site: Site) -> bool:
+    """Return whether there are records, and the caller may read them. Raises HungMountError."""
+    store = site.store
+
+    def is_readable(directory: Directory) -> bool:
+        return os.access(directory.path, os.R_OK | os.X_OK)
+
+    check_mount(store.archive)
+    return is_readable(store.archive) or run_unless_hung([store.spool], lambda: is_readable(store.spool))
+
+
+def open_self_service(site: Site) -> "SelfServiceSource":
+    """Raises OSError or JobspoolError if this machine cannot use the directories."""
+    from collector.self_service.files import STATUS, Status, read_versioned
+    from collector.self_service.root import root_of
+    from collector.self_service.source import SelfServiceSource
+
+    root = root_of(site)
+    status = run_unless_hung([root], lambda: read_versioned(root.path / STATUS, Status))
+    return SelfServiceSource(site.config, root.path, status, site.zone)

@@ -41,7 +41,7 @@ def expand(text: str, limit: int = MAX_NAMES) -> list[str]:
     parts = [_expand_part(part) for part in ranges(text)]
     if len(parts) == 1:
         return parts[0]
-    return sorted({name for names in parts for name in names}, key=_name_order)
+    return sorted({name for names in parts for name in names}, key=name_order)
 
 
 def _expand_part(part: str) -> list[str]:
@@ -61,7 +61,7 @@ def _expand_part(part: str) -> list[str]:
     return names if separated == part else list(dict.fromkeys(name.replace("=", "") for name in names))
 
 
-def _name_order(name: str) -> tuple[str, list[tuple[int, str]]]:
+def name_order(name: str) -> tuple[str, list[tuple[int, str]]]:
     """Return a key that sorts names by the text around their numbers, and then by the numbers."""
     return _NUMBER.sub("%", name), [(len(number), number) for number in _NUMBER.findall(name)]
 

@@ -22,6 +22,14 @@ class UsageError(JobspoolError):
     exit_code = 2
 
 
+class NotFoundError(JobspoolError):
+    """The records have no such job or node. `advice` is for the command line."""
+
+    def __init__(self, problem: str, advice: str) -> None:
+        super().__init__(f"{problem}. {advice}")
+        self.problem = problem
+
+
 class DamageError(JobspoolError):
     """A file in the archive is damaged: it does not match its manifest."""
 

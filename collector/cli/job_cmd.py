@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from collector.archive.filters import make_query
-from collector.cli.job_parts import has_parts, show_parts
+from collector.cli.job_parts import show_parts
 from collector.cli.options import (
     html_option,
     output_options,
@@ -18,9 +18,9 @@ from collector.cli.reading import exit_code_of, open_jobs
 from collector.config.site import Site
 from collector.jobs.comparison import compare
 from collector.jobs.job import Job
+from collector.jobs.parts import has_parts, only_part
 from collector.jobs.source import JobSource
 from collector.jobs.stats import JobStats
-from collector.lifecycle.job_ids import unfolded_ids
 from collector.render import job_tables
 from collector.render.comparison import comparison_lines, comparison_page
 from collector.render.job_text import job_lines
@@ -76,7 +76,7 @@ def command(
     elif not (output.is_table or html):
         output.print_rows((job.row() for job in jobs), _CSV_FIELDS)
     elif len(found) > 1:
-        _show_comparison(source, site, list(map(_only_part, job_ids, found)), html, output)
+        _show_comparison(source, site, list(map(only_part, job_ids, found)), html, output)
     elif has_parts(job_ids[0], jobs):
         show_parts(site, jobs, html, output, source.description)
     elif html:
@@ -87,13 +87,6 @@ def command(
     else:
         print_lines(job_lines(jobs[0], output.terminal))
     return exit_code_of(source)
-
-
-def _only_part(job_id: str, parts: list[Job]) -> Job:
-    if has_parts(job_id, parts):
-        example = next(unfolded_ids(parts[0].stats.full_id))
-        raise click.UsageError(f"Job {job_id} has several parts. To compare, choose one, such as {example}")
-    return parts[0]
 
 
 def _show_comparison(source: JobSource, site: Site, jobs: list[Job], html: Path | None, output: Output) -> None:

@@ -1,18 +1,15 @@
 """Opening the archive, or another source of jobs, for a command."""
 
 import logging
-import os
-import time
 from typing import TYPE_CHECKING
 
 from collector.archive.reader import Archive
 from collector.cli.exit_codes import DONE, FAILED
 from collector.config.site import Site
-from collector.formatting import duration
+from collector.reading import can_read_archive, open_self_service
 from slurm.site import has_query_commands
 from spool.errors import JobspoolError, explain
 from spool.mounts import check_mount, run_unless_hung
-from spool.store import Directory
 
 if TYPE_CHECKING:
     from collector.jobs.source import JobSource
@@ -31,7 +28,7 @@ def open_jobs(site: Site) -> "JobSource":
     """Return the first source of jobs that the caller can use."""
     from collector.jobs.source import ArchiveSource
 
-    source = None if _can_read_archive(site) else _open_self_service(site) or _open_slurm(site)
+    source = None if can_read_archive(site) else _open_self_service(site) or _open_slurm(site)
     return source or ArchiveSource(open_archive(site))
 
 
@@ -39,32 +36,13 @@ def _open_self_service(site: Site) -> "JobSource | None":
     """Return the self-service directories, or None if the site has none or this machine cannot use them."""
     if not site.config.self_service.path:
         return None
-    from collector.self_service.files import STATUS, Status, read_versioned
-    from collector.self_service.root import root_of
-    from collector.self_service.source import SelfServiceSource
-
-    root = root_of(site)
     try:
-        status = run_unless_hung([root], lambda: read_versioned(root.path / STATUS, Status))
+        source = open_self_service(site)
     except (OSError, JobspoolError) as error:
         logging.warning("Cannot use the self-service directory: %s", explain(error))
         return None
-    if status.time is None:
-        logging.warning("The self-service directory is still being filled, so jobs may be missing")
-    else:
-        logging.info("From the self-service directory, updated %s ago", duration(max(time.time() - status.time, 0)))
-    return SelfServiceSource(site.config, root.path, status)
-
-
-def _can_read_archive(site: Site) -> bool:
-    """Return whether there are records, and the caller may read them."""
-    store = site.store
-
-    def is_readable(directory: Directory) -> bool:
-        return os.access(directory.path, os.R_OK | os.X_OK)
-
-    check_mount(store.archive)
-    return is_readable(store.archive) or run_unless_hung([store.spool], lambda: is_readable(store.spool))
+    logging.log(logging.INFO if source.is_filled else logging.WARNING, "%s", source.description)
+    return source
 
 
 def _may_ask_slurm(site: Site) -> bool:

@@ -12,7 +12,7 @@ from collector.jobs.pending_tasks import one_for_each_task
 from collector.jobs.reused_ids import last_use
 from collector.jobs.runs import CONDOR_SOURCES, REVOKED, JobAttempt, job_id_order, overlaps
 from collector.lifecycle.job_ids import folded_tasks, is_named_by, job_count, parent_of, task_index
-from spool.errors import JobspoolError, UsageError
+from spool.errors import NotFoundError, UsageError
 from spool.query import Query
 from spool.records.times import HOUR
 
@@ -22,12 +22,6 @@ _MAX_UNFOLDED_TASKS = 20_000
 
 #: Returns the attempts that a job ID stands for, in the order in which they began.
 AttemptsOf = Callable[[str, Query], list[JobAttempt]]
-
-
-class JobNotFoundError(JobspoolError):
-    def __init__(self, problem: str) -> None:
-        super().__init__(f"{problem}. Run `jobspool jobs` to list the known jobs")
-        self.problem = problem
 
 
 def is_job_id(text: str) -> bool:
@@ -47,7 +41,7 @@ def choose_attempts(
     """Return the cluster, and for each part of the job the attempt to show together with all of its attempts."""
     if not found:
         where = " in that time range" if query.start or query.end < math.inf else ""
-        raise JobNotFoundError(f"Job {job_id} not found{where}")
+        raise NotFoundError(f"Job {job_id} not found{where}", "Run `jobspool jobs` to list the known jobs")
     cluster = choose_cluster(site, {run.cluster for run in found}, f"a job {job_id}")
     found = [run for run in found if run.cluster == cluster]
     by_part: dict[str, list[JobAttempt]] = {}
@@ -60,7 +54,9 @@ def choose_attempts(
     chosen = [(one, attempts) for attempts in by_part.values() if (one := _choose_attempt(attempts, attempt))]
     if not chosen:
         numbers = sorted({run.attempt or 1 for attempts in by_part.values() for run in attempts})
-        raise JobspoolError(f"Job {job_id} has no attempt {attempt}. Its attempts are: {', '.join(map(str, numbers))}")
+        raise NotFoundError(
+            f"Job {job_id} has no attempt {attempt}", f"Its attempts are: {', '.join(map(str, numbers))}"
+        )
     chosen.sort(key=lambda pair: job_id_order(pair[0].full_id))
     return cluster, chosen
 
@@ -68,7 +64,7 @@ def choose_attempts(
 def check_no_attempt(job_id: str, attempt: int | None) -> None:
     """Raise JobspoolError if an attempt was chosen of a job that appears only in samples."""
     if attempt not in (None, 1):
-        raise JobspoolError(f"Job {job_id} appears only in samples, which have no attempt numbers. Omit --attempt")
+        raise NotFoundError(f"Job {job_id} appears only in samples, which have no attempt numbers", "Omit --attempt")
 
 
 def _unfolded(runs: list[JobAttempt]) -> Iterator[JobAttempt]:

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from collector.jobs.job import Job
 from collector.jobs.stats import JobStats
-from collector.lifecycle.job_ids import folded_tasks, job_count, parent_of
+from collector.lifecycle.job_ids import folded_tasks, job_count, parent_of, unfolded_ids
 from collector.lifecycle.summary import OUTCOMES
 from slurm.array_tasks import ArrayTasks
+from spool.errors import UsageError
 
 FAILURES = ("failed", "timeout")
 #: The outcomes of the other parts that have ended without a result.
@@ -61,6 +62,21 @@ class Spread(NamedTuple):
     maximum: float
     #: The ID of the part that has the maximum.
     largest_id: str
+
+
+def has_parts(job_id: str, jobs: list[Job]) -> bool:
+    """Return whether the ID stands for several jobs. Of an array, only one task may have left a record."""
+    full_id, lifecycle = jobs[0].stats.full_id, jobs[0].calculator.run.lifecycle
+    had_more_tasks = lifecycle is not None and len(ArrayTasks.parse(lifecycle.first_array_tasks)) > 1
+    return len(jobs) > 1 or job_count(full_id) > 1 or (had_more_tasks and job_id.strip() == parent_of(full_id))
+
+
+def only_part(job_id: str, parts: list[Job]) -> Job:
+    """Return the job to compare. Raises UsageError if the ID stands for several."""
+    if has_parts(job_id, parts):
+        example = next(unfolded_ids(parts[0].stats.full_id))
+        raise UsageError(f"Job {job_id} has several parts. To compare, choose one, such as {example}")
+    return parts[0]
 
 
 def _indexes_of(rows: Iterable[JobStats]) -> Iterator[int]:

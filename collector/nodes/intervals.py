@@ -64,6 +64,10 @@ class StateHistory:
     def nodes(self) -> list[str]:
         return sorted(self._changes)
 
+    def last_status(self, node: str) -> NodeStatus | None:
+        """Return what the last poll showed, or None if Slurm no longer had the node."""
+        return self._changes[node][-1].status
+
     def intervals(self, node: str, start: float = -math.inf, end: float = math.inf) -> Iterator[NodeInterval]:
         """Yield a node's intervals in order, cut to a range. There is none for a time in which Slurm lacked the node.
 

@@ -24,7 +24,7 @@ from collector.nodes.intervals import UNKNOWN_STATUS, NodeInterval, state_histor
 from collector.nodes.load import LoadPoint, load_points
 from collector.nodes.status import NodeCapacity
 from collector.summaries.reader import usage_records
-from spool.errors import JobspoolError, UsageError
+from spool.errors import NotFoundError, UsageError
 from spool.query import Query
 from spool.records.hardware import Hardware
 from spool.records.hosts import HostSet, canonical_names
@@ -107,7 +107,7 @@ def find_node(archive: Archive, node: str, query: Query) -> NodeHistory:
             if not history.is_empty:
                 found[cluster] = history
     if not found:
-        raise JobspoolError(f"No records of node {node[:60]!r} in that time range. Check the name, --from and --to")
+        raise NotFoundError(f"No records of node {node[:60]!r} in that time range", "Check the name, --from and --to")
     return found[choose_cluster(archive, found, f"a node {node}")]
 
 

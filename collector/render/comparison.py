@@ -47,9 +47,12 @@ def comparison_lines(jobs: Sequence[Job], aspects: Sequence[Aspect], terminal: T
 
 
 def comparison_page(jobs: Sequence[Job], aspects: Sequence[Aspect], zone: tzinfo | None) -> "Page":
-    from collector.render.html.page import Page, Section, Table
+    from collector.render.html.links import job_link
+    from collector.render.html.page import Header, Page, Section, Table
 
     table = Table.of(aspects, _columns(jobs), zone)
-    table.headers = ["", "Job", *(job.stats.full_id for job in jobs)]  # `Table.of` would show 7_2 as 7 2
+    names = "", "Job", *(job.stats.full_id for job in jobs)
+    table.headers = list(map(Header, names))  # `Table.of` would show 7_2 as 7 2
     section = Section("Comparison", points=[_summary(aspects), *_findings(jobs)], tables=[table])
-    return Page(_title(jobs), [], [], zone, [section])
+    links = [(f"Job {job.stats.full_id}", link) for job in jobs if (link := job_link(job.stats))]
+    return Page(_title(jobs), [], [], zone, [section], links=links)

@@ -63,6 +63,11 @@ JOBS = (
     Column("NODES", "nodes", compute=lambda job: folded_nodes(job.nodes), rank=14, min_width=12, truncate=True),
 )
 
+_ACCOUNT = Column("ACCOUNT", "account", rank=6, hide=Hide.IF_UNKNOWN)
+_NOT_ON_PAGES = ("used_core_hours", "energy_kwh", "energy_source", "coverage")
+#: The columns of a list of jobs on a page.
+LISTED_JOBS = tuple(column for column in (*JOBS[:3], _ACCOUNT, *JOBS[3:]) if column.field not in _NOT_ON_PAGES)
+
 NODES_OF_JOB = (
     Column("NODE", "node", min_width=12),
     Column("BUSY_CPUS", "busy_cores", amount, rank=3),

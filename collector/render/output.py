@@ -58,7 +58,7 @@ class Output:
             fields = [column.field or column.header.lower() for column in selected]
             plain_rows = (_selected_values(row, selected) for row in rows)
         if self.format == "csv":
-            _print_csv(plain_rows, fields)
+            csv.writer(sys.stdout).writerows(csv_rows(plain_rows, fields, for_terminal=sys.stdout.isatty()))
         else:
             print_json_lines(plain_rows)
 
@@ -183,17 +183,16 @@ def print_json_lines(rows: Iterable[object]) -> None:
         writer.write_all(rows)
 
 
-def _print_csv(rows: Iterable[Mapping[str, Any]], fields: Sequence[str]) -> None:
-    is_terminal = sys.stdout.isatty()
+def csv_rows(
+    rows: Iterable[Mapping[str, Any]], fields: Sequence[str], *, for_terminal: bool = False
+) -> Iterator[list[str]]:
+    """Yield the cells of the header and of each row. A text that a spreadsheet would run gets a `'` in front."""
 
-    def cells(values: Iterable[object]) -> Iterator[str]:
-        for value in values:
-            text = "" if value is None else plain_text(value)
-            if is_terminal:
-                text = printable(text)
-            is_formula = isinstance(value, str) and _FORMULA.match(text)
-            yield f"'{text}" if is_formula else text
+    def cell(value: object) -> str:
+        text = "" if value is None else plain_text(value)
+        if for_terminal:
+            text = printable(text)
+        return f"'{text}" if isinstance(value, str) and _FORMULA.match(text) else text
 
-    writer = csv.writer(sys.stdout)
-    writer.writerow(cells(fields))
-    writer.writerows(cells(map(row.get, fields)) for row in rows)
+    yield list(map(cell, fields))
+    yield from ([cell(row.get(field)) for field in fields] for row in rows)

@@ -5,6 +5,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, tzinfo
 from functools import cached_property
 from operator import attrgetter, itemgetter
 from pathlib import Path
@@ -13,10 +14,10 @@ from typing import TypeVar
 import msgspec
 
 from collector.config.schema import Config
+from collector.formatting import clock
 from collector.jobs.cluster_history import ClusterHistory
 from collector.jobs.details import AttemptDetail, DetailSource
 from collector.jobs.job import Job
-from collector.jobs.lookup import JobNotFoundError
 from collector.jobs.rows import AttemptRow
 from collector.jobs.runs import AttemptOrder
 from collector.jobs.selection import JobFilter, own_name_patterns
@@ -36,8 +37,9 @@ from collector.self_service.files import (
     unpacked,
 )
 from collector.self_service.visible import own_directories, visible_directories
-from spool.errors import DamageError, JobspoolError, explain
+from spool.errors import DamageError, NotFoundError, explain
 from spool.query import Query
+from spool.records.times import moment
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -48,9 +50,13 @@ _decode_rows = msgspec.json.Decoder(list[AttemptRow]).decode
 
 
 class SelfServiceSource(DetailSource):
-    def __init__(self, config: Config, root: Path, status: Status) -> None:
+    def __init__(self, config: Config, root: Path, status: Status, zone: tzinfo | None = UTC) -> None:
         super().__init__(config, status.own_cluster)
         self._root, self._status = root, status
+        self.is_filled = status.time is not None
+        self.description = "The self-service directory is still being filled, so jobs may be missing"
+        if status.time is not None:
+            self.description = f"From the self-service directory, as of {clock(moment(status.time), zone)}"
 
     @cached_property
     def _directories(self) -> list[Path]:
@@ -59,12 +65,12 @@ class SelfServiceSource(DetailSource):
     def find_jobs(self, job_id: str, query: Query, attempt: int | None = None) -> list[Job]:
         try:
             return super().find_jobs(job_id, query, attempt)
-        except JobNotFoundError as error:
+        except NotFoundError as error:
             visible = "your own jobs, and those of the accounts that you coordinate"
             if self.config.self_service.access == "everyone":
                 visible = "all jobs"
-            raise JobspoolError(
-                f"{error.problem}. You can see {visible}. A new job takes some minutes to appear"
+            raise NotFoundError(
+                error.problem, f"You can see {visible}. A new job takes some minutes to appear"
             ) from None
 
     def cluster_histories(self) -> dict[str, ClusterHistory]:

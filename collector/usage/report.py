@@ -25,6 +25,7 @@ class UsageRow(NamedTuple):
     #: The value of each key.
     keys: dict[str, str | None]
     figures: Figures
+    period: Period
 
     def as_dict(self) -> dict[str, Any]:
         return self.keys | msgspec.structs.asdict(self.figures)
@@ -98,7 +99,7 @@ class UsageReport:
                 -(figures.core_hours or 0),
                 [v or "" for v in values],
             )
-            rows.append((order, UsageRow({key: by_key[key] for key in keys}, figures)))
+            rows.append((order, UsageRow({key: by_key[key] for key in keys}, figures, period)))
         return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
 
     def _capacity(self, period: Period, cluster: str | None) -> Capacity | None:

@@ -10,13 +10,17 @@ from collector.formatting import duration, percent
 from collector.jobs.figures import SAMPLES
 from collector.jobs.job import Job
 from collector.jobs.series import PlotLine, series_of
+from collector.jobs.stats import JobStats
+from collector.lifecycle.job_ids import parent_of
 from collector.render import job_energy, job_explanation, job_summary
 from collector.render.hardware_tables import COMPONENTS
-from collector.render.html import plots
+from collector.render.html import links, plots
+from collector.render.html.links import Link
 from collector.render.html.page import Card, Page, Plot, Section, Table
 from collector.render.job_tables import EVENTS, NODES_OF_JOB
 
 _KB_PER_GIB = 1 << 20
+_MAX_NODE_LINKS, _MAX_ATTEMPT_LINKS = 4, 5
 _HEAT_COLOURS = ("#f7fbff", plots.LIGHT_BLUE, plots.BLUE, "#08306b")
 _PHASE_COLOURS = {"waiting": plots.LIGHT_BLUE, "running": plots.BLUE, "suspended": plots.ORANGE}
 
@@ -60,7 +64,39 @@ def job_page(job: Job, zone: tzinfo | None = UTC) -> Page:
         sections.append(Section("Steps", tables=[Table.of(job.steps, job_explanation.STEPS, zone)]))
     if job.events:
         sections.append(Section("Timeline", plots=[_timeline(job, zone)], tables=[Table.of(job.events, EVENTS, zone)]))
-    return Page(job_summary.title(job.stats), job_summary.facts(job, zone), cards, zone, sections, opening)
+    return Page(
+        job_summary.title(job.stats), job_summary.facts(job, zone), cards, zone, sections, opening, list(_links(job))
+    )
+
+
+def _links(job: Job) -> Iterator[tuple[str, Link]]:
+    stats = job.stats
+    for node in stats.nodes[:_MAX_NODE_LINKS]:
+        yield f"Node {node}", links.node_link_of(stats, node)
+    if len(stats.nodes) > _MAX_NODE_LINKS:
+        yield (
+            "All of its nodes",
+            Link(links.NODES, {"node": job.calculator.run.hosts or None, "cluster": stats.cluster}),
+        )
+    if (parent_id := parent_of(stats.full_id)) != stats.full_id:
+        yield f"All parts of job {parent_id}", Link(links.JOB, {"job_id": parent_id, "cluster": stats.cluster})
+    for other in job.attempts[-_MAX_ATTEMPT_LINKS:]:
+        if other is not job.calculator.run and other.attempt:
+            parameters = {"job_id": stats.full_id, "cluster": stats.cluster, "attempt": str(other.attempt)}
+            yield f"Attempt {other.attempt}", Link(links.JOB, {**parameters})
+    for other_id in job.suggestion.based_on[1:2] if job.suggestion else ():
+        yield (
+            f"Compare with job {other_id}",
+            Link(links.COMPARE, {"id": [stats.full_id, other_id], "cluster": stats.cluster}),
+        )
+    yield from owner_links(stats)
+
+
+def owner_links(stats: JobStats) -> Iterator[tuple[str, Link]]:
+    if stats.user:
+        yield f"Jobs of {stats.user}", Link(links.JOBS, {"user": links.exactly(stats.user)})
+    if stats.account:
+        yield f"Usage of {stats.account}", Link(links.USAGE, {"account": links.exactly(stats.account)})
 
 
 def _phases(job: Job) -> Iterator[_Phase]:
@@ -131,5 +167,11 @@ def _usage_sections(job: Job, zone: tzinfo | None) -> list[Section]:
     sections = [Section("Use over time", "Grey marks the times that were not measured.", plots=job_plots)]
     if len(nodes) > 1:
         note = "Each node is assumed to have an equal share of the job's CPUs, memory and GPUs."
-        sections.append(Section("Nodes", note, plots=node_plots, tables=[Table.of(nodes, NODES_OF_JOB, zone)]))
+        table = Table.of(
+            nodes,
+            NODES_OF_JOB,
+            zone,
+            lambda row, field: links.node_link_of(stats, row.node) if field == "node" else None,
+        )
+        sections.append(Section("Nodes", note, plots=node_plots, tables=[table]))
     return sections

@@ -4,14 +4,15 @@ import base64
 import hashlib
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from collector.formatting import zone_name
 from collector.render.columns import Column, informative
+from collector.render.html.links import Link, cell_link
 from spool.errors import UsageError
 from spool.records.names import printable
 from spool.version import VERSION
@@ -25,10 +26,12 @@ except ImportError:
     ) from None
 
 log = logging.getLogger(__name__)
-_DIRECTORY = Path(__file__).parent
+DIRECTORY = Path(__file__).parent
 
 #: Plotly's `data` and `layout`.
 Plot = dict[str, Any]
+_MAX_MAIN_RANK = 4
+_MAX_UNWRAPPED_LENGTH = 32
 
 
 @dataclass
@@ -40,24 +43,69 @@ class Card:
     detail: str = ""
     source: str = ""
     share: float | None = None
+    link: Link | None = None
+
+
+class Cell(NamedTuple):
+    text: str
+    link: Link | None = None
+    #: A share from 0 to 1, which is drawn as a bar.
+    share: float | None = None
+    #: A word such as `failed` or `ok`, which gives the text a colour.
+    state: str | None = None
+
+
+@dataclass
+class Header:
+    text: str
+    #: The column's field, by which a list can be sorted.
+    field: str | None = None
+    #: Numbers are aligned to the right.
+    is_number: bool = False
+    #: Whether the column is left out on a narrow screen.
+    is_minor: bool = False
+    #: Whether its texts are long, and may take several lines.
+    wraps: bool = False
 
 
 @dataclass
 class Table:
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    #: For each column, whether it holds numbers, which are aligned to the right.
-    is_number: Sequence[bool]
+    headers: list[Header]
+    rows: Sequence[Sequence[Cell]]
 
     @classmethod
-    def of(cls, rows: Sequence[object], columns: Sequence[Column], zone: tzinfo | None) -> "Table":
-        """Make a table from the columns that the terminal uses."""
+    def of(
+        cls,
+        rows: Sequence[object],
+        columns: Sequence[Column],
+        zone: tzinfo | None,
+        link_of: Callable[[Any, str | None], Link | None] = cell_link,
+    ) -> "Table":
+        """Make a table from the columns that the terminal uses. `link_of` takes a row and a field."""
+
+        def cell(row: object, column: Column) -> Cell:
+            value = column.value(row)
+            is_share = (column.field or "").endswith("_efficiency")
+            return Cell(
+                column.text(value, zone),
+                link_of(row, column.field),
+                share=value if is_share and isinstance(value, float | int) else None,
+                state=str(getattr(row, "outcome", value)).lower() if column.is_state else None,
+            )
+
         columns = informative(columns, rows)
-        return cls(
-            headers=[column.header.replace("_", " ") for column in columns],
-            rows=[[column.text(column.value(row), zone) for column in columns] for row in rows],
-            is_number=[column.holds_numbers(rows) for column in columns],
-        )
+        cells = [[cell(row, column) for column in columns] for row in rows]
+        headers = [
+            Header(
+                column.header.replace("_", " "),
+                column.field,
+                is_number=column.holds_numbers(rows),
+                is_minor=column.rank > _MAX_MAIN_RANK,
+                wraps=any(len(of_row[index].text) > _MAX_UNWRAPPED_LENGTH for of_row in cells),
+            )
+            for index, column in enumerate(columns)
+        ]
+        return cls(headers, cells)
 
 
 @dataclass
@@ -69,6 +117,8 @@ class Section:
     tables: Sequence[Table] = ()
     #: Lines to copy. They are shown as they are, after the points.
     code: Sequence[str] = ()
+    #: Links to more on the same subject. Only the web view shows them.
+    links: Sequence[tuple[str, Link]] = ()
 
 
 @dataclass
@@ -81,21 +131,30 @@ class Page:
     sections: list[Section] = field(default_factory=list)
     #: Sections that come before the facts and the cards.
     opening: Sequence[Section] = ()
+    #: Links to related pages. Only the web view shows them.
+    links: Sequence[tuple[str, Link]] = ()
+
+
+def template_environment(*more_directories: Path) -> jinja2.Environment:
+    """Return an environment in which all text is escaped. It has the templates of this package, and any others."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([DIRECTORY, *more_directories]),
+        autoescape=True,
+        trim_blocks=True,
+        auto_reload=False,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals |= {"version": VERSION, "url_of": lambda link: None}
+    return environment
 
 
 def render(page: Page) -> str:
     """Return the HTML. Its security policy lets the browser run this one script, and fetch nothing."""
-    script = get_plotlyjs() + "\n" + (_DIRECTORY / "draw.js").read_text()
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_DIRECTORY),
-        autoescape=True,
-        trim_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    script = get_plotlyjs() + "\n" + (DIRECTORY / "draw.js").read_text()
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    template = environment.get_template("page.html")
-    return template.render(page=page, script=script, digest=digest, version=VERSION, zone=zone_name(page.zone))
+    template = template_environment().get_template("page.html")
+    return template.render(page=page, script=script, digest=digest, zone=zone_name(page.zone))
 
 
 def write_page(path: Path, page: Page, source: str | None = None) -> None:

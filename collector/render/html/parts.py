@@ -7,6 +7,7 @@ from collector.formatting import percent
 from collector.jobs.parts import Parts
 from collector.render import parts_summary
 from collector.render.html import plots
+from collector.render.html.job import owner_links
 from collector.render.html.page import Card, Page, Plot, Section, Table
 
 _MAX_LISTED_PARTS = 1000
@@ -55,7 +56,14 @@ def parts_page(parts: Parts, zone: tzinfo | None = UTC) -> Page:
     table = Table.of(rows[:_MAX_LISTED_PARTS], parts_summary.PART_COLUMNS, zone)
     sections.append(Section(f"{noun.capitalize()}s", note, tables=[table]))
     sections.append(Section("Notes", points=parts_summary.notes(parts)))
-    return Page(parts_summary.title(parts), parts_summary.facts(parts, zone), cards, zone, sections)
+    return Page(
+        parts_summary.title(parts),
+        parts_summary.facts(parts, zone),
+        cards,
+        zone,
+        sections,
+        links=list(owner_links(parts.first)),
+    )
 
 
 def _histogram(row: parts_summary.SpreadRow, noun: str) -> Plot:

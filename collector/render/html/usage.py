@@ -19,7 +19,7 @@ from spool.records.times import DAY, moment
 
 _NO_NAME = "(unknown)"
 #: The accounts with the most hours get a colour each.
-_CHARTED_ACCOUNTS = len(plots.COLOURS) - 1
+_CHARTED_VALUES = len(plots.COLOURS) - 1
 _MAX_TABLE_ROWS = 200
 #: A report of a shorter time has a bar for each day.
 _SHORT_SECONDS = 62 * DAY
@@ -61,18 +61,23 @@ def usage_page(
         ("To", clock(moment(end), zone, seconds=False)),
         *facts,
     ]
-    unit = "day" if end - start < _SHORT_SECONDS else "month"
+    unit = unit_for(start, end)
     total, by_period = whole[0].figures, report.rows(unit)
     sections = [
         _delivered(report, by_period, unit, total, zone),
         _accounts(report, zone),
-        _utilisation(by_period, unit, zone),
+        utilisation_section(by_period, unit, zone),
         _waits(report, by_period, unit, zone),
         _sizes(report, zone),
         _energy(by_period, unit, total, config, zone),
         Section(f"By {' and '.join(keys)}", tables=[_table(report.rows(*keys), _HOURS, zone)]) if keys else None,
     ]
-    return Page(title, facts, list(_cards(total, config)), zone, list(filter(None, sections)))
+    return Page(title, facts, list(usage_cards(total, config)), zone, list(filter(None, sections)))
+
+
+def unit_for(start: float, end: float) -> str:
+    """Return the period that each bar of a chart stands for."""
+    return "day" if end - start < _SHORT_SECONDS else "month"
 
 
 def _listed(patterns: Sequence[str]) -> list[str]:
@@ -80,7 +85,7 @@ def _listed(patterns: Sequence[str]) -> list[str]:
     return [pattern for pattern in patterns if "," not in pattern] or list(patterns)
 
 
-def _cards(total: Figures, config: Config) -> Iterator[Card]:
+def usage_cards(total: Figures, config: Config) -> Iterator[Card]:
     yield Card("Core-hours", amount(total.core_hours), "delivered")
     if total.gpu_hours:
         yield Card("GPU-hours", amount(total.gpu_hours), "delivered")
@@ -117,28 +122,33 @@ def _values(rows: Sequence[UsageRow], field: str, factor: float = 1) -> list[flo
 def _delivered(
     report: UsageReport, by_period: Sequence[UsageRow], unit: str, total: Figures, zone: tzinfo | None
 ) -> Section:
-    by_both, charts = report.rows(unit, "account"), []
-    for field in ("core_hours", "gpu_hours"):
-        if getattr(total, field):
-            charts.append(_chart(_TITLES[field], by_period, unit, _by_account(by_period, by_both, unit, field)))
+    charts = hour_charts(by_period, report.rows(unit, "account"), total, unit, "account")
     note = "The hours for which CPUs and GPUs were allocated to jobs. The colours are accounts."
     by_month = by_period if unit == "month" else report.rows("month")
     return Section("Delivered hours", note, plots=charts, tables=[_table(by_month, _HOURS, zone)])
 
 
-def _by_account(
-    by_period: Sequence[UsageRow], by_both: Sequence[UsageRow], unit: str, field: str
+def hour_charts(
+    by_period: Sequence[UsageRow], by_both: Sequence[UsageRow], total: Figures, unit: str, key: str
+) -> list[Plot]:
+    """Draw the core-hours and any GPU-hours of each period, with a colour for each value of a key."""
+    fields = [field for field in ("core_hours", "gpu_hours") if getattr(total, field)]
+    return [_chart(_TITLES[field], by_period, unit, _by_key(by_period, by_both, unit, key, field)) for field in fields]
+
+
+def _by_key(
+    by_period: Sequence[UsageRow], by_both: Sequence[UsageRow], unit: str, key: str, field: str
 ) -> dict[str, Sequence[float | None]]:
-    """Return the hours in each period for the accounts with the most core-hours, and for all others together."""
+    """Return the hours in each period for the key's values with the most core-hours, and for all others together."""
     core_hours: Counter[str] = Counter()
     for row in by_both:
-        core_hours[row.keys["account"] or _NO_NAME] += round(row.figures.core_hours or 0)
-    charted = [name for name, _ in core_hours.most_common(_CHARTED_ACCOUNTS)]
+        core_hours[row.keys[key] or _NO_NAME] += round(row.figures.core_hours or 0)
+    charted = [name for name, _ in core_hours.most_common(_CHARTED_VALUES)]
     index_of = {row.keys[unit]: index for index, row in enumerate(by_period)}
     series = {name: [0.0] * len(by_period) for name in (*charted, "(others)")}
     for row in by_both:
-        of_account = series.get(row.keys["account"] or _NO_NAME, series["(others)"])
-        of_account[index_of[row.keys[unit]]] += getattr(row.figures, field) or 0
+        of_value = series.get(row.keys[key] or _NO_NAME, series["(others)"])
+        of_value[index_of[row.keys[unit]]] += getattr(row.figures, field) or 0
     return {name: [round(value, 2) for value in values] for name, values in series.items()}
 
 
@@ -150,7 +160,7 @@ def _accounts(report: UsageReport, zone: tzinfo | None) -> Section | None:
     return Section("Accounts", note, tables=[_table(rows[:_MAX_TABLE_ROWS], (*_HOURS, "energy_kwh"), zone)])
 
 
-def _utilisation(by_period: Sequence[UsageRow], unit: str, zone: tzinfo | None) -> Section | None:
+def utilisation_section(by_period: Sequence[UsageRow], unit: str, zone: tzinfo | None) -> Section | None:
     rows = [row for row in by_period if row.figures.utilisation is not None]
     if not rows:
         return None

@@ -1,0 +1,78 @@
+"""The parts of the web view's page of usage, which adds up by any keys and leads down to the jobs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import tzinfo
+
+from collector.config.schema import Config
+from collector.jobs.periods import UNITS
+from collector.jobs.sums import SIZE
+from collector.render.html import links
+from collector.render.html.links import Link
+from collector.render.html.page import Page, Section, Table
+from collector.render.html.usage import hour_charts, unit_for, usage_cards, utilisation_section
+from collector.render.usage_tables import FIGURES, energy_notes, key_columns
+from collector.usage.report import UsageReport, UsageRow
+from spool.records.times import DAY, rfc3339
+
+#: A chart has no more bars than this. Beyond that, its periods are months.
+_MAX_BARS = 400
+_COLUMNS = [column for column in FIGURES if column.field not in ("billing_hours", "node_hours", "energy_coverage")]
+
+
+def usage_summary(report: UsageReport, keys: Sequence[str], config: Config, zone: tzinfo | None) -> Page:
+    """Return the totals and the charts. These go by the first period and the first other key among `keys`."""
+    whole = report.rows()
+    if not (whole and report.time_range):
+        return Page("", [], [], zone)
+    unit = next((key for key in keys if key in UNITS), unit_for(*report.time_range))
+    start, end = report.time_range
+    if end - start > _MAX_BARS * UNITS[unit].longest_days * DAY:
+        unit = "month"
+    key = next((key for key in keys if key not in UNITS), "account")
+    total, by_period = whole[0].figures, report.rows(unit)
+    charts = hour_charts(by_period, report.rows(unit, key), total, unit, key)
+    sections = [Section(f"Allocated hours, by {unit} and {key}", plots=charts)] if charts else []
+    if utilisation := utilisation_section(by_period, unit, zone):
+        sections.append(replace(utilisation, tables=[]))
+    if notes := energy_notes([total]):
+        sections.append(Section("Energy", points=notes))
+    return Page("", [], list(usage_cards(total, config)), zone, sections)
+
+
+def usage_table(rows: Sequence[UsageRow], keys: Sequence[str], selection: Link, zone: tzinfo | None) -> Table:
+    """Return a table in which an account leads to its users, and a number of jobs to those jobs.
+
+    `selection` has the parameters that chose the jobs.
+    """
+    plain = [row.as_dict() | {"row": row} for row in rows]
+
+    def link_of(values: dict[str, UsageRow], field: str | None) -> Link | None:
+        row = values["row"]
+        if field not in (*keys, "jobs") or not row.figures.jobs:
+            return None
+        narrowed = _narrowed(selection, row)
+        if narrowed is None:
+            return None
+        if field in ("jobs", "user", "name"):
+            return Link(links.JOBS, narrowed)
+        return Link(links.USAGE, narrowed | {"by": "user" if narrowed.get("account") else "account"})
+
+    return Table.of(plain, [*key_columns(keys), *_COLUMNS], zone, link_of)
+
+
+def _narrowed(selection: Link, row: UsageRow) -> dict[str, str | list[str] | None] | None:
+    """Return the parameters that select a row's jobs, or None if no filter can."""
+    parameters = dict(selection.parameters)
+    for key, value in row.keys.items():
+        if key == SIZE or not value:
+            return None
+        if key in UNITS:
+            parameters["from"] = rfc3339(row.period.start)
+            parameters["to"] = rfc3339(row.period.end) if row.period.end < math.inf else None
+        else:
+            parameters[key] = value if key in ("cluster", "outcome") else links.exactly(value)
+    if "user" in row.keys:
+        parameters["me"] = None
+    return parameters

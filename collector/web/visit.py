@@ -1,0 +1,127 @@
+"""What the routes share while they answer one request."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import jinja2
+from flask import Response, request, url_for
+from werkzeug.exceptions import Forbidden, ServiceUnavailable
+
+from collector.archive.clusters import has_content, last_record_times
+from collector.archive.reader import Archive
+from collector.config.site import Site
+from collector.formatting import zone_name
+from collector.jobs.source import ArchiveSource, JobSource
+from collector.reading import can_read_archive, open_self_service
+from collector.render.html import links
+from collector.render.html.links import Link
+from collector.web.parameters import Parameters
+from collector.web.recent import RecentResults
+from spool.errors import NotFoundError
+
+T = TypeVar("T")
+
+_MAX_CLUSTER_LINKS = 20
+#: These show the site's own cluster by default.
+_PAGES_OF_ONE_CLUSTER = (links.OVERVIEW, links.JOB, links.COMPARE, links.NODES, links.NODE)
+
+
+@dataclass
+class Shared:
+    """What lasts as long as the application."""
+
+    site: Site
+    templates: jinja2.Environment
+    recent: RecentResults
+
+
+class Visit:
+    def __init__(self, shared: Shared) -> None:
+        self._shared, self.site = shared, shared.site
+        self._opened: JobSource | None = None
+
+    @property
+    def source(self) -> JobSource:
+        """What this account can read. It is opened for each request, so that withdrawn access ends at once."""
+        if self._opened is None:
+            self._opened = self._open()
+        return self._opened
+
+    def _open(self) -> JobSource:
+        if can_read_archive(self.site):
+            return ArchiveSource(Archive.of(self.site, on_problem=lambda _: None))  # the page lists the problems
+        if self.site.config.self_service.path:
+            return open_self_service(self.site)
+        raise ServiceUnavailable(
+            f"{self.site.root} has no records that this account can read, and self-service is not set up. "
+            "Start the web view with --root or --config, or ask the site's administrators."
+        )
+
+    @property
+    def archive(self) -> Archive:
+        if self.source.archive is None:
+            raise Forbidden("This page needs read access to the archive, because it shows other users' jobs.")
+        return self.source.archive
+
+    def parameters(self, *allowed: str) -> Parameters:
+        return Parameters(request.args, allowed, self.site)
+
+    def recent(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return a result that may be from a recent request. Only those from the archive are kept."""
+        if self.source.archive is None:
+            return compute()
+        result, problems = self._shared.recent.get(key, lambda: (compute(), set(self.source.problems)))
+        self.source.problems.update(problems)
+        return result
+
+    @cached_property
+    def last_times(self) -> dict[str, float]:
+        """The time up to which each cluster has records."""
+
+        def read() -> dict[str, float]:
+            times = last_record_times(self.archive)
+            return {name: time for name, time in times.items() if has_content(self.archive, name)}
+
+        return self.recent("last times", read)
+
+    def one_cluster(self, parameters: Parameters) -> str:
+        """Return the cluster that was asked for, or else the site's own, or else the first."""
+        config, name = self.site.config, parameters.text("cluster")
+        if not self.last_times:
+            raise ServiceUnavailable("The archive has no records yet. They appear when the collector has run.")
+        if name and config.full_cluster_name(name) not in self.last_times:
+            raise NotFoundError(f"No records of cluster {name[:60]!r}", "Check the name")
+        cluster = config.full_cluster_name(name or self.source.own_cluster)
+        return cluster if cluster in self.last_times else min(self.last_times)
+
+    def cluster_links(self, page: str) -> list[tuple[str, Link]]:
+        """Return links to a page for each cluster, if there are several."""
+        names = sorted(self.last_times)[:_MAX_CLUSTER_LINKS]
+        return [(name, Link(page, {"cluster": name})) for name in names] if len(names) > 1 else []
+
+    def url_of(self, link: Link) -> str | None:
+        """Return None for a page that this account cannot see."""
+        source = self._opened
+        if link.page in (links.NODES, links.NODE) and not (source and source.archive):
+            return None
+        parameters: dict[str, Any] = dict(link.parameters)
+        if source and link.page in _PAGES_OF_ONE_CLUSTER and parameters.get("cluster") == source.own_cluster:
+            del parameters["cluster"]
+        return url_for(link.page, **parameters)
+
+    def render(self, template: str, status: int = 200, **values: object) -> Response:
+        source = self._opened
+        html = self._shared.templates.get_template(template).render(
+            url_of=self.url_of,
+            url_for=url_for,
+            current=request.endpoint,
+            arguments=request.args,
+            is_staff=bool(source and source.archive),
+            source=source and source.description,
+            problems=sorted(source.problems) if source else [],
+            zone=zone_name(self.site.zone),
+            **values,
+        )
+        return Response(html, status, mimetype="text/html")
