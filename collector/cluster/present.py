@@ -19,7 +19,7 @@ from slurm import hostlist
 from spool.query import Query
 from spool.records.times import DAY, HOUR, hour_of
 
-RECENT_SECONDS = 7 * DAY
+RECENT_DAYS = 7
 _MAX_WASTEFUL_JOBS = 10
 #: A job that uses this share of its CPUs, or of its GPUs if it has any, is not listed as wasteful.
 _GOOD_EFFICIENCY = 0.75
@@ -90,7 +90,7 @@ def present_of(archive: Archive, cluster: str, last_record_time: float) -> Prese
             if _waste(job):
                 wasteful.append(job)
 
-    recent = Query(clusters=names, start=max(last_record_time - RECENT_SECONDS, 0))
+    recent = Query(clusters=names, start=max(last_record_time - RECENT_DAYS * DAY, 0))
     history = state_history(archive, cluster, recent)
     return Present(
         cluster,

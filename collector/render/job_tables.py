@@ -64,7 +64,7 @@ JOBS = (
 )
 
 _ACCOUNT = Column("ACCOUNT", "account", rank=6, hide=Hide.IF_UNKNOWN)
-_NOT_ON_PAGES = ("used_core_hours", "energy_kwh", "energy_source", "coverage")
+_NOT_ON_PAGES = ("exit_code", "used_core_hours", "energy_kwh", "energy_source", "coverage")
 #: The columns of a list of jobs on a page.
 LISTED_JOBS = tuple(column for column in (*JOBS[:3], _ACCOUNT, *JOBS[3:]) if column.field not in _NOT_ON_PAGES)
 

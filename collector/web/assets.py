@@ -1,5 +1,6 @@
 """The scripts and the style sheet. They come from this installation, and never from the network."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -15,12 +16,21 @@ from collector.render.html.page import DIRECTORY
 _ASSETS: dict[str, tuple[str, Callable[[], str]]] = {
     "style.css": ("text/css", lambda: _joined(DIRECTORY / "page.css", Path(__file__).with_name("web.css"))),
     "draw.js": ("text/javascript", lambda: _joined(DIRECTORY / "draw.js")),
-    "plotly.js": ("text/javascript", get_plotlyjs),
+    "plotly.js": ("text/javascript", lambda: _without_map_styles(get_plotlyjs())),
 }
 
 
 def _joined(*paths: Path) -> str:
     return "".join(path.read_text("utf-8") for path in paths)
+
+
+def _without_map_styles(script: str) -> str:
+    """Keep Plotly from adding the styles of its maps, which the security policy forbids and no page needs.
+
+    It adds them unless an element has a certain ID, which differs between its versions.
+    """
+    placeholder = 'document.head.append(Object.assign(document.createElement("meta"), {{id: "{}"}}));\n'
+    return "".join(map(placeholder.format, re.findall(r'getElementById\("([0-9a-f]{64})"\)', script))) + script
 
 
 @cache

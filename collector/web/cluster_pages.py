@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 from flask import Response
 
-from collector.cluster.present import RECENT_SECONDS, Present, present_of
-from collector.formatting import clock, duration
+from collector.cluster.present import RECENT_DAYS, Present, present_of
+from collector.formatting import clock
 from collector.health.sources import latest_sources
 from collector.jobs.selection import JobFilter
 from collector.nodes.one_node import find_node
@@ -62,7 +62,7 @@ def nodes(visit: Visit) -> Response:
         outages = [outage for outage in present.outages if not wanted or outage.node in hosts]
         by_heading = {
             "Out of service": [outage for outage in outages if outage.end_time is None],
-            f"Outages that ended in the last {duration(RECENT_SECONDS)}": [one for one in outages if one.end_time],
+            f"Outages that ended in the last {RECENT_DAYS} days": [one for one in outages if one.end_time],
         }
         sections = [
             outage_section(heading, cluster, some, _MAX_OUTAGE_ROWS, zone) for heading, some in by_heading.items()

@@ -73,11 +73,8 @@ def _links(job: Job) -> Iterator[tuple[str, Link]]:
     stats = job.stats
     for node in stats.nodes[:_MAX_NODE_LINKS]:
         yield f"Node {node}", links.node_link_of(stats, node)
-    if len(stats.nodes) > _MAX_NODE_LINKS:
-        yield (
-            "All of its nodes",
-            Link(links.NODES, {"node": job.calculator.run.hosts or None, "cluster": stats.cluster}),
-        )
+    if len(stats.nodes) > _MAX_NODE_LINKS and (link := links.nodes_link(stats.cluster, stats.nodes)):
+        yield "All of its nodes", link
     if (parent_id := parent_of(stats.full_id)) != stats.full_id:
         yield f"All parts of job {parent_id}", Link(links.JOB, {"job_id": parent_id, "cluster": stats.cluster})
     for other in job.attempts[-_MAX_ATTEMPT_LINKS:]:

@@ -2,17 +2,20 @@
 
 import glob
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from collector.jobs.lookup import is_job_id
 from collector.jobs.stats import JobStats
 from collector.lifecycle.job_ids import folded_tasks, parent_of
+from collector.render.job_tables import folded_nodes
 from spool.records.times import DAY, HOUR, rfc3339
 
 #: The names of the web view's pages.
 OVERVIEW, JOBS, JOB, COMPARE, NODES, NODE, USAGE = "overview", "jobs", "job", "compare", "nodes", "node", "usage"
 #: The ID of a job that is older than this may have been reused, so a link to it also has its time.
 _MAX_AGE_SECONDS = 7 * DAY
+_MAX_HOSTS_LENGTH = 2000
 
 
 class Link(NamedTuple):
@@ -49,6 +52,12 @@ def node_link_of(job: JobStats, node: str) -> Link:
     return node_link(job.cluster, node, start, job.end_time.timestamp() + HOUR if job.end_time else None)
 
 
+def nodes_link(cluster: str, nodes: Collection[str]) -> Link | None:
+    """Return the link to the present states of some nodes, unless their names are too long for a URL."""
+    hosts = folded_nodes(nodes) or ""
+    return Link(NODES, {"node": hosts, "cluster": cluster}) if len(hosts) <= _MAX_HOSTS_LENGTH else None
+
+
 def cell_link(row: object, field: str | None) -> Link | None:
     """Return where a field of a table's row leads."""
     if isinstance(row, JobStats):
@@ -60,6 +69,8 @@ def cell_link(row: object, field: str | None) -> Link | None:
             return Link(USAGE, {"account": exactly(row.account)})
         if field == "nodes" and len(row.nodes) == 1:
             return node_link_of(row, row.nodes[0])
+        if field == "nodes" and row.nodes:
+            return nodes_link(row.cluster, row.nodes)
     elif field == "node" and (node := getattr(row, "node", None)):
         return node_link(getattr(row, "cluster", None), node)
     return None

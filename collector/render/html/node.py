@@ -52,7 +52,8 @@ def node_page(history: NodeHistory, at: float | None, zone: tzinfo | None) -> Pa
         sections.append(Section(f"At {clock(moment(at), zone)}", points=points))
     note = (
         "Point at a bar for its details. Green is up, and light grey is unknown. A job is blue if it succeeded or is "
-        "running, red if it failed, and otherwise orange. The load includes what ran outside jobs."
+        "running, red and crossed if it failed, and otherwise orange and striped. "
+        "The load includes what ran outside jobs."
     )
     sections.append(Section("Timeline", note, plots=timeline))
     if of_node := [event for event in events if event.event not in (EventKind.JOB_START, EventKind.JOB_END)]:

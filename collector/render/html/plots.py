@@ -22,6 +22,8 @@ GREY = "#d9d9d9"
 DARK_GREY = "#586675"
 COLOURS = (BLUE, ORANGE, "#1b9e77", "#7570b3", "#e7298a", "#66a61e", "#a6761d", DARK_GREY)
 
+#: The bars of a timeline that mean trouble also have a pattern, so that their colour is not the only sign.
+_PATTERNS = {RED: "x", ORANGE: "/"}
 _MAX_GAP_BANDS = 100
 _DOT_SIZE = 6
 #: A shorter bar of a timeline is drawn with this share of the plot's width, so that it can be seen.
@@ -130,7 +132,11 @@ class TimePlots:
             "y": [label(bar.row) for bar in bars],
             "base": [plot_time(bar.start, self.zone) for bar in bars],
             "x": [1000 * max(self._clock_seconds(bar.start, bar.end), min_seconds) for bar in bars],
-            "marker": {"color": [bar.colour for bar in bars], "line": {"color": "white", "width": 0.5}},
+            "marker": {
+                "color": [bar.colour for bar in bars],
+                "pattern": {"shape": [_PATTERNS.get(bar.colour, "") for bar in bars], "fillmode": "overlay"},
+                "line": {"color": "white", "width": 0.5},
+            },
             "hovertext": [label(bar.text) for bar in bars],
             "hoverinfo": "text",
         }

@@ -7,7 +7,7 @@ from datetime import tzinfo
 from typing import NamedTuple
 
 from collector.cluster.present import CORE_HOURS_PER_GPU_HOUR, PartitionNow, Present
-from collector.formatting import amount, clock, counted, duration, percent
+from collector.formatting import clock, counted, duration, percent
 from collector.health.sources import SourceStatus
 from collector.nodes.outages import Outage
 from collector.nodes.status import OUTAGE_STATES
@@ -21,13 +21,19 @@ from collector.usage.report import UsageRow
 from spool.records.times import HOUR, moment
 
 _MAX_OUTAGE_ROWS = 8
-_MAX_LINK_LENGTH = 1000
 _count = "{:,}".format
+
+
+def _with_fraction(gpus: float) -> str:
+    """Format a count that may not be whole. A MIG instance or a shard is a part of a GPU."""
+    return f"{round(gpus, 1):,.10g}"
+
+
 _PARTITIONS = (
     Column("PARTITION", "partition"),
     Column("RUNNING_JOBS", "running_jobs", _count),
     Column("CPUS", "cores", _count),
-    Column("GPUS", "gpus", amount, rank=5, hide=Hide.IF_EMPTY),
+    Column("GPUS", "gpus", _with_fraction, rank=5, hide=Hide.IF_EMPTY),
     Column("PENDING_JOBS", "pending_jobs", _count),
     Column("PENDING_CPUS", "pending_cores", _count, rank=5),
     Column("LONGEST_WAIT", "longest_wait_seconds", duration),
@@ -69,7 +75,7 @@ def overview_page(
         _partitions(present, zone),
         _wasteful(present, zone),
         outage_section("Outages", present.cluster, ongoing, _MAX_OUTAGE_ROWS, zone) if present.nodes else None,
-        utilisation and replace(utilisation, tables=[], links=[("All usage", Link(links.USAGE))]),
+        utilisation and replace(utilisation, note="", tables=[], links=[("All usage", Link(links.USAGE))]),
         _health(sources, troubles, zone),
     ]
     cards = [*_cards(present), *([_health_card(troubles)] if sources else [])]
@@ -91,7 +97,9 @@ def _cards(present: Present) -> Iterator[Card]:
         ("GPUs allocated", sum(one.gpus for one in partitions), sum(node.capacity.gpus or 0 for node in nodes)),
     ):
         if total:
-            yield Card(title, percent(held / total), f"{round(held, 1):,.10g} of {total:,.10g}", share=held / total)
+            yield Card(
+                title, percent(held / total), f"{_with_fraction(held)} of {_with_fraction(total)}", share=held / total
+            )
     if nodes:
         out_of_service = sum(node.status.state in OUTAGE_STATES for node in nodes)
         link = Link(links.NODES, {"cluster": present.cluster})
@@ -128,8 +136,7 @@ def outage_section(
         if len(row.nodes) == 1:
             end = row.first.end + HOUR if row.first.end_time else None
             return links.node_link(cluster, row.nodes[0], row.first.start - HOUR, end)
-        hosts = folded_nodes(row.nodes) or ""
-        return Link(links.NODES, {"node": hosts, "cluster": cluster}) if len(hosts) <= _MAX_LINK_LENGTH else None
+        return links.nodes_link(cluster, row.nodes)
 
     if not outages:
         return Section(heading, "There are none.")
@@ -138,7 +145,7 @@ def outage_section(
         groups[outage.state, outage.reason, outage.start // HOUR, outage.end_time and outage.end // HOUR].append(outage)
     rows = [_SharedOutage([outage.node for outage in group], group[-1]) for group in groups.values()]
     left_out = sum(len(row.nodes) for row in rows[max_rows:])
-    note = f"{counted(left_out, 'earlier outage')} left out. `jobspool nodes` lists all." if left_out else ""
+    note = f"{counted(left_out, 'earlier outage')} left out. The command jobspool nodes lists all." if left_out else ""
     return Section(heading, note, tables=[Table.of(rows[:max_rows], _OUTAGES, zone, link_of)])
 
 
@@ -149,7 +156,7 @@ def _health_card(troubles: dict[str, str]) -> Card:
 
 
 def _health(sources: dict[str, SourceStatus], troubles: dict[str, str], zone: tzinfo | None) -> Section:
-    heading, more = "The collector", "`jobspool status` also checks the nodes' agents and the spool."
+    heading, more = "The collector", "The command jobspool status also checks the nodes' agents and the spool."
     if not sources:
         return Section(heading, "No collector has reported for this cluster.")
     if not troubles:
