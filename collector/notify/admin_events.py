@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from collector.archive.reader import Archive
 from collector.formatting import clock, counted, percent
-from collector.health.sources import latest_sources
+from collector.health.sources import SourceStatus, latest_sources
 from collector.jobs.listing import list_jobs
 from collector.nodes.intervals import state_history
 from collector.nodes.outages import Outage, outages_in
@@ -50,7 +51,7 @@ def _outages(context: Context) -> Iterator[AdminEvent]:
     for outage in outages_in(history, Query()):
         before, last_of_node[outage.node] = last_of_node.get(outage.node), outage
         # A time without polls divides an outage in two.
-        is_continued = before is not None and not outage.start_known and before.reason == outage.reason
+        is_continued = before and before.reason == outage.reason and not (before.end_known or outage.start_known)
         is_new = outage.start >= context.ledger.since and not is_continued
         is_excluded = matches_any(outage.reason, context.config.admins.exclude_reasons)
         if is_new and outage.state in _REPORTED_STATES and not is_excluded:
@@ -88,12 +89,21 @@ def _suspects(context: Context) -> Iterator[AdminEvent]:
 
 def _failing_sources(context: Context) -> Iterator[AdminEvent]:
     """An overdue source is left out, because after each restart of the collector all of them are overdue."""
-    for name, source in latest_sources(context.archive, frozenset({context.site.cluster})).items():
+    failing = _sources_failing_at(context, context.now)
+    then = context.now - context.config.admins.failing_for
+    failing_then = _sources_failing_at(context, then) if failing else {}
+    for name, source in failing.items():
         success = source.last_success
-        has_failed_long = (
-            success is None or (source.time - success).total_seconds() >= context.config.admins.failing_for
-        )
-        if not source.result.ok and has_failed_long and not source.is_overdue(context.now):
+        has_failed_long = name in failing_then and (success is None or success.timestamp() < then)
+        if has_failed_long and not source.is_overdue(context.now):
             last = f"Its last success was at {clock(success, context.site.zone, seconds=False)}. " if success else ""
             detail = f"{last}{source.trouble(context.now)}"
             yield AdminEvent("source", name, source.time, "is failing", detail, repeat_after_seconds=DAY)
+
+
+def _sources_failing_at(context: Context, time: float) -> dict[str, SourceStatus]:
+    """Return the sources whose last run before a time failed."""
+    site = context.site
+    archive = Archive(context.archive.store, site.cluster, context.archive.report_problem, site.config, time)
+    sources = latest_sources(archive, frozenset({site.cluster}))
+    return {name: source for name, source in sources.items() if not source.result.ok}

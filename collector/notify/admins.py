@@ -11,9 +11,12 @@ from collector.notify.secrets import webhook_keys
 from collector.render.job_tables import folded_nodes
 from collector.render.sections import bullet_lines
 from spool.records.names import printable
+from spool.records.times import HOUR
 
 _MAX_LISTED_GROUPS = 100
 _MAX_DETAIL_LENGTH = 500
+#: A node is flapping if this many notices in this time had outages of it. Its next outages wait for another notice.
+_FLAPPING_NOTICES, _FLAPPING_SECONDS = 3, 6 * HOUR
 
 
 def admin_messages(context: Context) -> Iterator[Message]:
@@ -29,11 +32,14 @@ def admin_messages(context: Context) -> Iterator[Message]:
             is_outdated = (event.type, event.name) == ("source", "notify") and not is_webhook
             if ledger.is_due(key, event.repeat_after_seconds) and not is_outdated:
                 new[key] = event
-        if new:
+        node_keys = [key_of("outages", event.name, recipient) for event in new.values() if event.type == "outage"]
+        flapping = [key for key in node_keys if ledger.times_sent(key, _FLAPPING_SECONDS) >= _FLAPPING_NOTICES]
+        if len(flapping) < len(new):
             summary, listed = _describe(context, list(new.values()))
             text = context.templates.fill("admin", summary=summary, list=listed)
             documents = [_document(event) for event in new.values()]
-            yield Message(Kind.ADMIN, recipient, text.subject, text.body, list(new), None, is_webhook, documents)
+            keys = [*new, *sorted(set(node_keys))]
+            yield Message(Kind.ADMIN, recipient, text.subject, text.body, keys, None, is_webhook, documents)
 
 
 def _document(event: AdminEvent) -> object:

@@ -8,7 +8,14 @@ from collector.config.site import Site
 from collector.formatting import counted
 from collector.notify.ledger import Ledger
 from collector.notify.message import Kind, Message, as_mail
-from collector.notify.transports import RefusedError, Sendmail, Smtp, UnreachableError, post_to_webhook
+from collector.notify.transports import (
+    RefusedError,
+    Sendmail,
+    Smtp,
+    UnconfirmedError,
+    UnreachableError,
+    post_to_webhook,
+)
 from spool.errors import UsageError
 from spool.report import Report
 
@@ -43,6 +50,9 @@ class Courier:
             else:
                 self._mailer.send(as_mail(outgoing, self._config.sender, time.time()), outgoing.recipient)
         except (UnreachableError, UsageError) as error:
+            if isinstance(error, UnconfirmedError):
+                # It waits like a refused one. Otherwise it could arrive in each pass, and block all mail behind it.
+                self._ledger.note(message, problem=str(error))
             self._report.add_error(error)
             self.is_mail_down = self.is_mail_down or not outgoing.is_webhook
         except RefusedError as error:

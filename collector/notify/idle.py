@@ -113,7 +113,7 @@ def _looks_idle(row: JobStats, limit: _Limit) -> bool:
         used, wasted, held = row.used_gpu_hours, row.wasted_gpu_hours, row.allocated_gpus
     else:
         used, wasted, held = row.used_core_hours, row.wasted_core_hours, row.cores
-    if used is None or wasted is None or not held:
+    if used is None or wasted is None or not held or row.state == "SUSPENDED":
         return False
     measured_hours = used + wasted
     return measured_hours / held * HOUR >= limit.seconds and used < limit.share * measured_hours
@@ -130,12 +130,11 @@ def _idle_time(job: Job, limit: _Limit, now: float) -> _IdleTime | None:
     loads: list[float] = []
     for middle, values in reversed(list(zip(series.bins.middles(), zip(*lines, strict=True), strict=False))):
         load = sum(filter(None, values))
-        if load >= limit.share * held or middle < running_since:
+        is_stale = not loads and middle + series.bins.width / 2 < now - _MAX_READING_AGE_SECONDS
+        if load >= limit.share * held or middle < running_since or is_stale:
             break
         if None not in values:  # a node without a reading may be busy
             loads.append(load)
-        elif not loads and middle < now - _MAX_READING_AGE_SECONDS:
-            break
     seconds = len(loads) * series.bins.width
     return _IdleTime(seconds, sum(loads) / len(loads)) if seconds >= limit.seconds else None
 

@@ -56,9 +56,10 @@ def _due_mails(context: Context) -> Iterator[_Due]:
         mails = [_Due(request, mail, one, key_of("mail", request.id.hex(), one.position)) for one in recipients]
         if not mails:
             context.report.add_error(f"Dropped a mail about job {mail.job_id}: neither it nor its owner has an address")
-        if all(ledger.was_sent(due.key) for due in mails):
+        ended = min(mail.time, request.first_seen)  # the controller's clock may be ahead
+        if all(ledger.times_sent(due.key) for due in mails):
             ledger.close_request(request)
-        elif not mail.is_end or context.now >= mail.time + context.config.jobs.settle:
+        elif not mail.is_end or context.now >= ended + context.config.jobs.settle:
             yield from (due for due in mails if ledger.is_due(due.key))
 
 

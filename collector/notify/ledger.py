@@ -3,6 +3,7 @@
 A restore of the archive removes nothing from it, because the notices that the archive has lost were still sent.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -43,6 +44,8 @@ SCHEMA = f"""
 _START, _ACTIVE = "start", "active"
 #: What happened this long before notices were switched on is still sent.
 _GRACE_SECONDS = HOUR
+#: A notice that is further than this in the future was sent while the clock was wrong. It starts no pause.
+_CLOCK_ERROR_SECONDS = 60
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 300, 6 * HOUR
 _KINDS = frozenset({"notice", "mail", "hardware"})
 #: A site may have records of its own that are called `mail` or `notice`.
@@ -75,7 +78,11 @@ class Ledger:
         feed = Feed(self._archive.store.archive.readable(), self._cluster)
         cursor = self._state.cursor_of(feed)
         is_complete = True
-        if self._state.get("filled") and feed.has(cursor):
+        # A pass whose clock was ahead has forgotten records that are still needed, and has set times in the future.
+        was_clock_ahead = self._state.get("updated", 0) > self._now + _CLOCK_ERROR_SECONDS
+        if was_clock_ahead:
+            self._state.execute("UPDATE request SET first_seen = min(first_seen, ?), not_before = 0", (self._now,))
+        if self._state.get("filled") and feed.has(cursor) and not was_clock_ahead:
             self._read_new(feed)
         else:
             is_complete = self._read_all(feed)
@@ -84,6 +91,7 @@ class Ledger:
         self.since = max(self._mark_activity(is_complete), self._now - self._config.max_age)
         for table in ("request", "fault"):
             self._state.execute(f"DELETE FROM {table} WHERE time < ?", (self.since,))
+        self._state.put("updated", self._now)
         self._state.commit()
 
     def _read_all(self, feed: Feed) -> bool:
@@ -185,17 +193,21 @@ class Ledger:
         self._state.execute("DELETE FROM unspooled")
         self._state.commit()
 
-    def was_sent(self, key: str, within_seconds: float | None = None) -> bool:
-        since = 0 if within_seconds is None else self._now - within_seconds
-        return bool(
-            self._row("SELECT count(*) FROM told WHERE key = ? AND time > ? AND outcome = ?", key, since, SENT)[0]
-        )
+    def _recent(self, seconds: float) -> tuple[float, float]:
+        return self._now - seconds, self._now + _CLOCK_ERROR_SECONDS
+
+    def times_sent(self, key: str, within_seconds: float | None = None) -> int:
+        """Return in how many passes something was told: ever, or recently."""
+        times = (0, math.inf) if within_seconds is None else self._recent(within_seconds)
+        select = "SELECT count(*) FROM told WHERE key = ? AND outcome = ? AND time > ? AND time < ?"
+        return int(self._row(select, key, SENT, *times)[0])
 
     def is_due(self, key: str, repeat_after_seconds: float | None = None) -> bool:
         """Return whether something should be sent now. After each refusal, the wait is twice as long."""
-        if self.was_sent(key, repeat_after_seconds):
+        if self.times_sent(key, repeat_after_seconds):
             return False
-        refusals, last = self._row("SELECT count(*), max(time) FROM told WHERE key = ? AND outcome = ?", key, REFUSED)
+        select = "SELECT count(*), max(time) FROM told WHERE key = ? AND outcome = ? AND time < ?"
+        refusals, last = self._row(select, key, REFUSED, self._now + _CLOCK_ERROR_SECONDS)
         if not refusals:
             return True
         return bool(self._now >= last + min(_FIRST_RETRY_SECONDS * 2 ** min(refusals - 1, 10), _LONGEST_RETRY_SECONDS))
@@ -203,8 +215,8 @@ class Ledger:
     def count_sent(self, kind: Kind, within_seconds: float, **columns: str | None) -> int:
         """Return the number of recent messages that have these values of `user` or `recipient`."""
         conditions = "".join(f" AND {name} IS ?" for name in columns)
-        select = f"SELECT count(*) FROM notice WHERE kind = ? AND outcome = ? AND time > ?{conditions}"
-        return int(self._row(select, kind.value, SENT, self._now - within_seconds, *columns.values())[0])
+        select = f"SELECT count(*) FROM notice WHERE kind = ? AND outcome = ? AND time > ? AND time < ?{conditions}"
+        return int(self._row(select, kind.value, SENT, *self._recent(within_seconds), *columns.values())[0])
 
     # What waits.
 

@@ -18,6 +18,7 @@ from collector.notify.templates import Templates
 from spool.errors import explain
 from spool.report import Report
 from spool.state import State, scratch_copy, with_state
+from spool.unsealed import ListedStore
 
 _STATE = "notify"
 #: The rules in the order in which they get their turn. The mail about jobs can use up a pass, so it is last.
@@ -31,18 +32,25 @@ def send_due(site: Site, *, scheduled: bool, now: float | None = None) -> Report
     def work(state: State) -> Report:
         context = _context(site, state, templates, report, scheduled, now)
         context.ledger.spool_notices()  # if notices cannot be recorded, this fails before any is sent
-        with closing(Courier(site, context.ledger, report)) as courier:
-            for rule in _RULES:
-                for message in _guarded(rule, context):
-                    courier.send(message)
-                    if courier.is_mail_down and rule is not admin_messages:
-                        break
-                if courier.is_mail_down:
-                    break
-        context.ledger.spool_notices()
+        try:
+            with closing(Courier(site, context.ledger, report)) as courier:
+                _send_all(context, courier)
+        finally:
+            context.ledger.spool_notices()  # an error can cause the state to be rebuilt from the records
         return report
 
     return with_state(site.store, _STATE, SCHEMA, work)
+
+
+def _send_all(context: Context, courier: Courier) -> None:
+    """Send each rule's messages until mail fails. The administrators' rule is finished even then, for its webhooks."""
+    for rule in _RULES:
+        for message in _guarded(rule, context):
+            courier.send(message)
+            if courier.is_mail_down and rule is not admin_messages:
+                return
+        if courier.is_mail_down:
+            return
 
 
 def preview_due(site: Site, report: Report, now: float | None = None) -> Iterator[Message]:
@@ -56,7 +64,7 @@ def preview_due(site: Site, report: Report, now: float | None = None) -> Iterato
 def _context(
     site: Site, state: State, templates: Templates, report: Report, scheduled: bool, now: float | None
 ) -> Context:
-    archive = Archive(site.store, site.cluster, report.add_error, site.config, now)
+    archive = Archive(ListedStore.of(site.store), site.cluster, report.add_error, site.config, now)
     ledger = Ledger(archive, state)
     ledger.update()
     return Context(site, archive, ledger, templates, report, scheduled)

@@ -36,6 +36,10 @@ class UnreachableError(JobspoolError):
     """No message can be sent this way now."""
 
 
+class UnconfirmedError(UnreachableError):
+    """Sending failed in the middle of a message. That message may be the cause, or may have arrived nonetheless."""
+
+
 class RefusedError(JobspoolError):
     """One message was not accepted, but others may be."""
 
@@ -58,8 +62,11 @@ class Smtp:
 
     def send(self, mail: EmailMessage, recipient: str) -> None:
         """Raises RefusedError, UnreachableError or UsageError."""
+        failure = UnreachableError
         try:
-            self._connected().send_message(mail, self._config.sender, [recipient])
+            connection = self._connected()
+            failure = UnconfirmedError
+            connection.send_message(mail, self._config.sender, [recipient])
         except smtplib.SMTPRecipientsRefused as error:
             raise self._reply_error(*error.recipients[recipient], is_about_recipient=True) from None
         except smtplib.SMTPDataError as error:
@@ -69,7 +76,7 @@ class Smtp:
         except smtplib.SMTPResponseException as error:
             raise self._unreachable(f"{error.smtp_code} {_one_line(error.smtp_error)}") from None
         except (OSError, UnicodeError) as error:
-            raise self._unreachable(_one_line(getattr(error, "strerror", None) or str(error))) from None
+            raise self._unreachable(_one_line(getattr(error, "strerror", None) or str(error)), failure) from None
 
     def _connected(self) -> smtplib.SMTP:
         if self._connection is not None:
@@ -99,14 +106,14 @@ class Smtp:
     def _reply_error(self, code: int, reply: bytes | str, *, is_about_recipient: bool) -> JobspoolError:
         reason = f"{code} {_one_line(reply)}"
         if code in _CONNECTION_CODES:
-            return self._unreachable(reason)
+            return self._unreachable(reason, UnconfirmedError)
         return RefusedError(reason, is_about_recipient=is_about_recipient)
 
-    def _unreachable(self, cause: str) -> UnreachableError:
+    def _unreachable(self, cause: str, failure: type[UnreachableError] = UnreachableError) -> UnreachableError:
         if self._connection:
             self._connection.close()
         self._connection = None
-        return UnreachableError(f"Cannot send mail through {self._config.smtp}: {cause}")
+        return failure(f"Cannot send mail through {self._config.smtp}: {cause}")
 
     def close(self) -> None:
         if self._connection:
@@ -127,7 +134,7 @@ class Sendmail:
         try:
             result = run_program(command, self._config.timeout, stdin=mail.as_bytes())
         except TimeoutError:
-            raise UnreachableError(
+            raise UnconfirmedError(
                 f"{self._program} did not finish within notify.timeout. {_SENDMAIL_ADVICE}"
             ) from None
         except OSError as error:
@@ -157,6 +164,7 @@ def post_to_webhook(site: Site, message: Message) -> None:
     url = webhook_url(site, message.recipient)
     request = urllib.request.Request(url, msgspec.json.encode(document), {"Content-Type": "application/json"})
     timeout = min(site.config.notify.timeout, _MAX_WEBHOOK_SECONDS)
+    failure = UnreachableError
     try:
         urllib.request.build_opener(_NoRedirects).open(request, timeout=timeout).close()
         return
@@ -164,6 +172,8 @@ def post_to_webhook(site: Site, message: Message) -> None:
         cause = f"HTTP status {error.code}"
     except urllib.error.URLError as error:
         cause = getattr(error.reason, "strerror", None) or str(error.reason)
-    except (OSError, ValueError, OverflowError, http.client.HTTPException) as error:
-        cause = getattr(error, "strerror", None) or type(error).__name__
-    raise UnreachableError(f"Cannot post to notify.admins.{message.recipient}: {cause}")
+    except (OSError, http.client.HTTPException) as error:  # the request was sent, but no valid answer came
+        failure, cause = UnconfirmedError, getattr(error, "strerror", None) or type(error).__name__
+    except (ValueError, OverflowError) as error:
+        cause = type(error).__name__
+    raise failure(f"Cannot post to notify.admins.{message.recipient}: {cause}")

@@ -24,7 +24,7 @@ class Notice(Attributes):
     #: `job`, `job_list`, `idle`, `digest` or `admin`. `start` and `active` are no messages, and mark that notices
     #: were switched on, and that they still are.
     kind: str | None = None
-    #: `sent`, or `refused` if the mail server did not accept it. Then it is tried again.
+    #: `sent`, or `refused` if the mail server did not accept or confirm it. Then it is tried again.
     outcome: str | None = None
     #: An identifier for each thing that the message told of.
     keys: list[str] = []

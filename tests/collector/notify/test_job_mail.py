@@ -1,11 +1,12 @@
 """The mail that Slurm asks for, from generated records to a real SMTP server."""
 
+import asyncio
 import shutil
 import time
 
 import pytest
 
-from collector.notify import job_mail
+from collector.notify import courier, job_mail
 from spool.errors import JobspoolError
 from spool.records.times import DAY, HOUR
 from tests.collector.jobs.generated_records import attempt, own_record, steady, step
@@ -179,6 +180,64 @@ def test_a_refused_address_blocks_no_other_and_is_tried_ever_less_often(site):
     assert [bool(site.run(seconds).note) for seconds in (300, 320, 900, 930)] == [False, True, False, True]
     site.server.replies.clear()
     assert [mail.recipients for mail in site.mails_at(3000)] == [["typo@lab.example"]]
+
+
+@pytest.mark.parametrize("reply", ["530 5.7.0 Authentication is required for relaying", "421 4.7.0 Closing"])
+def test_an_address_that_ends_the_connection_does_not_block_the_mail_behind_it(site, reply):
+    site.server.replies["x@far.example"] = reply
+    site.add(*began([7], 0, to="x@far.example"), *began([8], 1))
+    assert reply in site.run(10).problems[0]
+    assert [mail.recipients for mail in site.mails_at(70)] == [["ann@lab.example"]]
+    site.server.replies.clear()
+    assert [mail.recipients for mail in site.mails_at(400)] == [["x@far.example"]]
+
+
+def test_a_mail_that_the_server_confirms_too_late_is_not_repeated_in_each_pass(site):
+    accept = site.server.handle_DATA
+
+    async def accept_slowly(*details):
+        reply = await accept(*details)
+        await asyncio.sleep(60)
+        return reply
+
+    site.server.stop()
+    site.server.handle_DATA = accept_slowly
+    site.server.start()
+    site.configure(timeout="1s")
+    site.add(*began([7], 0))
+    assert [bool(site.run(seconds).problems) for seconds in (10, 70, 130)] == [True, False, False]
+    assert len(site.server.take()) == 1
+
+
+def test_an_internal_error_does_not_repeat_the_mail_before_it(site, monkeypatch):
+    as_mail = courier.as_mail
+    monkeypatch.setattr(courier, "as_mail", lambda one, *more: as_mail(one, *more) if "=7" in one.body else int("x"))
+    site.add(*began([7], 0), *began([8], 1))
+    with pytest.raises(ValueError, match="invalid literal"):  # this looks like damage, so the state is rebuilt
+        site.run(10)
+    assert len(site.server.take()) == 1
+
+
+def test_a_clock_that_was_far_ahead_for_one_pass_loses_no_waiting_mail(site):
+    site.mails_at(-5 * HOUR)
+    site.add(*began([7], -3 * HOUR))
+    assert len(site.mails_at(-3 * HOUR)) == 1
+    site.add(attempt(8, -600, 1, cpu=1), request(8, 1))
+    assert site.mails_at(10) == []
+    site.seal()
+    assert site.mails_at(20) == site.mails_at(365 * DAY) == []
+    assert [mail["Subject"][:11] for mail in site.mails_at(200)] == ["[lab] Job 8"]
+
+
+def test_a_mail_from_a_clock_that_was_ahead_does_not_wait_for_that_time(site):
+    site.configure('jobs.max_wait = "10m"')
+    site.add(request(7, 5 * HOUR))
+    assert site.mails_at(0, scheduled=True) == []
+    assert len(site.mails_at(700, scheduled=True)) == 1
+    site.add(request(8, 800))
+    assert site.mails_at(DAY, scheduled=True) == site.mails_at(DAY + 60, scheduled=True) == []
+    assert site.mails_at(900, scheduled=True) == []
+    assert len(site.mails_at(1600, scheduled=True)) == 1
 
 
 def test_switching_on_sends_only_the_last_hour(site):

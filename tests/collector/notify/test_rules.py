@@ -1,5 +1,7 @@
 """Idle warnings, the weekly digest and the notices to administrators."""
 
+import socket
+
 import pytest
 
 from collector.notify.context import Context
@@ -63,6 +65,21 @@ def test_a_job_that_was_busy_first_is_warned_of_the_time_since(site):
     site.configure('idle.cpu_after = "1h"')
     site.add(*busy_between(1, 4 * HOUR, 0, 2 * HOUR))
     assert site.mails_at(4 * HOUR)[0]["Subject"].endswith("idle for 2h")
+
+
+def test_no_warning_comes_after_all_records_have_stopped(site):
+    site.configure('idle.cpu_after = "50m"')
+    assert site.mails_at(0) == []
+    site.add(*running(1, HOUR - 60))
+    assert site.mails_at(2 * HOUR + 60) == []
+
+
+def test_suspended_jobs_neither_hide_an_idle_one_nor_count_as_idle(site):
+    site.configure('idle.cpu_after = "1h"')
+    now = 2 * HOUR
+    site.add(*(line for job in range(1, 7) for line in running(job, now, state="SUSPENDED")), *running(7, now, 0.01))
+    (mail,) = site.mails_at(now)
+    assert mail["Subject"].startswith("[lab] Job 7 ") and "other job" not in words_of(mail)
 
 
 def test_thresholds_by_partition_and_exclusions(site):
@@ -176,6 +193,42 @@ def test_a_time_without_polls_neither_repeats_an_outage_nor_hides_the_next(site)
     assert counts == [1, 0, 1]
 
 
+def test_a_node_that_recovered_before_a_time_without_polls_and_is_drained_after_it_is_reported(site):
+    site.configure(ADMINS)
+    site.add(*polls(range(0, 900, 60), drained(60, 300), with_reasons=False))
+    assert len(site.mails_at(900)) == 1
+    site.add(*polls(range(3 * HOUR, 3 * HOUR + 900, 60), drained(HOUR, DAY), with_reasons=False))
+    assert len(site.mails_at(3 * HOUR + 900)) == 1
+
+
+def test_a_flapping_node_causes_few_notices_and_none_of_its_outages_is_lost(site):
+    site.configure(ADMINS)
+
+    def rows_at(time):
+        return drained(time // 1000 * 1000 + 100, time // 1000 * 1000 + 400, f"check {time // 1000} failed")(time)
+
+    counts = []
+    for start in range(0, 6000, 1000):
+        site.add(*polls(range(start, start + 1000, 50), rows_at))
+        counts.append(len(site.mails_at(start + 1000)))
+    assert counts == [1, 1, 1, 0, 0, 0]
+    site.add(fault(6000))
+    text = words_of(*site.mails_at(6010))
+    assert "g1" in text and [f"check {number} " in text for number in range(6)] == [False] * 3 + [True] * 3
+    site.add(*polls(range(6000, 7000, 50), rows_at))
+    assert site.mails_at(7000) == []
+    assert "check 6 " in words_of(*site.mails_at(7 * HOUR))
+
+
+def test_a_notice_from_a_clock_that_was_ahead_starts_no_pause(site):
+    site.configure(ADMINS)
+    assert site.mails_at(0) == []
+    site.add(fault(10, "g2"))
+    assert len(site.mails_at(3 * DAY)) == 1
+    site.add(fault(2000, "g3"))
+    assert [mail["Subject"] for mail in site.mails_at(2010)] == ["[lab] Node g3 had a fatal hardware error"]
+
+
 def test_events_in_the_pause_are_combined_and_a_backfill_or_a_repeating_fault_sends_nothing(site):
     site.configure(ADMINS)
     site.add(fault(0), fault(1, "g2", severity="corrected"))
@@ -197,14 +250,21 @@ def test_a_fault_that_a_node_ships_hours_late_is_reported(site):
     assert len(site.mails_at(6 * HOUR)) == 1
 
 
+def heartbeat(seconds, ok):
+    source = {"name": "sacct", "ok": ok, "problems": [] if ok else ["sacct timed out"]}
+    return own_record("heartbeat", seconds, node="head", role="collector", sources=[source])
+
+
+@pytest.mark.parametrize("earlier", [[], [heartbeat(-2 * HOUR, ok=True)]], ids=["new", "restarted"])
+def test_a_source_that_fails_once_when_the_collector_starts_is_not_reported(site, earlier):
+    site.configure(ADMINS)
+    site.add(*earlier, heartbeat(0, ok=False))
+    assert site.mails_at(1) == []
+
+
 def test_a_source_is_reported_when_it_has_failed_for_a_while(site):
     site.configure(ADMINS)
-
-    def heartbeat(seconds, ok):
-        source = {"name": "sacct", "ok": ok, "problems": [] if ok else ["sacct timed out"]}
-        return own_record("heartbeat", seconds, node="head", role="collector", sources=[source])
-
-    for seconds, expected in ((0, 0), (600, 0), (1000, 1), (3000, 0), (DAY + 2000, 1)):
+    for seconds, expected in ((0, 0), (600, 0), (1000, 0), (1500, 1), (3000, 0), (DAY + 2000, 1)):
         site.add(heartbeat(seconds, ok=not seconds))
         mails = site.mails_at(seconds + 1)
         assert len(mails) == expected
@@ -224,6 +284,13 @@ def test_a_suspect_node_is_reported_once(site):
     (mail,) = site.mails_at(900 * 301)
     assert mail["Subject"] == "[lab] Node c0 is suspect" and "30 of 30 jobs failed, of 7 users" in words_of(mail)
     assert site.mails_at(900 * 301 + DAY) == []
+
+
+def test_a_webhook_that_answers_too_late_is_not_posted_to_in_each_pass(site):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        site.configure(f'admins.webhook = "http://127.0.0.1:{silent.getsockname()[1]}/"', timeout="1s")
+        site.add(fault(0))
+        assert [bool(site.run(seconds).problems) for seconds in (10, 70, 320)] == [True, False, True]
 
 
 @pytest.mark.parametrize("status", [500, 302])

@@ -61,8 +61,12 @@ def test_sendmail_gets_the_recipient_after_the_options(site, tmp_path):
     program.write_text("#!/bin/sh\necho queue is full >&2; exit 75\n")
     program.chmod(0o755)
     assert site.run(2).problems == [f"{program} exited with 75: queue is full"]
+    site.configure(timeout="1s")
+    program.write_text("#!/bin/sh\nexec sleep 60\n")
+    assert "did not finish" in site.run(3).problems[0] and site.run(60).problems == []
+    site.configure(timeout=None)
     program.write_text(f'#!/bin/sh\necho "$@" >{tmp_path}/arguments; cat >{tmp_path}/mail\n')
-    assert site.run(3).records == 1
+    assert site.run(310).records == 1
     assert (tmp_path / "arguments").read_text() == "-i -f hpc@lab.example -- ann@lab.example\n"
     assert "Job_id=7" in text_of(parsed((tmp_path / "mail").read_bytes()))
 
