@@ -26,7 +26,7 @@ test: lint compiled servers
 	$(BIN)/pytest -n 3 --dist loadfile -m 'not (slow or vm)'
 
 test-all: lint compiled servers
-	tests/testbed/install.sh debootstrap
+	tests/testbed/install.sh debootstrap libapache2-mod-passenger
 	$(BIN)/pytest -m 'not vm'
 
 test-vm: .venv/installed-dev

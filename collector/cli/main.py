@@ -21,6 +21,7 @@ _GROUPS = {
         "usage": "Add up hours, waits, utilisation and energy, by month or account.",
         "queue": "Show pending jobs by reason, priority and partition.",
         "report": "Write an HTML report on a cluster.",
+        "web": "Browse jobs, nodes and usage in a web browser.",
         "lifecycle": "List job attempts, from the archive or from HTCondor logs.",
         "hardware": "Show hardware errors, sensor readings and link errors.",
     },

@@ -38,7 +38,7 @@ def ssh_key(path):
 
 
 @contextmanager
-def _daemon(command, directory, port):
+def running_daemon(command, directory, port):
     log = directory / "server.log"
     with log.open("wb") as file:
         environ = {"PATH": os.environ["PATH"], "HOME": str(directory)}
@@ -58,22 +58,23 @@ def _daemon(command, directory, port):
 
 
 @contextmanager
-def running_sshd(directory):
+def running_sshd(directory, forward_to_port=None):
     need("sshd", "ssh-keygen", "rclone")
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(0o755, exist_ok=True)  # which root's sshd insists on
     (port,) = free_ports(1)
     (directory / "known_hosts").write_text(f"[127.0.0.1]:{port} {ssh_key(directory / 'host')}")
     ssh_key(directory / "client")
+    forwarding = f"PermitOpen 127.0.0.1:{forward_to_port}" if forward_to_port else "DisableForwarding yes"
     (directory / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {directory}/host\nAuthorizedKeysFile {directory}/client.pub\n"
-        "PidFile none\nStrictModes no\nAuthenticationMethods publickey\nDisableForwarding yes\n"
+        f"PidFile none\nStrictModes no\nAuthenticationMethods publickey\n{forwarding}\n"
         # Without PAM, an account that has no password counts as locked.
         f"UsePAM {'no' if os.geteuid() else 'yes'}\n"
         "Subsystem sftp internal-sftp\nForceCommand internal-sftp\n"
     )
     sshd = shutil.which("sshd", path=os.environ["PATH"] + ":/usr/sbin:/sbin")
-    with _daemon([sshd, "-D", "-e", "-f", directory / "sshd_config"], directory, port):
+    with running_daemon([sshd, "-D", "-e", "-f", directory / "sshd_config"], directory, port):
         yield Server(
             f"sftp://{getpass.getuser()}@127.0.0.1:{port}",
             ["--ssh-key", directory / "client", "--known-hosts", directory / "known_hosts"],
@@ -106,7 +107,7 @@ def running_s3(directory):
         command += ["-s3", f"-s3.config={directory}/s3.json", "-s3.port.iceberg=0"]
         command += [f"-{part}.localSocket={sockets}/{part}" for part in ("s3", "filer")]
         command += [f"-{name}={port}" for name, port in zip(names, ports, strict=True)]
-        with _daemon(command, directory, ports[0]):
+        with running_daemon(command, directory, ports[0]):
             yield Server(
                 "s3://exports",
                 ["--endpoint", f"http://127.0.0.1:{ports[0]}"],

@@ -38,10 +38,10 @@ def test_every_command_module_is_listed():
     assert {path.name.removesuffix("_cmd.py") for path in (REPO / "collector/cli").glob("*_cmd.py")} == set(COMMANDS)
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["jobs", "--help"], ["agent", "--help"]], ids=str)
+@pytest.mark.parametrize("arguments", [["--help"], ["jobs", "--help"], ["agent", "--help"], ["web", "--help"]], ids=str)
 def test_help_loads_no_heavy_library(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "collector", *arguments]
     log = subprocess.run(command, capture_output=True, check=True, text=True).stderr
     modules = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "click" in modules
-    assert modules.isdisjoint({"rich", "duckdb", "plotly"})
+    assert modules.isdisjoint({"rich", "duckdb", "plotly", "flask", "werkzeug", "waitress"})
