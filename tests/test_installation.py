@@ -39,3 +39,8 @@ def test_an_installation_outside_the_checkout_works(tmp_path, source):
     )
     assert list(tmp_path.glob("venv/lib/*/site-packages/jobspool/py.typed"))
     assert list(tmp_path.glob("venv/lib/*/site-packages/collector/conf/jobspool.toml"))
+
+    run("venv/bin/jobspool", "setup", "--into", "etc", "--ondemand")
+    request = "application({'REQUEST_METHOD': 'GET'}, lambda status, headers: None)[0].decode()"
+    page = run("etc/ondemand/bin/python", "-c", f"from jobspool.wsgi import application; print({request})")
+    assert "pip install '.[web]'" in page

@@ -35,6 +35,7 @@ _DIRECTORY = click.Path(file_okay=False, readable=False, path_type=Path)
     metavar="DIR",
     help="New directory in which users can read their own jobs. Use a file system with ACLs that login nodes mount.",
 )
+@click.option("--ondemand", is_flag=True, help="Also write an Open OnDemand app for the web view.")
 @click.option(
     "--config",
     type=click.Path(path_type=Path),
@@ -49,6 +50,7 @@ def command(
     root: Path | None,
     spool: Path | None,
     self_service: Path | None,
+    ondemand: bool,
     config: Path | None,
     cluster: str | None,
     user: str | None,
@@ -70,5 +72,5 @@ def command(
         site = Site.find(_SYSTEM_ROOT, site.config_path, cluster)
     spool = spool and Path(os.path.abspath(spool))
     self_service = self_service and Path(os.path.abspath(self_service))
-    print_lines(set_up(site, into, spool, user, readers, self_service))
+    print_lines(set_up(site, into, spool, user, readers, self_service, ondemand))
     return DONE

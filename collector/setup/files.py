@@ -1,4 +1,4 @@
-"""The text of a site's scripts and systemd units: the templates in `conf/`, with this installation's paths."""
+"""The text of a site's scripts, systemd units and OnDemand app: the templates in `conf/`, with this site's paths."""
 
 import os
 import re
@@ -15,6 +15,9 @@ HOOK = "jobspool-hook"
 MAIL_SCRIPT = "jobspool-mail"
 #: The files that Slurm runs.
 SCRIPTS = (HOOK, MAIL_SCRIPT)
+ONDEMAND_APP = "ondemand"
+_ONDEMAND_PYTHON = f"{ONDEMAND_APP}/bin/python"
+EXECUTABLES = (*SCRIPTS, _ONDEMAND_PYTHON)
 _PACKAGE = Path(__file__).parents[1]
 #: `conf/` is inside the package when that is installed from a wheel, and next to it in a source checkout.
 _CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -50,7 +53,7 @@ def site_files(site: Site, accounts: Accounts, config: Path) -> dict[str, str]:
     values = {
         "command": " ".join(_quote_for_unit(word, in_command=True) for word in jobspool_command()),
         "config": _quote_for_unit(config, in_command=True),
-        "environment": " ".join(map(_quote_for_unit, _unit_environment(site))),
+        "environment": " ".join(map(_quote_for_unit, _slurm_environment(site))),
         "user": accounts.user,
         "capabilities": _ROOT_CAPABILITIES if accounts.uid == 0 else "",
         "writable": " ".join(_quote_for_unit(f"-{path}") for path in _read_write_paths(site)),
@@ -58,6 +61,18 @@ def site_files(site: Site, accounts: Accounts, config: Path) -> dict[str, str]:
     values["hardening"] = Template((_CONF / "systemd/hardening.conf").read_text().rstrip()).substitute(values)
     for path in sorted(_CONF.glob("systemd/jobspool-*")):
         files[path.name] = Template(path.read_text()).substitute(values)
+    return files
+
+
+def ondemand_files(site: Site, config: Path) -> dict[str, str]:
+    """Return the text of each file of the Open OnDemand app, by relative path."""
+    names = (f"{ONDEMAND_APP}/manifest.yml", f"{ONDEMAND_APP}/passenger_wsgi.py")
+    files = {name: (_CONF / name).read_text() for name in names}
+    variables = [f"JOBSPOOL_CONFIG={config}", *_slurm_environment(site)]
+    files[_ONDEMAND_PYTHON] = Template((_CONF / _ONDEMAND_PYTHON).read_text()).substitute(
+        exports="\n".join(f"export {shlex.quote(variable)}" for variable in variables),
+        python=shlex.quote(sys.executable),
+    )
     return files
 
 
@@ -75,8 +90,8 @@ def _read_write_paths(site: Site) -> list[Path]:
     return [path for path in written if any(map(path.is_relative_to, _READ_ONLY))]
 
 
-def _unit_environment(site: Site) -> list[str]:
-    """Return the variables that a unit needs to find Slurm's commands and config, as `NAME=value`."""
+def _slurm_environment(site: Site) -> list[str]:
+    """Return the variables that a service needs to find Slurm's commands and config, as `NAME=value`."""
     search_path = ["/usr/local/bin", "/usr/bin", "/bin"]
     if squeue := shutil.which("squeue", path=site.environ.get("PATH")):
         search_path.insert(0, os.path.dirname(squeue))

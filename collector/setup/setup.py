@@ -12,7 +12,15 @@ from collector.config.site import Site
 from collector.notify.checks import setup_instructions
 from collector.setup.accounts import Accounts
 from collector.setup.directories import make_directories, make_public_directory, make_self_service_root
-from collector.setup.files import HOOK, MAIL_SCRIPT, SCRIPTS, jobspool_command, site_files
+from collector.setup.files import (
+    EXECUTABLES,
+    HOOK,
+    MAIL_SCRIPT,
+    ONDEMAND_APP,
+    jobspool_command,
+    ondemand_files,
+    site_files,
+)
 from collector.setup.self_service import check_is_free, self_service_instructions
 from collector.times import LOCAL, parse_zone
 from slurm.controller import HOOK_KEYS
@@ -24,7 +32,13 @@ CONFIG = "jobspool.toml"
 
 
 def set_up(
-    site: Site, into: Path, spool: Path | None, user: str | None, readers: str | None, self_service: Path | None
+    site: Site,
+    into: Path,
+    spool: Path | None,
+    user: str | None,
+    readers: str | None,
+    self_service: Path | None,
+    ondemand: bool,
 ) -> Iterator[str]:
     """Set up a site, and yield the lines to print. If `into` already has a config, that config is used."""
     slurm_conf: dict[str, str] = {}
@@ -39,11 +53,14 @@ def set_up(
         check_is_free(self_service)
     config_text = site.config_path.read_text() if site.config_path == config else _new_config(site, spool, self_service)
     make_public_directory(into)
-    yield _write_unless_present(config, config_text)
+    yield _write_unless_present(config, config_text, 0o644)
     site = replace(site, config=load(config), config_path=config, cluster_option=None)
     site = replace(site, root=site.path(site.config.root) if site.config.root else site.root)
-    for name, text in site_files(site, accounts, config).items():
-        yield _write_unless_present(into / name, text)
+    files = site_files(site, accounts, config)
+    if ondemand:
+        files |= ondemand_files(site, config)
+    for name, text in files.items():
+        yield _write_unless_present(into / name, text, 0o755 if name in EXECUTABLES else 0o644)
     yield from make_directories(site, accounts, {"spool"} if spool == site.store.spool.path else set())
     if self_service:
         yield from make_self_service_root(self_service, accounts)
@@ -51,6 +68,8 @@ def set_up(
     yield from _slurm_conf_instructions(into / HOOK, slurm_conf)
     yield from setup_instructions(into / MAIL_SCRIPT)
     yield from _systemd_instructions(into, accounts)
+    if ondemand:
+        yield from _ondemand_instructions(into / ONDEMAND_APP, config)
 
 
 def _new_config(site: Site, spool: Path | None, self_service: Path | None) -> str:
@@ -74,13 +93,14 @@ def _machine_zone_name() -> str:
     return name
 
 
-def _write_unless_present(path: Path, text: str) -> str:
+def _write_unless_present(path: Path, text: str, mode: int) -> str:
     """Write the file if it does not exist, and return the line to print."""
     if path.exists() or path.is_symlink():
         if path.is_file() and path.read_bytes() == text.encode():
             return f"Kept     {path}"
         return f"Kept     {path}, but it differs from the file that setup would write"
-    write_file(path, text.encode(), 0o755 if path.name in SCRIPTS else 0o644, inherit_owner=False)
+    make_public_directory(path.parent)
+    write_file(path, text.encode(), mode, inherit_owner=False)
     return f"Wrote    {path}"
 
 
@@ -114,3 +134,9 @@ def _systemd_instructions(into: Path, accounts: Accounts) -> Iterator[str]:
     yield "    systemctl enable --now jobspool-agent.service    # on each node"
     yield "    systemctl enable --now jobspool-ship.timer       # on the controller, if it runs none of those"
     yield f"    runuser -u {accounts.user} -- {doctor}"
+
+
+def _ondemand_instructions(app: Path, config: Path) -> Iterator[str]:
+    yield f"\nOn the Open OnDemand server, install jobspool with the `web` extra, and copy {config} and the app."
+    yield "Use the same paths as on this machine. Then run:\n"
+    yield f"    cp -rpT {shlex.quote(str(app))} /var/www/ood/apps/sys/jobspool"

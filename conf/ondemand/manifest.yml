@@ -1,0 +1,5 @@
+---
+name: Job Statistics
+category: Jobs
+description: See how efficiently your jobs ran, why they ended, and what to request next time.
+icon: fas://chart-line
