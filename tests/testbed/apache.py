@@ -35,6 +35,7 @@ def passenger_config(directory, app, prefix):
         PassengerLoadShellEnvvars off
         PassengerSpawnMethod direct
         PassengerMaxInstancesPerApp 1
+        PassengerStatThrottleRate 0
         Alias {prefix} {app}/public
         <Location {prefix}>
             PassengerBaseURI {prefix}

@@ -11,7 +11,7 @@ import pytest
 from werkzeug.test import Client
 
 from collector.web.loading import LazyApplication
-from tests.support import COMMAND, need, need_root
+from tests.support import COMMAND, drop, need, need_root, sample, wait_for
 from tests.testbed import apache
 from tests.testbed.http_client import request
 
@@ -29,6 +29,7 @@ def run(*arguments, **options):
 def test_an_invalid_config_gives_a_plain_page_until_it_is_fixed(jobspool, monkeypatch, text, cause):
     monkeypatch.setenv("JOBSPOOL_CONFIG", str(jobspool.config))
     monkeypatch.setenv("JOBSPOOL_ROOT", str(jobspool.root))
+    drop(jobspool.root, "c1", "a.jsonl", sample())
     valid = jobspool.config.read_text()
     jobspool.config.unlink()
     if text:
@@ -87,3 +88,9 @@ def test_the_app_runs_in_passenger_under_a_prefix_as_an_unprivileged_user():
             children = psutil.Process().children(recursive=True)
             (loader,) = [child for child in children if child.cmdline()[-1].endswith("wsgi-loader.py")]
             assert loader.uids().effective == pwd.getpwnam(apache.USER).pw_uid
+
+            config.write_text("clustre = 'lab'\n")
+            assert request(port, PREFIX).status == 200
+            (app / "tmp").mkdir()
+            (app / "tmp/restart.txt").touch()
+            wait_for(lambda: "clustre" in request(port, PREFIX).text, "the restart")
