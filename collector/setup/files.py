@@ -53,7 +53,7 @@ def site_files(site: Site, accounts: Accounts, config: Path) -> dict[str, str]:
     values = {
         "command": " ".join(_quote_for_unit(word, in_command=True) for word in jobspool_command()),
         "config": _quote_for_unit(config, in_command=True),
-        "environment": " ".join(map(_quote_for_unit, _slurm_environment(site))),
+        "environment": " ".join(map(_quote_for_unit, _unit_environment(site))),
         "user": accounts.user,
         "capabilities": _ROOT_CAPABILITIES if accounts.uid == 0 else "",
         "writable": " ".join(_quote_for_unit(f"-{path}") for path in _read_write_paths(site)),
@@ -64,13 +64,12 @@ def site_files(site: Site, accounts: Accounts, config: Path) -> dict[str, str]:
     return files
 
 
-def ondemand_files(site: Site, config: Path) -> dict[str, str]:
+def ondemand_files(config: Path) -> dict[str, str]:
     """Return the text of each file of the Open OnDemand app, by relative path."""
     names = (f"{ONDEMAND_APP}/manifest.yml", f"{ONDEMAND_APP}/passenger_wsgi.py")
     files = {name: (_CONF / name).read_text() for name in names}
-    variables = [f"JOBSPOOL_CONFIG={config}", *_slurm_environment(site)]
     files[_ONDEMAND_PYTHON] = Template((_CONF / _ONDEMAND_PYTHON).read_text()).substitute(
-        exports="\n".join(f"export {shlex.quote(variable)}" for variable in variables),
+        config=shlex.quote(str(config)),
         python=shlex.quote(sys.executable),
     )
     return files
@@ -90,8 +89,8 @@ def _read_write_paths(site: Site) -> list[Path]:
     return [path for path in written if any(map(path.is_relative_to, _READ_ONLY))]
 
 
-def _slurm_environment(site: Site) -> list[str]:
-    """Return the variables that a service needs to find Slurm's commands and config, as `NAME=value`."""
+def _unit_environment(site: Site) -> list[str]:
+    """Return the variables that a unit needs to find Slurm's commands and config, as `NAME=value`."""
     search_path = ["/usr/local/bin", "/usr/bin", "/bin"]
     if squeue := shutil.which("squeue", path=site.environ.get("PATH")):
         search_path.insert(0, os.path.dirname(squeue))

@@ -58,7 +58,7 @@ def set_up(
     site = replace(site, root=site.path(site.config.root) if site.config.root else site.root)
     files = site_files(site, accounts, config)
     if ondemand:
-        files |= ondemand_files(site, config)
+        files |= ondemand_files(config)
     for name, text in files.items():
         yield _write_unless_present(into / name, text, 0o755 if name in EXECUTABLES else 0o644)
     yield from make_directories(site, accounts, {"spool"} if spool == site.store.spool.path else set())
@@ -69,7 +69,7 @@ def set_up(
     yield from setup_instructions(into / MAIL_SCRIPT)
     yield from _systemd_instructions(into, accounts)
     if ondemand:
-        yield from _ondemand_instructions(into / ONDEMAND_APP, config)
+        yield from _ondemand_instructions(into / ONDEMAND_APP)
 
 
 def _new_config(site: Site, spool: Path | None, self_service: Path | None) -> str:
@@ -136,7 +136,7 @@ def _systemd_instructions(into: Path, accounts: Accounts) -> Iterator[str]:
     yield f"    runuser -u {accounts.user} -- {doctor}"
 
 
-def _ondemand_instructions(app: Path, config: Path) -> Iterator[str]:
-    yield f"\nOn the Open OnDemand server, install jobspool with the `web` extra, and copy {config} and the app."
-    yield "Use the same paths as on this machine. Then run:\n"
+def _ondemand_instructions(app: Path) -> Iterator[str]:
+    yield "\nThe Open OnDemand server needs jobspool with the `web` extra, at the same path as on this machine."
+    yield f"Copy {app.parent} to it too, and run there:\n"
     yield f"    cp -rpT {shlex.quote(str(app))} /var/www/ood/apps/sys/jobspool"

@@ -54,7 +54,7 @@ def _until_stopped() -> Iterator[None]:
 
 
 def _serve(application: WSGIApplication, listener: socket.socket, **settings: Any) -> None:
-    # Readers log which source they use, and waitress warns whenever a request waits for a thread.
+    # Readers log notices for each request, and waitress warns whenever a request waits for a thread.
     logging.getLogger().setLevel(logging.WARNING)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server = create_server(
