@@ -1,4 +1,4 @@
-"""The text of a site's scripts and systemd units: the templates in `conf/`, with this installation's paths."""
+"""The text of a site's scripts, systemd units and OnDemand app: the templates in `conf/`, with this site's paths."""
 
 import os
 import re
@@ -15,6 +15,9 @@ HOOK = "jobspool-hook"
 MAIL_SCRIPT = "jobspool-mail"
 #: The files that Slurm runs.
 SCRIPTS = (HOOK, MAIL_SCRIPT)
+ONDEMAND_APP = "ondemand"
+_ONDEMAND_PYTHON = f"{ONDEMAND_APP}/bin/python"
+EXECUTABLES = (*SCRIPTS, _ONDEMAND_PYTHON)
 _PACKAGE = Path(__file__).parents[1]
 #: `conf/` is inside the package when that is installed from a wheel, and next to it in a source checkout.
 _CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -58,6 +61,17 @@ def site_files(site: Site, accounts: Accounts, config: Path) -> dict[str, str]:
     values["hardening"] = Template((_CONF / "systemd/hardening.conf").read_text().rstrip()).substitute(values)
     for path in sorted(_CONF.glob("systemd/jobspool-*")):
         files[path.name] = Template(path.read_text()).substitute(values)
+    return files
+
+
+def ondemand_files(config: Path) -> dict[str, str]:
+    """Return the text of each file of the Open OnDemand app, by relative path."""
+    names = (f"{ONDEMAND_APP}/manifest.yml", f"{ONDEMAND_APP}/passenger_wsgi.py")
+    files = {name: (_CONF / name).read_text() for name in names}
+    files[_ONDEMAND_PYTHON] = Template((_CONF / _ONDEMAND_PYTHON).read_text()).substitute(
+        config=shlex.quote(str(config)),
+        python=shlex.quote(sys.executable),
+    )
     return files
 
 
