@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,8 @@ def _add_headers(response: Response) -> Response:
 
 
 def _error_page(visit: Visit, error: Exception) -> Response:
+    with suppress(JobspoolError, OSError, HTTPException):
+        visit.open()  # the menu depends on what this account can read
     match error:
         case NotFoundError():
             status, title, text = 404, "Not found", f"{error.problem}."

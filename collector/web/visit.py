@@ -44,12 +44,14 @@ class Visit:
 
     @property
     def source(self) -> JobSource:
-        """What this account can read. It is opened for each request, so that withdrawn access ends at once."""
-        if self._opened is None:
-            self._opened = self._open()
+        return self._opened or self.open()
+
+    def open(self) -> JobSource:
+        """Open what this account can read. That is done for each request, so that withdrawn access ends at once."""
+        self._opened = self._opened or self._first_readable()
         return self._opened
 
-    def _open(self) -> JobSource:
+    def _first_readable(self) -> JobSource:
         if can_read_archive(self.site):
             return ArchiveSource(Archive.of(self.site, on_problem=lambda _: None))  # the page lists the problems
         if self.site.config.self_service.path:

@@ -13,6 +13,7 @@ from collector.self_service.owners import AccountOwner, UserOwner, directory_nam
 from tests.collector.self_service.content_site import plain_content
 from tests.support import Jobspool, wait_for
 from tests.testbed.cluster import running_cluster
+from tests.testbed.http_client import request
 
 # Accounts that Debian has.
 SERVICE, RESEARCHER, COORDINATOR, NEIGHBOUR = "daemon", "games", "news", "proxy"
@@ -122,6 +123,29 @@ def test_no_command_gives_anything_of_the_neighbours_job(scene, user):
         done = jobspool(*command, code=None)
         output = done.stdout.decode() + done.stderr
         assert SECRET not in output, command
+
+
+def test_no_page_of_the_web_view_has_anything_of_the_neighbours_job(scene):
+    socket, jobspool = scene.cluster.directory / "work/web.sock", scene.jobspool_of(RESEARCHER)
+    jobspool.start("web", "--socket", socket, stdout=subprocess.DEVNULL)
+    try:
+        wait_for(socket.exists, "the web view")
+        assert "Your recent jobs" in request(socket, "/").text
+        expected = {
+            200: [
+                *("/", "/jobs?from=all", "/jobs.csv", f"/jobs?user={NEIGHBOUR}", "/jobs?node=c1", "/jobs?q=zq7"),
+                *(f"/jobs/{scene.own}", f"/jobs/{scene.running}", f"/compare?id={scene.own}&id={scene.running}"),
+                *("/usage?by=user,account,name", "/usage.csv?by=account", "/usage/report"),
+            ],
+            403: ["/nodes", "/nodes/c1"],
+            404: [f"/jobs/{scene.other}", f"/compare?id={scene.own}&id={scene.other}"],
+        }
+        for status, urls in expected.items():
+            for url in urls:
+                reply = request(socket, url)
+                assert (reply.status, SECRET in reply.text) == (status, False), url
+    finally:
+        jobspool.stop_all()
 
 
 def test_no_readable_file_has_anything_of_the_neighbours_job(scene):
