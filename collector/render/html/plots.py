@@ -126,6 +126,7 @@ class TimePlots:
     def timeline(self, title: str, bars: Sequence[Bar]) -> Plot:
         """Draw bars in rows. The rows come in the order of their first bars."""
         min_seconds = _MIN_BAR_SHARE * (self.bins.end - self.bins.start)
+        patterns = [_PATTERNS.get(bar.colour, "") if bar.end > bar.start else "" for bar in bars]
         trace = {
             "type": "bar",
             "orientation": "h",
@@ -134,7 +135,7 @@ class TimePlots:
             "x": [1000 * max(self._clock_seconds(bar.start, bar.end), min_seconds) for bar in bars],
             "marker": {
                 "color": [bar.colour for bar in bars],
-                "pattern": {"shape": [_PATTERNS.get(bar.colour, "") for bar in bars], "fillmode": "overlay"},
+                "pattern": {"shape": patterns, "fillmode": "overlay", "fgcolor": "white"},
                 "line": {"color": "white", "width": 0.5},
             },
             "hovertext": [label(bar.text) for bar in bars],

@@ -39,7 +39,7 @@ def visiting(browser, site, prefix="", **options):
     page = context.new_page()
     page.base = base
     page.on("request", lambda request: request.url.startswith((base, "data:")) or troubles.append(request.url))
-    page.on("console", lambda message: message.type != "error" or troubles.append(message.text))
+    page.on("console", lambda message: message.type not in ("error", "warning") or troubles.append(message.text))
     page.on("pageerror", lambda error: troubles.append(error))
     try:
         page.goto(base)
