@@ -1,6 +1,7 @@
 """The counts and errors of one pass over some input."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass, field
 
 log = logging.getLogger(__name__)
@@ -41,5 +42,7 @@ class MergeReport(Report):
     future_records: int = 0
     #: Records that were skipped because their type and hour are pruned.
     pruned: int = 0
+    #: How many of `records` are of each type.
+    records_by_kind: Counter[str] = field(default_factory=Counter)
     #: The hours to which records were added.
     hours: set[int] = field(default_factory=set)

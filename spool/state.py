@@ -4,7 +4,7 @@ import logging
 import os
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,8 @@ T = TypeVar("T")
 _VALUE_TABLE = "CREATE TABLE value (name TEXT PRIMARY KEY, value);"
 #: The table of cursors. A consumer of the commit feed adds this to its schema.
 CURSORS = "CREATE TABLE reached (cluster TEXT PRIMARY KEY, number INTEGER, sha256 TEXT);"
+#: The limit for one statement before SQLite 3.32.
+_MAX_PARAMETERS = 999
 #: SQLite errors that are not caused by the file's content.
 _EXTERNAL_ERROR_CODES = (
     sqlite3.SQLITE_BUSY,
@@ -52,6 +54,15 @@ class State(sqlite3.Connection):
 
     def put(self, name: str, value: float | str | bytes | None) -> None:
         self.execute("REPLACE INTO value VALUES (?, ?)", (name, value))
+
+    def values_among(self, table: str, column: str, values: Sequence[T]) -> set[T]:
+        """Return those of the values that a column has. This is quicker than one query for each."""
+        found: set[T] = set()
+        for start in range(0, len(values), _MAX_PARAMETERS):
+            some = values[start : start + _MAX_PARAMETERS]
+            query = f"SELECT {column} FROM {table} WHERE {column} IN ({', '.join('?' * len(some))})"
+            found.update(value for (value,) in self.execute(query, some))
+        return found
 
     def cursor_of(self, feed: Feed) -> Cursor:
         """Return how far the feed has been consumed. The schema must include CURSORS."""

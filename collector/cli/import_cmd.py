@@ -19,13 +19,11 @@ from collector.export.inboxes import check_plain_import, load_trusted_keys
 from collector.export.receive import Receiver, is_export
 from collector.export.storage import is_remote, open_storage
 from collector.formatting import counted
-from collector.history.dumps import DumpReader
-from collector.history.lifecycles import archive_lifecycles
+from collector.history.importing import import_files
 from collector.service.results import future_records_note, log_archived, run_guarded
 from collector.summaries.published import end_lease
 from spool.index import update_index
-from spool.merge.importing import import_records
-from spool.report import MergeReport
+from spool.report import MergeReport, Report
 
 #: The clusters that each public key file is accepted for. An empty list means any.
 _Keys = dict[str, list[str]]
@@ -129,7 +127,7 @@ def command(
     accepted_keys = _parse_keys(keys)
     reports = []
     plain_locations = []
-    clusters_of_dumps: set[str] = set()
+    lifecycle_reports: list[Report] = []
     for location in dict.fromkeys(paths):
         if report := _import_export(site, location, accepted_keys, Remote(**remote)):
             reports.append(report)
@@ -138,11 +136,8 @@ def command(
     if plain_locations:
         inputs = list(map(_plain_input, plain_locations))
         workers = min(site.config.merge.workers, len(os.sched_getaffinity(0)))
-        dumps = DumpReader(site, timezone, columns)
-        reports.append(import_records(site.store, site.cluster, time.time(), inputs, workers=workers, foreign=dumps))
-        dumps.log_notes()
-        clusters_of_dumps = dumps.clusters
-    lifecycle_reports = archive_lifecycles(site, clusters_of_dumps)
+        report, lifecycle_reports = import_files(site, inputs, timezone, columns, workers)
+        reports.append(report)
     end_lease(site.store)
     for report in reports:
         log_import(report)

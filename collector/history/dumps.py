@@ -13,6 +13,7 @@ from collector.archive.reader import Archive
 from collector.config.site import Site
 from collector.formatting import counted
 from collector.history.clusters import ClusterChooser
+from collector.history.events_by_job import EventsByJob
 from collector.history.zones import ZoneCheck
 from collector.lifecycle.clock import Clock, clock_of
 from collector.polling.records import imported_event_record
@@ -45,10 +46,13 @@ _UNREADABLE_FORMATS = {
 
 
 class DumpReader:
-    """Reads the dumps of one import. It is a `ForeignReader`."""
+    """Reads the dumps of one import. It is a `ForeignReader`. Each event is also added to `copies`."""
 
-    def __init__(self, site: Site, timezone: str | None, columns: Sequence[str]) -> None:
+    def __init__(
+        self, site: Site, timezone: str | None, columns: Sequence[str], copies: EventsByJob | None = None
+    ) -> None:
         self._site = site
+        self._copies = copies
         self._columns = columns
         self._clock = clock_of(site, timezone)
         self._xdmod_clock = self._clock if timezone else Clock.named("UTC")
@@ -129,7 +133,10 @@ class DumpReader:
             else:
                 _count_job(job, counts)
                 self._zone_check.add(clusters[name], clock.name, job)
-            yield imported_event_record(clusters[name], job, dump.name, clock.name, now)
+            record = imported_event_record(clusters[name], job, dump.name, clock.name, now)
+            if self._copies:
+                self._copies.add(job.job_id, record.line)
+            yield record
         _log_summary(source, dump, clock, sorted(set(clusters.values())), counts)
 
 

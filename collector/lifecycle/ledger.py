@@ -17,6 +17,7 @@ has deleted the records that it refers to.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import msgspec
 
@@ -82,6 +83,15 @@ class WrittenRecord(msgspec.Struct):
     supersedes: list[str]
 
 
+class FinishedSubject(NamedTuple):
+    """A Slurm job that has no unfinished attempt."""
+
+    subject: Subject
+    #: The hours that contain its facts.
+    hours: set[int]
+    attempts: list[Lifecycle]
+
+
 def content_digest(attempt: Lifecycle) -> bytes:
     """Return a hash of an attempt without its generation, its revision and `supersedes`.
 
@@ -109,6 +119,8 @@ class Ledger:
     def __init__(self, state: State, now: float) -> None:
         self._db = state
         self._now = now
+        #: The rows that `add_finished` has inserted. No other subject may be inserted between its calls.
+        self._finished_row_ids = range(0)
         # These caches save queries.
         self._row_ids: dict[Subject, int] = {}
         self._dirty_row_ids: set[int] = set()
@@ -121,7 +133,7 @@ class Ledger:
         """Add an event or hook record. Its subject becomes dirty if the record is new, or if `refold` is set."""
         fact = self._decode_fact(kind, line)
         subject = subject_of(fact)
-        if subject is None:
+        if subject is None or self._row_id(subject) in self._finished_row_ids:
             return
         is_new = self._store_fact(subject, fact, kind, line)
         if not is_new and not refold:
@@ -274,20 +286,52 @@ class Ledger:
             return False
         return bool(self._db.execute("SELECT 1 FROM ending WHERE mark = ?", (_ending_digest(attempt),)).fetchone())
 
-    def note_written(self, attempt: Lifecycle) -> None:
-        """Remember a lifecycle record, unless a later revision of the attempt is already known."""
-        hour = hour_of(attempt.time.timestamp())
-        if attempt.submit_time and attempt.end_time and attempt.job_id:
-            insert = f"INSERT INTO ending VALUES (?, ?) ON CONFLICT (mark) {_KEEP_LATEST_HOUR}"
-            self._db.execute(insert, (_ending_digest(attempt), hour))
-        supersedes = " ".join(attempt.supersedes)
-        self._db.execute(
+    def note_written(self, attempts: Iterable[Lifecycle]) -> None:
+        """Remember lifecycle records, unless a later revision of their attempt is already known."""
+        endings, rows = [], []
+        for attempt in attempts:
+            hour = hour_of(attempt.time.timestamp())
+            if attempt.submit_time and attempt.end_time and attempt.job_id:
+                endings.append((_ending_digest(attempt), hour))
+            supersedes = " ".join(attempt.supersedes)
+            rows.append((attempt.id, attempt.generation, attempt.revision, content_digest(attempt), supersedes, hour))
+        self._db.executemany(f"INSERT INTO ending VALUES (?, ?) ON CONFLICT (mark) {_KEEP_LATEST_HOUR}", endings)
+        self._db.executemany(
             "INSERT INTO attempt VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
             "(generation, revision, content, supersedes, hour) = "
             "(excluded.generation, excluded.revision, excluded.content, excluded.supersedes, max(hour, excluded.hour)) "
             "WHERE (excluded.generation, excluded.revision) >= (generation, revision)",
-            (attempt.id, attempt.generation, attempt.revision, content_digest(attempt), supersedes, hour),
+            rows,
         )
+
+    # Subjects that are folded without storing their facts.
+
+    def known_subjects(self, subjects: Iterable[Subject]) -> set[Subject]:
+        """Return those of the subjects that have a row."""
+        by_key = {subject.key: subject for subject in subjects}
+        return {by_key[key] for key in self._db.values_among("subject", "key", list(by_key))}
+
+    def known_attempts(self, attempt_ids: list[str]) -> set[str]:
+        """Return those of the attempts that have a record."""
+        return self._db.values_among("attempt", "id", attempt_ids)
+
+    def add_finished(self, finished: list[FinishedSubject]) -> None:
+        """Add unknown subjects as if they had been folded and evicted. For the rest of this pass, `add` skips them."""
+        if not finished:
+            return
+        (last_id,) = self._db.execute("SELECT coalesce(max(id), 0) FROM subject").fetchone()
+        rows = []
+        for row_id, (subject, hours, attempts) in enumerate(finished, last_id + 1):
+            step_count = sum(len(attempt.steps) for attempt in attempts)
+            rows.append((row_id, subject.key, self._now, ",".join(map(str, hours)), step_count))
+        self._db.executemany(
+            "INSERT INTO subject (id, key, touched, hours, steps, dirty, open, evicted, new_steps) "
+            "VALUES (?, ?, ?, ?, ?, 0, 0, 1, 0)",
+            rows,
+        )
+        self._finished_row_ids = range(self._finished_row_ids.start or last_id + 1, last_id + 1 + len(rows))
+        self._db.put(_HAS_EVICTED, True)
+        self.note_written(attempt for subject in finished for attempt in subject.attempts)
 
     # Keeping the file small.
 

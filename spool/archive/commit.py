@@ -133,7 +133,7 @@ class Commit(AbstractContextManager["Commit"]):
         self._journal = Journal(archive, cluster)
         self._codec = codec
         self._stack = ExitStack()
-        self._parts: list[Part] = []
+        self.parts: list[Part] = []
         self._writer: PartWriter | None = None
         self._part_draft: Draft | None = None
         self._staged: list[Path] = []
@@ -172,7 +172,7 @@ class Commit(AbstractContextManager["Commit"]):
             part = self._writer.finish()
             if self._part_draft is not None:
                 self._part_draft.keep()
-                self._parts.append(part)
+                self.parts.append(part)
         self._writer = None
         self._part_draft = None
 
@@ -221,10 +221,10 @@ class Commit(AbstractContextManager["Commit"]):
     def finish(self, pruned: Tombstone | None = None) -> int:
         """Make the commit durable, and return how many records it has."""
         self._end_part()
-        if not self._parts and pruned is None:
+        if not self.parts and pruned is None:
             return 0
         now = rfc3339(time.time())
-        manifest = encode(Manifest(FORMAT, self._cluster, self._hour, self._number, now, self._parts, pruned))
+        manifest = encode(Manifest(FORMAT, self._cluster, self._hour, self._number, now, self.parts, pruned))
         draft = self._stage(manifest_name(self._number))
         draft.write(manifest)
         draft.keep()
@@ -240,7 +240,7 @@ class Commit(AbstractContextManager["Commit"]):
             self._check_mounted()
             raise self._conflict_error() from None
         self._is_journalled = True
-        return sum(part.records for part in self._parts)
+        return sum(part.records for part in self.parts)
 
     def __exit__(self, *details: object) -> None:
         try:

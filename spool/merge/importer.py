@@ -119,9 +119,12 @@ class Importer(AbstractContextManager["Importer"]):
         self._next_task_bytes = 0
         #: One for each block whose result has not been taken, oldest first.
         self._waiting: deque[_BlockEnd] = deque()
+        #: Whether `add` has been called.
+        self.has_plain_files = False
 
     def add(self, file: BinaryIO, source: str) -> None:
         """Import a file, and close it. Either may happen in a later call."""
+        self.has_plain_files = True
         input_file = _InputFile(file, source, self._advance)
         if not self._workers.are_running:
             self.finish()

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
@@ -58,11 +58,13 @@ def import_records(
     *,
     workers: int = 0,
     foreign: ForeignReader | None = None,
+    finish_foreign: Callable[[Sealer], None] | None = None,
 ) -> MergeReport:
     """Seal the records of files, directories and streams. The inputs are not changed.
 
     If `workers` is at least 2, that many processes validate and compress a large input.
-    `foreign` reads the files that it recognises.
+    `foreign` reads the files that it recognises. If it read all of them, `finish_foreign` is called before the last
+    records are sealed, and may add others.
     """
     report = MergeReport()
     paths, streams = [], []
@@ -76,11 +78,9 @@ def import_records(
     total_bytes = sum(map(_size_of, streams)) + _total_file_bytes(paths, foreign)
     settings = WorkerSettings(cluster, store.limits, everything_due(now))
     worker_count = workers if total_bytes >= START_WORKERS_AFTER_BYTES else 0
-    with (
-        progress_of("Importing", total_bytes) as advance,
-        sealing(store, now, report) as sealer,
-        Importer(store, sealer, report, advance, settings, worker_count) as importer,
-    ):
+    with sealing(store, now, report) as sealer, ExitStack() as reading:
+        advance = reading.enter_context(progress_of("Importing", total_bytes))
+        importer = reading.enter_context(Importer(store, sealer, report, advance, settings, worker_count))
 
         def add(file: BinaryIO, source: str, may_be_foreign: bool = True) -> None:
             if foreign and may_be_foreign and foreign.recognises(file):
@@ -97,6 +97,9 @@ def import_records(
             except OSError as error:
                 report.add_error(path_text(explain(error)))
         importer.finish()
+        reading.close()
+        if finish_foreign and not importer.has_plain_files:
+            finish_foreign(sealer)
     return report
 
 

@@ -152,6 +152,7 @@ class Sealer(AbstractContextManager["Sealer"]):
                         known = sealed.identities(kind, overlapping) if overlapping else None
                         part.add(group.node, sorted_unique(kind, self._sorter.load(group), known), group.job_list)
             records = commit.finish()
+        self._report.records_by_kind.update({part.type: part.records for part in commit.parts})
         self._report.pruned += skipped
         self._report.duplicates -= skipped  # `seal` counts every record that is not sealed as a duplicate
         return records
