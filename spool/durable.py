@@ -91,15 +91,22 @@ class Draft:
     """A new file that stays hidden until it is complete and durable. An unfinished one is deleted on exit.
 
     With `inherit_owner`, a file that root creates gets the owner of its directory.
+    A caller that knows of another file in the directory can clear `may_be_first`, which saves a listing.
     """
 
     def __init__(
-        self, directory: Path, mode: int = FILE_MODE, name: str | None = None, inherit_owner: bool = True
+        self,
+        directory: Path,
+        mode: int = FILE_MODE,
+        name: str | None = None,
+        inherit_owner: bool = True,
+        may_be_first: bool = True,
     ) -> None:
         self.path = directory / (name or DRAFT_PREFIX + os.urandom(12).hex())
         self.size = 0
         self._kept = False
-        _sync_parent_if_empty(directory)
+        if may_be_first:
+            _sync_parent_if_empty(directory)
         self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
         self._inode = os.fstat(self._file.fileno()).st_ino
         os.fchmod(self._file.fileno(), mode)

@@ -123,9 +123,11 @@ class Commit(AbstractContextManager["Commit"]):
 
     Nothing is written until a part has data. Leaving the `with` block publishes the commit if `finish` has
     succeeded, and otherwise undoes it.
+
+    `previous` is the number of the caller's last commit to this cluster, if it has held the lock since then.
     """
 
-    def __init__(self, archive: Path, cluster: str, hour: int, codec: Codec) -> None:
+    def __init__(self, archive: Path, cluster: str, hour: int, codec: Codec, previous: int | None = None) -> None:
         self._archive = archive
         self._cluster = cluster
         self._hour = hour_text(hour, "/")
@@ -141,10 +143,12 @@ class Commit(AbstractContextManager["Commit"]):
         self._is_announced = False
         self._is_journalled = False
         # Choose the number before the caller checks for duplicates, so that a commit made in between is a conflict.
-        head = self._journal.head()
+        head = previous if previous and self._journal.is_head(previous) else self._journal.head()
         recover_commit(archive, cluster)
-        self._number = self._first_free_number(head)
-        self._pending_commit = PendingCommit(FORMAT, self._number, self._hour, os.urandom(8).hex())
+        self.number = self._first_free_number(head)
+        self._entry_path = self._journal.path(self.number)
+        self._follows_entry = head > 0 and self._journal.path(head).parent == self._entry_path.parent
+        self._pending_commit = PendingCommit(FORMAT, self.number, self._hour, os.urandom(8).hex())
 
     def _first_free_number(self, head: int) -> int:
         """Return the next commit number. Skip the numbers of files that were restored without their journal."""
@@ -160,7 +164,7 @@ class Commit(AbstractContextManager["Commit"]):
 
         def write(data: bytes) -> None:
             if self._part_draft is None:
-                self._part_draft = self._stage(part_name(kind, self._number))
+                self._part_draft = self._stage(part_name(kind, self.number))
             self._part_draft.write(data)
 
         self._end_part()
@@ -180,16 +184,16 @@ class Commit(AbstractContextManager["Commit"]):
         """Announce the commit if that has not been done, and return the draft of its journal entry."""
         if self._entry_draft is None:
             self._check_mounted()
-            leftovers = _staged_names(self._directory, self._number)
+            leftovers = _staged_names(self._directory, self.number)
             self._is_announced = True
             try:
                 self._journal.announce(self._pending_commit)
             except FileExistsError:
                 raise self._conflict_error() from None
-            entry_directory = self._journal.path(self._number).parent
-            make_directory(entry_directory)
-            self._entry_draft = self._stack.enter_context(Draft(entry_directory))
-            if self._journal.path(self._number).exists():
+            make_directory(self._entry_path.parent)
+            entry_draft = Draft(self._entry_path.parent, may_be_first=not self._follows_entry)
+            self._entry_draft = self._stack.enter_context(entry_draft)
+            if self._entry_path.exists():
                 raise self._conflict_error()
             make_directory(self._directory)
             for name in leftovers:
@@ -197,7 +201,7 @@ class Commit(AbstractContextManager["Commit"]):
         return self._entry_draft
 
     def _conflict_error(self) -> OSError:
-        cause = f"Another process is writing commit {self._number}. Check that locks work on this file system"
+        cause = f"Another process is writing commit {self.number}. Check that locks work on this file system"
         return OSError(errno.EEXIST, cause, str(self._archive))
 
     def _check_mounted(self) -> None:
@@ -214,7 +218,9 @@ class Commit(AbstractContextManager["Commit"]):
     def _stage(self, name: str) -> Draft:
         self._begin()
         self._check_announced()
-        draft = self._stack.enter_context(Draft(self._directory, name=staged_name(self._number, name)))
+        draft = self._stack.enter_context(
+            Draft(self._directory, name=staged_name(self.number, name), may_be_first=not self._staged)
+        )
         self._staged.append(draft.path)
         return draft
 
@@ -224,8 +230,8 @@ class Commit(AbstractContextManager["Commit"]):
         if not self.parts and pruned is None:
             return 0
         now = rfc3339(time.time())
-        manifest = encode(Manifest(FORMAT, self._cluster, self._hour, self._number, now, self.parts, pruned))
-        draft = self._stage(manifest_name(self._number))
+        manifest = encode(Manifest(FORMAT, self._cluster, self._hour, self.number, now, self.parts, pruned))
+        draft = self._stage(manifest_name(self.number))
         draft.write(manifest)
         draft.keep()
         sync_directory(self._directory)
@@ -233,9 +239,9 @@ class Commit(AbstractContextManager["Commit"]):
         if not all(path.exists() for path in self._staged):
             raise self._conflict_error()
         entry = self._begin()
-        entry.write(encode(JournalEntry(FORMAT, self._number, self._hour, now, hashlib.sha256(manifest).hexdigest())))
+        entry.write(encode(JournalEntry(FORMAT, self.number, self._hour, now, hashlib.sha256(manifest).hexdigest())))
         try:
-            entry.publish_new(self._journal.path(self._number).name)
+            entry.publish_new(self._entry_path.name)
         except (FileExistsError, FileNotFoundError):
             self._check_mounted()
             raise self._conflict_error() from None
@@ -252,11 +258,14 @@ class Commit(AbstractContextManager["Commit"]):
     def _finish_or_undo(self) -> None:
         """Finish or undo this commit, without touching a commit of another writer."""
         announced = self._journal.pending_commit()
-        if announced == self._pending_commit:
+        if announced == self._pending_commit and self._is_journalled:
+            _publish_staged(self._directory, self.number)
+            self._journal.pending_path.unlink(missing_ok=True)
+        elif announced == self._pending_commit:
             recover_commit(self._archive, self._cluster)
         elif self._is_journalled:
             self._check_mounted()
-            _publish_staged(self._directory, self._number)
+            _publish_staged(self._directory, self.number)
         elif not _is_journalled(self._journal, self._pending_commit) and not (
             announced and announced.hour == self._hour
         ):

@@ -20,7 +20,7 @@ class Journal:
         self.pending_path = self.directory / "pending.json"
 
     def path(self, commit: int) -> Path:
-        return self.directory / f"{commit // 1000:03d}" / f"{commit:06d}.json"
+        return self.directory / f"{commit // 1000:03d}/{commit:06d}.json"
 
     def _subdirectories(self) -> list[str]:
         return sorted((name for name in list_directory(self.directory) if name.isascii() and name.isdigit()), key=int)
@@ -41,6 +41,10 @@ class Journal:
             if commits := self._commits_in(subdirectory):
                 return commits[-1]
         return 0
+
+    def is_head(self, commit: int) -> bool:
+        """Return whether a commit exists and the next number is free. Unlike `head`, this lists no directory."""
+        return self.path(commit).exists() and not self.path(commit + 1).exists()
 
     def entry(self, commit: int) -> JournalEntry:
         return load(self.path(commit), JournalEntry)

@@ -141,7 +141,8 @@ def encode(value: Versioned) -> bytes:
 def load(path: Path, model: type[V]) -> V:
     """Read a metadata file. Raises DamageError, or JobspoolError if it has the format of a later release."""
     try:
-        data = path.read_bytes()
+        with path.open("rb", buffering=0) as file:
+            data = file.read()
         version = msgspec.json.decode(data, type=Versioned).format
         if version > FORMAT:
             raise JobspoolError(

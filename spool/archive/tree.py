@@ -30,7 +30,7 @@ def clusters(archive: Path) -> list[str]:
 
 
 def hour_directory(archive: Path, cluster: str, hour: int) -> Path:
-    return archive / cluster / hour_text(hour, "/")
+    return archive.joinpath(cluster, hour_text(hour, "/"))
 
 
 def hours(archive: Path, cluster: str, first: int = 0, last: int = LAST_HOUR, reverse: bool = False) -> Iterator[int]:
