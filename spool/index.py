@@ -39,6 +39,8 @@ INSERT INTO mention VALUES (?, ?, ?, ?, ?, ?)
 ON CONFLICT (job, cluster, kind, day, node) DO UPDATE SET hours = hours | excluded.hours
 """
 _COMMITS_BEFORE_SLOW_NOTICE = 50
+#: The limits of one SQLite transaction. They are low, so that readers are never blocked for long.
+_MAX_UNSAVED_COMMITS, _MAX_UNSAVED_ROWS = 50, 2000
 
 
 #: For a record type and a day, a bit for each hour that was pruned.
@@ -86,6 +88,7 @@ def _index_new_commits(state: State, feed: Feed, report: Report) -> None:
     if new_commits <= 0:
         return
     pruned: _PrunedHours = defaultdict(int)
+    unsaved_commits, saved_rows = 0, report.records
     with progress_of(f"Indexing the jobs of {feed.cluster}", new_commits) as advance:
         for entry in feed.entries_after(cursor, report.add_error):
             sealed = feed.contents(entry, report.add_error)
@@ -104,8 +107,10 @@ def _index_new_commits(state: State, feed: Feed, report: Report) -> None:
                 report.records += len(job_ids)
             _check_found(state, added)
             state.advance(feed, cursor_at(entry))
-            if sealed.kinds() & KINDS:  # commit often, so that readers are never blocked for long
+            unsaved_commits += 1
+            if unsaved_commits >= _MAX_UNSAVED_COMMITS or report.records - saved_rows >= _MAX_UNSAVED_ROWS:
                 state.commit()
+                unsaved_commits, saved_rows = 0, report.records
             advance(1)
             if stop_requested():
                 report.has_backlog = True

@@ -214,14 +214,18 @@ class Sorter(AbstractContextManager["Sorter"]):
         self._scratch.flush()
         return os.pread(self._scratch.fileno(), size, offset)
 
-    def finished_frame(self, group: Group) -> tuple[bytes, Frame] | None:
-        """Return the group's frame, ready for the archive, if it has exactly one and that is not too small."""
+    def finished_frame(self, group: Group, is_alone: bool = False) -> tuple[bytes, Frame] | None:
+        """Return the group's frame, ready for the archive, if it has exactly one.
+
+        A small frame is better shared with other groups, so it is returned only if the group `is_alone` in its part.
+        """
         if group.entries or len(group.frames) != 1:
             return None
         (frame,) = group.frames
-        if frame.raw_size < SHARED_BYTES:
+        is_small = frame.raw_size < SHARED_BYTES
+        if is_small and not is_alone:
             return None
-        return self._read(frame.offset, frame.size), replace(frame, jobs=group.job_list)
+        return self._read(frame.offset, frame.size), replace(frame, jobs=None if is_small else group.job_list)
 
     def load(self, group: Group) -> list[Entry]:
         """Return all of a group's entries. They may be unsorted and contain duplicates."""

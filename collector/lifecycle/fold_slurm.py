@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -90,9 +90,11 @@ class _PolledRun:
 
         A resized job has several rows in accounting, each with its own submit time. The first row gives the start.
         """
+        last = self.changes[-1].job
+        if len(self.changes) == 1 and last.state != RESIZING:
+            return last
         jobs = [change.job for change in self.changes]
         first_row = [job for job in jobs if job.submit == jobs[0].submit][-1]
-        last = jobs[-1]
         end = last.end
         if last.state == RESIZING:
             end = None
@@ -107,22 +109,25 @@ class _PolledRun:
 
     @property
     def restart_count(self) -> int | None:
-        counts = (change.job.restarts for change in self.changes if change.job.state not in _CLEANUP_STATES)
-        return min((count for count in counts if count is not None), default=None)
+        counts = [
+            job.restarts for _, job in self.changes if job.restarts is not None and job.state not in _CLEANUP_STATES
+        ]
+        return min(counts) if counts else None
 
 
-def fold_slurm_job(events: Iterable[Event], hooks: Iterable[Hook], cluster: str) -> list[Lifecycle]:
+def fold_slurm_job(events: Iterable[Event], hooks: Collection[Hook], cluster: str) -> list[Lifecycle]:
     """Return the attempts of one job id, from its event and hook records in any order."""
     events, other_submits = reconcile(events)
     runs = _group_into_runs(events)
-    groups = group_hooks(hooks)
-    unmatched_indexes = _match_hooks_to_runs(runs, groups)
+    groups = group_hooks(hooks) if hooks else []
+    unmatched_indexes = _match_hooks_to_runs(runs, groups) if groups else []
     attempts = [_attempt_from_run(run, cluster, other_submits) for run in runs]
     for index in unmatched_indexes:
         attempts.append(_attempt_from_hooks(groups[index], groups[index + 1 :], cluster))
-    current_ids = {attempt.id for attempt in attempts}
     for attempt in attempts:
-        attempt.supersedes = [old_id for old_id in attempt.supersedes if old_id not in current_ids]
+        if attempt.supersedes:
+            current_ids = {other.id for other in attempts}
+            attempt.supersedes = [old_id for old_id in attempt.supersedes if old_id not in current_ids]
     return attempts
 
 
@@ -131,10 +136,10 @@ def _change_order(event: Event) -> tuple[int, datetime, str]:
     return phase(event.job.state), event.seen or event.time, event.raw or ""
 
 
-def _group_into_runs(events: Iterable[Event]) -> list[_PolledRun]:
+def _group_into_runs(events: list[Event]) -> list[_PolledRun]:
     changes_by_submit: dict[int, list[JobChange]] = defaultdict(list)
     steps = []
-    for event in sorted((event for event in events if event.job), key=_change_order):
+    for event in sorted(events, key=_change_order):
         assert event.job
         job = corrected_job(event.job)
         if job.step:
@@ -149,7 +154,8 @@ def _group_into_runs(events: Iterable[Event]) -> list[_PolledRun]:
             runs[-1].changes += changes
         else:
             runs.append(_PolledRun(changes))
-    _assign_steps(runs, steps)
+    if steps:
+        _assign_steps(runs, steps)
     _number_runs(runs)
     return runs
 
@@ -220,7 +226,6 @@ def _time_or_none(seconds: int | None) -> datetime | None:
 def _attempt_from_run(run: _PolledRun, cluster: str, other_submits: dict[int, set[int]]) -> Lifecycle:
     job = run.job
     outcome = _OUTCOME_OF_STATE.get(job.state) or _OUTCOME_OF_PHASE[phase(job.state)]
-    steps = sorted(run.steps.values(), key=lambda step: (step.submit, len(step.step), step.step))
     attempt = Lifecycle(
         time=run.changes[-1].time,
         cluster=cluster,
@@ -237,7 +242,7 @@ def _attempt_from_run(run: _PolledRun, cluster: str, other_submits: dict[int, se
         start_time=_time_or_none(job.start),
         end_time=_time_or_none(job.end),
         hosts=hostlist.ranges(job.nodes or ""),
-        steps=[_step_of(step) for step in steps],
+        steps=list(map(_step_of, sorted(run.steps.values(), key=_step_order))),
         events=_lifecycle_events(run),
     )
     for name in _POLLED_FIELDS:
@@ -254,13 +259,19 @@ def _attempt_from_run(run: _PolledRun, cluster: str, other_submits: dict[int, se
         _add_hooks(attempt, run.hook_group, run.was_requeued)
         attempt.supersedes = run.hook_group.attempt_ids
     fill_sizes(attempt, run.changes)
-    # A later size, or a row of a dump with an uncertain submit time, may have been written as an attempt of its own.
-    submits = {change.job.submit for change in run.changes}
-    submits |= {other for submit in submits for other in other_submits.get(submit, ())}
-    former_ids = [slurm_attempt_id(job.job_id, submit) for submit in submits - {job.submit}]
-    attempt.supersedes = sorted(attempt.supersedes + former_ids)
+    attempt.supersedes = sorted(attempt.supersedes + _former_ids(run, other_submits))
     _fill_durations(attempt)
     return attempt
+
+
+def _former_ids(run: _PolledRun, other_submits: dict[int, set[int]]) -> list[str]:
+    """Return the ids under which a later size, or a dump's row with an uncertain submit time, may have been written."""
+    submits = set()
+    for _, job in run.changes:
+        submits.add(job.submit)
+        submits.update(other_submits.get(job.submit, ()))
+    submits.discard(run.changes[0].job.submit)
+    return [slurm_attempt_id(job.job_id, submit) for submit in submits]
 
 
 def _attempt_from_hooks(group: HookGroup, later_groups: list[HookGroup], cluster: str) -> Lifecycle:
@@ -290,6 +301,10 @@ def _fill_details(attempt: Lifecycle, run: _PolledRun) -> None:
         for name in _DETAIL_FIELDS:
             if (value := getattr(change.job, name)) is not None:
                 setattr(attempt, name, value)
+
+
+def _step_order(step: PolledJob) -> tuple[int, int, str]:
+    return step.submit, len(step.step), step.step
 
 
 def _step_of(job: PolledJob) -> Step:
@@ -346,10 +361,12 @@ def _fill_pending_and_held(attempt: Lifecycle, run: _PolledRun) -> None:
     """Set the pending reasons, the hold reasons and the time on hold."""
     job = run.job
     pending = list(filter(_is_pending, run.changes))
-    attempt.pending_reasons = list(dict.fromkeys(change.job.reason for change in pending if change.job.reason))
-    attempt.hold_reasons = [reason for reason in attempt.pending_reasons if reason.startswith(_HOLD_REASON_PREFIXES)]
     if pending or job.eligible == job.submit:
         attempt.held_seconds = 0.0
+    if not pending:
+        return
+    attempt.pending_reasons = list(dict.fromkeys(change.job.reason for change in pending if change.job.reason))
+    attempt.hold_reasons = [reason for reason in attempt.pending_reasons if reason.startswith(_HOLD_REASON_PREFIXES)]
     end_times = [*(change.time for change in pending[1:]), attempt.start_time or attempt.end_time]
     for change, end_time in zip(pending, end_times, strict=False):
         if change.job.reason not in attempt.hold_reasons:

@@ -31,6 +31,8 @@ def last_rows(changes: Sequence[JobChange]) -> list[PolledJob]:
 
 def fill_sizes(attempt: Lifecycle, changes: Sequence[JobChange]) -> None:
     """If the run was resized, set its attempt's periods, and make its hosts and usage those of the whole run."""
+    if len(changes) == 1 and changes[0].job.state != RESIZING:
+        return
     rows = last_rows(changes)
     if rows[0].state == RESIZING:
         attempt.periods = _periods_from_accounting(rows)

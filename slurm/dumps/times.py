@@ -17,7 +17,8 @@ from spool.records.times import DAY, HOUR
 Instants = tuple[int, ...]
 
 _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.0+)?(?:Z|[+-][0-9:]+)?")
-_USUAL_TIME = re.compile("(?P<hour>[0-9-]{10}T[0-9]{2}):(?P<minute>[0-5][0-9]):(?P<second>[0-5][0-9])")
+_HOUR_LENGTH = len("2026-03-01T07")
+_MINUTE_AND_SECOND = re.compile(":([0-5][0-9]):([0-5][0-9])")
 _EPOCH_SECONDS = re.compile("[0-9]{9,10}")
 #: How far the rows of a dump may be out of order.
 _DISORDER_SECONDS = 300
@@ -25,9 +26,17 @@ _DISORDER_SECONDS = 300
 
 def instants_of(text: str, zone: tzinfo | None) -> Instants:
     """Parse a time. Return no instant if it is unknown, and two in the repeated hour. Raises ValueError."""
-    if (match := _USUAL_TIME.fullmatch(text)) and (hour := _start_of_ordinary_hour(match["hour"], zone)):
-        return (hour + int(match["minute"]) * 60 + int(match["second"]),)
+    seconds = _seconds_within_hour(text[_HOUR_LENGTH:])
+    if seconds is not None and (hour := _start_of_ordinary_hour(text[:_HOUR_LENGTH], zone)):
+        return (hour + seconds,)
     return _parse_any_time(text.strip(), zone)
+
+
+@functools.lru_cache(maxsize=4096)
+def _seconds_within_hour(text: str) -> int | None:
+    """Parse the end of a time, such as `:15:00`. Return None for any other text."""
+    match = _MINUTE_AND_SECOND.fullmatch(text)
+    return int(match[1]) * 60 + int(match[2]) if match else None
 
 
 @functools.lru_cache(maxsize=4096)

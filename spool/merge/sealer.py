@@ -147,7 +147,7 @@ class Sealer(AbstractContextManager["Sealer"]):
                 part = commit.part(kind)
                 for group in groups:
                     overlapping = sealed.overlapping_slices(kind, group.node, *group.span()) if sealed.manifests else []
-                    if not overlapping and (frame := self._sorter.finished_frame(group)):
+                    if not overlapping and (frame := self._sorter.finished_frame(group, len(groups) == 1)):
                         part.add_frame(*frame)
                     else:
                         known = sealed.identities(kind, overlapping) if overlapping else None

@@ -1,7 +1,9 @@
 """Finding the jobs that a record mentions, by every ID that their scheduler has for them."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -38,7 +40,28 @@ class _Usage(Attributes):
     jobs: list[_JobUsage] = []
 
 
+class _IdFields(TypedDict, total=False):
+    """The attributes that can name a job, in a record of any other type."""
+
+    job_id: Any
+    job: Any
+    jobs: Any
+    array_job_id: Any
+    array_task_id: Any
+    het_job_id: Any
+    het_job_offset: Any
+
+
+class _OtherData(RecordStruct):
+    attributes: _IdFields = {}
+
+
+class _Other(RecordStruct):
+    data: _OtherData | None = None
+
+
 _SAMPLE_DECODER = msgspec.json.Decoder(_Sample)
+_OTHER_DECODER = msgspec.json.Decoder(_Other)
 
 
 def slurm_number(job_id: str) -> int | None:
@@ -69,7 +92,8 @@ def jobs_in(kind: str, line: bytes) -> list[str]:
         return [str(job.job_id) for job in cgroups.jobs if job.job_id]
     if kind == "gpu" and (gpus := decode_own(line, Gpus)):
         return [str(job.job_id) for device in gpus.devices for job in device.jobs or () if job.job_id]
-    attributes = (msgspec.json.decode(line).get("data") or {}).get("attributes", {})
+    data = decode_last_keys(_OTHER_DECODER, line).data
+    attributes: Mapping[str, Any] = data.attributes if data else {}
     job_id = attributes.get("job_id")
     names = [] if job_id is None else [str(job_id), str(job_id).partition(".")[0]]
     details = attributes["job"] if isinstance(attributes.get("job"), dict) else attributes
