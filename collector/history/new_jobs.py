@@ -52,13 +52,13 @@ class _NewJobsPass:
         self._updater.read_new_records()
         # Nothing more is committed to the ledger until the records are durable.
         self._updater.begin_writing()
+        self._ledger.enlarge_cache()
         with progress_of(f"Deriving the lifecycles of {self._updater.cluster}", events.count) as advance:
             for batch in _batches(events):
                 self._take_batch(batch)
                 advance(sum(map(len, batch.values())))
         self._sealer.seal()
-        # The import holds the archive's lock, so the new commits are all its own.
-        self._updater.read_own_commits(self._hours_of_other_jobs)
+        self._updater.read_own_commits(set(self._sealer.commits[self._updater.cluster]), self._hours_of_other_jobs)
         self._updater.end_writing()
         return self._updater.report
 
@@ -85,10 +85,10 @@ class _NewJobsPass:
         except (ArithmeticError, LookupError, ValueError, InvalidRecordError):
             return None
         for attempt, record in zip(attempts, records, strict=True):
-            if attempt.outcome in OPEN_OUTCOMES or record.seconds > self._updater.now:
+            is_finished = attempt.outcome not in OPEN_OUTCOMES and record.seconds <= self._updater.now
+            if not is_finished or len(record.line) > self._updater.store.limits.record_bytes:
                 return None
-            if len(record.line) > self._updater.store.limits.record_bytes:
-                return None
+            # Without a submit time, it may be the remainder of a written attempt, or of another one of these.
             if not attempt.submit_time and (len(attempts) > 1 or self._ledger.is_remainder_of_pruned(attempt)):
                 return None
         hours = {hour_of(event.time.timestamp()) for event in events}

@@ -58,6 +58,7 @@ FACT_KINDS = frozenset({"event", "hook"})
 _DURATION_FIELDS = [name for name in Lifecycle.__struct_fields__ if name.endswith("_seconds")]
 #: The number of subjects that are folded in one batch, and the number whose row ids are cached.
 _BATCH_SIZE = 10_000
+_LARGE_CACHE_KB = 64 << 10
 #: A value in the state file: whether any subject has ever been evicted.
 _HAS_EVICTED = "has evicted"
 _DAMAGED_SUBJECTS = "its table of jobs is damaged"
@@ -305,6 +306,10 @@ class Ledger:
         )
 
     # Subjects that are folded without storing their facts.
+
+    def enlarge_cache(self) -> None:
+        """Prepare for adding many attempts. Their keys are hashes, so each one is on another page of the file."""
+        self._db.execute(f"PRAGMA cache_size = -{_LARGE_CACHE_KB}")
 
     def known_subjects(self, subjects: Iterable[Subject]) -> set[Subject]:
         """Return those of the subjects that have a row."""

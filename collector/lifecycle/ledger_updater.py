@@ -72,10 +72,12 @@ class LedgerUpdater:
                 elif attempt := self.archive.decode(stored, Lifecycle):
                     self.ledger.note_written([attempt])
 
-    def read_own_commits(self, hours: set[int]) -> None:
-        """Read the events of the new commits to some hours, and skip the rest, which the ledger must already know."""
+    def read_own_commits(self, commits: set[int], hours: set[int]) -> None:
+        """Move past the caller's own commits. Only those to `hours` are read. The ledger must know the rest."""
         feed = Feed(self.store.archive.readable(), self.cluster)
         for entry in feed.entries_after(self._state.valid_cursor_of(feed), self.report.add_error):
+            if entry.commit not in commits:  # another writer's, on a file system whose locks do not work
+                return
             if entry.hour_number in hours:
                 for stored in self.archive.stored_in(self.archive.sealed_commit(feed, entry), Query(kinds=FACT_KINDS)):
                     self.add_fact(stored)

@@ -53,7 +53,8 @@ class Sealer(AbstractContextManager["Sealer"]):
         self._sorter = Sorter(self._codec, archive)
         self._held: dict[tuple[int, str], list[Record]] = defaultdict(list)
         self._held_bytes = 0
-        self._last_commits: dict[str, int] = {}
+        #: The numbers of the commits that this sealer has made, for each cluster.
+        self.commits: dict[str, list[int]] = defaultdict(list)
 
     def take(self, records: Iterable[Record]) -> None:
         """Add records. They are sealed when the buffer is full, or by `seal`."""
@@ -138,7 +139,8 @@ class Sealer(AbstractContextManager["Sealer"]):
 
     def _commit(self, cluster: str, hour: int, kinds: dict[str, list[Group]], on_damage: OnDamage) -> int:
         skipped = 0
-        with Commit(self._archive, cluster, hour, self._codec, self._last_commits.get(cluster)) as commit:
+        numbers = self.commits[cluster]
+        with Commit(self._archive, cluster, hour, self._codec, previous=numbers[-1] if numbers else None) as commit:
             sealed = SealedHour(self._archive, cluster, hour, self._codec, on_damage)
             for kind, groups in kinds.items():
                 if kind in sealed.pruned_kinds and not self._due.accept_pruned:
@@ -154,7 +156,7 @@ class Sealer(AbstractContextManager["Sealer"]):
                         part.add(group.node, sorted_unique(kind, self._sorter.load(group), known), group.job_list)
             records = commit.finish()
         if records:
-            self._last_commits[cluster] = commit.number
+            numbers.append(commit.number)
         self._report.records_by_kind.update({part.type: part.records for part in commit.parts})
         self._report.pruned += skipped
         self._report.duplicates -= skipped  # `seal` counts every record that is not sealed as a duplicate
