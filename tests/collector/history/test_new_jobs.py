@@ -156,6 +156,16 @@ def test_importing_again_completes_an_import_that_crashed(both, commit, then):
         assert quick.records() == general.records()
 
 
+def test_a_correction_outranks_a_lifecycle_that_was_sealed_before_a_crash(both):
+    quick, _ = both
+    quick.load(table(row(99)))
+    with pytest.raises(Crash):
+        quick.load(table(row(1), row(2, T0 + DAY)), crash_at_commit=1)
+    quick.load(table(row(1, Account="chem")))
+    records = Archive(quick.store, "lab").records(Query(job="1"), Lifecycle)
+    assert sorted((record.revision, record.account) for record in records) == [(1, "phys"), (2, "chem")]
+
+
 def test_new_jobs_need_one_commit_an_hour_and_no_copy_in_the_ledger(both):
     quick, _ = both
     rows = random_rows(random.Random(1))
