@@ -29,5 +29,8 @@ def open_self_service(site: Site) -> "SelfServiceSource":
     from collector.self_service.source import SelfServiceSource
 
     root = root_of(site)
-    status = run_unless_hung([root], lambda: read_versioned(root.path / STATUS, Status))
-    return SelfServiceSource(site.config, root.path, status, site.zone)
+
+    def open_source() -> SelfServiceSource:
+        return SelfServiceSource(site.config, root.path, read_versioned(root.path / STATUS, Status), site.zone)
+
+    return run_unless_hung([root], open_source)

@@ -60,6 +60,8 @@ def command(
     A job array's ID gives a summary of its tasks. Several IDs are compared side by side. If Slurm has reused an ID,
     choose the older job with --from and --to.
 
+    If you cannot read the archive, the answer comes from your self-service directory, or else from Slurm.
+
     \b
     Examples:
       jobspool job 4242

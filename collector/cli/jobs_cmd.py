@@ -87,9 +87,12 @@ def command(
 ) -> int:
     """List jobs with their efficiency: the share of the allocated CPUs, memory and GPUs that they used.
 
-    A requeued job has a row for each attempt, and an array one for each task. Without --from and --to, the whole
-    archive is read. With them, CPU-hours (CPU_H) and GPU-hours (GPU_H) count only the time in that range. Wasted hours
+    A requeued job has a row for each attempt, and an array one for each task. Without --from and --to, all known
+    jobs are listed. With them, CPU-hours (CPU_H) and GPU-hours (GPU_H) count only the time in that range. Wasted hours
     are hours that a job had allocated but did not use.
+
+    If you cannot read the archive, the jobs come from your self-service directory, or else from Slurm, which is asked
+    only for recent jobs unless you give --from.
 
     \b
     Examples:

@@ -13,6 +13,7 @@ from spool.mounts import check_mount, run_unless_hung
 
 if TYPE_CHECKING:
     from collector.jobs.source import JobSource
+    from collector.self_service.source import SelfServiceSource
 
 
 def open_archive(site: Site) -> Archive:
@@ -28,11 +29,26 @@ def open_jobs(site: Site) -> "JobSource":
     """Return the first source of jobs that the caller can use."""
     from collector.jobs.source import ArchiveSource
 
-    source = None if can_read_archive(site) else _open_self_service(site) or _open_slurm(site)
-    return source or ArchiveSource(open_archive(site))
+    if can_read_archive(site) or _is_named_root_missing(site):
+        return ArchiveSource(open_archive(site))
+    directories = _open_self_service(site)
+    if directories and directories.has_jobs:
+        return directories
+    return _open_slurm(site) or directories or ArchiveSource(open_archive(site))
 
 
-def _open_self_service(site: Site) -> "JobSource | None":
+def _is_named_root_missing(site: Site) -> bool:
+    """Return whether the user named a root that has no archive. That is a mistake, which no other source may hide."""
+    try:
+        site.store.archive.path.stat()
+    except PermissionError:
+        return False
+    except OSError:
+        return site.is_root_explicit
+    return False
+
+
+def _open_self_service(site: Site) -> "SelfServiceSource | None":
     """Return the self-service directories, or None if the site has none or this machine cannot use them."""
     if not site.config.self_service.path:
         return None
@@ -41,25 +57,12 @@ def _open_self_service(site: Site) -> "JobSource | None":
     except (OSError, JobspoolError) as error:
         logging.warning("Cannot use the self-service directory: %s", explain(error))
         return None
-    logging.log(logging.INFO if source.is_filled else logging.WARNING, "%s", source.description)
+    logging.log(logging.WARNING if source.may_lack_jobs else logging.INFO, "%s", source.description)
     return source
 
 
-def _may_ask_slurm(site: Site) -> bool:
-    """Return whether Slurm can stand in for the archive. It does not for an empty root that the user named."""
-    if site.config.slurm.enabled is False or not has_query_commands(site.environ):
-        return False
-    try:
-        site.store.archive.path.stat()
-    except PermissionError:
-        return True
-    except OSError:
-        return not site.is_root_explicit
-    return True
-
-
 def _open_slurm(site: Site) -> "JobSource | None":
-    if not _may_ask_slurm(site):
+    if site.config.slurm.enabled is False or not has_query_commands(site.environ):
         return None
     from collector.jobs.slurm_source import SlurmSource
     from collector.polling.direct import NoSlurmError

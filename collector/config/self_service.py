@@ -30,7 +30,8 @@ class SelfService(Section, frozen=True):
         tuple[str, ...],
         about(
             "Other clusters in the archive whose jobs are included. "
-            "List only those on which a user name means the same person as here.",
+            "List only those on which a user name means the same person as here. "
+            "A user sees a job there only if it ran under the uid that they have here.",
             '["old-fox"]',
         ),
     ] = ()

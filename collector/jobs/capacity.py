@@ -71,8 +71,8 @@ class Capacities:
     def _snapshot(self, cluster: str, time: float) -> _Snapshot:
         key = cluster, int(time // DAY)
         if key not in self._by_day:
-            if len(self._by_day) >= _MAX_SNAPSHOTS:  # jobs come in the order of their submit times
-                del self._by_day[min(self._by_day, key=lambda cached: cached[1])]
+            if len(self._by_day) >= _MAX_SNAPSHOTS:  # jobs come in order of time, in either direction
+                del self._by_day[max(self._by_day, key=lambda cached: abs(cached[1] - key[1]))]
             self._by_day[key] = _Snapshot(self._read(*key))
         return self._by_day[key]
 

@@ -80,6 +80,7 @@ class JobAttempt(Struct, gc=False, array_like=True):
     workflow: str | None = None
     #: What Slurm measured on its nodes, whoever used it.
     energy_joules: int | None = None
+    uid: int | None = None
 
 
 def job_id_order(job_id: str) -> list[str]:
@@ -125,7 +126,7 @@ def run_of(attempt: Lifecycle, cluster: str, whole: bool) -> JobAttempt:
     run.user, run.account, run.partition = map(_name, (attempt.user, attempt.account, attempt.site))
     run.outcome, run.state = sys.intern(attempt.outcome), attempt.state and sys.intern(attempt.state)
     run.group, run.qos, run.eligible = _name(attempt.group), _name(attempt.qos), _seconds(attempt.eligible_time)
-    run.exit_code = attempt.exit_code
+    run.exit_code, run.uid = attempt.exit_code, attempt.uid
     run.workflow = attempt.workflow and sys.intern(attempt.workflow)
     # Release 0.1 stored Slurm's own codes as signals.
     run.signal = attempt.signal if run.source != "slurm" or values.is_signal(attempt.signal or 0) else None

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
@@ -19,6 +20,8 @@ from spool.records.usage import JobUsage, Usage
 
 #: How far a node's clock may be from the scheduler's, and how long a job's processes may outlast it.
 SKEW_SECONDS = 120
+#: What a sampler or Slurm writes for a user whose name it could not look up.
+_UNNAMED_USER = re.compile(r"(?:_user_)?(?P<uid>[0-9]{1,10})")
 
 
 class ShortNames(set[str]):
@@ -136,11 +139,16 @@ class Scan:
         return timeline
 
     def _add_job(self, job_id: str, job: JobUsage, summary: Usage) -> None:
-        for usage, of_cgroup in itertools.chain.from_iterable(self._parts(job_id, series) for series in job.cgroups):
+        def parts_of(all_series: list[S]) -> Iterator[tuple[AttemptUsage, SeriesPart[S]]]:
+            for usage, part in itertools.chain.from_iterable(self._parts(job_id, series) for series in all_series):
+                if not _is_other_user(job.user, usage.run) or summary.node in host_set(usage.run.hosts):
+                    yield usage, part
+
+        for usage, of_cgroup in parts_of(job.cgroups):
             usage.add_cgroup(self._timeline(usage, summary), of_cgroup, self._keep_points)
-        for usage, part in itertools.chain.from_iterable(self._parts(job_id, series) for series in job.processes):
-            if usage.run.source == SAMPLES and usage.run.user is None:
-                usage.run.user = job.user
+        for usage, part in parts_of(job.processes):
+            if usage.run.source == SAMPLES and usage.run.user in (None, "root"):
+                usage.run.user = job.user or usage.run.user
             usage.add_processes(self._timeline(usage, summary), part, summary, self._keep_points)
 
     def _add_energy(self, summary: Usage) -> None:
@@ -188,6 +196,20 @@ class Scan:
         usage = AttemptUsage(JobAttempt(self._cluster, job_id, job_id, SAMPLES, begin=time // HOUR * HOUR))
         self.add(usage)
         return usage, until
+
+
+def _is_other_user(sampled_user: str | None, run: JobAttempt) -> bool:
+    """Return whether samples with an attempt's job ID are known to be of another user.
+
+    Each job has a slurmstepd of root's. slurmdbd stores names in lower case.
+    """
+    if sampled_user is None or run.user is None or sampled_user in (run.user, "root"):
+        return False
+    if unnamed := _UNNAMED_USER.fullmatch(sampled_user):
+        return run.uid is not None and run.uid != int(unnamed["uid"])
+    if _UNNAMED_USER.fullmatch(run.user) or (run.source == SAMPLES and run.user == "root"):
+        return False
+    return sampled_user.lower() != run.user.lower()
 
 
 def _next_start(usages: list[AttemptUsage], time: float) -> float:

@@ -37,7 +37,7 @@ _KEEP_MISSING_USER_SECONDS = 7 * 24 * HOUR
 class Access:
     """The self-service directories during one pass. Users and coordinators are looked up once.
 
-    The constructor raises JobspoolError if the root is missing or unsafe. It, `prepare` and `update` raise
+    The constructor raises JobspoolError if the root is missing or unsafe. It and `update` raise
     HungMountError if the file system hangs. Any other problem affects one directory, and goes to the report.
     """
 
@@ -65,44 +65,45 @@ class Access:
             )
         return uid
 
-    def prepare(self, owner: Owner) -> Path | None:
-        """Return the owner's directory, created if necessary and with the right ACL. None means: write nothing."""
-        return run_unless_hung([self._mount], lambda: self._prepare(owner))
+    def update(self, owners: Collection[Owner], *, knows_all_owners: bool = True) -> None:
+        """Given the owners that have content, correct each directory's ACL, and remove what is not needed.
 
-    def update(self, owners: Collection[Owner]) -> None:
-        """Given all owners that have content, correct each directory's ACL, and remove the unneeded directories.
-
-        Each of these owners gets a directory, and so does each user who may read an account's.
+        Each of these owners gets a directory, and so does each user who may read an account's. Without
+        `knows_all_owners`, as during a rebuild, nothing is removed.
         """
-        run_unless_hung([self._mount], lambda: self._update(owners))
+        run_unless_hung([self._mount], lambda: self._update(set(owners), knows_all_owners))
 
-    def _update(self, owners: Collection[Owner]) -> None:
+    def _update(self, owners: set[Owner], knows_all_owners: bool) -> None:
         self._prepared.clear()
+        names = set(filter(is_directory_name, os.listdir(self.root)))
+        if not knows_all_owners:
+            owners.update(self._policy.owners_of(names.difference(map(directory_name, owners))).values())
         needed = set(filter(self._policy.has_directory, owners))
         accounts_by_reader = self._prepare_accounts([owner for owner in needed if isinstance(owner, AccountOwner)])
         needed.update(accounts_by_reader)
         for owner in needed:
-            directory = self._prepare(owner)
+            directory = self.prepare(owner)
             if directory and isinstance(owner, UserOwner):
                 with self._reporting_errors(directory):
                     _write_account_list(directory, accounts_by_reader.get(owner, []))
-        needed_names = set(map(directory_name, needed))
-        for name in os.listdir(self.root):
-            if is_directory_name(name) and name not in needed_names:
-                with self._reporting_errors(self.root / name):
-                    self._retire(self.root / name)
+                    if knows_all_owners and owner not in owners:  # a coordinator without jobs
+                        _remove_files(directory, but=ACCOUNTS_FILE)
+        for name in names.difference(map(directory_name, needed)):
+            with self._reporting_errors(self.root / name):
+                self._retire(self.root / name, may_remove=knows_all_owners)
 
     def _prepare_accounts(self, accounts: list[AccountOwner]) -> dict[UserOwner, list[str]]:
         """Prepare the accounts' directories, and return the names of those that each user may read."""
         names_by_reader = defaultdict(list)
         for account in accounts:
             readers = self._policy.readers(account)
-            if self._prepare(account) and not isinstance(readers, Public):
+            if self.prepare(account) and not isinstance(readers, Public):
                 for reader in readers:
                     names_by_reader[reader].append(directory_name(account))
         return names_by_reader
 
-    def _prepare(self, owner: Owner) -> Path | None:
+    def prepare(self, owner: Owner) -> Path | None:
+        """Return the owner's directory, created if necessary and with the right ACL. None means: write nothing."""
         if owner not in self._prepared:
             self._prepared[owner] = None
             directory = self.root / directory_name(owner)
@@ -135,16 +136,16 @@ class Access:
         _check_is_ours(directory)
         set_readers(self._acls, directory, NOBODY)
 
-    def _retire(self, directory: Path) -> None:
+    def _retire(self, directory: Path, may_remove: bool) -> None:
         """Close a directory that is not needed, and remove it unless its user may only be missing for a while."""
         with suppress(AclError):  # it is closed by its mode instead
             self._close(directory)
+        if not may_remove:
+            return
         seconds_since_closed = time.time() - directory.stat().st_ctime
         if seconds_since_closed < _KEEP_MISSING_USER_SECONDS and self._has_missing_user(directory):
             return
-        for path in directory.iterdir():
-            if not path.is_dir():
-                path.unlink(missing_ok=True)
+        _remove_files(directory)
         directory.rmdir()
 
     def _has_missing_user(self, directory: Path) -> bool:
@@ -179,6 +180,12 @@ def _check_is_ours(directory: Path) -> None:
     status = directory.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
         raise OSError("This is not a directory that jobspool created. Remove it")
+
+
+def _remove_files(directory: Path, but: str | None = None) -> None:
+    for path in directory.iterdir():
+        if path.name != but and not path.is_dir():
+            path.unlink(missing_ok=True)
 
 
 def _write_account_list(directory: Path, names: list[str]) -> None:

@@ -16,17 +16,11 @@ from collector.self_service.acl.apply import AclError, set_readers
 from collector.self_service.acl.base import NOBODY, Acls
 from collector.self_service.owners import (
     ACCOUNT_DIRECTORY,
-    USER_DIRECTORY,
-    AccountOwner,
-    Everyone,
-    Owner,
     UserOwner,
-    directory_name,
     is_directory_name,
-    spellings,
 )
 from collector.self_service.policy import Policy
-from collector.self_service.root import check_root, root_of
+from collector.self_service.root import account_to_run_as, check_root, root_of
 from collector.self_service.unix_users import UnixUsers
 from slurm.errors import SlurmError
 from spool.errors import JobspoolError, explain
@@ -52,6 +46,10 @@ def check_self_service(site: Site) -> list[Finding]:
 
 def _run_checks(site: Site) -> Iterator[Finding]:
     root = root_of(site)
+    if account := account_to_run_as(root):
+        advice = f"Run it as that account: runuser -u {shlex.quote(account)} -- jobspool doctor"
+        yield Finding(_CHECK, WARNING, f"{root.path} was not checked, because it belongs to {account}", advice)
+        return
     acls = check_root(root, site.config.self_service.nfs4_domain)
     yield from _check_users_can_reach(root.path, site.config_path)
     probe = _probe(root.path, acls)
@@ -118,7 +116,7 @@ def _check_directories(site: Site, acls: Acls, users: UnixUsers, accounts: Slurm
         names = [name for name in names if not ACCOUNT_DIRECTORY.fullmatch(name)]
     known_accounts = accounts or SlurmAccounts()
     policy = Policy(site, users, lambda: known_accounts)
-    owners = {directory_name(owner): owner for owner in _possible_owners(site, names, users, known_accounts)}
+    owners = policy.owners_of(names)
     wrong = []
     for name in names:
         readers = policy.readers(owners[name]) if name in owners else NOBODY
@@ -131,19 +129,6 @@ def _check_directories(site: Site, acls: Acls, users: UnixUsers, accounts: Slurm
         advice = "The collector's next pass corrects this. If it does not, read the collector's log."
         return Finding(_CHECK, FAILED, f"Directories with a wrong ACL: {_examples(wrong)}", advice)
     return Finding(_CHECK, OK, f"All directories checked ({len(names)}) have the right ACL")
-
-
-def _possible_owners(site: Site, names: list[str], users: UnixUsers, accounts: SlurmAccounts) -> Iterator[Owner]:
-    """Yield every owner whose directory may have readers. A directory's name is a hash, so it does not tell."""
-    yield Everyone()
-    clusters = (site.cluster, *site.config.self_service.other_clusters)
-    for cluster in frozenset().union(*map(site.config.all_cluster_names, clusters)):
-        for account in {*accounts.coordinators, *site.config.self_service.leaders}:
-            yield AccountOwner(cluster, account)
-    for match in filter(None, map(USER_DIRECTORY.fullmatch, names)):
-        uid = int(match["uid"])
-        if user := users.name_of(uid):
-            yield from (UserOwner(spelling, uid) for spelling in spellings(user))
 
 
 def _examples(names: Iterable[str]) -> str:

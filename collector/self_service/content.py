@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +15,6 @@ from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.gap_notes import GapExplainer
 from collector.jobs.rows import AttemptRow
 from collector.jobs.tables.handover import ComputedJob, JobKey
-from collector.lifecycle.job_ids import parent_of
 from collector.self_service.files import Entry, Scope, StoredJob, id_number, packed
 from collector.self_service.owners import AccountOwner, Everyone, Owner, UserOwner
 
@@ -31,6 +31,7 @@ class OwnedJob(NamedTuple):
 
 class _Attempt(NamedTuple):
     row: AttemptRow
+    uid: int | None
     detail: AttemptDetail | None
 
 
@@ -69,11 +70,11 @@ class ContentMaker:
         gaps = GapExplainer(self._archive, list(itertools.chain(*calculators.values())), for_owner=True)
         for key, job in jobs.items():
             attempts = []
-            for row, calculator in itertools.zip_longest(job.rows, calculators[key]):
+            for row, uid, calculator in itertools.zip_longest(job.rows, job.uids, calculators[key]):
                 detail = AttemptDetail.gather(self._reader, calculator, row.stats, gaps) if calculator else None
                 if detail and not job.follows_clock:
                     detail.window = None
-                attempts.append(_Attempt(row, detail))
+                attempts.append(_Attempt(row, uid, detail))
             yield key, attempts
 
     def _grouped_by_owners(self, attempts: list[_Attempt]) -> Iterator[tuple[list[Owner], list[_Attempt]]]:
@@ -90,9 +91,8 @@ class ContentMaker:
 
     def _owners_of(self, attempt: _Attempt) -> Iterator[Owner]:
         stats = attempt.row.stats
-        if stats.user and attempt.detail:
-            lifecycle = attempt.detail.usage.run.lifecycle
-            uid = lifecycle.uid if lifecycle and lifecycle.uid is not None else self._uid_of(stats.user)
+        if stats.user:
+            uid = self._uid_of(stats.user) if attempt.uid is None else attempt.uid
             yield UserOwner(stats.user, UNKNOWN_UID if uid is None else uid)
         if self._archive.config.self_service.access == "everyone":
             yield Everyone()
@@ -108,8 +108,8 @@ def _phase_of(job: ComputedJob, attempts: list[_Attempt]) -> str:
 
 def _stored(job_id: str, attempts: list[_Attempt]) -> StoredJob:
     rows = [attempt.row for attempt in attempts]
-    parent_ids = sorted({parent_of(row.stats.full_id) for row in rows})
-    numbers = list(map(id_number, (job_id, *parent_ids)))
+    full_ids = sorted({row.stats.full_id for row in rows})
+    numbers = list(map(id_number, (job_id, *full_ids)))
     scope = Scope(
         begin=min(row.begin for row in rows),
         first=min(min(row.first, row.held_from) for row in rows),
@@ -118,5 +118,12 @@ def _stored(job_id: str, attempts: list[_Attempt]) -> StoredJob:
         highest_id=max(numbers),
         users=sorted({row.stats.user or "" for row in rows}),
     )
-    details = packed([attempt.detail for attempt in attempts if attempt.detail])
-    return StoredJob(Entry(job_id, parent_ids, scope, msgspec.Raw(msgspec.json.encode(rows)), len(details)), details)
+    details = _packed_details(attempts)
+    return StoredJob(Entry(job_id, full_ids, scope, msgspec.Raw(msgspec.json.encode(rows)), len(details)), details)
+
+
+def _packed_details(attempts: list[_Attempt]) -> bytes:
+    details = [attempt.detail for attempt in attempts if attempt.detail]
+    with suppress(OverflowError):  # a number of over 64 bits
+        return packed(details) if details else b""
+    return b""

@@ -26,9 +26,12 @@ T = TypeVar("T")
 
 INDEX, STATUS, BUNDLE_PREFIX = "index", "status", "jobs-"
 #: Raise this when a change alters any of the files, or a type that they contain.
-_LAYOUT = 1
+_LAYOUT = 2
 #: The files are a cache, and only the release that wrote them reads them.
 FORMAT = f"{VERSION}/{_LAYOUT}"
+
+#: Creating one costs more than compressing a job. The state file's lock lets only one thread write at a time.
+_compressor = zstandard.ZstdCompressor(write_checksum=True)
 
 
 class Scope(Struct, array_like=True):
@@ -65,8 +68,8 @@ class Entry(Struct, array_like=True):
     """One owner's attempts of one job ID."""
 
     job_id: str
-    #: The IDs of their arrays, heterogeneous jobs or Condor clusters.
-    parent_ids: list[str]
+    #: Their IDs as users write them, such as `123_4`.
+    full_ids: list[str]
     scope: Scope
     #: A list of `AttemptRow`.
     rows: Raw
@@ -75,7 +78,7 @@ class Entry(Struct, array_like=True):
 
 class StoredJob(NamedTuple):
     entry: Entry
-    #: A compressed list of `AttemptDetail`.
+    #: A compressed list of `AttemptDetail`. It is empty if one of them has a value that cannot be encoded.
     details: bytes
 
     def checksum(self) -> int:
@@ -95,8 +98,12 @@ class Bundle(Struct, array_like=True):
 class Status(Struct):
     format: str
     own_cluster: str
-    #: When the jobs were computed. None while the directories are still being filled.
+    #: When the jobs were computed. None until the recent ones have been written.
     time: float | None = None
+    #: Whether the older jobs have been written too.
+    is_filled: bool = False
+    #: Whether some owner who should have a directory lacks changes, because of an error or damage.
+    has_stale_jobs: bool = False
     #: The time up to which each cluster has records.
     last_times: dict[str, float] = {}
     histories: dict[str, ClusterHistory] = {}
@@ -116,7 +123,7 @@ def packed(value: object) -> bytes:
 
 
 def compressed(data: bytes) -> bytes:
-    return zstandard.ZstdCompressor(write_checksum=True).compress(data)
+    return _compressor.compress(data)
 
 
 def unpacked(data: bytes, model: type[T], path: Path) -> T:

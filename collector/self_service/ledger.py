@@ -14,7 +14,9 @@ from spool.state import State
 
 SCHEMA = """
 -- `checked` is when the directory's files were last compared with this ledger.
-CREATE TABLE owner (id INTEGER PRIMARY KEY, key BLOB UNIQUE, index_size INTEGER, checked REAL DEFAULT 0);
+-- While it has stale jobs: the last error, and how often and when those jobs were last asked for.
+CREATE TABLE owner (id INTEGER PRIMARY KEY, key BLOB UNIQUE, index_size INTEGER, checked REAL DEFAULT 0,
+    error BLOB, requests INTEGER DEFAULT 0, requested REAL DEFAULT 0);
 CREATE TABLE bundle (id INTEGER PRIMARY KEY AUTOINCREMENT, owner INTEGER, cluster TEXT, phase TEXT, listing BLOB);
 CREATE INDEX bundle_of_owner ON bundle (owner, cluster, phase);
 -- A job is `stale` if its bundle lacks its latest change, or it has none, because the directory could not be written.
@@ -24,7 +26,7 @@ CREATE INDEX job_of_bundle ON job (bundle);
 CREATE INDEX stale_job ON job (owner) WHERE stale;
 """
 
-_decode_owner = msgspec.msgpack.Decoder(Owner).decode
+_decode_owner = msgspec.json.Decoder(Owner).decode
 _decode_bundle = msgspec.msgpack.Decoder(Bundle).decode
 
 
@@ -33,6 +35,20 @@ class Place(NamedTuple):
 
     bundle_id: int | None
     checksum: int | None
+
+
+class WriteError(NamedTuple):
+    #: The same for all directories that have the same problem.
+    cause: str
+    message: str
+
+
+class Repair(NamedTuple):
+    """What has happened since an owner's jobs became stale."""
+
+    error: WriteError | None
+    requests: int
+    last_request_time: float
 
 
 class Ledger:
@@ -64,7 +80,7 @@ class Ledger:
 
     def _id(self, owner: Owner) -> int:
         if owner not in self._ids:
-            cursor = self._state.execute("INSERT INTO owner (key) VALUES (?)", (msgspec.msgpack.encode(owner),))
+            cursor = self._state.execute("INSERT INTO owner (key) VALUES (?)", (msgspec.json.encode(owner),))
             self._ids[owner] = id_ = cursor.lastrowid or 0
             self._owners[id_] = owner
         return self._ids[owner]
@@ -82,6 +98,26 @@ class Ledger:
     def note_check(self, owner: Owner, now: float) -> None:
         self._state.execute("UPDATE owner SET checked = ? WHERE id = ?", (now, self._id(owner)))
 
+    def note_error(self, owner: Owner, error: WriteError) -> None:
+        data = msgspec.json.encode(error)
+        self._state.execute("UPDATE owner SET error = ? WHERE id = ?", (data, self._id(owner)))
+
+    def note_request(self, owner: Owner, now: float) -> None:
+        query = "UPDATE owner SET requests = requests + 1, requested = ? WHERE id = ?"
+        self._state.execute(query, (now, self._id(owner)))
+
+    def open_repairs(self) -> dict[Owner, Repair]:
+        """Return the owners that have stale jobs. The errors and requests of all others are forgotten."""
+        has_stale_jobs = "EXISTS (SELECT 1 FROM job WHERE stale AND job.owner = owner.id)"
+        self._state.execute(
+            f"UPDATE owner SET error = NULL, requests = 0 WHERE (error NOT NULL OR requests) AND NOT {has_stale_jobs}"
+        )
+        rows = self._state.execute(f"SELECT id, error, requests, requested FROM owner WHERE {has_stale_jobs}")
+        return {
+            self._owners[id_]: Repair(error and msgspec.json.decode(error, type=WriteError), requests, requested)
+            for id_, error, requests, requested in rows
+        }
+
     # Jobs.
 
     def places_of(self, keys: Iterable[JobKey]) -> dict[Owner, dict[JobKey, Place]]:
@@ -98,15 +134,9 @@ class Ledger:
     def remove(self, owner: Owner, key: JobKey) -> None:
         self._state.execute("DELETE FROM job WHERE cluster = ? AND job = ? AND owner = ?", (*key, self._id(owner)))
 
-    def owners_with_stale_jobs(self) -> list[Owner]:
-        return [self._owners[id_] for (id_,) in self._state.execute("SELECT DISTINCT owner FROM job WHERE stale")]
-
-    def take_stale_jobs(self, owner: Owner) -> list[JobKey]:
-        """Return the owner's stale jobs, which then no longer count as such."""
-        condition, parameters = "stale AND owner = ?", (self._id(owner),)
-        keys = self._state.execute(f"SELECT cluster, job FROM job WHERE {condition}", parameters).fetchall()
-        self._state.execute(f"UPDATE job SET stale = 0 WHERE {condition}", parameters)
-        return keys
+    def stale_jobs(self, owner: Owner) -> list[JobKey]:
+        query = "SELECT cluster, job FROM job WHERE stale AND owner = ?"
+        return self._state.execute(query, (self._id(owner),)).fetchall()
 
     # Bundles.
 

@@ -3,6 +3,7 @@
 import os
 import shlex
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 from collector.config.site import Site
@@ -25,6 +26,14 @@ def root_of(site: Site) -> Directory:
     if not site.config.self_service.path:
         raise UsageError("self_service.path is not set in the config")
     return root_at(site.path(site.config.self_service.path))
+
+
+def account_to_run_as(root: Directory) -> str | None:
+    """If the caller is the superuser and another account owns the root, return that account's name."""
+    with suppress(OSError):  # `check_root` explains it
+        if os.geteuid() == 0 and (owner := root.path.stat().st_uid) != 0:
+            return user_name(owner)
+    return None
 
 
 def check_root(root: Directory, nfs4_domain: str | None) -> Acls:

@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, tzinfo
-from functools import cached_property
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import TypeVar
@@ -18,10 +17,11 @@ from collector.formatting import clock
 from collector.jobs.cluster_history import ClusterHistory
 from collector.jobs.details import AttemptDetail, DetailSource
 from collector.jobs.job import Job
+from collector.jobs.lookup import normalised_id
 from collector.jobs.rows import AttemptRow
 from collector.jobs.runs import AttemptOrder
 from collector.jobs.selection import JobFilter, own_name_patterns
-from collector.lifecycle.job_ids import parent_of
+from collector.lifecycle.job_ids import is_named_by
 from collector.self_service.files import (
     INDEX,
     Bundle,
@@ -36,8 +36,8 @@ from collector.self_service.files import (
     read_versioned,
     unpacked,
 )
-from collector.self_service.visible import own_directories, visible_directories
-from spool.errors import DamageError, NotFoundError, explain
+from collector.self_service.visible import has_closed_directory, own_directories, visible_directories
+from spool.errors import DamageError, JobspoolError, NotFoundError, explain
 from spool.query import Query
 from spool.records.times import moment
 
@@ -46,32 +46,65 @@ T = TypeVar("T")
 
 #: The collector can replace a bundle just after its index was read.
 _MAX_TRIES, _RETRY_SECONDS = 4, 0.2
+_NO_REPORT = (
+    "no report here, because a number or a time in its records is out of range. "
+    "`jobspool jobs` lists it, and staff can read its report from the archive"
+)
 _decode_rows = msgspec.json.Decoder(list[AttemptRow]).decode
 
 
 class SelfServiceSource(DetailSource):
-    def __init__(self, config: Config, root: Path, status: Status, zone: tzinfo | None = UTC) -> None:
+    """Reads some directories below the root. By default, those that the caller can."""
+
+    def __init__(
+        self,
+        config: Config,
+        root: Path,
+        status: Status,
+        zone: tzinfo | None = UTC,
+        directories: list[Path] | None = None,
+    ) -> None:
         super().__init__(config, status.own_cluster)
         self._root, self._status = root, status
-        self.is_filled = status.time is not None
-        self.description = "The self-service directory is still being filled, so jobs may be missing"
+        self._directories = visible_directories(root) if directories is None else directories
+        #: The IDs that were looked up, and that stand for some attempt which has a row but no details.
+        self._ids_without_report: set[str] = set()
+        #: Whether the caller can read any directory that has been written.
+        self.has_jobs = any((directory / INDEX).exists() for directory in self._directories)
+        warnings = list(self._warnings())
+        #: Whether the description has a warning.
+        self.may_lack_jobs = bool(warnings)
+        summary = (
+            "From the self-service directory" if self.has_jobs else "The self-service directory has no jobs for you"
+        )
         if status.time is not None:
-            self.description = f"From the self-service directory, as of {clock(moment(status.time), zone)}"
+            summary += f", as of {clock(moment(status.time), zone)}"
+        self.description = ". ".join([summary, *warnings])
 
-    @cached_property
-    def _directories(self) -> list[Path]:
-        return visible_directories(self._root)
+    def _warnings(self) -> Iterator[str]:
+        if not self._status.is_filled:
+            yield "It is still being filled, so jobs may be missing"
+        if has_closed_directory(self._root):
+            yield "Your own directory in it is closed to you. Ask an administrator to run `jobspool doctor`"
+        elif self._status.has_stale_jobs:
+            yield "The collector has yet to write some users' jobs, so yours may be missing or out of date"
 
     def find_jobs(self, job_id: str, query: Query, attempt: int | None = None) -> list[Job]:
+        job_id = normalised_id(job_id)
         try:
-            return super().find_jobs(job_id, query, attempt)
+            jobs = super().find_jobs(job_id, query, attempt)
         except NotFoundError as error:
+            if job_id in self._ids_without_report:
+                raise JobspoolError(f"Job {job_id} has {_NO_REPORT}") from None
             visible = "your own jobs, and those of the accounts that you coordinate"
             if self.config.self_service.access == "everyone":
                 visible = "all jobs"
             raise NotFoundError(
                 error.problem, f"You can see {visible}. A new job takes some minutes to appear"
             ) from None
+        if job_id in self._ids_without_report:
+            self._add_problem(f"A part of job {job_id} has {_NO_REPORT}")
+        return jobs
 
     def cluster_histories(self) -> dict[str, ClusterHistory]:
         return self._status.histories
@@ -80,11 +113,11 @@ class SelfServiceSource(DetailSource):
         return self._status.last_times.get(cluster) or time.time()
 
     def _read_details(self, job_id: str, query: Query) -> Iterator[AttemptDetail]:
-        parent_id, number = parent_of(job_id), id_number(job_id)
+        number = id_number(job_id)
 
         def read(directory: Path, bundle: Bundle) -> list[AttemptDetail]:
             def is_wanted(entry: Entry) -> bool:
-                return job_id == entry.job_id or parent_id in entry.parent_ids
+                return any(is_named_by(job_id, entry.job_id, full_id) for full_id in entry.full_ids)
 
             if not (
                 bundle.scope.lowest_id <= number <= bundle.scope.highest_id and query.wants_cluster(bundle.cluster)
@@ -92,8 +125,14 @@ class SelfServiceSource(DetailSource):
                 return []
             if not any(map(is_wanted, decode_entries(read_head(directory, bundle), directory / bundle.name))):
                 return []
-            jobs = (job for job in read_jobs(directory, bundle) if is_wanted(job.entry))
-            return [one for job in jobs for one in unpacked(job.details, list[AttemptDetail], directory / bundle.name)]
+            details = []
+            for job in read_jobs(directory, bundle):
+                if is_wanted(job.entry):
+                    try:
+                        details += unpacked(job.details, list[AttemptDetail], directory / bundle.name)
+                    except DamageError:  # the bundle's checksum is right, so they could not be encoded
+                        self._ids_without_report.add(job_id)
+            return details
 
         for directory in self._directories:
             for detail in itertools.chain.from_iterable(self._from_each_bundle(directory, read)):
@@ -149,7 +188,9 @@ class SelfServiceSource(DetailSource):
         return []
 
     def _report(self, error: Exception) -> None:
-        problem = f"{explain(error)}. Some jobs are missing until the collector has written it again"
+        self._add_problem(f"{explain(error)}. Some jobs are missing until the collector has written it again")
+
+    def _add_problem(self, problem: str) -> None:
         if problem not in self.problems:
             self.problems.add(problem)
             log.error("%s", problem)

@@ -15,13 +15,23 @@ from spool.query import Query
 from spool.records.times import HOUR
 from spool.state import State
 
-#: Values in the state file: the last status, and when its histories are next computed.
-_STATUS, _NEXT_HISTORIES = "status", "next histories"
+#: Values in the state file: the last status, when its histories are next computed, and whether all jobs have arrived.
+_STATUS, _NEXT_HISTORIES, _IS_FILLED = "status", "next histories", "filled"
 #: Computing the histories is followed by a pause that is this many times as long, if it takes more than a moment.
 _CHEAP_SECONDS, _PAUSE_FACTOR = 0.1, 1000
 
 
-def write_status(archive: Archive, root: Path, state: State, progress: Progress | None) -> None:
+def is_filled(state: State) -> bool:
+    """Return whether all jobs of the handover's series have arrived."""
+    return bool(state.get(_IS_FILLED))
+
+
+def note_filled(state: State) -> None:
+    state.put(_IS_FILLED, True)
+    state.commit()
+
+
+def write_status(archive: Archive, root: Path, state: State, progress: Progress | None, has_stale_jobs: bool) -> None:
     """Write the status if it has changed. `progress` is None if the directories lack some of the computed jobs."""
     status = Status(FORMAT, archive.own_cluster)
     if saved := state.get(_STATUS):
@@ -33,6 +43,7 @@ def write_status(archive: Archive, root: Path, state: State, progress: Progress 
         if not 0 < state.get(_NEXT_HISTORIES, 0) - archive.now <= HOUR:
             status.histories = _histories(archive, state, status.last_times)
         state.put(_STATUS, msgspec.msgpack.encode(status))
+    status.is_filled, status.has_stale_jobs = is_filled(state), has_stale_jobs
     path, data = root / STATUS, packed(status)
     if not path.exists() or path.read_bytes() != data:
         replace_file(path, data)

@@ -33,13 +33,21 @@ def own_directories(root: Path) -> list[Path]:
 
     A user whose name has capital letters can have a second one, because slurmdbd stores names in lower case.
     """
+    return list(filter(_can_read, _own_paths(root)))
+
+
+def has_closed_directory(root: Path) -> bool:
+    """Return whether the caller has a directory that they cannot read."""
+    return any(os.path.lexists(path) and not _can_read(path) for path in _own_paths(root))
+
+
+def _own_paths(root: Path) -> list[Path]:
     uid = os.geteuid()
     try:
         name = path_text(pwd.getpwuid(uid).pw_name)
     except KeyError:
         return []
-    directories = [root / directory_name(UserOwner(spelling, uid)) for spelling in spellings(name)]
-    return list(filter(_can_read, directories))
+    return [root / directory_name(UserOwner(spelling, uid)) for spelling in spellings(name)]
 
 
 def _account_names(own_directory: Path) -> list[str]:

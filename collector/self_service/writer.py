@@ -57,18 +57,18 @@ class DirectoryWriter:
             self._changed[bundle_id] = cluster
             self._ledger.place(self._owner, key, Place(bundle_id, job.stored.checksum()))
         self._write_bundles()
-        self._write_index()
+        self.write_index()
 
     def check(self) -> None:
         """Forget the bundles that are missing or damaged, and correct the index. Only one bundle is read."""
         for bundle_id, bundle in list(self._bundles.items()):
-            if file_size(self._directory / bundle.name) != bundle.size:
+            if _file_size(self._directory / bundle.name) != bundle.size:
                 self._forget(bundle_id)
         if self._bundles:
             self._load(random.choice(list(self._bundles)))
         path = self._directory / INDEX
         if not path.exists() or path.read_bytes() != self._index():
-            self._write_index()
+            self.write_index()
         self._ledger.note_index(self._owner, len(self._index()))
 
     def remove_old_files(self) -> None:
@@ -116,13 +116,13 @@ class DirectoryWriter:
     def _index(self) -> bytes:
         return packed(Index(FORMAT, [bundle for _, bundle in sorted(self._bundles.items())]))
 
-    def _write_index(self) -> None:
+    def write_index(self) -> None:
         data = self._index()
         replace_file(self._directory / INDEX, data)
         self._ledger.note_index(self._owner, len(data))
 
 
-def file_size(path: Path) -> int | None:
+def _file_size(path: Path) -> int | None:
     with suppress(FileNotFoundError):
         return path.stat().st_size
     return None

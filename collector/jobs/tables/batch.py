@@ -36,7 +36,7 @@ _decode_checkpoint = msgspec.msgpack.Decoder(_Checkpoint).decode
 def _signature(runs: Iterable[JobAttempt], next_hour: int) -> int:
     """Return a checksum of all that the usage before an hour depends on. A later end changes nothing in it."""
     facts = [
-        (run.begin, run.start, None if run.start and _is_open_at(run, next_hour) else run.end)
+        (run.begin, run.user, run.uid, run.start, None if run.start and _is_open_at(run, next_hour) else run.end)
         + ((run.hosts, run.allocated, run.gpu_indexes, run.periods) if run.start else ())
         for run in runs
         if run.source == "slurm"
@@ -142,9 +142,12 @@ class Batch:
             self._ledger.replace_rows(self._cluster, job_id, rows[job_id], is_running or is_recent)
             self._ledger.note_unknown_nodes(self._cluster, job_id, unknown_nodes[job_id])
             if self._ledger.keeps_details:
-                window = maker.window_of(self._cluster)
                 self.computed[self._cluster, job_id] = ComputedJob(
-                    rows[job_id], usages[job_id], window, is_running or is_recent
+                    rows=rows[job_id],
+                    uids=[usage.run.uid for usage in usages[job_id]],
+                    usages=usages[job_id],
+                    window=maker.window_of(self._cluster),
+                    follows_clock=is_running or is_recent,
                 )
         return True
 

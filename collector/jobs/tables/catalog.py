@@ -17,7 +17,7 @@ from spool.store import Store
 from spool.version import VERSION
 
 #: Raise this when a change makes rows differ, so that tables from before it are built again.
-_LAYOUT = 4
+_LAYOUT = 5
 
 
 class Day(Struct, array_like=True):

@@ -117,6 +117,9 @@ class Changes:
         self._add_scheduler_records(archive.stored_in(sealed, Query(kinds=attempts.KINDS)))
         for stored in archive.stored_in(sealed, Query(kinds=frozenset({"usage"}))):
             changed.add(sealed.hour, stored.node, jobs_in("usage", stored.line))
+        if self._ledger.keeps_details and "hardware" in sealed.kinds():  # a report shows the errors of its nodes
+            for node in {stored.node for stored in archive.stored_in(sealed, Query(kinds=frozenset({"hardware"})))}:
+                changed.add(sealed.hour, node, [])
 
     def retry_damaged(self) -> None:
         """Read the damaged hour again that was tried longest ago. Its damage was reported when it was found."""

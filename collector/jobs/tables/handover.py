@@ -9,6 +9,7 @@ a new series begins.
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -32,8 +33,8 @@ CREATE TABLE item (number INTEGER PRIMARY KEY AUTOINCREMENT, cluster TEXT, job T
 -- The jobs that the receiver needs again.
 CREATE TABLE wanted (cluster TEXT, job TEXT, PRIMARY KEY (cluster, job)) WITHOUT ROWID;
 """
-#: Values in the file: the ID of the series, whether it has a receiver, and the last `Progress`.
-_SERIES, _IS_JOINED, _PROGRESS = "series", "joined", "progress"
+#: Values in the file: the series, whether it has a receiver, the last `Progress`, and whether it has had all jobs.
+_SERIES, _IS_JOINED, _PROGRESS, _HAS_ALL = "series", "joined", "progress", "has all"
 _LOCK_WAIT_SECONDS = 60
 _MAX_BYTES_AT_A_TIME = 8 << 20
 
@@ -42,6 +43,8 @@ class ComputedJob(Struct, array_like=True):
     """All attempts of one job ID. It has none if the job is gone."""
 
     rows: list[AttemptRow] = []
+    #: The uid that the scheduler recorded for each row.
+    uids: list[int | None] = []
     #: The usage of each row, with its whole lifecycle and its plots. It is empty if that cannot be encoded.
     usages: list[AttemptUsage] = []
     window: AnalysisWindow | None = None
@@ -56,37 +59,41 @@ class Item(NamedTuple):
 
 
 class Progress(Struct):
-    """The state of the tables when they were last complete."""
+    """The state of the tables when they were last published."""
 
     time: float
     #: The time up to which each cluster has records.
     last_times: dict[str, float]
+    #: False while the older jobs of a new series are still to come.
+    has_all_jobs: bool = False
 
 
 class _Encoded(Struct, array_like=True):
-    #: As JSON, because they must have numbers of any size.
-    rows: bytes
-    rest: ComputedJob
+    #: The job without its usages. It is JSON, which has numbers of any size.
+    job: bytes
+    usages: bytes
 
 
 _decode = msgspec.msgpack.Decoder(_Encoded).decode
-_decode_rows = msgspec.json.Decoder(list[AttemptRow]).decode
+_decode_job = msgspec.json.Decoder(ComputedJob).decode
+_decode_usages = msgspec.msgpack.Decoder(list[AttemptUsage]).decode
 
 
 def _encoded(job: ComputedJob) -> bytes:
-    encoded = _Encoded(msgspec.json.encode(job.rows), msgspec.structs.replace(job, rows=[]))
-    try:
-        return msgspec.msgpack.encode(encoded)
-    except OverflowError:  # a number of over 64 bits
-        encoded.rest.usages = []
-        return msgspec.msgpack.encode(encoded)
+    usages = b""
+    with suppress(OverflowError):  # a number of over 64 bits
+        usages = msgspec.msgpack.encode(job.usages)
+    return msgspec.msgpack.encode(_Encoded(msgspec.json.encode(msgspec.structs.replace(job, usages=[])), usages))
 
 
 def _decoded(data: bytes) -> ComputedJob:
     encoded = _decode(data)
-    for usage in encoded.rest.usages:
+    job = _decode_job(encoded.job)
+    with suppress(msgspec.DecodeError):  # they were left out, or have a time outside the years 1 to 9999
+        job.usages = _decode_usages(encoded.usages)
+    for usage in job.usages:
         usage.share_timelines()
-    return msgspec.structs.replace(encoded.rest, rows=_decode_rows(encoded.rows))
+    return job
 
 
 class Handover:
@@ -130,6 +137,13 @@ class Handover:
     def note_progress(self, progress: Progress) -> None:
         self._in_file(lambda state: state.put(_PROGRESS, msgspec.msgpack.encode(progress)))
 
+    def note_all_added(self) -> None:
+        """Note that the series has been given every job."""
+        self._in_file(lambda state: state.put(_HAS_ALL, True))
+
+    def count_waiting(self) -> int:
+        return self._in_file(lambda state: int(state.execute("SELECT count(*) FROM item").fetchone()[0]))
+
     # For the receiver.
 
     def join(self, series: str | None) -> str | None:
@@ -163,8 +177,11 @@ class Handover:
                     items.append(Item(number, (cluster, job_id), _decoded(decompress(data))))
                 except (zstandard.ZstdError, msgspec.DecodeError) as error:
                     raise StaleStateError(f"the file is damaged ({error})") from None
-            progress = state.get(_PROGRESS)
-            return items, progress and msgspec.msgpack.decode(progress, type=Progress)
+            if (saved := state.get(_PROGRESS)) is None:
+                return items, None
+            progress = msgspec.msgpack.decode(saved, type=Progress)
+            progress.has_all_jobs = bool(state.get(_HAS_ALL))
+            return items, progress
 
         return self._in_file(work)
 

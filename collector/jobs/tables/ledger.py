@@ -189,19 +189,10 @@ class Ledger:
             "INSERT OR IGNORE INTO dirty_job SELECT cluster, job, first / 3600 FROM attempt WHERE follows_clock"
         )
 
-    def mark_all_dirty(self) -> None:
-        self._state.execute("INSERT OR IGNORE INTO dirty_job SELECT cluster, job, first / 3600 FROM attempt")
-
-    def mark_jobs_dirty(self, jobs: list[tuple[str, str]]) -> None:
-        """Have some jobs computed again, although nothing has changed. Each is given by its cluster and its ID."""
-        first_hour = "SELECT coalesce(min(first) / 3600, 0) FROM attempt WHERE cluster = ?1 AND job = ?2"
-        self._state.executemany(f"INSERT OR IGNORE INTO dirty_job VALUES (?1, ?2, ({first_hour}))", jobs)
-
     def dirty_jobs(self, count: int, before_hour: float) -> tuple[str, list[str]]:
-        """Return some jobs of one cluster that are close in time, and have changed before an hour."""
-        rows = self._state.execute(
-            "SELECT cluster, job FROM dirty_job WHERE hour < ? ORDER BY cluster, hour LIMIT ?", (before_hour, count)
-        ).fetchall()
+        """Return some jobs of one cluster: those with the newest changes before an hour."""
+        query = "SELECT cluster, job FROM dirty_job WHERE hour < ? ORDER BY cluster DESC, hour DESC LIMIT ?"
+        rows = self._state.execute(query, (before_hour, count)).fetchall()
         cluster = rows[0][0] if rows else ""
         return cluster, [job_id for of_cluster, job_id in rows if of_cluster == cluster]
 

@@ -9,6 +9,7 @@ from collector.archive.clusters import last_record_times
 from collector.archive.reader import Archive
 from collector.formatting import counted, duration
 from collector.jobs.rows import RowMaker
+from collector.jobs.tables import resends
 from collector.jobs.tables.batch import Batch
 from collector.jobs.tables.catalog import fingerprint_of, read_catalog
 from collector.jobs.tables.changes import Changes
@@ -36,7 +37,9 @@ _FEW_JOBS, _FEW_NODES = 200, 32
 _FRESH_SECONDS = 45
 #: Values in the state file: when the pause after the last update ends, and when all running jobs were last computed.
 _NEXT_UPDATE, _RUNNING_COMPUTED = "next update", "running computed"
-#: A value in the state file: the series of the handover that has been given all jobs.
+#: Old jobs are not resent while the handover has this many, so that new changes do not wait long behind them.
+_MAX_WAITING_JOBS = 20_000
+#: A value in the state file: the series of the handover for which all jobs have been sent or are due.
 _SERIES = "series"
 
 
@@ -44,7 +47,8 @@ def update_tables(archive: Archive, report: Report, *, in_any_case: bool) -> Rep
     """Bring the tables up to date. Raises BusyError."""
     config = archive.config
     # The file is built again if its schema changes, and so also if any of these do.
-    schema = f"{SCHEMA}\n-- {fingerprint_of(config)} {config.agent.interval} {bool(config.self_service.path)}\n"
+    settings = fingerprint_of(config), config.agent.interval, bool(config.self_service.path)
+    schema = f"{SCHEMA}{resends.SCHEMA}\n-- {settings}\n"
 
     def work(state: State) -> Report:
         _Update(archive, state, report).run(in_any_case)
@@ -59,6 +63,10 @@ class _Update:
         self._ledger = Ledger(state, archive.config)
         self._changes = Changes(archive, state, self._ledger)
         self._handover = Handover(archive.store) if self._ledger.keeps_details else None
+        self._resends = resends.Resends(state, archive.now)
+        #: The first hour that may not be sealed yet, and the time before which jobs' samples are all in sealed hours.
+        self._unsealed_hour = hour_of(archive.now) - 1
+        self._recent_time = (self._unsealed_hour - 1) * HOUR
         self._feeds = feeds(archive.store.archive.readable())
         self._ends: dict[str, Cursor] = {feed.cluster: feed.end() for feed in self._feeds}
 
@@ -68,28 +76,32 @@ class _Update:
             raise StaleStateError(f"the archive no longer has cluster {min(gone)}")
         if unsummarised_hours(self._archive):
             self._report.note = "waiting for the summaries"
-        elif not in_any_case and (seconds := self._remaining_pause()):
+            return
+        if self._handover:
+            self._take_requests(self._handover)
+        if not in_any_case and (seconds := self._remaining_pause()):
             self._report.note = f"the next update is in {duration(seconds)}"
+            self._resend_old_jobs({})
+            return
+        last_times = last_record_times(self._archive)
+        maker = RowMaker(self._archive, last_times)
+        if self._catch_up(maker):
+            live = self._add_the_present(maker, last_times)
+            self._resend_old_jobs(live)
         else:
-            if self._handover:
-                self._take_requests(self._handover)
-            last_times = last_record_times(self._archive)
-            maker = RowMaker(self._archive, last_times)
-            if self._catch_up(maker):
-                self._add_the_present(maker, last_times)
-            else:
-                self._report.note = f"{counted(self._ledger.count_dirty(), 'job')} still to compute"
+            self._report.note = f"{counted(self._ledger.count_dirty(), 'job')} still to compute"
 
     def _take_requests(self, handover: Handover) -> None:
-        """Mark the jobs as dirty that the self-service directories need although they have not changed."""
+        """Note the jobs that the self-service directories need although they have not changed."""
 
         def save(jobs: list[JobKey]) -> None:
-            self._ledger.mark_jobs_dirty(jobs)
+            self._resends.add(jobs)
             self._state.commit()
 
         series = handover.continue_or_begin(self._state.get(_SERIES))
         if series != self._state.get(_SERIES):
-            self._ledger.mark_all_dirty()
+            self._resends.add_all()
+            self._state.put(_NEXT_UPDATE, 0)  # the recent jobs come first, and only an update sends them
             self._state.put(_SERIES, series)
         handover.pass_wanted_to(save)
 
@@ -105,20 +117,22 @@ class _Update:
             return False
         self._changes.retry_damaged()
         self._changes.read_spooled_jobs()
-        boundary = hour_of(self._archive.now) - 1  # the hour before this one may not be sealed yet
+        boundary = self._unsealed_hour
         is_done = self._compute_dirty(maker, {}, lambda cluster, job_id: boundary, before_hour=boundary - 1)
         if not is_done:
             write_days(self._archive.store, self._state, self._ledger)
         return is_done
 
-    def _add_the_present(self, maker: RowMaker, last_times: Mapping[str, float]) -> None:
-        """Add the spool's readings, compute the open jobs, and publish the tables."""
+    def _add_the_present(self, maker: RowMaker, last_times: Mapping[str, float]) -> LiveSummaries:
+        """Add the spool's readings, compute the open jobs, and publish the tables. Return the spool's summaries."""
         archive, ledger, store = self._archive, self._ledger, self._archive.store
         started = time.thread_time()
         live, changed = self._changes.read_spooled_usage()
         if not 0 <= archive.now - self._state.get(_RUNNING_COMPUTED, 0) < _FRESH_SECONDS:
             ledger.mark_running_dirty()
             self._state.put(_RUNNING_COMPUTED, archive.now)
+        for cluster, job_id in self._resends.due_since(self._recent_time):
+            ledger.mark_dirty(cluster, [job_id], hour_of(archive.now))
 
         def boundary_of(cluster: str, job_id: str) -> int:
             first_live_hour = changed[cluster].first_hours.get(job_id) if cluster in changed else None
@@ -150,6 +164,32 @@ class _Update:
             grant_lease(store, archive.now + pause_seconds + _LEASE_SECONDS)
         else:
             end_lease(store)
+        return live
+
+    def _resend_old_jobs(self, live: LiveSummaries) -> None:
+        """Use the rest of the pass for the older jobs that are due to be sent again, newest first."""
+        if self._handover is None:
+            return
+        summaries, maker = SealedAndLive(self._archive, live), None
+        while self._handover.count_waiting() < _MAX_WAITING_JOBS:
+            cluster, job_ids = self._resends.due_before(self._recent_time, _JOBS_PER_BATCH)
+            if not job_ids:
+                break
+            maker = maker or RowMaker(self._archive, last_record_times(self._archive))
+            batch = Batch(self._archive, self._ledger, cluster, job_ids, lambda _: self._unsealed_hour)
+            batch.compute(summaries, maker, may_stop_before=hour_of(self._recent_time))
+            self._finish(batch)
+            if stop_requested():
+                break
+        if missing := self._resends.count_missing():
+            self._report.note = f"{counted(missing, 'job')} still to send to the self-service directories"
+        else:
+            self._handover.note_all_added()
+
+    def _finish(self, batch: Batch) -> None:
+        if self._handover:
+            self._handover.add(self._resends.select(batch.computed))
+        self._state.commit()
 
     def _compute_dirty(
         self,
@@ -169,9 +209,7 @@ class _Update:
                     return False
                 batch = Batch(self._archive, self._ledger, cluster, job_ids, partial(boundary_of, cluster))
                 is_done = batch.compute(summaries, maker, may_stop_before=before_hour if before_hour < math.inf else 0)
-                if self._handover:
-                    self._handover.add(batch.computed.items())
-                self._state.commit()
+                self._finish(batch)
                 if not is_done:
                     return False
                 self._report.records += len(job_ids)

@@ -20,6 +20,8 @@ from spool.records.check import Checker
 from spool.report import Report
 from tests.support import T0
 
+_real_getpwuid = pwd.getpwuid
+
 
 class ContentSite:
     def __init__(self, directory, monkeypatch, uids=None, cluster="lab", access="owner"):
@@ -31,6 +33,11 @@ class ContentSite:
         (self.users / ".jobspool-self-service").touch()
         self.configure(f'access = "{access}"')
         monkeypatch.setattr(pwd, "getpwnam", lambda name: pwd.struct_passwd((name, "", self.uids[name], 0, "", "", "")))
+        monkeypatch.setattr(pwd, "getpwuid", self._user_with_uid)
+
+    def _user_with_uid(self, uid):
+        names = [name for name in self.uids if self.uids[name] == uid]
+        return pwd.getpwnam(names[0]) if names else _real_getpwuid(uid)
 
     def configure(self, lines):
         config = self.directory / "site.toml"
@@ -63,9 +70,8 @@ class ContentSite:
 
     def source(self, *owners):
         """What someone sees who can read these owners' directories."""
-        source = SelfServiceSource(self.site.config, self.users, read_versioned(self.users / STATUS, Status))
-        source._directories = list(map(self.path, owners))
-        return source
+        status = read_versioned(self.users / STATUS, Status)
+        return SelfServiceSource(self.site.config, self.users, status, directories=list(map(self.path, owners)))
 
     def rows(self, *owners, query=Query()):
         source = self.source(*owners)

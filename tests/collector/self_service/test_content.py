@@ -14,6 +14,7 @@ from collector.jobs.listing import list_jobs
 from collector.jobs.one_job import find_jobs
 from collector.jobs.selection import JobFilter
 from collector.jobs.source import ArchiveSource
+from collector.jobs.tables import resends
 from collector.jobs.tables import update as tables_update
 from collector.render.html.job import job_page
 from collector.render.job_text import job_lines
@@ -198,6 +199,7 @@ def test_other_clusters_are_included_only_on_request(site):
 @pytest.mark.parametrize("seed", range(2))
 def test_they_follow_a_running_cluster(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(tables_update, "_FEW_JOBS", -1)
+    monkeypatch.setattr(resends, "_REFRESH_SECONDS", ())
     monkeypatch.setattr(writer, "_MAX_JOBS", 3)
     site, rng = ContentSite(tmp_path, monkeypatch, access="everyone"), random.Random(seed)
     site.now, lines = T0, KnownCluster(seed, hours=4).lines()

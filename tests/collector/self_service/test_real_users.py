@@ -9,13 +9,17 @@ from pathlib import Path
 import pytest
 import zstandard
 
+from collector.config.site import Site
+from collector.self_service.checks import check_self_service
 from collector.self_service.owners import AccountOwner, UserOwner, directory_name
+from collector.self_service.update import update_directories
 from tests.collector.self_service.content_site import plain_content
 from tests.support import Jobspool, wait_for
 from tests.testbed.cluster import running_cluster
 
 # Accounts that Debian has.
 SERVICE, RESEARCHER, COORDINATOR, NEIGHBOUR = "daemon", "games", "news", "proxy"
+NEWCOMER = "man"
 SECRET = "zq7secret"
 
 
@@ -27,6 +31,7 @@ class Scene:
         self.agent = cluster.jobspool("head", config)
         self.agent("setup", "--into", cluster.directory / "head", "--user", SERVICE, "--self-service", self.users)
         self.collector = self.jobspool_of(SERVICE)
+        self.site = Site.find(self.agent.root, self.agent.config, None, {})
 
     def jobspool_of(self, user, *environment):
         return Jobspool(
@@ -149,3 +154,31 @@ def test_a_coordinators_access_ends_at_the_next_pass(scene):
     scene.cluster.run("sacctmgr", "-i", "remove", "coordinator", "account=physics", f"names={COORDINATOR}")
     scene.collector("collect")
     assert scene.without_slurm(COORDINATOR).rows("jobs") == []
+
+
+def test_a_user_without_a_directory_is_told_so_and_gets_slurms_answer(scene):
+    done = scene.jobspool_of(NEWCOMER)("job", scene.own)
+    assert "The self-service directory has no jobs for you" in done.stderr and "accounting only" in done.stderr
+    assert scene.without_slurm(NEWCOMER).rows("jobs") == []
+
+
+def test_a_user_whose_directory_is_closed_is_told_so_and_gets_slurms_answer(scene):
+    directory = scene.users / directory_name(UserOwner(RESEARCHER, pwd.getpwnam(RESEARCHER).pw_uid))
+    directory.chmod(0o700)
+    try:
+        done = scene.jobspool_of(RESEARCHER)("jobs", "--me")
+    finally:
+        scene.collector("collect")
+    assert "closed to you" in done.stderr and b"mine" in done.stdout
+
+
+def test_a_named_root_that_is_missing_is_not_replaced(scene):
+    done = scene.jobspool_of(RESEARCHER)("jobs", "--root", "/nonexistent")
+    assert "/nonexistent has no records yet" in done.stderr and b"mine" not in done.stdout
+
+
+def test_root_skips_the_directories_of_the_service_account(scene):
+    assert "skipped, because only daemon can update" in update_directories(scene.site).note
+    (finding,) = check_self_service(scene.site)
+    assert finding.state == "warning" and "runuser -u daemon" in finding.advice
+    scene.agent("collect")
