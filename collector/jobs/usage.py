@@ -20,8 +20,8 @@ from spool.records.times import HOUR, hour_of
 _MAX_POINTS = 400
 
 
-class Point(NamedTuple):
-    """The usage during the `seconds` that end at `time`."""
+class Point(Struct, array_like=True, frozen=True, gc=False):
+    """The usage during the `seconds` that end at `time`. A checkpoint has hundreds, and tuples decode slowly."""
 
     time: float
     seconds: float
