@@ -6,14 +6,16 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from collector.archive.reader import Archive
 from collector.jobs.edges import EdgeHours
-from collector.jobs.row_sets import Rows
+from collector.jobs.row_sets import JobPage, Rows
 from collector.jobs.rows import AttemptRow
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
 from collector.jobs.sums import Sums
+from collector.jobs.tables.paging import RowList, Selection, page_of
 from collector.jobs.tables.reader import Tables
 from collector.summaries.live import SealedAndLive
 from collector.summaries.published import directory_of
@@ -21,6 +23,9 @@ from collector.summaries.reader import summaries_of_hour
 from spool.query import Query
 from spool.records.times import DAY, HOUR, hour_of
 from spool.records.usage import Usage
+
+if TYPE_CHECKING:
+    from collector.jobs.tables.cache import TableCache
 
 _ALL_JOBS = JobFilter()
 
@@ -35,10 +40,18 @@ def list_jobs(
 class Listing(Rows):
     """The attempts in the query's clusters and range. With `read_once`, they can be listed or added up only once."""
 
-    def __init__(self, archive: Archive, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> None:
+    def __init__(
+        self,
+        archive: Archive,
+        query: Query,
+        job_filter: JobFilter,
+        *,
+        read_once: bool = True,
+        cache: "TableCache | None" = None,
+    ) -> None:
         super().__init__(query, job_filter)
         self._archive = archive
-        self._tables = Tables.open(archive, query)
+        self._tables = Tables.open(archive, query, cache)
         self._outdated_from = self._tables.outdated_from if self._tables else 0
         self.counted_until = self._tables.counted_until if self._tables else math.inf
         self._edges = EdgeHours(self._summaries_of)
@@ -52,6 +65,13 @@ class Listing(Rows):
     def _whole_rows(self) -> Iterable[AttemptRow]:
         stored = self._tables.rows(self._filter) if self._tables else iter(())
         return heapq.merge(stored, self._wanted_computed(), key=lambda row: row.order)
+
+    def page(self, order: SortOrder | None, offset: int, count: int) -> JobPage:
+        if not self._tables or self._query.start >= self._outdated_from:  # every row is computed
+            return super().page(order, offset, count)
+        computed = [row for row in self._wanted_computed() if self._filter.matches(row.stats)]
+        of_computed = Selection(RowList(computed), len(computed), range(len(computed)))
+        return page_of([*self._tables.select(self._filter), of_computed], order, offset, count)
 
     def add_to(self, sums: Sums) -> None:
         stored = self._tables.add_sums(sums, self._filter) if self._tables else ()

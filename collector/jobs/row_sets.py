@@ -1,5 +1,6 @@
 """Listing and adding up attempts within a range of time, wherever their rows come from."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,8 @@ from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
 from collector.jobs.sums import Sums
 from spool.query import Query
+
+_ROWS_AT_A_TIME = 1000
 
 
 def _is_evident(row: JobStats) -> bool:
@@ -61,8 +64,14 @@ class Rows(ABC):
 
     def page(self, order: SortOrder | None, offset: int, count: int) -> JobPage:
         """Return a part of `whole_jobs`, by default with the newest first. Rows that are equal keep that order."""
-        rows = list(self.whole_jobs())[::-1]
-        return JobPage((order.sort(rows) if order else rows)[offset : offset + count], len(rows))
+        # Only the rows up to the end of the page are kept.
+        remaining, total = self.whole_jobs(), 0
+        first_rows: list[JobStats] = []
+        while newer := list(itertools.islice(remaining, max(_ROWS_AT_A_TIME, len(first_rows)))):
+            total += len(newer)
+            rows = newer[::-1] + first_rows
+            first_rows = (order.sort(rows) if order else rows)[: offset + count]
+        return JobPage(first_rows[offset:], total)
 
     def add_to(self, sums: Sums) -> None:
         """Add the rows to the sums. An attempt that crosses the boundary of a period is split."""

@@ -1,12 +1,13 @@
 """Filtering and sorting the rows of jobs."""
 
+import fnmatch
 import glob
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -20,9 +21,12 @@ from spool.records.hosts import HostSet
 from spool.records.users import user_name
 
 T = TypeVar("T")
+#: A field's name, and a function that says whether a value of it is wanted.
+FieldTest = tuple[str, Callable[[Any], bool]]
 
 LISTED_OUTCOMES = [outcome for outcome in OUTCOMES if outcome != REVOKED]
 _MAX_PERCENT = 1e6
+_VALUES_TO_REMEMBER = 10_000
 _SORT_ALIASES = {
     "cpu": "cpu_efficiency",
     "efficiency": "cpu_efficiency",
@@ -109,6 +113,21 @@ class JobFilter:
     def matches_field(self, name: str, value: object) -> bool:
         return matches_patterns(SimpleNamespace(**{name: value}), {name: self.patterns.get(name, ())})
 
+    def field_tests(self) -> list[FieldTest]:
+        """Return `matches` as tests of single fields, for whole columns. A job matches if it passes them all."""
+        tests: list[FieldTest] = [(name, _pattern_test(self.patterns[name])) for name in self.pattern_fields]
+        if self.nodes:
+            is_wanted = cache(self._hosts.__contains__)
+            tests.append(("nodes", lambda nodes: any(map(is_wanted, nodes))))
+        for name, minimum, maximum in (
+            ("cpu_efficiency", self.min_cpu_efficiency, self.max_cpu_efficiency),
+            ("memory_efficiency", None, self.max_memory_efficiency),
+            ("gpu_efficiency", None, self.max_gpu_efficiency),
+        ):
+            if minimum is not None or maximum is not None:
+                tests.append((name, partial(_is_within, minimum=minimum, maximum=maximum)))
+        return tests
+
     def matches(self, job: JobStats) -> bool:
         return (
             matches_patterns(job, self.patterns)
@@ -117,6 +136,16 @@ class JobFilter:
             and _is_within(job.memory_efficiency, None, self.max_memory_efficiency)
             and _is_within(job.gpu_efficiency, None, self.max_gpu_efficiency)
         )
+
+
+def _pattern_test(patterns: Sequence[str]) -> Callable[[str | None], bool]:
+    """Return a quick form of `matches_patterns` for one field."""
+    literals = frozenset([*patterns, None] if "" in patterns else patterns)
+    globs = [fnmatch.translate(pattern) for pattern in patterns if pattern != glob.escape(pattern)]
+    if not globs:
+        return literals.__contains__
+    match = re.compile("|".join(globs)).match
+    return lru_cache(_VALUES_TO_REMEMBER)(lambda value: value in literals or match(value or "") is not None)
 
 
 def _is_within(value: float | None, minimum: float | None, maximum: float | None) -> bool:
@@ -154,5 +183,8 @@ class SortOrder:
         return row[self.field] if isinstance(row, dict) else getattr(row, self.field)
 
     def _key(self, row: object) -> Any:
-        value = self._value(row)
+        return self.key_of(self._value(row))
+
+    def key_of(self, value: Any) -> Any:
+        """Return what a known value of the field is compared by."""
         return job_id_order(value) if self.field in ("job_id", "full_id") else value

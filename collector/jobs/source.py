@@ -15,6 +15,7 @@ from spool.query import Query
 if TYPE_CHECKING:
     from collector.jobs.comparison import Run
     from collector.jobs.job import Job
+    from collector.jobs.tables.cache import TableCache
 
 
 class JobSource(ABC):
@@ -58,6 +59,8 @@ class ArchiveSource(JobSource):
     """The imports are lazy, because a list of jobs needs little of what explains one."""
 
     archive: Archive
+    #: A server sets this to the one cache that its requests share.
+    table_cache: "TableCache | None" = None
 
     def __init__(self, archive: Archive) -> None:
         super().__init__(archive.config, archive.own_cluster)
@@ -77,4 +80,4 @@ class ArchiveSource(JobSource):
         return Run(job, machines_of(self.archive, job.calculator), list(neighbours.values()))
 
     def listing(self, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> Rows:
-        return Listing(self.archive, query, job_filter, read_once=read_once)
+        return Listing(self.archive, query, job_filter, read_once=read_once, cache=self.table_cache)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -43,19 +44,41 @@ def encode_file(rows: Iterable[bytes]) -> bytes:
     return msgspec.msgpack.encode(dict(zip(COLUMNS, columns, strict=True)))
 
 
+def _decode_column(name: str, text: bytes) -> list[Any]:
+    values: list[Any] = msgspec.json.decode(text, type=_TYPES.get(name, list))
+    return values
+
+
 class DayFile:
     """Decodes each column when it is first needed."""
 
     def __init__(self, data: bytes) -> None:
-        self._compressed = msgspec.msgpack.decode(data, type=dict[str, bytes])
-        self._decompressor = zstandard.ZstdDecompressor()
+        self._data = data
         self._columns: dict[str, list[Any]] = {}
 
     def column(self, name: str) -> list[Any]:
         if name not in self._columns:
-            text = self._decompressor.decompress(self._compressed[name])
-            self._columns[name] = msgspec.json.decode(text, type=_TYPES.get(name, list))
+            self._columns[name] = self._decode(name)
         return self._columns[name]
+
+    def decode_few(self, name: str, indexes: Sequence[int]) -> list[Any]:
+        """Return some values of a column. The others are neither decoded nor kept."""
+        cells = _decode_cells(self._text_of(name))
+        return _decode_column(name, msgspec.json.encode([cells[index] for index in indexes]))
+
+    def _decode(self, name: str) -> list[Any]:
+        return _decode_column(name, self._text_of(name))
+
+    def _text_of(self, name: str) -> bytes:
+        return self._decompressor.decompress(self._compressed[name])
+
+    @cached_property
+    def _compressed(self) -> dict[str, bytes]:
+        return msgspec.msgpack.decode(self._data, type=dict[str, bytes])
+
+    @cached_property
+    def _decompressor(self) -> zstandard.ZstdDecompressor:
+        return zstandard.ZstdDecompressor()
 
     def values(self, name: str, indexes: Sequence[int]) -> Iterator[Any]:
         return map(self.column(name).__getitem__, indexes)

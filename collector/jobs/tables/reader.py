@@ -5,22 +5,28 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import compress
 from operator import itemgetter, not_
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from collector.archive.reader import Archive
 from collector.jobs.rows import AttemptRow
 from collector.jobs.runs import AttemptOrder, is_in_range
-from collector.jobs.selection import JobFilter
+from collector.jobs.selection import FieldTest, JobFilter
 from collector.jobs.sums import Sums
+from collector.jobs.tables.cached_file import CachedDayFile
 from collector.jobs.tables.catalog import Catalog, Day, current_catalog
 from collector.jobs.tables.day_file import DayFile
+from collector.jobs.tables.paging import Selection
 from collector.summaries.live import LiveSummaries
-from collector.summaries.published import decode_live, outdated_from, read_table_file
+from collector.summaries.published import TableFile, decode_live, outdated_from, read_table_file
 from spool.errors import DamageError
 from spool.query import Query
 from spool.records.times import HOUR
+
+if TYPE_CHECKING:
+    from collector.jobs.tables.cache import TableCache
 
 
 class OutdatedAttempt(NamedTuple):
@@ -59,9 +65,14 @@ def _add_whole_rows(sums: Sums, day: Day, file: DayFile, indexes: Sequence[int])
 class Tables:
     """The rows for one query. They leave out the attempts that reach the time `outdated_from`."""
 
-    def __init__(self, archive: Archive, query: Query, catalog: Catalog) -> None:
+    def __init__(self, archive: Archive, query: Query, catalog: Catalog, cache: "TableCache | None") -> None:
         """Raises OSError or DamageError. All files are read here, because the collector may soon delete them."""
-        self._query = query
+
+        def read(file: TableFile) -> bytes:
+            from_disk = partial(read_table_file, archive.store, file)
+            return cache.get(file.name, from_disk) if cache else from_disk()
+
+        self._query, self._cache = query, cache
         published = catalog.published
         self.outdated_from = outdated_from(archive, published)
         if published.future_from and published.future_from < query.end < math.inf:
@@ -74,20 +85,20 @@ class Tables:
         self._replacements: dict[str, list[AttemptRow]] = defaultdict(list)
         until = min(query.end, self.outdated_from)
         wanted = [day for day in days if day.first < until and day.last >= query.start and query.start < until]
-        self._files = [(day, read_table_file(archive.store, day.file)) for day in wanted]
+        self._files = [(day, read(day.file)) for day in wanted]
         cuts_an_hour = any(time % HOUR for time in (query.start, query.end) if time < math.inf)
-        self._live = read_table_file(archive.store, published.live) if cuts_an_hour else None
+        self._live = read(published.live) if cuts_an_hour else None
         for cluster, hour, problem in published.damage:
             if query.wants_cluster(cluster) and hour >= query.first_hour:  # a job's record can be later than the job
                 archive.report_problem(DamageError(problem))
 
     @classmethod
-    def open(cls, archive: Archive, query: Query) -> Self | None:
+    def open(cls, archive: Archive, query: Query, cache: "TableCache | None" = None) -> Self | None:
         """Return the tables, or None if they are missing, unreadable, damaged, or of another release or config."""
         for _ in range(2):  # the collector may have replaced them meanwhile
             if catalog := current_catalog(archive):
                 with suppress(OSError, DamageError):
-                    return cls(archive, query, catalog)
+                    return cls(archive, query, catalog, cache)
         return None
 
     def replace(self, rows: Iterable[AttemptRow]) -> None:
@@ -100,11 +111,12 @@ class Tables:
 
     def rows(self, job_filter: JobFilter) -> Iterator[AttemptRow]:
         """Yield the rows that match the filter's patterns, in the order in which the attempts began."""
+        tests = JobFilter(job_filter.patterns).field_tests()
 
         def of_day(day: Day, data: bytes) -> Iterator[tuple[AttemptOrder, AttemptRow | None]]:
             yield (day.begin, 0, "", 0), None  # so that a file is decoded only when its turn has come
             file = DayFile(data)
-            for row in file.rows(self._indexes(day, file, job_filter), self._query.start, self._query.end):
+            for row in file.rows(self._indexes(day, file, tests), self._query.start, self._query.end):
                 yield row.order, row
 
         merged = heapq.merge(*(of_day(day, data) for day, data in self._files), key=itemgetter(0))
@@ -112,14 +124,21 @@ class Tables:
 
     def add_sums(self, sums: Sums, job_filter: JobFilter) -> Iterator[AttemptRow]:
         """Add the rows that match the filter. Yield instead those that need more than their columns to be added."""
+        tests = JobFilter(job_filter.patterns).field_tests()
         for day, data in self._files:
             file = DayFile(data)
-            remaining = self._indexes(day, file, job_filter)
+            remaining = self._indexes(day, file, tests)
             if job_filter.has_only_patterns:
                 remaining = _add_whole_rows(sums, day, file, remaining)
             yield from file.rows(remaining, 0, 0)
 
-    def _indexes(self, day: Day, file: DayFile, job_filter: JobFilter) -> Sequence[int]:
+    def select(self, job_filter: JobFilter) -> list[Selection]:
+        """Return the rows of each file whose whole attempts match the filter."""
+        tests = job_filter.field_tests()
+        files = ((day, CachedDayFile(data, day.file.name, self._cache)) for day, data in self._files)
+        return [Selection(file, day.count, self._indexes(day, file, tests)) for day, file in files]
+
+    def _indexes(self, day: Day, file: DayFile, tests: list[FieldTest]) -> Sequence[int]:
         start, end = self._query.start, self._query.end
         indexes: Sequence[int] = range(day.count)
         if day.first < start or day.last >= min(end, self.outdated_from):
@@ -135,7 +154,7 @@ class Tables:
             rows = zip(suspects, file.rows(suspects, 0, math.inf), strict=True)
             replaced = {index for index, row in rows if any(map(row.is_same_as, self._replacements[row.stats.job_id]))}
             indexes = [index for index in indexes if index not in replaced]
-        for name in job_filter.pattern_fields:
-            matching = {value for value in set(file.column(name)) if job_filter.matches_field(name, value)}
-            indexes = list(compress(indexes, map(matching.__contains__, file.values(name, indexes))))
+        for name, test in tests:
+            values = file.column(name) if len(indexes) == day.count else file.values(name, indexes)
+            indexes = list(compress(indexes, map(test, values)))
         return indexes
