@@ -59,12 +59,12 @@ class ArchiveSource(JobSource):
     """The imports are lazy, because a list of jobs needs little of what explains one."""
 
     archive: Archive
-    #: A server sets this to the one cache that its requests share.
-    table_cache: "TableCache | None" = None
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: Archive, table_cache: "TableCache | None" = None) -> None:
+        """A server passes the one cache that its requests share."""
         super().__init__(archive.config, archive.own_cluster)
         self.archive, self.problems = archive, archive.problems
+        self._table_cache = table_cache
 
     def find_jobs(self, job_id: str, query: Query, attempt: int | None = None) -> "list[Job]":
         from collector.jobs.one_job import find_jobs
@@ -80,4 +80,4 @@ class ArchiveSource(JobSource):
         return Run(job, machines_of(self.archive, job.calculator), list(neighbours.values()))
 
     def listing(self, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> Rows:
-        return Listing(self.archive, query, job_filter, read_once=read_once, cache=self.table_cache)
+        return Listing(self.archive, query, job_filter, read_once=read_once, cache=self._table_cache)

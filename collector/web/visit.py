@@ -1,7 +1,7 @@
 """What the routes share while they answer one request."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from collector.archive.reader import Archive
 from collector.config.site import Site
 from collector.formatting import zone_name
 from collector.jobs.source import ArchiveSource, JobSource
+from collector.jobs.tables.cache import TableCache
 from collector.reading import can_read_archive, open_self_service
 from collector.render.html import links
 from collector.render.html.links import Link
@@ -35,6 +36,7 @@ class Shared:
     site: Site
     templates: jinja2.Environment
     recent: RecentResults
+    table_cache: TableCache = field(default_factory=TableCache)
 
 
 class Visit:
@@ -51,7 +53,8 @@ class Visit:
 
     def _open(self) -> JobSource:
         if can_read_archive(self.site):
-            return ArchiveSource(Archive.of(self.site, on_problem=lambda _: None))  # the page lists the problems
+            archive = Archive.of(self.site, on_problem=lambda _: None)  # the page lists the problems
+            return ArchiveSource(archive, self._shared.table_cache)
         if self.site.config.self_service.path:
             return open_self_service(self.site)
         raise ServiceUnavailable(
