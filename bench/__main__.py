@@ -18,6 +18,7 @@ NAMES = (
     "overviews",
     "notices",
     "self_service",
+    "web",
     "summarising",
     "year",
     "history",
