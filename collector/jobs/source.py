@@ -15,6 +15,7 @@ from spool.query import Query
 if TYPE_CHECKING:
     from collector.jobs.comparison import Run
     from collector.jobs.job import Job
+    from collector.jobs.tables.cache import TableCache
 
 
 class JobSource(ABC):
@@ -59,9 +60,11 @@ class ArchiveSource(JobSource):
 
     archive: Archive
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: Archive, table_cache: "TableCache | None" = None) -> None:
+        """A server passes the one cache that its requests share."""
         super().__init__(archive.config, archive.own_cluster)
         self.archive, self.problems = archive, archive.problems
+        self._table_cache = table_cache
 
     def find_jobs(self, job_id: str, query: Query, attempt: int | None = None) -> "list[Job]":
         from collector.jobs.one_job import find_jobs
@@ -77,4 +80,4 @@ class ArchiveSource(JobSource):
         return Run(job, machines_of(self.archive, job.calculator), list(neighbours.values()))
 
     def listing(self, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> Rows:
-        return Listing(self.archive, query, job_filter, read_once=read_once)
+        return Listing(self.archive, query, job_filter, read_once=read_once, cache=self._table_cache)
