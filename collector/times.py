@@ -83,3 +83,9 @@ def _shifted(now: float, direction: int, count: str, unit: str, zone: tzinfo | N
     year, month_index = divmod(current.year * 12 + current.month - 1 + direction * int(count), 12)
     _, days_in_month = calendar.monthrange(year, month_index + 1)
     return current.replace(year, month_index + 1, min(current.day, days_in_month)).timestamp()
+
+
+def midnight_before(seconds: float, days: int, zone: tzinfo | None) -> float:
+    """Return the start of the day that is some days before that of a time. It is never before 1970."""
+    day = datetime.fromtimestamp(seconds, zone).date() - timedelta(days=days)
+    return max(_timestamp(day, time_of_day(), zone), 0)

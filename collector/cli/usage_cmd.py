@@ -1,6 +1,5 @@
 """`jobspool usage`."""
 
-import itertools
 import logging
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from collector.jobs.sums import KEYS
 from collector.render.columns import always_showing, field_of_header
 from collector.render.output import Output
 from collector.render.usage_tables import FIGURES, energy_notes, key_columns
-from collector.usage.report import UsageReport, checked_keys
+from collector.usage.report import UsageReport, checked_keys, sorted_rows
 from collector.usage.row import Figures
 
 
@@ -76,8 +75,7 @@ def command(
     fields, columns = (*keys, *Figures.__struct_fields__), [*key_columns(keys), *FIGURES]
     order = SortOrder.parse(field_of_header(sort, columns), fields) if sort else None
     found = UsageReport(source, query, job_filter, site.zone, read_once=True).rows(*keys)
-    rows = [row.as_dict() for row in found]
-    shown = itertools.islice(order.sort(rows) if order else rows, limit)
+    shown = [row.as_dict() for row in (sorted_rows(found, order) if order else found)[:limit]]
     output.print_rows(shown, fields, always_showing(order.field if order else None, columns), if_empty="No jobs match")
     if output.is_table and not output.columns:
         _log_notes([row.figures for row in found], source.knows_nodes)

@@ -2,8 +2,8 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from collector.archive.reader import Archive
@@ -17,6 +17,7 @@ from collector.nodes.outages import Outage, whole_outages
 from collector.nodes.status import NodeCapacity, NodeStatus
 from slurm import hostlist
 from spool.query import Query
+from spool.records.hosts import HostSet
 from spool.records.times import DAY, HOUR, hour_of
 
 RECENT_DAYS = 7
@@ -72,6 +73,20 @@ class Present:
     last_poll: float | None = None
     #: The outages that last, or have ended recently, with the latest first.
     outages: list[Outage] = field(default_factory=list)
+
+    @property
+    def ongoing_outages(self) -> list[Outage]:
+        return [outage for outage in self.outages if outage.end_time is None]
+
+    @property
+    def ended_outages(self) -> list[Outage]:
+        return [outage for outage in self.outages if outage.end_time]
+
+    def of_nodes(self, names: Collection[str]) -> "Present":
+        """Return a copy that has only the states and the outages of some nodes."""
+        hosts = HostSet(names)
+        nodes = [node for node in self.nodes if node.name in hosts]
+        return replace(self, nodes=nodes, outages=[outage for outage in self.outages if outage.node in hosts])
 
 
 def present_of(archive: Archive, cluster: str, last_record_time: float) -> Present:

@@ -91,7 +91,7 @@ class DetailSource(JobSource):
 
     def find_jobs(self, job_id: str, query: Query, attempt: int | None = None) -> list[Job]:
         job_id = normalised_id(job_id)
-        found = self._attempts(job_id, query)
+        found = self.attempts(job_id, query)
         from_samples = [run for run in found if run.source == SAMPLES]
         if from_samples and not any(run.source == "slurm" for run in found):
             check_no_attempt(job_id, attempt)
@@ -104,7 +104,7 @@ class DetailSource(JobSource):
     def run_to_compare(self, job: Job) -> Run:
         return Run(job, self._details[_key(job.calculator.run)].machines, neighbours=None)
 
-    def _attempts(self, job_id: str, query: Query) -> list[JobAttempt]:
+    def attempts(self, job_id: str, query: Query) -> list[JobAttempt]:
         details = {_key(detail.usage.run): detail for detail in self._read_details(job_id, query)}
         self._details |= details
         runs = (detail.usage.run for detail in details.values())
@@ -129,7 +129,7 @@ class DetailSource(JobSource):
             capacity_of=detail.capacity_of,
             circumstances_of=lambda *_: detail.circumstances,
             end_causes_of=lambda other: self._details[_key(other)].circumstances.end_causes,
-            attempts_of=self._attempts,
+            attempts_of=self.attempts,
             list_rows=lambda query, job_filter: self._similar_rows(run, query, job_filter),
         )
         return analyst.job(self._calculator(run), attempts)

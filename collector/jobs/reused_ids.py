@@ -1,5 +1,7 @@
 """Telling apart the jobs that have had one ID. Schedulers' IDs wrap around, and start again after a reinstall."""
 
+import math
+
 from collector.jobs.runs import JobAttempt
 from collector.lifecycle.job_ids import parent_of
 from spool.records.times import DAY
@@ -24,3 +26,11 @@ def last_use(runs: list[JobAttempt]) -> list[JobAttempt]:
         user = user or run.user
         last_activity = max(last_activity, run.end or run.latest)
     return use
+
+
+def next_use_after(runs: list[JobAttempt], time: float) -> float:
+    """Return when the ID was reused after the submission that had it at a time, or infinity if it never was."""
+    reused = math.inf
+    while (use := last_use(runs)) and len(use) < len(runs) and use[0].begin > time:
+        reused, runs = use[0].begin, runs[: -len(use)]
+    return reused

@@ -66,6 +66,12 @@ def own_name_patterns() -> list[str]:
     return [glob.escape(spelling) for spelling in dict.fromkeys([name, name.lower()])]
 
 
+def containing(text: str) -> str:
+    """Return the pattern for the names that contain a text, in upper or lower case."""
+    parts = (f"[{one.lower()}{one.upper()}]" if one.swapcase() != one else glob.escape(one) for one in text)
+    return f"*{''.join(parts)}*"
+
+
 def _outcome(text: str) -> str:
     if text.lower() not in LISTED_OUTCOMES:
         raise UsageError(f"Invalid outcome {text!r}. Use one of: {', '.join(LISTED_OUTCOMES)}")

@@ -1,8 +1,9 @@
 """Answering from the caller's own sacct and squeue, where there is no archive to read."""
 
+import glob
 import logging
 import os
-import re
+import pwd
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -24,7 +25,7 @@ from collector.jobs.lookup import normalised_id
 from collector.jobs.row_sets import GivenRows, Rows
 from collector.jobs.rows import AttemptRow, row_of
 from collector.jobs.runs import JobAttempt
-from collector.jobs.selection import JobFilter
+from collector.jobs.selection import JobFilter, own_name_patterns
 from collector.jobs.span import AnalysisWindow
 from collector.jobs.stats import JobStats
 from collector.lifecycle.fold_slurm import fold_slurm_job
@@ -48,7 +49,6 @@ _PRIVATE_DATA = (
     "PrivateData in slurmdbd.conf shows you only your own jobs and those of the accounts that you coordinate, "
     "and none if you have no Slurm account"
 )
-_USER_NAME = re.compile(r"[^\s,*?\[\]'\"]+")
 _NO_ACCOUNTING = (
     "This cluster has no Slurm accounting, so only the jobs that squeue shows are known, without their usage"
 )
@@ -68,6 +68,8 @@ class SlurmSource(DetailSource):
         self._events: dict[str | None, list[Event]] = {}
         self._history: ClusterHistory | None = None
         self._has_default_start = False
+        #: If the caller has named an archive, their own jobs could be mistaken for those of all users.
+        self._expects_archive = site.is_root_explicit or bool(site.config.root)
 
     # `job`
 
@@ -148,18 +150,24 @@ class SlurmSource(DetailSource):
 
     def _read_rows(self, query: Query, job_filter: JobFilter) -> Iterator[AttemptRow]:
         self._check_cluster(query)
-        own_name = user_name(os.getuid())
-        users = _named_users(job_filter) or [own_name]
-        events = self._slurm.events_of_users(users, query.start, query.end)
+        uids = _uids_by_name(job_filter) or self._own_uid()
+        events = self._slurm.events_of_users(list(map(str, uids.values())), query.start, query.end)
         self._history = ClusterHistory(query.start, self._now)
         until = self._shown(query.end) if query.end < self._now else "now"
         self._describe(
-            f"Jobs of {', '.join(users)} from {self._shown(query.start)} to {until}, from Slurm accounting only"
+            f"Jobs of {', '.join(uids)} from {self._shown(query.start)} to {until}, from Slurm accounting only"
         )
         is_accounted = any(event.job and event.job.accounted for event in events)
-        if (users != [own_name] or not is_accounted) and self._slurm.hides_jobs():
+        if (list(uids.values()) != [os.geteuid()] or not is_accounted) and self._slurm.hides_jobs():
             log.warning("Jobs may be missing. %s", _PRIVATE_DATA)
         return self._rows_of(events)
+
+    def _own_uid(self) -> dict[str, int]:
+        if self._expects_archive:
+            raise JobspoolError(
+                "Only the archive has all users' jobs. Add --me to get your own from Slurm, or name some with --user"
+            )
+        return {user_name(os.geteuid()): os.geteuid()}
 
     def _rows_of(self, events: list[Event]) -> Iterator[AttemptRow]:
         return (row_of(self._calculator_of(run)) for run in self._runs_of(_by_job_id(events), whole=False))
@@ -223,14 +231,23 @@ def _start_of_previous_month(seconds: float, zone: tzinfo | None) -> float:
     return day.replace(day=1, hour=0, minute=0, second=0, microsecond=0).timestamp()
 
 
-def _named_users(job_filter: JobFilter) -> list[str]:
+def _uids_by_name(job_filter: JobFilter) -> dict[str, int]:
     """Return the users that a filter names. Raises UsageError, because a pattern would need the jobs of all users."""
-    # A value with commas is also there in its parts.
     patterns = job_filter.patterns.get("user", ())
-    names = [name for name in patterns if "," not in name] or list(patterns)
-    if len(names) > _MAX_USERS or not all(map(_USER_NAME.fullmatch, names)):
+    if patterns == own_name_patterns():
+        return {user_name(os.geteuid()): os.geteuid()}
+    names = [name for name in patterns if "," not in name] or list(
+        patterns
+    )  # a value with commas is also there in parts
+    if len(names) > _MAX_USERS or any(map(glob.has_magic, names)):
         raise UsageError(f"Without an archive, --user takes up to {_MAX_USERS} user names, and no patterns")
-    return names
+    uids = {}
+    for name in names:
+        try:
+            uids[name] = pwd.getpwnam(name).pw_uid
+        except (KeyError, ValueError):
+            raise UsageError(f"Unknown user {name[:60]!r}") from None
+    return uids
 
 
 def _without_remarks_on_samples(job: Job) -> Job:

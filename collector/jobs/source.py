@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from collector.archive.reader import Archive
 from collector.config.schema import Config
 from collector.jobs.cluster_history import ClusterHistory
 from collector.jobs.listing import Listing
+from collector.jobs.reused_ids import next_use_after
 from collector.jobs.row_sets import Rows
+from collector.jobs.runs import JobAttempt
 from collector.jobs.selection import JobFilter
 from spool.query import Query
 
@@ -34,6 +37,19 @@ class JobSource(ABC):
     @abstractmethod
     def find_jobs(self, job_id: str, query: Query, attempt: int | None = None) -> "list[Job]":
         """Return one job, or each part of an array or a heterogeneous job. Raises JobspoolError."""
+
+    @abstractmethod
+    def attempts(self, job_id: str, query: Query) -> list[JobAttempt]:
+        """Return the attempts of all jobs that have had a normalised ID, in the order in which they began."""
+
+    def find_jobs_at(self, job_id: str, query: Query, attempt: int | None, time: float | None) -> "list[Job]":
+        """Like `find_jobs`. If the ID was reused, a `time` chooses the job that had it then."""
+        from collector.jobs.lookup import normalised_id
+
+        if time is not None:
+            reused = next_use_after(self.attempts(normalised_id(job_id), query), time)
+            query = replace(query, end=min(query.end, reused))
+        return self.find_jobs(job_id, query, attempt)
 
     @abstractmethod
     def run_to_compare(self, job: "Job") -> "Run":
@@ -70,6 +86,11 @@ class ArchiveSource(JobSource):
         from collector.jobs.one_job import find_jobs
 
         return find_jobs(self.archive, job_id, query, attempt)
+
+    def attempts(self, job_id: str, query: Query) -> list[JobAttempt]:
+        from collector.jobs.lookup import scheduled_attempts
+
+        return scheduled_attempts(self.archive, job_id, query)
 
     def run_to_compare(self, job: "Job") -> "Run":
         from collector.jobs.comparison import Run

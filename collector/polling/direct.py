@@ -19,6 +19,7 @@ from slurm.details import ALL_DETAILS, SENSITIVE_DETAILS
 from slurm.errors import NoAccountingError, SlurmError, SlurmTimeoutError
 from slurm.run import runner
 from slurm.selected_jobs import SelectedJobs, is_possible_id, is_searchable_name
+from slurm.site import cluster_name
 from slurm.states import REVOKED
 from spool.errors import JobspoolError
 from spool.records.event import Event, PolledJob
@@ -53,14 +54,20 @@ class DirectSlurm:
         self.cluster = self._cluster_name()
 
     def _cluster_name(self) -> str:
-        """Configless Slurm has no slurm.conf on a login node, so the controller is asked then. Raises NoSlurmError."""
+        """Return Slurm's own name. The config's may be that of another cluster's archive. Raises NoSlurmError.
+
+        Configless Slurm has no slurm.conf on a login node, so the controller is asked then.
+        """
+        name = None
         if self._site.slurm_config:
-            return self._site.reading_cluster
-        try:
-            name = running_config(self._run).get("ClusterName", "").strip().lower()
-        except SlurmError as error:
-            raise NoSlurmError(f"Cannot ask Slurm: there is no slurm.conf, and {error}") from None
-        return self._site.config.cluster or name or "unknown"
+            with suppress(OSError):
+                name = cluster_name(self._site.slurm_config)
+        else:
+            try:
+                name = running_config(self._run).get("ClusterName", "").strip().lower()
+            except SlurmError as error:
+                raise NoSlurmError(f"Cannot ask Slurm: there is no slurm.conf, and {error}") from None
+        return self._site.config.full_cluster_name(name or "unknown")
 
     def events_of_jobs(self, job_ids: Collection[str]) -> list[Event]:
         """Return the events of every job that has had one of these IDs. Related jobs may be among them.

@@ -64,9 +64,10 @@ JOBS = (
 )
 
 _ACCOUNT = Column("ACCOUNT", "account", rank=6, hide=Hide.IF_UNKNOWN)
-_NOT_ON_PAGES = ("exit_code", "used_core_hours", "energy_kwh", "energy_source", "coverage")
-#: The columns of a list of jobs on a page.
-LISTED_JOBS = tuple(column for column in (*JOBS[:3], _ACCOUNT, *JOBS[3:]) if column.field not in _NOT_ON_PAGES)
+_NOT_LISTED = ("exit_code", "used_core_hours", "energy_kwh", "energy_source", "coverage")
+JOBS_WITH_ACCOUNT = (*JOBS[:3], _ACCOUNT, *JOBS[3:])
+#: The columns that fit a laptop's screen.
+LISTED_JOBS = tuple(column for column in JOBS_WITH_ACCOUNT if column.field not in _NOT_LISTED)
 
 NODES_OF_JOB = (
     Column("NODE", "node", min_width=12),

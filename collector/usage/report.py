@@ -10,7 +10,7 @@ import msgspec
 from collector.archive.clusters import last_record_times
 from collector.jobs.cluster_history import Capacity
 from collector.jobs.periods import UNITS, Calendar, Period
-from collector.jobs.selection import JobFilter
+from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.source import JobSource
 from collector.jobs.sums import KEYS, SIZE, Sum, Sums
 from collector.suggestions import did_you_mean, valid_names
@@ -43,12 +43,12 @@ class _Cluster(NamedTuple):
         return start < end and not any(first <= start and end <= last for first, last in self.missing)
 
 
-def checked_keys(keys: Iterable[str]) -> tuple[str, ...]:
+def checked_keys(keys: Iterable[str], option: str = "--by") -> tuple[str, ...]:
     """Return each key once, in lower case. Raises UsageError."""
     checked = tuple(dict.fromkeys(key.lower() for key in keys))
     for key in checked:
         if key not in KEYS:
-            raise UsageError(f"Invalid key {key!r} for --by{did_you_mean(key, KEYS) or valid_names(KEYS)}")
+            raise UsageError(f"Invalid key {key!r} for {option}{did_you_mean(key, KEYS) or valid_names(KEYS)}")
     return checked
 
 
@@ -127,6 +127,15 @@ class UsageReport:
                 capacity = CapacityHistory(name, history, source.config, self._zone)
                 clusters[name] = _Cluster(start, end, history.missing, capacity)
         return clusters
+
+
+def sorted_rows(rows: Iterable[UsageRow], order: SortOrder) -> list[UsageRow]:
+    """Sort by a key or a figure. Sizes go by their numbers."""
+
+    def values_of(row: UsageRow) -> dict[str, Any]:
+        return row.as_dict() | {SIZE: _smallest_size(row.keys.get(SIZE)) or None, "row": row}
+
+    return [values["row"] for values in order.sort(map(values_of, rows))]
 
 
 def _smallest_size(size: str | None) -> int:

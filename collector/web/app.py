@@ -17,7 +17,6 @@ from collector.render.html import links
 from collector.render.html.page import template_environment
 from collector.web import cluster_pages, jobs_pages, usage_pages
 from collector.web.assets import asset
-from collector.web.recent import RecentResults
 from collector.web.visit import Shared, Visit
 from spool.errors import JobspoolError, NotFoundError, UsageError, explain
 
@@ -31,7 +30,7 @@ _ROUTES: tuple[tuple[str, str, Callable[..., AnyResponse]], ...] = (
     ("/jobs/<job_id>", links.JOB, jobs_pages.job),
     ("/compare", links.COMPARE, jobs_pages.comparison),
     ("/nodes", links.NODES, cluster_pages.nodes),
-    ("/nodes/<name>", links.NODE, cluster_pages.node),
+    ("/nodes/<path:name>", links.NODE, cluster_pages.node),
     ("/usage", links.USAGE, usage_pages.usage),
     ("/usage.csv", usage_pages.USAGE_CSV, usage_pages.usage_csv),
     ("/usage/report", usage_pages.USAGE_REPORT, usage_pages.usage_report),
@@ -50,7 +49,7 @@ _HEADERS = {
 
 def create_app(site: Site) -> Flask:
     """Return the application. It has no login: whoever reaches it sees what this process's account can read."""
-    shared = Shared(site, template_environment(Path(__file__).with_name("templates")), RecentResults())
+    shared = Shared(site, template_environment(Path(__file__).with_name("templates")))
     app = Flask(__name__, static_folder=None)
     for path, name, function in _ROUTES:
         app.add_url_rule(path, name, partial(_answer, shared, function), provide_automatic_options=False)
@@ -99,4 +98,11 @@ def _error_page(visit: Visit, error: Exception) -> Response:
                 "Internal error",
                 "This is a fault of jobspool. The server's log has the details.",
             )
-    return visit.render("error.html", status, title=title, text=text, is_not_found=isinstance(error, NotFoundError))
+    return visit.render(
+        "error.html",
+        status,
+        title=title,
+        text=text,
+        is_not_found=isinstance(error, NotFoundError),
+        job_id=(request.view_args or {}).get("job_id"),
+    )

@@ -1,7 +1,6 @@
 """The routes for the overview and for the nodes. They need the archive."""
 
 from dataclasses import replace
-from datetime import datetime, timedelta
 
 from flask import Response
 
@@ -15,39 +14,37 @@ from collector.render.html.links import Link
 from collector.render.html.node import node_page
 from collector.render.html.node_map import STATES, NodeMap, node_map
 from collector.render.html.page import Page, Section
-from collector.render.html.present import outage_section, overview_page
+from collector.render.html.present import outage_sections, overview_page
+from collector.times import midnight_before
 from collector.usage.report import UsageReport
 from collector.web import jobs_pages
 from collector.web.parameters import RANGE
 from collector.web.ranges import OF_NODE, range_links
 from collector.web.visit import Visit
 from spool.query import Query
-from spool.records.hosts import HostSet
-from spool.records.times import moment, rfc3339
-
-_UTILISATION_DAYS = 7
-_MAX_OUTAGE_ROWS = 25
+from spool.records.times import moment
 
 
 def _present(visit: Visit, cluster: str) -> Present:
-    return visit.recent(("present", cluster), lambda: present_of(visit.archive, cluster, visit.last_times[cluster]))
+    """The keys of the results have the time of the records, so that all of them are renewed together."""
+    last_time = visit.last_times[cluster]
+    return visit.recent(("present", cluster, last_time), lambda: present_of(visit.archive, cluster, last_time))
 
 
 def overview(visit: Visit) -> Response:
     if visit.source.archive is None:
         return jobs_pages.own_jobs(visit)
     archive, zone = visit.archive, visit.site.zone
-    cluster = visit.one_cluster(visit.parameters("cluster"))
+    present = _present(visit, visit.one_cluster(visit.parameters("cluster")))
 
     def make_page() -> Page:
-        present, names = _present(visit, cluster), archive.config.all_cluster_names(cluster)
-        midnight = datetime.fromtimestamp(present.time, zone).replace(hour=0, minute=0, second=0, microsecond=0)
-        days = Query(clusters=names, start=max((midnight - timedelta(days=_UTILISATION_DAYS)).timestamp(), 0))
+        names = archive.config.all_cluster_names(present.cluster)
+        days = Query(clusters=names, start=midnight_before(present.time, RECENT_DAYS, zone))
         by_day = UsageReport(visit.source, days, JobFilter(), zone, read_once=True).rows("day")
         page = overview_page(present, by_day, latest_sources(archive, names), archive.now, zone)
         return replace(page, links=visit.cluster_links(links.OVERVIEW))
 
-    return visit.render("report.html", page=visit.recent(("overview", cluster), make_page))
+    return visit.render("report.html", page=visit.recent(("overview", present.cluster, present.time), make_page))
 
 
 def nodes(visit: Visit) -> Response:
@@ -56,21 +53,13 @@ def nodes(visit: Visit) -> Response:
     cluster, zone = visit.one_cluster(parameters), visit.site.zone
     present = _present(visit, cluster)
 
-    def make_parts() -> tuple[NodeMap, list[Section]]:
-        hosts = HostSet(wanted)
-        chosen = [node for node in present.nodes if not wanted or node.name in hosts]
-        outages = [outage for outage in present.outages if not wanted or outage.node in hosts]
-        by_heading = {
-            "Out of service": [outage for outage in outages if outage.end_time is None],
-            f"Outages that ended in the last {RECENT_DAYS} days": [one for one in outages if one.end_time],
-        }
-        sections = [
-            outage_section(heading, cluster, some, _MAX_OUTAGE_ROWS, zone) for heading, some in by_heading.items()
-        ]
-        return node_map(cluster, chosen, state), sections if chosen else []
+    def parts_of(chosen: Present) -> tuple[NodeMap, list[Section]]:
+        return node_map(cluster, chosen.nodes, state), outage_sections(chosen, zone) if chosen.nodes else []
 
-    # A selection is quick, and many of them would displace the results that are not.
-    shown, sections = make_parts() if wanted else visit.recent(("nodes", cluster, state), make_parts)
+    if wanted:  # this is quick, and many selections would displace the results that are not
+        shown, sections = parts_of(present.of_nodes(wanted))
+    else:
+        shown, sections = visit.recent(("nodes", cluster, present.time, state), lambda: parts_of(present))
     return visit.render(
         "nodes.html",
         title=f"Nodes of {cluster}",
@@ -85,8 +74,8 @@ def nodes(visit: Visit) -> Response:
 
 def node(visit: Visit, name: str) -> Response:
     parameters = visit.parameters(*RANGE)
-    history = find_node(visit.archive, name, parameters.query())
-    times = {"from": rfc3339(history.start), "to": rfc3339(history.end)}
+    history = find_node(visit.archive, name, visit.query(parameters))
+    times = {"from": history.start, "to": history.end}
     related = [
         ("All nodes", Link(links.NODES, {"cluster": history.cluster})),
         ("Search its jobs", Link(links.JOBS, {"node": history.node, "cluster": history.cluster, **times})),

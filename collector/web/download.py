@@ -2,18 +2,30 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from flask import Response
 
 from collector.render.output import csv_rows
+from spool.errors import JobspoolError
 
 _CHUNK_CHARACTERS = 1 << 16
 
 
-def csv_download(name: str, rows: Iterable[Mapping[str, Any]], fields: Sequence[str]) -> Response:
-    """Send the rows as they come."""
+def csv_download(
+    name: str, rows: Iterable[Mapping[str, Any]], fields: Sequence[str], problems: Collection[str]
+) -> Response:
+    """Send the rows as they come. `problems` gets those that reading them meets.
+
+    A file must not look complete if it is not. So a problem gives an error page, or later breaks the download off.
+    """
+
+    def checked(buffer: io.StringIO) -> str:
+        if problems:
+            raise JobspoolError(f"The file would be incomplete. {min(problems)}")
+        return buffer.getvalue()
 
     def chunks() -> Iterator[str]:
         buffer = io.StringIO()
@@ -21,9 +33,11 @@ def csv_download(name: str, rows: Iterable[Mapping[str, Any]], fields: Sequence[
         for cells in csv_rows(rows, fields):
             writer.writerow(cells)
             if buffer.tell() > _CHUNK_CHARACTERS:
-                yield buffer.getvalue()
+                yield checked(buffer)
                 buffer.seek(0)
                 buffer.truncate()
-        yield buffer.getvalue()
+        yield checked(buffer)
 
-    return Response(chunks(), mimetype="text/csv", headers={"Content-Disposition": f'attachment; filename="{name}"'})
+    remaining = chunks()
+    body = itertools.chain([next(remaining)], remaining)
+    return Response(body, mimetype="text/csv", headers={"Content-Disposition": f'attachment; filename="{name}"'})

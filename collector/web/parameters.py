@@ -1,7 +1,7 @@
 """Reading a request's parameters. Each method raises UsageError, which names the parameter."""
 
+import time
 from collections.abc import Callable, Collection, Sequence
-from datetime import datetime, timedelta
 from typing import TypeVar
 
 from werkzeug.datastructures import MultiDict
@@ -9,9 +9,10 @@ from werkzeug.datastructures import MultiDict
 from collector.archive.filters import make_query
 from collector.config.site import Site
 from collector.jobs.selection import JobFilter, SortOrder, own_name_patterns, parse_efficiency, parse_patterns
-from collector.render.html.links import Link
+from collector.render.html.links import Link, Value
 from collector.suggestions import did_you_mean, valid_names
-from collector.times import parse_time
+from collector.times import midnight_before, parse_time
+from slurm import hostlist
 from spool.errors import UsageError
 from spool.query import Query
 from spool.records.times import DAY, LAST_SECOND
@@ -24,7 +25,9 @@ EFFICIENCIES = ("min_efficiency", "max_efficiency", "max_memory_efficiency", "ma
 FILTERS = (*PATTERNS, "me", "node", *EFFICIENCIES)
 #: The value of `from` that stands for the start of the archive.
 ALL_TIME = "all"
-_MAX_NUMBER = 10**9
+_MAX_NUMBER, _MAX_NODES = 10**9, 100_000
+#: The year that has this time can still be written in every zone.
+_LATEST_SECONDS = LAST_SECOND - 400 * DAY
 
 
 class Parameters:
@@ -64,20 +67,22 @@ class Parameters:
         return self.parsed("sort", lambda text: SortOrder.parse(text, fields))
 
     def nodes(self) -> frozenset[str]:
-        return make_query(self._site.config, nodes=self.all("node")).nodes
+        try:
+            return frozenset(hostlist.expand(",".join(self.all("node")), _MAX_NODES))
+        except ValueError as error:
+            raise UsageError(f"Parameter node: {error}") from None
 
     def query(self, default_days: int | None = None) -> Query:
         """Return the clusters and the range. By default it starts at a midnight some days before its end."""
-        start, end = self.parsed("from", self._time), self.parsed("to", self._time)
+        # For a query, a start of 0 is none at all, and a page can then have a range of its own.
+        start, end = 1 if self.text("from") == ALL_TIME else self.time("from"), self.time("to")
         if start is None and default_days is not None:
-            last = datetime.now(self._site.zone) if end is None else datetime.fromtimestamp(end, self._site.zone)
-            midnight = last.replace(hour=0, minute=0, second=0, microsecond=0)
-            start = max((midnight - timedelta(days=default_days)).timestamp(), 0)
+            start = midnight_before(time.time() if end is None else end, default_days, self._site.zone)
         return make_query(self._site.config, self.all("cluster"), start, end)
 
-    def _time(self, text: str) -> float:
-        seconds = 0 if text == ALL_TIME else parse_time(text, self._site.zone)
-        return min(max(seconds, 0), LAST_SECOND - 400 * DAY)
+    def time(self, name: str) -> float | None:
+        seconds = self.parsed(name, lambda text: parse_time(text, self._site.zone))
+        return None if seconds is None else min(max(seconds, 1), _LATEST_SECONDS)
 
     def job_filter(self) -> JobFilter:
         patterns = parse_patterns({name: self.all(name) for name in PATTERNS})
@@ -95,7 +100,7 @@ class Parameters:
             max_gpu_efficiency=most_gpu,
         )
 
-    def link(self, page: str, /, keep: Collection[str], **changes: str | list[str] | None) -> Link:
+    def link(self, page: str, /, keep: Collection[str], **changes: Value) -> Link:
         """Return a link with some of these parameters. A change to None removes one."""
         return Link(page, {name: self.all(name) or None for name in keep} | changes)
 

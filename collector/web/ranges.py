@@ -25,7 +25,7 @@ def range_links(
 
 def range_text(query: Query, zone: tzinfo | None) -> str:
     start, end = (
-        clock(moment(time), zone, seconds=False) if 0 < time < math.inf else None for time in (query.start, query.end)
+        clock(moment(time), zone, seconds=False) if 1 < time < math.inf else None for time in (query.start, query.end)
     )
     if start and end:
         return f"from {start} to {end}"

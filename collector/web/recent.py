@@ -10,14 +10,13 @@ T = TypeVar("T")
 
 #: The collector's passes are about this far apart.
 MAX_AGE_SECONDS = 60
-_MAX_RESULTS = 32
 
 
 class RecentResults:
     """One result is computed at a time. So requests that come together share it, and their memory does not add up."""
 
-    def __init__(self) -> None:
-        self._results: TTLCache[Hashable, Any] = TTLCache(_MAX_RESULTS, MAX_AGE_SECONDS)
+    def __init__(self, max_count: int) -> None:
+        self._results: TTLCache[Hashable, Any] = TTLCache(max_count, MAX_AGE_SECONDS)
         self._reading = threading.Lock()
         self._computing = threading.RLock()
 

@@ -7,17 +7,14 @@ from collector.render.html import links
 from collector.render.html.page import Page
 from collector.render.html.usage import usage_page
 from collector.render.html.usage_explorer import usage_summary, usage_table
-from collector.suggestions import valid_names
-from collector.usage.report import UsageReport, UsageRow
+from collector.usage.report import UsageReport, UsageRow, checked_keys, sorted_rows
 from collector.usage.row import Figures
 from collector.web.download import csv_download
 from collector.web.paging import ROWS_PER_PAGE, Pager
-from collector.web.parameters import ALL_TIME, FILTERS, RANGE, Parameters
+from collector.web.parameters import FILTERS, RANGE, Parameters
 from collector.web.ranges import range_links, range_text
 from collector.web.sorting import Sorting
 from collector.web.visit import Visit
-from spool.errors import UsageError
-from spool.records.times import rfc3339
 
 USAGE_CSV, USAGE_REPORT = "usage_csv", "usage_report"
 _SELECTION = (*RANGE, *FILTERS)
@@ -25,32 +22,28 @@ _DEFAULT_DAYS = 30
 
 
 def _keys(parameters: Parameters) -> tuple[str, ...]:
-    keys = tuple(dict.fromkeys(key.strip() for text in parameters.all("by") for key in text.split(",")))
-    for key in keys:
-        if key not in KEYS:
-            raise UsageError(f"Parameter by: Invalid key {key[:60]!r}{valid_names(KEYS)}")
+    keys = checked_keys((key.strip() for text in parameters.all("by") for key in text.split(",")), "the parameter by")
     return keys or (("user",) if parameters.all("account") else ("account",))
 
 
 def _report(visit: Visit, parameters: Parameters) -> UsageReport:
-    return UsageReport(visit.source, parameters.query(_DEFAULT_DAYS), parameters.job_filter(), visit.site.zone)
+    return UsageReport(visit.source, visit.query(parameters, _DEFAULT_DAYS), parameters.job_filter(), visit.site.zone)
 
 
 def usage(visit: Visit) -> Response:
     parameters = visit.parameters(*_SELECTION, "by", "sort", "page")
-    keys, query, zone = _keys(parameters), parameters.query(_DEFAULT_DAYS), visit.site.zone
+    keys, query, zone = _keys(parameters), visit.query(parameters, _DEFAULT_DAYS), visit.site.zone
     order = parameters.order((*keys, *Figures.__struct_fields__))
 
     def compute() -> tuple[Page, list[UsageRow]]:
         report = _report(visit, parameters)
         return usage_summary(report, keys, visit.site.config, zone), report.rows(*keys)
 
-    summary, rows = visit.recent(("usage", keys, parameters.key(_SELECTION)), compute)
-    if order:
-        rows = [plain["row"] for plain in order.sort(row.as_dict() | {"row": row} for row in rows)]
+    summary, rows = visit.recent(("usage", keys, parameters.key(_SELECTION)), compute, is_sum=True)
+    rows = sorted_rows(rows, order) if order else rows
     pager = Pager(parameters, links.USAGE, (*_SELECTION, "by", "sort"))
     # The list of jobs has a shorter range by default.
-    start = parameters.text("from") or (rfc3339(query.start) if query.start else ALL_TIME)
+    start = parameters.text("from") or query.start
     selection = parameters.link(links.USAGE, _SELECTION, **{"from": start})
     accounts = parameters.all("account")
     return visit.render(
@@ -62,7 +55,9 @@ def usage(visit: Visit) -> Response:
         summary=f"Jobs {range_text(query, zone)}",
         ranges=range_links(parameters, links.USAGE, (*_SELECTION, "by")),
         page=summary,
-        table=usage_table(rows[pager.offset : pager.offset + ROWS_PER_PAGE], keys, selection, zone),
+        table=usage_table(
+            rows[pager.offset : pager.offset + ROWS_PER_PAGE], keys, selection, order.field if order else None, zone
+        ),
         sorting=Sorting(order, lambda sort: parameters.link(links.USAGE, (*_SELECTION, "by"), sort=sort)),
         paging=pager.paging(len(rows)),
         more=[
@@ -77,7 +72,9 @@ def usage_csv(visit: Visit) -> Response:
     parameters = visit.parameters(*_SELECTION, "by")
     keys = _keys(parameters)
     rows = _report(visit, parameters).rows(*keys)
-    return csv_download("usage.csv", (row.as_dict() for row in rows), (*keys, *Figures.__struct_fields__))
+    return csv_download(
+        "usage.csv", (row.as_dict() for row in rows), (*keys, *Figures.__struct_fields__), visit.source.problems
+    )
 
 
 def usage_report(visit: Visit) -> Response:
@@ -86,4 +83,6 @@ def usage_report(visit: Visit) -> Response:
     def compute() -> Page:
         return usage_page(_report(visit, parameters), (), parameters.job_filter(), site.config, site.zone)
 
-    return visit.render("report.html", page=visit.recent(("usage report", parameters.key(_SELECTION)), compute))
+    return visit.render(
+        "report.html", page=visit.recent(("usage report", parameters.key(_SELECTION)), compute, is_sum=True)
+    )

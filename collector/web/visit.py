@@ -1,7 +1,9 @@
 """What the routes share while they answer one request."""
 
+import logging
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -17,11 +19,14 @@ from collector.jobs.source import ArchiveSource, JobSource
 from collector.jobs.tables.cache import TableCache
 from collector.reading import can_read_archive, open_self_service
 from collector.render.html import links
-from collector.render.html.links import Link
+from collector.render.html.links import Link, Value
 from collector.web.parameters import Parameters
 from collector.web.recent import RecentResults
 from spool.errors import NotFoundError
+from spool.query import Query
+from spool.records.times import DAY, LAST_SECOND
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _MAX_CLUSTER_LINKS = 20
@@ -35,7 +40,9 @@ class Shared:
 
     site: Site
     templates: jinja2.Environment
-    recent: RecentResults
+    #: Sums can take long and be large, so they neither hold up nor displace what the clusters do now.
+    recent: RecentResults = field(default_factory=lambda: RecentResults(max_count=32))
+    recent_sums: RecentResults = field(default_factory=lambda: RecentResults(max_count=8))
     table_cache: TableCache = field(default_factory=TableCache)
 
 
@@ -55,7 +62,7 @@ class Visit:
 
     def _first_readable(self) -> JobSource:
         if can_read_archive(self.site):
-            archive = Archive.of(self.site, on_problem=lambda _: None)  # the page lists the problems
+            archive = Archive.of(self.site, on_problem=lambda error: log.warning("%s", error))
             return ArchiveSource(archive, self._shared.table_cache)
         if self.site.config.self_service.path:
             return open_self_service(self.site)
@@ -73,11 +80,12 @@ class Visit:
     def parameters(self, *allowed: str) -> Parameters:
         return Parameters(request.args, allowed, self.site)
 
-    def recent(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def recent(self, key: Hashable, compute: Callable[[], T], *, is_sum: bool = False) -> T:
         """Return a result that may be from a recent request. Only those from the archive are kept."""
         if self.source.archive is None:
             return compute()
-        result, problems = self._shared.recent.get(key, lambda: (compute(), set(self.source.problems)))
+        results = self._shared.recent_sums if is_sum else self._shared.recent
+        result, problems = results.get(key, lambda: (compute(), set(self.source.problems)))
         self.source.problems.update(problems)
         return result
 
@@ -91,14 +99,29 @@ class Visit:
 
         return self.recent("last times", read)
 
+    @cached_property
+    def _known_clusters(self) -> set[str]:
+        """The full names, without reading any record."""
+        source = self.source
+        names = source.archive.sealed_clusters() if source.archive else list(source.cluster_histories())
+        return set(map(self.site.config.full_cluster_name, [*names, source.own_cluster]))
+
+    def query(self, parameters: Parameters, default_days: int | None = None) -> Query:
+        """Return the parameters' clusters and range. Raises NotFoundError for a cluster without records."""
+        for name in parameters.all("cluster"):
+            full_name = self.site.config.full_cluster_name(name)
+            if full_name not in self._known_clusters and not (self.source.archive and full_name in self.last_times):
+                raise NotFoundError(f"No records of cluster {name[:60]!r}", "Check the name")
+        return parameters.query(default_days)
+
     def one_cluster(self, parameters: Parameters) -> str:
         """Return the cluster that was asked for, or else the site's own, or else the first."""
-        config, name = self.site.config, parameters.text("cluster")
         if not self.last_times:
             raise ServiceUnavailable("The archive has no records yet. They appear when the collector has run.")
-        if name and config.full_cluster_name(name) not in self.last_times:
+        name = parameters.text("cluster")
+        cluster = self.site.config.full_cluster_name(name or self.source.own_cluster)
+        if name and cluster not in self.last_times:
             raise NotFoundError(f"No records of cluster {name[:60]!r}", "Check the name")
-        cluster = config.full_cluster_name(name or self.source.own_cluster)
         return cluster if cluster in self.last_times else min(self.last_times)
 
     def cluster_links(self, page: str) -> list[tuple[str, Link]]:
@@ -111,10 +134,18 @@ class Visit:
         source = self._opened
         if link.page in (links.NODES, links.NODE) and not (source and source.archive):
             return None
-        parameters: dict[str, Any] = dict(link.parameters)
-        if source and link.page in _PAGES_OF_ONE_CLUSTER and parameters.get("cluster") == source.own_cluster:
+        parameters: dict[str, Any] = {name: self.text_of(value) for name, value in link.parameters.items()}
+        is_own_cluster = source and parameters.get("cluster") == source.own_cluster
+        if is_own_cluster and (link.page in _PAGES_OF_ONE_CLUSTER or len(self._known_clusters) == 1):
             del parameters["cluster"]
         return url_for(link.page, **parameters)
+
+    def text_of(self, value: Value) -> str | list[str] | None:
+        """Return a parameter's value as it is written. A time is in the zone of the pages."""
+        if not isinstance(value, float | int):
+            return value
+        time = datetime.fromtimestamp(min(max(value, 0), LAST_SECOND - DAY), UTC).astimezone(self.site.zone)
+        return time.isoformat(timespec="seconds").replace("+00:00", "Z")
 
     def render(self, template: str, status: int = 200, **values: object) -> Response:
         source = self._opened
@@ -122,7 +153,7 @@ class Visit:
             url_of=self.url_of,
             url_for=url_for,
             current=request.endpoint,
-            arguments=request.args,
+            text_of=self.text_of,
             is_staff=bool(source and source.archive),
             source=source and source.description,
             problems=sorted(source.problems) if source else [],

@@ -40,7 +40,8 @@ function drawAll(isOnPaper) {
       if (line?.color in LINE_COLOURS) line.color = colour(LINE_COLOURS[line.color]);
     }
     place.style.height = `${layout.height}px`;
-    Plotly.newPlot(place, figure.data, layout, {responsive: !isOnPaper, displayModeBar: false});
+    layout.uirevision = true;  // keeps the reader's zoom
+    Plotly.react(place, figure.data, layout, {responsive: true, displayModeBar: false});
   }
 }
 

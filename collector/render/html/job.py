@@ -76,24 +76,20 @@ def _links(job: Job) -> Iterator[tuple[str, Link]]:
     if len(stats.nodes) > _MAX_NODE_LINKS and (link := links.nodes_link(stats.cluster, stats.nodes)):
         yield "All of its nodes", link
     if (parent_id := parent_of(stats.full_id)) != stats.full_id:
-        yield f"All parts of job {parent_id}", Link(links.JOB, {"job_id": parent_id, "cluster": stats.cluster})
+        yield f"All parts of job {parent_id}", links.link_within(stats, parent_id)
     for other in job.attempts[-_MAX_ATTEMPT_LINKS:]:
         if other is not job.calculator.run and other.attempt:
-            parameters = {"job_id": stats.full_id, "cluster": stats.cluster, "attempt": str(other.attempt)}
-            yield f"Attempt {other.attempt}", Link(links.JOB, {**parameters})
+            yield f"Attempt {other.attempt}", links.link_within(stats, stats.full_id, other.attempt)
     for other_id in job.suggestion.based_on[1:2] if job.suggestion else ():
-        yield (
-            f"Compare with job {other_id}",
-            Link(links.COMPARE, {"id": [stats.full_id, other_id], "cluster": stats.cluster}),
-        )
+        yield f"Compare with job {other_id}", links.comparison_link(stats, other_id)
     yield from owner_links(stats)
 
 
 def owner_links(stats: JobStats) -> Iterator[tuple[str, Link]]:
-    if stats.user:
-        yield f"Jobs of {stats.user}", Link(links.JOBS, {"user": links.exactly(stats.user)})
-    if stats.account:
-        yield f"Usage of {stats.account}", Link(links.USAGE, {"account": links.exactly(stats.account)})
+    if link := links.user_link(stats):
+        yield f"Jobs of {stats.user}", link
+    if link := links.account_link(stats):
+        yield f"Usage of {stats.account}", link
 
 
 def _phases(job: Job) -> Iterator[_Phase]:

@@ -13,7 +13,7 @@ from collector.render import node_summary
 from collector.render.html import plots
 from collector.render.html.page import Page, Plot, Section, Table
 from collector.render.html.plots import Bar, TimePlots
-from collector.render.job_tables import LISTED_JOBS
+from collector.render.job_tables import JOBS_WITH_ACCOUNT
 from collector.render.node_tables import NODE_EVENTS
 from spool.records.times import moment
 
@@ -62,7 +62,7 @@ def node_page(history: NodeHistory, at: float | None, zone: tzinfo | None) -> Pa
         note = "The figures are those of the whole job, on all of its nodes."
         if len(history.jobs) > _MAX_JOBS:
             note += f" The page has the last {_MAX_JOBS:,} of {counted(len(history.jobs), 'job')}. JSON has all."
-        sections.append(Section("Jobs", note, tables=[Table.of(history.jobs[-_MAX_JOBS:], LISTED_JOBS, zone)]))
+        sections.append(Section("Jobs", note, tables=[Table.of(history.jobs[-_MAX_JOBS:], JOBS_WITH_ACCOUNT, zone)]))
     return Page(node_summary.title(history), list(node_summary.facts(history, zone)), [], zone, sections)
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from datetime import tzinfo
 from typing import NamedTuple
 
-from collector.cluster.present import CORE_HOURS_PER_GPU_HOUR, PartitionNow, Present
+from collector.cluster.present import CORE_HOURS_PER_GPU_HOUR, RECENT_DAYS, PartitionNow, Present
 from collector.formatting import clock, counted, duration, percent
 from collector.health.sources import SourceStatus
 from collector.nodes.outages import Outage
 from collector.nodes.status import OUTAGE_STATES
-from collector.render.columns import Column, Hide
+from collector.render.columns import Column, Hide, always_showing
 from collector.render.html import links
 from collector.render.html.links import Link
 from collector.render.html.page import Card, Page, Section, Table
@@ -20,7 +20,7 @@ from collector.render.job_tables import LISTED_JOBS, folded_nodes
 from collector.usage.report import UsageRow
 from spool.records.times import HOUR, moment
 
-_MAX_OUTAGE_ROWS = 8
+_MAX_OUTAGE_ROWS, _MAX_ROWS_WITH_NODES = 8, 25
 _count = "{:,}".format
 
 
@@ -38,7 +38,9 @@ _PARTITIONS = (
     Column("PENDING_CPUS", "pending_cores", _count, rank=5),
     Column("LONGEST_WAIT", "longest_wait_seconds", duration),
 )
-_WASTEFUL = [column for column in LISTED_JOBS if column.field not in ("state", "start_time", "queue_seconds")]
+_WASTEFUL = always_showing(
+    "wasted_core_hours", [one for one in LISTED_JOBS if one.field not in ("state", "start_time", "queue_seconds")]
+)
 _SOURCES = (
     Column("SOURCE", "name"),
     Column("LAST_SUCCESS", "last_success", show_seconds=False),
@@ -70,12 +72,14 @@ def overview_page(
     """`sources` are those of the collector. There are none for a cluster whose records come from elsewhere."""
     troubles = {name: trouble for name, source in sorted(sources.items()) if (trouble := source.trouble(now))}
     utilisation = utilisation_section(by_day, "day", zone)
-    ongoing = [outage for outage in present.outages if outage.end_time is None]
     sections = [
         _partitions(present, zone),
         _wasteful(present, zone),
-        outage_section("Outages", present.cluster, ongoing, _MAX_OUTAGE_ROWS, zone) if present.nodes else None,
-        utilisation and replace(utilisation, note="", tables=[], links=[("All usage", Link(links.USAGE))]),
+        _outages("Outages", present.cluster, present.ongoing_outages, _MAX_OUTAGE_ROWS, zone)
+        if present.nodes
+        else None,
+        utilisation
+        and replace(utilisation, note="", tables=[], links=[("All usage", Link(links.USAGE, _scope(present)))]),
         _health(sources, troubles, zone),
     ]
     cards = [*_cards(present), *([_health_card(troubles)] if sources else [])]
@@ -83,9 +87,13 @@ def overview_page(
     return Page(f"Cluster {present.cluster}", facts, cards, zone, list(filter(None, sections)))
 
 
+def _scope(present: Present) -> dict[str, links.Value]:
+    return {"cluster": present.cluster, "from": links.since(present.time)}
+
+
 def _jobs_link(present: Present, outcome: str, partition: str | None = None, sort: str | None = None) -> Link:
     filters = {"outcome": outcome, "partition": partition and links.exactly(partition), "sort": sort}
-    return Link(links.JOBS, {**filters, "cluster": present.cluster})
+    return Link(links.JOBS, {**filters, **_scope(present)})
 
 
 def _cards(present: Present) -> Iterator[Card]:
@@ -125,9 +133,7 @@ def _wasteful(present: Present, zone: tzinfo | None) -> Section:
     return Section(heading, note, tables=[Table.of(present.wasteful, _WASTEFUL, zone)], links=more)
 
 
-def outage_section(
-    heading: str, cluster: str, outages: Sequence[Outage], max_rows: int, zone: tzinfo | None
-) -> Section:
+def _outages(heading: str, cluster: str, outages: Sequence[Outage], max_rows: int, zone: tzinfo | None) -> Section:
     """List the first outages. Nodes that went out of service together, for one reason, share a row."""
 
     def link_of(row: _SharedOutage, field: str | None) -> Link | None:
@@ -147,6 +153,15 @@ def outage_section(
     left_out = sum(len(row.nodes) for row in rows[max_rows:])
     note = f"{counted(left_out, 'earlier outage')} left out. The command jobspool nodes lists all." if left_out else ""
     return Section(heading, note, tables=[Table.of(rows[:max_rows], _OUTAGES, zone, link_of)])
+
+
+def outage_sections(present: Present, zone: tzinfo | None) -> list[Section]:
+    """Return what the page of the nodes says about their outages."""
+    ended_heading = f"Outages that ended in the last {RECENT_DAYS} days"
+    by_heading = {"Out of service": present.ongoing_outages, ended_heading: present.ended_outages}
+    return [
+        _outages(heading, present.cluster, some, _MAX_ROWS_WITH_NODES, zone) for heading, some in by_heading.items()
+    ]
 
 
 def _health_card(troubles: dict[str, str]) -> Card:

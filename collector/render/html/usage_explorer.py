@@ -8,13 +8,14 @@ from datetime import tzinfo
 from collector.config.schema import Config
 from collector.jobs.periods import UNITS
 from collector.jobs.sums import SIZE
+from collector.render.columns import always_showing
 from collector.render.html import links
 from collector.render.html.links import Link
 from collector.render.html.page import Page, Section, Table
 from collector.render.html.usage import hour_charts, unit_for, usage_cards, utilisation_section
 from collector.render.usage_tables import FIGURES, energy_notes, key_columns
 from collector.usage.report import UsageReport, UsageRow
-from spool.records.times import DAY, rfc3339
+from spool.records.times import DAY
 
 #: A chart has no more bars than this. Beyond that, its periods are months.
 _MAX_BARS = 400
@@ -41,7 +42,9 @@ def usage_summary(report: UsageReport, keys: Sequence[str], config: Config, zone
     return Page("", [], list(usage_cards(total, config)), zone, sections)
 
 
-def usage_table(rows: Sequence[UsageRow], keys: Sequence[str], selection: Link, zone: tzinfo | None) -> Table:
+def usage_table(
+    rows: Sequence[UsageRow], keys: Sequence[str], selection: Link, sorted_by: str | None, zone: tzinfo | None
+) -> Table:
     """Return a table in which an account leads to its users, and a number of jobs to those jobs.
 
     `selection` has the parameters that chose the jobs.
@@ -59,18 +62,18 @@ def usage_table(rows: Sequence[UsageRow], keys: Sequence[str], selection: Link, 
             return Link(links.JOBS, narrowed)
         return Link(links.USAGE, narrowed | {"by": "user" if narrowed.get("account") else "account"})
 
-    return Table.of(plain, [*key_columns(keys), *_COLUMNS], zone, link_of)
+    return Table.of(plain, always_showing(sorted_by, [*key_columns(keys), *_COLUMNS]), zone, link_of)
 
 
-def _narrowed(selection: Link, row: UsageRow) -> dict[str, str | list[str] | None] | None:
+def _narrowed(selection: Link, row: UsageRow) -> dict[str, links.Value] | None:
     """Return the parameters that select a row's jobs, or None if no filter can."""
     parameters = dict(selection.parameters)
     for key, value in row.keys.items():
         if key == SIZE or not value:
             return None
         if key in UNITS:
-            parameters["from"] = rfc3339(row.period.start)
-            parameters["to"] = rfc3339(row.period.end) if row.period.end < math.inf else None
+            parameters["from"] = row.period.start
+            parameters["to"] = row.period.end if row.period.end < math.inf else None
         else:
             parameters[key] = value if key in ("cluster", "outcome") else links.exactly(value)
     if "user" in row.keys:

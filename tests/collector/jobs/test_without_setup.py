@@ -275,7 +275,8 @@ def test_the_calls_are_limited_and_what_they_left_out_is_reported(site, user):
 
 def test_what_needs_an_archive_is_refused(user):
     assert "no patterns" in user("jobs", "-u", "*", code=2).stderr
-    assert "Invalid user id: nobody-at-all" in user("jobs", "-u", "nobody-at-all", code=1).stderr
+    for name in ("nobody-at-all", "-1", "1"):  # for sacct, -1 means all users
+        assert f"Unknown user '{name}'" in user("jobs", f"--user={name}", code=2).stderr
     assert "only this machine's cluster, lab" in user("jobs", "-M", "other", code=2).stderr
 
 
@@ -287,6 +288,8 @@ def test_slurm_stands_in_for_an_unreadable_archive_but_not_for_an_empty_root(sit
     for variable in (f"JOBSPOOL_CONFIG={directory}/config.toml", f"JOBSPOOL_ROOT={directory}"):
         done = user("job", jobs["steps"], variables=[variable])
         assert f"{directory} is missing or unreadable" in done.stderr and "succeeded" in done.stdout
+        assert "Add --me" in user("usage", variables=[variable], code=1).stderr
+        assert str(jobs["steps"]) in user("jobs", "--me", variables=[variable]).stdout
     for options in (("--root", user.home), ("--config", directory / "off.toml")):
         done = user("jobs", *options)
         assert "has no records yet" in done.stderr and "accounting" not in done.stderr and not done.stdout

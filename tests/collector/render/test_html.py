@@ -116,3 +116,21 @@ def test_a_report_leaves_out_what_it_has_no_data_for(jobspool):
     page = jobspool("report", "-S", "2025-06-15", "--html", "-").stdout.decode().partition("<footer>")[0]
     assert re.findall("<h2>(.*)</h2>", page) == ["Utilisation", "Queue waits"]
     assert "Coverage" not in page and "wasted" not in page
+
+
+def test_printing_keeps_the_zoom_and_is_light(jobspool, browser, tmp_path):
+    take(jobspool, attempt(7, 0, 3600), *steady("c1", 7, 0, 3600))
+    jobspool("job", "7", "--html", tmp_path / "job.html")
+    with opened(browser, tmp_path / "job.html") as page:
+        page.emulate_media(color_scheme="dark")
+        plot = page.locator(".js-plotly-plot").first
+        plot.scroll_into_view_if_needed()
+        layout = "plot => [plot._fullLayout.xaxis.range, plot._fullLayout.width, plot._fullLayout.paper_bgcolor]"
+        whole, box = plot.evaluate(layout)[0], plot.bounding_box()
+        page.mouse.move(box["x"] + 300, box["y"] + 120)
+        page.mouse.down()
+        page.mouse.move(box["x"] + 500, box["y"] + 120, steps=3)
+        page.mouse.up()
+        zoomed = plot.evaluate(layout)[0]
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        assert zoomed != whole and plot.evaluate(layout) == [zoomed, 700, "#fff"]

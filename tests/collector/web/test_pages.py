@@ -45,7 +45,7 @@ def crawl(client, limit=400):
     seen, waiting = set(), ["/"]
     while waiting and len(seen) < limit:
         url = waiting.pop(0)
-        shape = re.sub(r"[?&](sort|from|to)=[^&]*", r"&\1", url)
+        shape = re.sub(r"[?&](sort|from|to|at)=[^&]*", r"&\1", url)
         if shape not in seen and not url.startswith("/static"):
             seen.add(shape)
             response = client.get(url)
@@ -93,7 +93,7 @@ def test_every_link_leads_to_a_page_and_users_text_stays_text(odd_site):
         if response.mimetype == "text/html":
             assert "<img" not in response.text and "<script>" not in response.text, url
     for url in ("/", "/jobs", "/jobs/1", "/nodes", "/usage"):
-        assert EVIL in text_of(pages[url]), url
+        assert EVIL in text_of(odd_site.get(url)), url
     for url, field in (("/jobs.csv", "name"), ("/usage.csv?by=account", "account")):
         values = {row[field] for row in csv.DictReader(io.StringIO(odd_site.get(url).text))}
         assert {EVIL, f"'{FORMULA}"} <= values
@@ -119,7 +119,10 @@ def test_a_link_to_a_user_selects_only_that_user(odd_site):
         ("/jobs?me=1&user=bob", 400, "either your own jobs or a user"),
         ("/jobs/abc", 400, "Invalid job ID 'abc'"),
         ("/compare?id=1", 400, "Give from 2 to 6 job IDs"),
-        ("/usage?by=colour", 400, "Parameter by: Invalid key 'colour'"),
+        ("/usage?by=colour", 400, "Invalid key 'colour' for the parameter by"),
+        ("/jobs?to=all", 400, "Parameter to: Invalid time 'all'"),
+        ("/jobs?node=a[1-99999]&node=b[1-99999]", 400, "Parameter node"),
+        ("/usage?cluster=other", 404, "No records of cluster 'other'"),
         ("/nodes?state=sad", 400, "Parameter state: Invalid value 'sad'"),
         ("/jobs/99", 404, "Job 99 not found."),
         ("/jobs/1?attempt=5", 404, "Job 1 has no attempt 5."),
@@ -167,7 +170,7 @@ def test_no_parameter_causes_an_internal_error(odd_site):
         "/jobs.csv": selection,
         "/usage": [*parameters.RANGE, "by", "sort", "page"],
         "/usage/report": parameters.RANGE,
-        "/jobs/1": [*parameters.RANGE, "attempt"],
+        "/jobs/1": [*parameters.RANGE, "attempt", "at"],
         "/nodes": ["node", "state", "cluster"],
         "/nodes/c1": parameters.RANGE,
         "/compare": ["id"],
@@ -175,8 +178,9 @@ def test_no_parameter_causes_an_internal_error(odd_site):
     for path, names in pages.items():
         cases = list(itertools.product(names, values))
         for name, value in rng.sample(cases, min(len(cases), 60)):
-            response = odd_site.get(path, query_string={name: value})
-            assert response.status_code < 500 and response.data, (path, name, value)
+            for chosen in ([(name, value)], [(name, value), rng.choice(cases)]):
+                response = odd_site.get(path, query_string=chosen)
+                assert response.status_code < 500 and response.data, (path, chosen)
 
 
 def test_nothing_can_be_changed(odd_site):
@@ -189,13 +193,61 @@ def test_an_empty_root_and_damage_are_explained(jobspool):
     parts(jobspool.root, "lifecycle")[0].write_bytes(b"damaged")
     text = text_of(client_of(jobspool).get("/jobs"))
     assert "this page may be incomplete" in text and "1 job since" in text
+    for url in ("/jobs.csv", "/usage.csv"):
+        response = client_of(jobspool).get(url)
+        assert response.status_code == 503 and "The file would be incomplete" in text_of(response)
 
 
-def test_a_link_to_an_old_job_finds_it_although_its_id_was_reused(jobspool):
-    take(jobspool, attempt(1, 0, 600, name="earlier"), attempt(1, NOW - 900, NOW - 600, name="later"))
+def test_links_lead_to_their_own_attempt_although_ids_were_reused(jobspool):
+    def task(index, start, **more):
+        return attempt(10 + index, start, start + 600, array_job_id=10, array_task_id=index, **more)
+
+    take(
+        jobspool,
+        attempt(1, 0, 600, name="old", outcome="failed", state="FAILED"),
+        attempt(1, 700, 900, name="old", attempt=2),
+        attempt(1, NOW - 9000, NOW - 8000, name="between", user="bob"),
+        attempt(1, NOW - 900, NOW - 600, name="new"),
+        *(task(index, 0, name="tasks") for index in (1, 2)),
+        attempt(10, NOW - 900, NOW - 600, name="unrelated"),
+    )
     client = client_of(jobspool)
-    urls = [url for url in links_of(client.get("/jobs?from=all")) if url.startswith("/jobs/1")]
-    assert [re.search(r"Name (\w+)", text_of(client.get(url)))[1] for url in urls] == ["later", "earlier"]
+
+    def shown(url):
+        return re.search(r"Name (\w+).*?(?:Outcome (\w+)|$)", text_of(client.get(url))).groups()
+
+    def link_on(url, text):
+        return html.unescape(re.search(rf'href="([^"]*)">{text}<', client.get(url).text)[1])
+
+    urls = [url for url in links_of(client.get("/jobs?from=all")) if url.startswith("/jobs/1?")]
+    assert list(map(shown, urls)) == [(name, "succeeded") for name in ("new", "between", "old")] + [("old", "failed")]
+    assert shown(link_on(urls[2], "Attempt 1")) == ("old", "failed")
+    assert shown(link_on(urls[3], "Attempt 2")) == ("old", "succeeded")
+    assert shown(link_on(link_on("/jobs?from=all", "10_1"), "All parts of job 10"))[0] == "tasks"
+    assert "6 jobs since" in text_of(client.get(link_on(urls[3], "Jobs of ann")))
+    hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', client.get(urls[3]).text)
+    assert "Outcome FAILED COMPLETED" in text_of(client.get("/compare", query_string=[*hidden, ("id", "10")]))
+
+
+def test_links_keep_the_cluster_and_reach_back_to_the_last_records(jobspool):
+    start = NOW - 20 * 86400
+    take(
+        jobspool,
+        attempt(1, NOW - 900, None),
+        attempt(2, start, None, cluster="two"),
+        attempt(3, start, start + 60, cluster="two"),
+    )
+    client = client_of(jobspool)
+    (running,) = {
+        url for url in links_of(client.get("/?cluster=two")) if "outcome=running" in url and "partition" not in url
+    }
+    assert "1 job since" in text_of(client.get(running))
+    (of_user,) = (url for url in links_of(client.get("/jobs/2")) if url.startswith("/jobs?user"))
+    assert "2 jobs since" in text_of(client.get(of_user))
+
+
+def test_the_search_ignores_case(odd_site):
+    assert "1 job since" in text_of(odd_site.get("/jobs?q=hyperLINK("))
 
 
 def test_the_groups_of_10000_nodes_lead_to_each_node(jobspool):
@@ -228,7 +280,7 @@ def test_a_researcher_sees_only_their_own_jobs(tmp_path, monkeypatch):
     client = create_app(site.site).test_client()
     assert "Your recent jobs" in text_of(client.get("/")) and "1 job since" in text_of(client.get("/"))
     pages = dict(crawl(client, limit=60))
-    assert "Busy CPUs" in pages["/jobs/1"].text and not any(url.startswith("/nodes") for url in pages)
+    assert "Busy CPUs" in client.get("/jobs/1").text and not any(url.startswith("/nodes") for url in pages)
     assert all(response.status_code == 200 and secret not in response.text for response in pages.values())
     statuses = [client.get(url).status_code for url in ("/jobs/2", "/compare?id=1&id=2", "/nodes", "/nodes/c1")]
     assert statuses == [404, 404, 403, 403]
@@ -239,7 +291,7 @@ def test_a_researcher_sees_only_their_own_jobs(tmp_path, monkeypatch):
 
 
 def test_requests_that_come_together_share_one_result():
-    results, calls = RecentResults(), []
+    results, calls = RecentResults(max_count=2), []
 
     def compute():
         calls.append(time.sleep(0.05))
