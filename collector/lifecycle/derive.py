@@ -43,9 +43,9 @@ class _DerivePass:
         self.updater.read_new_records()
         if self.rebuild:
             self._read_rebuild_range(self.rebuild)
+        self.updater.clean_up()
         self._fold_dirty_subjects()
         self.updater.end_writing()
-        self.updater.clean_up()
         return self.report
 
     def _read_rebuild_range(self, rebuild: Rebuild) -> None:

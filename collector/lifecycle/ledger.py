@@ -342,7 +342,7 @@ class Ledger:
 
     def evict(self, touched_before: float) -> None:
         """Delete the facts of the finished subjects that have not changed since this time, and keep their hours."""
-        is_idle = "NOT open AND NOT evicted AND touched < ?"
+        is_idle = "NOT open AND NOT evicted AND touched < ? AND NOT dirty AND NOT new_steps"
         values = (touched_before,)
         hours = "SELECT group_concat(DISTINCT hour) FROM fact WHERE fact.subject = subject.id"
         self._db.execute(f"UPDATE subject SET hours = coalesce(({hours}), '') WHERE {is_idle}", values)
@@ -358,7 +358,7 @@ class Ledger:
         )
         for table, kind in (("attempt", "lifecycle"), ("ending", "lifecycle"), ("log", "event")):
             self._db.execute(f"DELETE FROM {table} WHERE is_pruned(?, hour)", (kind,))
-        is_obsolete = "evicted AND facts_are_pruned(hours)"
+        is_obsolete = "evicted AND NOT dirty AND NOT new_steps AND facts_are_pruned(hours)"
         # A node is kept while any of its jobs is kept, because its links say which node each job belongs to.
         kept_jobs = (
             "SELECT 1 FROM link JOIN subject AS job_row ON job_row.key = job "

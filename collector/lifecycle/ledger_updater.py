@@ -50,6 +50,8 @@ class LedgerUpdater:
         self._state = state
         # If the ledger is new or the last pass crashed, it must first learn which lifecycles are already written.
         self._kinds_to_read = FACT_KINDS if state.get(_IN_SYNC) else FACTS_AND_LIFECYCLES
+        #: The hours whose pruning this pass has read. A fact that an import restores there needs its lifecycle again.
+        self._pruned_hours: set[int] = set()
 
     def begin_writing(self) -> None:
         """Commit the ledger. Call this before writing lifecycles, so that the pass after a crash looks for them."""
@@ -65,12 +67,16 @@ class LedgerUpdater:
             sync_delivered(self.store.spool, PRODUCER)
         # The archive is read first, so that its events take precedence over duplicates in the spool.
         # It is read again at the end, because a merge may have moved records there in the meantime.
-        for new_records in (self._new_sealed_records, self._new_spooled_records, self._new_sealed_records):
-            for stored in new_records():
-                if stored.kind != "lifecycle":
-                    self.add_fact(stored)
-                elif attempt := self.archive.decode(stored, Lifecycle):
-                    self.ledger.note_written([attempt])
+        self._read_new_commits()
+        for stored in self._new_spooled_records():
+            self._add_record(stored)
+        self._read_new_commits()
+
+    def _add_record(self, stored: StoredRecord, refold: bool = False) -> None:
+        if stored.kind != "lifecycle":
+            self.add_fact(stored, refold)
+        elif attempt := self.archive.decode(stored, Lifecycle):
+            self.ledger.note_written([attempt])
 
     def read_own_commits(self, commits: set[int], hours: set[int]) -> None:
         """Move past the caller's own commits. Only those to `hours` are read. The ledger must know the rest."""
@@ -89,12 +95,14 @@ class LedgerUpdater:
         except msgspec.ValidationError as error:  # An earlier release did not check the fields that it did not know.
             self.report.add_error(f"Skipped an invalid {stored.kind} record of {self.cluster}: {error}")
 
-    def _new_sealed_records(self) -> Iterator[StoredRecord]:
+    def _read_new_commits(self) -> None:
         feed = Feed(self.store.archive.readable(), self.cluster)
         for entry in feed.entries_after(self._state.valid_cursor_of(feed), self.report.add_error):
             sealed = self.archive.sealed_commit(feed, entry)
-            yield from self.archive.stored_in(sealed, Query(kinds=self._kinds_to_read))
+            for stored in self.archive.stored_in(sealed, Query(kinds=self._kinds_to_read)):
+                self._add_record(stored, refold=sealed.hour in self._pruned_hours)
             if sealed.pruned_kinds & FACTS_AND_LIFECYCLES:
+                self._pruned_hours.add(sealed.hour)
                 self._state.put(_LAST_PRUNED_HOUR, max(sealed.hour, self._state.get(_LAST_PRUNED_HOUR) or 0))
             self._state.advance(feed, cursor_at(entry))
 
@@ -121,7 +129,10 @@ class LedgerUpdater:
         self._state.executemany("INSERT INTO seen VALUES (?)", ((os.fsencode(name),) for name in added))
 
     def clean_up(self) -> None:
-        """Evict the idle subjects, and forget what has been pruned."""
+        """Evict the idle subjects, and forget what has been pruned.
+
+        Call this before folding. An attempt whose record was pruned would otherwise count as written.
+        """
         self.ledger.evict(touched_before=self.now - DAY)
         if (last_pruned_hour := self._state.get(_LAST_PRUNED_HOUR)) is not None:
             self._forget_pruned(last_pruned_hour)

@@ -55,6 +55,8 @@ class Sealer(AbstractContextManager["Sealer"]):
         self._held_bytes = 0
         #: The numbers of the commits that this sealer has made, for each cluster.
         self.commits: dict[str, list[int]] = defaultdict(list)
+        #: For each cluster, its last commit, unless a later one has failed. A failed commit may be in the journal.
+        self._heads: dict[str, int] = {}
 
     def take(self, records: Iterable[Record]) -> None:
         """Add records. They are sealed when the buffer is full, or by `seal`."""
@@ -139,11 +141,11 @@ class Sealer(AbstractContextManager["Sealer"]):
 
     def _commit(self, cluster: str, hour: int, kinds: dict[str, list[Group]], on_damage: OnDamage) -> int:
         skipped = 0
-        numbers = self.commits[cluster]
-        with Commit(self._archive, cluster, hour, self._codec, previous=numbers[-1] if numbers else None) as commit:
+        previous = self._heads.pop(cluster, None)
+        with Commit(self._archive, cluster, hour, self._codec, previous) as commit:
             sealed = SealedHour(self._archive, cluster, hour, self._codec, on_damage)
             for kind, groups in kinds.items():
-                if kind in sealed.pruned_kinds and not self._due.accept_pruned:
+                if not self._due.accept_pruned and _is_pruned(sealed, kind):
                     skipped += sum(len(self._sorter.load(group)) for group in groups)
                     continue
                 part = commit.part(kind)
@@ -156,7 +158,10 @@ class Sealer(AbstractContextManager["Sealer"]):
                         part.add(group.node, sorted_unique(kind, self._sorter.load(group), known), group.job_list)
             records = commit.finish()
         if records:
-            numbers.append(commit.number)
+            self.commits[cluster].append(commit.number)
+            self._heads[cluster] = commit.number
+        elif previous:
+            self._heads[cluster] = previous
         self._report.records_by_kind.update({part.type: part.records for part in commit.parts})
         self._report.pruned += skipped
         self._report.duplicates -= skipped  # `seal` counts every record that is not sealed as a duplicate
@@ -164,3 +169,9 @@ class Sealer(AbstractContextManager["Sealer"]):
 
     def __exit__(self, *details: object) -> None:
         self._sorter.clear()
+
+
+def _is_pruned(sealed: SealedHour, kind: str) -> bool:
+    """Return whether late records of a type are too late. If an import has restored events, they need lifecycles."""
+    has_restored_events = "event" in sealed.pruned_kinds and "event" in sealed.kinds()
+    return kind in sealed.pruned_kinds and not (kind == "lifecycle" and has_restored_events)

@@ -191,6 +191,23 @@ def test_a_job_whose_events_were_pruned_gets_its_next_revision(both):
     assert [attempt.account for attempt in quick.attempts()] == ["chem"]
 
 
+@pytest.mark.parametrize("has_collector", [True, False])
+def test_importing_pruned_hours_again_restores_their_lifecycles(both, has_collector):
+    for target in both:
+        target.load(table(row()))
+        target.now += 2 * DAY
+        if has_collector:
+            target.derive()
+        assert prune(target.store, Retention({"event": DAY, "lifecycle": DAY}), target.now, Report(), dry_run=False)
+        if has_collector:
+            target.derive()
+        target.load(table(row()))
+        assert [attempt.account for attempt in target.attempts()] == ["phys"]
+        target.load(table(row(Account="chem")))
+        records = Archive(target.store, "lab").records(Query(), Lifecycle)
+        assert sorted((record.revision, record.account) for record in records) == [(1, "phys"), (2, "chem")]
+
+
 def test_records_of_a_job_in_another_file_of_the_import_are_part_of_its_lifecycle(both):
     polled = event_record("lab", PolledJob(7, T0, "PENDING", reason="Priority"), T0, seen=T0 + 30)
     for target in both:
