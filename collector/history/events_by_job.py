@@ -58,6 +58,7 @@ class EventsByJob(AbstractContextManager["EventsByJob"]):
                 self._connection().executemany("INSERT INTO event VALUES (?, ?)", rows)
             except (sqlite3.Error, OSError, JobspoolError) as error:
                 self._error = error
+                self._close()  # The archive may need the space.
 
     def _connection(self) -> sqlite3.Connection:
         if self._db is None:
@@ -66,6 +67,9 @@ class EventsByJob(AbstractContextManager["EventsByJob"]):
                 self._db.executescript(_SCHEMA)
         return self._db
 
-    def __exit__(self, *details: object) -> None:
+    def _close(self) -> None:
         if self._db is not None:
             self._db.close()
+
+    def __exit__(self, *details: object) -> None:
+        self._close()

@@ -24,6 +24,9 @@ from spool.report import MergeReport, Report
 
 log = logging.getLogger(__name__)
 
+#: The archive is locked during this wait. If the ledger stays busy, the events are sealed without their lifecycles.
+_LEDGER_WAIT_SECONDS = 30
+
 
 def import_files(
     site: Site, inputs: Iterable[Path | BinaryIO], timezone: str | None, columns: Sequence[str], workers: int
@@ -55,7 +58,8 @@ def import_files(
 
 def _seal_with_new_lifecycles(site: Site, cluster: str, sealer: Sealer, events: EventsByJob) -> Report:
     try:
-        return seal_with_new_lifecycles(site.store, cluster, time.time(), sealer, events)
+        with waiting_for_locks(_LEDGER_WAIT_SECONDS):
+            return seal_with_new_lifecycles(site.store, cluster, time.time(), sealer, events)
     except SealError:
         raise
     except (JobspoolError, OSError) as error:  # A problem in state/ must not keep the events out of the archive.

@@ -14,7 +14,7 @@ from collector.lifecycle.fold_slurm import fold_slurm_job
 from collector.lifecycle.ledger import FinishedSubject
 from collector.lifecycle.ledger_updater import LedgerUpdater, with_ledger
 from collector.lifecycle.subjects import Subject
-from spool.merge.sealer import Sealer
+from spool.merge.sealer import Sealer, SealError
 from spool.progress import progress_of
 from spool.records.check import Checker, InvalidRecordError
 from spool.records.decode import decode, seconds_of
@@ -50,17 +50,28 @@ class _NewJobsPass:
 
     def run(self, events: EventsByJob) -> Report:
         self._updater.read_new_records()
+        self._updater.clean_up()
         # Nothing more is committed to the ledger until the records are durable.
         self._updater.begin_writing()
         self._ledger.enlarge_cache()
-        with progress_of(f"Deriving the lifecycles of {self._updater.cluster}", events.count) as advance:
-            for batch in _batches(events):
-                self._take_batch(batch)
-                advance(sum(map(len, batch.values())))
+        try:
+            self._take_all(events)
+        except SealError:
+            raise
+        except Exception:
+            # The next pass looks for the lifecycles that this one has written, so none may stay in the sealer.
+            self._sealer.seal()
+            raise
         self._sealer.seal()
         self._updater.read_own_commits(set(self._sealer.commits[self._updater.cluster]), self._hours_of_other_jobs)
         self._updater.end_writing()
         return self._updater.report
+
+    def _take_all(self, events: EventsByJob) -> None:
+        with progress_of(f"Deriving the lifecycles of {self._updater.cluster}", events.count) as advance:
+            for batch in _batches(events):
+                self._take_batch(batch)
+                advance(sum(map(len, batch.values())))
 
     def _take_batch(self, batch: dict[Subject, list[bytes]]) -> None:
         known = self._ledger.known_subjects(batch)
