@@ -21,7 +21,7 @@ UID = pwd.getpwnam(USER).pw_uid
 #: The columns that make a generated job the user's. sacct prefers the user of a job's association.
 OWN = {"id_user": UID, "id_assoc": 0}
 FROM_CPU_TIME = ["cpu_seconds", "accounted_cpu_seconds", "busy_cores", "cpu_efficiency", "used_core_hours"]
-FROM_CPU_TIME += ["wasted_core_hours", "steps", "advice", "suggested_request"]
+FROM_CPU_TIME += ["wasted_core_hours", "advice", "suggested_request"]
 #: Each task fills its share of a list of MiB, and then uses some seconds of CPU time.
 WORK = """import os, sys, time
 sizes = sys.argv[1].split(",")
@@ -149,6 +149,10 @@ def test_efficiency_agrees_with_sacct_and_reportseff(user, jobs, name):
         assert row["memory_efficiency"] == pytest.approx(their_memory, abs=0.005)
 
 
+def pop_cpu_seconds(step):
+    return (step.pop("user_cpu_seconds", 0) or 0) + (step.pop("system_cpu_seconds", 0) or 0)
+
+
 def test_every_kind_of_id_gives_the_rows_and_reports_that_the_archive_gives(site, user, jobs):
     staff = site.cluster.jobspool("staff")
     staff("collect", "--flush")
@@ -160,6 +164,8 @@ def test_every_kind_of_id_gives_the_rows_and_reports_that_the_archive_gives(site
     for ours, theirs in zip(direct, archived, strict=True):
         # The poll cuts user and system time to whole seconds separately.
         assert (ours["cpu_seconds"] or 0) - (theirs["cpu_seconds"] or 0) in (0, 1)
+        for our_step, their_step in zip(ours["steps"], theirs["steps"], strict=True):
+            assert pop_cpu_seconds(our_step) - pop_cpu_seconds(their_step) in (0, 1)
         ignored = ["missing", *(FROM_CPU_TIME if ours["cpu_seconds"] != theirs["cpu_seconds"] else ())]
         for row in (ours, theirs):
             row.update(dict.fromkeys(ignored))
