@@ -191,6 +191,10 @@ class SortOrder:
     def _key(self, row: object) -> Any:
         return self.key_of(self._value(row))
 
+    @property
+    def is_by_id(self) -> bool:
+        return self.field in ("job_id", "full_id")
+
     def key_of(self, value: Any) -> Any:
         """Return what a known value of the field is compared by."""
-        return job_id_order(value) if self.field in ("job_id", "full_id") else value
+        return job_id_order(value) if self.is_by_id else value

@@ -4,7 +4,7 @@ import heapq
 import itertools
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from collector.jobs.row_sets import JobPage
@@ -14,6 +14,7 @@ from collector.jobs.stats import JobStats
 
 #: A page whose files have more rows than this is built without keeping their columns, which would flood the cache.
 _MAX_ROWS_TO_KEEP = 30_000
+_SMALL_SHARE = 0.25
 
 
 class Table(Protocol):
@@ -37,12 +38,13 @@ class Selection(NamedTuple):
     indexes: Sequence[int]
 
 
-def sort_indexes(values: list[Any], order: SortOrder) -> Sequence[int]:
-    """Return the indexes of a column in a sort order. Of equal values, the last comes first."""
-    last_first = range(len(values) - 1, -1, -1)
+def sort_indexes(values: list[Any], order: SortOrder, indexes: Sequence[int] | None = None) -> Sequence[int]:
+    """Return a column's indexes, by default all of them, in a sort order. Of equal values, the last comes first."""
+    last_first = (range(len(values)) if indexes is None else indexes)[::-1]
     known = [index for index in last_first if values[index] is not None]
     unknown = [index for index in last_first if values[index] is None]
-    known.sort(key=lambda index: order.key_of(values[index]), reverse=order.descending)
+    key = (lambda index: order.key_of(values[index])) if order.is_by_id else values.__getitem__
+    known.sort(key=key, reverse=order.descending)
     return array("I", known + unknown)
 
 
@@ -91,6 +93,15 @@ class _SortedRow:
         return len(job_id), job_id, attempt or 0, self.table_number
 
 
+def _selected_in_order(selection: Selection, order: SortOrder) -> Iterable[int]:
+    """The order of a whole table can be in the cache, but a few of its rows are sorted sooner than it is searched."""
+    table, row_count, indexes = selection
+    if len(indexes) < _SMALL_SHARE * row_count:
+        return sort_indexes(table.column(order.field), order, indexes)
+    all_in_order = table.sorted_indexes(order)
+    return all_in_order if len(indexes) == row_count else filter(set(indexes).__contains__, all_in_order)
+
+
 def _sorted_rows(selection: Selection, table_number: int, order: SortOrder | None) -> Iterator[_SortedRow]:
     table = selection.table
     if order is None:
@@ -98,10 +109,8 @@ def _sorted_rows(selection: Selection, table_number: int, order: SortOrder | Non
         for index in reversed(selection.indexes):
             yield _SortedRow(table, table_number, index, begins[index], descending=True)
         return
-    values, indexes = table.column(order.field), iter(table.sorted_indexes(order))
-    if len(selection.indexes) < selection.row_count:
-        indexes = filter(set(selection.indexes).__contains__, indexes)
-    for index in indexes:
+    values = table.column(order.field)
+    for index in _selected_in_order(selection, order):
         key = None if values[index] is None else order.key_of(values[index])
         yield _SortedRow(table, table_number, index, key, order.descending)
 
