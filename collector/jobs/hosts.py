@@ -6,8 +6,7 @@ from contextlib import suppress
 from slurm import hostlist
 
 
-@functools.lru_cache(maxsize=1024)
-def host_names(hosts: str) -> tuple[str, ...]:
+def uncached_host_names(hosts: str) -> tuple[str, ...]:
     """Return the names in a record's host list, or none if the list is invalid or implausibly long."""
     if "[" not in hosts:
         names = tuple(filter(None, hosts.split(",")))
@@ -15,3 +14,6 @@ def host_names(hosts: str) -> tuple[str, ...]:
     with suppress(ValueError):
         return tuple(hostlist.expand(hosts, hostlist.MAX_RECORDED_NAMES))
     return ()
+
+
+host_names = functools.lru_cache(maxsize=1024)(uncached_host_names)

@@ -109,6 +109,8 @@ def _fill(total: float, *levels: Sequence[float]) -> list[float]:
     """Divide a total by filling all parts evenly up to the first level, then up to the second, and so on."""
     amounts = [0.0] * len(levels[0])
     for level in levels:
+        if sum(amounts) >= total:
+            break
         room = [max(most - amount, 0) for most, amount in zip(level, amounts, strict=True)]
         added = _scaled(min(max(total - sum(amounts), 0), sum(room)), room)
         amounts = [amount + more for amount, more in zip(amounts, added, strict=True)]

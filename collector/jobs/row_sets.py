@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from collector.jobs.figures import SAMPLES
 from collector.jobs.pending_tasks import one_for_each_task
 from collector.jobs.profile import evenly_cut
@@ -21,6 +23,12 @@ _ROWS_AT_A_TIME = 1000
 def _is_evident(row: JobStats) -> bool:
     """Return False for a job that only samples show, in a gap in them. It is not known to have run then."""
     return bool(row.samples) or row.source != SAMPLES
+
+
+def _without_counters(row: AttemptRow) -> AttemptRow:
+    """Remove the figures that no sum needs. Cutting them to a period takes longer than cutting all the others."""
+    stats = replace(row.stats, cpu_seconds=None, sampled_cpu_seconds=None, gpu_seconds=None, peak_memory_kb=None)
+    return replace(row, stats=stats)
 
 
 class JobPage(NamedTuple):
@@ -83,7 +91,9 @@ class Rows(ABC):
             for whole in self._in_range([row]):
                 for period in sums.calendar.between(row.first, row.last):
                     if row.overlaps(period.start, period.end):
-                        part = self._within(row, period.start, period.end) if period.labels else whole
+                        part = (
+                            self._within(_without_counters(row), period.start, period.end) if period.labels else whole
+                        )
                         if _is_evident(part):
                             sums.add_row(period, part, row.first)
 

@@ -47,6 +47,17 @@ class Sum:
     core_hours_with_energy: float = 0
     energy_scopes: set[str | None] = field(default_factory=set)
 
+    def add(self, other: "Sum") -> None:
+        """Add the sum of other attempts in the same period."""
+        self.jobs += other.jobs
+        for name, amount in other.amounts.items():
+            self.amounts[name] = self.amounts.get(name, 0) + amount
+        self.users |= other.users
+        self.started_jobs += other.started_jobs
+        self.waits += other.waits
+        self.core_hours_with_energy += other.core_hours_with_energy
+        self.energy_scopes |= other.energy_scopes
+
 
 class Sums:
     """Has a sum for each period and each combination of the fields' values that occurs.
@@ -65,6 +76,14 @@ class Sums:
     def result(self) -> dict[tuple[Period, tuple[Any, ...]], Sum]:
         self._add_waiting_rows()
         return dict(self._sums)
+
+    def result_by(self, fields: Sequence[str]) -> dict[tuple[Period, tuple[Any, ...]], Sum]:
+        """Return the result as if only some of the fields had been given."""
+        positions = [self.fields.index(name) for name in fields]
+        merged: dict[tuple[Period, tuple[Any, ...]], Sum] = defaultdict(Sum)
+        for (period, values), part in self.result().items():
+            merged[period, tuple(values[position] for position in positions)].add(part)
+        return dict(merged)
 
     def add_row(self, period: Period, row: JobStats, first: float) -> None:
         self._rows[period].append((row, first))

@@ -60,6 +60,7 @@ class UsageReport:
     ) -> None:
         self._source, self._query, self._zone = source, query, zone
         self._listing = source.listing(query, job_filter, read_once=read_once)
+        self._earlier_sums: list[Sums] = []
         if source.archive:
             last_times = last_record_times(source.archive)
         else:
@@ -77,13 +78,15 @@ class UsageReport:
         return (min(one.start for one in clusters), max(one.end for one in clusters)) if clusters else None
 
     def rows(self, *keys: str) -> list[UsageRow]:
-        """Return the rows in the order of their periods, and then with the most core-hours first."""
+        """Return the rows in the order of their periods, and then with the most core-hours first.
+
+        This is quick after a call with the same periods and more keys, so ask for the most detailed rows first.
+        """
         latest = max(self._last_times.values(), default=0)
         calendar = Calendar(self._query, [key for key in keys if key in UNITS], self._zone, latest)
-        sums = Sums(calendar, [key for key in keys if key not in UNITS], in_detail=True)
-        self._listing.add_to(sums)
-        found = sums.result()
-        if found and not sums.fields and self.time_range:  # a period without jobs has a utilisation too
+        fields = [key for key in keys if key not in UNITS]
+        found = self._sums_by(calendar, fields)
+        if found and not fields and self.time_range:  # a period without jobs has a utilisation too
             start, end = self.time_range
             for period in calendar.between(start, end - 1):
                 if any(cluster.has_history_in(period) for cluster in self._clusters.values()):
@@ -91,7 +94,7 @@ class UsageReport:
         capacity_of = functools.cache(self._capacity)
         rows = []
         for (period, values), added in found.items():
-            by_key = dict(zip((*calendar.units, *sums.fields), (*period.labels, *values), strict=True))
+            by_key = dict(zip((*calendar.units, *fields), (*period.labels, *values), strict=True))
             figures = figures_of(added, capacity_of(period, by_key.get("cluster")), self._source.config.prices)
             order = (
                 period.start,
@@ -101,6 +104,15 @@ class UsageReport:
             )
             rows.append((order, UsageRow({key: by_key[key] for key in keys}, figures, period)))
         return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
+
+    def _sums_by(self, calendar: Calendar, fields: list[str]) -> dict[tuple[Period, tuple[Any, ...]], Sum]:
+        for earlier in self._earlier_sums:
+            if earlier.calendar.units == calendar.units and set(fields) <= set(earlier.fields):
+                return earlier.result_by(fields)
+        sums = Sums(calendar, fields, in_detail=True)
+        self._listing.add_to(sums)
+        self._earlier_sums.append(sums)
+        return sums.result()
 
     def _capacity(self, period: Period, cluster: str | None) -> Capacity | None:
         """Return the hours of one cluster, or else of all. Only the time whose history is known counts."""
