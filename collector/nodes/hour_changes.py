@@ -1,5 +1,6 @@
 """The digest of an hour's `nodes` and `cluster` records: when Slurm was polled, and which nodes changed."""
 
+import functools
 import heapq
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
@@ -7,7 +8,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from collector.archive.digests import DigestKind, DigestReader
-from collector.jobs.hosts import host_names
+from collector.jobs.hosts import uncached_host_names
 from collector.nodes.changes import PollRun, RunJoiner, Update
 from collector.nodes.status import NodeStatus, status_of_group, status_of_states
 from slurm import hostlist
@@ -65,7 +66,14 @@ def _updates(groups: list[tuple[NodeStatus | None, list[str]]], max_names: int) 
     """Expand the host ranges. Skip a group that is invalid or would exceed `max_names`."""
     names_left = min(max_names, hostlist.MAX_RECORDED_NAMES)
     for status, ranges in groups:
-        names = host_names(",".join(ranges)) if status and names_left > 0 else ()
-        names_left -= len(names)
+        count, names = _expanded(",".join(ranges)) if status and names_left > 0 else (0, "")
+        names_left -= count
         if names and names_left >= 0:
-            yield Update(status, ",".join(names))
+            yield Update(status, names)
+
+
+@functools.lru_cache(maxsize=512)
+def _expanded(hosts: str) -> tuple[int, str]:
+    """Return the number of names in a host list, and the names as one text, which needs a tenth of the memory."""
+    names = uncached_host_names(hosts)
+    return len(names), ",".join(names)

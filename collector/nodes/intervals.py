@@ -64,6 +64,13 @@ class StateHistory:
     def nodes(self) -> list[str]:
         return sorted(self._changes)
 
+    def nodes_by_history(self) -> list[list[str]]:
+        """Return the nodes in groups that have the same intervals. Most nodes of a large cluster are in a few."""
+        groups: dict[tuple[_Change, ...], list[str]] = defaultdict(list)
+        for node, changes in self._changes.items():
+            groups[tuple(changes)].append(node)
+        return list(groups.values())
+
     def last_status(self, node: str) -> NodeStatus | None:
         """Return what the last poll showed, or None if Slurm no longer had the node."""
         return self._changes[node][-1].status

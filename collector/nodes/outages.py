@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from collector.archive.reader import Archive
 from collector.nodes.intervals import NodeInterval, StateHistory, state_history
@@ -69,7 +69,12 @@ TOTAL_FIELDS = {field: ("cluster", field, "outages", "seconds", "nodes", "reason
 
 def outages_in(history: StateHistory, query: Query) -> list[Outage]:
     """Return the outages that overlap the query's range, by start. They end where the history's polls do."""
-    outages = (outage for node in history.nodes for outage in _node_outages(history, node))
+    outages = (
+        structs.replace(outage, node=node)
+        for group in history.nodes_by_history()
+        for outage in _node_outages(history, group[0])
+        for node in group
+    )
     in_range = (outage for outage in outages if outage.start < query.end and query.start < outage.end)
     return sorted(in_range, key=lambda outage: (outage.start_time, outage.node))
 

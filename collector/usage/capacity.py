@@ -71,10 +71,10 @@ def _stated_steps(config: Config, cluster: str, zone: tzinfo | None) -> Iterator
 def recorded_steps(nodes: StateHistory) -> Iterator[CapacityStep]:
     """Add up all nodes. The sum is unknown whenever one node's capacity is."""
     changes: dict[float, list[float]] = defaultdict(lambda: [0.0] * 5)
-    for node in nodes.nodes:
-        for start, end, status in nodes.intervals(node):
+    for group in nodes.nodes_by_history():
+        for start, end, status in nodes.intervals(group[0]):
             capacity = status.capacity
-            cores, gpus = (capacity.cpus or 0, capacity.gpus or 0) if capacity else (0, 0)
+            cores, gpus = (len(group) * (capacity.cpus or 0), len(group) * (capacity.gpus or 0)) if capacity else (0, 0)
             is_down = status.state in _DOWN_STATES
             amounts = (cores, gpus, cores if is_down else 0, gpus if is_down else 0, 0 if cores else 1)
             changes[start] = _plus(changes[start], amounts)
