@@ -37,7 +37,8 @@ def usage(visit: Visit) -> Response:
 
     def compute() -> tuple[Page, list[UsageRow]]:
         report = _report(visit, parameters)
-        return usage_summary(report, keys, visit.site.config, zone), report.rows(*keys)
+        rows = report.rows(*keys)
+        return usage_summary(report, keys, visit.site.config, zone), rows
 
     summary, rows = visit.recent(("usage", keys, parameters.key(_SELECTION)), compute, is_sum=True)
     rows = sorted_rows(rows, order) if order else rows

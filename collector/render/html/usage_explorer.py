@@ -32,8 +32,9 @@ def usage_summary(report: UsageReport, keys: Sequence[str], config: Config, zone
     if end - start > _MAX_BARS * UNITS[unit].longest_days * DAY:
         unit = "month"
     key = next((key for key in keys if key not in UNITS), "account")
+    by_both = report.rows(unit, key)
     total, by_period = whole[0].figures, report.rows(unit)
-    charts = hour_charts(by_period, report.rows(unit, key), total, unit, key)
+    charts = hour_charts(by_period, by_both, total, unit, key)
     sections = [Section(f"Allocated hours, by {unit} and {key}", plots=charts)] if charts else []
     if utilisation := utilisation_section(by_period, unit, zone):
         sections.append(replace(utilisation, tables=[]))
