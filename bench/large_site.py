@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from collector.archive.digest_writer import update_digests
+from collector.archive.reader import Archive
 from collector.config.site import Site
+from collector.nodes.hour_changes import NODE_CHANGES
 from collector.polling.job_cache import PRODUCER
 from collector.queue.from_slurm import summarise_slurm
-from collector.service.summaries import update_all
+from collector.service.summaries import refresh_tables, summarise
 from slurm.queue import QueuedJob, count_pending_reasons
 from spool.batch import deliver
 from spool.hints import FileNameHint, hinted_name
@@ -29,6 +32,7 @@ from spool.records.sonar import (
     SampleSystem,
 )
 from spool.records.times import DAY, HOUR, hour_of, moment, rfc3339
+from spool.report import Report
 
 CLUSTER = "bench"
 NODES, ENDED_JOBS, RUNNING_JOBS, PENDING_JOBS, DAYS = 10_000, 487_000, 10_000, 3000, 365
@@ -153,7 +157,13 @@ class LargeSite:
         self._summarise()
 
     def _summarise(self) -> None:
-        if problems := [problem for report in update_all(self.site) for problem in report.problems]:
+        """Update what the list pages read. The job index and the other digests would double the time."""
+        reports = [
+            summarise(self.site),
+            refresh_tables(self.site, in_any_case=True),
+            update_digests(Archive.of(self.site), [NODE_CHANGES], lambda cluster, hour: False, Report()),
+        ]
+        if problems := [problem for report in reports for problem in report.problems]:
             raise SystemExit(f"The large site could not be summarised: {problems}")
 
     def _jobs(self) -> Iterator[Record]:

@@ -85,7 +85,7 @@ def _demo_cluster(root: Path) -> _Cluster:
 def _large_cluster(root: Path) -> _Cluster:
     users = [f"user{number}" for number in (0, 1, 10, 100, 1000)]
     nodes = ("c[0000-0199]", "c[4000-4199]", "c[9800-9999]")
-    return _Cluster(root, users, ("account1", "account50"), ("un12", "99"), nodes)
+    return _Cluster(root, users, ("account1", "account50"), ("un12", "n99"), nodes)
 
 
 def _check(url: str, status: int, html: str) -> None:
