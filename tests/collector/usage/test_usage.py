@@ -181,3 +181,13 @@ def test_hours_are_unknown_without_an_allocation(jobspool):
     (row,) = by(jobspool, "month").values()
     assert (row["jobs"], row["core_hours"], row["utilisation"], row["cost"]) == (1, None, None, None)
     assert b"Jobs started" in jobspool("usage", "--html", "-").stdout
+
+
+def test_equal_nodes_each_count_for_the_capacity(jobspool):
+    groups = [
+        {"names": [names], "states": [state], "cpus": 8} for names, state in (("c[1-3]", "IDLE"), ("c[4-5]", "DOWN"))
+    ]
+    records = (own_record("nodes", time, groups=groups) for time in range(0, 2 * HOUR + 1, 600))
+    take(jobspool, attempt(1, 0, HOUR), *records)
+    (row,) = jobspool.rows("usage", "--from", iso(T0), "--to", iso(T0 + HOUR), "--by", "cluster")
+    assert (row["capacity_core_hours"], row["down_core_hours"]) == (40, 16)
