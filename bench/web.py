@@ -1,6 +1,7 @@
 """The web view's list pages with 500,000 jobs and 10,000 nodes, beside the demo cluster."""
 
 import functools
+import math
 import multiprocessing
 import re
 import statistics
@@ -17,11 +18,14 @@ from flask.testing import FlaskClient
 
 from bench.large_site import LargeSite
 from bench.measure import JOBSPOOL, show
+from collector.archive.reader import Archive
 from collector.config.site import Site
 from collector.demo.fill import CONFIG_NAME, fill_root
+from collector.jobs.tables.reader import Tables
 from collector.render.html.page import template_environment
 from collector.summaries.published import grant_lease
 from collector.web.app import create_app
+from spool.query import Query
 from spool.records.times import HOUR
 
 _MAX_RATIO, _MAX_MIB, _RUNS = 3, 500, 3
@@ -167,6 +171,9 @@ def compare(demo_root: Path, large_root: Path) -> None:
     demo, large = _demo_cluster(demo_root), _large_cluster(large_root)
     for cluster in (demo, large):  # as a running collector does, so that the tables stay current
         grant_lease(cluster.site.store, time.time() + HOUR)
+        tables = Tables.open(Archive.of(cluster.site), Query(start=time.time()))
+        if not tables or tables.outdated_from < math.inf:
+            raise SystemExit(f"The query tables of {cluster.root} are not current")
     compare_first_requests(demo, large)
     compare_browsing(demo, large)
     request_at_once(large)
