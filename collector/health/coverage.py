@@ -181,6 +181,8 @@ def _missing_by_hour(
             if not count:
                 continue
             missing[hour] += count
+            if not due.count_between(hour_end, gap.end):  # The boot that ends a gap can be early in the next hour.
+                hour_end += HOUR
             # Prefer this hour's incidents. Without any, another one such as a reboot explains the whole gap.
             in_hour = [incident for incident in in_gap if incident.start < hour_end and incident.end >= hour_start]
             reasons[hour] += [incident.reason for incident in in_hour or in_gap] or [subject.default_reason]

@@ -21,6 +21,15 @@ def states(minute, down):
     return line_of(envelope("cluster", T0 + 60 * minute, nodes=nodes))
 
 
+def test_a_reboot_just_after_the_hour_explains_the_end_of_a_gap(jobspool):
+    before = samples("c1", range(30), system={"boot": iso(T0 - 9999)})
+    after = [sample("c1", T0 + 3620 + 60 * minute, system={"boot": iso(T0 + 3605)}) for minute in range(60)]
+    drop(jobspool.root, "p", "a.jsonl", *before, *after, states(0, []), states(35, ["c1"]), states(61, []))
+    jobspool("collect", "--flush")
+    (row,) = jobspool.rows("coverage", "--gaps", "--node", "c1", *RANGE)
+    assert row["reason"] == "Slurm had the node down; it rebooted"
+
+
 def test_each_gap_has_its_reason(jobspool):
     whole, holed = range(120), [*range(10), *range(20, 120)]
     lost = {"type": "sample", "records": 10, "first": iso(T0 + 600), "last": iso(T0 + 1140)}

@@ -80,7 +80,8 @@ def test_one_busy_core_of_four_with_children_that_it_reaps(cluster, scene):
     row, own = rows["busy"], own["busy"]
     assert row["sampled_cpu_seconds"] == pytest.approx(own["cpu"], rel=0.05)
     assert row["cpu_seconds"] == pytest.approx(own["cpu"], rel=0.05)
-    assert row["cpu_efficiency"] == pytest.approx(own["cpu"] / own["seconds"] / 4, rel=0.05)
+    assert row["run_seconds"] >= int(own["seconds"])  # on a busy machine, starting and ending take seconds
+    assert row["cpu_efficiency"] == pytest.approx(own["cpu"] / row["run_seconds"] / 4, rel=0.05)
     assert (row["cores"], row["nodes"], row["cpu_source"]) == (4, ["c1"], "accounting")
     assert kinds(row) in ({"one_core"}, {"cpu_contention"})  # other tests may have kept this machine's CPUs busy
     total, elapsed = cluster.run("sacct", "-nP", "-j", row["job_id"], "-o", "TotalCPU,ElapsedRaw").split()[0].split("|")
