@@ -21,6 +21,7 @@ from collector.reading import can_read_archive, open_self_service
 from collector.render.html import links
 from collector.render.html.links import Link, Value
 from collector.web.parameters import Parameters
+from collector.web.readiness import lacks_needed_tables
 from collector.web.recent import RecentResults
 from spool.errors import NotFoundError
 from spool.query import Query
@@ -76,6 +77,14 @@ class Visit:
         if self.source.archive is None:
             raise Forbidden("This page needs read access to the archive, because it shows other users' jobs.")
         return self.source.archive
+
+    def require_tables(self) -> None:
+        """Raise ServiceUnavailable if listing the archive's jobs would be too much for a server."""
+        if self.source.archive and self.recent("lacks tables", lambda: lacks_needed_tables(self.archive)):
+            raise ServiceUnavailable(
+                "The query tables are missing or out of date, and the archive is too large to list without them. "
+                "Run `jobspool summarise`, or wait for the collector. A job can still be found by its ID."
+            )
 
     def parameters(self, *allowed: str) -> Parameters:
         return Parameters(request.args, allowed, self.site)

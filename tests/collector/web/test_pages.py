@@ -198,6 +198,20 @@ def test_an_empty_root_and_damage_are_explained(jobspool):
         assert response.status_code == 503 and "The file would be incomplete" in text_of(response)
 
 
+def test_a_large_archive_is_not_listed_without_its_tables(jobspool, monkeypatch):
+    take(jobspool, *(attempt(number, NOW - 90000, NOW - 89000) for number in (1, 2, 3)))
+    jobspool("collect", "--flush")
+    monkeypatch.setattr("collector.web.readiness._MAX_RECORDS_TO_COMPUTE", 2)
+    assert "3 jobs since" in text_of(client_of(jobspool).get("/jobs"))
+    shutil.rmtree(jobspool.root / "state")
+    client = client_of(jobspool)
+    for url in ("/", "/jobs", "/jobs.csv", "/usage", "/nodes/c1"):
+        assert client.get(url).status_code == 503 and "jobspool summarise" in text_of(client.get(url))
+    assert client.get("/jobs?q=1", follow_redirects=True).status_code == 200
+    monkeypatch.setattr("collector.web.readiness._MAX_RECORDS_TO_COMPUTE", 3)
+    assert "3 jobs since" in text_of(client_of(jobspool).get("/jobs"))
+
+
 def test_links_lead_to_their_own_attempt_although_ids_were_reused(jobspool):
     def task(index, start, **more):
         return attempt(10 + index, start, start + 600, array_job_id=10, array_task_id=index, **more)
