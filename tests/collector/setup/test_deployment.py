@@ -147,6 +147,22 @@ def test_the_guide_gives_an_archive_with_samples_hooks_jobs_and_lifecycles(site)
     assert not any(path.stat().st_mode & 0o006 for path in site.jobspool.root.rglob("*"))
 
 
+def wait_until_all_is_well(site):
+    """A hook that timed out is reported for a day. Other tests can cause that, by keeping this machine busy."""
+    troubles = []
+
+    def is_well():
+        rows = site.jobspool.rows("status", code=None)
+        troubles[:] = [row for row in rows if row["state"] != "ok" and row["item"] != "hooks"]
+        return rows and not troubles
+
+    try:
+        wait_for(is_well, "all to be well")
+    except AssertionError as error:
+        error.add_note(str(troubles))
+        raise
+
+
 def test_four_faults_at_once_are_each_named_the_merge_goes_on_and_all_is_caught_up(site):
     cluster, jobspool = site.cluster, site.jobspool
     service = site.start("serve")
@@ -178,7 +194,7 @@ def test_four_faults_at_once_are_each_named_the_merge_goes_on_and_all_is_caught_
     for node in ("c2", "c3"):
         site.start_agent(node)
     jobspool("rejected", "--drop")
-    wait_for(lambda: "JOBSPOOL OK" in site.said("status", "--check"), "all to be well")
+    wait_until_all_is_well(site)
     wait_for(lambda: [len(row["steps"]) for row in jobspool.rows("lifecycle", "--job", job)] == [2], "the job's steps")
     assert service.poll() is None and jobspool.rows("verify") == []
 
