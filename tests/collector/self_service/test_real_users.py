@@ -180,9 +180,12 @@ def test_a_coordinators_access_ends_at_the_next_pass(scene):
     assert scene.without_slurm(COORDINATOR).rows("jobs") == []
 
 
-def test_a_user_without_a_directory_is_told_so_and_gets_slurms_answer(scene):
-    done = scene.jobspool_of(NEWCOMER)("job", scene.own)
+def test_a_user_without_a_directory_is_told_so_and_gets_only_their_own_jobs_from_slurm(scene):
+    newcomer = scene.jobspool_of(NEWCOMER)
+    done = newcomer("jobs")
     assert "The self-service directory has no jobs for you" in done.stderr and "accounting only" in done.stderr
+    assert "not found among your own jobs" in newcomer("job", scene.own, code=1).stderr
+    assert "only your own jobs" in newcomer("jobs", "--user", RESEARCHER, code=1).stderr
     assert scene.without_slurm(NEWCOMER).rows("jobs") == []
 
 
@@ -191,6 +194,7 @@ def test_a_user_whose_directory_is_closed_is_told_so_and_gets_slurms_answer(scen
     directory.chmod(0o700)
     try:
         done = scene.jobspool_of(RESEARCHER)("jobs", "--me")
+        assert "accounting only" in scene.jobspool_of(RESEARCHER)("job", scene.own).stderr
     finally:
         scene.collector("collect")
     assert "closed to you" in done.stderr and b"mine" in done.stdout
