@@ -71,6 +71,8 @@ class Archive:
         self.problems: set[str] = set()
         #: The latest problem, even if it was reported before. It changes whenever some reading meets one.
         self.last_problem: JobspoolError | None = None
+        #: If it is set, a list of jobs fails rather than read more records than this in place of the query tables.
+        self.max_records_to_compute: int | None = None
         self._on_problem = on_problem
         self._notices: set[str] = set()
         self._codec = Codec()

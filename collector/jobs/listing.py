@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from collector.archive.reader import Archive
+from collector.jobs.computing_limit import check_limit
 from collector.jobs.edges import EdgeHours
 from collector.jobs.row_sets import JobPage, Rows
 from collector.jobs.rows import AttemptRow
@@ -90,7 +91,7 @@ class Listing(Rows):
         from collector.jobs.many_jobs import computed_rows
 
         query, start = self._query, max(self._query.start, self._outdated_from)
-        self._say_if_slow(start)
+        self._check_if_slow(start)
         outdated = self._tables.outdated if self._tables else []
         return computed_rows(
             self._archive,
@@ -99,11 +100,13 @@ class Listing(Rows):
             other_jobs={(attempt.cluster, attempt.job_id) for attempt in outdated} if query.start < start else set(),
         )
 
-    def _say_if_slow(self, start: float) -> None:
+    def _check_if_slow(self, start: float) -> None:
+        """Say if computing the rows will take long. Raises TooMuchToComputeError."""
         archive = self._archive
         # The last day is quickly computed, and a stopped collector is for `status` to report.
         last_hour = hour_of(archive.now - DAY) if self._tables else hour_of(archive.now)
-        clusters = filter(self._query.wants_cluster, archive.sealed_clusters())
+        clusters = list(filter(self._query.wants_cluster, archive.sealed_clusters()))
+        check_limit(archive, clusters, hour_of(start if self._tables else max(start - DAY, 0)), last_hour)
         if any(any(archive.sealed_hours(cluster, hour_of(start), last_hour)) for cluster in clusters):
             state = "out of date" if self._tables else "missing or unreadable"
             archive.log_once(

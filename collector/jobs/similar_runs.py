@@ -2,9 +2,11 @@
 
 import glob
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from collector.archive.reader import Archive
 from collector.config.schema import Config
+from collector.jobs import computing_limit
 from collector.jobs.listing import list_jobs
 from collector.jobs.selection import JobFilter
 from collector.jobs.stats import JobStats
@@ -46,10 +48,12 @@ def rows_if_quick(archive: Archive, query: Query, job_filter: JobFilter) -> Iter
     """Return the archive's rows, unless they would have to be computed from many records."""
     # Damage in the hours of other jobs is no problem of this job's report.
     archive = archive.without_reporting()
-    if current_catalog(archive) is None and not _is_small(archive, query):
-        archive.log_once("Other runs of this job are left out, because the query tables are missing or unreadable")
-        return []
-    return list_jobs(archive, query, job_filter)
+    archive.max_records_to_compute = computing_limit.MAX_RECORDS
+    if current_catalog(archive) is not None or _is_small(archive, query):
+        with suppress(computing_limit.TooMuchToComputeError):
+            return list_jobs(archive, query, job_filter)
+    archive.log_once("Other runs of this job are left out, because the query tables are missing or out of date")
+    return []
 
 
 def _is_small(archive: Archive, query: Query) -> bool:

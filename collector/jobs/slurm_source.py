@@ -227,7 +227,10 @@ class SlurmSource(DetailSource):
 
 
 def _is_callers(run: JobAttempt) -> bool:
-    return run.user == user_name(os.geteuid()) if run.uid is None else run.uid == os.geteuid()
+    if run.uid is not None:
+        return run.uid == os.geteuid()
+    name = user_name(os.geteuid())
+    return run.user in (name, name.lower())  # slurmdbd stores names in lower case
 
 
 def _by_job_id(events: Iterable[Event]) -> dict[str | None, list[Event]]:

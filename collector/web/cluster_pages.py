@@ -27,7 +27,6 @@ from spool.records.times import moment
 
 def _present(visit: Visit, cluster: str) -> Present:
     """The keys of the results have the time of the records, so that all of them are renewed together."""
-    visit.require_tables()
     last_time = visit.last_times[cluster]
     return visit.recent(("present", cluster, last_time), lambda: present_of(visit.archive, cluster, last_time))
 
@@ -75,7 +74,6 @@ def nodes(visit: Visit) -> Response:
 
 def node(visit: Visit, name: str) -> Response:
     parameters = visit.parameters(*RANGE)
-    visit.require_tables()
     history = find_node(visit.archive, name, visit.query(parameters))
     times = {"from": history.start, "to": history.end}
     related = [

@@ -63,7 +63,6 @@ def _job_filter(parameters: Parameters) -> JobFilter:
 
 
 def _list(visit: Visit, parameters: Parameters, title: str, default_days: int) -> Response:
-    visit.require_tables()
     query, order = visit.query(parameters, default_days), parameters.order(JobStats.__struct_fields__)
     pager = Pager(parameters, links.JOBS, (*_SELECTION, "sort"))
     found = visit.source.listing(query, _job_filter(parameters)).page(order, pager.offset, ROWS_PER_PAGE)
@@ -83,7 +82,6 @@ def _list(visit: Visit, parameters: Parameters, title: str, default_days: int) -
 
 def jobs_csv(visit: Visit) -> Response:
     parameters = visit.parameters(*_SELECTION)
-    visit.require_tables()
     rows = visit.source.listing(visit.query(parameters, links.DEFAULT_DAYS), _job_filter(parameters)).whole_jobs()
     plain_rows = map(msgspec.to_builtins, one_for_each_task(rows))
     return csv_download("jobs.csv", plain_rows, JobStats.__struct_fields__, visit.source.problems)

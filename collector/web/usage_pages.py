@@ -27,7 +27,6 @@ def _keys(parameters: Parameters) -> tuple[str, ...]:
 
 
 def _report(visit: Visit, parameters: Parameters) -> UsageReport:
-    visit.require_tables()
     return UsageReport(visit.source, visit.query(parameters, _DEFAULT_DAYS), parameters.job_filter(), visit.site.zone)
 
 

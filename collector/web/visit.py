@@ -15,13 +15,13 @@ from collector.archive.clusters import has_content, last_record_times
 from collector.archive.reader import Archive
 from collector.config.site import Site
 from collector.formatting import zone_name
+from collector.jobs import computing_limit
 from collector.jobs.source import ArchiveSource, JobSource
 from collector.jobs.tables.cache import TableCache
 from collector.reading import can_read_archive, open_self_service
 from collector.render.html import links
 from collector.render.html.links import Link, Value
 from collector.web.parameters import Parameters
-from collector.web.readiness import lacks_needed_tables
 from collector.web.recent import RecentResults
 from spool.errors import NotFoundError
 from spool.query import Query
@@ -64,6 +64,7 @@ class Visit:
     def _first_readable(self) -> JobSource:
         if can_read_archive(self.site):
             archive = Archive.of(self.site, on_problem=lambda error: log.warning("%s", error))
+            archive.max_records_to_compute = computing_limit.MAX_RECORDS
             return ArchiveSource(archive, self._shared.table_cache)
         if self.site.config.self_service.path:
             return open_self_service(self.site)
@@ -77,14 +78,6 @@ class Visit:
         if self.source.archive is None:
             raise Forbidden("This page needs read access to the archive, because it shows other users' jobs.")
         return self.source.archive
-
-    def require_tables(self) -> None:
-        """Raise ServiceUnavailable if listing the archive's jobs would be too much for a server."""
-        if self.source.archive and self.recent("lacks tables", lambda: lacks_needed_tables(self.archive)):
-            raise ServiceUnavailable(
-                "The query tables are missing or out of date, and the archive is too large to list without them. "
-                "Run `jobspool summarise`, or wait for the collector. A job can still be found by its ID."
-            )
 
     def parameters(self, *allowed: str) -> Parameters:
         return Parameters(request.args, allowed, self.site)

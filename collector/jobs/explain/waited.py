@@ -90,7 +90,7 @@ def _outcome_of(attempts: list[JobAttempt]) -> str:
     """Say how a job has done. For an array, that is the first outcome in _OUTCOMES that is not a success."""
     outcomes = {run.full_id: run.outcome for run in attempts}
     if not outcomes:
-        return "No record of that job was found."
+        return "No record of that job was found among those that you can see."
     unsuccessful = [outcome for outcome in _OUTCOMES if outcome != "succeeded" and outcome in outcomes.values()]
     if len(outcomes) > 1 and unsuccessful:
         return f"At least one of its parts {_OUTCOMES[unsuccessful[0]]}."

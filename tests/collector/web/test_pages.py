@@ -18,6 +18,9 @@ from collector.self_service.owners import AccountOwner
 from collector.web import parameters
 from collector.web.app import create_app
 from collector.web.recent import RecentResults
+from spool.batch import deliver
+from spool.merge.merge import merge
+from spool.records.check import Checker
 from tests.collector.jobs.generated_records import attempt, own_record, steady, take
 from tests.collector.self_service.content_site import ContentSite
 from tests.support import T0, iso, parts
@@ -198,18 +201,29 @@ def test_an_empty_root_and_damage_are_explained(jobspool):
         assert response.status_code == 503 and "The file would be incomplete" in text_of(response)
 
 
-def test_a_large_archive_is_not_listed_without_its_tables(jobspool, monkeypatch):
-    take(jobspool, *(attempt(number, NOW - 90000, NOW - 89000) for number in (1, 2, 3)))
+@pytest.mark.parametrize("fault", ["missing", "damaged", "behind"])
+def test_a_large_archive_is_not_listed_without_its_tables(jobspool, monkeypatch, fault):
+    start = NOW - 3 * 86400
+    take(jobspool, *(attempt(number, start, start + 600, name="run") for number in (1, 2, 3)))
     jobspool("collect", "--flush")
-    monkeypatch.setattr("collector.web.readiness._MAX_RECORDS_TO_COMPUTE", 2)
+    monkeypatch.setattr("collector.jobs.computing_limit.MAX_RECORDS", 2)
     assert "3 jobs since" in text_of(client_of(jobspool).get("/jobs"))
-    shutil.rmtree(jobspool.root / "state")
+    if fault == "missing":
+        shutil.rmtree(jobspool.root / "state")
+    elif fault == "damaged":
+        for path in jobspool.root.glob("state/tables/jobs-*"):
+            path.write_bytes(b"damaged")
+    else:
+        store = Site.find(jobspool.root, jobspool.config, None, {}).store
+        deliver(store.spool, "late", [Checker("lab").check(attempt(4, start, start + 600))])
+        merge(store, "lab", time.time(), flush=True, grace_seconds=0)
     client = client_of(jobspool)
-    for url in ("/", "/jobs", "/jobs.csv", "/usage", "/nodes/c1"):
-        assert client.get(url).status_code == 503 and "jobspool summarise" in text_of(client.get(url))
+    for url in ("/jobs", "/jobs.csv", "/usage", "/nodes/c1?from=7d"):
+        assert client.get(url).status_code == 503 and "jobspool summarise" in text_of(client.get(url)), url
     assert client.get("/jobs?q=1", follow_redirects=True).status_code == 200
-    monkeypatch.setattr("collector.web.readiness._MAX_RECORDS_TO_COMPUTE", 3)
-    assert "3 jobs since" in text_of(client_of(jobspool).get("/jobs"))
+    assert client.get("/jobs?from=1h").status_code == 200
+    monkeypatch.setattr("collector.jobs.computing_limit.MAX_RECORDS", 4)
+    assert " jobs since" in text_of(client_of(jobspool).get("/jobs"))
 
 
 def test_links_lead_to_their_own_attempt_although_ids_were_reused(jobspool):
