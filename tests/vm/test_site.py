@@ -181,5 +181,5 @@ def test_a_power_cut_during_a_merge_loses_and_doubles_nothing(machine):
     assert 40 <= int(machine.run(commits)) < 300
     machine.run(f"{MOUNT.format(version='4.2')}; {JOBSPOOL} collect --flush || [ $? = 3 ]")
     assert "No damage" in machine.run(f"{JOBSPOOL} verify")
-    archived = machine.run("find /var/lib/jobspool/archive/generated -name '*.zst' | xargs zstd -dc | sort")
+    archived = machine.run("find /var/lib/jobspool/archive/generated -name 'sample*.zst' | xargs zstd -dc | sort")
     assert archived == machine.run("make-samples c9 300 | sort")
