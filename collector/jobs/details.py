@@ -1,5 +1,6 @@
 """Answering from jobs whose facts were gathered beforehand, without the archive."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Self
@@ -29,6 +30,8 @@ from collector.jobs.span import AnalysisWindow
 from collector.jobs.stats import JobStats
 from collector.lifecycle.job_ids import folded_tasks, is_named_by, task_index
 from spool.query import Query
+
+log = logging.getLogger(__name__)
 
 
 class AttemptDetail(Struct, array_like=True):
@@ -116,6 +119,11 @@ class DetailSource(JobSource):
             and overlaps(run, query.start, query.end)
         ]
         return sorted(found, key=order_of)
+
+    def _add_problem(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.add(problem)
+            log.error("%s", problem)
 
     def _calculator(self, run: JobAttempt) -> EfficiencyCalculator:
         detail, last_time = self._details[_key(run)], self._last_record_time(run.cluster)

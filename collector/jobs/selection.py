@@ -18,7 +18,7 @@ from collector.lifecycle.summary import OUTCOMES
 from collector.suggestions import did_you_mean, valid_names
 from spool.errors import UsageError
 from spool.records.hosts import HostSet
-from spool.records.users import user_name
+from spool.records.users import spellings, user_name
 
 T = TypeVar("T")
 #: A field's name, and a function that says whether a value of it is wanted.
@@ -61,9 +61,8 @@ def parse_patterns(texts: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
 
 
 def own_name_patterns() -> list[str]:
-    """Return the patterns for the caller's user name. slurmdbd stores names in lower case."""
-    name = user_name(os.geteuid())
-    return [glob.escape(spelling) for spelling in dict.fromkeys([name, name.lower()])]
+    """Return the patterns for the caller's user name."""
+    return list(map(glob.escape, spellings(user_name(os.geteuid()))))
 
 
 def containing(text: str) -> str:

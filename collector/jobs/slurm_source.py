@@ -37,7 +37,7 @@ from spool.records.base import A
 from spool.records.event import Event
 from spool.records.nodes import Nodes
 from spool.records.times import DAY, moment
-from spool.records.users import user_name
+from spool.records.users import spellings, user_name
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class SlurmSource(DetailSource):
 
     def __init__(self, site: Site) -> None:
         self._zone, self._now = site.zone, time.time()
-        self._slurm = DirectSlurm(site, self._now, self._report)
+        self._slurm = DirectSlurm(site, self._now, self._add_problem)
         super().__init__(site.config, self._slurm.cluster)
         #: The attempts of each job ID that was looked up, and their events by raw job id.
         self._runs_by_id: dict[str, list[JobAttempt]] = {}
@@ -86,7 +86,7 @@ class SlurmSource(DetailSource):
             raise JobspoolError(self._why_not_found(job_id))
         jobs = super().find_jobs(job_id, query, attempt)
         if problem := self._slurm.accounting_problem:
-            self._report(problem)
+            self._add_problem(problem)
         self._describe("These figures come from Slurm accounting only")
         return list(map(_without_remarks_on_samples, jobs))
 
@@ -220,17 +220,11 @@ class SlurmSource(DetailSource):
             has_earlier_jobs = self._has_default_start and self._slurm.has_accounting
             log.info("%s%s", self.description, ". Use --from for earlier jobs" if has_earlier_jobs else "")
 
-    def _report(self, problem: str) -> None:
-        if problem not in self.problems:
-            self.problems.add(problem)
-            log.error("%s", problem)
-
 
 def _is_callers(run: JobAttempt) -> bool:
     if run.uid is not None:
         return run.uid == os.geteuid()
-    name = user_name(os.geteuid())
-    return run.user in (name, name.lower())  # slurmdbd stores names in lower case
+    return run.user in spellings(user_name(os.geteuid()))
 
 
 def _by_job_id(events: Iterable[Event]) -> dict[str | None, list[Event]]:

@@ -20,7 +20,6 @@ from collector.self_service.owners import (
     UserOwner,
     directory_name,
     is_directory_name,
-    spellings,
 )
 from collector.self_service.policy import Policy
 from collector.self_service.root import check_root, root_of
@@ -28,6 +27,7 @@ from collector.self_service.unix_users import UnixUsers
 from spool.durable import write_file
 from spool.mounts import run_unless_hung
 from spool.records.times import HOUR
+from spool.records.users import spellings
 from spool.report import Report
 
 #: How long the closed directory of a user who cannot be found is kept, in case the user database is only down.

@@ -42,11 +42,6 @@ def directory_name(owner: Owner) -> str:
             return "everyone"
 
 
-def spellings(user_name: str) -> list[str]:
-    """Return the names under which a Unix user can appear. slurmdbd stores names in lower case by default."""
-    return list(dict.fromkeys([user_name, user_name.lower()]))
-
-
 def is_directory_name(name: str) -> bool:
     """Return whether some owner's directory could have this name."""
     return bool(USER_DIRECTORY.fullmatch(name) or ACCOUNT_DIRECTORY.fullmatch(name)) or name == "everyone"

@@ -14,9 +14,9 @@ from collector.self_service.owners import (
     Owner,
     UserOwner,
     directory_name,
-    spellings,
 )
 from collector.self_service.unix_users import UnixUsers
+from spool.records.users import spellings
 
 
 class Policy:

@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, tzinfo
@@ -41,7 +40,6 @@ from spool.errors import DamageError, JobspoolError, NotFoundError, explain
 from spool.query import Query
 from spool.records.times import moment
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 #: The collector can replace a bundle just after its index was read.
@@ -189,11 +187,6 @@ class SelfServiceSource(DetailSource):
 
     def _report(self, error: Exception) -> None:
         self._add_problem(f"{explain(error)}. Some jobs are missing until the collector has written it again")
-
-    def _add_problem(self, problem: str) -> None:
-        if problem not in self.problems:
-            self.problems.add(problem)
-            log.error("%s", problem)
 
 
 def _without_copies(rows: Iterable[AttemptRow]) -> Iterator[AttemptRow]:

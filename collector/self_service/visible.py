@@ -13,8 +13,8 @@ from collector.self_service.owners import (
     Everyone,
     UserOwner,
     directory_name,
-    spellings,
 )
+from spool.records.users import spellings
 from spool.text import decode_text, path_text
 
 

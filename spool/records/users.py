@@ -19,3 +19,8 @@ def _look_up(uid: int, hour: int) -> str:
         return path_text(pwd.getpwuid(uid).pw_name)
     except KeyError:
         return f"_user_{uid}"
+
+
+def spellings(name: str) -> list[str]:
+    """Return the names under which a Unix user can appear. slurmdbd stores names in lower case by default."""
+    return list(dict.fromkeys([name, name.lower()]))
