@@ -6,7 +6,8 @@ do not pass through the spool. All other jobs of the import become dirty, and ar
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+
+import msgspec
 
 from collector.history.events_by_job import EventsByJob
 from collector.lifecycle.fold_jobstate import OPEN_OUTCOMES
@@ -27,8 +28,9 @@ from spool.store import Store
 _BATCH_BYTES = 256 << 10
 
 
-class _FoldedJob(NamedTuple):
+class _FoldedJob(msgspec.Struct, gc=False):
     finished: FinishedSubject
+    attempt_ids: list[str]
     records: list[Record]
 
 
@@ -53,7 +55,6 @@ class _NewJobsPass:
         self._updater.clean_up()
         # Nothing more is committed to the ledger until the records are durable.
         self._updater.begin_writing()
-        self._ledger.enlarge_cache()
         try:
             self._take_all(events)
         except SealError:
@@ -79,9 +80,9 @@ class _NewJobsPass:
             job for subject, lines in batch.items() if subject not in known and (job := self._fold(subject, lines))
         ]
         # An attempt can be known without its subject, after its events have been pruned.
-        written = self._ledger.known_attempts([attempt.id for job in folded for attempt in job.finished.attempts])
+        written = self._ledger.known_attempts([attempt_id for job in folded for attempt_id in job.attempt_ids])
         if written:
-            folded = [job for job in folded if written.isdisjoint(attempt.id for attempt in job.finished.attempts)]
+            folded = [job for job in folded if written.isdisjoint(job.attempt_ids)]
         self._sealer.take(record for job in folded for record in job.records)
         self._ledger.add_finished([job.finished for job in folded])
         for subject in batch.keys() - {job.finished.subject for job in folded}:
@@ -95,6 +96,7 @@ class _NewJobsPass:
             records = [self._checker.check(make_record(attempt).line) for attempt in attempts]
         except (ArithmeticError, LookupError, ValueError, InvalidRecordError):
             return None
+        hours = {hour_of(event.time.timestamp()) for event in events}
         for attempt, record in zip(attempts, records, strict=True):
             is_finished = attempt.outcome not in OPEN_OUTCOMES and record.seconds <= self._updater.now
             if not is_finished or len(record.line) > self._updater.store.limits.record_bytes:
@@ -102,8 +104,10 @@ class _NewJobsPass:
             # Without a submit time, it may be the remainder of a written attempt, or of another one of these.
             if not attempt.submit_time and (len(attempts) > 1 or self._ledger.is_remainder_of_pruned(attempt)):
                 return None
-        hours = {hour_of(event.time.timestamp()) for event in events}
-        return _FoldedJob(FinishedSubject(subject, hours, attempts), records)
+            if hour_of(record.seconds) not in hours:  # The ledger would not find it again.
+                return None
+        step_count = sum(len(attempt.steps) for attempt in attempts)
+        return _FoldedJob(FinishedSubject(subject, hours, step_count), [attempt.id for attempt in attempts], records)
 
 
 def _batches(events: EventsByJob) -> Iterator[dict[Subject, list[bytes]]]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.fold import fold_subject
 from collector.lifecycle.fold_jobstate import OPEN_OUTCOMES
-from collector.lifecycle.ledger import FACT_KINDS, WrittenRecord, content_digest
-from collector.lifecycle.ledger_updater import FACTS_AND_LIFECYCLES, PRODUCER, LedgerUpdater, with_ledger
+from collector.lifecycle.ledger import FACTS_AND_LIFECYCLES, WrittenRecord, content_digest
+from collector.lifecycle.ledger_updater import PRODUCER, LedgerUpdater, with_ledger
 from collector.lifecycle.rebuild import Rebuild
 from collector.lifecycle.subjects import Subject
 from spool.batch import Batch
@@ -60,12 +60,12 @@ class _DerivePass:
     def _records_between(self, kinds: frozenset[str], start: float, end: float) -> Iterator[StoredRecord]:
         return self.archive.stored(Query(kinds=kinds, clusters=frozenset({self.cluster}), start=start, end=end))
 
-    def _facts_in_hours(self, hours: set[int]) -> Iterator[StoredRecord]:
-        """Yield the event and hook records of some hours, with one query for each range of consecutive hours."""
+    def _records_in_hours(self, kinds: frozenset[str], hours: set[int]) -> Iterator[StoredRecord]:
+        """Yield the records of some hours, with one query for each range of consecutive hours."""
         ordered = sorted(hours)
         for _, group in itertools.groupby(range(len(ordered)), key=lambda index: ordered[index] - index):
             consecutive = [ordered[index] for index in group]
-            yield from self._records_between(FACT_KINDS, consecutive[0] * HOUR, (consecutive[-1] + 1) * HOUR)
+            yield from self._records_between(kinds, consecutive[0] * HOUR, (consecutive[-1] + 1) * HOUR)
 
     def _fold_dirty_subjects(self) -> None:
         self.ledger.mark_dependents_dirty()
@@ -73,7 +73,7 @@ class _DerivePass:
         if not total:
             return
         with progress_of(f"Deriving the lifecycles of {self.cluster}", total) as advance:
-            for subjects in self.ledger.dirty_batches(self._facts_in_hours):
+            for subjects in self.ledger.dirty_batches(self._records_in_hours):
                 self.updater.begin_writing()
                 with Batch(self.archive.store.spool, PRODUCER) as batch:
                     for subject in subjects:

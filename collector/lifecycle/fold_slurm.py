@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -17,6 +17,7 @@ from collector.lifecycle.timeline import seconds_between
 from slurm import hostlist
 from slurm.corrections import corrected_job
 from slurm.details import ALL_DETAILS, merge_dependencies
+from slurm.dumps.derived import with_derived_values
 from slurm.dumps.reconcile import reconcile
 from slurm.states import LOST, PHASE_ENDED, PHASE_RUNNING, PHASE_WAITING, RESIZING, phase
 from spool.records.base import LARGEST_UINT
@@ -52,22 +53,7 @@ _MAX_EPILOG_DELAY_SECONDS = 3600
 _EXIT_CODE_TOP_BIT = 128
 
 _ARRAY_AND_HET_FIELDS = ("array_job_id", "array_task_id", "het_job_id", "het_job_offset")
-#: The fields that a lifecycle copies from the polled job.
-_POLLED_FIELDS = (
-    "name",
-    "user",
-    "account",
-    "qos",
-    "requested_resources",
-    "allocated_resources",
-    "time_limit_minutes",
-    "cancelled_by",
-    "user_cpu_seconds",
-    "system_cpu_seconds",
-    "array_tasks",
-    *_ARRAY_AND_HET_FIELDS,
-)
-#: The fields that it copies from the last change that has them. squeue and sacct each show only some of them.
+#: The fields that a lifecycle copies from the last change that has them. squeue and sacct each show only some of them.
 _DETAIL_FIELDS = sorted({"uid", *ALL_DETAILS} - {"dependency", "tres_usage"})
 #: The fields that a lifecycle takes from a hook if they were not polled, each with its name in the hook record.
 _HOOK_FIELDS = {name: name for name in ("name", "user", "account", *_ARRAY_AND_HET_FIELDS)} | {"site": "partition"}
@@ -115,8 +101,10 @@ class _PolledRun:
         return min(counts) if counts else None
 
 
-def fold_slurm_job(events: Iterable[Event], hooks: Collection[Hook], cluster: str) -> list[Lifecycle]:
+def fold_slurm_job(events: Sequence[Event], hooks: Collection[Hook], cluster: str) -> list[Lifecycle]:
     """Return the attempts of one job id, from its event and hook records in any order."""
+    if not hooks and len(events) == 1 and (attempt := _attempt_from_only_row(events[0], cluster)):
+        return [attempt]
     events, other_submits = reconcile(events)
     runs = _group_into_runs(events)
     groups = group_hooks(hooks) if hooks else []
@@ -223,36 +211,80 @@ def _time_or_none(seconds: int | None) -> datetime | None:
     return moment(seconds) if seconds else None
 
 
-def _attempt_from_run(run: _PolledRun, cluster: str, other_submits: dict[int, set[int]]) -> Lifecycle:
-    job = run.job
-    outcome = _OUTCOME_OF_STATE.get(job.state) or _OUTCOME_OF_PHASE[phase(job.state)]
-    attempt = Lifecycle(
-        time=run.changes[-1].time,
-        cluster=cluster,
-        id=slurm_attempt_id(job.job_id, job.submit),
-        revision=len(run.changes) + len(run.steps),
-        source="slurm",
-        job_id=str(job.job_id),
-        attempt=run.attempt_number,
-        site=job.partition,
-        outcome="requeued" if run.was_requeued else outcome,
-        state=job.state,
-        submit_time=None if job.submit_is_unknown else _time_or_none(job.submit),
-        eligible_time=_time_or_none(job.eligible),
-        start_time=_time_or_none(job.start),
-        end_time=_time_or_none(job.end),
-        hosts=hostlist.ranges(job.nodes or ""),
-        steps=list(map(_step_of, sorted(run.steps.values(), key=_step_order))),
-        events=_lifecycle_events(run),
-    )
-    for name in _POLLED_FIELDS:
-        setattr(attempt, name, getattr(job, name))
-    _fill_details(attempt, run)
-    batch_step = run.steps.get("batch")
+def _attempt_from_row(job: PolledJob, time: datetime, cluster: str, batch_step: PolledJob | None = None) -> Lifecycle:
+    """Return an attempt with all that the last row of its run says."""
+    attempt = Lifecycle(time, cluster)
+    attempt.id = slurm_attempt_id(job.job_id, job.submit)
+    attempt.source = "slurm"
+    attempt.job_id = str(job.job_id)
+    attempt.name = job.name
+    attempt.user = job.user
+    attempt.account = job.account
+    attempt.qos = job.qos
+    attempt.site = job.partition
+    attempt.state = job.state
+    attempt.outcome = _OUTCOME_OF_STATE.get(job.state) or _OUTCOME_OF_PHASE[phase(job.state)]
+    attempt.cancelled_by = job.cancelled_by
     attempt.signal = job.signal or (batch_step.signal if batch_step else None)
     # Slurm also shows exit code 0 for a job that Slurm itself ended, so 0 counts only for a completed job.
     if not attempt.signal and (job.exit_code or job.state == "COMPLETED"):
         attempt.exit_code = job.exit_code
+    attempt.submit_time = None if job.submit_is_unknown else _time_or_none(job.submit)
+    attempt.eligible_time = _time_or_none(job.eligible)
+    attempt.start_time = _time_or_none(job.start)
+    attempt.end_time = _time_or_none(job.end)
+    attempt.held_seconds = 0.0 if job.eligible == job.submit else None
+    attempt.time_limit_minutes = job.time_limit_minutes
+    attempt.hosts = hostlist.ranges(job.nodes or "")
+    attempt.requested_resources = job.requested_resources
+    attempt.allocated_resources = job.allocated_resources
+    attempt.user_cpu_seconds = job.user_cpu_seconds
+    attempt.system_cpu_seconds = job.system_cpu_seconds
+    attempt.array_job_id = job.array_job_id
+    attempt.array_task_id = job.array_task_id
+    attempt.array_tasks = job.array_tasks
+    attempt.het_job_id = job.het_job_id
+    attempt.het_job_offset = job.het_job_offset
+    return attempt
+
+
+def _attempt_from_only_row(event: Event, cluster: str) -> Lifecycle | None:
+    """Return the attempt of a job that is one finished row of a dump. Return None for any other event.
+
+    That is nearly every job of a dump without steps. The general fold gives the same result in twice the time.
+    """
+    row = event.job
+    if not (event.dump and row and row.submit and row.end) or row.step or row.restarts or row.submit_is_unknown:
+        return None
+    if phase(row.state) != PHASE_ENDED or row.state == RESIZING:
+        return None
+    job = corrected_job(with_derived_values(row))
+    if job.end != row.end:
+        return None
+    attempt = _attempt_from_row(job, event.time, cluster)
+    assert attempt.submit_time and attempt.end_time
+    attempt.attempt = attempt.revision = 1
+    attempt.events.append(LifecycleEvent(attempt.submit_time, "SUBMITTED"))
+    if attempt.start_time:
+        attempt.events.append(LifecycleEvent(attempt.start_time, "RUNNING"))
+    attempt.events.append(LifecycleEvent(attempt.end_time, job.state))
+    _add_details(attempt, job)
+    _fill_suspended_seconds(attempt, job)
+    _fill_durations(attempt)
+    return attempt
+
+
+def _attempt_from_run(run: _PolledRun, cluster: str, other_submits: dict[int, set[int]]) -> Lifecycle:
+    job = run.job
+    attempt = _attempt_from_row(job, run.changes[-1].time, cluster, run.steps.get("batch"))
+    attempt.revision = len(run.changes) + len(run.steps)
+    attempt.attempt = run.attempt_number
+    if run.was_requeued:
+        attempt.outcome = "requeued"
+    attempt.steps = list(map(_step_of, sorted(run.steps.values(), key=_step_order)))
+    attempt.events = _lifecycle_events(run)
+    for change in run.changes:
+        _add_details(attempt, change.job)
     _fill_pending_and_held(attempt, run)
     _fill_suspended_seconds(attempt, job)
     if run.hook_group:
@@ -294,13 +326,13 @@ def _attempt_from_hooks(group: HookGroup, later_groups: list[HookGroup], cluster
     return attempt
 
 
-def _fill_details(attempt: Lifecycle, run: _PolledRun) -> None:
-    for change in run.changes:
-        attempt.first_array_tasks = attempt.first_array_tasks or change.job.array_tasks
-        attempt.dependency = merge_dependencies(attempt.dependency, change.job.dependency)
-        for name in _DETAIL_FIELDS:
-            if (value := getattr(change.job, name)) is not None:
-                setattr(attempt, name, value)
+def _add_details(attempt: Lifecycle, job: PolledJob) -> None:
+    """Add the details of a row. Call this for each change of a run, in order."""
+    attempt.first_array_tasks = attempt.first_array_tasks or job.array_tasks
+    attempt.dependency = merge_dependencies(attempt.dependency, job.dependency)
+    for name in _DETAIL_FIELDS:
+        if (value := getattr(job, name)) is not None:
+            setattr(attempt, name, value)
 
 
 def _step_order(step: PolledJob) -> tuple[int, int, str]:
@@ -359,12 +391,10 @@ def _state_and_pending_reason(change: JobChange) -> tuple[str, str | None]:
 
 def _fill_pending_and_held(attempt: Lifecycle, run: _PolledRun) -> None:
     """Set the pending reasons, the hold reasons and the time on hold."""
-    job = run.job
     pending = list(filter(_is_pending, run.changes))
-    if pending or job.eligible == job.submit:
-        attempt.held_seconds = 0.0
     if not pending:
         return
+    attempt.held_seconds = 0.0
     attempt.pending_reasons = list(dict.fromkeys(change.job.reason for change in pending if change.job.reason))
     attempt.hold_reasons = [reason for reason in attempt.pending_reasons if reason.startswith(_HOLD_REASON_PREFIXES)]
     end_times = [*(change.time for change in pending[1:]), attempt.start_time or attempt.end_time]

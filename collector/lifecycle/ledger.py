@@ -5,6 +5,8 @@ those it keeps only the hours that contain their facts, so that a late fact can 
 their attempts, so that another revision can follow. That part is an index of the archive. It is deleted when `prune`
 has deleted the records that it refers to.
 
+For a job that `import` has folded, it keeps only the hours. A late fact then reloads the job's lifecycle records too.
+
 | Table | One row for each |
 |---|---|
 | `subject` | Subject. It is `dirty` if it must be folded again, and `open` if it has an unfinished attempt |
@@ -17,7 +19,7 @@ has deleted the records that it refers to.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from contextlib import suppress
 
 import msgspec
 
@@ -54,11 +56,13 @@ CREATE TABLE seen (name BLOB PRIMARY KEY) WITHOUT ROWID;
 """
 #: The record types from which lifecycles are derived.
 FACT_KINDS = frozenset({"event", "hook"})
+FACTS_AND_LIFECYCLES = FACT_KINDS | {"lifecycle"}
 
 _DURATION_FIELDS = [name for name in Lifecycle.__struct_fields__ if name.endswith("_seconds")]
 #: The number of subjects that are folded in one batch, and the number whose row ids are cached.
 _BATCH_SIZE = 10_000
-_LARGE_CACHE_KB = 64 << 10
+#: The value of `evicted` for a subject whose attempts have no rows either. For other evicted subjects it is 1.
+_WITHOUT_ATTEMPTS = 2
 #: A value in the state file: whether any subject has ever been evicted.
 _HAS_EVICTED = "has evicted"
 _DAMAGED_SUBJECTS = "its table of jobs is damaged"
@@ -69,8 +73,8 @@ _HAS_ENOUGH_NEW_STEPS = "new_steps AND (NOT open OR steps < 100 OR new_steps * 4
 _ID_OF_KEY = "(SELECT id FROM subject WHERE key = ?)"
 _KEEP_LATEST_HOUR = "DO UPDATE SET hour = excluded.hour WHERE excluded.hour > hour"
 
-#: Returns the event and hook records of some hours.
-ReadFacts = Callable[[set[int]], Iterable[StoredRecord]]
+#: Returns the records of some types in some hours.
+ReadHours = Callable[[frozenset[str], set[int]], Iterable[StoredRecord]]
 #: Returns whether `prune` has deleted all records of some types from an hour.
 IsPruned = Callable[[frozenset[str], int], bool]
 
@@ -84,13 +88,13 @@ class WrittenRecord(msgspec.Struct):
     supersedes: list[str]
 
 
-class FinishedSubject(NamedTuple):
+class FinishedSubject(msgspec.Struct, gc=False):
     """A Slurm job that has no unfinished attempt."""
 
     subject: Subject
-    #: The hours that contain its facts.
+    #: The hours that contain its facts. They contain its lifecycle records too.
     hours: set[int]
-    attempts: list[Lifecycle]
+    step_count: int
 
 
 def content_digest(attempt: Lifecycle) -> bytes:
@@ -232,7 +236,7 @@ class Ledger:
         (count,) = self._db.execute("SELECT count(*) FROM subject WHERE dirty").fetchone()
         return int(count)
 
-    def dirty_batches(self, read_facts: ReadFacts) -> Iterator[list[Subject]]:
+    def dirty_batches(self, read_hours: ReadHours) -> Iterator[list[Subject]]:
         """Yield the dirty subjects in batches, after reloading any evicted facts that their folds need.
 
         The caller must call `mark_folded` for each subject before it takes the next batch.
@@ -243,25 +247,30 @@ class Ledger:
                 needed |= {job for subject in needed for job in self.jobs_of(subject)}
                 needed |= {node for subject in needed for node in self.nodes_of(subject)}
                 needed |= {parent for subject in needed if (parent := subject.parent)}
-                self._reload_evicted(needed, read_facts)
+                self._reload_evicted(needed, read_hours)
             self._workflow_facts = {}
             yield subjects
 
-    def _reload_evicted(self, subjects: set[Subject], read_facts: ReadFacts) -> None:
-        evicted = set()
+    def _reload_evicted(self, subjects: set[Subject], read_hours: ReadHours) -> None:
+        evicted, without_attempts = set(), set()
         hours: set[int] = set()
+        query = "SELECT hours, evicted FROM subject WHERE key = ? AND evicted"
         for subject in subjects:
-            row = self._db.execute("SELECT hours FROM subject WHERE key = ? AND evicted", (subject.key,)).fetchone()
-            if row:
+            for hours_text, eviction in self._db.execute(query, (subject.key,)):
                 evicted.add(subject)
-                hours.update(_parse_hours(row[0]))
-        for stored in read_facts(hours):
-            try:
+                hours.update(_parse_hours(hours_text))
+                if eviction == _WITHOUT_ATTEMPTS:
+                    without_attempts.add(subject)
+        for stored in read_hours(FACTS_AND_LIFECYCLES if without_attempts else FACT_KINDS, hours):
+            with suppress(msgspec.ValidationError):  # It was reported when it was first read, or is not ours.
+                if stored.kind == "lifecycle":
+                    attempt = decode(stored.line, Lifecycle)
+                    if attempt.source == "slurm" and Subject.slurm_job(attempt.job_id or "") in without_attempts:
+                        self.note_written([attempt])
+                    continue
                 fact = self._decode_fact(stored.kind, stored.line)
-            except msgspec.ValidationError:  # It was reported when it was first read.
-                continue
-            if (owner := subject_of(fact)) and owner in evicted:
-                self._store_fact(owner, fact, stored.kind, stored.line)
+                if (owner := subject_of(fact)) and owner in evicted:
+                    self._store_fact(owner, fact, stored.kind, stored.line)
         update = "UPDATE subject SET evicted = 0, touched = ? WHERE key = ?"
         self._db.executemany(update, ((self._now, subject.key) for subject in evicted))
 
@@ -307,10 +316,6 @@ class Ledger:
 
     # Subjects that are folded without storing their facts.
 
-    def enlarge_cache(self) -> None:
-        """Prepare for adding many attempts. Their keys are hashes, so each one is on another page of the file."""
-        self._db.execute(f"PRAGMA cache_size = -{_LARGE_CACHE_KB}")
-
     def known_subjects(self, subjects: Iterable[Subject]) -> set[Subject]:
         """Return those of the subjects that have a row."""
         by_key = {subject.key: subject for subject in subjects}
@@ -325,18 +330,17 @@ class Ledger:
         if not finished:
             return
         (last_id,) = self._db.execute("SELECT coalesce(max(id), 0) FROM subject").fetchone()
-        rows = []
-        for row_id, (subject, hours, attempts) in enumerate(finished, last_id + 1):
-            step_count = sum(len(attempt.steps) for attempt in attempts)
-            rows.append((row_id, subject.key, self._now, ",".join(map(str, hours)), step_count))
+        rows = [
+            (row_id, job.subject.key, self._now, ",".join(map(str, job.hours)), job.step_count)
+            for row_id, job in enumerate(finished, last_id + 1)
+        ]
         self._db.executemany(
             "INSERT INTO subject (id, key, touched, hours, steps, dirty, open, evicted, new_steps) "
-            "VALUES (?, ?, ?, ?, ?, 0, 0, 1, 0)",
+            f"VALUES (?, ?, ?, ?, ?, 0, 0, {_WITHOUT_ATTEMPTS}, 0)",
             rows,
         )
         self._finished_row_ids = range(self._finished_row_ids.start or last_id + 1, last_id + 1 + len(rows))
         self._db.put(_HAS_EVICTED, True)
-        self.note_written(attempt for subject in finished for attempt in subject.attempts)
 
     # Keeping the file small.
 
@@ -352,13 +356,16 @@ class Ledger:
 
     def forget_pruned(self, is_pruned: IsPruned) -> None:
         """Delete the rows that a ledger rebuilt from the pruned archive would not have. This scans every table."""
+
+        def records_are_pruned(hours: str, eviction: int) -> bool:
+            kinds = FACTS_AND_LIFECYCLES if eviction == _WITHOUT_ATTEMPTS else FACT_KINDS
+            return all(is_pruned(kinds, hour) for hour in _parse_hours(hours))
+
         self._db.create_function("is_pruned", 2, lambda kind, hour: is_pruned(frozenset({kind}), hour))
-        self._db.create_function(
-            "facts_are_pruned", 1, lambda hours: all(is_pruned(FACT_KINDS, hour) for hour in _parse_hours(hours))
-        )
+        self._db.create_function("records_are_pruned", 2, records_are_pruned)
         for table, kind in (("attempt", "lifecycle"), ("ending", "lifecycle"), ("log", "event")):
             self._db.execute(f"DELETE FROM {table} WHERE is_pruned(?, hour)", (kind,))
-        is_obsolete = "evicted AND NOT dirty AND NOT new_steps AND facts_are_pruned(hours)"
+        is_obsolete = "evicted AND NOT dirty AND NOT new_steps AND records_are_pruned(hours, evicted)"
         # A node is kept while any of its jobs is kept, because its links say which node each job belongs to.
         kept_jobs = (
             "SELECT 1 FROM link JOIN subject AS job_row ON job_row.key = job "

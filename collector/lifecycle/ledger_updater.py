@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from collector.archive.reader import Archive
-from collector.lifecycle.ledger import FACT_KINDS, SCHEMA, Ledger
+from collector.lifecycle.ledger import FACT_KINDS, FACTS_AND_LIFECYCLES, SCHEMA, Ledger
 from spool.archive.feed import Feed, cursor_at
 from spool.batch import sync_delivered
 from spool.hints import FileNameHint
@@ -20,7 +20,6 @@ from spool.state import State, with_state
 from spool.store import Store
 
 PRODUCER = "_lifecycle"
-FACTS_AND_LIFECYCLES = FACT_KINDS | {"lifecycle"}
 
 #: A value in the state file: whether the ledger knows every lifecycle record that has been written.
 _IN_SYNC = "in step"

@@ -43,7 +43,7 @@ _FIELDS: Columns = (
 )
 _CPU_COLUMNS = ("UserCPU", "SystemCPU", "TotalCPU")
 #: The CPU time that `sacct -X` shows for every job. A measured one has milliseconds, unless it is an hour or more.
-_NO_CPU_TIME = {"", "00:00:00", "0:00:00"}
+_NO_CPU_TIME = {None, "", "00:00:00", "0:00:00"}
 _USAGE_FIELDS = ("total_cpu_seconds", *SACCT_USAGE_FIELDS)
 #: The columns that an import reads.
 USED_COLUMNS = frozenset({*_TIME_COLUMNS, *_OTHER_COLUMNS, *(column for column, _, _ in _FIELDS)})
@@ -56,7 +56,7 @@ def _parser(column: str, parse: Callable[[str], Any]) -> Callable[[str], Any]:
         return lambda text: parse(cut_text(text))
     pattern = PATTERNS.get(column)
 
-    @functools.lru_cache(maxsize=1024)
+    @functools.lru_cache(maxsize=4096)
     def parse_checked(text: str) -> Any:
         text = text.strip()
         if pattern and text not in values.PLACEHOLDERS and not pattern.fullmatch(text):
@@ -216,7 +216,7 @@ def _keep_only_what_happened(job: PolledJob, texts: dict[str, str]) -> None:
         job.state, job.end = LOST, None
         for name in _USAGE_FIELDS:
             setattr(job, name, None)
-    if not job.step and all(texts.get(column, "") in _NO_CPU_TIME for column in _CPU_COLUMNS):
+    if not job.step and _NO_CPU_TIME.issuperset(map(texts.get, _CPU_COLUMNS)):
         job.user_cpu_seconds = job.system_cpu_seconds = job.total_cpu_seconds = None
     if job.start and job.end and job.end < job.start:
         raise ValueError("the job ends before it starts. Check the order of the columns, and --timezone")

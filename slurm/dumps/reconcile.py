@@ -42,10 +42,6 @@ class Reconciled(NamedTuple):
 def reconcile(events: Iterable[Event]) -> Reconciled:
     """Replace the imported events of each run or step with one event that has all that is known of it."""
     sources = [_Source(event, event.job) for event in events if event.job]
-    if len(sources) == 1:  # the usual case for a dump without steps
-        event, job = sources[0]
-        if event.dump and job.state != RESIZING:
-            return Reconciled([replace(event, job=with_derived_values(job))], {})
     result = Reconciled([source.event for source in sources if not source.event.dump], {})
     if len(result.events) == len(sources):
         return result

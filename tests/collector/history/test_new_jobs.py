@@ -8,15 +8,17 @@ import time
 from contextlib import closing
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from collector.archive.reader import Archive
 from collector.config.site import Site
 from collector.history import events_by_job, importing, new_jobs
+from collector.lifecycle import fold_slurm
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.current import current
 from collector.lifecycle.derive import derive
-from collector.polling.records import event_record
+from collector.polling.records import event_record, imported_event_record
+from slurm.states import ENDED
 from spool import sorter
 from spool.archive.commit import Commit
 from spool.archive.feed import Feed
@@ -24,9 +26,10 @@ from spool.archive.prune import Retention, prune
 from spool.archive.verify import Verifier
 from spool.batch import deliver
 from spool.query import Query
-from spool.records.event import PolledJob
+from spool.records.decode import decode
+from spool.records.event import Event, PolledJob
 from spool.records.lifecycle import Lifecycle
-from spool.records.times import DAY, HOUR
+from spool.records.times import DAY, HOUR, moment
 from spool.report import Report
 from tests.slurm.dump_texts import jobcomp, row, table, xdmod
 from tests.support import T0, parts, sealed
@@ -173,8 +176,7 @@ def test_new_jobs_need_one_commit_an_hour_and_no_copy_in_the_ledger(both):
     assert Feed(quick.root / "archive", "lab").head() == len({path.parent for path in parts(quick.root)})
     assert len(sealed(quick.root, "lifecycle")) == len(quick.attempts()) > 30
     assert quick.derive() == 0
-    with closing(sqlite3.connect(quick.root / "state/lifecycle-lab.db")) as ledger:
-        assert ledger.execute("SELECT count(*) FROM fact").fetchone() == (0,)
+    assert ledger_rows(quick, "fact") == 0
     assert not list((quick.root / "state").glob(".*"))
 
 
@@ -232,3 +234,63 @@ def test_a_full_disk_under_the_temporary_file_only_slows_the_import(both, monkey
     quick, general = both
     assert quick.records() == general.records() and len(quick.attempts()) == 199
     assert Feed(quick.root / "archive", "lab").head() == 2
+
+
+def ledger_rows(target, table_name):
+    with closing(sqlite3.connect(target.root / "state/lifecycle-lab.db")) as ledger:
+        return ledger.execute(f"SELECT count(*) FROM {table_name}").fetchone()[0]
+
+
+def test_the_ledger_keeps_an_imported_job_until_its_lifecycles_are_pruned(both):
+    quick, _ = both
+    quick.load(table(row(1), row(2, T0 + 5 * HOUR)))
+    assert (ledger_rows(quick, "subject"), ledger_rows(quick, "attempt")) == (2, 0)
+    for kind, jobs_left in (("event", 2), ("lifecycle", 0)):
+        assert prune(quick.store, Retention({kind: DAY}), quick.now, Report(), dry_run=False)
+        quick.derive()
+        assert ledger_rows(quick, "subject") == jobs_left
+
+
+def test_a_late_event_that_changes_nothing_adds_no_revision_to_an_imported_job(both):
+    for target in both:
+        target.load(table(row(1), row(2)))
+        target.load(table(row(1, GID="77")))
+        assert len(sealed(target.root, "event")) == 3
+        assert len(sealed(target.root, "lifecycle")) == 2
+
+
+def random_ended_job(rng):
+    """Return a row of a dump, in which any value can be missing or a placeholder."""
+    start = T0 + rng.choice([0, 50])
+    values = {
+        "state": rng.choice([*ENDED, "UNKNOWN"]),
+        "eligible": rng.choice([T0, T0 + 5]),
+        "start": start,
+        "end": start + rng.choice([0, 70, 2 * HOUR]),
+        "elapsed_seconds": rng.choice([0, 70, HOUR]),
+        "nodes": rng.choice(["c[1-2],g1", "None assigned"]),
+        "exit_code": rng.choice([0, 3]),
+        "signal": rng.choice([9, 125]),
+        "restarts": rng.choice([0, 0, 0, 2]),
+        "step": rng.choice(["", "", "", "batch"]),
+        "submit_is_unknown": rng.random() < 0.2,
+        "accounted": rng.random() < 0.5,
+        "dependency": "afterok:5",
+    }
+    job = PolledJob(7, T0, values.pop("state"))
+    for field in fields(PolledJob):
+        if field.name in values and rng.random() < 0.85:
+            setattr(job, field.name, values[field.name])
+        elif field.name not in values and field.default is None and rng.random() < 0.5:
+            setattr(job, field.name, field.name if "str" in str(field.type) else rng.randrange(1, 50))
+    return job
+
+
+def test_a_job_of_one_row_is_folded_as_any_other(monkeypatch):
+    rng = random.Random(1)
+    records = [imported_event_record("lab", random_ended_job(rng), "sacct", "UTC", moment(NOW)) for _ in range(2000)]
+    events = [decode(record.line, Event) for record in records]
+    assert sum(fold_slurm._attempt_from_only_row(event, "lab") is not None for event in events) > 500
+    quick = [fold_slurm.fold_slurm_job([event], [], "lab") for event in events]
+    monkeypatch.setattr(fold_slurm, "_attempt_from_only_row", lambda *_: None)
+    assert quick == [fold_slurm.fold_slurm_job([event], [], "lab") for event in events]
