@@ -47,10 +47,11 @@ class SelectedJobs(Commands):
                     job.user_cpu_seconds += 1
         return job
 
-    def queue_of_jobs(self, job_ids: Collection[str]) -> Answer[PolledJob]:
-        """Return what slurmctld has of these jobs, which may be nothing."""
+    def queue_of_jobs(self, job_ids: Collection[str], users: Collection[str] = ()) -> Answer[PolledJob]:
+        """Return what slurmctld has of these jobs, which may be nothing. `users` can narrow that."""
+        whose = [f"--user={','.join(users)}"] if users else []
         try:
-            return self._squeue(f"--jobs={','.join(job_ids)}")
+            return self._squeue(f"--jobs={','.join(job_ids)}", *whose)
         except SlurmError as error:
             if "Invalid job id" not in str(error):
                 raise

@@ -11,9 +11,13 @@ from slurm.run import runner
 def backend_of(site: Site, timeout_seconds: float) -> Backend:
     """Return the backend that `slurm.backend` selects."""
     run = runner(site.environ, timeout_seconds)
-    config = site.config.slurm
-    commands = Commands(run, details=ALL_DETAILS if config.sensitive_fields else ALL_DETAILS - SENSITIVE_DETAILS)
-    return Pyslurm(run, commands) if config.backend == "pyslurm" else commands
+    commands = Commands(run, details=details_of(site))
+    return Pyslurm(run, commands) if site.config.slurm.backend == "pyslurm" else commands
+
+
+def details_of(site: Site) -> frozenset[str]:
+    """Return the details of a job that the site lets jobspool read."""
+    return ALL_DETAILS if site.config.slurm.sensitive_fields else ALL_DETAILS - SENSITIVE_DETAILS
 
 
 def pause_seconds_of(site: Site) -> float:

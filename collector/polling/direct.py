@@ -1,5 +1,6 @@
 """Reading jobs straight from the caller's own sacct and squeue, for one question. Nothing is written."""
 
+import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -9,13 +10,13 @@ from collector.config.site import Site
 from collector.formatting import clock, counted
 from collector.lifecycle.job_ids import parent_of
 from collector.polling.accounting import MAX_ID_CALLS
+from collector.polling.backends import details_of
 from collector.polling.changes import JobsByKey, by_key, change_time, combine
 from collector.polling.direct_accounting import DirectAccounting, EndedJobs
 from collector.polling.nodes import node_groups
 from collector.polling.records import polled_event
 from slurm.backend import MAX_IDS_PER_QUERY, Answer
 from slurm.controller import accounting_is_private, running_config
-from slurm.details import ALL_DETAILS, SENSITIVE_DETAILS
 from slurm.errors import NoAccountingError, SlurmError, SlurmTimeoutError
 from slurm.run import runner
 from slurm.selected_jobs import SelectedJobs, is_possible_id, is_searchable_name
@@ -46,11 +47,13 @@ class DirectSlurm:
         config = site.config.slurm
         self._site, self._now, self._on_problem = site, now, on_problem
         self._run = runner(site.environ, config.timeout)
-        details = ALL_DETAILS if config.sensitive_fields else ALL_DETAILS - SENSITIVE_DETAILS
-        self._slurm = SelectedJobs(self._run, details=details)
+        self._slurm = SelectedJobs(self._run, details=details_of(site))
         self._accounting = DirectAccounting(self._slurm, self._run, config.window, on_problem)
         self._controller_has_failed = False
         self._lookups_left = MAX_ID_CALLS
+        self_service = site.config.self_service
+        #: The site's choice of who sees which jobs holds here too, although sacct itself may show more.
+        self.shows_only_own = bool(self_service.path) and self_service.access == "owner"
         self.cluster = self._cluster_name()
 
     def _cluster_name(self) -> str:
@@ -80,12 +83,14 @@ class DirectSlurm:
         if len(job_ids) > MAX_ID_CALLS * MAX_IDS_PER_QUERY or not self._lookups_left:
             raise TooManyJobsError
         self._lookups_left -= 1
-        queued = self._queued(lambda: self._slurm.queue_of_jobs(sorted(set(map(parent_of, job_ids)))))
-        accounted, left_out = self._accounting.by_id(job_ids)
+        # Slurm must leave out other users' rows, because a message about an invalid one would show a part of it.
+        users = [str(os.geteuid())] if self.shows_only_own else []
+        queued = self._queued(lambda: self._slurm.queue_of_jobs(sorted(set(map(parent_of, job_ids))), users))
+        accounted, left_out = self._accounting.by_id(job_ids, users)
         # A task that never got a job id of its own is only in its array's row.
         tasks = {f"{job.array_job_id}_{job.array_task_id}" for job in accounted.values()}
         arrays = {parent_of(job_id) for job_id in job_ids if "_" in job_id and job_id not in tasks}
-        of_arrays, left_out_arrays = self._accounting.by_id(sorted(arrays))
+        of_arrays, left_out_arrays = self._accounting.by_id(sorted(arrays), users)
         if (left_out or left_out_arrays) and not self._accounting.failure:
             raise TooManyJobsError
         return self._events(queued, accounted | of_arrays)

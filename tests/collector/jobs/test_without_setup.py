@@ -301,6 +301,27 @@ def test_slurm_stands_in_for_an_unreadable_archive_but_not_for_an_empty_root(sit
         assert "has no records yet" in done.stderr and "accounting" not in done.stderr and not done.stdout
 
 
+def test_a_site_that_shows_only_own_jobs_does_not_mention_the_invalid_row_of_another_user(site, user, jobs):
+    site.cluster.wait_accounted(jobs["of_root"], "COMPLETED")
+    directory = site.cluster.directory / "owner_mode"
+    directory.mkdir()
+    config = directory / "jobspool.toml"
+    config.write_text(f'[self_service]\npath = "{directory}/users"\naccess = "owner"\n')
+    owner_mode = [f"JOBSPOOL_CONFIG={config}"]
+    for job_id in (jobs["steps"], f"{jobs['array']}_1", jobs["het"], jobs["held"], f"{jobs['throttled']}_4"):
+        with_rule, without = (user.rows("job", job_id, variables=variables) for variables in (owner_mode, ()))
+        assert [row["job_id"] for row in with_rule] == [row["job_id"] for row in without] != []
+        assert [row["cpu_seconds"] for row in with_rule] == [row["cpu_seconds"] for row in without]
+
+    for name in ("sacct", "squeue"):  # these make the submit times invalid
+        (directory / name).write_text(f'#!/bin/sh\nSLURM_TIME_FORMAT=in%Y exec /usr/bin/{name} "$@"\n')
+        (directory / name).chmod(0o755)
+    variables = [*owner_mode, f"PATH={directory}:/usr/bin:/bin"]
+    assert f"skipped job '{jobs['steps']}'" in user("job", jobs["steps"], code=1, variables=variables).stderr
+    of_other = user("job", jobs["of_root"], code=1, variables=variables).stderr
+    assert "not found among your own jobs" in of_other and "skipped" not in of_other
+
+
 def test_configless_slurm(site, user, jobs):
     """Without a config, Slurm looks for munge in its usual place. So the user gets a private /run with a link there."""
     link = f"mkdir /run/munge; ln -s {site.cluster.directory}/munge/sock /run/munge/munge.socket.2"
