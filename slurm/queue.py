@@ -13,8 +13,10 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import NamedTuple
 
-from slurm import values
+from slurm import accounts, values
+from slurm.array_tasks import ArrayTasks
 from slurm.commands import Commands
+from slurm.controller import running_config
 from slurm.errors import SlurmError
 from slurm.gres import Gres, parse_gres
 from slurm.rows import Row
@@ -136,12 +138,10 @@ class Partition:
 
 def task_count(tasks: str) -> int:
     """Count the array tasks in a list such as `1-100:2,200%5`. Raises ValueError."""
-    total = 0
-    for item in tasks.partition("%")[0].split(","):
-        span, _, step = item.partition(":")
-        first, _, last = span.partition("-")
-        total += len(range(values.id_number(first), values.id_number(last or first) + 1, int(step or 1)))
-    return total
+    count = len(ArrayTasks.parse(tasks))
+    if not count:
+        raise ValueError(f"invalid list of array tasks {tasks[:40]!r}")
+    return count
 
 
 def _parse_request(row: Row, excluded_nodes: str) -> JobRequest:
@@ -255,18 +255,14 @@ def read_finished_jobs(run: RunCommand, start: float, end: float) -> list[Queued
 
 
 def _finished_job(job: PolledJob) -> QueuedJob:
-    try:
-        tasks = task_count(job.array_tasks or "")
-    except ValueError:  # the row is a single job or a single task
-        tasks = 1
     return QueuedJob(
         job_id=str(job.job_id),
         array_or_job_id=str(job.array_job_id or job.job_id),
-        tasks=tasks,
+        tasks=len(ArrayTasks.parse(job.array_tasks)) or 1,
         state=job.state,
         started=bool(job.start),
         priority=job.priority or 0,
-        partitions=tuple(sorted((job.partition or "").split(","))),
+        partitions=_partition_names(job.partition or ""),
     )
 
 
@@ -308,10 +304,10 @@ def _read_account_ancestors(run: RunCommand) -> dict[str, set[str]]:
     """Return each account with itself and all accounts above it. Without accounting, the result is empty."""
     parents = {}
     with suppress(SlurmError):
-        release = tuple(map(int, re.findall(rb"[0-9]+", run(["sinfo", "-V"]))[:2]))
+        config = running_config(run)
+        release = tuple(map(int, re.findall("[0-9]+", config.get("SLURM_VERSION", ""))[:2]))
         if release >= _FIRST_RELEASE_WITH_SUB_ACCOUNTS:
-            text = decode_text(run(["sacctmgr", "-nP", "show", "assoc", "format=Account,ParentName"]))
-            parents = dict(re.findall(r"(?m)^([^|\n]+)\|([^|\n]+)$", text))
+            parents = accounts.parents(run, config.get("ClusterName", "").strip())
     ancestors: dict[str, set[str]] = {}
     for account in parents:
         ancestors[account] = set()

@@ -92,7 +92,7 @@ _COMMAND_OUTPUTS = (
     "c1|a|idle|4+|8000|gpu:a100:2(S:0)|a,c|\nc2|a|mixed|4|8000|gpu:a100:2|a,c|\n",
     "PartitionName=a State=UP MaxNodes=4 AllowAccounts=all DenyQos=low\n",
     "7 c3\n",
-    "bio|all\nall|root\n",
+    "root|\nbio|all\nall|root\n",
 )
 
 
@@ -105,7 +105,11 @@ def slurm_queue(data):
         if "-O" in command:
             mark = command[-1].rpartition(":")[2].encode()
             return (jobs if command[0] == "squeue" else nodes).replace(b"|", mark).replace(b"^", b"|")
-        return {"squeue": excluded, "scontrol": partitions, "sacctmgr": accounts}.get(command[0], b"slurm 24.11")
+        if command[0] == "sacctmgr":
+            return b"".join(b"%-256b %-256b \n" % line.partition(b"|")[::2] for line in accounts.splitlines())
+        if command[-1] == "config":
+            return b"ClusterName = lab\nSLURM_VERSION = 24.11.5"
+        return excluded if command[0] == "squeue" else partitions
 
     with suppress(SlurmError):
         known = queue.read_partitions(run)

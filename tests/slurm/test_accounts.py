@@ -1,11 +1,13 @@
 """Coordinators and the account tree, from a real sacctmgr."""
 
+import re
 import subprocess
 
 import pytest
 
 from slurm import accounts
 from slurm.errors import SlurmError
+from slurm.queue import read_partitions
 
 #: In sacctmgr's parsable output, this name would add a row that makes eve the coordinator of `hep`.
 ROW_LIKE = "x|y\nhep|eve"
@@ -33,6 +35,15 @@ def test_every_name_is_read_exactly_and_coordinators_are_inherited(cluster):
     assert accounts.clusters(run) == ["lab", "other"]
     found = {account: set(names) for account, names in accounts.coordinators(run).items() if names}
     assert found == {"physics": {"ann"}, "hep": {"ann", *many}, "a b/../É": {"ann", *many}}
+
+    def run_as_24_11(command):
+        """In that release, a partition's AllowAccounts covers sub-accounts."""
+        output = run(command).replace(b"AllowAccounts=ALL", b"AllowAccounts=physics")
+        return re.sub(rb"\b[0-9]{2}\.[0-9]{2}\.[0-9]+\b", b"24.11.5", output)
+
+    partition, *_ = read_partitions(run_as_24_11).values()
+    assert partition.why_closed_to("hep", "normal") is None  # only on the other cluster is it not below physics
+    assert partition.why_closed_to("biology", "normal") == "does not allow the job's account"
 
 
 @pytest.mark.parametrize("output", [b"root|ann\n", b"Welcome!\n" + b"root".ljust(770) + b"\n"])

@@ -61,10 +61,11 @@ def test_tasks_are_counted_without_being_listed():
 
 @pytest.mark.parametrize(("version", "refused"), [("22.05.8", ["sub", "other"]), ("24.11.5", ["other"])])
 def test_an_allowed_account_covers_those_below_it_in_newer_releases(version, refused):
+    parents = {"root": "", "top": "root", "sub": "top", "other": "root"}
     answers = {
         "scontrol -ao": "PartitionName=p AllowAccounts=top DenyQos=low State=UP",
-        "sinfo -V": f"slurm {version}",
-        "sacctmgr -nP": "root|\ntop|root\nsub|top\nsub|\nother|root\n",
+        "scontrol show": f"ClusterName = lab\nSLURM_VERSION = {version}",
+        "sacctmgr --noheader": "".join(f"{account:256} {parent:256} \n" for account, parent in parents.items()),
     }
     partition = read_partitions(lambda command: answers.get(" ".join(command[:2]), "").encode())["p"]
     assert [name for name in ("top", "sub", "other") if partition.why_closed_to(name, "normal")] == refused
