@@ -145,9 +145,11 @@ class Feeder:
                 # Every pass lists all files of the current hour, so these must take as little time as possible.
                 if entry.name[:-UNIQUE_ENDING_LENGTH] in waiting_hints:
                     continue
-                with suppress(FileNotFoundError):
+                try:
                     if self._examine(producer, entry):
                         yield entry.name
+                except OSError as error:
+                    self._report_skipped(producer, entry.name, error)
         except OSError as error:
             self.report.add_error(f"{producer.label('')} could not be scanned: {explain(error)}")
 

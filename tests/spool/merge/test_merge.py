@@ -235,3 +235,14 @@ def test_more_types_than_descriptors_are_sealed(jobspool):
     drop(jobspool.root, "odd", "a.jsonl", *lines)
     jobspool("collect", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
     assert sorted(sealed(jobspool.root)) == sorted(lines + sealed(jobspool.root, "usage"))
+
+
+def test_an_entry_that_cannot_be_deleted_does_not_hide_the_producers_other_files(root, store):
+    directory = root / "spool/c1"
+    for number in range(5):
+        (directory / f".draft-{number}").mkdir(parents=True)
+        os.utime(directory / f".draft-{number}", (0, 0))
+        (directory / f"{number}.jsonl").write_bytes(sample(f"c{number}"))
+    report = merge(store, "lab", LATER)
+    assert report.records == 5
+    assert [problem.split()[0] for problem in sorted(report.problems)] == [f"spool/c1/.draft-{n}" for n in range(5)]
