@@ -80,6 +80,7 @@ class Pyslurm:
                 raise
             answer.note = f"Exit codes and runs that pyslurm does not report may be missing: {error}"
             return
+        answer.problems += extra.problems
         pyslurm_jobs = {_key(job): job for job in answer.rows}
         for job in extra.rows:
             pyslurm_job = pyslurm_jobs.get(_key(job))

@@ -16,6 +16,7 @@ from spool.query import Query
 from spool.reader import read
 from spool.records.times import HOUR
 from spool.store import Store
+from tests.slurm.printed import PrintedSlurm, sacct_row
 from tests.support import DATA, epoch
 from tests.testbed.cluster import running_cluster
 from tests.testbed.scene import DRAIN_REASON, NAMES, ODD_SCRIPT, backend_on, last_rows, poll, record, replaying, runs
@@ -222,6 +223,13 @@ def test_without_the_commands_pyslurms_total_usage_comes_from_its_means():
         return values.size_kb(values.resource(step.tres_usage, "mem"))
 
     assert memory_kb(without_commands) == memory_kb(commands) > 0
+
+
+def test_an_invalid_row_of_sacct_is_reported_although_pyslurm_has_answered():
+    slurm = PrintedSlurm(sacct=[sacct_row(State="REQUEUED", Submit="soon")])
+    answer = Pyslurm(lambda _: b"", slurm.backend()).accounted_by_id([7])
+    (problem,) = answer.problems
+    assert problem.startswith("sacct: skipped job '7'")
 
 
 @pytest.mark.parametrize("fault", ["import os; os._exit(1)", "import time; time.sleep(99)"], ids=["exits", "hangs"])
