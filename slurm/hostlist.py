@@ -6,6 +6,8 @@ from collections.abc import Iterable
 _RANGE = re.compile(r"(?:[^,\[]|\[[^\[\]]*\])++")
 _GROUP = re.compile(r"\[([^\[\]]*)\]")
 _NUMBER = re.compile("[0-9]+")
+_SPAN = "[0-9]+(?:-[0-9]+)?"
+_HOST_LIST = re.compile(rf"(?:[\w.,-]|\[{_SPAN}(?:,{_SPAN})*\])*+")
 MAX_NAMES = 1_000_000
 #: A stricter maximum for a host list in a record, because readers do work for each name. No Slurm cluster has more
 #: nodes.
@@ -33,7 +35,7 @@ def size(text: str) -> int:
 
 def expand(text: str, limit: int = MAX_NAMES) -> list[str]:
     """Return the names in a host list, sorted and without duplicates. Raises ValueError."""
-    if not re.fullmatch(r"(?:[\w.,-]|\[[0-9,-]+\])*+", text):
+    if not _HOST_LIST.fullmatch(text):
         raise ValueError(f"Invalid host list {text[:60]!r}. Use a list such as c[1-3],gpu1")
     if size(text) > limit:
         raise ValueError(f"Host list {text[:60]!r} has more than {limit} names (limits.host_names)")

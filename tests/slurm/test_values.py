@@ -189,6 +189,12 @@ def test_host_lists():
             hostlist.expand(text)
 
 
+@pytest.mark.parametrize("text", ["c[1-]", "c[-1]", "c[1,]", "c[1,,2]", "c[1-2-3]", "c[1--3]"])
+def test_a_mistyped_range_is_called_an_invalid_host_list(text):
+    with pytest.raises(ValueError, match=r"Invalid host list .* Use a list such as"):
+        hostlist.expand(text)
+
+
 HOST_NAMES = st.builds(str.format, st.sampled_from(["c{}", "c{:03}", "r1-{}.fox", "login"]), st.integers(0, 119))
 
 
