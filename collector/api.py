@@ -73,7 +73,7 @@ class Archive:
     def job(self, id: str | int, *, attempt: int | None = None, cluster: _Names = ()) -> list[dict[str, Any]]:
         """Return the rows of `jobspool job --format json`: one, or one for each part of an array."""
         query = self._query(cluster, (), None, None)
-        return [job.row() for job in find_jobs(reader.Archive.of(self._site), str(id), query, attempt)]
+        return [job.row() for job in find_jobs(self._existing_archive(), str(id), query, attempt)]
 
     def jobs(
         self,
@@ -104,8 +104,8 @@ class Archive:
             max_memory_efficiency=_fraction("max_memory_efficiency", max_memory_efficiency),
             max_gpu_efficiency=_fraction("max_gpu_efficiency", max_gpu_efficiency),
         )
-        archive, query = reader.Archive.of(self._site), self._query(cluster, (), start, end)
-        return map(msgspec.to_builtins, list_jobs(archive, query, job_filter))
+        query = self._query(cluster, (), start, end)
+        return map(msgspec.to_builtins, list_jobs(self._existing_archive(), query, job_filter))
 
     def _query(self, cluster: _Names, node: _Names, start: _When, end: _When) -> Query:
         return make_query(self._site.config, _names(cluster), self._time(start), self._time(end), nodes=_names(node))

@@ -54,7 +54,7 @@ class Query:
     @cached_property
     def job_number(self) -> bytes:
         """The job ID up to its first `_`, `+` or `.`. Every record that mentions the job contains these bytes."""
-        return re.split(r"[_+.]", self.job or "")[0].encode()
+        return re.split(r"[_+.]", self.job or "")[0].encode(errors="surrogateescape")
 
     def wants_kind(self, kind: str) -> bool:
         return not self.kinds or kind in self.kinds
@@ -69,7 +69,10 @@ class Query:
     def wants_node(self, node: str) -> bool:
         return not self.nodes or node in self._hosts
 
-    def wants_file(self, hint: FileNameHint) -> bool:
+    def wants_file(self, hint: FileNameHint | None) -> bool:
+        """Return whether a spool file may hold a matching record. One without a hint may hold any."""
+        if hint is None:
+            return True
         return hint.may_hold(self.kinds) and hint.first_hour <= self.last_hour and self.first_hour <= hint.last_hour
 
     def wants(self, record: Record) -> bool:

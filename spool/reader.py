@@ -70,7 +70,7 @@ class Snapshot(AbstractContextManager["Snapshot"]):
         for record in unsealed_records(
             self._store,
             own_cluster,
-            wanted=lambda _, hint: hint is None or query.wants_file(hint),
+            wanted=lambda _, hint: query.wants_file(hint),
             on_problem=self._on_problem,
             wants_node=lambda node: not query.skip_other_nodes_directories or query.wants_node(node),
         ):

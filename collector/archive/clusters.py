@@ -40,7 +40,7 @@ def has_content(archive: Archive, cluster: str) -> bool:
         for hour in archive.sealed_hours(name, newest_first=True):
             if archive.sealed_hour(name, hour).kinds() & _KINDS_WITH_CONTENT:
                 return True
-    return any(map(query.wants, archive.spooled(lambda _, hint: hint is None or query.wants_file(hint))))
+    return any(map(query.wants, archive.spooled(lambda _, hint: query.wants_file(hint))))
 
 
 def newest_hours(archive: Archive) -> dict[str, int]:

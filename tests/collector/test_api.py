@@ -110,9 +110,10 @@ def test_the_import_loads_no_large_library():
     assert not {"duckdb", "click", "rich", "cryptography", "plotly"}.intersection(loaded)
 
 
-def test_a_wrong_root_is_no_empty_answer(jobspool):
+@pytest.mark.parametrize(("method", "arguments"), [("records", []), ("jobs", []), ("job", [7])])
+def test_a_wrong_root_is_no_empty_answer(jobspool, method, arguments):
     with pytest.raises(UsageError, match="no records yet"):
-        Archive(jobspool.root, jobspool.config).records()
+        getattr(Archive(jobspool.root, jobspool.config), method)(*arguments)
 
 
 def test_sql_takes_parameters_and_gives_pythons_values(archive):
@@ -136,3 +137,7 @@ def test_the_manuals_examples(jobspool, archive, monkeypatch, capsys):
     for example in re.findall(r"```python\n(.*?)```", (REPO / "docs/python.md").read_text(), re.DOTALL):
         exec(example, names)
     assert capsys.readouterr().out.startswith(f"{iso(T0)} c1 1\n{iso(T0 + 60)} c2 1\n0\n")
+
+
+def test_a_job_id_that_is_not_utf8_matches_no_record(archive):
+    assert list(archive.records(job="\udcff")) == []
