@@ -1,9 +1,9 @@
 """The ends of messages about a name that is not known."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Collection[str]) -> str:
     """Return ". Did you mean CHOICE?", to end a message about an unknown `word`. Empty if no choice is similar.
 
     If no choice is similar as a whole, only the last parts of dotted names are compared. That finds a key that was

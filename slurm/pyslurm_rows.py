@@ -19,8 +19,6 @@ from spool.records.times import DAY
 
 RawValues = dict[str, Any]
 
-#: Slurm's NO_VAL. The next number is its INFINITE.
-_NO_VALUE = 0xFFFFFFFE
 #: The signal that pyslurm reports when the exit status is NO_VAL.
 _NO_SIGNAL = 126
 _STEP_CPU_TIMES = {"ave_cpu_seconds": "avg_cpu_time", "min_cpu_seconds": "min_cpu_time"}
@@ -42,7 +40,7 @@ def _text(value: str | None) -> str | None:
 
 def _number(value: object) -> int | None:
     """Return the value if it is a real count, or None if it is a placeholder."""
-    return value if isinstance(value, int) and 0 <= value < 2**53 and value not in (_NO_VALUE, _NO_VALUE + 1) else None
+    return value if isinstance(value, int) and 0 <= value < 2**53 and value not in values.UNSET_NUMBERS else None
 
 
 def _tres_text(tres: dict[str, int] | None) -> str | None:

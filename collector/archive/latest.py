@@ -9,7 +9,7 @@ from collector.archive.reader import Archive
 from spool.archive.frames import SHARED_BYTES
 from spool.archive.sealed import SealedHour
 from spool.errors import JobspoolError
-from spool.hints import hint_of
+from spool.hints import UNIQUE_ENDING_LENGTH, hint_of
 from spool.intake.read import IgnoredRejections, Intake
 from spool.producers import Producer, open_input, producers
 from spool.reader import StoredRecord
@@ -17,9 +17,6 @@ from spool.records.decode import seconds_of
 from spool.records.record import Record
 from spool.records.times import HOUR, hour_of
 from spool.unsealed import input_names
-
-#: The end of a spool file's name has the time at which it was written. A claim changes only the start.
-_NAME_END_LENGTH = 38
 
 
 class LatestRecord(NamedTuple):
@@ -75,7 +72,7 @@ def _newest_spooled(archive: Archive, kind: str, first_hour: int) -> Iterator[Re
             if hint is None:
                 unnamed.append(name)
             elif hint.may_hold({kind}) and hint.last_hour >= first_hour:
-                recent.append((hint.last_hour, name[-_NAME_END_LENGTH:], name))
+                recent.append((hint.last_hour, name[-UNIQUE_ENDING_LENGTH:], name))  # this sorts by time of writing
         names = [name for _, _, name in sorted(recent)]
         has_one_node = not producer.name.startswith("_") or producer.name == "_slurm"
         yield from _records_of(archive, producer, (names[-1:] if has_one_node else names) + unnamed)

@@ -1,6 +1,5 @@
 """`Archive`, through which everything outside `spool/` reads records."""
 
-import heapq
 import logging
 import math
 import time
@@ -109,32 +108,6 @@ class Archive:
         by_kind = {KIND_OF_MODEL[model]: model for model in models}
         for stored in self.stored(replace(query, kinds=frozenset(by_kind))):
             if (record := self.decode(stored, by_kind[stored.kind])) is not None:
-                yield record
-
-    def stored_by_full_name(self, query: Query) -> Iterator[StoredRecord]:
-        """Yield what `stored` does, but as if each cluster had always used its full name and never an alias."""
-        config = self.config
-        aliases = {name for name in config.aliases if query.wants_cluster(name)}
-        if not aliases:
-            return self.stored(query)
-
-        def under(alias: str) -> Iterator[StoredRecord]:
-            for stored in self.stored(replace(query, clusters=frozenset({alias}))):
-                yield stored._replace(cluster=config.full_cluster_name(alias))
-
-        def position(stored: StoredRecord) -> tuple[int, str, str, str, float]:
-            seconds = seconds_of(stored.line)
-            return hour_of(seconds), stored.cluster, stored.kind, stored.node, seconds
-
-        others = (stored for stored in self.stored(query) if stored.cluster not in aliases)
-        return heapq.merge(others, *map(under, sorted(aliases)), key=position)
-
-    def records_by_full_name(self, query: Query, *models: type[A]) -> Iterator[A]:
-        """Yield the typed form of `stored_by_full_name`. The models take the place of `query.kinds`."""
-        by_kind = {KIND_OF_MODEL[model]: model for model in models}
-        for stored in self.stored_by_full_name(replace(query, kinds=frozenset(by_kind))):
-            if (record := self.decode(stored, by_kind[stored.kind])) is not None:
-                record.cluster = stored.cluster
                 yield record
 
     def decode(self, stored: StoredRecord, model: type[A]) -> A | None:

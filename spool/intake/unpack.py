@@ -143,7 +143,7 @@ class FileContent:
                 if size <= 0:
                     break
         except _TruncatedError:
-            pass  # the test decompression has already set `cut`
+            pass  # the test decompression has already set `truncation_reason`
         return b"".join(parts)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from spool.records.base import Attributes, Data, Envelope, ErrorObject, RecordStruct, Timestamp, Ufloat, Uint
+from spool.records.base import Attributes, ErrorObject, RecordStruct, Timestamp, Ufloat, Uint
 
 #: An `ExtendedUint` is 0 for unset, 1 for infinite, and otherwise its value plus 2.
 ExtendedUint = Uint
@@ -188,13 +188,3 @@ class ClusterAttributes(Attributes):
     slurm: bool = False
     partitions: list[ClusterPartition] = []
     nodes: list[ClusterNodes] = []
-
-
-SysinfoData = Data[SysinfoAttributes]
-SampleData = Data[SampleAttributes]
-JobsData = Data[JobsAttributes]
-ClusterData = Data[ClusterAttributes]
-SysinfoEnvelope = Envelope[SysinfoAttributes]
-SampleEnvelope = Envelope[SampleAttributes]
-JobsEnvelope = Envelope[JobsAttributes]
-ClusterEnvelope = Envelope[ClusterAttributes]

@@ -1,7 +1,7 @@
 """Validating, identifying and decoding records."""
 
 import json
-import typing
+import re
 
 import msgspec
 import pytest
@@ -19,8 +19,9 @@ def test_every_type_and_field_of_the_specification_is_there():
     specification = json.loads(shared("specs/sonar-format.json").read_text())
     assert (len(specification), sum(map(len, specification.values()))) == (26, 171)
     for name, fields in specification.items():
-        model = getattr(sonar, name, None) or getattr(base, name)
-        assert set((typing.get_origin(model) or model).__struct_fields__) == set(fields), name
+        generic_name = re.sub("^(Sysinfo|Sample|Jobs|Cluster)", "", name)  # one Data and one Envelope serve all types
+        model = getattr(sonar, name, None) or getattr(base, generic_name)
+        assert set(model.__struct_fields__) == set(fields), name
 
 
 @pytest.mark.parametrize(
