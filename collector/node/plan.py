@@ -41,6 +41,8 @@ HARDWARE = {
     "ipmi": "ipmi",
     "mlxlink": "mlxlink",
 }
+#: Release 0.1 had no samplers of these names, so a site may have given one of them to a plugin.
+_REPLACEABLE = (CGROUP, "pm_counters")
 #: The config keys that every sampler accepts. Any other key is one of the sampler's own options.
 _COMMON_KEYS = ("enabled", "interval", "offset", "timeout", "on_hook")
 #: The keys that `cgroup` takes from `sample`, unless it has its own.
@@ -75,7 +77,9 @@ class SamplerPlan:
 
 def sampler_class(name: str, replaces_built_in: bool = False) -> Any:
     """Import a sampler's class. Raises UsageError for an unknown name, or any error from importing a plugin."""
-    if name == CGROUP and not replaces_built_in:
+    if replaces_built_in:
+        return _installed_plugins()[name].load()
+    if name == CGROUP:
         return importlib.import_module("collector.node.cgroup.sampler").CgroupSampler
     if module := (BUILT_IN | HARDWARE).get(name):
         return getattr(importlib.import_module(f"collector.node.samplers.{module}"), name.title().replace("_", ""))
@@ -124,14 +128,13 @@ def make_plans(config: Config, extra: Iterable[str] = (), interval: float | None
             raise UsageError(
                 f"Invalid --sampler {text!r}. Use 'NAME KEY=VALUE ...', for example 'netdev exclude=lo'"
             ) from None
-    # Release 0.1 had no sampler of this name, so a site may have given it to a plugin.
-    cgroup_is_plugin = CGROUP in tables and CGROUP in _installed_plugins().names
+    replaced = [name for name in _REPLACEABLE if name in tables and name in _installed_plugins().names]
     tables = {name: {} for name in _ON_BY_DEFAULT} | tables
-    if not cgroup_is_plugin and _parse_bool(SAMPLE, tables[SAMPLE], "enabled", default=True):
+    if CGROUP not in replaced and _parse_bool(SAMPLE, tables[SAMPLE], "enabled", default=True):
         schedule_of_sample = {key: value for key, value in tables[SAMPLE].items() if key in _SCHEDULE_KEYS}
         tables[CGROUP] = schedule_of_sample | tables[CGROUP]
     return {
-        name: _make_plan(name, table, config, interval or config.agent.interval, name == CGROUP and cgroup_is_plugin)
+        name: _make_plan(name, table, config, interval or config.agent.interval, name in replaced)
         for name, table in tables.items()
         if _parse_bool(name, table, "enabled", default=True)
     }

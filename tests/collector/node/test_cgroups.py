@@ -334,12 +334,13 @@ def test_the_id_of_a_v1_job_is_that_of_its_cpu_counter(tree):
     assert sampler.take(T0).records[0].jobs[0].cgroup_id == before
 
 
-def test_a_sites_plugin_keeps_the_name_cgroup(jobspool, tmp_path):
+@pytest.mark.parametrize("name", ["cgroup", "pm_counters"])
+def test_a_sites_plugin_keeps_a_name_that_was_free_in_release_0_1(jobspool, tmp_path, name):
     (tmp_path / "own-1.dist-info").mkdir()
     (tmp_path / "own-1.dist-info/METADATA").write_text("Name: own\nVersion: 1\n")
-    entry = "[jobspool.samplers]\ncgroup = collector.node.samplers.kernel:Loadavg\n"
+    entry = f"[jobspool.samplers]\n{name} = collector.node.samplers.kernel:Loadavg\n"
     (tmp_path / "own-1.dist-info/entry_points.txt").write_text(entry)
-    jobspool.configure("[samplers]\ncgroup = {}")
+    jobspool.configure(f"[samplers.{name}]")
     command = jobspool.argv("sample", "--stdout")
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, check=True)
-    assert b'"sampler":"cgroup"' in done.stdout
+    assert f'"sampler":"{name}"'.encode() in done.stdout
