@@ -16,7 +16,10 @@ _STAT_TOTALS = {
     "procs_blocked": Metric("procs_blocked"),
 }
 #: Most `nr_` values in /proc/vmstat are current amounts. These are counters.
-_NR_COUNTERS = frozenset({"nr_dirtied", "nr_written", "nr_vmscan_write", "nr_vmscan_immediate_reclaim"})
+_NR_COUNTERS = {"nr_dirtied", "nr_written", "nr_vmscan_write", "nr_vmscan_immediate_reclaim", "nr_throttled_written"}
+_NR_COUNTERS |= {"nr_foll_pin_acquired", "nr_foll_pin_released"}
+#: How the names of current amounts start.
+_VMSTAT_AMOUNTS = ("nr_", "workingset_nodes")
 
 
 class Meminfo(FileSampler):
@@ -32,7 +35,7 @@ class Meminfo(FileSampler):
 class Vmstat(FileSampler):
     def read_values(self) -> Iterator[MetricValue]:
         for name, value in self.read_rows("/proc/vmstat"):
-            is_counter = not name.startswith("nr_") or name in _NR_COUNTERS
+            is_counter = not name.startswith(_VMSTAT_AMOUNTS) or name in _NR_COUNTERS
             yield MetricValue(Metric(name, counter=is_counter), int(value))
 
 

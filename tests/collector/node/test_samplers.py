@@ -90,6 +90,12 @@ def test_nfs_and_lustre_on_real_files(tree, exporter):
     assert_same(values(tree, "nfs"), nfs, 4)
 
 
+def test_vmstat_declares_as_counters_only_the_values_that_never_fall(tree):
+    counters = ["nr_dirtied", "nr_throttled_written", "nr_foll_pin_acquired", "nr_foll_pin_released", "pgfault"]
+    tree.write("proc/vmstat", "".join(f"{name} 1\n" for name in ["nr_dirty", "workingset_nodes", *counters]))
+    assert source(tree, "vmstat").take(T0).counters == counters
+
+
 def test_netdev_and_a_wrapping_energy_counter(tree):
     tree.write("proc/net/dev", "head\nhead\n  eth0:12345678901 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16\n")
     record = source(tree, "netdev").take(T0)
