@@ -104,9 +104,9 @@ def _merge_processes(job_id: int, group: list[SampleProcess]) -> SampleProcess:
 
 
 def _sum_by_gpu(usages: list[SampleProcessGpu]) -> list[SampleProcessGpu]:
-    totals: dict[str, SampleProcessGpu] = {}
+    totals: dict[int, SampleProcessGpu] = {}
     for usage in usages:
-        total = totals.setdefault(usage.uuid, SampleProcessGpu(usage.index, usage.uuid))
+        total = totals.setdefault(usage.index, SampleProcessGpu(usage.index, usage.uuid))
         total.gpu_util += usage.gpu_util
         total.gpu_memory += usage.gpu_memory
         total.gpu_memory_util += usage.gpu_memory_util

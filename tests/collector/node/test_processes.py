@@ -7,12 +7,16 @@ import sys
 
 import pytest
 
+from collector.config.schema import Processes
+from collector.node.grouping import sample_jobs
 from collector.node.jobfile import parse_job_file, read_job_file
 from collector.node.machine import Machine
+from collector.node.processes import Process
 from collector.node.sysinfo import read_sysinfo
 from spool.records.check import Checker
 from spool.records.hook import Hook
 from spool.records.record import make_record
+from spool.records.sonar import SampleProcessGpu
 from spool.records.times import moment
 from tests.support import DATA, T0, need, shared
 
@@ -140,6 +144,13 @@ def test_rollup_and_containers(tree):
     assert (rolled.rolledup, rolled.resident_memory, rolled.cpu_time) == (1, 240, 6)
     assert found.keys() == {1, 10, 13, 14, 20, 21, 22, rolled.pid} and rolled.pid >= 1 << 22
     assert [pid for pid, process in sorted(found.items()) if process.in_container] == [21, 22]
+
+
+def test_rollup_keeps_apart_the_gpus_that_have_no_uuid():
+    processes = {pid: Process(pid, 0, cmd="rank", ppid=1, uid=0, job=42) for pid in (10, 11, 12)}
+    gpus = {pid: [SampleProcessGpu(index, "", gpu_util=30)] for pid, index in [(10, 0), (11, 1), (12, 1)]}
+    (job,) = sample_jobs(processes, gpus, 1, Processes(rollup=True))
+    assert [(gpu.index, gpu.gpu_util) for gpu in job.processes[0].gpus] == [(0, 30), (1, 60)]
 
 
 def test_the_three_job_file_formats():
