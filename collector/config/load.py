@@ -1,12 +1,13 @@
 """Reading the config file, with errors that name the key and say how to fix it."""
 
+import json
 import re
 import tomllib
 import typing
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -73,11 +74,14 @@ def load(path: Path) -> Config:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _reworded(error: msgspec.ValidationError) -> str:
-    """Return msgspec's message with the key first, and with plain words for the types."""
-    problem, _, key = str(error).partition(" - at `$.")
+def _reworded(error: msgspec.ValidationError, table: str = "") -> str:
+    """Return msgspec's message with the key first, and with plain words for the types. `table` is what it checked."""
+    problem, _, path = str(error).partition(" - at `")
+    key = (table + path.rpartition("$")[2].rstrip("`")).removeprefix(".")
+    if path.startswith("key`"):  # only a `Label` restricts the keys of a table
+        return f"{key}: Invalid name of an entry. Use up to 64 letters, digits, - and _, and do not start with - or _"
     problem = re.sub(r"`(\w+)( \| null)?`", lambda match: _TYPE_WORDS.get(match[1], match[1]), problem)
-    return f"{key.rstrip('`')}: {problem}"
+    return f"{key}: {problem}" if key else problem
 
 
 def parse_toml(data: bytes) -> dict[str, Any]:
@@ -123,7 +127,7 @@ def _check_text(value: object, key: str) -> None:
 
 
 def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> None:
-    """Raise ValueError for an unknown key, or for an invalid duration or size."""
+    """Raise ValueError for an unknown key, or for an invalid duration, size, choice or named entry."""
     for name, value in table.items():
         key = prefix + name
         if key not in known:
@@ -132,11 +136,36 @@ def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> No
         if key in _ENTRY_TYPES and isinstance(value, dict):
             for label, entry in value.items():
                 if isinstance(entry, dict):
-                    _check_keys(entry, f"{key}.{label}.", dict(keys(_ENTRY_TYPES[key], f"{key}.{label}.")))
+                    _check_entry(f"{key}.{label}", entry, _ENTRY_TYPES[key])
         if isinstance(kind, type) and issubclass(kind, Section) and isinstance(value, dict):
             _check_keys(value, f"{key}.", known)
         elif isinstance(kind, type) and issubclass(kind, Quantity):
             _check_quantity(key, value, kind)
+        else:
+            _check_choice(key, value, kind)
+
+
+def _check_entry(key: str, entry: dict[str, Any], kind: type[Section]) -> None:
+    """Check one named entry. In an error about the whole config, msgspec would leave out the entry's name."""
+    _check_keys(entry, f"{key}.", dict(keys(kind, f"{key}.")))
+    try:
+        msgspec.convert(entry, kind, dec_hook=decode_quantity)
+    except msgspec.ValidationError as error:
+        raise ValueError(_reworded(error, key)) from None
+
+
+def _check_choice(key: str, value: object, kind: Any) -> None:
+    """Raise ValueError for text that is not one of a key's fixed words. msgspec's error would not list them."""
+    parts = [kind, *typing.get_args(kind)]
+    choices = [word for part in parts if typing.get_origin(part) is Literal for word in typing.get_args(part)]
+    if not choices:
+        return
+    if bool in parts:
+        choices += [True, False]
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, str) and item not in choices:
+            valid = ", ".join(map(json.dumps, choices))
+            raise ValueError(f"{key}: Invalid value {json.dumps(item)}. Use one of {valid}")
 
 
 def _check_quantity(key: str, value: object, kind: type[Quantity]) -> None:

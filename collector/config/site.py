@@ -63,6 +63,11 @@ class Site:
         for key in ("root", "cluster", "node", "folders"):
             if getattr(new.config, key) != getattr(self.config, key):
                 raise UsageError(f"{self.config_path}: `{key}` has changed. Restart the service to apply this change")
+        if new.cluster != self.cluster:  # it can come from Slurm's config, or from the host name
+            raise UsageError(
+                f"The cluster name would change from {self.cluster} to {new.cluster}. Set `cluster` in the config, "
+                "and restart the service"
+            )
         return new
 
     def path(self, text: str) -> Path:

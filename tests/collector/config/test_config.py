@@ -49,6 +49,13 @@ def test_the_example_shows_every_key_with_its_default(tmp_path):
         ("[prune.keep]\nsample = '6M'", "Invalid age '6M'"),
         ("[merge]\ngrace = -1", "must not be negative"),
         ("root = ", "column"),
+        ("[targets]\na = { to = 'x' }\nb = {}", "targets.b: Object missing required field to"),
+        ("[publishers.mq]\nurl = 'x'", "publishers.mq: Invalid url"),
+        ("[notify.idle.partitions]\ngpu = { below_percent = 0 }", "notify.idle.partitions.gpu.below_percent: "),
+        ("[targets]\n'a b' = { to = 'x' }", "targets: Invalid name of an entry. Use up to 64 letters"),
+        ("[targets.a]\nlayout = 'csv'", 'targets.a.layout: Invalid value "csv". Use one of "archive", "sonar"'),
+        ("[slurm]\nenabled = 'true'", 'slurm.enabled: Invalid value "true". Use one of "auto", true, false'),
+        ("[notify.admins]\nevents = ['outage', 'fire']", 'events: Invalid value "fire". Use one of "outage"'),
     ],
 )
 def test_an_error_names_the_file_the_key_and_the_fix(tmp_path, text, message):
@@ -98,3 +105,23 @@ def test_with_slurm_the_cluster_name_never_falls_back_to_the_host_name(tmp_path)
     )
     assert site(PATH="/nowhere").cluster == site().node
     assert not site(msgspec.convert({"slurm": {"enabled": False}}, Config)).has_slurm
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("slurm.conf", "", "No ClusterName found"),
+        ("slurm.conf", "ClusterName=wolf", "from fox to wolf"),
+        ("c.toml", "[slurm]\nenabled = false", "from fox to "),
+    ],
+)
+def test_a_reload_never_changes_or_loses_the_cluster_name(tmp_path, file, text, message):
+    (tmp_path / "squeue").touch(0o755)
+    (tmp_path / "slurm.conf").write_text("ClusterName=fox")
+    (tmp_path / "c.toml").touch()
+    environ = {"PATH": str(tmp_path), "SLURM_CONF": str(tmp_path / "slurm.conf")}
+    site = Site.find(tmp_path, tmp_path / "c.toml", None, environ)
+    assert site.cluster == site.reloaded().cluster == "fox"
+    (tmp_path / file).write_text(text)
+    with pytest.raises(UsageError, match=message):
+        site.reloaded()
