@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from collector.config.remotes import is_host_and_port
 from collector.config.section import Section, about
 from collector.units import Seconds
 
 #: An address that means the same to every mail program: no option, file, pipe, route, comment or display name.
 _ADDRESS = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_+'=-]*(?:\.[A-Za-z0-9_+'=-]+)*(?:@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*)?")
 _MAX_ADDRESS_LENGTH = 254
-_SERVER = re.compile(r"([A-Za-z0-9_][A-Za-z0-9._-]*|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
 
 _Percent = Annotated[float, Meta(gt=0, le=100)]
 _Hours = Annotated[float, Meta(gt=0, le=1e12)]
@@ -171,7 +171,7 @@ class Notify(Section, frozen=True):
         _check_addresses("addresses", *self.addresses.values())
         if self.domain is not None and not is_address(f"user@{self.domain}"):
             raise ValueError(f"Invalid domain {self.domain!r}. Use a name such as example.org")
-        if self.smtp is not None and not (_SERVER.fullmatch(self.smtp) and 0 < self.server[1] < 65536):
+        if self.smtp is not None and not is_host_and_port(self.smtp):
             raise ValueError("Invalid smtp. Use HOST:PORT")
         if self.smtp and not self.sender:
             raise ValueError("smtp needs sender")

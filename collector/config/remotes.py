@@ -15,7 +15,6 @@ _OneLine = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]+\Z")]
 
 _HOST_PATTERN = r"(?:[A-Za-z0-9_][A-Za-z0-9._-]*|\[[0-9A-Fa-f:.]+\])"
 _URL_PATTERN = rf"https?://{_HOST_PATTERN}(?::([0-9]+))?(?:/[\w./~%-]*)?"
-_BROKER_PATTERN = rf"{_HOST_PATTERN}:([0-9]+)"
 
 
 class Remote(Section, frozen=True, kw_only=True):
@@ -189,7 +188,7 @@ class Publisher(Section, frozen=True, kw_only=True):
             raise ValueError("Do not put a user or password in url. Set user, and password_file or password_env")
         if self.url and not _is_address(_URL_PATTERN, self.url):
             raise ValueError("Invalid url. Use https://HOST[:PORT][/PATH], or http for no TLS")
-        if not all(_is_address(_BROKER_PATTERN, broker) for broker in self.brokers):
+        if not all(map(is_host_and_port, self.brokers)):
             raise ValueError("Invalid broker address. Use HOST:PORT")
         if bool(self.brokers) != bool(self.destination):
             raise ValueError("brokers and destination must be set together")
@@ -213,6 +212,10 @@ class Publisher(Section, frozen=True, kw_only=True):
     @property
     def uses_tls(self) -> bool:
         return self.url.startswith("https:") if self.url else self.tls
+
+
+def is_host_and_port(text: str) -> bool:
+    return _is_address(rf"{_HOST_PATTERN}:([0-9]+)", text)
 
 
 def _is_address(pattern: str, text: str) -> bool:

@@ -10,6 +10,7 @@ import msgspec
 from collector.hardware.context import Context
 from collector.hardware.locations import location_levels
 from collector.hardware.stamps import CLOCK_TIME, ISO_TIME, STAMP, seconds_of_stamp
+from collector.hardware.values import COLOUR
 from spool.records.names import NODE
 from spool.records.times import LAST_SECOND
 
@@ -45,7 +46,6 @@ _KNOWN_PREFIX = re.compile(
     rf"(?P<text>(?:{_MESSAGE_START}).*)",
     re.ASCII,
 )
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 # The parts that are looked for in any other prefix.
 _MESSAGE = re.compile(rf"(?=[\w{{\[])(?<![\w-])(?:{_MESSAGE_START})", re.ASCII)
@@ -107,7 +107,7 @@ def parse_line(raw: str, offset: int, context: Context) -> KernelLine | None:
     The prefix is checked because other programs quote the kernel's messages, and any user can make syslog write one.
     """
     raw = raw.strip("\ufeff\0 \t\r")
-    plain = _COLOUR.sub("", raw) if "\x1b" in raw else raw
+    plain = COLOUR.sub("", raw) if "\x1b" in raw else raw
     if match := _KNOWN_PREFIX.match(plain):
         return _with_known_prefix(raw, match, offset, context)
     if plain.startswith(('{"', '{ "')):

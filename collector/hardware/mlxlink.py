@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from collector.hardware.context import Context
 from collector.hardware.json_stream import LineErrorHandler, json_values
-from collector.hardware.values import json_object, number, scalar_text
+from collector.hardware.values import COLOUR, json_object, number, scalar_text
 from spool.records.sensor import Reading, Sensor
 from spool.records.times import moment
 
@@ -52,7 +52,6 @@ _INFINIBAND_GBPS |= {"NDR": 106.25, "XDR": 212.5}
 _ETHERNET_GBPS: dict[float, float] = {10: 10.3125, 25: 25.78125, 50: 53.125, 100: 106.25, 200: 212.5}
 #: mlxlink prints this rate when there were no errors.
 _NO_ERRORS = 15e-255
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _COMMAND = re.compile(r"mlxlink\b.{0,200}?\s(?:-d|--device)[ =]+([\w./:-]+)")
 _PORT = re.compile(r"\s(?:-p|--port)[ =]+([0-9/]+)")
 _HEADING = re.compile(r'^[ \t]*"?(?:Operational Info|Physical Counters and BER Info)\b|"output"\s*:\s*\{\s*"Oper', re.M)
@@ -117,7 +116,7 @@ def _split_at_commands(lines: Iterable[str]) -> Iterator[_CommandOutput]:
     """Split a file at each saved mlxlink command line. Only that line names the link: the output does not."""
     output = _CommandOutput(first_line=1, link=None, lines=[])
     for line_number, line in enumerate(lines, 1):
-        line = _COLOUR.sub("", line)
+        line = COLOUR.sub("", line)
         if command := _COMMAND.search(line):
             yield output
             port = _PORT.search(line)
@@ -150,7 +149,7 @@ def _reports(lines: list[str], first_line: int, on_error: LineErrorHandler) -> I
 
 def recognises(head: str) -> bool:
     """Return whether the text has one of mlxlink's headings, or its raw bit error rate as a JSON key."""
-    return bool(_HEADING.search(_COLOUR.sub("", head).replace("\r", "\n"))) or '"Raw Physical BER"' in head
+    return bool(_HEADING.search(COLOUR.sub("", head).replace("\r", "\n"))) or '"Raw Physical BER"' in head
 
 
 def lists_names(head: str) -> bool:

@@ -8,6 +8,8 @@ from collector.hardware.context import Context
 from collector.hardware.locations import node_at
 from spool.records.names import NODE
 
+#: A terminal's escape sequence that sets a colour.
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}|0[xX][0-9a-fA-F]{1,15}")
 _REAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 

@@ -37,11 +37,11 @@ def summarise_slurm(
     jobs: Iterable[QueuedJob], partitions: dict[str, Partition], time: datetime, cluster: str, band: Band | None
 ) -> Queue:
     """Return the queue record. Each job is one element, and so is each group of identical tasks of an array."""
-    task_counts: Counter[QueuedJob] = Counter()
+    task_counts: Counter[tuple[QueuedJob, ElementStatus]] = Counter()
     jobs_by_state: Counter[str] = Counter()
     for job in jobs:
-        group = job._replace(tasks=0, job_id=job.array_or_job_id, state=status_of(job.state), reason="")
-        task_counts[group] += job.tasks
+        group = job._replace(tasks=0, job_id=job.array_or_job_id, state="", reason="")
+        task_counts[group, status_of(job.state)] += job.tasks
         jobs_by_state[job.state] += job.tasks
 
     @functools.cache
@@ -51,8 +51,7 @@ def summarise_slurm(
     elements = []
     stranded = []
     running_by_partition: Counter[str] = Counter()
-    for job, count in task_counts.items():
-        status: ElementStatus = job.state  # type: ignore[assignment]
+    for (job, status), count in task_counts.items():
         element = Element(
             Status=status,
             Jobs=count,

@@ -25,8 +25,12 @@ def prune_summarised(site: Site, retention: Retention, report: Report, *, check_
             raise
         except (JobspoolError, OSError) as error:
             report.add_error(f"Cannot summarise the samples, so they are not pruned: {explain(error)}")
-            return _prune(site, retention, archive.now, report, lambda: lambda _, __, kind: kind in INPUT_KINDS)
+            return _prune(site, retention, archive.now, report, lambda: _is_reading)
     return _prune(site, retention, archive.now, report, lambda: _unsummarised(site))
+
+
+def _is_reading(cluster: str, hour: int, kind: str) -> bool:
+    return kind in INPUT_KINDS
 
 
 def _prune(
@@ -46,9 +50,8 @@ def _hours_that_need_summaries(archive: Archive, retention: Retention) -> Iterat
             age_seconds = archive.now - (hour + 1) * HOUR
             names = list_directory(hour_directory(archive.store.archive.path, cluster, hour))
             kinds = INPUT_KINDS.intersection(name.partition(".")[0] for name in names)
-            if any(retention.is_too_old(kind, age_seconds) for kind in kinds) and not retention.is_too_old(
-                "usage", age_seconds
-            ):
+            loses_readings = any(retention.is_too_old(kind, age_seconds) for kind in kinds)
+            if loses_readings and not retention.is_too_old("usage", age_seconds):
                 yield hour, cluster
 
 
