@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from collector.archive.reader import Archive
-from collector.export.pseudonyms import JOB_STATS_RULES, Json, Pseudonyms
+from collector.export.pseudonym_rules import JOB_STATS_RULES, Json
+from collector.export.pseudonyms import Pseudonyms
 from collector.export.usage_selection import keep_only_jobs_usage
 from collector.jobs.stats import JobStats
 from spool.query import Query

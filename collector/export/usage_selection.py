@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from collector.export.pseudonyms import SENSOR_SOURCES, Json
+from collector.export.pseudonym_rules import SENSOR_SOURCES, Json
 from collector.node.plan import BUILT_IN
 from collector.summaries.energy import CARDS
 

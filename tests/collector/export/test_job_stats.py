@@ -7,7 +7,7 @@ import time
 import duckdb
 import pytest
 
-from collector.export.pseudonyms import JOB_STATS_RULES
+from collector.export.pseudonym_rules import JOB_STATS_RULES
 from collector.jobs.stats import JobStats
 from collector.sql.values import to_json_value
 from tests.collector.export.test_layouts import files

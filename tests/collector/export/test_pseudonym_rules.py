@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import inspect
 
-from collector.export.pseudonyms import _PERIOD_FIELDS, _RULES, Pseudonyms
+from collector.export.pseudonym_rules import _PERIOD_FIELDS, RECORD_RULES
+from collector.export.pseudonyms import Pseudonyms
 from collector.export.resources import standard_gres, standard_tres, standard_usage
 from spool.records.kinds import MODELS
 from spool.records.lifecycle import Period
@@ -59,7 +60,7 @@ def fields_without_rule(struct, rules):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_field_has_a_rule_or_is_dropped_on_purpose(kind):
-    without_rule = set(fields_without_rule(inspect.type_info(MODELS[kind]), _RULES[kind])) - {"time", "cluster"}
+    without_rule = set(fields_without_rule(inspect.type_info(MODELS[kind]), RECORD_RULES[kind])) - {"time", "cluster"}
     assert without_rule == set(DROPPED.get(kind, "").split())
 
 
