@@ -56,8 +56,8 @@ def command(site: Site, dry_run: bool, directory: Path | None) -> int:
 def _preview(site: Site) -> int:
     report = Report()
     for message in preview_due(site, report):
-        recipient = f"notify.admins.{message.recipient}" if message.is_webhook else message.recipient
-        print_lines([f"To: {recipient}", f"Subject: {message.subject}", "", *message.body.split("\n"), "-" * 78])
+        headers = [f"To: {message.recipient_name}", f"Subject: {message.subject}"]
+        print_lines([*headers, "", *message.body.split("\n"), "-" * 78])
         report.records += 1
     logging.info("Would send %s", counted(report.records, "notice"))
     return exit_code(report)

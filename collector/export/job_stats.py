@@ -5,7 +5,6 @@ An attempt is in the file of the day on which it ended. Files are replaced whole
 
 import bisect
 import functools
-import hashlib
 import itertools
 import math
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from collector.archive.reader import Archive
 from collector.export.job_stats_rows import ExportedAttempt, closing_time, merge_rows
 from collector.export.job_stats_store import JobStatsState, JobStatsStore
 from collector.export.layout_parquet import RowFile
+from collector.export.receipts import sha256_of
 from collector.export.selection import Selection
 from collector.jobs.listing import list_jobs
 from collector.jobs.stats import JobStats
@@ -37,8 +37,7 @@ def _day_of(seconds: float | None) -> str:
 
 
 def _digest(rows: RowFile) -> str:
-    with rows.path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return sha256_of(rows.path)[:32]
 
 
 @dataclass

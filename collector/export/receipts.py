@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 RECEIPT_NAME = re.compile(rf"{JOURNAL}/([^/]+)/[0-9]+/([0-9]{{6,15}})\.json")
+#: The size limit for downloading a header or a receipt.
+MAX_RECEIPT_BYTES = 1 << 16
 _SIGNATURE_PREFIX = b"jobspool export receipt\n"
 
 Hex = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32,128}\Z")]

@@ -9,7 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from collector.export.receipts import RECEIPT_NAME, Header, Receipt, header_name, receipt_name, sha256_of
+from collector.export.receipts import (
+    MAX_RECEIPT_BYTES,
+    RECEIPT_NAME,
+    Header,
+    Receipt,
+    header_name,
+    receipt_name,
+    sha256_of,
+)
 from collector.export.storage import ExportStorage
 from spool.archive import tree
 from spool.archive.frames import FRAME_BYTES, Codec
@@ -33,7 +41,6 @@ from spool.store import Store
 from spool.text import path_text
 
 _SCHEMA = "CREATE TABLE taken (export TEXT, number INTEGER, receipt BLOB, PRIMARY KEY (export, number)) WITHOUT ROWID;"
-_MAX_RECEIPT_BYTES = 1 << 16
 _MAX_MANIFEST_BYTES = 64 << 20
 #: Files up to this size are downloaded together.
 _SMALL_FILE_BYTES = 1 << 18
@@ -58,7 +65,7 @@ def is_export(storage: ExportStorage) -> bool:
     """Return whether the storage holds an export in the `archive` layout. Anything else is imported as plain files."""
     headers = [name for name in storage.list(tree.JOURNAL) if name.count("/") == 2 and name.endswith("/export.json")]
     with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
-        storage.get(headers, Path(scratch), _MAX_RECEIPT_BYTES)
+        storage.get(headers, Path(scratch), MAX_RECEIPT_BYTES)
         try:
             return any(load(Path(scratch, name), Header).layout == "archive" for name in headers)
         except DamageError:
@@ -128,7 +135,7 @@ class Receiver:
     def _export_id(self, cluster: str) -> str:
         """Return an id that changes when the export is replaced by one with another origin or selection."""
         with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch, suppress(JobspoolError, FileNotFoundError):
-            self.storage.get([header_name(cluster)], Path(scratch), _MAX_RECEIPT_BYTES)
+            self.storage.get([header_name(cluster)], Path(scratch), MAX_RECEIPT_BYTES)
             return f"{cluster} {sha256_of(Path(scratch, header_name(cluster)))}"
         return cluster
 
@@ -181,7 +188,7 @@ class Receiver:
         """
         manifests, parts = {}, []
         with suppress(JobspoolError, OSError):
-            self.storage.get([receipt_name(cluster, number) for number in numbers], scratch, _MAX_RECEIPT_BYTES)
+            self.storage.get([receipt_name(cluster, number) for number in numbers], scratch, MAX_RECEIPT_BYTES)
             for number in numbers:
                 with suppress(DamageError):
                     directory = f"{cluster}/{self._fetch_receipt(cluster, number, scratch).hour}"
@@ -207,7 +214,7 @@ class Receiver:
         """Download a receipt, and check its signature and its key. Raises DamageError."""
         name = receipt_name(cluster, number)
         if not (scratch / name).exists():
-            self.storage.get([name], scratch, _MAX_RECEIPT_BYTES)
+            self.storage.get([name], scratch, MAX_RECEIPT_BYTES)
         receipt = load(scratch / name, Receipt)
         if (receipt.cluster, receipt.commit) != (cluster, number):
             raise DamageError(f"{name} is refused: it is for {receipt.cluster!r}, commit {receipt.commit}")

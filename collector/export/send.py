@@ -23,7 +23,15 @@ from collector.export.layout_archive import ArchiveLayout
 from collector.export.layout_parquet import ParquetLayout
 from collector.export.layout_sonar import SonarLayout
 from collector.export.pseudonyms import Pseudonyms
-from collector.export.receipts import RECEIPT_NAME, Header, Receipt, header_name, private_key, receipt_name
+from collector.export.receipts import (
+    MAX_RECEIPT_BYTES,
+    RECEIPT_NAME,
+    Header,
+    Receipt,
+    header_name,
+    private_key,
+    receipt_name,
+)
 from collector.export.selection import HOURS_AFTER, Selection
 from collector.export.storage import HostKeyError, open_storage
 from collector.sql.derived import JOB_STATS
@@ -44,8 +52,6 @@ T = TypeVar("T")
 _LAYOUTS: dict[str, Callable[[], Layout]] = {"archive": ArchiveLayout, "sonar": SonarLayout, "parquet": ParquetLayout}
 _BATCH_BYTES = 256 << 20
 _BATCH_COMMITS = 200
-#: The size limit for downloading a header or a receipt.
-_MAX_METADATA_BYTES = 1 << 16
 #: Without a cursor that says which receipts were already checked, only this many of the newest are checked.
 _NEWEST_RECEIPTS = 20
 _RECEIPTS_PER_DOWNLOAD = 1000
@@ -182,7 +188,7 @@ class Export:
         name, origin = header_name(cluster), load(self._archive / tree.ORIGIN, Origin).id
         ours = Header(FORMAT, origin, self._target.layout, self._selection.fingerprint)
         if name in listed:
-            self._with_retries(lambda: self._storage.get([name], scratch, _MAX_METADATA_BYTES))
+            self._with_retries(lambda: self._storage.get([name], scratch, MAX_RECEIPT_BYTES))
             if (theirs := load(scratch / name, Header)) != ours:
                 if theirs.origin != origin:
                     problem = f"another site's export of {cluster}"
@@ -210,9 +216,7 @@ class Export:
         """Fail if a named target has lost the cluster's header, as it does when its file system is unmounted."""
         if self._history:
             with tempfile.TemporaryDirectory(prefix="jobspool-") as scratch:
-                self._with_retries(
-                    lambda: self._storage.get([header_name(cluster)], Path(scratch), _MAX_METADATA_BYTES)
-                )
+                self._with_retries(lambda: self._storage.get([header_name(cluster)], Path(scratch), MAX_RECEIPT_BYTES))
                 if not Path(scratch, header_name(cluster)).exists():
                     raise MissingDestinationError(self._history.name, cluster)
 
@@ -227,7 +231,7 @@ class Export:
         names = [receipt_name(feed.cluster, commit) for commit in unchecked]
         for first in range(0, len(names), _RECEIPTS_PER_DOWNLOAD):
             chunk = names[first : first + _RECEIPTS_PER_DOWNLOAD]
-            self._with_retries(functools.partial(self._storage.get, chunk, scratch, _MAX_METADATA_BYTES))
+            self._with_retries(functools.partial(self._storage.get, chunk, scratch, MAX_RECEIPT_BYTES))
         check_receipts(feed, unchecked, scratch)
 
     def _list_journal(self, cluster: str) -> set[str]:

@@ -26,8 +26,8 @@ def redirected(message: Message, trial: str | None) -> Message:
     """Return the message as it is really sent. In trial mode, that is a mail to the trial address."""
     if trial is None:
         return message
-    intended = f"notify.admins.{message.recipient}" if message.is_webhook else message.recipient
-    return replace(message, recipient=trial, subject=f"[Trial, for {intended}] {message.subject}", is_webhook=False)
+    subject = f"[Trial, for {message.recipient_name}] {message.subject}"
+    return replace(message, recipient=trial, subject=subject, is_webhook=False)
 
 
 class Courier:

@@ -39,6 +39,11 @@ class Message:
     #: The same content for programs that receive a webhook.
     events: list[object] = field(default_factory=list)
 
+    @property
+    def recipient_name(self) -> str:
+        """The address, or the webhook's full config key."""
+        return f"notify.admins.{self.recipient}" if self.is_webhook else self.recipient
+
 
 def key_of(*parts: object) -> str:
     """Return the identifier of a thing that is told, such as one outage to one administrator."""

@@ -176,4 +176,4 @@ def post_to_webhook(site: Site, message: Message) -> None:
         failure, cause = UnconfirmedError, getattr(error, "strerror", None) or type(error).__name__
     except (ValueError, OverflowError) as error:
         cause = type(error).__name__
-    raise failure(f"Cannot post to notify.admins.{message.recipient}: {cause}")
+    raise failure(f"Cannot post to {message.recipient_name}: {cause}")

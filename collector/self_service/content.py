@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from collector.archive.digests import pack
 from collector.archive.reader import Archive, RecordReader
 from collector.jobs.capacity import Capacities
 from collector.jobs.details import AttemptDetail
@@ -15,7 +16,7 @@ from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.gap_notes import GapExplainer
 from collector.jobs.rows import AttemptRow
 from collector.jobs.tables.handover import ComputedJob, JobKey
-from collector.self_service.files import Entry, Scope, StoredJob, id_number, packed
+from collector.self_service.files import Entry, Scope, StoredJob, id_number
 from collector.self_service.owners import AccountOwner, Everyone, Owner, UserOwner
 
 #: The uid of an owner whose jobs have none recorded, and who has no Unix account.
@@ -125,5 +126,5 @@ def _stored(job_id: str, attempts: list[_Attempt]) -> StoredJob:
 def _packed_details(attempts: list[_Attempt]) -> bytes:
     details = [attempt.detail for attempt in attempts if attempt.detail]
     with suppress(OverflowError):  # a number of over 64 bits
-        return packed(details) if details else b""
+        return pack(details) if details else b""
     return b""

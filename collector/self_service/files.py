@@ -8,8 +8,6 @@ The root has a status file, which all users can read.
 import os
 import re
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +15,7 @@ import msgspec
 import zstandard
 from msgspec import Raw, Struct
 
+from collector.archive.digests import unpack
 from collector.jobs.cluster_history import ClusterHistory
 from spool.durable import DRAFT_PREFIX
 from spool.errors import DamageError
@@ -29,9 +28,6 @@ INDEX, STATUS, BUNDLE_PREFIX = "index", "status", "jobs-"
 _LAYOUT = 2
 #: The files are a cache, and only the release that wrote them reads them.
 FORMAT = f"{VERSION}/{_LAYOUT}"
-
-#: Creating one costs more than compressing a job. The state file's lock lets only one thread write at a time.
-_compressor = zstandard.ZstdCompressor(write_checksum=True)
 
 
 class Scope(Struct, array_like=True):
@@ -118,30 +114,18 @@ class Index(Struct):
     bundles: list[Bundle]
 
 
-def packed(value: object) -> bytes:
-    return compressed(msgspec.msgpack.encode(value))
-
-
-def compressed(data: bytes) -> bytes:
-    return _compressor.compress(data)
-
-
-def unpacked(data: bytes, model: type[T], path: Path) -> T:
-    """Decode the result of `packed`. Raises DamageError."""
-    with _checking(path):
-        return msgspec.msgpack.decode(zstandard.decompress(data), type=model)
-
-
 def read_versioned(path: Path, model: type[T]) -> T:
     """Read an index or the status. Raises OSError or DamageError, also for a file of another release."""
     data = path.read_bytes()
-    if (found := unpacked(data, _Versioned, path).format) != FORMAT:
-        raise DamageError(f"{path} was written by jobspool {found.partition('/')[0]}, and this is {VERSION}")
-    return unpacked(data, model, path)
+    if (found := unpack(data, _Versioned)) and found.format != FORMAT:
+        raise DamageError(f"{path} was written by jobspool {found.format.partition('/')[0]}, and this is {VERSION}")
+    if (value := unpack(data, model)) is None:
+        raise DamageError(f"{path} is damaged")
+    return value
 
 
 def encode_bundle(name: str, cluster: str, jobs: list[StoredJob]) -> tuple[Bundle, bytes]:
-    entries = compressed(msgspec.json.encode([job.entry for job in jobs]))
+    entries = zstandard.ZstdCompressor(write_checksum=True).compress(msgspec.json.encode([job.entry for job in jobs]))
     data = b"".join([entries, *(job.details for job in jobs)])
     scope = Scope.joining([job.entry.scope for job in jobs])
     return Bundle(name, cluster, len(data), len(entries), zlib.crc32(data), scope), data
@@ -168,14 +152,8 @@ def read_jobs(directory: Path, bundle: Bundle) -> list[StoredJob]:
 
 def decode_entries(data: bytes, path: Path) -> list[Entry]:
     """Raises DamageError."""
-    with _checking(path):
-        return msgspec.json.decode(zstandard.decompress(data), type=list[Entry])
-
-
-@contextmanager
-def _checking(path: Path) -> Iterator[None]:
     try:
-        yield
+        return msgspec.json.decode(zstandard.decompress(data), type=list[Entry])
     except (zstandard.ZstdError, msgspec.DecodeError, MemoryError):
         raise DamageError(f"{path} is damaged") from None
 

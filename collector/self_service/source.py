@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
+from collector.archive.digests import unpack
 from collector.config.schema import Config
 from collector.formatting import clock
 from collector.jobs.cluster_history import ClusterHistory
@@ -33,7 +34,6 @@ from collector.self_service.files import (
     read_head,
     read_jobs,
     read_versioned,
-    unpacked,
 )
 from collector.self_service.visible import has_closed_directory, own_directories, visible_directories
 from spool.errors import DamageError, JobspoolError, NotFoundError, explain
@@ -126,9 +126,9 @@ class SelfServiceSource(DetailSource):
             details = []
             for job in read_jobs(directory, bundle):
                 if is_wanted(job.entry):
-                    try:
-                        details += unpacked(job.details, list[AttemptDetail], directory / bundle.name)
-                    except DamageError:  # the bundle's checksum is right, so they could not be encoded
+                    if unpacked := unpack(job.details, list[AttemptDetail]):
+                        details += unpacked
+                    else:  # the bundle's checksum is right, so they could not be encoded
                         self._ids_without_report.add(job_id)
             return details
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import msgspec
 
+from collector.archive.digests import pack
 from collector.archive.reader import Archive
 from collector.jobs.cluster_history import ClusterHistory
 from collector.jobs.tables.handover import Progress
 from collector.self_service.content import published_clusters
-from collector.self_service.files import FORMAT, STATUS, Status, packed, replace_file
+from collector.self_service.files import FORMAT, STATUS, Status, replace_file
 from collector.usage.history import cluster_histories
 from spool.query import Query
 from spool.records.times import HOUR
@@ -44,7 +45,7 @@ def write_status(archive: Archive, root: Path, state: State, progress: Progress 
             status.histories = _histories(archive, state, status.last_times)
         state.put(_STATUS, msgspec.msgpack.encode(status))
     status.is_filled, status.has_stale_jobs = is_filled(state), has_stale_jobs
-    path, data = root / STATUS, packed(status)
+    path, data = root / STATUS, pack(status)
     if not path.exists() or path.read_bytes() != data:
         replace_file(path, data)
 

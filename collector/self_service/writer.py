@@ -5,6 +5,7 @@ import random
 from contextlib import suppress
 from pathlib import Path
 
+from collector.archive.digests import pack
 from collector.jobs.tables.handover import JobKey
 from collector.self_service.content import OwnedJob
 from collector.self_service.files import (
@@ -14,7 +15,6 @@ from collector.self_service.files import (
     Index,
     StoredJob,
     encode_bundle,
-    packed,
     read_jobs,
     replace_file,
 )
@@ -114,7 +114,7 @@ class DirectoryWriter:
         self._jobs, self._changed = {}, {}
 
     def _index(self) -> bytes:
-        return packed(Index(FORMAT, [bundle for _, bundle in sorted(self._bundles.items())]))
+        return pack(Index(FORMAT, [bundle for _, bundle in sorted(self._bundles.items())]))
 
     def write_index(self) -> None:
         data = self._index()
