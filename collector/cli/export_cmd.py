@@ -12,7 +12,7 @@ from collector.cli.remote_options import file_option, remote_options, shard_opti
 from collector.config.remotes import Target
 from collector.config.site import Site
 from collector.export.send import Export, ExportReport, feeds_of
-from collector.export.storage import is_remote
+from collector.export.storage import check_local_path, is_remote
 from collector.export.targets import MANUAL_ATTEMPTS, send_shard, send_to
 from collector.formatting import counted
 from spool.query import Shard
@@ -36,9 +36,7 @@ def _log_result(name: str, sent: ExportReport) -> None:
 def _target_settings(options: dict[str, Any]) -> dict[str, Any]:
     """Return the options that were given, in the form of a target's keys in the config."""
     settings = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items() if value}
-    for name in settings.keys() & {"start", "end"}:
-        settings[name] = moment(options[name])
-    return settings
+    return settings | {name: moment(options[name]) for name in ("start", "end") if options[name] is not None}
 
 
 def _check_not_a_target(site: Site, destination: str) -> None:
@@ -54,8 +52,8 @@ def _check_not_a_target(site: Site, destination: str) -> None:
 def _export_to(site: Site, destination: str, shard: Shard, settings: dict[str, Any]) -> ExportReport:
     """Export to a destination that is not in the config."""
     _check_not_a_target(site, destination)
-    has_rclone_options = "," in destination.partition("/")[0]
-    if not (is_remote(destination) or has_rclone_options):
+    if not is_remote(destination):
+        check_local_path(destination)
         destination = os.path.abspath(destination)
     target = Target(to=destination, **settings)
     sent = Export(site, target, shard, MANUAL_ATTEMPTS).run(feeds_of(site, target))

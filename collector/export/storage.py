@@ -184,14 +184,23 @@ def is_remote(where: str) -> bool:
     return bool(_RCLONE_REMOTE.fullmatch(where)) and not os.path.exists(where)
 
 
+def check_local_path(where: str) -> None:
+    """Raise UsageError for a text that would work as a relative path, but was not meant as one."""
+    if not where:
+        raise UsageError("The destination is empty. For the current directory, give .")
+    if re.match(r"[\w.-]+,[^/]*:", where):
+        raise UsageError("The destination must not contain rclone options. Put them in rclone's config file")
+    if re.match(r"[\w.-]+@[\w.-]+:", where):
+        raise UsageError("Invalid destination. Instead of USER@HOST:PATH, use sftp://USER@HOST/PATH")
+
+
 def open_storage(site: Site, where: str, remote: Remote, upload_id: str = "0") -> ExportStorage:
     """Return the storage for a path, a URL or an rclone remote. Raises UsageError.
 
     Exports that run concurrently need different values of `upload_id`, which keeps their unfinished uploads apart.
     """
     if not is_remote(where):
-        if re.match(r"[\w.-]+,[^/]*:", where):
-            raise UsageError("The destination must not contain rclone options. Put them in rclone's config file")
+        check_local_path(where)
         return DirectoryStorage(site.path(where))
     known_hosts = site.path(remote.known_hosts or "~/.ssh/known_hosts")
     settings = {

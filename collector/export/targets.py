@@ -144,6 +144,7 @@ def send_to(
 
 def send_shard(site: Site, name: str, shard: Shard) -> ExportReport:
     """Export one shard to a named target. It saves no progress, because it may run with read-only access."""
+    _check_parent(site, name)
     target = site.config.targets[name]
     history = TargetHistory(name, clusters=_load_clusters(site, name), cursors=None)
     return Export(site, target, shard, MANUAL_ATTEMPTS, history).run(feeds_of(site, target))

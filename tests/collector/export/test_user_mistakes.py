@@ -75,3 +75,34 @@ def test_a_job_that_moved_is_left_out_and_a_fresh_hour_waits_for_its_rows(jobspo
 def test_the_sonar_layout_refuses_a_partial_day(jobspool, tmp_path):
     fill(jobspool, *HOURS)
     assert "midnight" in jobspool("export", tmp_path / "out", "--layout", "sonar", "--from", iso(T0), code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("destination", "message"),
+    [("", "is empty"), ("ann@hub.example:/srv/in", "sftp://USER@HOST/PATH"), ("s3,a=b:in", "rclone options")],
+)
+def test_a_wrong_destination_does_not_become_a_local_directory(jobspool, tmp_path, destination, message):
+    fill(jobspool, *HOURS)
+    assert message in jobspool("export", destination, code=2, cwd=tmp_path).stderr
+    jobspool.configure(f'[targets.a]\nto = "{destination}"')
+    assert message in jobspool("export", code=1).stderr
+    assert not list(tmp_path.rglob("export.json"))
+
+
+def test_a_directory_with_a_comma_is_in_the_current_directory(jobspool, tmp_path):
+    fill(jobspool, *HOURS)
+    (tmp_path / "here").mkdir()
+    jobspool("export", "jan,feb", cwd=tmp_path / "here")
+    assert (tmp_path / "here/jan,feb/lab").is_dir()
+
+
+def test_a_range_that_ends_at_time_zero_has_nothing(jobspool, tmp_path):
+    fill(jobspool, *HOURS)
+    assert "nothing new to send" in jobspool("export", tmp_path / "out", "--to", iso(0)).stderr
+
+
+def test_a_shard_notices_that_a_new_target_is_not_mounted(jobspool, tmp_path):
+    fill(jobspool, *HOURS)
+    jobspool.configure(f'[targets.a]\nto = "{tmp_path}/mount/exports/lab"')
+    assert "is mounted" in jobspool("export", "a", "--shard", "1/2", code=2).stderr
+    assert not (tmp_path / "mount").exists()
