@@ -57,10 +57,6 @@ def _file_findings(site: Site) -> Iterator[Finding]:
             webhook_url(site, key)
     except UsageError as error:
         yield Finding(_CHECK, FAILED, str(error), "Fix that file. The collector's account must be able to read it")
-        return
-    for path in map(site.path, filter(None, (config.password_file, config.admins.webhook_file))):
-        if path.stat().st_mode & 0o004:
-            yield Finding(_CHECK, WARNING, f"All users can read the secret in {path}", f"Run: chmod o= {path}")
 
 
 def _transport_findings(site: Site) -> Iterator[Finding]:

@@ -1,8 +1,10 @@
 """TLS, logins, sendmail, templates, and the checks of the config."""
 
+import os
 import socket
 import ssl
 import subprocess
+import tempfile
 import time
 
 import pytest
@@ -136,7 +138,15 @@ def test_the_checks_for_doctor(site, tmp_path):
     ((state, detail),) = findings()
     assert state == "failed" and "Invalid URL" in detail and "SECRET" not in detail
     (tmp_path / "url").write_text("https://hooks.example/SECRET")
-    (tmp_path / "url").chmod(0o644)
-    assert findings() == [("warning", f"All users can read the secret in {tmp_path}/url")]
+    assert findings()[0][0] == "ok"
     site.configure(enabled=False)
     assert findings("/bin/mail") == [] and "users get no mail" in findings()[0][1]
+
+
+def test_doctor_warns_once_of_a_secret_that_all_users_can_read(site):
+    with tempfile.NamedTemporaryFile("w", dir="/var/tmp") as file:  # pytest's own directory is private
+        print("https://hooks.example/SECRET", file=file, flush=True)
+        os.chmod(file.name, 0o644)
+        site.configure(f'admins.webhook_file = "{file.name}"')
+        rows = site.jobspool.rows("doctor", code=None)
+    assert [row["state"] for row in rows if file.name in row["detail"]] == ["warning"]
