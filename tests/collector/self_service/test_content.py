@@ -122,7 +122,7 @@ def test_a_neighbour_appears_only_as_load(site):
     own_kill = own_record(
         "hardware", 1195, node="c1", kind="oom", job_id="1", **(text | {"raw": f"{secret} ,global_oom"})
     )
-    fields = dict.fromkeys(("user", "name", "account", "work_directory", "submit_line", "qos", "group"), secret)
+    fields = dict.fromkeys(("user", "name", "account", "work_directory", "submit_line", "qos", "group", "site"), secret)
     site.collect(
         attempt(1, 0, 1200, had="cpu=2", outcome="failed", state="NODE_FAIL", dependency="afterok:9"),
         attempt(9, -100, -50, **fields),

@@ -57,9 +57,21 @@ class Scene:
         return subprocess.check_output([*self.cluster.as_user(user), *command], text=True).strip()
 
 
+def plant_names(cluster):
+    """Give the neighbour a group, a QOS and a reservation that are named SECRET. Only the cluster sees the group."""
+    groups = cluster.directory / "group"
+    groups.write_text(Path("/etc/group").read_text().replace(f"\n{NEIGHBOUR}:", f"\n{SECRET}:"))
+    groups.chmod(0o644)
+    cluster.run("mount", "--bind", groups, "/etc/group")
+    cluster.run("sacctmgr", "-i", "add", "qos", SECRET)
+    reservation = f"ReservationName={SECRET} Users={NEIGHBOUR} StartTime=now Duration=60 Nodes=c1 CoreCnt=2"
+    cluster.run("scontrol", "create", "reservation", *reservation.split())
+
+
 @pytest.fixture(scope="module")
 def scene():
-    with running_cluster() as cluster:
+    with running_cluster(extra_config=f"PartitionName={SECRET} Nodes=c1") as cluster:
+        plant_names(cluster)
         cluster.run("sacctmgr", "-i", "add", "account", f"physics,{SECRET}")
         cluster.run("sacctmgr", "-i", "add", "user", f"{RESEARCHER},{COORDINATOR}", "account=physics")
         cluster.run("sacctmgr", "-i", "add", "user", NEIGHBOUR, f"account={SECRET}")
@@ -73,6 +85,7 @@ def scene():
             work.chmod(0o777)
             shutil.copy("/bin/sleep", work / SECRET)
             planted = ["-A", SECRET, "-J", SECRET, "-D", work, "-o", f"{SECRET}.out", "--comment", SECRET]
+            planted += [f"--{option}={SECRET}" for option in ("qos", "partition", "reservation", "wckey")]
             scene.other = scene.submit(NEIGHBOUR, f"srun -J {SECRET} ./{SECRET} 7", *planted)
             busy = "timeout 6 sh -c 'while :; do :; done'; true"
             own = ["-A", "physics", "-o", "/dev/null"]
@@ -105,6 +118,11 @@ def test_a_coordinator_sees_the_accounts_jobs(scene):
     assert [row["job_id"] for row in jobspool.rows("jobs")] == [scene.own, scene.running]
     assert jobspool.rows("jobs", "--me") == []
     assert jobspool.rows("job", scene.own)[0]["samples"] > 2
+
+
+def test_slurm_has_the_planted_names(scene):
+    fields = scene.cluster.run("sacct", "-nXP", "-j", scene.other, "-o", "QOS,Partition,Group,Reservation,WCKey")
+    assert fields.split("|") == [SECRET] * 5
 
 
 @pytest.mark.parametrize("user", [RESEARCHER, COORDINATOR])
