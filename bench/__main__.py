@@ -28,6 +28,7 @@ NAMES = (
     "poll",
     "idle",
     "growth",
+    "sizing",
 )
 
 # As after an installation, whatever PYTHONDONTWRITEBYTECODE says.
