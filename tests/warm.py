@@ -43,10 +43,12 @@ def _server():
     )
 
 
-def run(arguments, timeout, input=b"", cwd="."):
+def run(arguments, timeout, input=b"", cwd=".", variables=None):
+    """Run the command, with `variables` added to its environment."""
     with tempfile.TemporaryDirectory(prefix="jobspool-") as directory:
         Path(directory, "stdin").write_bytes(input)
         request = {"arguments": arguments, "directory": directory, "cwd": os.path.abspath(cwd), "timeout": timeout}
+        request["variables"] = variables or {}
         print(json.dumps(request), file=_server().stdin, flush=True)
         code = int(_server().stdout.readline())
         output, errors = (Path(directory, name).read_bytes() for name in _STREAMS[1:])
@@ -59,6 +61,7 @@ def _be_the_command(request):
     for number, name in enumerate(_STREAMS):
         os.dup2(os.open(Path(request["directory"], name), os.O_RDWR | os.O_CREAT), number)
     os.chdir(request["cwd"])
+    os.environ.update(request["variables"])
     signal.alarm(request["timeout"])
     sys.argv = ["jobspool", *request["arguments"]]
     try:
