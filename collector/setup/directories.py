@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from collector.config.site import Site
 from collector.self_service.root import ROOT_MODE, root_at
-from collector.setup.accounts import Accounts
+from collector.setup.accounts import SITE_ROOT_MODE, Accounts
 from spool.durable import write_file
 from spool.errors import JobspoolError
 from spool.store import Directory
@@ -19,6 +19,9 @@ class _Permissions(NamedTuple):
     uid: int
     gid: int
     mode: int
+    #: Whether an existing directory may have any owner or group except root, because `setup` cannot know the right one.
+    accepts_other_owner: bool = False
+    accepts_other_group: bool = False
 
 
 def make_public_directory(path: Path) -> None:
@@ -29,32 +32,45 @@ def make_public_directory(path: Path) -> None:
         path.chmod(0o755)
 
 
-def make_directories(site: Site, accounts: Accounts, moved_roles_to_create: set[str]) -> Iterator[str]:
+def make_directories(site: Site, accounts: Accounts, create_moved_spool: bool) -> Iterator[str]:
     """Create the directories, and yield a line about each.
 
-    A directory that `[folders]` has moved out of the root is skipped, because its file system may not be mounted. But
-    if its role is in `moved_roles_to_create`, it is created with its marker file.
+    A directory that `[folders]` has moved out of the root is skipped, because its file system may not be mounted. With
+    `create_moved_spool`, the spool is created nonetheless.
     """
     store = site.store
-    # SlurmUser owns the outbox, so that the controller's hooks can write there. The service uses the group's rights.
-    outbox_uid = accounts.slurm_uid if accounts.slurm_uid and os.geteuid() == 0 else accounts.uid
-    yield _create_or_explain(site.root, _Permissions(accounts.uid, accounts.readers_gid, 0o751), marker=None)
+    yield _create_or_explain(site.root, _for_readers(accounts, SITE_ROOT_MODE), marker=None)
     for directory, permissions in (
-        (store.outbox, _Permissions(outbox_uid, accounts.gid, 0o2770)),
-        (store.spool, _Permissions(accounts.uid, accounts.readers_gid, 0o2750)),
-        (store.archive, _Permissions(accounts.uid, accounts.readers_gid, 0o2750)),
+        (store.outbox, _for_hooks(accounts)),
+        (store.spool, _for_readers(accounts, 0o2750)),
+        (store.archive, _for_readers(accounts, 0o2750)),
         (store.rejected, _Permissions(accounts.uid, accounts.gid, 0o700)),
-        (store.state, _Permissions(accounts.uid, accounts.readers_gid, 0o2710)),
+        (store.state, _for_readers(accounts, 0o2710)),
     ):
-        if directory.moved and directory.role not in moved_roles_to_create:
+        if directory.moved and not (directory is store.spool and create_moved_spool):
             yield f"Skipped  {directory.path}, because it is set in [folders] and may be on another file system"
-            continue
-        yield from _create_with_marker(directory, permissions, accounts)
-    if accounts.slurm_uid not in (None, 0, outbox_uid):
+        else:
+            yield from _create_with_marker(directory, permissions, accounts)
+    if os.geteuid() != 0 and accounts.slurm_uid and not _is_owned_by(store.outbox.path, accounts.slurm_uid):
         yield (
             f"Note     Only root can make SlurmUser the owner of {store.outbox.path}. "
             "Until that is done, PrologSlurmctld and EpilogSlurmctld cannot write their records"
         )
+
+
+def _for_readers(accounts: Accounts, mode: int) -> _Permissions:
+    return _Permissions(accounts.uid, accounts.readers_gid, mode, accepts_other_group=not accounts.are_readers_given)
+
+
+def _for_hooks(accounts: Accounts) -> _Permissions:
+    """Return the outbox's permissions. SlurmUser owns it for the controller's hooks, and the service uses the group."""
+    if accounts.slurm_uid and os.geteuid() == 0:
+        return _Permissions(accounts.slurm_uid, accounts.gid, 0o2770)
+    return _Permissions(accounts.uid, accounts.gid, 0o2770, accepts_other_owner=True)
+
+
+def _is_owned_by(path: Path, uid: int) -> bool:
+    return path.exists() and path.stat().st_uid == uid
 
 
 def make_self_service_root(path: Path, accounts: Accounts) -> Iterator[str]:
@@ -76,7 +92,10 @@ def _create_with_marker(directory: Directory, permissions: _Permissions, account
 def _create_or_explain(path: Path, permissions: _Permissions, marker: Path | None) -> str:
     """Create the directory. If root is denied, raise an error with the commands to run on the file server."""
     try:
-        return _create(path, permissions)
+        if path.exists():
+            return _check_existing(path, permissions)
+        _create(path, permissions)
+        return f"Created  {path}"
     except PermissionError as error:
         if os.geteuid() != 0:
             raise
@@ -91,21 +110,26 @@ def _create_or_explain(path: Path, permissions: _Permissions, marker: Path | Non
         ) from None
 
 
-def _create(path: Path, permissions: _Permissions) -> str:
-    uid, gid, mode = permissions
-    if path.exists():
-        status = path.stat()
-        inherited_setgid = stat.S_ISGID & ~mode  # it does no harm, and `chmod` would not remove it
-        if _Permissions(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode) & ~inherited_setgid) == permissions:
-            return f"Kept     {path}"
-        fix = f"chown {uid}:{gid} {path} && chmod {mode:o} {path}"
-        return f"Kept     {path}, but its owner or mode is not as expected. To fix that, run: {fix}"
+def _check_existing(path: Path, permissions: _Permissions) -> str:
+    """Return the line about an existing directory, with the commands to run if its owner or mode is wrong."""
+    status = path.stat()
+    uid = status.st_uid if permissions.accepts_other_owner and status.st_uid != 0 else permissions.uid
+    gid = status.st_gid if permissions.accepts_other_group and status.st_gid != 0 else permissions.gid
+    inherited_setgid = stat.S_ISGID & ~permissions.mode  # it does no harm, and `chmod` would not remove it
+    mode = stat.S_IMODE(status.st_mode) & ~inherited_setgid
+    if (status.st_uid, status.st_gid, mode) == (uid, gid, permissions.mode):
+        return f"Kept     {path}"
+    quoted_path = shlex.quote(str(path))
+    fix = f"chown {uid}:{gid} {quoted_path} && chmod {permissions.mode:o} {quoted_path}"
+    return f"Kept     {path}, but its owner or mode is not as expected. To fix that, run: {fix}"
+
+
+def _create(path: Path, permissions: _Permissions) -> None:
     make_public_directory(path.parent)
     path.mkdir(0o700)
     try:
-        os.chown(path, uid, gid)
+        os.chown(path, permissions.uid, permissions.gid)
     except PermissionError:
         path.rmdir()
         raise
-    path.chmod(mode)
-    return f"Created  {path}"
+    path.chmod(permissions.mode)

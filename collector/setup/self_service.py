@@ -57,7 +57,8 @@ def _permission_lines(site: Site, config: Path, path: Path) -> Iterator[str]:
     if keys := keys_with_secrets(site.config):
         yield f"\nUsers must be able to read {config}. First move the secrets in these keys to private files:\n"
         yield from (f"    {key}" for key in keys)
-    commands = [["chmod", "o+x", str(parent)] for parent in dict.fromkeys(map(closed_parent, (config, path))) if parent]
+    closed_parents = dict.fromkeys([closed_parent(config), closed_parent(path)])
+    commands = [["chmod", "o+x", str(parent)] for parent in closed_parents if parent]
     if not config.stat().st_mode & stat.S_IROTH:
         commands.append(["chmod", "o+r", str(config)])
     if commands:

@@ -1,83 +1,143 @@
-"""Writing a site's files, and printing the steps that remain. Existing files are never changed."""
+"""Setting up a site: its config, its other files and its directories. An existing config is never changed."""
 
-import shlex
+import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from collector.config.load import load
 from collector.config.reference import example
 from collector.config.site import Site
-from collector.notify.checks import setup_instructions
+from collector.notify.checks import setup_instructions as mail_instructions
 from collector.setup.accounts import Accounts
 from collector.setup.directories import make_directories, make_public_directory, make_self_service_root
-from collector.setup.files import (
-    EXECUTABLES,
-    HOOK,
-    MAIL_SCRIPT,
-    ONDEMAND_APP,
-    jobspool_command,
-    ondemand_files,
-    site_files,
+from collector.setup.files import CONFIG, HOOK, MAIL_SCRIPT, ONDEMAND_APP, installed_user, ondemand_files, site_files
+from collector.setup.installed import InstalledFiles
+from collector.setup.instructions import (
+    file_instructions,
+    ondemand_instructions,
+    slurm_conf_instructions,
+    systemd_instructions,
 )
 from collector.setup.self_service import check_is_free, self_service_instructions
 from collector.times import LOCAL, parse_zone
-from slurm.controller import HOOK_KEYS
 from slurm.site import settings
 from spool.durable import write_file
 from spool.errors import UsageError
 
-CONFIG = "jobspool.toml"
+
+@dataclass(frozen=True)
+class SetupOptions:
+    """The command's options of the same names. The paths are absolute."""
+
+    into: Path
+    spool: Path | None
+    self_service: Path | None
+    user: str | None
+    readers: str | None
+    ondemand: bool
+    refresh: bool
 
 
-def set_up(
-    site: Site,
-    into: Path,
-    spool: Path | None,
-    user: str | None,
-    readers: str | None,
-    self_service: Path | None,
-    ondemand: bool,
-) -> Iterator[str]:
+def set_up(site: Site, options: SetupOptions) -> Iterator[str]:
     """Set up a site, and yield the lines to print. If `into` already has a config, that config is used."""
-    slurm_conf: dict[str, str] = {}
-    with suppress(OSError):
-        slurm_conf = settings(site.slurm_config) if site.slurm_config else {}
-    accounts = Accounts.look_up(user, readers, slurm_conf.get("slurmuser"))
-    config = into / CONFIG
-    for path in (into, site.root, spool, self_service):
-        if not str(path).isprintable():
+    config = options.into / CONFIG
+    for path in (options.into, site.root, options.spool, options.self_service):
+        if path and not str(path).isprintable():
             raise UsageError(f"Invalid path {str(path)!r}. A systemd unit cannot contain control characters")
-    if self_service:
-        check_is_free(self_service)
-    config_text = site.config_path.read_text() if site.config_path == config else _new_config(site, spool, self_service)
-    make_public_directory(into)
-    yield _write_unless_present(config, config_text, 0o644)
+    if options.refresh:
+        _check_was_set_up(config)
+    if options.self_service:
+        check_is_free(options.self_service)
+    slurm_conf = _slurm_conf(site)
+    accounts = _accounts(site, options, slurm_conf)
+    if os.geteuid() not in (0, accounts.uid):
+        raise UsageError(f"Only root can create directories for user {accounts.user}. Run setup as root")
+
+    if os.path.lexists(config):
+        yield f"Kept     {config}"
+    else:
+        text = _new_config(site, options)
+        make_public_directory(options.into)
+        write_file(config, text.encode(), 0o644, inherit_owner=False)
+        yield f"Wrote    {config}"
+    configured_site = _site_with_config(site, config)
+    yield from _ignored_options(site, configured_site, options)
+    site = configured_site
+
+    files = _installed_files(site, options, accounts)
+    yield from files.write(options.refresh)
+    yield from make_directories(site, accounts, create_moved_spool=options.spool == site.store.spool.path)
+    if options.self_service:
+        yield from make_self_service_root(options.self_service, accounts)
+        yield from self_service_instructions(site, config, options.self_service)
+    yield from file_instructions(files)
+    yield from slurm_conf_instructions(options.into / HOOK, slurm_conf)
+    if slurm_conf.get("mailprog") != str(options.into / MAIL_SCRIPT):
+        yield from mail_instructions(options.into / MAIL_SCRIPT)
+    yield from systemd_instructions(files, accounts.user)
+    if options.ondemand:
+        yield from ondemand_instructions(options.into / ONDEMAND_APP)
+
+
+def differences(site: Site, options: SetupOptions) -> list[str]:
+    """Return lines that show how the installed files differ from those that `setup` would write. Nothing is changed."""
+    config = options.into / CONFIG
+    _check_was_set_up(config)
+    accounts = _accounts(site, options, _slurm_conf(site))
+    files = _installed_files(_site_with_config(site, config), options, accounts)
+    return list(files.differences()) or [f"The files in {options.into} are up to date."]
+
+
+def _check_was_set_up(config: Path) -> None:
+    if not config.exists():
+        raise UsageError(f"{config} does not exist. --diff and --refresh need the --into directory of an earlier setup")
+
+
+def _slurm_conf(site: Site) -> dict[str, str]:
+    """Return the settings of slurm.conf, or none if this machine cannot read it."""
+    with suppress(OSError):
+        if site.slurm_config:
+            return settings(site.slurm_config)
+    return {}
+
+
+def _accounts(site: Site, options: SetupOptions, slurm_conf: dict[str, str]) -> Accounts:
+    user = options.user or installed_user(options.into)
+    return Accounts.look_up(user, options.readers, slurm_conf.get("slurmuser"), site.root)
+
+
+def _site_with_config(site: Site, config: Path) -> Site:
+    """Return the site as its services will see it: with this config, and without the command's options."""
     site = replace(site, config=load(config), config_path=config, cluster_option=None)
-    site = replace(site, root=site.path(site.config.root) if site.config.root else site.root)
-    files = site_files(site, accounts, config)
-    if ondemand:
-        files |= ondemand_files(config)
-    for name, text in files.items():
-        yield _write_unless_present(into / name, text, 0o755 if name in EXECUTABLES else 0o644)
-    yield from make_directories(site, accounts, {"spool"} if spool == site.store.spool.path else set())
-    if self_service:
-        yield from make_self_service_root(self_service, accounts)
-        yield from self_service_instructions(site, config, self_service)
-    yield from _slurm_conf_instructions(into / HOOK, slurm_conf)
-    yield from setup_instructions(into / MAIL_SCRIPT)
-    yield from _systemd_instructions(into, accounts)
-    if ondemand:
-        yield from _ondemand_instructions(into / ONDEMAND_APP)
+    return replace(site, root=site.path(site.config.root)) if site.config.root else site
 
 
-def _new_config(site: Site, spool: Path | None, self_service: Path | None) -> str:
+def _ignored_options(requested: Site, configured: Site, options: SetupOptions) -> Iterator[str]:
+    """Yield a note about each option that differs from the existing config."""
+    for option, given, used in (
+        ("--root", requested.root, configured.root),
+        ("--cluster", requested.cluster_option, configured.cluster),
+        ("--spool", options.spool, configured.store.spool.path),
+    ):
+        if given and given != used:
+            yield f"Note     Ignored {option} {given}, because the existing config gives {used}"
+
+
+def _installed_files(site: Site, options: SetupOptions, accounts: Accounts) -> InstalledFiles:
+    texts = site_files(site, accounts, options.into)
+    if options.ondemand or (options.into / ONDEMAND_APP).is_dir():
+        texts |= ondemand_files(options.into / CONFIG)
+    return InstalledFiles(site, options.into, texts)
+
+
+def _new_config(site: Site, options: SetupOptions) -> str:
     values = {"root": str(site.root), "cluster": site.cluster, "timezone": _machine_zone_name()}
-    if spool:
-        values["folders.spool"] = str(spool)
-    if self_service:
-        values |= {"self_service.path": str(self_service), "self_service.access": "owner"}
+    if options.spool:
+        values["folders.spool"] = str(options.spool)
+    if options.self_service:
+        values |= {"self_service.path": str(options.self_service), "self_service.access": "owner"}
     return example(values)
 
 
@@ -91,52 +151,3 @@ def _machine_zone_name() -> str:
     except (LookupError, ValueError, OSError):  # the machine's settings conflict, or name an unknown zone
         return LOCAL
     return name
-
-
-def _write_unless_present(path: Path, text: str, mode: int) -> str:
-    """Write the file if it does not exist, and return the line to print."""
-    if path.exists() or path.is_symlink():
-        if path.is_file() and path.read_bytes() == text.encode():
-            return f"Kept     {path}"
-        return f"Kept     {path}, but it differs from the file that setup would write"
-    make_public_directory(path.parent)
-    write_file(path, text.encode(), mode, inherit_owner=False)
-    return f"Wrote    {path}"
-
-
-def _slurm_conf_instructions(hook: Path, slurm_conf: dict[str, str]) -> Iterator[str]:
-    existing_scripts = {}
-    for key in HOOK_KEYS:
-        script = slurm_conf.get(key.lower())
-        if script is not None and script != str(hook):
-            existing_scripts[key] = script
-    flags = [flag for flag in slurm_conf.get("prologflags", "").split(",") if flag]
-    if not {"alloc", "contain", "x11"} & {flag.lower() for flag in flags}:  # Contain and X11 imply Alloc
-        flags.append("Alloc")
-    yield "\nAdd these lines to slurm.conf, and run `scontrol reconfigure`:\n"
-    yield from (f"{key}={hook}" for key in HOOK_KEYS if key not in existing_scripts)
-    yield f"PrologFlags={','.join(flags)}"
-    if existing_scripts:
-        yield "\nslurm.conf already has these prolog or epilog scripts. Keep their lines:\n"
-        yield from (f"    {key}={script}" for key, script in existing_scripts.items())
-        yield "\nAdd this line near the top of each of those scripts. It never fails, and prints nothing:\n"
-        yield f"    {shlex.quote(str(hook))}"
-    else:
-        yield f"\nIf you already have a prolog or epilog script, keep its line, and run {hook} from that script."
-
-
-def _systemd_instructions(into: Path, accounts: Accounts) -> Iterator[str]:
-    directory = shlex.quote(str(into))
-    doctor = shlex.join([*jobspool_command(), "doctor", "--config", str(into / CONFIG)])
-    yield "\nThen start the services, and check the installation:\n"
-    yield f"    cp {directory}/jobspool-*.service {directory}/jobspool-*.timer /etc/systemd/system/"
-    yield "    systemctl enable --now jobspool-collect.timer    # on the head node; or jobspool-serve.service"
-    yield "    systemctl enable --now jobspool-agent.service    # on each node"
-    yield "    systemctl enable --now jobspool-ship.timer       # on the controller, if it runs none of those"
-    yield f"    runuser -u {accounts.user} -- {doctor}"
-
-
-def _ondemand_instructions(app: Path) -> Iterator[str]:
-    yield "\nThe Open OnDemand server needs jobspool with the `web` extra, at the same path as on this machine."
-    yield f"Copy {app.parent} to it too, and run there:\n"
-    yield f"    cp -rpT {shlex.quote(str(app))} /var/www/ood/apps/sys/jobspool"
