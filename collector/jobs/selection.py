@@ -41,7 +41,7 @@ _SORT_ALIASES = {
 
 def _comma_parts(text: str) -> list[str]:
     """Split a list such as `ann, bob`. A comma in parentheses separates nothing."""
-    return list(filter(None, map(str.strip, re.split(r",(?![^()]*\))", text))))
+    return list(filter(None, map(str.strip, re.split(r",(?![^()]{0,255}+\))", text))))
 
 
 def parse_patterns(texts: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:

@@ -86,7 +86,8 @@ def _units(site: Site, accounts: Accounts, into: Path) -> dict[str, str]:
 
 def installed_user(into: Path) -> str | None:
     """Return the service account of an earlier `setup`, or None if `into` has no unit that names it."""
-    return _unit_setting(into / "jobspool-collect.service", "User")
+    user = _unit_setting(into / "jobspool-collect.service", "User")
+    return user if user and user.isprintable() else None
 
 
 def _unit_setting(unit: Path, key: str) -> str | None:

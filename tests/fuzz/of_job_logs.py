@@ -51,6 +51,20 @@ def condor_classic(data):
     _check_job_log(data)
 
 
+def _runs_by_job():
+    """Return the entries of each job in a log of suspensions, evictions and holds, with their resource tables."""
+    by_job = {}
+    for entry in (DATA / "condor/runs/runs.log").read_bytes().split(b"...\n")[:-1]:
+        job = entry.split()[1]
+        by_job[job] = by_job.get(job, b"") + entry + b"...\n"
+    return by_job.values()
+
+
+@target(*_runs_by_job())
+def condor_runs(data):
+    _check_job_log(data)
+
+
 @target(*_excerpts("formats/xml.log", b"</c>\n"))
 def condor_xml(data):
     _check_job_log(data)

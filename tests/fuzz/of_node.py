@@ -4,11 +4,13 @@ from contextlib import suppress
 
 from collector.config.schema import Processes
 from collector.node.attribution import assign_jobs
+from collector.node.cgroup.sampler import CgroupSampler
 from collector.node.grouping import sample_jobs
 from collector.node.jobfile import read_job_file
 from collector.node.machine import Machine
 from collector.node.processes import ProcessTable
-from collector.node.samplers import kernel, network, storage
+from collector.node.record_samplers import NodeContext
+from collector.node.samplers import cray, hardware_monitors, kernel, network, storage
 from collector.node.system import read_system
 from spool.records.metrics import Metrics
 from spool.records.sonar import SampleAttributes
@@ -71,3 +73,79 @@ def proc_files(data):
         sampler.configure({"root": str(machine.root), "exclude": ""})
         with nonsense:
             assert all(isinstance(value, int | float) for value in sampler.sample().values())
+
+
+def _saved_tree(directory, names, data):
+    """Save the data's parts as these files, and return the options of a sampler that reads them."""
+    for name, content in zip(names, data.split(b"\f") + [b""] * len(names), strict=False):
+        saved(f"{directory}/{name}", content)
+    return {"root": str(saved(f"{directory}/proc/uptime", b"1000.00 0\n").parents[1])}
+
+
+def _check_cgroups(directory, names, data):
+    options = _saved_tree(directory, [f"sys/fs/cgroup/{name}" for name in names], data)
+    output = CgroupSampler(NodeContext("lab", "c1", None), options).take(T0)
+    (record,) = output.records
+    assert [job.job_id for job in record.jobs] == [7] and not output.problems
+    assert_archivable(record)
+
+
+_PRESSURE = "some avg10=0.00 avg60=0.00 avg300=0.00 total=5000\nfull avg10=0.00 total=40\n"
+_CGROUP_V2 = {
+    "cpu.stat": "usage_usec 9000000\nuser_usec 8000000\nsystem_usec 1000000\n",
+    "memory.stat": "anon 4096\nfile 16384\nshmem 8192\n",
+    "memory.current": "20480\n",
+    "memory.peak": "40960\n",
+    "memory.max": "max\n",
+    "memory.swap.current": "0\n",
+    "memory.events": "oom 1\noom_kill 0\n",
+    "step_0/memory.events": "oom 2\noom_kill 1\n",
+    "step_1/memory.events": "oom 2\noom_kill 1\n",
+    "cpuset.cpus.effective": "0-3,8\n",
+    "cpu.pressure": _PRESSURE,
+    "memory.pressure": _PRESSURE,
+}
+_CGROUP_V1 = {
+    "cpuacct/*/cpuacct.usage": "9000000000\n",
+    "cpuacct/*/cpuacct.stat": "user 800\nsystem 100\n",
+    "memory/*/memory.stat": "total_rss 4096\ntotal_cache 9000\ntotal_active_file 5\ntotal_inactive_file 5\n",
+    "memory/*/memory.usage_in_bytes": "20480\n",
+    "memory/*/memory.limit_in_bytes": "9223372036854771712\n",
+    "memory/*/memory.oom_control": "under_oom 0\noom_kill 0\n",
+    "memory/*/step_0/memory.oom_control": "oom_kill 1\n",
+    "cpuset/*/cpuset.cpus": "0-3,8\n",
+}
+
+
+@target("\f".join(_CGROUP_V2.values()))
+def cgroup_v2(data):
+    _check_cgroups("v2", [f"system.slice/slurmstepd.scope/job_7/{name}" for name in _CGROUP_V2], data)
+
+
+@target("\f".join(_CGROUP_V1.values()))
+def cgroup_v1(data):
+    _check_cgroups("v1", [name.replace("*", "slurm/uid_5/job_7") for name in _CGROUP_V1], data)
+
+
+_SENSOR_FILES = {
+    "class/hwmon/hwmon0/name": "coretemp\n",
+    "class/hwmon/hwmon0/temp1_input": "45000\n",
+    "class/hwmon/hwmon0/temp1_label": "Package id 0\n",
+    "class/hwmon/hwmon0/temp1_crit_alarm": "0\n",
+    "class/hwmon/hwmon0/fan1_input": "5040\n",
+    "class/hwmon/hwmon0/fan1_fault": "0\n",
+    "devices/system/edac/mc/mc0/dimm0/dimm_ce_count": "3\n",
+    "devices/system/edac/mc/mc0/dimm0/dimm_label": "CPU_SrcID#0_DIMM#0\n",
+    "cray/pm_counters/energy": "123456 J 1700000000000000 us\n",
+}
+
+
+@target("\f".join(_SENSOR_FILES.values()))
+def sensor_files(data):
+    options = _saved_tree("sensors", [f"sys/{name}" for name in _SENSOR_FILES], data)
+    for kind in (hardware_monitors.Hwmon, hardware_monitors.Edac):
+        assert_archivable(kind(NodeContext("lab", "c1", None), options).take(T0))
+    sampler = cray.PmCounters()
+    sampler.configure(options | {"exclude": ""})
+    with suppress(ValueError, OverflowError):  # as in `proc_files`
+        assert_archivable(Metrics(moment(T0), "lab", "c1", values=sampler.sample()))

@@ -1,17 +1,24 @@
-"""Fuzz targets for the config, durations and sizes, key files, and files of WorkQueue elements."""
+"""Fuzz targets for the config, durations and sizes, keys, secrets, ACLs, installed units and WorkQueue elements."""
 
 import math
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from collector.config.load import load
+from collector.config.schema import Config
+from collector.config.secrets import keys_with_secrets, secret_files
 from collector.config.site import Site
 from collector.export.receipts import private_key, public_key
+from collector.notify.secrets import webhook_url
 from collector.queue.elements import read_elements
 from collector.queue.engine import round_to_two_digits, summarise
+from collector.self_service.acl import nfs4
+from collector.setup.files import installed_user
+from collector.setup.first_release import is_from_first_release
 from collector.units import Age, Bytes, Seconds, StorageSize
 from spool.errors import UsageError
 from spool.intake.unpack import CorruptError
@@ -39,6 +46,35 @@ def config(data):
     site = Site(found, path, Path("root"), {})
     assert site.store.limits.record_bytes > 0 and 0 < found.agent.interval < math.inf
     assert "\0" not in str(site.path(found.root or ""))
+    assert all(secret_files(found).values())
+
+
+@target("https://u:p@chat.example:8443/hooks/abcdefghijklmnopqrstu?token=1\n", "http://[::1]/a\r\n")
+def secret(data):
+    """The data is a file with a webhook's URL, and also a value of the config that is searched for secrets."""
+    path = saved("secret", data)
+    value = decode_text(data[:1000])  # the search is not linear, but only the administrator writes the config
+    settings = {"notify": {"admins": {"webhook_file": str(path)}}, "queue": {"agent_url": value}}
+    site = Site(msgspec.convert(settings, Config), None, Path("root"), {})
+    assert set(keys_with_secrets(site.config)) <= {"queue.agent_url"}
+    with suppress(UsageError):
+        url = webhook_url(site, "webhook_file")
+        assert url.startswith("http") and url.isascii() and url.split() == [url]
+
+
+@target(nfs4.encode([nfs4.Entry(0, 0, 0x1F01FF, "OWNER@"), nfs4.Entry(1, 0x40, 0x21, "ann@lab.example")]))
+def nfs4_acl(data):
+    entries = nfs4.decode(data)
+    assert nfs4.decode(nfs4.encode(entries)) == entries
+
+
+@target("[Service]\nUser=jobspool\nEnvironment=PATH=/bin\nReadWritePaths=-/root -/tmp\n")
+def installed_unit(data):
+    unit = saved("etc/jobspool-collect.service", data)
+    user = installed_user(unit.parent)
+    assert user is None or user.isprintable()
+    site = Site(Config(), None, Path("/root"), {})
+    assert not is_from_first_release(site, unit.name, decode_text(data), "User=jobspool\n")
 
 
 @target("30s", "1.5 h", "-2d", "64MiB", "180")

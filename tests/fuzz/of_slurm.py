@@ -2,14 +2,20 @@
 
 from contextlib import suppress
 
+from collector.export.resources import standard_gres, standard_tres, standard_usage
+from collector.jobs.output_path import expand_output_path
+from collector.jobs.resources import parse_resources
 from collector.polling.nodes import node_groups
-from slurm import hostlist, membership, queue, site, values
+from slurm import accounts, controller, hostlist, membership, queue, site, values
+from slurm.array_tasks import ArrayTasks
 from slurm.commands import Commands
-from slurm.details import ALL_DETAILS
+from slurm.details import ALL_DETAILS, MAX_TEXT_LENGTH, merge_dependencies, parse_dependency
 from slurm.errors import SlurmError
 from slurm.fit import why_job_does_not_fit
+from slurm.gres import mig_share, parse_gres
 from slurm.rows import SACCT_COLUMNS, SQUEUE_COLUMNS, sacct_detail_columns, squeue_detail_columns
 from spool.records.event import Event
+from spool.records.lifecycle import Lifecycle
 from spool.records.nodes import Nodes
 from spool.records.times import moment
 from spool.text import decode_text
@@ -99,14 +105,14 @@ _COMMAND_OUTPUTS = (
 @target("\f".join(_COMMAND_OUTPUTS))
 def slurm_queue(data):
     """The input is the output of five commands, separated by form feeds. `^` stands for the `|` of a constraint."""
-    jobs, nodes, partitions, excluded, accounts, *_ = *data.split(b"\f"), *[b""] * 4
+    jobs, nodes, partitions, excluded, parents, *_ = *data.split(b"\f"), *[b""] * 4
 
     def run(command):
         if "-O" in command:
             mark = command[-1].rpartition(":")[2].encode()
             return (jobs if command[0] == "squeue" else nodes).replace(b"|", mark).replace(b"^", b"|")
         if command[0] == "sacctmgr":
-            return b"".join(b"%-256b %-256b \n" % line.partition(b"|")[::2] for line in accounts.splitlines())
+            return b"".join(b"%-256b %-256b \n" % line.partition(b"|")[::2] for line in parents.splitlines())
         if command[-1] == "config":
             return b"ClusterName = lab\nSLURM_VERSION = 24.11.5"
         return excluded if command[0] == "squeue" else partitions
@@ -118,3 +124,63 @@ def slurm_queue(data):
             for partition in known.values():
                 partition.why_closed_to(job.account, job.qos)
                 assert why_job_does_not_fit(partition, job.request) or job.request.min_nodes <= partition.node_count
+
+
+@target("1-100:2,200,300-302%5", "7")
+def array_tasks(data):
+    tasks = ArrayTasks.parse(decode_text(data))
+    assert ArrayTasks.parse(str(tasks)).ranges == tasks.ranges
+    if len(tasks) < 5000:
+        indexes = list(tasks)
+        assert indexes == sorted(set(indexes)) == list(ArrayTasks.of(indexes))
+        assert all(index in tasks for index in indexes)
+
+
+@target(
+    "billing=9,cpu=4,mem=2000M,node=2,gres/gpu=2,gres/gpu:a100_3g.40gb=2",
+    "gpu:a100_1g.10gb+me:2(S:0,1),shard:no_consume:8K",
+    "cpu=07:50:00,gres/gpuutil=85,gres/shard:a100=4",
+)
+def resource_lists(data):
+    """Each reader of TRES and GRES lists. What a pseudonymised export has reduced cannot be reduced further."""
+    text = decode_text(data)
+    resources = parse_resources(text)
+    assert all(0 <= (count or 0) < 2**63 for count in (resources.cpus, resources.memory_kb, resources.gpus))
+    with suppress(ValueError):
+        assert all(gres.amount > 0 and 0 < (mig_share(gres.type) or 1) <= 1 for gres in parse_gres(text))
+    for reduce in (standard_tres, standard_usage, standard_gres):
+        assert reduce(reduce(text)) == reduce(text)
+
+
+@target("afterok:5(unfulfilled),afterany:6_*(failed)\fsingleton?after:7+10", "out-%4j-%A_%a.%x.%%.%N\fa/b")
+def job_texts(data):
+    """The two parts are dependencies, and also an output path and a job's name."""
+    first, _, second = decode_text(data).partition("\f")
+    assert len(merge_dependencies(parse_dependency(first), parse_dependency(second)) or "") <= MAX_TEXT_LENGTH
+    job = Lifecycle(moment(T0), "lab", job_id="7", name=second[:1024], output_path=first[:MAX_TEXT_LENGTH])
+    assert "%" in first or expand_output_path(job) == job.output_path
+
+
+@target("root\f\fbio|a\nb\fann,bob", "bio\froot")
+def sacctmgr_accounts(data):
+    """The input's fields, separated by form feeds, are padded as sacctmgr does. Then the input is tried as it is."""
+    fields = data.split(b"\f")[:20]
+    rows = list(zip(fields[::2], fields[1::2], strict=False))
+
+    def padded(command):
+        width = int(command[-1].rpartition("%-")[2])
+        return b"".join(account[:255].ljust(257) + other[:width].ljust(width) + b" \n" for account, other in rows)
+
+    names = {decode_text(account[:255].rstrip(b" ")) for account, _ in rows}
+    with suppress(SlurmError):
+        assert accounts.coordinators(padded).keys() == names
+    with suppress(SlurmError):
+        assert accounts.parents(padded, "lab").keys() <= names
+    with suppress(SlurmError):
+        assert len(accounts.clusters(lambda _: data)) * 258 == len(data)
+
+
+@target("Prolog[0]   = /a\nSlurmDBD configuration:\nMaxQueryTimeRange = 7-00:00:00\nPrivateData = jobs\n")
+def slurm_running_config(data):
+    assert all("\n" not in value for value in controller.running_config(lambda _: data).values())
+    assert -1 <= (controller.max_query_seconds(lambda _: data) or 0) < 2**63

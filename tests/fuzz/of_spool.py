@@ -11,6 +11,7 @@ import zstandard
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from collector.export.receipts import Header, Receipt
+from collector.health.rejected_samples import _header_fields
 from spool import hints
 from spool.archive import manifest
 from spool.errors import JobspoolError
@@ -93,6 +94,13 @@ def record(data):
     assert_readable(found)
     if found.kind in ("sample", "jobs"):
         assert json.loads(to_sonar_conventions(found.kind, found.line))["data"]
+
+
+@target(sample(), sample()[:150], _PRETTY)
+def rejected_header(data):
+    """The fields that `coverage` takes from a rejected record are found in any bytes."""
+    for key, value in _header_fields(data[:1024]).items():
+        assert key.encode() in data and value.encode()
 
 
 @target(f"2025061515_2025061516-hook+sample-{'0' * 32}.jsonl", f"claimed-{'a' * 32}-x.json")

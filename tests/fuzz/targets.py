@@ -7,6 +7,7 @@ from tests.fuzz import (  # noqa: F401
     of_job_logs,
     of_node,
     of_notices,
+    of_requests,
     of_settings,
     of_slurm,
     of_spool,
