@@ -34,7 +34,7 @@ _ENTRY_TYPES: dict[str, type[Section]] = {
 _MAY_BE_NEGATIVE = frozenset({"agent.offset"})
 _MAY_BE_ZERO = frozenset(
     {"queue.interval", "queue.finished", "merge.grace", "slurm.overlap", "agent.ship_interval", "agent.ship_spread"}
-    | {"notify.jobs.settle", "notify.jobs.max_wait", "notify.idle.pause", "notify.admins.pause"}
+    | {"notify.jobs.min_wait", "notify.jobs.max_wait", "notify.idle.pause", "notify.admins.pause"}
 )
 #: msgspec's names for types, and the words that messages use for them.
 _TYPE_WORDS = {

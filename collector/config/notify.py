@@ -31,7 +31,7 @@ def _check_addresses(key: str, *addresses: str | None) -> None:
 class JobMail(Section, frozen=True):
     """The mail that users ask for with --mail-type. It needs MailProg in slurm.conf to be jobspool-mail."""
 
-    settle: Annotated[
+    min_wait: Annotated[
         Seconds, about("How long after a job's end its report is sent at the earliest, so that late samples count.")
     ] = Seconds(120)
     max_wait: Annotated[
@@ -77,21 +77,23 @@ class Idle(JobRule, frozen=True, kw_only=True):
 class DigestOfPartition(Section, frozen=True):
     cpu_below_percent: _Percent | None = None
     gpu_below_percent: _Percent | None = None
-    core_hours: _Hours | None = None
-    gpu_hours: _Hours | None = None
+    min_wasted_core_hours: _Hours | None = None
+    min_wasted_gpu_hours: _Hours | None = None
 
 
 class Digest(JobRule, frozen=True, kw_only=True):
     """A mail on Monday morning to the users who wasted the most in the week before."""
 
-    users: Annotated[int, Meta(ge=0), about("How many users get it at most. 0 disables it.")] = 0
+    max_users: Annotated[int, Meta(ge=0), about("How many users get it at most. 0 disables it.")] = 0
     cpu_below_percent: Annotated[_Percent, about("A job without GPUs counts if its CPU efficiency is below this.")] = 50
     gpu_below_percent: Annotated[_Percent, about("A job with GPUs counts if its GPU efficiency is below this.")] = 25
-    core_hours: Annotated[_Hours, about("A user gets it only if those jobs wasted this many core-hours.")] = 1000
-    gpu_hours: Annotated[_Hours, about("Or this many GPU-hours. Half of each limit is enough too.")] = 50
+    min_wasted_core_hours: Annotated[
+        _Hours, about("A user gets it only if those jobs wasted this many core-hours.")
+    ] = 1000
+    min_wasted_gpu_hours: Annotated[_Hours, about("Or this many GPU-hours. Half of each limit is enough too.")] = 50
     partitions: Annotated[
         dict[str, DigestOfPartition],
-        about("Other values of those four keys for some partitions.", "{ h100 = { gpu_hours = 10 } }"),
+        about("Other values of those four keys for some partitions.", "{ h100 = { min_wasted_gpu_hours = 10 } }"),
     ] = {}
 
 
@@ -127,7 +129,7 @@ class Notify(Section, frozen=True):
     in_collector: Annotated[
         bool, about("Whether `collect` and `serve` send them. If false, only `jobspool notify` does.")
     ] = True
-    trial: Annotated[
+    trial_address: Annotated[
         str | None, about("Send every notice to this address, and none to its recipient.", '"me@example.org"')
     ] = None
     sender: Annotated[str | None, about("The From address. `smtp` needs it.", '"hpc@example.org"')] = None
@@ -166,7 +168,7 @@ class Notify(Section, frozen=True):
     admins: Admins = field(default_factory=Admins)
 
     def __post_init__(self) -> None:
-        _check_addresses("trial", self.trial)
+        _check_addresses("trial_address", self.trial_address)
         _check_addresses("sender", self.sender)
         _check_addresses("addresses", *self.addresses.values())
         if self.domain is not None and not is_address(f"user@{self.domain}"):

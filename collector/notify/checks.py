@@ -40,9 +40,10 @@ def _findings(site: Site, slurm_conf: Mapping[str, str]) -> Iterator[Finding]:
             yield Finding(_CHECK, FAILED, detail, "Set notify.enabled in the config, or change MailProg")
         return
     findings = [*_file_findings(site), *_transport_findings(site)]
-    if config.trial:
-        detail = f"All notices go to {config.trial}" + (", so users get no mail from Slurm" if has_script else "")
-        findings.append(Finding(_CHECK, WARNING, detail, "Remove notify.trial when the trial is over"))
+    if config.trial_address:
+        consequence = ", so users get no mail from Slurm" if has_script else ""
+        detail = f"All notices go to {config.trial_address}{consequence}"
+        findings.append(Finding(_CHECK, WARNING, detail, "Remove notify.trial_address when the trial is over"))
     job_mail = "" if has_script or not slurm_conf else f". Job mail has no report, because MailProg is not {_SCRIPT}"
     yield from findings or [Finding(_CHECK, OK, f"Sent through {config.smtp or config.sendmail}{job_mail}")]
 

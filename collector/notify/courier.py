@@ -22,12 +22,12 @@ from spool.report import Report
 log = logging.getLogger(__name__)
 
 
-def redirected(message: Message, trial: str | None) -> Message:
+def redirected(message: Message, trial_address: str | None) -> Message:
     """Return the message as it is really sent. In trial mode, that is a mail to the trial address."""
-    if trial is None:
+    if trial_address is None:
         return message
     subject = f"[Trial, for {message.recipient_name}] {message.subject}"
-    return replace(message, recipient=trial, subject=subject, is_webhook=False)
+    return replace(message, recipient=trial_address, subject=subject, is_webhook=False)
 
 
 class Courier:
@@ -41,7 +41,7 @@ class Courier:
 
     def send(self, message: Message) -> None:
         """Send a message. One that cannot be sent stays due, so a later pass makes it again."""
-        outgoing = redirected(message, self._config.trial)
+        outgoing = redirected(message, self._config.trial_address)
         if self.is_mail_down and not outgoing.is_webhook:
             return
         try:
@@ -65,7 +65,7 @@ class Courier:
     def _report_refusal(self, message: Message, error: RefusedError) -> None:
         """A user's wrong address is no failure of the collector."""
         problem = f"A mail to {message.recipient} was refused, and will be tried again: {error}"
-        if error.is_about_recipient and message.kind is not Kind.ADMIN and self._config.trial is None:
+        if error.is_about_recipient and message.kind is not Kind.ADMIN and self._config.trial_address is None:
             log.warning("%s", problem)
             self._refusals += 1
             self._report.note = f"{counted(self._refusals, 'mail')} refused. The last, to {message.recipient}: {error}"

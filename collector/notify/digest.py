@@ -54,11 +54,11 @@ class _Waste:
         if row.allocated_gpus or row.gpus:
             hours = _wasted(row.used_gpu_hours, row.wasted_gpu_hours, own.gpu_below_percent or rule.gpu_below_percent)
             self.gpu_hours += hours
-            score = hours / (own.gpu_hours or rule.gpu_hours)
+            score = hours / (own.min_wasted_gpu_hours or rule.min_wasted_gpu_hours)
         else:
             hours = _wasted(row.used_core_hours, row.wasted_core_hours, own.cpu_below_percent or rule.cpu_below_percent)
             self.core_hours += hours
-            score = hours / (own.core_hours or rule.core_hours)
+            score = hours / (own.min_wasted_core_hours or rule.min_wasted_core_hours)
         if score:
             self.score += score
             self.worst = heapq.nlargest(_LISTED_JOBS, [*self.worst, (score, row)], key=lambda pair: pair[0])
@@ -85,15 +85,15 @@ def _last_week(now: float, zone: tzinfo | None) -> _Week:
 def digest_messages(context: Context) -> Iterator[Message]:
     rule, ledger = context.config.digest, context.ledger
     week = _last_week(context.now, context.site.zone)
-    # A backfill can change who wasted the most. The week's digests are still no more than `users`.
-    remaining = rule.users - ledger.count_sent(Kind.DIGEST, context.now - week.end - _DUE_AFTER_SECONDS + 1)
+    # A backfill can change who wasted the most. The week's digests are still no more than `max_users`.
+    remaining = rule.max_users - ledger.count_sent(Kind.DIGEST, context.now - week.end - _DUE_AFTER_SECONDS + 1)
     if remaining <= 0 or not context.may_list_jobs("digest", _CHECK_INTERVAL_SECONDS):
         return
     by_user: dict[str, _Waste] = defaultdict(_Waste)
     for row in list_jobs(context.archive, Query(clusters=context.clusters, start=week.start, end=week.end)):
         if row.user and (row.wasted_core_hours or row.wasted_gpu_hours) and is_covered(rule, row):
             by_user[row.user].add(rule, row)
-    for user, waste in heapq.nlargest(rule.users, by_user.items(), key=lambda item: item[1].score):
+    for user, waste in heapq.nlargest(rule.max_users, by_user.items(), key=lambda item: item[1].score):
         key, address = key_of("digest", week.monday, user), address_of_user(context.config, user)
         if waste.score >= 1 and address and remaining > 0 and ledger.is_due(key):
             remaining -= 1

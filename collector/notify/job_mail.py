@@ -59,7 +59,7 @@ def _due_mails(context: Context) -> Iterator[_Due]:
         ended = min(mail.time, request.first_seen)  # the controller's clock may be ahead
         if all(ledger.times_sent(due.key) for due in mails):
             ledger.close_request(request)
-        elif not mail.is_end or context.now >= ended + context.config.jobs.settle:
+        elif not mail.is_end or context.now >= ended + context.config.jobs.min_wait:
             yield from (due for due in mails if ledger.is_due(due.key))
 
 

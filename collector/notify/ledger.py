@@ -174,7 +174,7 @@ class Ledger:
             user=message.user,
             recipient=message.recipient,
             subject=message.subject,
-            trial=self._config.trial is not None,
+            trial=self._config.trial_address is not None,
             problem=problem,
         )
         self._record(notice)

@@ -58,7 +58,7 @@ def preview_due(site: Site, report: Report, now: float | None = None) -> Iterato
     with scratch_copy(site.store, _STATE, SCHEMA) as state:
         context = _context(site, state, Templates(site), report, False, now)
         for rule in _RULES:
-            yield from (redirected(message, site.config.notify.trial) for message in _guarded(rule, context))
+            yield from (redirected(message, site.config.notify.trial_address) for message in _guarded(rule, context))
 
 
 def _context(

@@ -302,12 +302,12 @@ def test_other_clusters_and_other_programs_records_cause_no_mail(site):
 
 
 def test_a_trial_sends_everything_to_one_address_and_its_end_repeats_nothing(site):
-    site.configure(trial="me@lab.example")
+    site.configure(trial_address="me@lab.example")
     site.add(*began([7], 0))
     (mail,) = site.mails_at(10)
     assert (mail.recipients, mail["To"]) == (["me@lab.example"], "me@lab.example")
     assert mail["Subject"].startswith("[Trial, for ann@lab.example] [lab] Slurm Job_id=7")
-    site.configure(trial=None)
+    site.configure(trial_address=None)
     assert site.mails_at(20) == []
 
 

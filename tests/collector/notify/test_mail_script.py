@@ -76,7 +76,7 @@ def test_real_slurm_delivers_reports_across_restarts_of_the_mail_server_and_the_
         head = cluster.jobspool(
             "head",
             '[slurm]\ninterval = "2s"\n[merge]\ninterval = "1s"\n[notify]\nenabled = true\ntls = "none"\n'
-            f'smtp = "127.0.0.1:{PORT}"\nsender = "hpc@lab.example"\ndomain = "lab.example"\njobs.settle = "2s"\n'
+            f'smtp = "127.0.0.1:{PORT}"\nsender = "hpc@lab.example"\ndomain = "lab.example"\njobs.min_wait = "2s"\n'
             'admins = { to = ["ops@lab.example"], events = ["outage"] }\n',
         )
         (head.root / "outbox").mkdir(parents=True)

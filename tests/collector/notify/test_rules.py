@@ -128,7 +128,9 @@ def ended(job, user, hours, efficiency, start=-2 * DAY, **more):
 
 
 def test_the_digest_goes_once_to_those_who_wasted_the_most(site):
-    site.configure('[notify.digest]\nusers = 2\nexclude_accounts = ["staff"]\npartitions.dear = { core_hours = 10 }')
+    site.configure(
+        '[notify.digest]\nmax_users = 2\nexclude_accounts = ["staff"]\npartitions.dear = { min_wasted_core_hours = 10 }'
+    )
     site.add(
         ended(1, "ann", 20, 0.1, name="mesh"),
         ended(2, "ann", 10, 0.01, name="serial"),
@@ -152,7 +154,7 @@ def test_the_digest_goes_once_to_those_who_wasted_the_most(site):
 
 
 def test_the_collector_waits_for_the_query_tables_before_it_reads_a_week(site):
-    site.configure("digest.users = 1")
+    site.configure("digest.max_users = 1")
     site.add(ended(1, "ann", 20, 0.1))
     assert site.mails_at(DIGEST_DUE, scheduled=True) == []
     site.seal()
@@ -312,7 +314,7 @@ def test_a_webhook_and_mail_fail_separately_and_the_url_stays_secret(site, tmp_p
             ("hardware", "g2"),
         ]
         assert "&lt;!channel&gt;" in document["text"]
-        site.configure(trial="me@lab.example")
+        site.configure(trial_address="me@lab.example")
         site.server.start()
         site.add(fault(25, "g3"))
         assert users_of(site.mails_at(30)) == ["me", "me"] and len(webhook.documents) == 1

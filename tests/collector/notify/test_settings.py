@@ -114,7 +114,7 @@ def test_a_site_edits_the_templates(site, tmp_path):
         ({"user": "u", "password_file": "p"}, "user needs smtp with TLS"),
         ({"smtp": "mail.example"}, "Invalid smtp. Use HOST:PORT"),
         ({"sender": None}, "smtp needs sender"),
-        ({"trial": ""}, "Invalid address '' in trial"),
+        ({"trial_address": ""}, "Invalid address '' in trial_address"),
         ({"tables": 'admins.to = ["a@b, c@d"]'}, "notify.admins: Invalid address"),
         ({"tables": 'idle.partitions.gpu = { gpu_after = "soon" }'}, "partitions.gpu.gpu_after: Invalid duration"),
     ],
