@@ -148,6 +148,11 @@ def _column_name(field_names: list[str], table: Table) -> str:
     return "_".join(field_names)
 
 
+def _usage_column_name(field_names: list[str]) -> str:
+    """Return the whole path, because nested objects come in pairs, such as `first` and `last`."""
+    return "_".join(field_names).replace("_times_times", "_times")
+
+
 def _build_table(name: str, struct: inspect.StructType, inherited_columns: dict[str, str]) -> Table:
     table = Table(name, dict(inherited_columns))
     is_usage = name.partition("_")[0] == "usage"
@@ -158,8 +163,7 @@ def _build_table(name: str, struct: inspect.StructType, inherited_columns: dict[
             object_lists.append((path, field_type.item_type))
         # `cluster` is left out, because a Parquet export has it in the directory's name.
         elif field_names[-1] != "cluster" and (name, *field_names) not in _METRIC_VALUE_FIELDS:
-            # The nested objects of a `usage` record come in pairs, such as `first` and `last`.
-            column = "_".join(field_names) if is_usage else _column_name(field_names, table)
+            column = _usage_column_name(field_names) if is_usage else _column_name(field_names, table)
             table.columns[column] = _sql_type(field_type)
             table.paths[column] = path
     table.keys = [column for column in table.columns if column in (_USAGE_KEY_COLUMNS if is_usage else _KEY_COLUMNS)]

@@ -32,9 +32,9 @@ class _Hour(Struct):
 
 
 class JobHour(_Hour):
-    job_id: int
+    job_id: str
     user: str | None
-    cgroup_readings: int
+    cgroup_samples: int
     cgroup_seconds: float
     cgroup_cpu_seconds: float | None
     cgroup_peak_memory_kb: int | None
@@ -56,7 +56,7 @@ def job_hours(archive: Archive, query: Query) -> Iterator[JobHour]:
                 cluster=usage.cluster,
                 time=usage.time,
                 node=usage.node,
-                job_id=job.job_id,
+                job_id=str(job.job_id),
                 user=job.user,
                 samples=_readings(job.processes),
                 seconds=_seconds(job.processes),
@@ -65,7 +65,7 @@ def job_hours(archive: Archive, query: Query) -> Iterator[JobHour]:
                 read_kb=_total(job.processes, "read_kb"),
                 written_kb=_total(job.processes, "written_kb"),
                 busy_gpus=_busy_gpus(job.processes),
-                cgroup_readings=_readings(job.cgroups),
+                cgroup_samples=_readings(job.cgroups),
                 cgroup_seconds=_seconds(job.cgroups),
                 cgroup_cpu_seconds=_total(job.cgroups, "cpu_seconds"),
                 cgroup_peak_memory_kb=_peak_memory_kb(job.cgroups),

@@ -47,15 +47,22 @@ def test_only_the_revision_that_counts_is_added_up(site):
     assert ask(site, "SELECT count(*), count(DISTINCT time) FROM usage") == [(3, 2)]
     columns = "node, job_id, user, samples, seconds, cpu_seconds, cgroup_cpu_seconds, peak_memory_kb, busy_gpus"
     assert ask(site, f"SELECT {columns} FROM job_usage ORDER BY node, time") == [
-        ("c1", 7, "ann", 59, 3480, 2 * 3480, 3 * 3480, GIB, 0.5),
-        ("c1", 7, "ann", 11, 660, 2 * 660, 3 * 660, GIB, 0.5),
-        ("c2", 8, "ann", 1, 0, None, None, GIB, None),
+        ("c1", "7", "ann", 59, 3480, 2 * 3480, 3 * 3480, GIB, 0.5),
+        ("c1", "7", "ann", 11, 660, 2 * 660, 3 * 660, GIB, 0.5),
+        ("c2", "8", "ann", 1, 0, None, None, GIB, None),
     ]
     columns = "epoch(time), jobs, gpus, samples, cpu_seconds, peak_memory_kb"
     assert ask(site, f"SELECT {columns} FROM node_usage", node="c1", start=iso(T0 + HOUR + 60)) == [
         (T0 + HOUR, 1, 1, 11, 2 * 660, None)
     ]
     assert ask(site, "SELECT node FROM node_usage", node="c2") == [("c2",)]
+
+
+def test_the_samples_of_an_hour_are_those_that_its_record_lists(site):
+    query = "SELECT len(sample_times), len(cgroup_times) FROM usage WHERE node = 'c1' ORDER BY time DESC LIMIT 1"
+    assert ask(site, query) == [(11, 11)]
+    query = "SELECT samples, cgroup_samples FROM job_usage WHERE node = 'c1' ORDER BY time DESC LIMIT 1"
+    assert ask(site, query) == [(11, 11)]
 
 
 def test_a_raw_series_has_its_job_and_revision(site):
