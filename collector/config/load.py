@@ -11,9 +11,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from collector.config.notify import DigestOfPartition, IdleOfPartition
-from collector.config.remotes import Inbox, Publisher, Target
-from collector.config.reporting import StatedCapacity
 from collector.config.schema import Config
 from collector.config.section import Section
 from collector.suggestions import did_you_mean
@@ -22,15 +19,6 @@ from spool.errors import UsageError, explain
 from spool.records.kinds import ERROR, MODELS
 from spool.text import decode_file, is_valid_text, path_text
 
-#: The tables whose entries the user names, with the type of their entries.
-_ENTRY_TYPES: dict[str, type[Section]] = {
-    "capacity": StatedCapacity,
-    "targets": Target,
-    "inboxes": Inbox,
-    "publishers": Publisher,
-    "notify.idle.partitions": IdleOfPartition,
-    "notify.digest.partitions": DigestOfPartition,
-}
 _MAY_BE_NEGATIVE = frozenset({"agent.offset"})
 _MAY_BE_ZERO = frozenset(
     {"queue.interval", "queue.finished", "merge.grace", "slurm.overlap", "agent.ship_interval", "agent.ship_spread"}
@@ -43,7 +31,12 @@ _TYPE_WORDS = {
     "array": "a list",
     "object": "a table",
     "bool": "true or false",
+    "bool | int | float | str": "text in quotes, a number, true or false",
 }
+
+
+def _is_section(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Section)
 
 
 def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -51,7 +44,7 @@ def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[st
     for name, kind in typing.get_type_hints(section).items():
         kind = typing.get_args(kind)[0] if type(None) in typing.get_args(kind) else kind
         yield prefix + name, kind
-        if isinstance(kind, type) and issubclass(kind, Section):
+        if _is_section(kind):
             yield from keys(kind, f"{prefix}{name}.")
 
 
@@ -80,7 +73,7 @@ def _reworded(error: msgspec.ValidationError, table: str = "") -> str:
     key = (table + path.rpartition("$")[2].rstrip("`")).removeprefix(".")
     if path.startswith("key`"):  # only a `Label` restricts the keys of a table
         return f"{key}: Invalid name of an entry. Use up to 64 letters, digits, - and _, and do not start with - or _"
-    problem = re.sub(r"`(\w+)( \| null)?`", lambda match: _TYPE_WORDS.get(match[1], match[1]), problem)
+    problem = re.sub(r"`(\w[\w |]*?)( \| null)?`", lambda match: _TYPE_WORDS.get(match[1], match[1]), problem)
     return f"{key}: {problem}" if key else problem
 
 
@@ -133,11 +126,8 @@ def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> No
         if key not in known:
             raise ValueError(f"Unknown key {key}{did_you_mean(key, known)}")
         kind = known[key]
-        if key in _ENTRY_TYPES and isinstance(value, dict):
-            for label, entry in value.items():
-                if isinstance(entry, dict):
-                    _check_entry(f"{key}.{label}", entry, _ENTRY_TYPES[key])
-        if isinstance(kind, type) and issubclass(kind, Section) and isinstance(value, dict):
+        _check_entries(key, value, kind)
+        if _is_section(kind) and isinstance(value, dict):
             _check_keys(value, f"{key}.", known)
         elif isinstance(kind, type) and issubclass(kind, Quantity):
             _check_quantity(key, value, kind)
@@ -145,9 +135,19 @@ def _check_keys(table: dict[str, Any], prefix: str, known: dict[str, Any]) -> No
             _check_choice(key, value, kind)
 
 
-def _check_entry(key: str, entry: dict[str, Any], kind: type[Section]) -> None:
+def _check_entries(key: str, value: object, kind: Any) -> None:
+    """If the value is a table whose entries the user names, check each of them."""
+    if typing.get_origin(kind) is dict and isinstance(value, dict):
+        _, entry_kind = typing.get_args(kind)
+        for name, entry in value.items():
+            _check_entry(f"{key}.{name}", entry, entry_kind)
+
+
+def _check_entry(key: str, entry: object, kind: Any) -> None:
     """Check one named entry. In an error about the whole config, msgspec would leave out the entry's name."""
-    _check_keys(entry, f"{key}.", dict(keys(kind, f"{key}.")))
+    _check_entries(key, entry, kind)
+    if _is_section(kind) and isinstance(entry, dict):
+        _check_keys(entry, f"{key}.", dict(keys(kind, f"{key}.")))
     try:
         msgspec.convert(entry, kind, dec_hook=decode_quantity)
     except msgspec.ValidationError as error:
