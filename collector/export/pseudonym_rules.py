@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from collector.export.pseudonyms import Pseudonyms
 
 SENSOR_SOURCES = ("hwmon", "edac", "ipmi", "mlxlink", "sedc", "redfish")
+_PM_COUNTERS = "pm_counters"
 
 Json = dict[str, Any]
 #: Takes the pseudonyms, a value and the object that contains it. Returns the replacement, or None to drop the value.
@@ -87,18 +88,35 @@ def _period(pseudonyms: "Pseudonyms", period: Json, lifecycle: Json) -> Json:
     return pseudonyms.apply_rules(period, {**_PERIOD_FIELDS, **hosts})
 
 
+def _is_from_built_in_sampler(record: Json) -> bool:
+    """Return whether a `metrics` record has only built-in names. A plugin can be called `pm_counters` too."""
+    if record.get("sampler") != _PM_COUNTERS:
+        return record.get("sampler") in BUILT_IN
+    names = {*record.get("values", ()), *record.get("counters", ())}
+    return names == {"energy"} and record.get("units") == {"energy": "J"}
+
+
+def _is_built_in_meter(meter: Json) -> bool:
+    """Return whether a meter has only built-in names. A plugin can be called `pm_counters` or `gpu` too."""
+    component = meter.get("component") or ""
+    if meter["source"] == _PM_COUNTERS:
+        return meter["name"] == "energy" and not component
+    if meter["source"] == CARDS:
+        return meter["name"] == "power" and component.isdigit()
+    return meter["source"] in (*BUILT_IN, *SENSOR_SOURCES)
+
+
 def _metric_values(_: "Pseudonyms", values: Json, parent: Json) -> Json | None:
-    return {k: v for k, v in values.items() if not isinstance(v, str)} if parent.get("sampler") in BUILT_IN else None
+    return {k: v for k, v in values.items() if not isinstance(v, str)} if _is_from_built_in_sampler(parent) else None
 
 
 def _keep_if_built_in(_: "Pseudonyms", value: Any, parent: Json) -> Any:
-    return value if parent.get("sampler") in BUILT_IN else None
+    return value if _is_from_built_in_sampler(parent) else None
 
 
 def _meter_name(pseudonyms: "Pseudonyms", value: str, meter: Json) -> str:
     """Keep the names of a built-in meter. Those of any other are free text, but must still tell meters apart."""
-    is_built_in = meter["source"] in (CARDS, *BUILT_IN, *SENSOR_SOURCES)
-    return value if is_built_in else _pseudonym("meter")(pseudonyms, value, meter)
+    return value if _is_built_in_meter(meter) else _pseudonym("meter")(pseudonyms, value, meter)
 
 
 def _keep_if_cluster_node(_: "Pseudonyms", value: str, row: Json) -> str | None:

@@ -109,6 +109,26 @@ def test_a_fault_keeps_its_kind(kind):
     assert pseudonymised("hardware", kind=kind)["kind"] == kind
 
 
+@pytest.mark.parametrize(
+    "plugin",
+    [{"values": {"energy": 1, "energy#ann": 2}}, {"units": {"energy": "ann"}}, {"counters": ["energy", "ann"]}],
+)
+def test_a_plugin_called_pm_counters_loses_its_metrics(plugin):
+    built_in = {"sampler": "pm_counters", "values": {"energy": 1}, "units": {"energy": "J"}, "counters": ["energy"]}
+    assert pseudonymised("metrics", **built_in).items() >= built_in.items()
+    assert "ann" not in str(pseudonymised("metrics", **built_in | plugin))
+
+
+@pytest.mark.parametrize("plugin", [{"name": "ann"}, {"component": "ann"}])
+@pytest.mark.parametrize(
+    "built_in", [{"source": "pm_counters", "name": "energy"}, {"source": "gpu", "name": "power", "component": "0"}]
+)
+def test_the_meter_of_a_plugin_with_a_built_in_name_gets_pseudonyms(built_in, plugin):
+    kept, replaced = pseudonymised("usage", energy=[built_in, built_in | plugin])["energy"]
+    assert kept == built_in
+    assert all(name.startswith("meter-") for name in replaced.values())
+
+
 def test_cgroups_and_gpus_keep_their_figures():
     jobs = [{"job_id": 7, "cpu_seconds": 1.5, "oom_kills": 0, "cpuset": "0-3,8"}]
     assert pseudonymised("cgroup", jobs=jobs)["jobs"] == jobs
