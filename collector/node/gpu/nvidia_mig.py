@@ -26,15 +26,19 @@ def is_in_mig_mode(card: object) -> bool:
 
 
 def read_instances(card: object, whole: DeviceState) -> list[DeviceState]:
-    """Return the instances that can be read. The reason for any that cannot is added to the problems of `whole`."""
+    """Return the instances, with one entry that stands for all that cannot be read.
+
+    If none can be read, return none, and add the reasons to the problems of `whole`.
+    """
     max_instances = measure(whole, "the MIG instances", nvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0
     instances = []
+    unreadable = DeviceState(mig=True, share=None)
     by_gpu_instance: dict[int, list[DeviceState]] = defaultdict(list)
     for index in range(max_instances):
         handle = attempt(nvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index)
         if isinstance(handle, nvml.NVMLError):
             if handle.value != nvml.NVML_ERROR_NOT_FOUND:  # that is an unused index
-                whole.problems.append(f"Cannot read a MIG instance: {error_text(handle)}")
+                unreadable.problems.append(f"Cannot read a MIG instance: {error_text(handle)}")
             continue
         instance = _read_instance(handle, slices_of_card=max_instances)  # the smallest instance has one slice
         instances.append(instance)
@@ -42,6 +46,10 @@ def read_instances(card: object, whole: DeviceState) -> list[DeviceState]:
         if gpu_instance_id is not None:
             by_gpu_instance[gpu_instance_id].append(instance)
     _add_loads(card, by_gpu_instance)
+    if not instances:
+        whole.problems += unreadable.problems
+    elif unreadable.problems:
+        instances.append(unreadable)
     return instances
 
 

@@ -399,6 +399,14 @@ def test_a_gpu_whose_mig_instances_are_denied_is_listed_whole_and_unknown(tree, 
     assert "MIG mode" in device.problem
 
 
+def test_a_mig_instance_that_is_denied_is_listed_as_unknown_beside_the_others(tree, nvidia, mig):
+    nvidia.answer(DeviceGetMigDeviceHandleByIndex=lambda _, index: {0: DENIED, 4: "small"}.get(index, NOT_FOUND))
+    small, denied = devices(tree)
+    assert (small.uuid, small.util_percent, small.problem) == ("MIG-small", 0, None)
+    assert (denied.mig, denied.share, denied.util_percent, denied.jobs) == (True, None, None, None)
+    assert denied.problem == "Cannot read a MIG instance: Insufficient Permissions"
+
+
 def test_amd_engine_time_is_a_load_only_if_it_is_counted(tree, amd, jobs, monkeypatch):
     def loads_at(seconds, *engine_seconds):
         monkeypatch.setattr(time, "monotonic_ns", lambda: seconds * 10**9)
