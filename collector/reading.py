@@ -19,7 +19,18 @@ def can_read_archive(site: Site) -> bool:
         return os.access(directory.path, os.R_OK | os.X_OK)
 
     check_mount(store.archive)
-    return is_readable(store.archive) or run_unless_hung([store.spool], lambda: is_readable(store.spool))
+    has_access = is_readable(store.archive) or run_unless_hung([store.spool], lambda: is_readable(store.spool))
+    return has_access and not _is_empty_default_root(site)
+
+
+def _is_empty_default_root(site: Site) -> bool:
+    """Return whether nobody chose the root, and it has no records. An earlier command may have left it behind."""
+    directories = [site.store.archive, site.store.spool]
+    if site.is_root_explicit or site.config.root or any(directory.moved for directory in directories):
+        return False
+    names = (name for directory in directories for _, _, files in os.walk(directory.path) for name in files)
+    # Locks, markers and `_origin.json` are there even without records.
+    return run_unless_hung(directories, lambda: all(name.startswith((".", "_")) for name in names))
 
 
 def open_self_service(site: Site) -> "SelfServiceSource":

@@ -1,7 +1,6 @@
 """Opening the archive, or another source of jobs, for a command."""
 
 import logging
-import os
 from typing import TYPE_CHECKING
 
 from collector.archive.reader import Archive
@@ -30,22 +29,12 @@ def open_jobs(site: Site) -> "JobSource":
     """Return the first source of jobs that the caller can use."""
     from collector.jobs.source import ArchiveSource
 
-    if (can_read_archive(site) and not _is_empty_default_root(site)) or _is_named_root_missing(site):
+    if can_read_archive(site) or _is_named_root_missing(site):
         return ArchiveSource(open_archive(site))
     directories = _open_self_service(site)
     if directories and directories.has_jobs:
         return directories
     return _open_slurm(site) or directories or ArchiveSource(open_archive(site))
-
-
-def _is_empty_default_root(site: Site) -> bool:
-    """Return whether nobody chose the root, and it has no records. An earlier command may have left it behind."""
-    directories = [site.store.archive, site.store.spool]
-    if site.is_root_explicit or site.config.root or any(directory.moved for directory in directories):
-        return False
-    names = (name for directory in directories for _, _, files in os.walk(directory.path) for name in files)
-    # Locks, markers and `_origin.json` are there even without records.
-    return run_unless_hung(directories, lambda: all(name.startswith((".", "_")) for name in names))
 
 
 def _is_named_root_missing(site: Site) -> bool:

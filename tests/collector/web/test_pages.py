@@ -23,7 +23,7 @@ from spool.merge.merge import merge
 from spool.records.check import Checker
 from tests.collector.jobs.generated_records import attempt, own_record, steady, take
 from tests.collector.self_service.content_site import ContentSite
-from tests.support import T0, iso, parts
+from tests.support import T0, drop, iso, parts, sample
 
 EVIL = "<script>alert(1)</script>\"'><img src=x onerror=alert(2)>"
 FORMULA = "=HYPERLINK(1)"
@@ -188,6 +188,16 @@ def test_no_parameter_causes_an_internal_error(odd_site):
 
 def test_nothing_can_be_changed(odd_site):
     assert {odd_site.open("/jobs", method=method).status_code for method in ("POST", "PUT", "DELETE")} == {405}
+
+
+def test_an_empty_default_root_is_not_taken_for_the_archive(tmp_path):
+    (tmp_path / "site.toml").write_text('cluster = "lab"\n[slurm]\nenabled = false\n')
+    site = Site.find(None, tmp_path / "site.toml", None, {"XDG_STATE_HOME": str(tmp_path)})
+    (site.root / "spool/c1").mkdir(parents=True)
+    client = create_app(site).test_client()
+    assert "has no records that this account can read" in text_of(client.get("/jobs"))
+    drop(site.root, "c1", "a.jsonl", sample())
+    assert client.get("/jobs").status_code == 200
 
 
 def test_an_empty_root_and_damage_are_explained(jobspool):
