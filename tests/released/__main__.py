@@ -36,7 +36,7 @@ sign = "key"
 """
 
 
-def make_site():
+def make_site(directory):
     """Every record type, both kinds of frame, a late part, a pruned hour, a refusal, and files that wait."""
     jobspool = Jobspool(SITE, CONFIG)
     shutil.copy(DATA / "condor/02-scripts/jobstate.log", SITE)
@@ -68,6 +68,7 @@ def make_site():
     )
     (SITE / "key").unlink()
     (DATA / "columns" / f"{VERSION}.json").write_text(json.dumps(columns(jobspool), indent=1) + "\n")
+    (directory / "interface.txt").write_text("".join(f"{name}\n" for name in sorted(interface(jobspool))))
     return {"answers": answers(jobspool), "exported": [line.decode() for line in exported]}
 
 
@@ -80,9 +81,8 @@ directory = DATA / "released" / VERSION
 directory.mkdir(parents=True)
 SITE.mkdir()
 try:
-    (SITE / "expected.json").write_text(json.dumps(make_site()))
+    (SITE / "expected.json").write_text(json.dumps(make_site(directory)))
     with tarfile.open(directory / "site.tar.xz", "w:xz") as tar:
         tar.add(SITE, "site", filter=anonymous)
 finally:
     shutil.rmtree(SITE)
-(directory / "interface.txt").write_text("".join(f"{name}\n" for name in sorted(interface())))

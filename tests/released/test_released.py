@@ -13,8 +13,13 @@ DIRECTORIES = sorted((DATA / "released").iterdir())
 
 
 @pytest.fixture(params=DIRECTORIES, ids=lambda directory: directory.name)
-def site(request, tmp_path):
-    with tarfile.open(request.param / "site.tar.xz") as tar:
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def site(release, tmp_path):
+    with tarfile.open(release / "site.tar.xz") as tar:
         tar.extractall(tmp_path, filter="tar")
     directory = tmp_path / "site"
     jobspool = Jobspool(directory, re.sub(r"(?s)\[targets.*", "", (directory / "jobspool.toml").read_text()))
@@ -61,6 +66,8 @@ def test_the_csv_of_lifecycles_has_no_lists_of_objects(site):
     assert {"steps", "hooks", "events", "periods"}.isdisjoint(header)
 
 
-@pytest.mark.parametrize("directory", DIRECTORIES, ids=lambda directory: directory.name)
-def test_nothing_public_has_gone(directory):
-    assert set((directory / "interface.txt").read_text().splitlines()) - interface() == set()
+def test_nothing_public_has_gone(release, site):
+    now = interface(site[0])
+    assert set((release / "interface.txt").read_text().splitlines()) - now == set()
+    # These are read from pages and output, so a change to those could leave them out of the next release's list.
+    assert {"web /jobs sort", "web /jobs/* attempt", "json job 7 job_id", "prometheus jobspool_source_up"} <= now
