@@ -4,7 +4,6 @@ Values that pyslurm is known to get wrong are corrected or left out.
 """
 
 import pwd
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -15,7 +14,6 @@ from slurm.details import cut_text, limited_text, parse_dependency
 from slurm.rows import keep_only_what_happened, mark_requeued_as_pending
 from slurm.states import PHASE_ENDED, phase
 from spool.records.event import PolledJob
-from spool.records.times import DAY
 
 RawValues = dict[str, Any]
 
@@ -67,17 +65,11 @@ def _tres_usage(raw_step: RawValues) -> str | None:
     mean_cpu_seconds = _number(raw_step["avg_cpu_time"])
     if not tasks or mean_cpu_seconds is None:
         return None
-    totals = [f"cpu={_duration_text(mean_cpu_seconds * tasks)}"]
+    totals = [f"cpu={values.duration_text(mean_cpu_seconds * tasks)}"]
     for name, source in _MEAN_USAGE.items():
         if (mean := _number(raw_step[source])) is not None:
             totals.append(f"{name}={mean * tasks}")
     return ",".join(totals)
-
-
-def _duration_text(seconds: int) -> str:
-    days, rest = divmod(seconds, DAY)
-    clock = time.strftime("%H:%M:%S", time.gmtime(rest))
-    return f"{days}-{clock}" if days else clock
 
 
 def _pending_tasks(raw: RawValues) -> str | None:

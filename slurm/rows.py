@@ -182,6 +182,12 @@ def keep_only_what_happened(job: PolledJob, status: str) -> None:
         job.exit_code, job.signal = values.exit_status(status)
 
 
+def clear_false_exit_code(job: PolledJob) -> None:
+    """Make the exit code of a failed job unknown if it is 0. sacct shows exit code 128 as 0."""
+    if job.state == "FAILED" and job.exit_code == 0 and job.signal is None:
+        job.exit_code = None
+
+
 def mark_requeued_as_pending(job: PolledJob) -> None:
     """Set a requeued job to PENDING. While the old run is cleaned up, slurmctld already describes the next run."""
     if job.state == "REQUEUED" or (job.state == "COMPLETING" and (job.start or 0) < job.submit):
@@ -207,8 +213,7 @@ def from_sacct(row: Row, add_error: AddError) -> PolledJob:
             job.accounted = False
             job.name = None
     keep_only_what_happened(job, row["ExitCode"])
-    if job.state == "FAILED" and job.exit_code == 0 and job.signal is None:
-        job.exit_code = None  # sacct shows exit code 128 as 0
+    clear_false_exit_code(job)
     if phase(job.state) == PHASE_ENDED:
         _set_fields(job, row, _SACCT_USAGE, add_error)
         _set_fields(job, row, _SACCT_USAGE_DETAILS, add_error)

@@ -7,6 +7,8 @@ from datetime import datetime
 from fractions import Fraction
 from typing import NamedTuple
 
+from spool.records.times import DAY, HOUR
+
 UNLIMITED = -1
 _NULL = "(null)"
 PLACEHOLDERS = frozenset(
@@ -123,6 +125,13 @@ def seconds(text: str) -> int | None:
     days, hours, minutes, rest = (int(group or 0) for group in match.groups())
     total = ((days * 24 + hours) * 60 + minutes) * 60 + rest
     return total if total < 2**44 else None  # a larger one is NO_VAL64, printed as if it were microseconds
+
+
+def duration_text(total_seconds: int) -> str:
+    """Return a duration as Slurm prints it, `[D-]HH:MM:SS`. This is the inverse of `seconds`."""
+    days, rest = divmod(total_seconds, DAY)
+    clock = f"{rest // HOUR:02}:{rest % HOUR // 60:02}:{rest % 60:02}"
+    return f"{days}-{clock}" if days else clock
 
 
 @_cached

@@ -160,7 +160,7 @@ def mentions(store: Store, query: Query, cluster: str, on_problem: Callable[[Job
     assert job is not None
     query = replace(query, kinds=query.kinds & KINDS)
 
-    spooled = unsealed_records(store, cluster, lambda _, hint: hint is None or query.wants_file(hint), on_problem)
+    spooled = unsealed_records(store, cluster, lambda _, hint: query.wants_file(hint), on_problem)
     found = {Mention(r.cluster, r.kind, hour_of(r.seconds), r.node) for r in spooled if query.wants(r)}
 
     wanted = [feed for feed in feeds(store.archive.readable()) if query.wants_cluster(feed.cluster)]

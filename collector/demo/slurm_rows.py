@@ -8,8 +8,8 @@ from collector.demo.attempt import SCRIPT_MEMORY_KB, SYSTEM_SHARE, Attempt, Task
 from collector.demo.cluster import GPU_TYPE, KB_PER_GB, Node
 from collector.demo.job import LOST, Exit, Job
 from slurm.backend import NodeRow
+from slurm.values import duration_text
 from spool.records.event import PolledJob
-from spool.records.times import DAY, HOUR
 
 _PRIORITY_OF_QOS = {"low": 100, "normal": 1000, "urgent": 10000}
 #: How long an administrator takes to look at a node that is down.
@@ -203,13 +203,7 @@ def _set_usage(row: PolledJob, cpu_seconds: list[int], peaks_kb: list[int]) -> N
     row.min_cpu_seconds = min(cpu_seconds)
     row.ave_rss_kb = sum(peaks_kb) // len(peaks_kb)
     row.max_rss_kb = max(peaks_kb)
-    row.tres_usage = f"cpu={_slurm_duration(total_seconds)},energy=0,mem={sum(peaks_kb) * 1024}"
-
-
-def _slurm_duration(seconds: int) -> str:
-    days, seconds = divmod(seconds, DAY)
-    clock = f"{seconds // HOUR:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-    return f"{days}-{clock}" if days else clock
+    row.tres_usage = f"cpu={duration_text(total_seconds)},energy=0,mem={sum(peaks_kb) * 1024}"
 
 
 def node_row(node: Node, attempts: Sequence[Attempt], time: int) -> NodeRow:

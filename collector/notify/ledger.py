@@ -113,7 +113,7 @@ class Ledger:
     def _read_new(self, feed: Feed) -> None:
         """The spool is read first, because a merge may move its records to the archive meanwhile."""
         query = Query(_KINDS, frozenset({self._cluster}), start=self._oldest)
-        for record in self._archive.spooled(lambda _, hint: hint is None or query.wants_file(hint)):
+        for record in self._archive.spooled(lambda _, hint: query.wants_file(hint)):
             if query.wants(record):
                 self._add(record.kind, record.line)
         end = feed.end()

@@ -13,7 +13,7 @@ from slurm.dumps.gres import gpu_total
 from slurm.dumps.rows import DUMP_AGAIN, JOBCOMP, Row
 from slurm.dumps.stand_ins import stand_in_id
 from slurm.dumps.times import Instants, choose_times, instants_of
-from slurm.rows import SACCT_FIELDS, SACCT_USAGE_FIELDS, Columns, new_job
+from slurm.rows import SACCT_FIELDS, SACCT_USAGE_FIELDS, Columns, clear_false_exit_code, new_job
 from slurm.states import ENDED, LOST, PHASE_ENDED, PHASE_WAITING, WAITING, phase
 from spool.records.event import PolledJob
 
@@ -210,8 +210,7 @@ def _keep_only_what_happened(job: PolledJob, texts: dict[str, str]) -> None:
             job.exit_code, job.signal = values.exit_status(texts.get("ExitCode", "").strip())
         except ValueError as error:
             raise ValueError(f"ExitCode: {error}. {DUMP_AGAIN}") from None
-        if job.state == "FAILED" and job.exit_code == 0 and job.signal is None:
-            job.exit_code = None  # sacct shows exit code 128 as 0
+        clear_false_exit_code(job)
     else:
         job.state, job.end = LOST, None
         for name in _USAGE_FIELDS:

@@ -6,7 +6,6 @@ from slurm import values
 from slurm.dumps.columns import XDMOD_COLUMNS
 from slurm.dumps.stand_ins import FIRST_STAND_IN
 from spool.records.event import PolledJob
-from spool.records.times import DAY, HOUR
 
 #: What sacct shows for a job that was killed for memory. It is no exit code, so it is not archived.
 _OUT_OF_MEMORY_STATUS = "0:125"
@@ -36,7 +35,7 @@ def xdmod_line(job: PolledJob, cluster: str) -> str:
         "Eligible": _time(job.eligible),
         "Start": _time(job.start or job.end),
         "End": _time(job.end),
-        "Elapsed": _duration(_elapsed_seconds(job)),
+        "Elapsed": values.duration_text(_elapsed_seconds(job)),
         "ExitCode": _OUT_OF_MEMORY_STATUS if job.state == "OUT_OF_MEMORY" else status,
         "State": job.state if job.cancelled_by is None else f"{job.state} by {job.cancelled_by}",
         "NNodes": job.requested_nodes if nodes == "" else nodes,
@@ -75,13 +74,7 @@ def _elapsed_seconds(job: PolledJob) -> int:
     return max(job.end - job.start, 0) if job.start and job.end else 0
 
 
-def _duration(seconds: int) -> str:
-    days, rest = divmod(seconds, DAY)
-    text = f"{rest // HOUR:02}:{rest % HOUR // 60:02}:{rest % 60:02}"
-    return f"{days}-{text}" if days else text
-
-
 def _limit(minutes: int | None) -> str:
     if minutes is None:
         return ""
-    return "UNLIMITED" if minutes < 0 else _duration(minutes * 60)
+    return "UNLIMITED" if minutes < 0 else values.duration_text(minutes * 60)

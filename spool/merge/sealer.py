@@ -106,21 +106,22 @@ class Sealer(AbstractContextManager["Sealer"]):
 
     def seal(self) -> None:
         """Commit all buffered records. Those of an hour that cannot be committed go back into the spool."""
-        unsealed = self._sorter.records
+        unaccounted = self._sorter.records
         for (cluster, hour), kinds in self._sorter.groups().items():
             try:
-                sealed = self._seal_hour(cluster, hour, kinds)
+                sealed, pruned = self._seal_hour(cluster, hour, kinds)
             except (OSError, DamageError) as error:
                 self._report.add_error(f"{cluster}/{hour_text(hour, '/')} could not be sealed: {explain(error)}")
                 for record in self._records(cluster, kinds):
                     self._hold(record, hour)
-                    unsealed -= 1
+                    unaccounted -= 1
                 continue
-            unsealed -= sealed
+            unaccounted -= sealed + pruned
             self._report.records += sealed
+            self._report.pruned += pruned
             if sealed:
                 self._report.hours.add(hour)
-        self._report.duplicates += unsealed
+        self._report.duplicates += unaccounted
         self._sorter.clear()
         self._return_held_to_spool()
         self._on_durable()
@@ -130,8 +131,8 @@ class Sealer(AbstractContextManager["Sealer"]):
             for group in groups:
                 yield from (Record(cluster, kind, group.node, *entry) for entry in self._sorter.load(group))
 
-    def _seal_hour(self, cluster: str, hour: int, kinds: dict[str, list[Group]]) -> int:
-        """Commit one hour's records, and return how many were new."""
+    def _seal_hour(self, cluster: str, hour: int, kinds: dict[str, list[Group]]) -> tuple[int, int]:
+        """Commit one hour's records. Return how many were new, and how many were skipped because it is pruned."""
         try:
             return self._commit(cluster, hour, kinds, fail)
         except DamageError:
@@ -139,7 +140,7 @@ class Sealer(AbstractContextManager["Sealer"]):
         # If the sealed copy of a record is still unreadable, seal the record again. This may be its only good copy.
         return self._commit(cluster, hour, kinds, self._report.add_error)
 
-    def _commit(self, cluster: str, hour: int, kinds: dict[str, list[Group]], on_damage: OnDamage) -> int:
+    def _commit(self, cluster: str, hour: int, kinds: dict[str, list[Group]], on_damage: OnDamage) -> tuple[int, int]:
         skipped = 0
         previous = self._heads.pop(cluster, None)
         with Commit(self._archive, cluster, hour, self._codec, previous) as commit:
@@ -163,9 +164,7 @@ class Sealer(AbstractContextManager["Sealer"]):
         elif previous:
             self._heads[cluster] = previous
         self._report.records_by_kind.update({part.type: part.records for part in commit.parts})
-        self._report.pruned += skipped
-        self._report.duplicates -= skipped  # `seal` counts every record that is not sealed as a duplicate
-        return records
+        return records, skipped
 
     def __exit__(self, *details: object) -> None:
         self._sorter.clear()

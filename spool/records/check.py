@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from spool.records import amend, names
-from spool.records.base import Attributes, Envelope, ErrorObject, Instant, NodeAttributes
+from spool.records.base import Attributes, ErrorObject, Instant, NodeAttributes
+from spool.records.decode import envelope_decoder
 from spool.records.explain import explain_mismatch, short_json
 from spool.records.foreign import is_foreign
 from spool.records.kinds import ALIASES, ERROR, KINDS_REQUIRING_NODE, MODELS
@@ -67,7 +68,7 @@ class Checker:
         tag = data.get("type") if isinstance(data, dict) else None
         kind = ALIASES.get(tag, tag) if isinstance(tag, str) else ERROR
         try:
-            envelope = _decoder(_model_of(kind, line, document)).decode(line)
+            envelope = envelope_decoder(_model_of(kind, line, document)).decode(line)
         except msgspec.ValidationError as error:
             raise InvalidRecordError(explain_mismatch(error, document)) from None
         if _LONG_NUMBER.search(line):
@@ -117,11 +118,6 @@ class Checker:
         if not error.cluster:
             line = amend.fill_error_cluster(line, index, self._cluster)
         return _checked_record(error.cluster or self._cluster, ERROR, error.node, seconds, line)
-
-
-@functools.cache
-def _decoder(model: Any) -> msgspec.json.Decoder[Envelope[Any]]:
-    return msgspec.json.Decoder(Envelope[model])
 
 
 def _model_of(kind: str, line: bytes, document: Any) -> type[Attributes]:

@@ -33,7 +33,7 @@ _OLD_JOB_NAMES = {
 
 
 @functools.cache
-def _decoder(model: Any) -> msgspec.json.Decoder[Envelope[Any]]:
+def envelope_decoder(model: Any) -> msgspec.json.Decoder[Envelope[Any]]:
     return msgspec.json.Decoder(Envelope[model])
 
 
@@ -51,7 +51,7 @@ def decode_last_keys(decoder: msgspec.json.Decoder[T], line: bytes) -> T:
 
 def decode(line: bytes, model: type[A]) -> A:
     """Return the attributes of a stored record whose type is `model`. Raises msgspec.ValidationError."""
-    envelope: Envelope[A] = decode_last_keys(_decoder(model), line)
+    envelope: Envelope[A] = decode_last_keys(envelope_decoder(model), line)
     if _is_sonar_devel(envelope.meta):
         envelope = _with_current_field_names(line, model) or envelope
     if envelope.data is None:
@@ -68,7 +68,7 @@ def decode(line: bytes, model: type[A]) -> A:
 
 def seconds_of(line: bytes) -> float:
     """Return the time that a stored record is filed under, in seconds since the epoch."""
-    envelope = _decoder(Attributes).decode(line)
+    envelope = envelope_decoder(Attributes).decode(line)
     if envelope.data is not None:
         return float(envelope.data.attributes.time.timestamp())
     text = next(error.time for error in envelope.errors or [] if error.time)
