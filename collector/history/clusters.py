@@ -51,7 +51,7 @@ class ClusterChooser:
         return cluster
 
     def _named_cluster(self, name: str) -> str:
-        cluster = self._site.cluster if name in self._own_names else name
+        cluster = self._site.cluster if name in self._own_names else self._name_with_jobs(name)
         if not CLUSTER.fullmatch(cluster):
             raise ValueError(f"invalid cluster name {name[:40]!r}. Use --cluster with {NAME_RULE}")
         host = self._site.cluster if self._is_named_after_host else self._site.node
@@ -64,14 +64,21 @@ class ClusterChooser:
             )
         return cluster
 
+    def _name_with_jobs(self, cluster: str) -> str:
+        """Return the given name, unless the cluster's jobs are only under another of its names."""
+        other_names = sorted(self._site.config.all_cluster_names(cluster) - {cluster})
+        if not other_names or self._has_jobs(cluster):
+            return cluster
+        return next(filter(self._has_jobs, other_names), cluster)
+
     def _only_cluster(self) -> str:
-        clusters = sorted(self._archived_clusters | self.chosen)
+        clusters = sorted(set(map(self._site.config.full_cluster_name, self._archived_clusters | self.chosen)))
         if len(clusters) > 1:
             raise DumpError(
                 f"the dump names no cluster, and the archive has jobs of {', '.join(clusters)}. Use --cluster"
             )
         if clusters:
-            return clusters[0]
+            return self._name_with_jobs(clusters[0])
         log.warning(
             "A dump names no cluster, so its jobs go under this machine's name, %s. Later dumps that name their "
             "cluster will not be merged with them. To avoid this, import with --cluster",
@@ -85,7 +92,7 @@ class ClusterChooser:
         spooled = self._archive.spooled(lambda _, hint: hint is None or hint.may_hold(_JOB_KINDS))
         names = {record.cluster for record in spooled if record.kind in _JOB_KINDS}
         names.update(filter(self._has_jobs, self._archive.sealed_clusters()))
-        return set(map(self._site.config.full_cluster_name, names))
+        return names
 
     def _has_jobs(self, cluster: str) -> bool:
         query = Query(kinds=_JOB_KINDS, clusters=frozenset({cluster}))

@@ -112,6 +112,18 @@ def test_a_dump_without_a_cluster_joins_the_only_one(jobspool, is_sealed):
     assert "has jobs of fox, owl. Use --cluster" in jobspool("import", "-", input=unnamed, code=3).stderr
 
 
+@pytest.mark.parametrize("names", [("fox", ""), ("fox", "fox.example"), ("fox.example", "fox")])
+@pytest.mark.parametrize("in_one_command", [True, False])
+def test_dumps_of_another_cluster_stay_under_one_of_its_names(jobspool, tmp_path, names, in_one_command):
+    jobspool.config.write_text('[slurm]\nenabled = false\n[aliases]\nfox = "fox.example"\n')
+    paths = [tmp_path / "first", tmp_path / "second"]
+    for path, name in zip(paths, names, strict=True):
+        path.write_text(table(row(Cluster=name)))
+    for some_paths in [paths] if in_one_command else [paths[:1], paths[1:]]:
+        jobspool("import", *some_paths)
+    assert [attempt["cluster"] for attempt in jobspool.rows("lifecycle", "--from", "2016-01-01")] == [names[0]]
+
+
 def test_jobs_under_the_host_name_get_a_warning(jobspool):
     jobspool.config.write_text("[slurm]\nenabled = false\n")
     assert "will not be merged" in jobspool("import", "-", input=table(row(Cluster="")).encode()).stderr
