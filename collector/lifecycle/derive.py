@@ -1,5 +1,6 @@
 """Keeping the `lifecycle` records up to date with the event and hook records, wherever those came from."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -17,7 +18,7 @@ from spool.query import Query
 from spool.reader import StoredRecord
 from spool.records.lifecycle import Lifecycle
 from spool.records.record import make_record
-from spool.records.times import HOUR
+from spool.records.times import HOUR, hour_of
 from spool.report import Report
 from spool.store import Store
 
@@ -38,6 +39,8 @@ class _DerivePass:
         self.report = updater.report
         self.clock = clock
         self.rebuild = rebuild
+        #: Whether this pass could not read all the lifecycles that the ledger had to reload.
+        self._may_lack_lifecycles = False
 
     def run(self) -> Report:
         self.updater.read_new_records()
@@ -49,12 +52,15 @@ class _DerivePass:
         return self.report
 
     def _read_rebuild_range(self, rebuild: Rebuild) -> None:
+        has_pruned_facts = functools.cache(self.updater.has_pruned_facts)
         with progress_of(f"Reading the events of {self.cluster}") as advance:
             for stored in self._records_between(FACTS_AND_LIFECYCLES, rebuild.start, rebuild.end):
                 if stored.kind != "lifecycle":
                     self.updater.add_fact(stored, refold=True)
                 elif attempt := self.archive.decode(stored, Lifecycle):
-                    rebuild.note_old_record(attempt)
+                    # No fold can produce an attempt whose facts are pruned, but its record is not obsolete.
+                    if not any(has_pruned_facts(hour_of(time.timestamp())) for time in (attempt.begin, attempt.time)):
+                        rebuild.note_old_record(attempt)
                 advance(1)
 
     def _records_between(self, kinds: frozenset[str], start: float, end: float) -> Iterator[StoredRecord]:
@@ -63,9 +69,12 @@ class _DerivePass:
     def _records_in_hours(self, kinds: frozenset[str], hours: set[int]) -> Iterator[StoredRecord]:
         """Yield the records of some hours, with one query for each range of consecutive hours."""
         ordered = sorted(hours)
+        earlier_problem = self.archive.last_problem
         for _, group in itertools.groupby(range(len(ordered)), key=lambda index: ordered[index] - index):
             consecutive = [ordered[index] for index in group]
             yield from self._records_between(kinds, consecutive[0] * HOUR, (consecutive[-1] + 1) * HOUR)
+        if "lifecycle" in kinds and self.archive.last_problem is not earlier_problem:
+            self._may_lack_lifecycles = True
 
     def _fold_dirty_subjects(self) -> None:
         self.ledger.mark_dependents_dirty()
@@ -90,12 +99,18 @@ class _DerivePass:
             attempts = []
         if self.rebuild:
             self.rebuild.supersede_obsolete_records(attempts)
+        current_ids = {attempt.id for attempt in attempts}
         for attempt in attempts:
             if self.ledger.is_remainder_of_pruned(attempt):
                 continue
             previous = self.ledger.last_written(attempt.id)
             is_rebuilt = self.rebuild is not None and self.rebuild.covers(attempt)
             _set_version(attempt, previous, is_rebuilt)
+            if previous and _keeps_superseding(attempt, previous, is_rebuilt):
+                still_superseded = set(previous.supersedes) - current_ids
+                attempt.supersedes = sorted(still_superseded.union(attempt.supersedes))
+            if previous is None and self._may_lack_lifecycles:
+                attempt.revision += 1  # A correction adds no revision by itself, and the unread record may be repaired.
             if previous is None or is_rebuilt or _has_changed(attempt, previous):
                 batch.add(make_record(attempt))
                 self.ledger.note_written([attempt])
@@ -110,8 +125,15 @@ def _set_version(attempt: Lifecycle, previous: WrittenRecord | None, is_rebuilt:
         attempt.generation += 1
     elif previous:
         attempt.revision = max(attempt.revision, previous.revision + 1)
-        if previous.generation:  # The records that a rebuild has superseded must stay superseded.
-            attempt.supersedes = sorted({*attempt.supersedes, *previous.supersedes})
+
+
+def _keeps_superseding(attempt: Lifecycle, previous: WrittenRecord, is_rebuilt: bool) -> bool:
+    """Return whether an attempt must supersede all that its previous record did, even if its fold no longer says so.
+
+    A Slurm job's fold cannot name the records from hooks or rows that have been pruned. No fold names the records
+    that an earlier rebuild found obsolete.
+    """
+    return attempt.source == "slurm" or (previous.generation > 0 and not is_rebuilt)
 
 
 def _has_changed(attempt: Lifecycle, previous: WrittenRecord) -> bool:

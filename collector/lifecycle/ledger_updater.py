@@ -23,8 +23,10 @@ PRODUCER = "_lifecycle"
 
 #: A value in the state file: whether the ledger knows every lifecycle record that has been written.
 _IN_SYNC = "in step"
-#: A value in the state file: the last hour that was pruned since the ledger was last cleaned up.
+#: A value in the state file: the latest hour from which facts or lifecycles have ever been pruned.
 _LAST_PRUNED_HOUR = "last pruned hour"
+#: A value in the state file: whether anything was pruned since the ledger was last cleaned up.
+_NEEDS_CLEAN_UP = "needs clean-up"
 
 
 def with_ledger(store: Store, cluster: str, now: float, work: Callable[["LedgerUpdater"], Report]) -> Report:
@@ -49,8 +51,7 @@ class LedgerUpdater:
         self._state = state
         # If the ledger is new or the last pass crashed, it must first learn which lifecycles are already written.
         self._kinds_to_read = FACT_KINDS if state.get(_IN_SYNC) else FACTS_AND_LIFECYCLES
-        #: The hours whose pruning this pass has read. A fact that an import restores there needs its lifecycle again.
-        self._pruned_hours: set[int] = set()
+        self._last_pruned_hour: int = state.get(_LAST_PRUNED_HOUR) or 0
 
     def begin_writing(self) -> None:
         """Commit the ledger. Call this before writing lifecycles, so that the pass after a crash looks for them."""
@@ -85,8 +86,12 @@ class LedgerUpdater:
                 return
             if entry.hour_number in hours:
                 for stored in self.archive.stored_in(self.archive.sealed_commit(feed, entry), Query(kinds=FACT_KINDS)):
-                    self.add_fact(stored)
+                    self.add_fact(stored, refold=self._may_restore_facts(entry.hour_number))
             self._state.advance(feed, cursor_at(entry))
+
+    def _may_restore_facts(self, hour: int) -> bool:
+        """Return whether a commit to this hour may have facts that the ledger knows, but whose lifecycle was pruned."""
+        return hour <= self._last_pruned_hour
 
     def add_fact(self, stored: StoredRecord, refold: bool = False) -> None:
         try:
@@ -99,10 +104,11 @@ class LedgerUpdater:
         for entry in feed.entries_after(self._state.valid_cursor_of(feed), self.report.add_error):
             sealed = self.archive.sealed_commit(feed, entry)
             for stored in self.archive.stored_in(sealed, Query(kinds=self._kinds_to_read)):
-                self._add_record(stored, refold=sealed.hour in self._pruned_hours)
+                self._add_record(stored, refold=self._may_restore_facts(sealed.hour))
             if sealed.pruned_kinds & FACTS_AND_LIFECYCLES:
-                self._pruned_hours.add(sealed.hour)
-                self._state.put(_LAST_PRUNED_HOUR, max(sealed.hour, self._state.get(_LAST_PRUNED_HOUR) or 0))
+                self._last_pruned_hour = max(self._last_pruned_hour, sealed.hour)
+                self._state.put(_LAST_PRUNED_HOUR, self._last_pruned_hour)
+                self._state.put(_NEEDS_CLEAN_UP, True)
             self._state.advance(feed, cursor_at(entry))
 
     def _new_spooled_records(self) -> Iterator[StoredRecord]:
@@ -133,16 +139,20 @@ class LedgerUpdater:
         Call this before folding. An attempt whose record was pruned would otherwise count as written.
         """
         self.ledger.evict(touched_before=self.now - DAY)
-        if (last_pruned_hour := self._state.get(_LAST_PRUNED_HOUR)) is not None:
-            self._forget_pruned(last_pruned_hour)
+        if self._state.get(_NEEDS_CLEAN_UP):
+            self.ledger.forget_pruned(functools.cache(self._is_pruned))
+            self._state.put(_NEEDS_CLEAN_UP, False)
 
-    def _forget_pruned(self, last_pruned_hour: int) -> None:
-        @functools.cache
-        def is_pruned(kinds: frozenset[str], hour: int) -> bool:
-            if hour > last_pruned_hour:
-                return False
-            sealed = self.archive.sealed_hour(self.cluster, hour)
-            return bool(kinds & sealed.pruned_kinds) and not kinds & sealed.kinds()
+    def _is_pruned(self, kinds: frozenset[str], hour: int) -> bool:
+        """Return whether `prune` has deleted all records of some types from an hour."""
+        if hour > self._last_pruned_hour:
+            return False
+        sealed = self.archive.sealed_hour(self.cluster, hour)
+        may_have_records = sealed.has_damage or bool(kinds & sealed.kinds())
+        return bool(kinds & sealed.pruned_kinds) and not may_have_records
 
-        self.ledger.forget_pruned(is_pruned)
-        self._state.put(_LAST_PRUNED_HOUR, None)
+    def has_pruned_facts(self, hour: int) -> bool:
+        """Return whether `prune` has ever deleted events or hooks from an hour."""
+        if hour > self._last_pruned_hour:
+            return False
+        return bool(FACT_KINDS & self.archive.sealed_hour(self.cluster, hour).pruned_kinds)
