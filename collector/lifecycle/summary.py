@@ -12,6 +12,9 @@ from spool.records.lifecycle import Lifecycle
 OUTCOMES = ("running", "pending", "failed", "timeout", "cancelled", "requeued", "unknown", "succeeded", "revoked")
 _WASTED_OUTCOMES = ("failed", "timeout", "cancelled", "requeued")
 
+#: The records of one DAG node or job. An attempt of a node may have a record for each of its processes.
+_RecordsByAttemptNumber = dict[int, list[Lifecycle]]
+
 
 @dataclass
 class Summary:
@@ -43,7 +46,7 @@ class Summary:
 
 
 def summarise(attempts: Iterable[Lifecycle]) -> list[Summary]:
-    """Return a summary for each cluster, workflow and site."""
+    """Return a summary for each cluster, workflow and site. The attempts must be in the order of their beginnings."""
     by_workflow = defaultdict(list)
     for attempt in attempts:
         by_workflow[attempt.cluster, attempt.workflow].append(attempt)
@@ -58,18 +61,14 @@ def _summarise_workflow(cluster: str, workflow: str | None, attempts: list[Lifec
     last_event_time = max(attempt.time for attempt in attempts)
     wall_seconds = seconds_between(first_event_time, last_event_time)
     by_site = {attempt.site: Summary(cluster, workflow, attempt.site, wall_seconds) for attempt in attempts}
-    # By node, then by attempt number. One attempt may have a record for each of its processes.
-    by_node: dict[str | None, dict[int, list[Lifecycle]]] = defaultdict(lambda: defaultdict(list))
     for attempt in attempts:
-        node = attempt.name if _is_dag_node(attempt) else attempt.job_id
-        by_node[node][attempt.attempt or 1].append(attempt)
         row = by_site[attempt.site]
         run_seconds = attempt.run_seconds or 0
         if attempt.outcome == "succeeded":
             row.good_run_seconds = round(row.good_run_seconds + run_seconds, 3)
         elif attempt.outcome in _WASTED_OUTCOMES:
             row.wasted_run_seconds = round(row.wasted_run_seconds + run_seconds, 3)
-    for by_number in by_node.values():
+    for by_number in _group_by_node_or_job(attempts):
         for number, processes in by_number.items():
             row = by_site[processes[0].site]
             row.attempts += job_count(full_id_of(processes[0]))
@@ -85,6 +84,23 @@ def _summarise_workflow(cluster: str, workflow: str | None, attempts: list[Lifec
             row.jobs += count
         setattr(row, outcome, getattr(row, outcome) + count)
     return sorted(by_site.values(), key=lambda row: row.site or "")
+
+
+def _group_by_node_or_job(attempts: list[Lifecycle]) -> list[_RecordsByAttemptNumber]:
+    nodes: dict[str | None, _RecordsByAttemptNumber] = defaultdict(lambda: defaultdict(list))
+    jobs: list[_RecordsByAttemptNumber] = []
+    latest_job_by_id: dict[str | None, _RecordsByAttemptNumber] = {}
+    for attempt in attempts:
+        number = attempt.attempt or 1
+        if _is_dag_node(attempt):
+            nodes[attempt.name][number].append(attempt)
+            continue
+        job = latest_job_by_id.get(attempt.job_id)
+        if job is None or number in job:  # A later job with the same id counts its attempts from 1 again.
+            job = latest_job_by_id[attempt.job_id] = {}
+            jobs.append(job)
+        job[number] = [attempt]
+    return [*nodes.values(), *jobs]
 
 
 def _is_dag_node(attempt: Lifecycle) -> bool:

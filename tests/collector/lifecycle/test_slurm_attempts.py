@@ -8,6 +8,7 @@ from collector.lifecycle.attempts import attempts_of_events
 from collector.lifecycle.clock import Clock
 from collector.lifecycle.current import current
 from collector.lifecycle.derive import derive
+from collector.lifecycle.summary import summarise
 from collector.polling.records import event_record
 from spool.batch import deliver
 from spool.query import Query
@@ -247,6 +248,20 @@ def test_all_the_records_of_a_job_with_many_steps_stay_in_proportion_to_them(sto
     assert written[:6] == [0, 20, 40, 60, 80, 100] and written[-1] >= 800 and sum(written) < 6000
     assert max(add(change(2000, "COMPLETED", start=0, end=2000, nodes="c1"))) == 1000
     assert max(add(*steps(1001, 1))) == 1001
+
+
+def test_a_hook_that_turns_out_to_be_of_another_run_is_no_longer_superseded(store):
+    for facts in ([change(0, "RUNNING", start=0), hook(9000, "prolog")], [change(50, "COMPLETED", start=0, end=50)]):
+        deliver(store.spool, "_slurm", map(make_record, facts))
+        derive(store, "lab", T0, Clock())
+    attempts = current(decode(stored.line, Lifecycle) for stored in read(store, Query(frozenset({"lifecycle"}))))
+    assert [attempt.outcome for attempt in attempts] == ["succeeded", "running"]
+
+
+def test_a_summary_counts_each_job_that_has_a_reused_id():
+    later = 400 * DAY
+    (row,) = summarise(fold(*REQUEUED, change(later + 9, "COMPLETED", submit=later, start=later, end=later + 9)))
+    assert (row.jobs, row.failed, row.succeeded, row.attempts, row.retries) == (2, 1, 1, 3, 1)
 
 
 def test_the_work_on_hooks_is_linear_in_the_number_of_nodes():
