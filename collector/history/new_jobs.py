@@ -12,7 +12,6 @@ import msgspec
 from collector.history.events_by_job import EventsByJob
 from collector.lifecycle.fold_jobstate import OPEN_OUTCOMES
 from collector.lifecycle.fold_slurm import fold_slurm_job
-from collector.lifecycle.ledger import FinishedSubject
 from collector.lifecycle.ledger_updater import LedgerUpdater, with_ledger
 from collector.lifecycle.subjects import Subject
 from spool.merge.sealer import Sealer, SealError
@@ -29,7 +28,8 @@ _BATCH_BYTES = 256 << 10
 
 
 class _FoldedJob(msgspec.Struct, gc=False):
-    finished: FinishedSubject
+    subject: Subject
+    hours: set[int]
     attempt_ids: list[str]
     records: list[Record]
 
@@ -84,8 +84,9 @@ class _NewJobsPass:
         if written:
             folded = [job for job in folded if written.isdisjoint(job.attempt_ids)]
         self._sealer.take(record for job in folded for record in job.records)
-        self._ledger.add_finished([job.finished for job in folded])
-        for subject in batch.keys() - {job.finished.subject for job in folded}:
+        hours_by_subject = {job.subject: job.hours for job in folded}
+        self._ledger.add_finished(hours_by_subject)
+        for subject in batch.keys() - hours_by_subject.keys():
             self._hours_of_other_jobs.update(hour_of(seconds_of(line)) for line in batch[subject])
 
     def _fold(self, subject: Subject, lines: list[bytes]) -> _FoldedJob | None:
@@ -106,8 +107,7 @@ class _NewJobsPass:
                 return None
             if hour_of(record.seconds) not in hours:  # The ledger would not find it again.
                 return None
-        step_count = sum(len(attempt.steps) for attempt in attempts)
-        return _FoldedJob(FinishedSubject(subject, hours, step_count), [attempt.id for attempt in attempts], records)
+        return _FoldedJob(subject, hours, [attempt.id for attempt in attempts], records)
 
 
 def _batches(events: EventsByJob) -> Iterator[dict[Subject, list[bytes]]]:

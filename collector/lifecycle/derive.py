@@ -113,7 +113,7 @@ class _DerivePass:
                 attempt.revision += 1  # A correction adds no revision by itself, and the unread record may be repaired.
             if previous is None or is_rebuilt or _has_changed(attempt, previous):
                 batch.add(make_record(attempt))
-                self.ledger.note_written([attempt])
+                self.ledger.note_written(attempt)
         is_open = any(attempt.outcome in OPEN_OUTCOMES for attempt in attempts)
         self.ledger.mark_folded(subject, is_open, step_count=sum(len(attempt.steps) for attempt in attempts))
 

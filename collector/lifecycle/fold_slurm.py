@@ -298,12 +298,13 @@ def _attempt_from_run(run: _PolledRun, cluster: str, other_submits: dict[int, se
 
 def _former_ids(run: _PolledRun, other_submits: dict[int, set[int]]) -> list[str]:
     """Return the ids under which a later size, or a dump's row with an uncertain submit time, may have been written."""
+    first = run.changes[0].job
     submits = set()
     for _, job in run.changes:
         submits.add(job.submit)
         submits.update(other_submits.get(job.submit, ()))
-    submits.discard(run.changes[0].job.submit)
-    return [slurm_attempt_id(job.job_id, submit) for submit in submits]
+    submits.discard(first.submit)
+    return [slurm_attempt_id(first.job_id, submit) for submit in submits]
 
 
 def _attempt_from_hooks(group: HookGroup, later_groups: list[HookGroup], cluster: str) -> Lifecycle:

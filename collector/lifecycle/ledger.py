@@ -88,15 +88,6 @@ class WrittenRecord(msgspec.Struct):
     supersedes: list[str]
 
 
-class FinishedSubject(msgspec.Struct, gc=False):
-    """A Slurm job that has no unfinished attempt."""
-
-    subject: Subject
-    #: The hours that contain its facts. They contain its lifecycle records too.
-    hours: set[int]
-    step_count: int
-
-
 def content_digest(attempt: Lifecycle) -> bytes:
     """Return a hash of an attempt without its generation, its revision and `supersedes`.
 
@@ -266,7 +257,7 @@ class Ledger:
                 if stored.kind == "lifecycle":
                     attempt = decode(stored.line, Lifecycle)
                     if attempt.source == "slurm" and Subject.slurm_job(attempt.job_id or "") in without_attempts:
-                        self.note_written([attempt])
+                        self.note_written(attempt)
                     continue
                 fact = self._decode_fact(stored.kind, stored.line)
                 if (owner := subject_of(fact)) and owner in evicted:
@@ -296,22 +287,19 @@ class Ledger:
             return False
         return bool(self._db.execute("SELECT 1 FROM ending WHERE mark = ?", (_ending_digest(attempt),)).fetchone())
 
-    def note_written(self, attempts: Iterable[Lifecycle]) -> None:
-        """Remember lifecycle records, unless a later revision of their attempt is already known."""
-        endings, rows = [], []
-        for attempt in attempts:
-            hour = hour_of(attempt.time.timestamp())
-            if attempt.submit_time and attempt.end_time and attempt.job_id:
-                endings.append((_ending_digest(attempt), hour))
-            supersedes = " ".join(attempt.supersedes)
-            rows.append((attempt.id, attempt.generation, attempt.revision, content_digest(attempt), supersedes, hour))
-        self._db.executemany(f"INSERT INTO ending VALUES (?, ?) ON CONFLICT (mark) {_KEEP_LATEST_HOUR}", endings)
-        self._db.executemany(
+    def note_written(self, attempt: Lifecycle) -> None:
+        """Remember a lifecycle record, unless a later revision of its attempt is already known."""
+        hour = hour_of(attempt.time.timestamp())
+        if attempt.submit_time and attempt.end_time and attempt.job_id:
+            insert = f"INSERT INTO ending VALUES (?, ?) ON CONFLICT (mark) {_KEEP_LATEST_HOUR}"
+            self._db.execute(insert, (_ending_digest(attempt), hour))
+        supersedes = " ".join(attempt.supersedes)
+        self._db.execute(
             "INSERT INTO attempt VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
             "(generation, revision, content, supersedes, hour) = "
             "(excluded.generation, excluded.revision, excluded.content, excluded.supersedes, max(hour, excluded.hour)) "
             "WHERE (excluded.generation, excluded.revision) >= (generation, revision)",
-            rows,
+            (attempt.id, attempt.generation, attempt.revision, content_digest(attempt), supersedes, hour),
         )
 
     # Subjects that are folded without storing their facts.
@@ -325,18 +313,21 @@ class Ledger:
         """Return those of the attempts that have a record."""
         return self._db.values_among("attempt", "id", attempt_ids)
 
-    def add_finished(self, finished: list[FinishedSubject]) -> None:
-        """Add unknown subjects as if they had been folded and evicted. For the rest of this pass, `add` skips them."""
-        if not finished:
+    def add_finished(self, hours_by_subject: dict[Subject, set[int]]) -> None:
+        """Add unknown subjects as if they had been folded and evicted. For the rest of this pass, `add` skips them.
+
+        Each is a Slurm job without an unfinished attempt. Its hours contain its facts and its lifecycle records.
+        """
+        if not hours_by_subject:
             return
         (last_id,) = self._db.execute("SELECT coalesce(max(id), 0) FROM subject").fetchone()
         rows = [
-            (row_id, job.subject.key, self._now, ",".join(map(str, job.hours)), job.step_count)
-            for row_id, job in enumerate(finished, last_id + 1)
+            (row_id, subject.key, self._now, ",".join(map(str, hours)))
+            for row_id, (subject, hours) in enumerate(hours_by_subject.items(), last_id + 1)
         ]
         self._db.executemany(
             "INSERT INTO subject (id, key, touched, hours, steps, dirty, open, evicted, new_steps) "
-            f"VALUES (?, ?, ?, ?, ?, 0, 0, {_WITHOUT_ATTEMPTS}, 0)",
+            f"VALUES (?, ?, ?, ?, 0, 0, 0, {_WITHOUT_ATTEMPTS}, 0)",
             rows,
         )
         self._finished_row_ids = range(self._finished_row_ids.start or last_id + 1, last_id + 1 + len(rows))

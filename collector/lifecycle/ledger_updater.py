@@ -76,7 +76,7 @@ class LedgerUpdater:
         if stored.kind != "lifecycle":
             self.add_fact(stored, refold)
         elif attempt := self.archive.decode(stored, Lifecycle):
-            self.ledger.note_written([attempt])
+            self.ledger.note_written(attempt)
 
     def read_own_commits(self, commits: set[int], hours: set[int]) -> None:
         """Move past the caller's own commits. Only those to `hours` are read. The ledger must know the rest."""
