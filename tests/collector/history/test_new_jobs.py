@@ -290,7 +290,7 @@ def test_a_job_of_one_row_is_folded_as_any_other(monkeypatch):
     rng = random.Random(1)
     records = [imported_event_record("lab", random_ended_job(rng), "sacct", "UTC", moment(NOW)) for _ in range(2000)]
     events = [decode(record.line, Event) for record in records]
-    assert sum(fold_slurm._attempt_from_only_row(event, "lab") is not None for event in events) > 500
+    assert sum(fold_slurm.attempt_from_only_row(event, "lab") is not None for event in events) > 500
     quick = [fold_slurm.fold_slurm_job([event], [], "lab") for event in events]
-    monkeypatch.setattr(fold_slurm, "_attempt_from_only_row", lambda *_: None)
+    monkeypatch.setattr(fold_slurm, "attempt_from_only_row", lambda *_: None)
     assert quick == [fold_slurm.fold_slurm_job([event], [], "lab") for event in events]
