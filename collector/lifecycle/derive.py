@@ -59,7 +59,8 @@ class _DerivePass:
                     self.updater.add_fact(stored, refold=True)
                 elif attempt := self.archive.decode(stored, Lifecycle):
                     # No fold can produce an attempt whose facts are pruned, but its record is not obsolete.
-                    if not any(has_pruned_facts(hour_of(time.timestamp())) for time in (attempt.begin, attempt.time)):
+                    hours = {hour_of(attempt.begin.timestamp()), hour_of(attempt.time.timestamp())}
+                    if not any(map(has_pruned_facts, hours)):
                         rebuild.note_old_record(attempt)
                 advance(1)
 
