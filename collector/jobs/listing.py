@@ -106,7 +106,7 @@ class Listing(Rows):
         # The last day is quickly computed, and a stopped collector is for `status` to report.
         last_hour = hour_of(archive.now - DAY) if self._tables else hour_of(archive.now)
         clusters = list(filter(self._query.wants_cluster, archive.sealed_clusters()))
-        check_limit(archive, clusters, hour_of(start if self._tables else max(start - DAY, 0)), last_hour)
+        check_limit(archive, self._query, hour_of(start if self._tables else max(start - DAY, 0)), last_hour)
         if any(any(archive.sealed_hours(cluster, hour_of(start), last_hour)) for cluster in clusters):
             state = "out of date" if self._tables else "missing or unreadable"
             archive.log_once(

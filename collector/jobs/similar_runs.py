@@ -10,14 +10,12 @@ from collector.jobs import computing_limit
 from collector.jobs.listing import list_jobs
 from collector.jobs.selection import JobFilter
 from collector.jobs.stats import JobStats
-from collector.jobs.tables.catalog import current_catalog
 from collector.lifecycle.job_ids import parent_of
 from spool.query import Query
 from spool.records.times import DAY, HOUR, hour_of
 
 _RECENT_SECONDS = 30 * DAY
 _MAX_RUNS = 10
-_SMALL_BYTES = 256 << 10
 #: The names that Slurm gives to unrelated jobs.
 _DEFAULT_NAMES = frozenset({"wrap", "sbatch", "allocation", "interactive", "bash", "sh", "zsh", "csh", "tcsh"})
 
@@ -48,24 +46,11 @@ def rows_if_quick(archive: Archive, query: Query, job_filter: JobFilter) -> Iter
     """Return the archive's rows, unless they would have to be computed from many records."""
     # Damage in the hours of other jobs is no problem of this job's report.
     archive = archive.without_reporting()
-    archive.max_records_to_compute = computing_limit.MAX_RECORDS
-    if current_catalog(archive) is not None or _is_small(archive, query):
-        with suppress(computing_limit.TooMuchToComputeError):
-            return list_jobs(archive, query, job_filter)
+    archive.max_records_to_compute = computing_limit.FEW_RECORDS
+    with suppress(computing_limit.TooMuchToComputeError):
+        return list_jobs(archive, query, job_filter)
     archive.log_once("Other runs of this job are left out, because the query tables are missing or out of date")
     return []
-
-
-def _is_small(archive: Archive, query: Query) -> bool:
-    """Return whether the rows of all jobs in the query's range can be computed in about a second."""
-    total_bytes = 0
-    for cluster in query.clusters:
-        for hour in archive.sealed_hours(cluster, query.first_hour, query.last_hour):
-            sealed = archive.sealed_hour(cluster, hour)
-            total_bytes += sum(part.size for kind in sealed.kinds() for _, part in sealed.parts(kind))
-            if total_bytes > _SMALL_BYTES:
-                return False
-    return True
 
 
 def _is_whole(row: JobStats, query: Query) -> bool:
