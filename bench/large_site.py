@@ -13,7 +13,7 @@ from collector.config.site import Site
 from collector.nodes.hour_changes import NODE_CHANGES
 from collector.polling.job_cache import PRODUCER
 from collector.queue.from_slurm import summarise_slurm
-from collector.service.summaries import refresh_tables, summarise
+from collector.service.summaries import prepare_pages, refresh_tables, summarise
 from slurm.queue import QueuedJob, count_pending_reasons
 from spool.batch import deliver
 from spool.hints import FileNameHint, hinted_name
@@ -162,6 +162,7 @@ class LargeSite:
             summarise(self.site),
             refresh_tables(self.site, in_any_case=True),
             update_digests(Archive.of(self.site), [NODE_CHANGES], lambda cluster, hour: False, Report()),
+            prepare_pages(self.site, in_any_case=True),
         ]
         if problems := [problem for report in reports for problem in report.problems]:
             raise SystemExit(f"The large site could not be summarised: {problems}")

@@ -19,16 +19,19 @@ from flask.testing import FlaskClient
 from bench.large_site import LargeSite
 from bench.measure import JOBSPOOL, show
 from collector.archive.reader import Archive
+from collector.cluster.page_figures import LAST_TIMES, present_answers, usage_answers
+from collector.cluster.prepared import Prepared
 from collector.config.site import Site
 from collector.demo.fill import CONFIG_NAME, fill_root
 from collector.jobs.tables.reader import Tables
 from collector.render.html.page import template_environment
+from collector.service.summaries import prepare_pages, refresh_tables
 from collector.summaries.published import grant_lease
 from collector.web.app import create_app
 from spool.query import Query
 from spool.records.times import HOUR
 
-_MAX_RATIO, _MAX_MIB, _RUNS = 3, 500, 3
+_MAX_RATIO, _MAX_MIB, _RUNS = 3, 500, 9
 _PAGES = ("/", "/jobs", "/nodes", "/usage")
 _JOB_ROW = re.compile(r'<td[^>]*><a href="[^"]*/jobs/\d')
 #: What a page has for each of its rows.
@@ -72,6 +75,7 @@ class _Cluster(NamedTuple):
             "/, again": ["/"] * 10,
             "/jobs, other pages, sorts and filters": self.job_urls(),
             "/jobs, the same for all time": self.job_urls("from=all"),
+            "/nodes, again": ["/nodes"] * 10,
             "/nodes, again and some nodes": ["/nodes", *(f"/nodes?node={nodes}" for nodes in self.node_lists)],
             "/usage, other sorts": [f"/usage?sort={sort}" for sort in ("jobs", "-jobs", "account", "core_hours")],
             "/usage, other keys and accounts": [
@@ -138,6 +142,12 @@ def compare_browsing(demo: _Cluster, large: _Cluster) -> None:
         _show_ratio(what, runs)
 
 
+def compare_computed_usage(demo: _Cluster, large: _Cluster) -> None:
+    """Time views that the collector does not prepare. They take seconds, so they run once."""
+    for url in ("/usage?from=7d", "/usage?from=12mo", "/usage?by=outcome"):
+        _show_ratio(url, [(_browsing_ms(demo, [url]), _browsing_ms(large, [url]))])
+
+
 def request_at_once(large: _Cluster) -> None:
     """Send 20 requests to a server that has just started."""
     urls = [*_PAGES, *_PAGES, "/usage?by=user", "/usage?from=12mo", f"/nodes?node={large.node_lists[0]}"]
@@ -167,16 +177,34 @@ def request_at_once(large: _Cluster) -> None:
     show("the server's peak memory", int(peak_kb) / 1024, "MiB", most=_MAX_MIB)
 
 
+def time_the_collector(large: _Cluster) -> None:
+    """Time an update of the tables in which all running jobs have changed, and the two parts of the task `pages`."""
+    site = large.site
+    for what, work in (
+        ("the collector updates the tables", lambda: refresh_tables(site, in_any_case=True)),
+        ("it prepares the present", lambda: list(present_answers(Archive.of(site), site.zone))),
+        ("it prepares the usage", lambda: list(usage_answers(Archive.of(site), site.zone))),
+    ):
+        started = time.process_time()
+        work()
+        show(what, time.process_time() - started, "s")
+
+
 def compare(demo_root: Path, large_root: Path) -> None:
     demo, large = _demo_cluster(demo_root), _large_cluster(large_root)
+    time_the_collector(large)
     for cluster in (demo, large):  # as a running collector does, so that the tables stay current
         grant_lease(cluster.site.store, time.time() + HOUR)
         tables = Tables.open(Archive.of(cluster.site), Query(start=time.time()))
         if not tables or tables.outdated_from < math.inf:
             raise SystemExit(f"The query tables of {cluster.root} are not current")
+        prepare_pages(cluster.site, in_any_case=True)
+        if not Prepared(Archive.of(cluster.site), cluster.site.zone).get(LAST_TIMES):
+            raise SystemExit(f"The pages of {cluster.root} are not prepared")
     compare_first_requests(demo, large)
     compare_browsing(demo, large)
     request_at_once(large)
+    compare_computed_usage(demo, large)
 
 
 def run(directory: Path) -> None:

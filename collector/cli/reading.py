@@ -27,7 +27,7 @@ def open_archive(site: Site) -> Archive:
 
 def open_jobs(site: Site) -> "JobSource":
     """Return the first source of jobs that the caller can use."""
-    from collector.jobs.source import ArchiveSource
+    from collector.cluster.archive_source import ArchiveSource
 
     if can_read_archive(site) or _is_named_root_missing(site):
         return ArchiveSource(open_archive(site))

@@ -2,22 +2,18 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from collector.archive.reader import Archive
+from collector.cluster.node_states import NodeStates, node_states
 from collector.jobs.listing import Listing
 from collector.jobs.selection import JobFilter
 from collector.jobs.stats import JobStats
 from collector.jobs.timeline import short_name
 from collector.lifecycle.job_ids import job_count
-from collector.nodes.intervals import StateHistory, state_history
+from collector.nodes.intervals import state_history
 from collector.nodes.outages import Outage, whole_outages
-from collector.nodes.status import NodeCapacity, NodeStatus
-from slurm import hostlist
 from spool.query import Query
-from spool.records.hosts import HostSet
 from spool.records.times import DAY, HOUR, hour_of
 
 RECENT_DAYS = 7
@@ -50,43 +46,20 @@ class PartitionNow:
             self.longest_wait_seconds = max(self.longest_wait_seconds or 0, now - job.submit_time.timestamp())
 
 
-class NodeNow(NamedTuple):
-    name: str
-    status: NodeStatus
-    running_jobs: int
-
-    @property
-    def capacity(self) -> NodeCapacity:
-        return self.status.capacity or NodeCapacity()
-
-
 @dataclass
 class Present:
     cluster: str
-    #: The time of the cluster's newest records.
+    #: The time of the cluster's newest records, and the time up to which its jobs are known.
     time: float
-    partitions: list[PartitionNow] = field(default_factory=list)
+    jobs_time: float
+    partitions: list[PartitionNow]
     #: The running jobs that have wasted the most so far.
-    wasteful: list[JobStats] = field(default_factory=list)
-    #: As of Slurm's last poll, in the order of their names. There are none if no poll is recent.
-    nodes: list[NodeNow] = field(default_factory=list)
-    last_poll: float | None = None
+    wasteful: list[JobStats]
+    #: As of Slurm's last poll. There are none if no poll is recent.
+    nodes: NodeStates
+    last_poll: float | None
     #: The outages that last, or have ended recently, with the latest first.
-    outages: list[Outage] = field(default_factory=list)
-
-    @property
-    def ongoing_outages(self) -> list[Outage]:
-        return [outage for outage in self.outages if outage.end_time is None]
-
-    @property
-    def ended_outages(self) -> list[Outage]:
-        return [outage for outage in self.outages if outage.end_time]
-
-    def of_nodes(self, names: Collection[str]) -> "Present":
-        """Return a copy that has only the states and the outages of some nodes."""
-        hosts = HostSet(names)
-        nodes = [node for node in self.nodes if node.name in hosts]
-        return replace(self, nodes=nodes, outages=[outage for outage in self.outages if outage.node in hosts])
+    outages: list[Outage]
 
 
 def present_of(archive: Archive, cluster: str, last_record_time: float) -> Present:
@@ -96,7 +69,8 @@ def present_of(archive: Archive, cluster: str, last_record_time: float) -> Prese
     partitions: dict[str | None, PartitionNow] = {}
     jobs_by_node: Counter[str] = Counter()
     wasteful = []
-    for job in Listing(archive, last_hours, JobFilter({"outcome": ["running", "pending"]})).whole_jobs():
+    listing = Listing(archive, last_hours, JobFilter({"outcome": ["running", "pending"]}))
+    for job in listing.whole_jobs():
         if job.partition not in partitions:
             partitions[job.partition] = PartitionNow(job.partition)
         partitions[job.partition].add(job, last_record_time)
@@ -110,9 +84,10 @@ def present_of(archive: Archive, cluster: str, last_record_time: float) -> Prese
     return Present(
         cluster,
         last_record_time,
+        jobs_time=min(last_record_time, listing.counted_until),
         partitions=sorted(partitions.values(), key=lambda one: (-one.cores, one.partition or "")),
         wasteful=heapq.nlargest(_MAX_WASTEFUL_JOBS, wasteful, key=_waste),
-        nodes=list(_nodes(history, jobs_by_node)),
+        nodes=node_states(history, jobs_by_node),
         last_poll=history.last_poll if history.nodes else None,
         outages=whole_outages(archive, history, recent)[::-1],
     )
@@ -124,9 +99,3 @@ def _waste(job: JobStats) -> float:
     if efficiency is None or efficiency >= _GOOD_EFFICIENCY:
         return 0
     return (job.wasted_core_hours or 0) + CORE_HOURS_PER_GPU_HOUR * (job.wasted_gpu_hours or 0)
-
-
-def _nodes(history: StateHistory, jobs_by_node: Counter[str]) -> Iterable[NodeNow]:
-    for name in sorted(history.nodes, key=hostlist.name_order):
-        if status := history.last_status(name):
-            yield NodeNow(name, status, jobs_by_node[short_name(name)])

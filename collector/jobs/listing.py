@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from collector.archive.reader import Archive
 from collector.jobs.computing_limit import check_limit
@@ -16,7 +15,7 @@ from collector.jobs.rows import AttemptRow
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
 from collector.jobs.sums import Sums
-from collector.jobs.tables.paging import RowList, Selection, page_of
+from collector.jobs.tables.paging import ColumnSelection, page_of
 from collector.jobs.tables.reader import Tables
 from collector.summaries.live import SealedAndLive
 from collector.summaries.published import directory_of
@@ -24,9 +23,6 @@ from collector.summaries.reader import summaries_of_hour
 from spool.query import Query
 from spool.records.times import DAY, HOUR, hour_of
 from spool.records.usage import Usage
-
-if TYPE_CHECKING:
-    from collector.jobs.tables.cache import TableCache
 
 _ALL_JOBS = JobFilter()
 
@@ -41,18 +37,10 @@ def list_jobs(
 class Listing(Rows):
     """The attempts in the query's clusters and range. With `read_once`, they can be listed or added up only once."""
 
-    def __init__(
-        self,
-        archive: Archive,
-        query: Query,
-        job_filter: JobFilter,
-        *,
-        read_once: bool = True,
-        cache: "TableCache | None" = None,
-    ) -> None:
+    def __init__(self, archive: Archive, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> None:
         super().__init__(query, job_filter)
         self._archive = archive
-        self._tables = Tables.open(archive, query, cache)
+        self._tables = Tables.open(archive, query)
         self._outdated_from = self._tables.outdated_from if self._tables else 0
         self.counted_until = self._tables.counted_until if self._tables else math.inf
         self._edges = EdgeHours(self._summaries_of)
@@ -71,8 +59,7 @@ class Listing(Rows):
         if not self._tables or self._query.start >= self._outdated_from:  # every row is computed
             return super().page(order, offset, count)
         computed = [row for row in self._wanted_computed() if self._filter.matches(row.stats)]
-        of_computed = Selection(RowList(computed), len(computed), range(len(computed)))
-        return page_of([*self._tables.select(self._filter), of_computed], order, offset, count)
+        return page_of([*self._tables.select(self._filter), ColumnSelection.of_rows(computed)], order, offset, count)
 
     def add_to(self, sums: Sums) -> None:
         stored = self._tables.add_sums(sums, self._filter) if self._tables else ()
@@ -105,8 +92,8 @@ class Listing(Rows):
         archive = self._archive
         # The last day is quickly computed, and a stopped collector is for `status` to report.
         last_hour = hour_of(archive.now - DAY) if self._tables else hour_of(archive.now)
-        clusters = list(filter(self._query.wants_cluster, archive.sealed_clusters()))
         check_limit(archive, self._query, hour_of(start if self._tables else max(start - DAY, 0)), last_hour)
+        clusters = filter(self._query.wants_cluster, archive.sealed_clusters())
         if any(any(archive.sealed_hours(cluster, hour_of(start), last_hour)) for cluster in clusters):
             state = "out of date" if self._tables else "missing or unreadable"
             archive.log_once(

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -130,7 +130,7 @@ class JobFilter:
             ("gpu_efficiency", None, self.max_gpu_efficiency),
         ):
             if minimum is not None or maximum is not None:
-                tests.append((name, partial(_is_within, minimum=minimum, maximum=maximum)))
+                tests.append((name, Limits(minimum, maximum)))
         return tests
 
     def matches(self, job: JobStats) -> bool:
@@ -151,6 +151,17 @@ def _pattern_test(patterns: Sequence[str]) -> Callable[[str | None], bool]:
         return literals.__contains__
     match = re.compile("|".join(globs)).match
     return lru_cache(_VALUES_TO_REMEMBER)(lambda value: value in literals or match(value or "") is not None)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The test of whether a value is within limits. An index can find those values without testing the others."""
+
+    minimum: float | None
+    maximum: float | None
+
+    def __call__(self, value: float | None) -> bool:
+        return _is_within(value, self.minimum, self.maximum)
 
 
 def _is_within(value: float | None, minimum: float | None, maximum: float | None) -> bool:
@@ -174,21 +185,20 @@ class SortOrder:
             raise UsageError(f"Invalid sort column {name!r}{did_you_mean(chosen, names) or valid_names(names)}")
         return cls(chosen, descending=text.startswith("-"))
 
-    def sort(self, rows: Iterable[T]) -> list[T]:
+    def sort(self, rows: Iterable[T], value_of: Callable[[T], Any] | None = None) -> list[T]:
         """Return the rows in this order. Unknown values come last in both directions."""
+        value_of = value_of or self._value
         known, unknown = [], []
         for row in rows:
-            if self._value(row) is None:
+            if value_of(row) is None:
                 unknown.append(row)
             else:
                 known.append(row)
-        return sorted(known, key=self._key, reverse=self.descending) + unknown
+        key = (lambda row: job_id_order(value_of(row))) if self.is_by_id else value_of
+        return sorted(known, key=key, reverse=self.descending) + unknown
 
     def _value(self, row: object) -> Any:
         return row[self.field] if isinstance(row, dict) else getattr(row, self.field)
-
-    def _key(self, row: object) -> Any:
-        return self.key_of(self._value(row))
 
     @property
     def is_by_id(self) -> bool:

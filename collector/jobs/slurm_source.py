@@ -149,7 +149,7 @@ class SlurmSource(DetailSource):
         rows = list(self._read_rows(query, job_filter))
         return GivenRows(query, job_filter, lambda: rows)
 
-    def cluster_histories(self) -> dict[str, ClusterHistory]:
+    def cluster_histories(self, query: Query) -> dict[str, ClusterHistory]:
         return {self.own_cluster: self._history} if self._history else {}
 
     def _read_rows(self, query: Query, job_filter: JobFilter) -> Iterator[AttemptRow]:

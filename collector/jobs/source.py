@@ -1,4 +1,7 @@
-"""Where `job`, `jobs` and `usage` get their answers. `details.py` has the base for sources other than the archive."""
+"""Where `job`, `jobs` and `usage` get their answers.
+
+The archive's source is in `cluster/archive_source.py`, and `details.py` has the base for the others.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -8,17 +11,15 @@ from typing import TYPE_CHECKING
 from collector.archive.reader import Archive
 from collector.config.schema import Config
 from collector.jobs.cluster_history import ClusterHistory
-from collector.jobs.listing import Listing
 from collector.jobs.reused_ids import next_use_after
-from collector.jobs.row_sets import Rows
+from collector.jobs.row_sets import JobPage, Rows
 from collector.jobs.runs import JobAttempt
-from collector.jobs.selection import JobFilter
+from collector.jobs.selection import JobFilter, SortOrder
 from spool.query import Query
 
 if TYPE_CHECKING:
     from collector.jobs.comparison import Run
     from collector.jobs.job import Job
-    from collector.jobs.tables.cache import TableCache
 
 
 class JobSource(ABC):
@@ -59,6 +60,10 @@ class JobSource(ABC):
     def listing(self, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> Rows:
         """Return the rows. With `read_once`, they may be listed or added up only once."""
 
+    def page(self, query: Query, job_filter: JobFilter, order: SortOrder | None, offset: int, count: int) -> JobPage:
+        """Return what `Rows.page` does."""
+        return self.listing(query, job_filter).page(order, offset, count)
+
     def look_up(self, job_ids: Collection[str]) -> None:  # noqa: B027
         """Say which jobs `find_jobs` will be asked for, so that a source can read them all at once."""
 
@@ -66,39 +71,10 @@ class JobSource(ABC):
         """Return the query for `listing`. A source that cannot read all of its history gives it a start."""
         return query
 
-    def cluster_histories(self) -> dict[str, ClusterHistory]:
-        """Return what a source other than the archive knows of each cluster's history."""
+    def cluster_histories(self, query: Query) -> dict[str, ClusterHistory]:
+        """Return the histories of at least the query's clusters and range."""
         return {}
 
-
-class ArchiveSource(JobSource):
-    """The imports are lazy, because a list of jobs needs little of what explains one."""
-
-    archive: Archive
-
-    def __init__(self, archive: Archive, table_cache: "TableCache | None" = None) -> None:
-        """A server passes the one cache that its requests share."""
-        super().__init__(archive.config, archive.own_cluster)
-        self.archive, self.problems = archive, archive.problems
-        self._table_cache = table_cache
-
-    def find_jobs(self, job_id: str, query: Query, attempt: int | None = None) -> "list[Job]":
-        from collector.jobs.one_job import find_jobs
-
-        return find_jobs(self.archive, job_id, query, attempt)
-
-    def attempts(self, job_id: str, query: Query) -> list[JobAttempt]:
-        from collector.jobs.lookup import scheduled_attempts
-
-        return scheduled_attempts(self.archive, job_id, query)
-
-    def run_to_compare(self, job: "Job") -> "Run":
-        from collector.jobs.comparison import Run
-        from collector.jobs.machines import machines_of
-        from collector.jobs.neighbours import neighbours_of
-
-        neighbours = neighbours_of(self.archive, job.calculator.run, job.calculator.nodes)
-        return Run(job, machines_of(self.archive, job.calculator), list(neighbours.values()))
-
-    def listing(self, query: Query, job_filter: JobFilter, *, read_once: bool = True) -> Rows:
-        return Listing(self.archive, query, job_filter, read_once=read_once, cache=self._table_cache)
+    def last_times(self) -> dict[str, float]:
+        """Return the time up to which each cluster has records."""
+        return {name: history.end for name, history in self.cluster_histories(Query()).items()}

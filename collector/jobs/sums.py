@@ -77,14 +77,6 @@ class Sums:
         self._add_waiting_rows()
         return dict(self._sums)
 
-    def result_by(self, fields: Sequence[str]) -> dict[tuple[Period, tuple[Any, ...]], Sum]:
-        """Return the result as if only some of the fields had been given."""
-        positions = [self.fields.index(name) for name in fields]
-        merged: dict[tuple[Period, tuple[Any, ...]], Sum] = defaultdict(Sum)
-        for (period, values), part in self.result().items():
-            merged[period, tuple(values[position] for position in positions)].add(part)
-        return dict(merged)
-
     def add_row(self, period: Period, row: JobStats, first: float) -> None:
         self._rows[period].append((row, first))
         self._row_count += 1

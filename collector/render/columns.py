@@ -62,8 +62,8 @@ class Column:
     def holds_numbers(self, rows: Sequence[object]) -> bool:
         if self.number_format:
             return True
-        types = {type(self.value(row)) for row in rows} - {type(None)}
-        return bool(types) and types <= {int, float}
+        types = (type(value) for value in map(self.value, rows) if value is not None)
+        return next(types, None) in (int, float) and set(types) <= {int, float}
 
     def text(self, value: object, zone: tzinfo | None) -> str:
         """Format a value. Control characters are written out, so that users' text cannot act on a terminal."""

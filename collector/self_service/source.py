@@ -104,7 +104,7 @@ class SelfServiceSource(DetailSource):
             self._add_problem(f"A part of job {job_id} has {_NO_REPORT}")
         return jobs
 
-    def cluster_histories(self) -> dict[str, ClusterHistory]:
+    def cluster_histories(self, query: Query) -> dict[str, ClusterHistory]:
         return self._status.histories
 
     def _last_record_time(self, cluster: str) -> float:

@@ -3,6 +3,7 @@
 from collector.archive.digest_writer import update_digests
 from collector.archive.reader import Archive
 from collector.cluster.hour_overview import OVERVIEW
+from collector.cluster.prepared import write_prepared
 from collector.config.site import Site
 from collector.health.hour_history import HISTORY
 from collector.jobs.tables.update import update_tables
@@ -34,6 +35,12 @@ def refresh_digests(site: Site) -> Report:
     return update_digests(archive, kinds, lambda cluster, hour: (hour, cluster) in pending, report)
 
 
+def prepare_pages(site: Site, *, in_any_case: bool) -> Report:
+    """Prepare the figures of the web view's main pages, if they are due. Raises BusyError."""
+    write_prepared(Archive.of(site), site.zone, in_any_case=in_any_case)
+    return Report()
+
+
 def update_all(site: Site) -> list[Report]:
     """Update the summaries and everything that is built from them. This waits for a collector that is doing so."""
     with waiting_for_locks():
@@ -42,4 +49,5 @@ def update_all(site: Site) -> list[Report]:
             update_index(site.store),
             refresh_tables(site, in_any_case=True),
             refresh_digests(site),
+            prepare_pages(site, in_any_case=True),
         ]

@@ -74,6 +74,7 @@ def tasks_of(work: TaskRunner) -> Iterator[Task]:
     yield Task("index", Stage.SUMMARISE, work.update_index)
     yield Task("tables", Stage.SUMMARISE, work.refresh_tables)
     yield Task("digests", Stage.SUMMARISE, work.refresh_digests)
+    yield Task("pages", Stage.SUMMARISE, work.prepare_pages)
     if config.self_service.path:
         yield Task(
             "self_service",

@@ -169,6 +169,12 @@ class TaskRunner:
         with self._time_limit(), _not_waiting():
             return {"digests": refresh_digests(self.site)}
 
+    def prepare_pages(self) -> Reports:
+        from collector.service.summaries import prepare_pages
+
+        with _not_waiting():
+            return {"pages": prepare_pages(self.site, in_any_case=self._flush)}
+
     def update_self_service(self) -> Reports:
         from collector.self_service.update import update_directories
 

@@ -19,6 +19,7 @@ from collector.archive.reader import Archive
 from collector.summaries.live import LiveSummaries
 from collector.summaries.revisions import BASELINE_KINDS
 from spool.archive.feed import START, Cursor, feeds
+from spool.archive.journal import Journal
 from spool.archive.sealed import SealedHour
 from spool.durable import write_file
 from spool.errors import DamageError
@@ -37,7 +38,7 @@ _KINDS = _LASTING_KINDS | {*BASELINE_KINDS, "gpu"}
 _ROUTINE_HOURS = 2
 
 
-class TableFile(Struct, array_like=True):
+class TableFile(Struct, array_like=True, gc=False):
     name: str
     size: int
     crc32: int
@@ -102,7 +103,8 @@ def end_lease(store: Store) -> None:
         (directory_of(store) / LEASE).unlink()
 
 
-def _has_lease(archive: Archive, published: Published) -> bool:
+def has_current_lease(archive: Archive, published: Published) -> bool:
+    """Return whether a running collector has said that readers need not look at the spool."""
     with suppress(OSError, ValueError):
         return published.time - HOUR < archive.now < float((directory_of(archive.store) / LEASE).read_bytes())
     return False
@@ -113,7 +115,7 @@ def outdated_from(archive: Archive, published: Published) -> float:
 
     While a collector is running, they count as up to date although they lack what has arrived since its last pass.
     """
-    has_lease = _has_lease(archive, published)
+    has_lease = has_current_lease(archive, published)
     first_routine_hour = hour_of(published.time) - _ROUTINE_HOURS if has_lease else math.inf
     hours = [math.inf]
     all_feeds = feeds(archive.store.archive.readable())
@@ -123,6 +125,8 @@ def outdated_from(archive: Archive, published: Published) -> float:
         cursor = published.cursors.get(feed.cluster, START)
         if not feed.has(cursor):  # the archive was restored from a backup
             return 0
+        if has_lease and Journal(archive.store.archive.readable(), feed.cluster).is_head(cursor.commit):
+            continue  # this is the usual case, and it lists no directory
         entries = feed.entries_after(cursor, archive.report_problem)
         unusual = sorted((entry for entry in entries if entry.hour_number < first_routine_hour), key=lambda e: e.hour)
         changing = (entry for entry in unusual if _changes_tables(archive.sealed_commit(feed, entry)))

@@ -1,24 +1,30 @@
 """The rows of `usage`."""
 
+import copy
 import functools
-from collections.abc import Iterable
+import glob
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
 import msgspec
 
-from collector.archive.clusters import last_record_times
 from collector.jobs.cluster_history import Capacity
 from collector.jobs.periods import UNITS, Calendar, Period
+from collector.jobs.row_sets import Rows
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.source import JobSource
 from collector.jobs.sums import KEYS, SIZE, Sum, Sums
 from collector.suggestions import did_you_mean, valid_names
 from collector.usage.capacity import CapacityHistory
-from collector.usage.history import cluster_histories
 from collector.usage.row import Figures, figures_of
 from spool.errors import UsageError
 from spool.query import Query
+
+#: A sum for each period and combination of some fields' values.
+_Cells = dict[tuple[Period, tuple[Any, ...]], Sum]
 
 
 class UsageRow(NamedTuple):
@@ -43,6 +49,20 @@ class _Cluster(NamedTuple):
         return start < end and not any(first <= start and end <= last for first, last in self.missing)
 
 
+class _Added(NamedTuple):
+    units: list[str]
+    fields: list[str]
+    cells: _Cells
+
+    def by(self, fields: list[str]) -> "_Added":
+        """Return the sums as if only some of the fields had been given."""
+        positions = [self.fields.index(name) for name in fields]
+        merged: _Cells = defaultdict(Sum)
+        for (period, values), part in self.cells.items():
+            merged[period, tuple([values[position] for position in positions])].add(part)
+        return _Added(self.units, fields, dict(merged))
+
+
 def checked_keys(keys: Iterable[str], option: str = "--by") -> tuple[str, ...]:
     """Return each key once, in lower case. Raises UsageError."""
     checked = tuple(dict.fromkeys(key.lower() for key in keys))
@@ -59,13 +79,12 @@ class UsageReport:
         self, source: JobSource, query: Query, job_filter: JobFilter, zone: tzinfo | None, *, read_once: bool = False
     ) -> None:
         self._source, self._query, self._zone = source, query, zone
-        self._listing = source.listing(query, job_filter, read_once=read_once)
-        self._earlier_sums: list[Sums] = []
-        if source.archive:
-            last_times = last_record_times(source.archive)
-        else:
-            last_times = {name: history.end for name, history in source.cluster_histories().items()}
-        self._last_times = {name: time for name, time in last_times.items() if query.wants_cluster(name)}
+        self._filter = job_filter
+        self._listing: Rows | None = source.listing(query, job_filter, read_once=read_once)
+        self._counted_until = self._listing.counted_until
+        self._earlier: list[_Added] = []
+        self._last_times = {name: time for name, time in source.last_times().items() if query.wants_cluster(name)}
+        self._capacity_of = functools.cache(self._capacity)
 
     @property
     def clusters(self) -> list[str]:
@@ -82,20 +101,17 @@ class UsageReport:
 
         This is quick after a call with the same periods and more keys, so ask for the most detailed rows first.
         """
-        latest = max(self._last_times.values(), default=0)
-        calendar = Calendar(self._query, [key for key in keys if key in UNITS], self._zone, latest)
-        fields = [key for key in keys if key not in UNITS]
-        found = self._sums_by(calendar, fields)
+        calendar, fields = self._calendar(keys), [key for key in keys if key not in UNITS]
+        found = dict(self.sums(*keys))
         if found and not fields and self.time_range:  # a period without jobs has a utilisation too
             start, end = self.time_range
             for period in calendar.between(start, end - 1):
                 if any(cluster.has_history_in(period) for cluster in self._clusters.values()):
                     found.setdefault((period, ()), Sum())
-        capacity_of = functools.cache(self._capacity)
         rows = []
         for (period, values), added in found.items():
             by_key = dict(zip((*calendar.units, *fields), (*period.labels, *values), strict=True))
-            figures = figures_of(added, capacity_of(period, by_key.get("cluster")), self._source.config.prices)
+            figures = figures_of(added, self._capacity_of(period, by_key.get("cluster")), self._source.config.prices)
             order = (
                 period.start,
                 _smallest_size(by_key.get(SIZE)),
@@ -105,14 +121,44 @@ class UsageReport:
             rows.append((order, UsageRow({key: by_key[key] for key in keys}, figures, period)))
         return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
 
-    def _sums_by(self, calendar: Calendar, fields: list[str]) -> dict[tuple[Period, tuple[Any, ...]], Sum]:
-        for earlier in self._earlier_sums:
-            if earlier.calendar.units == calendar.units and set(fields) <= set(earlier.fields):
-                return earlier.result_by(fields)
-        sums = Sums(calendar, fields, in_detail=True)
-        self._listing.add_to(sums)
-        self._earlier_sums.append(sums)
-        return sums.result()
+    def sums(self, *keys: str) -> _Cells:
+        """Return the sums from which `rows` are made. Nobody may change them."""
+        calendar, fields = self._calendar(keys), [key for key in keys if key not in UNITS]
+        usable = [one for one in self._earlier if one.units == calendar.units and set(fields) <= set(one.fields)]
+        if usable:
+            smallest = min(usable, key=lambda one: (len(one.cells), len(one.fields)))
+            added = smallest if smallest.fields == fields else smallest.by(fields)
+        else:
+            sums = Sums(calendar, fields, in_detail=True)
+            self._listing = self._listing or self._source.listing(self._query, self._filter, read_once=False)
+            self._listing.add_to(sums)
+            added = _Added(list(calendar.units), fields, sums.result())
+        self._earlier.append(added)
+        return added.cells
+
+    def split(self, field: str) -> Iterator[tuple[str, "UsageReport"]]:
+        """Yield each value that a field has in the sums made so far, with a report of its jobs that starts with those.
+
+        Values that are unknown or look like a glob are left out, because as patterns they can match others too.
+        """
+        earlier: dict[str | None, list[_Added]] = defaultdict(list)
+        for added in (one for one in self._earlier if field in one.fields):
+            position = added.fields.index(field)
+            by_value: dict[str | None, _Cells] = defaultdict(dict)
+            for (period, values), cell in added.cells.items():
+                by_value[values[position]][period, values] = cell
+            for value, cells in by_value.items():
+                earlier[value].append(added._replace(cells=cells))
+        _ = self._clusters  # read once, for all copies
+        for value in (value for value in earlier if value and value == glob.escape(value)):
+            part = copy.copy(self)
+            part._filter = replace(self._filter, patterns={**self._filter.patterns, field: [value]})
+            part._listing, part._earlier = None, earlier[value]
+            yield value, part
+
+    def _calendar(self, keys: Iterable[str]) -> Calendar:
+        latest = max(self._last_times.values(), default=0)
+        return Calendar(self._query, [key for key in keys if key in UNITS], self._zone, latest)
 
     def _capacity(self, period: Period, cluster: str | None) -> Capacity | None:
         """Return the hours of one cluster, or else of all. Only the time whose history is known counts."""
@@ -129,13 +175,9 @@ class UsageReport:
     @functools.cached_property
     def _clusters(self) -> dict[str, _Cluster]:
         source, query, clusters = self._source, self._query, {}
-        if source.archive:
-            histories = cluster_histories(source.archive, query, self._last_times)
-        else:
-            histories = {name: one for name, one in source.cluster_histories().items() if name in self._last_times}
-        for name, history in histories.items():
-            start, end = max(history.start, query.start), min(history.end, self._listing.counted_until, query.end)
-            if start < end:
+        for name, history in source.cluster_histories(query).items():
+            start, end = max(history.start, query.start), min(history.end, self._counted_until, query.end)
+            if name in self._last_times and start < end:
                 capacity = CapacityHistory(name, history, source.config, self._zone)
                 clusters[name] = _Cluster(start, end, history.missing, capacity)
         return clusters
@@ -144,10 +186,12 @@ class UsageReport:
 def sorted_rows(rows: Iterable[UsageRow], order: SortOrder) -> list[UsageRow]:
     """Sort by a key or a figure. Sizes go by their numbers."""
 
-    def values_of(row: UsageRow) -> dict[str, Any]:
-        return row.as_dict() | {SIZE: _smallest_size(row.keys.get(SIZE)) or None, "row": row}
+    def value_of(row: UsageRow) -> Any:
+        if order.field == SIZE:
+            return _smallest_size(row.keys.get(SIZE)) or None
+        return row.keys[order.field] if order.field in row.keys else getattr(row.figures, order.field)
 
-    return [values["row"] for values in order.sort(map(values_of, rows))]
+    return order.sort(rows, value_of)
 
 
 def _smallest_size(size: str | None) -> int:

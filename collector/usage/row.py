@@ -25,7 +25,7 @@ _PRICED = {
 _ENOUGH_COVERAGE = 0.95
 
 
-class Figures(Struct):
+class Figures(Struct, array_like=True, gc=False):
     """None is unknown. Shares go from 0 to 1."""
 
     jobs: int = 0

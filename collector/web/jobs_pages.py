@@ -65,7 +65,7 @@ def _job_filter(parameters: Parameters) -> JobFilter:
 def _list(visit: Visit, parameters: Parameters, title: str, default_days: int) -> Response:
     query, order = visit.query(parameters, default_days), parameters.order(JobStats.__struct_fields__)
     pager = Pager(parameters, links.JOBS, (*_SELECTION, "sort"))
-    found = visit.source.listing(query, _job_filter(parameters)).page(order, pager.offset, ROWS_PER_PAGE)
+    found = visit.source.page(query, _job_filter(parameters), order, pager.offset, ROWS_PER_PAGE)
     return visit.render(
         "jobs.html",
         title=title,

@@ -2,23 +2,25 @@
 
 from flask import Response
 
+from collector.formatting import clock
 from collector.jobs.sums import KEYS
 from collector.render.html import links
 from collector.render.html.page import Page
 from collector.render.html.usage import usage_page
 from collector.render.html.usage_explorer import usage_summary, usage_table
-from collector.usage.report import UsageReport, UsageRow, checked_keys, sorted_rows
+from collector.usage.report import UsageReport, checked_keys, sorted_rows
 from collector.usage.row import Figures
+from collector.usage.view import DEFAULT_DAYS
 from collector.web.download import csv_download
 from collector.web.paging import ROWS_PER_PAGE, Pager
 from collector.web.parameters import FILTERS, RANGE, Parameters
-from collector.web.ranges import range_links, range_text
+from collector.web.ranges import OF_USAGE, range_links, range_text
 from collector.web.sorting import Sorting
 from collector.web.visit import Visit
+from spool.records.times import moment
 
 USAGE_CSV, USAGE_REPORT = "usage_csv", "usage_report"
 _SELECTION = (*RANGE, *FILTERS)
-_DEFAULT_DAYS = 30
 
 
 def _keys(parameters: Parameters) -> tuple[str, ...]:
@@ -27,21 +29,15 @@ def _keys(parameters: Parameters) -> tuple[str, ...]:
 
 
 def _report(visit: Visit, parameters: Parameters) -> UsageReport:
-    return UsageReport(visit.source, visit.query(parameters, _DEFAULT_DAYS), parameters.job_filter(), visit.site.zone)
+    return UsageReport(visit.source, visit.query(parameters, DEFAULT_DAYS), parameters.job_filter(), visit.site.zone)
 
 
 def usage(visit: Visit) -> Response:
     parameters = visit.parameters(*_SELECTION, "by", "sort", "page")
-    keys, query, zone = _keys(parameters), visit.query(parameters, _DEFAULT_DAYS), visit.site.zone
+    keys, query, zone = _keys(parameters), visit.query(parameters, DEFAULT_DAYS), visit.site.zone
     order = parameters.order((*keys, *Figures.__struct_fields__))
-
-    def compute() -> tuple[Page, list[UsageRow]]:
-        report = _report(visit, parameters)
-        rows = report.rows(*keys)
-        return usage_summary(report, keys, visit.site.config, zone), rows
-
-    summary, rows = visit.recent(("usage", keys, parameters.key(_SELECTION)), compute, is_sum=True)
-    rows = sorted_rows(rows, order) if order else rows
+    view = visit.answers.usage(query, parameters.job_filter(), keys, parameters.key(_SELECTION))
+    rows = sorted_rows(view.rows, order) if order else view.rows
     pager = Pager(parameters, links.USAGE, (*_SELECTION, "by", "sort"))
     # The list of jobs has a shorter range by default.
     start = parameters.text("from") or query.start
@@ -54,8 +50,9 @@ def usage(visit: Visit) -> Response:
         all_keys=KEYS,
         keys=keys,
         summary=f"Jobs {range_text(query, zone)}",
-        ranges=range_links(parameters, links.USAGE, (*_SELECTION, "by")),
-        page=summary,
+        ranges=range_links(parameters, links.USAGE, (*_SELECTION, "by"), OF_USAGE),
+        page=usage_summary(view.totals, visit.site.config, zone),
+        counted_until=view.totals and clock(moment(view.totals.end), zone, seconds=False),
         table=usage_table(
             rows[pager.offset : pager.offset + ROWS_PER_PAGE], keys, selection, order.field if order else None, zone
         ),
@@ -85,5 +82,5 @@ def usage_report(visit: Visit) -> Response:
         return usage_page(_report(visit, parameters), (), parameters.job_filter(), site.config, site.zone)
 
     return visit.render(
-        "report.html", page=visit.recent(("usage report", parameters.key(_SELECTION)), compute, is_sum=True)
+        "report.html", page=visit.answers.recent_sum(("usage report", parameters.key(_SELECTION)), compute)
     )

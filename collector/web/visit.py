@@ -1,26 +1,26 @@
 """What the routes share while they answer one request."""
 
 import logging
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from functools import cached_property
-from typing import Any, TypeVar
+from datetime import UTC, datetime, tzinfo
+from functools import cache, cached_property, partial
+from typing import Any
+from urllib.parse import quote, quote_plus
 
 import jinja2
 from flask import Response, request, url_for
 from werkzeug.exceptions import Forbidden, ServiceUnavailable
 
-from collector.archive.clusters import has_content, last_record_times
 from collector.archive.reader import Archive
+from collector.cluster.archive_source import ArchiveSource
 from collector.config.site import Site
 from collector.formatting import zone_name
 from collector.jobs import computing_limit
-from collector.jobs.source import ArchiveSource, JobSource
-from collector.jobs.tables.cache import TableCache
+from collector.jobs.source import JobSource
 from collector.reading import can_read_archive, open_self_service
 from collector.render.html import links
 from collector.render.html.links import Link, Value
+from collector.web.answers import Answers
 from collector.web.parameters import Parameters
 from collector.web.recent import RecentResults
 from spool.errors import NotFoundError
@@ -28,11 +28,14 @@ from spool.query import Query
 from spool.records.times import DAY, LAST_SECOND
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _MAX_CLUSTER_LINKS = 20
 #: These show the site's own cluster by default.
 _PAGES_OF_ONE_CLUSTER = (links.OVERVIEW, links.JOB, links.COMPARE, links.NODES, links.NODE)
+#: The parameter with which a page's path ends.
+_IN_PATH = {links.JOB: "job_id", links.NODE: "name"}
+#: The characters that need no escaping in a path and in a query.
+_SAFE_IN_PATH, _SAFE_IN_QUERY = "!$&'()*+,/:;=@", "!$'()*,/:;?@"
 
 
 @dataclass
@@ -44,13 +47,33 @@ class Shared:
     #: Sums can take long and be large, so they neither hold up nor displace what the clusters do now.
     recent: RecentResults = field(default_factory=lambda: RecentResults(max_count=32))
     recent_sums: RecentResults = field(default_factory=lambda: RecentResults(max_count=8))
-    table_cache: TableCache = field(default_factory=TableCache)
+
+
+def _text_of(zone: tzinfo | None, value: Value) -> str | list[str] | None:
+    """Return a parameter's value as it is written. A time is in the zone of the pages."""
+    if not isinstance(value, float | int):
+        return value
+    time = datetime.fromtimestamp(min(max(value, 0), LAST_SECOND - DAY), UTC).astimezone(zone)
+    return time.isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def _pair(zone: tzinfo | None, name: str, value: str | float) -> str:
+    return f"{name}={quote_plus(str(_text_of(zone, value)), _SAFE_IN_QUERY)}"
+
+
+def _path_start(page: str) -> str:
+    """Return a page's path, without any parameter at its end."""
+    empty: dict[str, Any] = {_IN_PATH[page]: ""} if page in _IN_PATH else {}
+    return url_for(page, **empty)
 
 
 class Visit:
     def __init__(self, shared: Shared) -> None:
         self._shared, self.site = shared, shared.site
         self._opened: JobSource | None = None
+        # A page has hundreds of similar links. With `url_for` for each, they would take a third of its time.
+        self._path_start_of = cache(_path_start)
+        self._pair_of = cache(partial(_pair, self.site.zone))
 
     @property
     def source(self) -> JobSource:
@@ -65,7 +88,7 @@ class Visit:
         if can_read_archive(self.site):
             archive = Archive.of(self.site, on_problem=lambda error: log.warning("%s", error))
             archive.max_records_to_compute = computing_limit.MAX_RECORDS
-            return ArchiveSource(archive, self._shared.table_cache)
+            return ArchiveSource(archive)
         if self.site.config.self_service.path:
             return open_self_service(self.site)
         raise ServiceUnavailable(
@@ -82,30 +105,20 @@ class Visit:
     def parameters(self, *allowed: str) -> Parameters:
         return Parameters(request.args, allowed, self.site)
 
-    def recent(self, key: Hashable, compute: Callable[[], T], *, is_sum: bool = False) -> T:
-        """Return a result that may be from a recent request. Only those from the archive are kept."""
-        if self.source.archive is None:
-            return compute()
-        results = self._shared.recent_sums if is_sum else self._shared.recent
-        result, problems = results.get(key, lambda: (compute(), set(self.source.problems)))
-        self.source.problems.update(problems)
-        return result
+    @cached_property
+    def answers(self) -> Answers:
+        return Answers(self.source, self.site.zone, self._shared.recent, self._shared.recent_sums)
 
     @cached_property
     def last_times(self) -> dict[str, float]:
-        """The time up to which each cluster has records."""
-
-        def read() -> dict[str, float]:
-            times = last_record_times(self.archive)
-            return {name: time for name, time in times.items() if has_content(self.archive, name)}
-
-        return self.recent("last times", read)
+        """The time up to which each cluster has records. This needs the archive."""
+        return self.answers.last_times(self.archive)
 
     @cached_property
     def _known_clusters(self) -> set[str]:
         """The full names, without reading any record."""
         source = self.source
-        names = source.archive.sealed_clusters() if source.archive else list(source.cluster_histories())
+        names = source.archive.sealed_clusters() if source.archive else list(source.last_times())
         return set(map(self.site.config.full_cluster_name, [*names, source.own_cluster]))
 
     def query(self, parameters: Parameters, default_days: int | None = None) -> Query:
@@ -136,18 +149,20 @@ class Visit:
         source = self._opened
         if link.page in (links.NODES, links.NODE) and not (source and source.archive):
             return None
-        parameters: dict[str, Any] = {name: self.text_of(value) for name, value in link.parameters.items()}
+        parameters = dict(link.parameters)
         is_own_cluster = source and parameters.get("cluster") == source.own_cluster
         if is_own_cluster and (link.page in _PAGES_OF_ONE_CLUSTER or len(self._known_clusters) == 1):
             del parameters["cluster"]
-        return url_for(link.page, **parameters)
-
-    def text_of(self, value: Value) -> str | list[str] | None:
-        """Return a parameter's value as it is written. A time is in the zone of the pages."""
-        if not isinstance(value, float | int):
-            return value
-        time = datetime.fromtimestamp(min(max(value, 0), LAST_SECOND - DAY), UTC).astimezone(self.site.zone)
-        return time.isoformat(timespec="seconds").replace("+00:00", "Z")
+        path = self._path_start_of(link.page)
+        if link.page in _IN_PATH:
+            path += quote(str(parameters.pop(_IN_PATH[link.page])), _SAFE_IN_PATH)
+        pairs = [
+            self._pair_of(name, one)
+            for name, value in parameters.items()
+            if value is not None
+            for one in (value if isinstance(value, list) else [value])
+        ]
+        return f"{path}?{'&'.join(pairs)}" if pairs else path
 
     def render(self, template: str, status: int = 200, **values: object) -> Response:
         source = self._opened
@@ -155,7 +170,7 @@ class Visit:
             url_of=self.url_of,
             url_for=url_for,
             current=request.endpoint,
-            text_of=self.text_of,
+            text_of=partial(_text_of, self.site.zone),
             is_staff=bool(source and source.archive),
             source=source and source.description,
             problems=sorted(source.problems) if source else [],

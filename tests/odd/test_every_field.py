@@ -139,7 +139,7 @@ def test_the_merge_keeps_every_record(made, odd, stored):
 def test_no_source_of_the_collector_fails(odd, site):
     beats = odd.rows("cat", "--type", "heartbeat", "--node", site.node)
     assert {source["name"]: source.get("problems") for source in beats[0]["sources"]} == dict.fromkeys(
-        ("outbox", "merge", "lifecycle", "usage", "tables", "index", "digests")
+        ("outbox", "merge", "lifecycle", "usage", "tables", "index", "digests", "pages")
     )
 
 

@@ -16,11 +16,11 @@ from spool.durable import write_file
 from spool.store import Store
 from spool.version import VERSION
 
-#: Raise this when a change makes rows differ, so that tables from before it are built again.
+#: Raise this when a change makes rows or the files of spans differ, so that tables from before it are built again.
 _LAYOUT = 5
 
 
-class Day(Struct, array_like=True):
+class Day(Struct, array_like=True, gc=False):
     """The attempts of one cluster that ended on one day, or those that have not ended."""
 
     cluster: str
@@ -32,13 +32,34 @@ class Day(Struct, array_like=True):
     last: float
 
 
+class Span(Struct, array_like=True):
+    """The attempts of some days again, in the form from which a page of them is found quickly."""
+
+    cluster: str
+    file: TableFile
+    count: int
+    first: float
+    last: float
+    #: The names of the files that it was made from.
+    day_files: list[str]
+
+
 class Catalog(Struct):
     fingerprint: int
     published: Published
     days: list[Day]
+    spans: list[Span] = []
+
+    @property
+    def has_all_spans(self) -> bool:
+        return sum(len(span.day_files) for span in self.spans) == len(self.days)
 
     def file_names(self) -> set[str]:
-        return {self.published.live.name, *(day.file.name for day in self.days)}
+        return {
+            self.published.live.name,
+            *(day.file.name for day in self.days),
+            *(span.file.name for span in self.spans),
+        }
 
 
 def fingerprint_of(config: Config) -> int:

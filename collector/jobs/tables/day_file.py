@@ -32,6 +32,11 @@ def encode_row(row: AttemptRow) -> bytes:
     return msgspec.json.encode((*msgspec.structs.astuple(row.stats), *times, job_count(row.stats.full_id), row.profile))
 
 
+def stats_cells(row: bytes) -> list[Raw]:
+    """Return the cells of an encoded row that are the fields of JobStats."""
+    return _decode_cells(row)[: len(JobStats.__struct_fields__)]
+
+
 def encode_file(rows: Iterable[bytes]) -> bytes:
     """Turn rows into columns. It takes few at a time, because a decoded row needs ten times the memory."""
     pieces: list[list[bytes]] = [[] for _ in COLUMNS]
@@ -44,7 +49,7 @@ def encode_file(rows: Iterable[bytes]) -> bytes:
     return msgspec.msgpack.encode(dict(zip(COLUMNS, columns, strict=True)))
 
 
-def _decode_column(name: str, text: bytes) -> list[Any]:
+def decode_column(name: str, text: bytes) -> list[Any]:
     values: list[Any] = msgspec.json.decode(text, type=_TYPES.get(name, list))
     return values
 
@@ -58,16 +63,20 @@ class DayFile:
 
     def column(self, name: str) -> list[Any]:
         if name not in self._columns:
-            self._columns[name] = self._decode(name)
+            self._columns[name] = self.decode(name)
         return self._columns[name]
 
-    def decode_few(self, name: str, indexes: Sequence[int]) -> list[Any]:
-        """Return some values of a column. The others are neither decoded nor kept."""
-        cells = _decode_cells(self._text_of(name))
-        return _decode_column(name, msgspec.json.encode([cells[index] for index in indexes]))
+    def stats(self, indexes: Sequence[int]) -> list[JobStats]:
+        """Return a few rows. The others are neither decoded nor kept."""
+        return list(map(JobStats, *(self._decode_few(name, indexes) for name in JobStats.__struct_fields__)))
 
-    def _decode(self, name: str) -> list[Any]:
-        return _decode_column(name, self._text_of(name))
+    def _decode_few(self, name: str, indexes: Sequence[int]) -> list[Any]:
+        cells = _decode_cells(self._text_of(name))
+        return decode_column(name, msgspec.json.encode([cells[index] for index in indexes]))
+
+    def decode(self, name: str) -> list[Any]:
+        """Return a column without keeping it."""
+        return decode_column(name, self._text_of(name))
 
     def _text_of(self, name: str) -> bytes:
         return self._decompressor.decompress(self._compressed[name])

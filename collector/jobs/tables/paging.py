@@ -1,79 +1,77 @@
-"""Finding one page of rows from their columns. Each file is sorted alone, and all are merged up to the page."""
+"""Finding one page of rows. Each file is sorted alone, and all are merged up to the page."""
 
 import heapq
 import itertools
-from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
 
 from collector.jobs.row_sets import JobPage
 from collector.jobs.rows import AttemptRow
 from collector.jobs.selection import SortOrder
 from collector.jobs.stats import JobStats
 
-#: A page whose files have more rows than this is built without keeping their columns, which would flood the cache.
-_MAX_ROWS_TO_KEEP = 30_000
-_SMALL_SHARE = 0.25
+_NEWEST_FIRST = SortOrder("begin", descending=True)
 
 
-class Table(Protocol):
-    """Rows in the order in which the attempts began."""
+class Selection(Protocol):
+    """The wanted rows of a file."""
 
-    def column(self, name: str) -> list[Any]:
-        """Return a field of JobStats, or `begin`, for each row."""
+    def __len__(self) -> int: ...
 
-    def sorted_indexes(self, order: SortOrder) -> Sequence[int]:
-        """Return what `sort_indexes` does."""
+    def in_order(self, order: SortOrder) -> Iterator[tuple[Any, int]]:
+        """Yield each row's value of the order's field, and its index. Of equal rows, the newest comes first."""
 
-    def stats(self, indexes: Sequence[int], *, keep_columns: bool) -> list[JobStats]: ...
+    def value(self, name: str, index: int) -> Any:
+        """Return a row's `begin`, `job_id` or `attempt`."""
+
+    def stats(self, indexes: Sequence[int]) -> list[JobStats]: ...
 
 
-class Selection(NamedTuple):
-    """The wanted rows of a table."""
+@dataclass
+class ColumnSelection:
+    """A Selection from whole columns, whose rows are in the order in which the attempts began."""
 
-    table: Table
-    row_count: int
+    column: Callable[[str], list[Any]]
+    read_stats: Callable[[Sequence[int]], list[JobStats]]
     #: In ascending order.
     indexes: Sequence[int]
 
+    @classmethod
+    def of_rows(cls, rows: list[AttemptRow]) -> "ColumnSelection":
+        @cache
+        def column(name: str) -> list[Any]:
+            return [row.begin if name == "begin" else getattr(row.stats, name) for row in rows]
 
-def sort_indexes(values: list[Any], order: SortOrder, indexes: Sequence[int] | None = None) -> Sequence[int]:
-    """Return a column's indexes, by default all of them, in a sort order. Of equal values, the last comes first."""
-    last_first = (range(len(values)) if indexes is None else indexes)[::-1]
-    known = [index for index in last_first if values[index] is not None]
-    unknown = [index for index in last_first if values[index] is None]
-    key = (lambda index: order.key_of(values[index])) if order.is_by_id else values.__getitem__
-    known.sort(key=key, reverse=order.descending)
-    return array("I", known + unknown)
+        return cls(column, lambda indexes: [rows[index].stats for index in indexes], range(len(rows)))
 
+    def __len__(self) -> int:
+        return len(self.indexes)
 
-class RowList:
-    """A Table of rows that are in memory."""
+    def in_order(self, order: SortOrder) -> Iterator[tuple[Any, int]]:
+        values = self.column(order.field)
+        known = [index for index in reversed(self.indexes) if values[index] is not None]
+        unknown = [index for index in reversed(self.indexes) if values[index] is None]
+        key = (lambda index: order.key_of(values[index])) if order.is_by_id else values.__getitem__
+        known.sort(key=key, reverse=order.descending)
+        return ((values[index], index) for index in known + unknown)
 
-    def __init__(self, rows: list[AttemptRow]) -> None:
-        self._rows = rows
-        self._columns = {"begin": [row.begin for row in rows]}
+    def value(self, name: str, index: int) -> Any:
+        return self.column(name)[index]
 
-    def column(self, name: str) -> list[Any]:
-        if name not in self._columns:
-            self._columns[name] = [getattr(row.stats, name) for row in self._rows]
-        return self._columns[name]
-
-    def sorted_indexes(self, order: SortOrder) -> Sequence[int]:
-        return sort_indexes(self.column(order.field), order)
-
-    def stats(self, indexes: Sequence[int], *, keep_columns: bool) -> list[JobStats]:
-        return [self._rows[index].stats for index in indexes]
+    def stats(self, indexes: Sequence[int]) -> list[JobStats]:
+        return self.read_stats(indexes)
 
 
 class _SortedRow:
-    """Stands for a row while the tables are merged. It is less than the rows that come after it."""
+    """Stands for a row while the selections are merged. It is less than the rows that come after it."""
 
-    __slots__ = ("descending", "index", "key", "table", "table_number")
+    __slots__ = ("descending", "index", "key", "selection", "selection_number")
 
-    def __init__(self, table: Table, table_number: int, index: int, key: Any, descending: bool) -> None:
-        self.table, self.table_number, self.index = table, table_number, index
+    def __init__(self, selection: Selection, selection_number: int, index: int, key: Any, descending: bool) -> None:
+        self.selection, self.selection_number, self.index = selection, selection_number, index
         #: None if the value that is sorted by is unknown.
         self.key, self.descending = key, descending
 
@@ -82,52 +80,31 @@ class _SortedRow:
             if self.key is None or other.key is None:
                 return other.key is None
             return bool(self.key > other.key if self.descending else self.key < other.key)
-        begin, other_begin = self.table.column("begin")[self.index], other.table.column("begin")[other.index]
+        begin, other_begin = self.selection.value("begin", self.index), other.selection.value("begin", other.index)
         if begin != other_begin:
             return bool(begin > other_begin)
         return self._rest_of_order() > other._rest_of_order()
 
     def _rest_of_order(self) -> tuple[int, str, int, int]:
-        """Return what follows `begin` in `AttemptRow.order`, and the table's number. Most pages need few of these."""
-        job_id, attempt = self.table.column("job_id")[self.index], self.table.column("attempt")[self.index]
-        return len(job_id), job_id, attempt or 0, self.table_number
+        """Return what follows `begin` in `AttemptRow.order`, and the selection's number. Few rows need this."""
+        job_id, attempt = self.selection.value("job_id", self.index), self.selection.value("attempt", self.index)
+        return len(job_id), job_id, attempt or 0, self.selection_number
 
 
-def _selected_in_order(selection: Selection, order: SortOrder) -> Iterable[int]:
-    """The order of a whole table can be in the cache, but a few of its rows are sorted sooner than it is searched."""
-    table, row_count, indexes = selection
-    if len(indexes) < _SMALL_SHARE * row_count:
-        return sort_indexes(table.column(order.field), order, indexes)
-    all_in_order = table.sorted_indexes(order)
-    return all_in_order if len(indexes) == row_count else filter(set(indexes).__contains__, all_in_order)
+def _sorted_rows(selection: Selection, number: int, order: SortOrder) -> Iterator[_SortedRow]:
+    for value, index in selection.in_order(order):
+        yield _SortedRow(selection, number, index, None if value is None else order.key_of(value), order.descending)
 
 
-def _sorted_rows(selection: Selection, table_number: int, order: SortOrder | None) -> Iterator[_SortedRow]:
-    table = selection.table
-    if order is None:
-        begins = table.column("begin")
-        for index in reversed(selection.indexes):
-            yield _SortedRow(table, table_number, index, begins[index], descending=True)
-        return
-    values = table.column(order.field)
-    for index in _selected_in_order(selection, order):
-        key = None if values[index] is None else order.key_of(values[index])
-        yield _SortedRow(table, table_number, index, key, order.descending)
-
-
-def page_of(selections: list[Selection], order: SortOrder | None, offset: int, count: int) -> JobPage:
+def page_of(selections: Sequence[Selection], order: SortOrder | None, offset: int, count: int) -> JobPage:
     """Return what `Rows.page` does. Of attempts that have the same order, that of the later selection is the newer."""
-    total = sum(len(selection.indexes) for selection in selections)
+    total = sum(map(len, selections))
     if offset >= total:
         return JobPage([], total)
-    of_tables = (_sorted_rows(one, number, order) for number, one in enumerate(selections) if one.indexes)
-    on_page = list(itertools.islice(heapq.merge(*of_tables), offset, min(offset + count, total)))
-    indexes_by_table: dict[int, list[int]] = defaultdict(list)
+    of_each = (_sorted_rows(one, number, order or _NEWEST_FIRST) for number, one in enumerate(selections) if one)
+    on_page = list(itertools.islice(heapq.merge(*of_each), offset, min(offset + count, total)))
+    indexes: dict[int, list[int]] = defaultdict(list)
     for row in on_page:
-        indexes_by_table[row.table_number].append(row.index)
-    keep_columns = sum(selections[number].row_count for number in indexes_by_table) <= _MAX_ROWS_TO_KEEP
-    stats_by_table = {
-        number: iter(selections[number].table.stats(indexes, keep_columns=keep_columns))
-        for number, indexes in indexes_by_table.items()
-    }
-    return JobPage([next(stats_by_table[row.table_number]) for row in on_page], total)
+        indexes[row.selection_number].append(row.index)
+    stats = {number: iter(selections[number].stats(some)) for number, some in indexes.items()}
+    return JobPage([next(stats[row.selection_number]) for row in on_page], total)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from collector.config.schema import Config
-from collector.jobs.tables.catalog import Catalog, Day, fingerprint_of, read_catalog, write_catalog
+from collector.jobs.tables.catalog import Catalog, Day, Span, fingerprint_of, read_catalog, write_catalog
 from collector.jobs.tables.day_file import DayFile, encode_file
 from collector.jobs.tables.ledger import Ledger
 from collector.summaries.published import CATALOG, LEASE, Published, directory_of, read_table_file, write_table_file
@@ -40,13 +40,13 @@ def write_days(store: Store, state: State, ledger: Ledger) -> None:
     state.execute("DELETE FROM dirty_day")
 
 
-def _written_days(state: State) -> dict[tuple[str, int], Day]:
+def written_days(state: State) -> dict[tuple[str, int], Day]:
     rows = state.execute("SELECT cluster, day, entry FROM day")
     return {(cluster, day): msgspec.msgpack.decode(entry, type=Day) for cluster, day, entry in rows}
 
 
 def _days_with_bad_files(store: Store, state: State) -> list[tuple[str, int]]:
-    days, present = _written_days(state), set(list_directory(directory_of(store)))
+    days, present = written_days(state), set(list_directory(directory_of(store)))
     bad = [key for key, day in days.items() if day.file.name not in present]
     for key in random.sample(list(days), min(len(days), _FILES_TO_CHECK)):
         try:
@@ -56,10 +56,10 @@ def _days_with_bad_files(store: Store, state: State) -> list[tuple[str, int]]:
     return bad
 
 
-def publish(store: Store, config: Config, state: State, published: Published) -> None:
+def publish(store: Store, config: Config, state: State, published: Published, spans: list[Span]) -> None:
     """Replace the catalog. The files of the one before stay until next time, for readers that have just opened it."""
     before = read_catalog(store)
-    catalog = Catalog(fingerprint_of(config), published, list(_written_days(state).values()))
+    catalog = Catalog(fingerprint_of(config), published, list(written_days(state).values()), spans)
     write_catalog(store, catalog)
     kept = {CATALOG, LEASE, *catalog.file_names(), *(before.file_names() if before else ())}
     for name in set(list_directory(directory_of(store))) - kept:

@@ -5,28 +5,23 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import compress
 from operator import itemgetter, not_
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from collector.archive.reader import Archive
 from collector.jobs.rows import AttemptRow
 from collector.jobs.runs import AttemptOrder, is_in_range
 from collector.jobs.selection import FieldTest, JobFilter
 from collector.jobs.sums import Sums
-from collector.jobs.tables.cached_file import CachedDayFile
 from collector.jobs.tables.catalog import Catalog, Day, current_catalog
 from collector.jobs.tables.day_file import DayFile
-from collector.jobs.tables.paging import Selection
+from collector.jobs.tables.paging import ColumnSelection
 from collector.summaries.live import LiveSummaries
-from collector.summaries.published import TableFile, decode_live, outdated_from, read_table_file
+from collector.summaries.published import Published, decode_live, outdated_from, read_table_file
 from spool.errors import DamageError
 from spool.query import Query
 from spool.records.times import HOUR
-
-if TYPE_CHECKING:
-    from collector.jobs.tables.cache import TableCache
 
 
 class OutdatedAttempt(NamedTuple):
@@ -62,21 +57,29 @@ def _add_whole_rows(sums: Sums, day: Day, file: DayFile, indexes: Sequence[int])
     return indexes
 
 
+def outdated_for(archive: Archive, query: Query, published: Published) -> float:
+    """Return the time from which the tables cannot answer a query. It is infinite if they can answer all of it."""
+    time = outdated_from(archive, published)
+    if published.future_from and published.future_from < query.end < math.inf:
+        return min(time, published.future_from)
+    return time
+
+
+def report_damage(archive: Archive, query: Query, published: Published) -> None:
+    """Report the records that the collector could not read, and that the query's rows may lack."""
+    for cluster, hour, problem in published.damage:
+        if query.wants_cluster(cluster) and hour >= query.first_hour:  # a job's record can be later than the job
+            archive.report_problem(DamageError(problem))
+
+
 class Tables:
     """The rows for one query. They leave out the attempts that reach the time `outdated_from`."""
 
-    def __init__(self, archive: Archive, query: Query, catalog: Catalog, cache: "TableCache | None") -> None:
+    def __init__(self, archive: Archive, query: Query, catalog: Catalog) -> None:
         """Raises OSError or DamageError. All files are read here, because the collector may soon delete them."""
-
-        def read(file: TableFile) -> bytes:
-            from_disk = partial(read_table_file, archive.store, file)
-            return cache.get(file.name, from_disk) if cache else from_disk()
-
-        self._query, self._cache = query, cache
+        self._query = query
         published = catalog.published
-        self.outdated_from = outdated_from(archive, published)
-        if published.future_from and published.future_from < query.end < math.inf:
-            self.outdated_from = min(self.outdated_from, published.future_from)
+        self.outdated_from = outdated_for(archive, query, published)
         #: The time up to which running jobs are counted, if that is not the present.
         self.counted_until = published.time if published.follows_clock and self.outdated_from == math.inf else math.inf
         days = [day for day in catalog.days if query.wants_cluster(day.cluster)]
@@ -85,20 +88,18 @@ class Tables:
         self._replacements: dict[str, list[AttemptRow]] = defaultdict(list)
         until = min(query.end, self.outdated_from)
         wanted = [day for day in days if day.first < until and day.last >= query.start and query.start < until]
-        self._files = [(day, read(day.file)) for day in wanted]
+        self._files = [(day, read_table_file(archive.store, day.file)) for day in wanted]
         cuts_an_hour = any(time % HOUR for time in (query.start, query.end) if time < math.inf)
-        self._live = read(published.live) if cuts_an_hour else None
-        for cluster, hour, problem in published.damage:
-            if query.wants_cluster(cluster) and hour >= query.first_hour:  # a job's record can be later than the job
-                archive.report_problem(DamageError(problem))
+        self._live = read_table_file(archive.store, published.live) if cuts_an_hour else None
+        report_damage(archive, query, published)
 
     @classmethod
-    def open(cls, archive: Archive, query: Query, cache: "TableCache | None" = None) -> Self | None:
+    def open(cls, archive: Archive, query: Query) -> Self | None:
         """Return the tables, or None if they are missing, unreadable, damaged, or of another release or config."""
         for _ in range(2):  # the collector may have replaced them meanwhile
             if catalog := current_catalog(archive):
                 with suppress(OSError, DamageError):
-                    return cls(archive, query, catalog, cache)
+                    return cls(archive, query, catalog)
         return None
 
     def replace(self, rows: Iterable[AttemptRow]) -> None:
@@ -132,11 +133,11 @@ class Tables:
                 remaining = _add_whole_rows(sums, day, file, remaining)
             yield from file.rows(remaining, 0, 0)
 
-    def select(self, job_filter: JobFilter) -> list[Selection]:
+    def select(self, job_filter: JobFilter) -> list[ColumnSelection]:
         """Return the rows of each file whose whole attempts match the filter."""
         tests = job_filter.field_tests()
-        files = ((day, CachedDayFile(data, day.file.name, self._cache)) for day, data in self._files)
-        return [Selection(file, day.count, self._indexes(day, file, tests)) for day, file in files]
+        files = ((day, DayFile(data)) for day, data in self._files)
+        return [ColumnSelection(file.column, file.stats, self._indexes(day, file, tests)) for day, file in files]
 
     def _indexes(self, day: Day, file: DayFile, tests: list[FieldTest]) -> Sequence[int]:
         start, end = self._query.start, self._query.end

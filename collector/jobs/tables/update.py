@@ -15,7 +15,8 @@ from collector.jobs.tables.catalog import fingerprint_of, read_catalog
 from collector.jobs.tables.changes import Changes
 from collector.jobs.tables.handover import Handover, JobKey, Progress
 from collector.jobs.tables.ledger import SCHEMA, Ledger
-from collector.jobs.tables.publish import publish, write_days
+from collector.jobs.tables.publish import publish, write_days, written_days
+from collector.jobs.tables.spans import write_spans
 from collector.summaries.derive import unsummarised_hours
 from collector.summaries.live import LiveSummaries, SealedAndLive
 from collector.summaries.published import Published, end_lease, grant_lease, write_live
@@ -140,6 +141,7 @@ class _Update:
 
         self._compute_dirty(maker, live, boundary_of)
         write_days(store, self._state, ledger)
+        spans = write_spans(store, ledger, written_days(self._state), archive.now)
         seconds = time.thread_time() - started
         pause_seconds = min(_PAUSE_FACTOR * seconds, HOUR) if seconds > _CHEAP_SECONDS else 0
         self._state.put(_NEXT_UPDATE, archive.now + pause_seconds)
@@ -156,7 +158,7 @@ class _Update:
             damage=ledger.damaged_hours(),
             live=write_live(store, live),
         )
-        publish(store, archive.config, self._state, published)
+        publish(store, archive.config, self._state, published, spans)
         if self._handover:
             self._handover.note_progress(Progress(archive.now, dict(last_times)))
         node_count = sum(len(nodes) for hours in live.values() for nodes in hours.values())

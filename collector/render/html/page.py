@@ -83,29 +83,31 @@ class Table:
     ) -> "Table":
         """Make a table from the columns that the terminal uses. `link_of` takes a row and a field."""
 
-        def cell(row: object, column: Column) -> Cell:
-            value = column.value(row)
+        def cells_of(column: Column) -> list[Cell]:
             is_share = (column.field or "").endswith("_efficiency")
-            return Cell(
-                column.text(value, zone),
-                link_of(row, column.field),
-                share=value if is_share and isinstance(value, float | int) else None,
-                state=str(getattr(row, "outcome", value)).lower() if column.is_state else None,
-            )
+            return [
+                Cell(
+                    column.text(value, zone),
+                    link_of(row, column.field),
+                    value if is_share and isinstance(value, float | int) else None,
+                    str(getattr(row, "outcome", value)).lower() if column.is_state else None,
+                )
+                for row, value in zip(rows, map(column.value, rows), strict=True)
+            ]
 
         columns = informative(columns, rows)
-        cells = [[cell(row, column) for column in columns] for row in rows]
+        by_column = list(map(cells_of, columns))
         headers = [
             Header(
                 column.header.replace("_", " "),
                 column.field,
                 is_number=column.holds_numbers(rows),
                 is_minor=column.rank > _MAX_MAIN_RANK,
-                wraps=any(len(of_row[index].text) > _MAX_UNWRAPPED_LENGTH for of_row in cells),
+                wraps=any(len(cell.text) > _MAX_UNWRAPPED_LENGTH for cell in cells),
             )
-            for index, column in enumerate(columns)
+            for column, cells in zip(columns, by_column, strict=True)
         ]
-        return cls(headers, cells)
+        return cls(headers, list(zip(*by_column, strict=True)))
 
 
 @dataclass
@@ -142,10 +144,10 @@ def template_environment(*more_directories: Path) -> jinja2.Environment:
         autoescape=True,
         trim_blocks=True,
         auto_reload=False,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str and not value.isprintable() else value,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals |= {"version": VERSION, "url_of": lambda link: None}
+    environment.globals |= {"version": VERSION, "zip": zip, "url_of": lambda link: None}
     return environment
 
 

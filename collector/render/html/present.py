@@ -1,5 +1,6 @@
 """The page of what a cluster does now."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ from collector.usage.report import UsageRow
 from spool.records.times import HOUR, moment
 
 _MAX_OUTAGE_ROWS, _MAX_ROWS_WITH_NODES = 8, 25
+_SAME_TIME_SECONDS = 120
 _count = "{:,}".format
 
 
@@ -75,8 +77,8 @@ def overview_page(
     sections = [
         _partitions(present, zone),
         _wasteful(present, zone),
-        _outages("Outages", present.cluster, present.ongoing_outages, _MAX_OUTAGE_ROWS, zone)
-        if present.nodes
+        _outages("Outages", present.cluster, _ongoing(present.outages), _MAX_OUTAGE_ROWS, zone)
+        if present.nodes.count
         else None,
         utilisation
         and replace(utilisation, note="", tables=[], links=[("All usage", Link(links.USAGE, _scope(present)))]),
@@ -84,6 +86,8 @@ def overview_page(
     ]
     cards = [*_cards(present), *([_health_card(troubles)] if sources else [])]
     facts = [("As of", clock(moment(present.time), zone, seconds=False))]
+    if present.jobs_time < present.time - _SAME_TIME_SECONDS:
+        facts.append(("Jobs as of", clock(moment(present.jobs_time), zone, seconds=False)))
     return Page(f"Cluster {present.cluster}", facts, cards, zone, list(filter(None, sections)))
 
 
@@ -101,17 +105,17 @@ def _cards(present: Present) -> Iterator[Card]:
     yield Card("Running jobs", _count(sum(one.running_jobs for one in partitions)), link=_jobs_link(present, "running"))
     yield Card("Pending jobs", _count(sum(one.pending_jobs for one in partitions)), link=_jobs_link(present, "pending"))
     for title, held, total in (
-        ("CPUs allocated", sum(one.cores for one in partitions), sum(node.capacity.cpus or 0 for node in nodes)),
-        ("GPUs allocated", sum(one.gpus for one in partitions), sum(node.capacity.gpus or 0 for node in nodes)),
+        ("CPUs allocated", sum(one.cores for one in partitions), nodes.cpus),
+        ("GPUs allocated", sum(one.gpus for one in partitions), nodes.gpus),
     ):
         if total:
             yield Card(
                 title, percent(held / total), f"{_with_fraction(held)} of {_with_fraction(total)}", share=held / total
             )
-    if nodes:
-        out_of_service = sum(node.status.state in OUTAGE_STATES for node in nodes)
+    if nodes.count:
+        out_of_service = sum(nodes.counts.get(state, 0) for state in OUTAGE_STATES)
         link = Link(links.NODES, {"cluster": present.cluster})
-        yield Card("Nodes out of service", _count(out_of_service), f"of {len(nodes):,}", link=link)
+        yield Card("Nodes out of service", _count(out_of_service), f"of {nodes.count:,}", link=link)
 
 
 def _partitions(present: Present, zone: tzinfo | None) -> Section:
@@ -148,20 +152,25 @@ def _outages(heading: str, cluster: str, outages: Sequence[Outage], max_rows: in
         return Section(heading, "There are none.")
     groups: dict[object, list[Outage]] = defaultdict(list)
     for outage in outages:
-        groups[outage.state, outage.reason, outage.start // HOUR, outage.end_time and outage.end // HOUR].append(outage)
-    rows = [_SharedOutage([outage.node for outage in group], group[-1]) for group in groups.values()]
-    left_out = sum(len(row.nodes) for row in rows[max_rows:])
+        start = outage.start
+        end_hour = outage.end_time and (start + outage.seconds) // HOUR
+        groups[outage.state, outage.reason, start // HOUR, end_hour].append(outage)
+    shown = itertools.islice(groups.values(), max_rows)
+    rows = [_SharedOutage([outage.node for outage in group], group[-1]) for group in shown]
+    left_out = len(outages) - sum(len(row.nodes) for row in rows)
     note = f"{counted(left_out, 'earlier outage')} left out. The command jobspool nodes lists all." if left_out else ""
-    return Section(heading, note, tables=[Table.of(rows[:max_rows], _OUTAGES, zone, link_of)])
+    return Section(heading, note, tables=[Table.of(rows, _OUTAGES, zone, link_of)])
 
 
-def outage_sections(present: Present, zone: tzinfo | None) -> list[Section]:
+def _ongoing(outages: Sequence[Outage]) -> list[Outage]:
+    return [outage for outage in outages if outage.end_time is None]
+
+
+def outage_sections(cluster: str, outages: Sequence[Outage], zone: tzinfo | None) -> list[Section]:
     """Return what the page of the nodes says about their outages."""
     ended_heading = f"Outages that ended in the last {RECENT_DAYS} days"
-    by_heading = {"Out of service": present.ongoing_outages, ended_heading: present.ended_outages}
-    return [
-        _outages(heading, present.cluster, some, _MAX_ROWS_WITH_NODES, zone) for heading, some in by_heading.items()
-    ]
+    by_heading = {"Out of service": _ongoing(outages), ended_heading: [one for one in outages if one.end_time]}
+    return [_outages(heading, cluster, some, _MAX_ROWS_WITH_NODES, zone) for heading, some in by_heading.items()]
 
 
 def _health_card(troubles: dict[str, str]) -> Card:

@@ -1,6 +1,5 @@
 """The HTML page of `usage`, for a funder or a group leader. A section without data is left out."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import tzinfo
@@ -15,14 +14,10 @@ from collector.render.html.page import Card, Page, Plot, Section, Table
 from collector.render.usage_tables import FIGURES, energy_notes, key_columns
 from collector.usage.report import UsageReport, UsageRow
 from collector.usage.row import Figures
-from spool.records.times import DAY, moment
+from collector.usage.view import NO_NAME, Hours, charted_hours, unit_for
+from spool.records.times import moment
 
-_NO_NAME = "(unknown)"
-#: The accounts with the most hours get a colour each.
-_CHARTED_VALUES = len(plots.COLOURS) - 1
 _MAX_TABLE_ROWS = 200
-#: A report of a shorter time has a bar for each day.
-_SHORT_SECONDS = 62 * DAY
 _TITLES = {
     "started_jobs": "Jobs started",
     "users": "Active users",
@@ -75,11 +70,6 @@ def usage_page(
     return Page(title, facts, list(usage_cards(total, config)), zone, list(filter(None, sections)))
 
 
-def unit_for(start: float, end: float) -> str:
-    """Return the period that each bar of a chart stands for."""
-    return "day" if end - start < _SHORT_SECONDS else "month"
-
-
 def _listed(patterns: Sequence[str]) -> list[str]:
     """Return the patterns of a filter. One with commas is also there in its parts."""
     return [pattern for pattern in patterns if "," not in pattern] or list(patterns)
@@ -106,12 +96,12 @@ def _table(rows: Sequence[UsageRow], fields: Sequence[str], zone: tzinfo | None)
     keys = [replace(column, header=column.header.capitalize()) for column in key_columns(list(rows[0].keys))]
     figures = [replace(_COLUMNS[name], header=_TITLES[name]) for name in fields]
     figures = [replace(column, hide=Hide.IF_EMPTY) if column.field == "users" else column for column in figures]
-    named = [row.as_dict() | {key: value or _NO_NAME for key, value in row.keys.items()} for row in rows]
+    named = [row.as_dict() | {key: value or NO_NAME for key, value in row.keys.items()} for row in rows]
     return Table.of(named, [*keys, *figures], zone)
 
 
 def _chart(title: str, rows: Sequence[UsageRow], key: str, series: dict[str, Sequence[float | None]]) -> Plot:
-    return plots.stacked_bars(title, [row.keys[key] or _NO_NAME for row in rows], series)
+    return plots.stacked_bars(title, [row.keys[key] or NO_NAME for row in rows], series)
 
 
 def _values(rows: Sequence[UsageRow], field: str, factor: float = 1) -> list[float | None]:
@@ -122,34 +112,14 @@ def _values(rows: Sequence[UsageRow], field: str, factor: float = 1) -> list[flo
 def _delivered(
     report: UsageReport, by_period: Sequence[UsageRow], unit: str, total: Figures, zone: tzinfo | None
 ) -> Section:
-    charts = hour_charts(by_period, report.rows(unit, "account"), total, unit, "account")
+    charts = hour_charts(by_period, unit, charted_hours(report, by_period, total, unit, "account"))
     note = "The hours for which CPUs and GPUs were allocated to jobs. The colours are accounts."
     by_month = by_period if unit == "month" else report.rows("month")
     return Section("Delivered hours", note, plots=charts, tables=[_table(by_month, _HOURS, zone)])
 
 
-def hour_charts(
-    by_period: Sequence[UsageRow], by_both: Sequence[UsageRow], total: Figures, unit: str, key: str
-) -> list[Plot]:
-    """Draw the core-hours and any GPU-hours of each period, with a colour for each value of a key."""
-    fields = [field for field in ("core_hours", "gpu_hours") if getattr(total, field)]
-    return [_chart(_TITLES[field], by_period, unit, _by_key(by_period, by_both, unit, key, field)) for field in fields]
-
-
-def _by_key(
-    by_period: Sequence[UsageRow], by_both: Sequence[UsageRow], unit: str, key: str, field: str
-) -> dict[str, Sequence[float | None]]:
-    """Return the hours in each period for the key's values with the most core-hours, and for all others together."""
-    core_hours: Counter[str] = Counter()
-    for row in by_both:
-        core_hours[row.keys[key] or _NO_NAME] += round(row.figures.core_hours or 0)
-    charted = [name for name, _ in core_hours.most_common(_CHARTED_VALUES)]
-    index_of = {row.keys[unit]: index for index, row in enumerate(by_period)}
-    series = {name: [0.0] * len(by_period) for name in (*charted, "(others)")}
-    for row in by_both:
-        of_value = series.get(row.keys[key] or _NO_NAME, series["(others)"])
-        of_value[index_of[row.keys[unit]]] += getattr(row.figures, field) or 0
-    return {name: [round(value, 2) for value in values] for name, values in series.items()}
+def hour_charts(by_period: Sequence[UsageRow], unit: str, hours: Hours) -> list[Plot]:
+    return [_chart(_TITLES[field], by_period, unit, dict(series)) for field, series in hours.items()]
 
 
 def _accounts(report: UsageReport, zone: tzinfo | None) -> Section | None:

@@ -12,29 +12,20 @@ from collector.render.columns import always_showing
 from collector.render.html import links
 from collector.render.html.links import Link
 from collector.render.html.page import Page, Section, Table
-from collector.render.html.usage import hour_charts, unit_for, usage_cards, utilisation_section
+from collector.render.html.usage import hour_charts, usage_cards, utilisation_section
 from collector.render.usage_tables import FIGURES, energy_notes, key_columns
-from collector.usage.report import UsageReport, UsageRow
-from spool.records.times import DAY
+from collector.usage.report import UsageRow
+from collector.usage.view import Totals
 
-#: A chart has no more bars than this. Beyond that, its periods are months.
-_MAX_BARS = 400
 _COLUMNS = [column for column in FIGURES if column.field not in ("billing_hours", "node_hours", "energy_coverage")]
 
 
-def usage_summary(report: UsageReport, keys: Sequence[str], config: Config, zone: tzinfo | None) -> Page:
-    """Return the totals and the charts. These go by the first period and the first other key among `keys`."""
-    whole = report.rows()
-    if not (whole and report.time_range):
+def usage_summary(totals: Totals | None, config: Config, zone: tzinfo | None) -> Page:
+    """Return the totals and the charts."""
+    if totals is None:
         return Page("", [], [], zone)
-    unit = next((key for key in keys if key in UNITS), unit_for(*report.time_range))
-    start, end = report.time_range
-    if end - start > _MAX_BARS * UNITS[unit].longest_days * DAY:
-        unit = "month"
-    key = next((key for key in keys if key not in UNITS), "account")
-    by_both = report.rows(unit, key)
-    total, by_period = whole[0].figures, report.rows(unit)
-    charts = hour_charts(by_period, by_both, total, unit, key)
+    total, by_period, unit, key = totals.figures, totals.by_period, totals.unit, totals.key
+    charts = hour_charts(by_period, unit, totals.hours)
     sections = [Section(f"Allocated hours, by {unit} and {key}", plots=charts)] if charts else []
     if utilisation := utilisation_section(by_period, unit, zone):
         sections.append(replace(utilisation, tables=[]))

@@ -3,9 +3,9 @@
 import pytest
 
 from collector.cli.reading import open_jobs
+from collector.cluster.archive_source import ArchiveSource
 from collector.config.site import Site
 from collector.jobs.slurm_source import SlurmSource
-from collector.jobs.source import ArchiveSource
 from spool.merge.merge import merge
 from tests.support import T0, drop, sample
 

@@ -2,23 +2,24 @@
 
 import math
 import random
-import subprocess
-import sys
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 from msgspec.structs import replace
 
+from collector.cluster.archive_source import ArchiveSource
 from collector.jobs import row_sets
 from collector.jobs.listing import Listing
 from collector.jobs.row_sets import GivenRows
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.stats import JobStats
-from collector.jobs.tables import paging, update
-from collector.jobs.tables.cache import TableCache
-from collector.jobs.tables.day_file import DayFile
+from collector.jobs.tables import publish, span_file, spans, update
+from collector.jobs.tables.catalog import read_catalog
+from collector.jobs.tables.span_pages import page_from_spans
+from collector.render.job_tables import LISTED_JOBS
 from collector.summaries import published
+from collector.web import parameters
 from spool.query import Query
 from spool.records.times import DAY, HOUR
 from tests.collector.jobs.generated_records import attempt, steady
@@ -26,6 +27,7 @@ from tests.collector.jobs.test_tables import Site
 from tests.support import T0
 
 DAYS = 5
+SHOWN_FIELDS = [name for name in span_file.INDEXED_FIELDS if name in JobStats.__struct_fields__]
 USERS = ["ann", "bo", "b[o]", None]
 PATTERNS = {
     "user": [["ann"], ["b*"], ["b[o]"], [""], ["ann", "?o"], ["*"], ["nobody"], []],
@@ -55,8 +57,8 @@ def filled_site(root, rng):
 
 
 def random_list(rng):
-    start = rng.choice([0, 0, T0 + rng.randrange(DAYS * DAY)])
-    end = rng.choice([math.inf, math.inf, max(start, T0) + rng.randrange(3 * DAY)])
+    start = rng.choice([0, 0, T0 + rng.randrange(DAYS * DAY), T0 + 12 * HOUR * rng.randrange(2 * DAYS)])
+    end = rng.choice([math.inf, math.inf, max(start, T0) + rng.choice([rng.randrange(3 * DAY), DAY])])
     query = Query(clusters=frozenset(rng.choice([[], [], ["lab"], ["other"]])), start=start, end=end)
     limits = ["min_cpu_efficiency", "max_cpu_efficiency", "max_memory_efficiency", "max_gpu_efficiency"]
     job_filter = JobFilter(
@@ -68,21 +70,25 @@ def random_list(rng):
 
 
 def random_order(rng):
-    field = rng.choice(rng.choice([JobStats.__struct_fields__, ["job_id", "user", "cpu_efficiency", "end_time"]]))
+    field = rng.choice(rng.choice([JobStats.__struct_fields__, SHOWN_FIELDS, ["job_id", "user", "cpu_efficiency"]]))
     return SortOrder(field, rng.random() < 0.5) if rng.random() < 0.8 else None
 
 
-def compare_pages(site, cache, rng):
+def compare_pages(site, rng):
     """Compare some pages of a random list with parts of the whole. Return the number of rows on them."""
     (query, job_filter), row_count = random_list(rng), 0
     all_rows = list(Listing(site.archive, query, JobFilter())._whole_rows())
     newest_first = [row.stats for row in reversed(all_rows) if job_filter.matches(row.stats)]
-    listing = Listing(site.archive, query, job_filter, read_once=False, cache=cache)
+    listing = Listing(site.archive, query, job_filter, read_once=False)
     for _ in range(6):
         order, offset, count = random_order(rng), rng.choice([0, 0, 0, 3, 20, 10**30]), rng.choice([1, 7, 200])
         expected = (order.sort(newest_first) if order else newest_first)[offset : offset + count]
         for rows in (listing, GivenRows(query, job_filter, lambda: all_rows)):
             assert rows.page(order, offset, count) == (expected, len(newest_first))
+        assert ArchiveSource(site.archive).page(query, job_filter, order, offset, count) == (
+            expected,
+            len(newest_first),
+        )
         row_count += len(expected)
     return row_count
 
@@ -91,17 +97,19 @@ def compare_pages(site, cache, rng):
 def _small_limits(monkeypatch):
     """Readers trust the tables, and few rows are enough to use each way of building a page."""
     monkeypatch.setattr(update, "_FEW_JOBS", -1)
-    monkeypatch.setattr(paging, "_MAX_ROWS_TO_KEEP", 50)
+    monkeypatch.setattr(spans, "_MAX_ROWS", 25)
+    monkeypatch.setattr(span_file, "_ROWS_PER_BLOCK", 4)
+    monkeypatch.setattr(span_file, "_VALUES_PER_BLOCK", 3)
     monkeypatch.setattr(row_sets, "_ROWS_AT_A_TIME", 5)
 
 
-@pytest.mark.parametrize(("seed", "cache_bytes"), [(1, None), (2, 10**8), (3, 2000)])
-def test_a_page_equals_a_part_of_the_sorted_list(root, seed, cache_bytes):
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_page_equals_a_part_of_the_sorted_list(root, seed):
     rng = random.Random(seed)
-    site, cache = filled_site(root, rng), cache_bytes and TableCache(cache_bytes)
+    site = filled_site(root, rng)
 
     def compare(count):
-        assert sum(compare_pages(site, cache, rng) for _ in range(count)) > count
+        assert sum(compare_pages(site, rng) for _ in range(count)) > count
 
     compare(40)
     site.take(*(random_attempt(rng, job, "lab", first_day=3, revision=1) for job in range(50, 70)))
@@ -115,26 +123,70 @@ def test_a_page_needs_no_tables(root):
     rng = random.Random(7)
     site = filled_site(root, rng)
     with site.without_tables():
-        assert sum(compare_pages(site, TableCache(), rng) for _ in range(3))
+        assert sum(compare_pages(site, rng) for _ in range(3))
 
 
-def test_threads_can_share_a_cache(root):
-    site, cache = filled_site(root, random.Random(4)), TableCache(20_000)
-    with ThreadPoolExecutor(4) as pool:
-        assert sum(pool.map(lambda seed: compare_pages(site, cache, random.Random(seed)), range(20))) > 100
+def whole_page(site, order=None, job_filter=JobFilter()):
+    return page_from_spans(site.archive, Query(), job_filter, order, 0, 200)
 
 
-def test_another_page_reads_and_decodes_no_file_again(root, monkeypatch):
-    monkeypatch.setattr(paging, "_MAX_ROWS_TO_KEEP", 1000)
-    site, cache = filled_site(root, random.Random(5)), TableCache()
-    rows = Listing(site.archive, Query(), JobFilter(), cache=cache).page(None, 0, 200).rows
+def test_the_shown_columns_and_the_filters_need_only_the_spans(root):
+    site = filled_site(root, random.Random(5))
+    assert any(len(span.day_files) > 1 for span in read_catalog(site.store).spans)
     for path in published.directory_of(site.store).glob("jobs-*"):
         path.unlink()
-    monkeypatch.delattr(DayFile, "_text_of")
-    monkeypatch.delattr("collector.jobs.many_jobs.computed_rows")
-    order, of_ann = SortOrder("cpu_efficiency"), [row for row in rows if row.user == "ann"]
-    page = Listing(site.archive, Query(), JobFilter({"user": ["ann"]}), cache=cache).page(order, 5, 5)
-    assert page == (order.sort(of_ann)[5:10], len(of_ann))
+    for column in LISTED_JOBS[1:]:
+        assert len(whole_page(site, SortOrder(column.field)).rows) == 119, column.field
+    every_filter = JobFilter({name: ["*"] for name in parameters.PATTERNS}, frozenset(["c1"]), 0, 1, 1, 1)
+    assert whole_page(site, job_filter=every_filter) is not None
+
+
+def test_only_the_spans_that_have_changed_are_written_again(root):
+    site = filled_site(root, random.Random(5))
+    before = {span.file.name for span in read_catalog(site.store).spans}
+    site.take(attempt(500, 600, 900))
+    site.collect()
+    assert len({span.file.name for span in read_catalog(site.store).spans} - before) == 1
+
+
+def test_a_damaged_span_changes_no_page_and_is_replaced(root):
+    rng = random.Random(1)
+    site = filled_site(root, rng)
+    order = SortOrder("cpu_efficiency")
+    expected = whole_page(site, order)
+    path = published.directory_of(site.store) / read_catalog(site.store).spans[0].file.name
+    data = path.read_bytes()
+    for position in (0, 3, 10, *rng.sample(range(len(data)), 20)):
+        for damaged in (data[:position], data[:position] + bytes([data[position] ^ 0x55]) + data[position + 1 :]):
+            path.write_bytes(damaged)
+            assert ArchiveSource(site.archive).page(Query(), JobFilter(), order, 0, 200) == expected
+    path.write_bytes(b"damaged")
+    assert whole_page(site, order) is None
+    with patch.object(spans.random, "randrange", return_value=0):
+        site.collect()
+    assert whole_page(site, order) == expected
+
+
+def test_a_damaged_day_costs_only_its_own_span(root, monkeypatch):
+    site = filled_site(root, random.Random(5))
+    expected, (first, *others) = whole_page(site), read_catalog(site.store).spans
+    directory = published.directory_of(site.store)
+    (directory / first.file.name).unlink()
+    (directory / first.day_files[0]).write_bytes(b"damaged")
+    monkeypatch.setattr(publish, "_FILES_TO_CHECK", 0)
+    site.collect()
+    assert read_catalog(site.store).spans == others and whole_page(site) is None
+    monkeypatch.setattr(publish, "_FILES_TO_CHECK", 100)
+    site.collect()
+    assert whole_page(site) == expected
+
+
+def test_an_index_can_have_more_rows_than_two_bytes_count(root, monkeypatch):
+    assert [span_file._index_type(count) for count in (65535, 65536)] == ["H", "I"]
+    monkeypatch.setattr(span_file, "_index_type", lambda _: "I")
+    rng = random.Random(8)
+    site = filled_site(root, rng)
+    assert whole_page(site) and sum(compare_pages(site, rng) for _ in range(3))
 
 
 def peak_bytes_of(work):
@@ -146,23 +198,8 @@ def peak_bytes_of(work):
         tracemalloc.stop()
 
 
-def test_the_cache_stays_within_its_limit():
-    cache = TableCache(10**6)
-
-    def fill():
-        for key in range(100):
-            cache.get(key, lambda: [[f"node{number}", None] for number in range(300)])
-
-    assert 0.5e6 < peak_bytes_of(fill) < 1.3e6
-
-
 def test_a_page_of_given_rows_does_not_hold_them_all(root):
     row = next(iter(Listing(filled_site(root, random.Random(6)).archive, Query(), JobFilter())._whole_rows()))
     rows = GivenRows(Query(), JobFilter(), lambda: (replace(row, stats=replace(row.stats)) for _ in range(5000)))
     whole_list = peak_bytes_of(lambda: list(rows.whole_jobs()))
     assert peak_bytes_of(lambda: rows.page(SortOrder("user"), 50, 50)) < whole_list / 10
-
-
-def test_commands_do_not_need_the_library_of_the_cache():
-    code = "import sys, collector.jobs.source; sys.exit('cachetools' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,13 +7,13 @@ import time
 
 import pytest
 
+from collector.cluster.archive_source import ArchiveSource
 from collector.demo.cluster import CLUSTER, USERS
 from collector.demo.fill import fill_root
 from collector.jobs.comparison import compare
 from collector.jobs.listing import list_jobs
 from collector.jobs.one_job import find_jobs
 from collector.jobs.selection import JobFilter
-from collector.jobs.source import ArchiveSource
 from collector.jobs.tables import resends
 from collector.jobs.tables import update as tables_update
 from collector.render.html.job import job_page

@@ -2,9 +2,9 @@
 
 from datetime import UTC
 
+from collector.cluster.archive_source import ArchiveSource
 from collector.jobs.listing import Listing
 from collector.jobs.selection import JobFilter
-from collector.jobs.source import ArchiveSource
 from collector.usage.report import UsageReport
 from spool.query import Query
 from spool.records.times import DAY

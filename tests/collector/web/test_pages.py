@@ -221,7 +221,7 @@ def test_a_large_archive_is_not_listed_without_its_tables(jobspool, monkeypatch,
     if fault == "missing":
         shutil.rmtree(jobspool.root / "state")
     elif fault == "damaged":
-        for path in jobspool.root.glob("state/tables/jobs-*"):
+        for path in (*jobspool.root.glob("state/tables/jobs-*"), *jobspool.root.glob("state/tables/span-*")):
             path.write_bytes(b"damaged")
     else:
         store = Site.find(jobspool.root, jobspool.config, None, {}).store

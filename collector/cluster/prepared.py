@@ -1,0 +1,121 @@
+"""The files in which the collector keeps the figures of the web view's main pages.
+
+They are written and used only while readers trust the query tables. A small site has none, and shows the present.
+"""
+
+import math
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import tzinfo
+from functools import cache
+from typing import TypeVar
+
+from msgspec import Struct
+
+from collector.archive.digests import pack, unpack
+from collector.archive.reader import Archive
+from collector.cluster.page_figures import PRESENT, USAGE, Answer, Question, present_answers, usage_answers
+from collector.formatting import zone_name
+from collector.jobs.tables.catalog import current_catalog, fingerprint_of
+from collector.summaries.published import Published, has_current_lease, outdated_from
+from collector.times import midnight_before
+from spool.durable import write_file
+from spool.errors import DamageError
+from spool.lock import locked
+from spool.records.times import HOUR
+from spool.text import path_text
+
+T = TypeVar("T")
+
+DIRECTORY = "pages"
+#: Raise this when an answer's model or content changes.
+_FORMAT = 1
+#: Writing a file is followed by a pause, which is this many times as long as that took.
+_PAUSE_FACTORS = {PRESENT: 50, USAGE: 100}
+#: A file is used until this long after its pause. After that the collector must have stopped.
+_GRACE_SECONDS = 900
+_CLOCK_DIFFERENCE_SECONDS = 60
+
+
+class _File(Struct):
+    #: The release, the format and the settings that it was made with, and the day.
+    maker: str
+    #: When it was made, and when the query tables were that it was made from.
+    time: float
+    tables_time: float
+    pause_end: float
+    #: The records that could not be read.
+    problems: list[str]
+    #: Each is packed alone, so that a request decodes only its own.
+    answers: dict[str, bytes]
+
+
+def _maker_of(archive: Archive, zone: tzinfo | None) -> str:
+    config, today = archive.config, midnight_before(archive.now, 0, zone)
+    return repr((_FORMAT, fingerprint_of(config), config.prices, config.capacity, zone_name(zone), today))
+
+
+def _trusted_tables(archive: Archive) -> Published | None:
+    catalog = current_catalog(archive)
+    if catalog and has_current_lease(archive, catalog.published):
+        return catalog.published if outdated_from(archive, catalog.published) == math.inf else None
+    return None
+
+
+def _is_unchanged(name: str, file: _File, tables: Published) -> bool:
+    return name == USAGE and file.tables_time == tables.time
+
+
+def _read_current(archive: Archive, zone: tzinfo | None, tables: Published, name: str) -> _File | None:
+    """Return a file, or None if it is missing, unreadable, damaged, too old, or made with other settings."""
+    with suppress(OSError):
+        file = unpack((archive.store.state.path / DIRECTORY / name).read_bytes(), _File)
+        if file and file.maker == _maker_of(archive, zone):
+            is_recent = file.time - _CLOCK_DIFFERENCE_SECONDS < archive.now < file.pause_end + _GRACE_SECONDS
+            return file if is_recent or _is_unchanged(name, file, tables) else None
+    return None
+
+
+class Prepared:
+    """Reads the prepared answers for one request. It takes no lock and needs no write access."""
+
+    def __init__(self, archive: Archive, zone: tzinfo | None) -> None:
+        self._archive, tables = archive, _trusted_tables(archive)
+        self._file = cache(lambda name: _read_current(archive, zone, tables, name) if tables else None)
+
+    def get(self, question: Question[T]) -> T | None:
+        """Return an answer if it is prepared and current, and report the problems that the collector met."""
+        file = self._file(question.file)
+        if file is None or (data := file.answers.get(repr(question.details))) is None:
+            return None
+        for problem in file.problems:
+            self._archive.report_problem(DamageError(problem))
+        return unpack(data, question.model)
+
+
+def _packed(answers: Iterable[Answer]) -> dict[str, bytes]:
+    packed = {}
+    for question, answer in answers:
+        with suppress(OverflowError):  # absurd records can add up to over 64 bits, and a server then computes this one
+            packed[repr(question.details)] = pack(answer)
+    return packed
+
+
+def write_prepared(archive: Archive, zone: tzinfo | None, *, in_any_case: bool) -> None:
+    """Write the files that are due. Raises BusyError."""
+    tables, state = _trusted_tables(archive.without_reporting()), archive.store.state
+    if tables is None:
+        return
+    with locked(state.writable() / f"{DIRECTORY}.lock", f"{DIRECTORY} pass"):
+        for name, compute in ((PRESENT, present_answers), (USAGE, usage_answers)):
+            file = None if in_any_case else _read_current(archive, zone, tables, name)
+            if file and (archive.now < file.pause_end or _is_unchanged(name, file, tables)):
+                continue
+            reader = archive.without_reporting()  # the other tasks report damage
+            started = time.monotonic()
+            answers = _packed(compute(reader, zone))
+            pause_end = archive.now + min(_PAUSE_FACTORS[name] * (time.monotonic() - started), HOUR)
+            problems = sorted(map(path_text, reader.problems))
+            file = _File(_maker_of(archive, zone), archive.now, tables.time, pause_end, problems, answers)
+            write_file(state.subdirectory(DIRECTORY) / name, pack(file))
