@@ -17,7 +17,7 @@ from collector.render.hardware_tables import COMPONENTS
 from collector.render.html import links, plots
 from collector.render.html.links import Link
 from collector.render.html.page import Card, Page, Plot, Section, Table
-from collector.render.job_tables import EVENTS, NODES_OF_JOB
+from collector.render.job_tables import EVENTS, NODES_OF_JOB, folded_nodes
 
 _KB_PER_GIB = 1 << 20
 _MAX_NODE_LINKS, _MAX_ATTEMPT_LINKS = 4, 5
@@ -73,7 +73,7 @@ def _links(job: Job) -> Iterator[tuple[str, Link]]:
     stats = job.stats
     for node in stats.nodes[:_MAX_NODE_LINKS]:
         yield f"Node {node}", links.node_link_of(stats, node)
-    if len(stats.nodes) > _MAX_NODE_LINKS and (link := links.nodes_link(stats.cluster, stats.nodes)):
+    if len(stats.nodes) > _MAX_NODE_LINKS and (link := links.nodes_link(stats.cluster, folded_nodes(stats.nodes))):
         yield "All of its nodes", link
     if (parent_id := parent_of(stats.full_id)) != stats.full_id:
         yield f"All parts of job {parent_id}", links.link_within(stats, parent_id)

@@ -3,7 +3,6 @@
 import glob
 import re
 import time
-from collections.abc import Collection
 from typing import NamedTuple
 
 from collector.jobs.lookup import is_job_id
@@ -85,16 +84,15 @@ def node_link_of(job: JobStats, node: str) -> Link:
     return node_link(job.cluster, node, start, job.end_time.timestamp() + HOUR if job.end_time else None)
 
 
-def nodes_link(cluster: str, nodes: Collection[str]) -> Link | None:
-    """Return the link to the present states of some nodes, unless their names are too long for a URL."""
-    hosts = folded_nodes(nodes) or ""
-    return Link(NODES, {"node": hosts, "cluster": cluster}) if len(hosts) <= _MAX_HOSTS_LENGTH else None
+def nodes_link(cluster: str, hosts: str | None) -> Link | None:
+    """Return the link to the present states of the nodes in a host list, unless that is too long for a URL."""
+    return Link(NODES, {"node": hosts, "cluster": cluster}) if hosts and len(hosts) <= _MAX_HOSTS_LENGTH else None
 
 
 def _link_to_nodes_of(job: JobStats) -> Link | None:
     if len(job.nodes) == 1:
         return node_link_of(job, job.nodes[0])
-    return nodes_link(job.cluster, job.nodes) if job.nodes else None
+    return nodes_link(job.cluster, folded_nodes(job.nodes))
 
 
 _LINKS_OF_JOB = {"full_id": job_link, "user": user_link, "account": account_link, "nodes": _link_to_nodes_of}

@@ -53,12 +53,14 @@ _SOURCES = (
 class _SharedOutage(NamedTuple):
     """The same outage of one node or of many."""
 
-    nodes: list[str]
+    #: A host list.
+    nodes: str | None
+    node_count: int
     first: Outage
 
 
 _OUTAGES = (
-    Column("NODES", "nodes", compute=lambda row: folded_nodes(row.nodes)),
+    Column("NODES", "nodes"),
     Column("STATE", compute=lambda row: row.first.state.replace("_", " ")),
     Column("START", compute=lambda row: row.first.start_time, rank=5, show_seconds=False),
     Column("END", compute=lambda row: row.first.end_time, rank=5, hide=Hide.IF_UNKNOWN, show_seconds=False),
@@ -143,9 +145,9 @@ def _outages(heading: str, cluster: str, outages: Sequence[Outage], max_rows: in
     def link_of(row: _SharedOutage, field: str | None) -> Link | None:
         if field != "nodes":
             return None
-        if len(row.nodes) == 1:
+        if row.node_count == 1:
             end = row.first.end + HOUR if row.first.end_time else None
-            return links.node_link(cluster, row.nodes[0], row.first.start - HOUR, end)
+            return links.node_link(cluster, row.first.node, row.first.start - HOUR, end)
         return links.nodes_link(cluster, row.nodes)
 
     if not outages:
@@ -156,8 +158,8 @@ def _outages(heading: str, cluster: str, outages: Sequence[Outage], max_rows: in
         end_hour = outage.end_time and (start + outage.seconds) // HOUR
         groups[outage.state, outage.reason, start // HOUR, end_hour].append(outage)
     shown = itertools.islice(groups.values(), max_rows)
-    rows = [_SharedOutage([outage.node for outage in group], group[-1]) for group in shown]
-    left_out = len(outages) - sum(len(row.nodes) for row in rows)
+    rows = [_SharedOutage(folded_nodes([outage.node for outage in group]), len(group), group[-1]) for group in shown]
+    left_out = len(outages) - sum(row.node_count for row in rows)
     note = f"{counted(left_out, 'earlier outage')} left out. The command jobspool nodes lists all." if left_out else ""
     return Section(heading, note, tables=[Table.of(rows, _OUTAGES, zone, link_of)])
 
