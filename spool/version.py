@@ -1,3 +1,3 @@
 """The release number, which is written into the package and into every record that jobspool makes."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
