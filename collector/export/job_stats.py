@@ -18,6 +18,7 @@ from collector.export.receipts import sha256_of
 from collector.export.selection import Selection
 from collector.jobs.listing import list_jobs
 from collector.jobs.stats import JobStats
+from collector.summaries.published import ROW_KINDS
 from collector.summaries.revisions import BASELINE_KINDS
 from spool.archive import tree
 from spool.archive.feed import START, Feed
@@ -27,7 +28,7 @@ from spool.query import Query
 from spool.records.times import DAY, HOUR, hour_of, moment
 
 #: The types that the rows are computed from.
-SOURCE_KINDS = frozenset({"jobs", "lifecycle", "usage"})
+SOURCE_KINDS = ROW_KINDS
 #: The day of the attempts that are pending or running. Readers of Hive partitions take it for NULL.
 _NO_DAY = "__HIVE_DEFAULT_PARTITION__"
 

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from collector.archive.latest import spooled_by
 from collector.archive.reader import Archive
+from collector.health.history import MAX_CLOCK_OFFSET_SECONDS
 from spool.mounts import run_unless_hung
 from spool.query import Query
 from spool.records.heartbeat import Heartbeat, SourceResult
@@ -21,7 +22,6 @@ TIMER_SECONDS = 300
 _SUCCESS_SEARCH_HOURS = 48
 #: A source is no longer shown if its last run is more than this many hours before the newest heartbeat.
 _FORGET_AFTER_HOURS = 1
-_CLOCK_DIFFERENCE_SECONDS = 30
 #: The sources whose interval is taken to be a day.
 _DAILY_SOURCES = ("prune", "textfile")
 
@@ -76,7 +76,7 @@ def latest_sources(archive: Archive, clusters: frozenset[str]) -> dict[str, Sour
     If the spool shows on which hosts the collectors run, the many heartbeats of other nodes are not read. A heartbeat
     with a time in the future is ignored, because it would hide a stopped collector until that time.
     """
-    end = archive.now + _CLOCK_DIFFERENCE_SECONDS
+    end = archive.now + MAX_CLOCK_OFFSET_SECONDS
     hosts = run_unless_hung([archive.store.spool], lambda: _collector_hosts(archive, end))
     query = Query(frozenset({"heartbeat"}), clusters, hosts, end=end, skip_other_nodes_directories=True)
     newest_hour = next(map(_hour_of_heartbeat, _collector_heartbeats(archive, query)), None)

@@ -31,9 +31,10 @@ DIRECTORY = "tables"
 CATALOG = "catalog"
 #: A file with the time until which readers may use the tables without looking at the spool.
 LEASE = "lease"
-#: The types of record that can change a table.
-_LASTING_KINDS = frozenset({"usage", "jobs", "lifecycle"})
-_KINDS = _LASTING_KINDS | {*BASELINE_KINDS, "gpu"}
+#: The types that the rows of jobs are computed from.
+ROW_KINDS = frozenset({"usage", "jobs", "lifecycle"})
+#: The types that can change a table.
+_KINDS = ROW_KINDS | {*BASELINE_KINDS, "gpu"}
 #: The collector seals an hour within this many hours, unless records are late.
 _ROUTINE_HOURS = 2
 
@@ -140,7 +141,7 @@ def outdated_from(archive: Archive, published: Published) -> float:
 
 def _changes_tables(commit: SealedHour) -> bool:
     """Return whether a commit can change a row. Pruning readings does not, because their summaries stay."""
-    return bool(commit.kinds() & _KINDS or commit.pruned_kinds & _LASTING_KINDS or not commit.manifests)
+    return bool(commit.kinds() & _KINDS or commit.pruned_kinds & ROW_KINDS or not commit.manifests)
 
 
 def _first_hour_in_spool(archive: Archive) -> float:
