@@ -12,6 +12,7 @@ from collector.cli.options import node_option, output_options, pattern_option, r
 from collector.cli.reading import exit_code_of, open_archive
 from collector.config.site import Site
 from collector.formatting import clock, duration
+from collector.nodes.changes import MAX_STEP_SECONDS
 from collector.nodes.intervals import StateHistory, clusters_of, state_history
 from collector.nodes.outages import TOTAL_FIELDS, Outage, outage_totals, outages_in, whole_outages
 from collector.nodes.status import OUTAGE_STATES
@@ -20,9 +21,7 @@ from collector.render.output import Output
 from collector.units import Seconds
 from spool.errors import UsageError
 from spool.query import Query
-from spool.records.times import DAY, moment
-
-_SUSPECT_SECONDS = 30 * DAY
+from spool.records.times import moment
 
 
 def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
@@ -102,7 +101,12 @@ def command(
 
 def _say_if_unpolled(history: StateHistory, query: Query, site: Site) -> None:
     """Say that the list can be incomplete, if part of the range has no polls."""
-    if history.nodes and (gaps := history.unpolled(query.start, query.end)):
+    if not history.nodes:
+        return
+    if query.start and history.first_poll - query.start > MAX_STEP_SECONDS:  # as on a site that is new
+        first = clock(moment(min(history.first_poll, query.end)), site.zone, seconds=False)
+        logging.info("%s has no polls in this time range before %s", history.cluster, first)
+    if gaps := history.unpolled(query.start, query.end):
         total = duration(sum(end - start for start, end in gaps))
         start, end = (clock(moment(time), site.zone, seconds=False) for time in gaps[-1])
         message = "Outages may be missing: %s was not polled for %s, most recently from %s to %s"
@@ -111,12 +115,12 @@ def _say_if_unpolled(history: StateHistory, query: Query, site: Site) -> None:
 
 def _print_suspects(archive: Archive, query: Query, output: Output) -> None:
     from collector.jobs.listing import list_jobs
-    from collector.nodes.suspects import Suspect, find_suspects
+    from collector.nodes.suspects import SUSPECT_RANGE_SECONDS, Suspect, find_suspects
 
     suspects = []
     for cluster, last_time in sorted(last_record_times(archive).items()):
         if query.wants_cluster(cluster):
-            start = query.start or max(min(query.end, last_time) - _SUSPECT_SECONDS, 0)
+            start = query.start or max(min(query.end, last_time) - SUSPECT_RANGE_SECONDS, 0)
             # A node is compared with all others, also with those that --node leaves out.
             of_cluster = replace(query, clusters=archive.config.all_cluster_names(cluster), nodes=frozenset())
             found = find_suspects(cluster, list_jobs(archive, replace(of_cluster, start=start)))

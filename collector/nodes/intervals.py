@@ -91,9 +91,8 @@ class StateHistory:
                     yield cut
 
     def unpolled(self, start: float, end: float) -> list[tuple[float, float]]:
-        """Return the parts of a range in which Slurm was not polled. A `start` of 0 stands for the first poll."""
-        gaps = [_PollGap(start or self.first_poll, self.first_poll), *self._gaps]
-        cut = ((max(gap.start, start), min(gap.end, end, self._end)) for gap in gaps)
+        """Return the parts of a range, from the first poll on, in which Slurm was not polled."""
+        cut = ((max(gap.start, start), min(gap.end, end, self._end)) for gap in self._gaps)
         return [(first, last) for first, last in cut if first < last]
 
     def _with_gaps(self, start: float, end: float, status: NodeStatus) -> Iterator[NodeInterval]:

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from collector.archive.clusters import choose_cluster, last_record_times
-from collector.archive.gaps import gaps_between, transit_seconds
+from collector.archive.gaps import GAP_INTERVALS, gaps_between, transit_seconds
 from collector.archive.reader import Archive
 from collector.formatting import duration
 from collector.health.evidence import SamplingHistory, gather_for_nodes
@@ -24,15 +24,15 @@ from collector.nodes.intervals import UNKNOWN_STATUS, NodeInterval, state_histor
 from collector.nodes.load import LoadPoint, load_points
 from collector.nodes.status import NodeCapacity
 from collector.summaries.reader import usage_records
+from collector.summaries.summariser import BOOT_JITTER_SECONDS
 from spool.errors import NotFoundError, UsageError
 from spool.query import Query
 from spool.records.hardware import Hardware
 from spool.records.hosts import HostSet, canonical_names
 from spool.records.times import DAY, HOUR
 
-#: A boot time is computed from the uptime, so it can differ a little between samples.
-_SAME_BOOT_SECONDS = 60
 _MIN_BIN_SECONDS = 60
+_NO_RECORDS = "nothing was recorded about the node"
 
 
 class SamplingGap(NamedTuple):
@@ -144,10 +144,20 @@ def _read(archive: Archive, cluster: str, node: str, query: Query) -> NodeHistor
 def _gaps(archive: Archive, sampling: SamplingHistory, start: float, end: float) -> Iterator[SamplingGap]:
     schedule = Schedule(sampling.reports, sampling.streaks, archive.config.agent.interval)
     due_until = min(end, archive.now - transit_seconds(archive.config, schedule.interval_at(end)))
+    if start + GAP_INTERVALS * schedule.interval_at(start) < sampling.first_known < math.inf:
+        yield _gap_before_first_record(sampling, start, min(sampling.first_known, end))
+        start = sampling.first_known
     for gap in gaps_between(schedule.stretches(), start, due_until):
         first, last = max(gap.start, start), min(gap.end, end)
         if first < last and gap.uncovered():
             yield SamplingGap(first, last, _gap_reasons(sampling, gap.start, gap.end))
+
+
+def _gap_before_first_record(sampling: SamplingHistory, start: float, end: float) -> SamplingGap:
+    """Return a gap in which the archive may not have begun yet. So neither the agent nor a reboot is its reason."""
+    lasting = (incident for incident in sampling.incidents if max(incident.start, start) < min(incident.end, end))
+    reasons = list(dict.fromkeys(incident.reason for incident in lasting))
+    return SamplingGap(start, end, reasons or [_NO_RECORDS])
 
 
 def _gap_reasons(sampling: SamplingHistory, start: float, end: float) -> list[str]:
@@ -171,6 +181,6 @@ def _is_in_gap(time: float, gaps: list[SamplingGap]) -> bool:
 def _boot_times(sampling: SamplingHistory) -> list[float]:
     times: list[float] = []
     for time in sorted(incident.start for incident in sampling.incidents if incident.reason == GapReason.REBOOTED):
-        if not times or time - times[-1] > _SAME_BOOT_SECONDS:
+        if not times or time - times[-1] > BOOT_JITTER_SECONDS:
             times.append(time)
     return times

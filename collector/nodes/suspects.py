@@ -11,8 +11,10 @@ from msgspec import Struct
 
 from collector.jobs.stats import JobStats
 from collector.nodes.trials import Trial, Workload, trials_of
-from spool.records.times import hour_of
+from spool.records.times import DAY, hour_of
 
+#: How far back to look, unless the user gives a start.
+SUSPECT_RANGE_SECONDS = 30 * DAY
 #: The accepted chance that a cluster without a bad node gets any suspect. It is shared out among the nodes.
 _FALSE_ALARM_CHANCE = 0.01
 #: Without the two users whose jobs did worst, the rest must still be this unlikely.

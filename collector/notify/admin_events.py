@@ -11,14 +11,13 @@ from collector.jobs.listing import list_jobs
 from collector.nodes.intervals import state_history
 from collector.nodes.outages import Outage, outages_in
 from collector.nodes.status import NodeState
-from collector.nodes.suspects import find_suspects
+from collector.nodes.suspects import SUSPECT_RANGE_SECONDS, find_suspects
 from collector.notify.context import Context, matches_any
 from collector.notify.ledger import WEEK
 from spool.query import Query
 from spool.records.times import DAY, HOUR
 
 _REPORTED_STATES = (NodeState.DOWN, NodeState.DRAINED, NodeState.DRAINING)
-_SUSPECT_RANGE_SECONDS = 30 * DAY
 _SUSPECT_INTERVAL_SECONDS = 6 * HOUR
 
 
@@ -75,7 +74,7 @@ def _fatal_faults(context: Context) -> Iterator[AdminEvent]:
 def _suspects(context: Context) -> Iterator[AdminEvent]:
     if not context.may_list_jobs("suspects", _SUSPECT_INTERVAL_SECONDS):
         return
-    query = Query(clusters=context.clusters, start=max(context.now - _SUSPECT_RANGE_SECONDS, 0))
+    query = Query(clusters=context.clusters, start=max(context.now - SUSPECT_RANGE_SECONDS, 0))
     for suspect in find_suspects(context.site.cluster, list_jobs(context.archive, query)):
         if suspect.last_failure_time.timestamp() >= context.ledger.since:
             detail = (

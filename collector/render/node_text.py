@@ -1,5 +1,6 @@
 """One node's history for a terminal."""
 
+import math
 from collections.abc import Callable, Iterator
 from operator import itemgetter
 
@@ -61,7 +62,8 @@ def _graphs(history: NodeHistory) -> Iterator[tuple[str, str, str]]:
         for index, seconds in bins.overlaps(*history.run_of(job)):
             job_counts[index] += seconds / bins.width
     if any(job_counts):
-        yield "Jobs", sparkline(job_counts, max(job_counts)), f"0 to {amount(max(job_counts))} jobs"
+        most_jobs = max(math.ceil(round(max(job_counts), 2)), 1)  # a count is the mean over its bin
+        yield "Jobs", sparkline(job_counts, most_jobs), f"0 to {counted(most_jobs, 'job')}"
 
     measures: tuple[tuple[str, str, float | None, Callable[[float], str]], ...] = (
         ("CPU", "busy_cpus", capacity.cpus, lambda top: f"{amount(top)} CPUs"),

@@ -25,7 +25,7 @@ from spool.records.times import HOUR, moment
 from spool.records.usage import JobUsage, ReadingTimes, Usage
 
 #: The boot time that a node reports varies by up to this much when its clock is adjusted.
-_BOOT_JITTER_SECONDS = 60
+BOOT_JITTER_SECONDS = 60
 
 
 class _Times:
@@ -118,7 +118,7 @@ class Summariser:
                 self._node.note_reboot()
                 for job in self._processes.values():
                     job.note_reboot()
-            is_new = self._boot_time is None or abs(boot_time - self._boot_time) > _BOOT_JITTER_SECONDS
+            is_new = self._boot_time is None or abs(boot_time - self._boot_time) > BOOT_JITTER_SECONDS
             if time < 0:
                 self._boots = [int(boot_time)]
             elif has_rebooted or is_new:

@@ -94,3 +94,19 @@ def test_a_short_outage_does_not_explain_a_long_gap(jobspool):
     take(jobspool, *polls(range(0, 7201, 60), lambda time: [node("c1", "DOWN" if time == 600 else "IDLE")]))
     (gap,) = jobspool.rows("node", "c1", *TWO_HOURS)[0]["sampling_gaps"]
     assert gap["reasons"][0].startswith("Slurm had the node down (") and gap["reasons"][1].startswith("otherwise")
+
+
+@pytest.mark.parametrize("boot", [-9000, -100], ids=["booted before the range", "booted in it"])
+def test_the_agent_is_not_silent_before_the_first_record(jobspool, boot):
+    samples = (sample("c1", time, {}, boot=T0 + boot) for time in range(1800, 3601, 60))
+    take(jobspool, *polls(range(0, 3601, 60), lambda _: [node("c1")]), *samples)
+    (row,) = jobspool.rows("node", "c1", "-S", iso(T0 - 7200), "-E", iso(T0 + 3600))
+    assert [(epoch(gap["end_time"]) - T0, gap["reasons"]) for gap in row["sampling_gaps"]] == [
+        (0, ["nothing was recorded about the node"]),
+        (1800, ["its agent was silent"]),
+    ]
+
+
+def test_the_scale_of_jobs_is_a_whole_number(jobspool):
+    take(jobspool, attempt(7, 0, 7200), attempt(8, 600, 660))
+    assert "0 to 2 jobs\n" in jobspool("node", "c1", *TWO_HOURS).stdout.decode()

@@ -12,7 +12,7 @@ from collector.archive.reader import Archive
 from collector.nodes.intervals import state_history
 from collector.nodes.status import status_of_states
 from spool.query import Query
-from spool.records.times import DAY, HOUR
+from spool.records.times import DAY, HOUR, moment
 from spool.store import Store
 from tests.collector.jobs.generated_records import take
 from tests.collector.nodes.generated_polls import drained, node, polls
@@ -288,3 +288,10 @@ def test_one_poll_between_two_gaps_does_not_hide_them(jobspool):
     take(jobspool, *polls(times, drained(3 * HOUR - 60, 3 * HOUR + 60)))
     (row,) = jobspool.rows("nodes")
     assert (row["seconds"], row["end_known"]) == (60, False)
+
+
+def test_the_time_before_the_first_poll_is_not_a_gap_in_the_polls(jobspool):
+    take(jobspool, *polls(range(0, HOUR + 1, 300), drained(1000, 2000)))
+    message = jobspool("nodes", "-S", iso(T0 - 5 * DAY), "-E", iso(T0 + HOUR)).stderr
+    assert message == f"jobspool: lab has no polls in this time range before {moment(T0):%Y-%m-%d %H:%M} UTC\n"
+    assert jobspool("nodes", "-S", iso(T0 - 60), "-E", iso(T0 + HOUR)).stderr == ""
