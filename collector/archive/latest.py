@@ -26,17 +26,20 @@ class LatestRecord(NamedTuple):
 
 
 def latest_by_node(archive: Archive, cluster: str, kind: str, since: float) -> dict[str, LatestRecord]:
-    """Return each node's newest record of a type, if that is no older than `since`."""
+    """Return each node's newest record of a type, if that is no older than `since`. Aliases count too."""
+    names = archive.config.all_cluster_names(cluster)
     latest: dict[str, LatestRecord] = {}
 
     def time_to_beat(node: str) -> float:
         return latest[node].time if node in latest else since
 
     for record in _newest_spooled(archive, kind, hour_of(since)):
-        if (record.cluster, record.kind) == (cluster, kind) and record.seconds >= time_to_beat(record.node):
-            latest[record.node] = LatestRecord(record.seconds, StoredRecord(cluster, kind, record.node, record.line))
-    for hour in archive.sealed_hours(cluster, hour_of(since), newest_first=True):
-        sealed = archive.sealed_hour(cluster, hour)
+        if record.cluster in names and record.kind == kind and record.seconds >= time_to_beat(record.node):
+            stored = StoredRecord(record.cluster, kind, record.node, record.line)
+            latest[record.node] = LatestRecord(record.seconds, stored)
+    hours = ((hour, name) for name in names for hour in archive.sealed_hours(name, hour_of(since)))
+    for hour, name in sorted(hours, reverse=True):
+        sealed = archive.sealed_hour(name, hour)
         for node in sealed.nodes(kind):
             if found := _newest_sealed(sealed, kind, node, time_to_beat(node)):
                 latest[node] = found

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import shutil
 import stat
 import tempfile
@@ -100,10 +101,10 @@ def _check_directory(directory: Directory) -> list[Finding]:
         mode = path.stat().st_mode
         if mode & stat.S_IRWXO:
             detail = f"{path} is open to everyone, but records contain user names"
-            warnings.append(Finding(role, WARNING, detail, f"chmod o= {path}"))
+            warnings.append(Finding(role, WARNING, detail, f"chmod o= {shlex.quote(str(path))}"))
         if role == "outbox" and not mode & stat.S_ISGID:
             detail = f"{path} is not setgid, so the hooks' files may be unreadable"
-            warnings.append(Finding(role, WARNING, detail, f"chmod g+s {path}"))
+            warnings.append(Finding(role, WARNING, detail, f"chmod g+s {shlex.quote(str(path))}"))
     space = shutil.disk_usage(existing)
     free = f"{space.free / (1 << 30):.1f} GiB free"
     if space.free < max(_MIN_FREE_BYTES, _MIN_FREE_SHARE * space.total):

@@ -104,7 +104,7 @@ def check_hooks(site: Site, status: Status, slurm_config: dict[str, str], jobs: 
         advice = "Add the lines that `jobspool setup` prints."
         yield Finding("hooks", WARNING, f"slurm.conf has no {', '.join(unset)}", advice)
     since = status.now - _HOOK_WINDOW_SECONDS
-    query = Query(frozenset({"hook"}), frozenset({status.cluster}), start=since - 60)
+    query = Query(frozenset({"hook"}), status.cluster_names, start=since - 60)
     hooks = list(status.archive.records(query, Hook))
     started = [job for job in jobs if job.start and since <= job.start <= status.now - _HOOK_TRANSIT_SECONDS]
     if not started:
@@ -146,7 +146,7 @@ def check_attribution(site: Site, status: Status, jobs: list[PolledJob]) -> Find
         if latest_samples:
             return Finding("samples", OK, detail)
         return Finding("samples", WARNING, detail, "Start jobspool-agent on the nodes.")
-    query = Query(frozenset({"sample"}), frozenset({status.cluster}), start=min(sample_times.values()))
+    query = Query(frozenset({"sample"}), status.cluster_names, start=min(sample_times.values()))
     samples = status.archive.records(query, SampleAttributes)
     sampled = {job.job for sample in samples for job in sample.jobs if not job.epoch}
     if unsampled := [job_id for job_id in expected if job_id not in sampled]:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from slurm import hostlist
 from spool.records.sonar import ClusterAttributes
 
-_DOWN_STATES = frozenset({"DOWN", "NOT_RESPONDING", "POWERED_DOWN", "POWERING_UP", "REBOOT_ISSUED", "FUTURE"})
+_DOWN_STATES = frozenset(
+    {"DOWN", "NOT_RESPONDING", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "REBOOT_ISSUED", "FUTURE"}
+)
 
 
 def is_down(states: list[str]) -> bool:

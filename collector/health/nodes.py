@@ -66,7 +66,9 @@ _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 def lost_hooks(archive: Archive, cluster: str) -> Counter[str]:
     """Return how many hook records each node has lost in the last day."""
     start, end = max(archive.now - DAY, 0), archive.now + MAX_CLOCK_OFFSET_SECONDS
-    errors = archive.stored(Query(frozenset({"error"}), frozenset({cluster}), start=start, end=end))
+    errors = archive.stored(
+        Query(frozenset({"error"}), archive.config.all_cluster_names(cluster), start=start, end=end)
+    )
     return Counter(error.node for error in errors if LOST_HOOK in _decode_envelope(error.line).meta.attrs)
 
 

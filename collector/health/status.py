@@ -69,6 +69,10 @@ class Status:
         self._run_check("rejected", self._rejected_rows, [store.rejected])
         self.rows += self.rows_for_read_errors()
 
+    @property
+    def cluster_names(self) -> frozenset[str]:
+        return self.site.config.all_cluster_names(self.cluster)
+
     def rows_for_read_errors(self) -> list[StatusRow]:
         """Return a row for each problem that occurred while reading records, unless `rows` has it already."""
         shown = {row.detail for row in self.rows}
@@ -109,7 +113,7 @@ class Status:
 
     def _source_rows(self) -> Iterator[StatusRow]:
         # The collector may run with another cluster name, given by --cluster. Then use the heartbeats of any cluster.
-        own_sources = latest_sources(self.archive, frozenset({self.cluster}))
+        own_sources = latest_sources(self.archive, self.cluster_names)
         self.sources = own_sources or latest_sources(self.archive, frozenset())
         self.cluster = next((source.cluster for source in self.sources.values()), self.cluster)
         if not self.sources:
@@ -130,14 +134,14 @@ class Status:
 
     def _archive_rows(self) -> Iterator[StatusRow]:
         archive = self.site.store.archive.readable()
-        clusters = sorted(journalled_clusters(archive), key=lambda name: name != self.cluster)  # own cluster first
+        clusters = sorted(journalled_clusters(archive), key=lambda name: name not in self.cluster_names)  # own first
         for cluster in clusters[:_MAX_CLUSTERS]:
             journal = Journal(archive, cluster)
             if last_commit := journal.head():
                 entry = journal.entry(last_commit)
                 # The last commit can be to any hour, because old hours get late records and summaries.
                 hour = next(self.archive.sealed_hours(cluster, newest_first=True), entry.hour_number)
-                detail = f"Writes for cluster {cluster}. Newest hour: {self._hour_text(hour)}"
+                detail = f"Commits to the archive of {cluster}. Newest hour: {self._hour_text(hour)}"
                 yield StatusRow("archive", OK, datetime.fromisoformat(entry.time), count=last_commit, detail=detail)
         if len(clusters) > _MAX_CLUSTERS:
             yield StatusRow("archive", OK, count=len(clusters) - _MAX_CLUSTERS, detail="Clusters that are not shown")

@@ -222,7 +222,7 @@ def test_every_node_that_has_odd_records_is_answered(made, odd):
 
 def test_status_and_doctor(odd):
     rows = in_all_formats(odd, "status")
-    assert any(row["item"] == "archive" and "Writes for cluster lab." in row["detail"] for row in rows)
+    assert any(row["item"] == "archive" and "Commits to the archive of lab." in row["detail"] for row in rows)
     assert 'jobspool_rejected_pieces{cluster="lab"}' in odd("status", "--format", "prometheus")
     assert odd("status", "--check", codes=(0, 1, 2)).startswith("JOBSPOOL ")
     assert in_all_formats(odd, "doctor", codes=(0, 1))[0]["state"] == "ok"

@@ -7,6 +7,8 @@ import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+import pytest
+
 from collector.config.site import Site
 from collector.health.doctor import run_checks
 from tests.support import REPO, T0, drop, envelope, iso, line_of, need, sample, sealed, wait_for
@@ -59,7 +61,7 @@ def test_times_in_details_and_warnings_are_in_the_sites_zone(jobspool):
     jobspool("import", jobspool.root / "spool/c1/a.jsonl")
     details = [row["detail"] for row in jobspool.rows("status", "--tz", "Asia/Tokyo")]
     hour = datetime.fromtimestamp(T0, ZoneInfo("Asia/Tokyo"))
-    assert f"Writes for cluster lab. Newest hour: {hour:%Y-%m-%d %H:%M} JST" in details
+    assert f"Commits to the archive of lab. Newest hour: {hour:%Y-%m-%d %H:%M} JST" in details
     assert f"after {hour:%Y-%m-%d} {hour.hour + 1:02}:00 JST" in jobspool("coverage", "--tz", "Asia/Tokyo").stderr
 
 
@@ -171,3 +173,29 @@ def test_doctor_reports_a_node_check_that_failed(jobspool, monkeypatch):
     findings = {finding.check: finding for finding in run_checks(Site.find(jobspool.root, jobspool.config, None))}
     assert (findings["nodes"].state, findings["nodes"].detail) == ("failed", "Input/output error")
     assert "clocks" not in findings
+
+
+@pytest.mark.parametrize("is_sealed", [False, True])
+def test_status_finds_the_nodes_that_use_an_alias(jobspool, is_sealed):
+    jobspool.configure('[aliases]\nlab = "lab.example"')
+    jobspool("collect")
+    now = time.time()
+    drop(jobspool.root, "p", "a.jsonl", sample("c1", now), sample("c2", now - 5000))
+    drop(jobspool.root, "q", "a.jsonl", *(sample(node, now, cluster="lab.example") for node in ("c2", "c3")))
+    if is_sealed:
+        jobspool("collect", "--flush")
+    assert [(row["state"], row["count"]) for row in jobspool.rows("status") if row["item"] == "nodes"] == [("ok", 3)]
+
+
+def test_a_node_that_is_powering_down_is_not_silent(jobspool):
+    now = time.time()
+    poll = line_of(envelope("cluster", now, slurm=True, nodes=[{"names": ["c1"], "states": ["IDLE", "POWERING_DOWN"]}]))
+    drop(jobspool.root, "p", "a.jsonl", poll, sample("c1", now - 5000))
+    assert ("ok", "c1: down in Slurm") in [(row["state"], row["detail"]) for row in jobspool.rows("status")]
+
+
+def test_doctor_quotes_the_path_in_a_command(jobspool, tmp_path):
+    jobspool.root = tmp_path / "my root"
+    (jobspool.root / "state").mkdir(parents=True)
+    (jobspool.root / "state").chmod(0o755)
+    assert f"chmod o= '{jobspool.root}/state'" in [row["advice"] for row in jobspool.rows("doctor", code=None)]

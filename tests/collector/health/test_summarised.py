@@ -253,4 +253,4 @@ def test_status_shows_the_hours_left_and_the_newest_hour(troubled):
     summarise(site)
     details = [row["detail"] for row in troubled.rows("status", "--tz", "UTC")]
     assert details[0].startswith(f"16 hours still to summarise, back from {iso(T0 + END)}")
-    assert "Writes for cluster lab. Newest hour: 2025-06-16 03:00 UTC" in details
+    assert "Commits to the archive of lab. Newest hour: 2025-06-16 03:00 UTC" in details
