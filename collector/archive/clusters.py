@@ -47,6 +47,9 @@ def newest_hours(archive: Archive) -> dict[str, int]:
     """Return each cluster's last hour with a record, up to now.
 
     A record that is over a day ahead has a wrong time, and counts only if its cluster has no other.
+
+    Of the spool files with the same hint, only one is read, or there would be a read for each node. So if several
+    clusters ship into one spool, all but one may be seen only as far as they are sealed.
     """
     current_hour = hour_of(archive.now)
     newest = {
