@@ -74,7 +74,7 @@ def command(
     jobs = [job for parts in found for job in parts]
     if output.columns and not html:
         rows = [job.row() | msgspec.structs.asdict(job.stats) for job in jobs]
-        output.print_rows((SimpleNamespace(**row) for row in rows), list(rows[0]), job_tables.JOBS)
+        output.print_rows((SimpleNamespace(**row) for row in rows), list(rows[0]), job_tables.SELECTABLE_JOBS)
     elif not (output.is_table or html):
         output.print_rows((job.row() for job in jobs), _CSV_FIELDS)
     elif len(found) > 1:

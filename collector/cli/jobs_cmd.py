@@ -106,9 +106,10 @@ def command(
     by = tuple(dict.fromkeys(by))
     field_names = (*by, *Total.__struct_fields__[1:]) if by else JobStats.__struct_fields__
     columns = job_tables.total_columns(*by) if by else job_tables.JOBS
+    selectable = columns if by else job_tables.SELECTABLE_JOBS
     if by and sort and sort.lstrip("-") == "group":  # release 0.1 took this name for the key of --by
         sort = sort.replace("group", by[0])
-    order = SortOrder.parse(field_of_header(sort, columns), field_names) if sort else None
+    order = SortOrder.parse(field_of_header(sort, selectable), field_names) if sort else None
     query = make_query(site.config, clusters, start, end)
     job_filter = job_filter_of(site.config, **filters)
     source = open_jobs(site)
@@ -125,7 +126,7 @@ def command(
         rows = order.sort(totals) if order else totals
     else:
         rows = listing.jobs(order)
-    shown_columns = always_showing(order.field if order else None, columns)
+    shown_columns = always_showing(order.field if order else None, selectable if output.columns else columns)
     if not (source.knows_nodes or output.columns):
         shown_columns = [column for column in shown_columns if column.field != "coverage"]
     output.print_rows(itertools.islice(rows, limit), field_names, shown_columns, if_empty="No jobs match")

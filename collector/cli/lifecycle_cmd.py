@@ -19,6 +19,7 @@ from collector.cli.options import (
     site_options,
 )
 from collector.cli.reading import exit_code_of, open_archive
+from collector.config.schema import Config
 from collector.config.site import Site
 from collector.formatting import counted
 from collector.jobs.lifecycles import AttemptFilter
@@ -64,6 +65,16 @@ def _check_run_directories(paths: Iterable[Path], follow: bool) -> None:
             if not follow:
                 raise UsageError(f"{problem}. Give the path of the log itself")
             logging.info("%s. Waiting for one", problem)
+
+
+def _latest_under_any_name(attempts: list[Lifecycle], config: Config) -> list[Lifecycle]:
+    """Keep the latest record of an attempt that is archived under several of its cluster's names."""
+    latest: dict[tuple[str, str], Lifecycle] = {}
+    for attempt in attempts:
+        key = config.full_cluster_name(attempt.cluster), attempt.id
+        if key not in latest or attempt.time > latest[key].time:
+            latest[key] = attempt
+    return list(latest.values())
 
 
 def _changed_attempts(snapshots: Iterable[list[Lifecycle]]) -> Iterator[list[Lifecycle]]:
@@ -179,7 +190,8 @@ def command(
     wanted = AttemptFilter(query, patterns, jobs)
 
     def show(snapshots: Iterable[list[Lifecycle]]) -> None:
-        matching = (list(filter(wanted.matches, without_repeated_tasks(attempts))) for attempts in snapshots)
+        merged = (_latest_under_any_name(attempts, site.config) for attempts in snapshots)
+        matching = (list(filter(wanted.matches, without_repeated_tasks(attempts))) for attempts in merged)
         _print(matching, output, summary=summary, follow=follow)
 
     if not paths:

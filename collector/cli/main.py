@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from collector.cli.messages import set_up_logging
+from collector.suggestions import did_you_mean
 from spool.errors import JobspoolError, explain
 from spool.version import VERSION
 
@@ -97,6 +98,15 @@ class _LazyGroup(click.Group):
         gc.freeze()
         gc.enable()
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Suggest a command for a mistyped one. Click's own suggestions need all commands to be imported."""
+        name = args[0]
+        if name not in COMMANDS and not ctx.resilient_parsing and (suggestion := did_you_mean(name, COMMANDS)):
+            ctx.fail(f"No such command {name!r}{suggestion}")
+        return super().resolve_command(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
         """Complete a command's name or an option. Click's own method would import every command for its summary."""

@@ -79,8 +79,11 @@ def command(
         else:
             removed = prune_summarised(site, retention, report, check_again=True)
     output.print_rows(removed, _FIELDS, tables.PRUNE)
-    freed = size(sum(item.size for item in removed) / 1024)
-    logging.info("%s %s", "Would delete" if dry_run else "Deleted", freed)
+    if removed:
+        freed_kb = max(sum(item.size for item in removed) / 1024, 1)
+        logging.info("%s %s", "Would delete" if dry_run else "Deleted", size(freed_kb))
+    else:
+        logging.info("Nothing to delete")
     if report.note:
         logging.info("%s", report.note)
     return exit_code(report)

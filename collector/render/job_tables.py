@@ -62,6 +62,12 @@ JOBS = (
     Column("ENERGY", "energy_source", compute=_energy_label, rank=14, hide=Hide.IF_UNKNOWN),
     Column("NODES", "nodes", compute=lambda job: folded_nodes(job.nodes), rank=14, min_width=12, truncate=True),
 )
+#: The columns that `--columns` and `--sort` can name.
+SELECTABLE_JOBS = (
+    *JOBS,
+    Column("SUBMIT", "submit_time", show_seconds=False),
+    Column("END", "end_time", show_seconds=False),
+)
 
 _ACCOUNT = Column("ACCOUNT", "account", rank=6, hide=Hide.IF_UNKNOWN)
 _NOT_LISTED = ("exit_code", "used_core_hours", "energy_kwh", "energy_source", "coverage")

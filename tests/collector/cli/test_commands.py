@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from tests.collector.jobs.generated_records import attempt, take
 from tests.support import T0, drop, envelope, iso, line_of, sample, sealed, shared, spooled
 
 
@@ -162,3 +163,23 @@ def test_reading_creates_nothing_and_a_closed_pipe_is_no_error(jobspool):
     process.stdout.readline()
     process.stdout.close()
     assert process.stderr.read() == b""
+
+
+def test_jobs_has_short_names_for_all_three_times(jobspool):
+    take(jobspool, attempt(7, 0, 900), attempt(8, 60, 600))
+    header, first, _ = jobspool("jobs", "-o", "job,submit,start,end", "--sort", "end").stdout.decode().splitlines()
+    assert header.split() == ["JOB", "SUBMIT", "START", "END"] and first.startswith("8 ")
+    assert list(jobspool.rows("job", "7", "-o", "end")[0]) == ["end_time"]
+
+
+def test_prune_says_when_there_is_nothing_to_delete(jobspool):
+    take(jobspool, sample())
+    assert "Nothing to delete" in jobspool("prune", "--older-than", "50y", "--dry-run").stderr
+    assert "Would delete 1 KiB" in jobspool("prune", "--older-than", "1d", "--dry-run").stderr
+
+
+def test_lifecycle_lists_an_attempt_once_under_all_names_of_its_cluster(jobspool):
+    take(jobspool, attempt(7, 0, None), attempt(7, 0, 900, cluster="old"), attempt(7, 0, None, cluster="other"))
+    jobspool.configure('[aliases]\nold = "lab"')
+    found = [(row["cluster"], row["outcome"]) for row in jobspool.rows("lifecycle")]
+    assert sorted(found) == [("old", "succeeded"), ("other", "running")]

@@ -6,6 +6,7 @@ import sys
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from collector.cli.main import COMMANDS, cli
 from tests.support import REPO
@@ -45,3 +46,7 @@ def test_help_loads_no_heavy_library(arguments):
     modules = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "click" in modules
     assert modules.isdisjoint({"rich", "duckdb", "plotly", "flask", "werkzeug", "waitress"})
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    assert "No such command 'summarize'. Did you mean summarise?" in CliRunner().invoke(cli, ["summarize"]).output
