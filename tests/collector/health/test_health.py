@@ -19,7 +19,7 @@ def test_check_is_a_nagios_plugin(jobspool):
     assert jobspool("status", "--check", code=2).stdout.startswith(b"JOBSPOOL CRITICAL - collector: Has not run yet")
     drop(jobspool.root, "c1", "a.jsonl", sample("c1", time.time()))
     jobspool("collect")
-    line = b"JOBSPOOL OK - 7 tasks working, 1 node reporting | "
+    line = b"JOBSPOOL OK - 8 tasks working, 1 node reporting | "
     line += b"spool_files=2 overdue_files=0 rejected=0 silent_nodes=0\n"
     assert jobspool("status", "--check").stdout == line
     drop(jobspool.root, "c2", "a.jsonl", sample("c2", time.time() - 5000))
