@@ -108,7 +108,8 @@ def runs_of_job(
     polled = sorted((run for run in runs if run.source == "slurm" and run.state), key=lambda run: -run.latest)
     for time, row in sorted(rows, key=lambda pair: pair[0]):
         while polled and polled[-1].latest < time.timestamp():
-            unmatched.add_lifecycle(key, polled[-1].begin, polled.pop().latest)
+            earlier = polled.pop()
+            unmatched.add_lifecycle(key, earlier.begin, earlier.latest)
         unmatched.add_row(key, time, row)
     for run in reversed(polled):
         unmatched.add_lifecycle(key, run.begin, run.latest)
@@ -117,9 +118,8 @@ def runs_of_job(
     times = [time.timestamp() for time, row in rows if row.job_state == REVOKED_STATE]
     times += [run.latest for run in runs if run.state == REVOKED_STATE]
     revoked: dict[_JobKey, float] = {key: max(times)} if times else {}
-    return _completed(
-        config, runs, unmatched, revoked, lambda attempt: run_of(attempt, cluster, whole)
-    ), needed + revoking
+    completed = _completed(config, runs, unmatched, revoked, lambda attempt: run_of(attempt, cluster, whole))
+    return completed, needed + revoking
 
 
 def _completed(

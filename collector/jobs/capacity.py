@@ -15,6 +15,7 @@ from spool.records.nodes import NodeGroup, Nodes
 from spool.records.sonar import SysinfoAttributes
 from spool.records.times import DAY
 
+MAX_THREADS_PER_CORE = 8
 _MAX_SNAPSHOTS = 32
 
 

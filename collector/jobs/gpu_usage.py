@@ -6,11 +6,10 @@ from msgspec import Struct
 
 from collector.jobs.hosts import host_names
 from collector.jobs.hourly import HourlyCounts
-from collector.jobs.runs import JobAttempt
+from collector.jobs.runs import JobAttempt, gpu_indexes_on
 from collector.jobs.series_parts import SeriesPart
 from collector.jobs.usage import Point, covered_seconds, thinned
 from collector.summaries.gpu_devices import BUSY_PERCENT
-from spool.records.hosts import same_host
 from spool.records.usage import GpuLoad, ProcessSeries
 
 
@@ -42,10 +41,10 @@ class GpuUsage(Struct, array_like=True):
 
     @classmethod
     def of(cls, run: JobAttempt, node: str, keep_points: bool) -> Self:
-        allocated, by_node = run.allocated, run.gpu_indexes or {}
+        allocated = run.allocated
         return cls(
             expected=1 if allocated.gpu_shares else (allocated.gpus or 0) / (len(host_names(run.hosts)) or 1),
-            indexes=by_node.get(node) or next((by_node[name] for name in by_node if same_host(name, node)), None),
+            indexes=gpu_indexes_on(run, node),
             has_whole_gpus=bool(allocated.gpus) and not allocated.has_mig,
             last_time=run.start,
             points=[] if keep_points else None,

@@ -3,7 +3,7 @@
 Capacities are looked up only if the attempt's own records leave a question open.
 """
 
-from collector.jobs.capacity import UNKNOWN_CAPACITY, Capacity, CapacityOf
+from collector.jobs.capacity import MAX_THREADS_PER_CORE, UNKNOWN_CAPACITY, Capacity, CapacityOf
 from collector.jobs.hosts import host_names
 from collector.jobs.resources import Resources
 from collector.jobs.runs import JobAttempt
@@ -17,7 +17,6 @@ _MAX_MEMORY_KB = 64 << 30
 #: Slurm's memory of a node is what jobs may use, and sites set it below the real size.
 _MEMORY_TOLERANCE = 2
 _USUAL_THREADS_PER_CORE = 2
-_MAX_THREADS_PER_CORE = 8
 
 
 class HardwareLimits:
@@ -68,7 +67,7 @@ class HardwareLimits:
         allocated, requested = self._run.allocated.cpus, self._run.requested.cpus
         if self._run.source != "slurm" or self._run.periods:
             return allocated
-        if not (allocated and requested and requested < allocated <= requested * _MAX_THREADS_PER_CORE):
+        if not (allocated and requested and requested < allocated <= requested * MAX_THREADS_PER_CORE):
             return allocated
         threads = max(capacity.threads_per_core or _USUAL_THREADS_PER_CORE for capacity in self._capacities())
         return requested if allocated <= requested * threads else allocated

@@ -105,7 +105,10 @@ def hour_ranges(hours: set[int], max_step: int) -> list[tuple[int, int]]:
     """Return the first and last hour of each group of hours that are at most `max_step` apart."""
     found: list[tuple[int, int]] = []
     for hour in sorted(hours):
-        found.append((found.pop()[0] if found and hour - found[-1][1] <= max_step else hour, hour))
+        if found and hour - found[-1][1] <= max_step:
+            found[-1] = found[-1][0], hour
+        else:
+            found.append((hour, hour))
     return found
 
 

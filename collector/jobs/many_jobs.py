@@ -96,7 +96,9 @@ def _scanned(
     scans = {cluster: Scan(archive.config, cluster, of_cluster) for cluster, of_cluster in runs.items()}
     with Summaries(archive, query) as summaries:
         for hour, cluster in summaries.hours():
-            scan = scans.get(cluster) or scans.setdefault(cluster, Scan(archive.config, cluster))
+            if cluster not in scans:
+                scans[cluster] = Scan(archive.config, cluster)
+            scan = scans[cluster]
             scan.begin_hour(hour)
             if all_nodes.first_hour <= hour <= all_nodes.last_hour:
                 scan.read_hour(summaries.of_hour(cluster, hour))

@@ -1,6 +1,5 @@
 """Finding one job by any of its IDs, with its statistics, explanation and advice."""
 
-import itertools
 from dataclasses import replace
 from functools import partial
 
@@ -102,7 +101,8 @@ def _calculators(
         scan = Scan(archive.config, cluster, all_runs, job_ids, keep_points=len(chosen) == 1)
         return _scanned(archive, replace(query, nodes=frozenset(nodes)), scan)
 
-    found = scanned(hosts := set(itertools.chain.from_iterable(host_names(run.hosts) for run in slurm_runs)))
+    hosts = {name for run in slurm_runs for name in host_names(run.hosts)}
+    found = scanned(hosts)
     # A node's name in its samples may differ from its name in Slurm.
     if slurm_runs and not any(node.stretches for usage in found for node in usage.timelines):
         mentions = archive.mentions(replace(query, kinds=_KINDS_WITH_PROCESSES, job=slurm_runs[0].job_id))

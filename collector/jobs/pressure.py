@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from collector.formatting import percent
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import Measured
 from collector.jobs.node_figures import NodeFigures
@@ -19,6 +20,12 @@ class Pressure(NamedTuple):
     resource: str
     #: The share of the run in which some thread waited. None if only the node's load suggests it.
     share: float | None
+
+    @property
+    def sentence(self) -> str:
+        if self.share is None:
+            return f"Other processes kept the CPUs of {self.node.name} busy, so it may have waited for a CPU."
+        return f"On {self.node.name} its threads waited for {self.resource} for {percent(self.share)} of the time."
 
 
 def pressures(calculator: EfficiencyCalculator, *resources: str) -> list[Pressure]:

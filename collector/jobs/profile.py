@@ -4,6 +4,7 @@ The hours of adjoining ranges add up to those of the whole attempt.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from msgspec import Struct
 from collector.jobs.energy.periods import EnergyPeriod, clip_energy
 from collector.jobs.figures import ACCOUNTING, CGROUP, Hours
 from collector.jobs.hourly import Counted
-from collector.jobs.span import HeldAmount
+from collector.jobs.span import HeldAmount, held_between
 from collector.jobs.stats import JobStats, ratio
 from spool.records.times import HOUR, hour_of
 
@@ -75,10 +76,7 @@ class _Resource(NamedTuple):
     factor: float = 1
 
     def evidence(self, segment: Segment) -> _Evidence:
-        overlaps = (
-            held.amount * max(min(held.end, segment.end) - max(held.start, segment.start), 0) for held in self.held
-        )
-        held_hours = sum(overlaps) / HOUR
+        held_hours = held_between(self.held, segment.start, segment.end) / HOUR
         counted_seconds, read_seconds = self.counted(segment)
         read_share = min(read_seconds / ((segment.end - segment.start) * self.nodes or 1), 1)
         return _Evidence(held_hours, read_share * held_hours, self.factor * counted_seconds / HOUR)
@@ -228,8 +226,7 @@ def clipped(whole: JobStats, profile: Profile, start: float, end: float, read_se
 
 def _held_share(amounts: list[HeldAmount], start: float, end: float) -> float:
     """Return the share of what was held that falls to a range of time."""
-    inside = sum(held.amount * max(min(held.end, end) - max(held.start, start), 0) for held in amounts)
-    return inside / (sum(held.amount * max(held.end - held.start, 0) for held in amounts) or 1)
+    return held_between(amounts, start, end) / (held_between(amounts, 0, math.inf) or 1)
 
 
 def _clip_cpu(row: JobStats, part: _Range, cpus: _Resource) -> None:

@@ -13,6 +13,7 @@ from collector.jobs.hosts import host_names
 from collector.jobs.resources import NO_RESOURCES, Resources, allocated_resources, parse_resources
 from collector.lifecycle.job_ids import full_id_of
 from slurm import values
+from spool.records.hosts import same_host
 from spool.records.lifecycle import Lifecycle
 from spool.records.times import LAST_SECOND
 
@@ -94,6 +95,12 @@ AttemptOrder = tuple[float, int, str, int]
 
 def order_of(run: JobAttempt) -> AttemptOrder:
     return run.begin, len(run.job_id), run.job_id, run.attempt or 0
+
+
+def gpu_indexes_on(run: JobAttempt, node: str) -> list[int] | None:
+    """Return the indexes of the attempt's GPUs on a node, if a prolog recorded them under any of its names."""
+    by_node = run.gpu_indexes or {}
+    return by_node.get(node) or next((by_node[name] for name in by_node if same_host(name, node)), None)
 
 
 def time_span(run: JobAttempt) -> tuple[float, float]:

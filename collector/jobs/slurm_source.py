@@ -70,8 +70,6 @@ class SlurmSource(DetailSource):
         self._has_default_start = False
         #: If the caller has named an archive, their own jobs could be mistaken for those of all users.
         self._expects_archive = site.is_root_explicit or bool(site.config.root)
-        #: The site's choice of who sees which jobs holds here too, although sacct itself may show more.
-        self._shows_only_own = bool(site.config.self_service.path) and site.config.self_service.access == "owner"
 
     # `job`
 
@@ -105,7 +103,7 @@ class SlurmSource(DetailSource):
     def _why_not_found(self, job_id: str) -> str:
         if problem := self._slurm.accounting_problem:
             return problem
-        if self._shows_only_own:
+        if self._slurm.shows_only_own:
             return f"Job {job_id} not found among your own jobs"
         if not self._slurm.has_accounting:
             return f"Job {job_id} not found. This cluster has no Slurm accounting, and squeue soon forgets an ended job"
@@ -155,7 +153,7 @@ class SlurmSource(DetailSource):
     def _read_rows(self, query: Query, job_filter: JobFilter) -> Iterator[AttemptRow]:
         self._check_cluster(query)
         uids = _uids_by_name(job_filter) or self._own_uid()
-        if self._shows_only_own and list(uids.values()) != [os.geteuid()]:
+        if self._slurm.shows_only_own and list(uids.values()) != [os.geteuid()]:
             raise JobspoolError("This site shows you only your own jobs. Use --me instead of --user")
         events = self._slurm.events_of_users(list(map(str, uids.values())), query.start, query.end)
         self._history = ClusterHistory(query.start, self._now)
@@ -169,7 +167,7 @@ class SlurmSource(DetailSource):
         return self._rows_of(events)
 
     def _own_uid(self) -> dict[str, int]:
-        if self._expects_archive and not self._shows_only_own:
+        if self._expects_archive and not self._slurm.shows_only_own:
             raise JobspoolError(
                 "Only the archive has all users' jobs. Add --me to get your own from Slurm, or name some with --user"
             )
@@ -183,7 +181,7 @@ class SlurmSource(DetailSource):
     def _runs_of(self, events: dict[str | None, list[Event]], whole: bool) -> list[JobAttempt]:
         attempts = (attempt for of_job in events.values() for attempt in fold_slurm_job(of_job, (), self.own_cluster))
         runs = runs_of(self.config, attempts, wanted=lambda _: True, whole=whole)
-        return list(filter(_is_callers, runs)) if self._shows_only_own else runs
+        return list(filter(_is_callers, runs)) if self._slurm.shows_only_own else runs
 
     def _calculator_of(self, run: JobAttempt) -> EfficiencyCalculator:
         usage = AttemptUsage(run)

@@ -30,6 +30,11 @@ class HeldAmount(NamedTuple):
     amount: float
 
 
+def held_between(amounts: list[HeldAmount], start: float, end: float) -> float:
+    """Return the sum of the amounts, each times the seconds for which it was held in a range of time."""
+    return sum(held.amount * max(min(held.end, end) - max(held.start, start), 0) for held in amounts)
+
+
 class RunSpan:
     """The times of an attempt. What its scheduler does not say comes from its readings on the nodes."""
 

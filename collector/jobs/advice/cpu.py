@@ -93,18 +93,17 @@ def peak_cpus_of(node: NodeFigures, ignored_share: float = 0.1) -> float:
 
 def _contention(calculator: EfficiencyCalculator) -> str | None:
     """Return the evidence that the job could not get the CPUs that it left unused, if there is any."""
-    for node, _, share in pressures(calculator, CPU):
-        if share is None:
-            return f"Other processes kept the CPUs of {node.name} busy, so it may have waited for a CPU."
-        return (
-            f"On {node.name} its threads waited for a CPU for {percent(share)} of the time. "
-            "Other processes were using its CPUs, or its threads were bound to too few of them."
-        )
-    return None
+    if not (found := pressures(calculator, CPU)):
+        return None
+    worst = found[0]
+    if worst.share is None:
+        return worst.sentence
+    return f"{worst.sentence} Other processes were using its CPUs, or its threads were bound to too few of them."
 
 
 def _cause_of_waiting(calculator: EfficiencyCalculator) -> str:
-    for node, resource, share in pressures(calculator, MEMORY, DISK):
+    if found := pressures(calculator, MEMORY, DISK):
+        node, resource, share = found[0]
         return f"On {node.name} it waited for {resource} for {percent(share)} of the time."
     return "The records do not show what it was waiting for."
 

@@ -12,7 +12,7 @@ from collector.jobs.energy.node_power import MAX_NODE_WATTS
 from collector.jobs.energy.periods import DIGITS, EnergyPeriod, set_energy
 from collector.jobs.hosts import host_names
 from collector.jobs.resources import Resources
-from collector.jobs.span import HeldAmount, RunSpan
+from collector.jobs.span import HeldAmount, RunSpan, held_between
 from collector.jobs.stats import JobStats
 from spool.records.times import HOUR, hour_of
 
@@ -86,18 +86,18 @@ class EnergyFigure:
         for first, last in pairwise(sorted({start, end, *(time for time in times if start < time < end)})):
             hour = hour_of(first)
             counted = metered.by_hour.get(hour, _NOT_METERED)
-            in_hour = _integral(nodes, hour * HOUR, (hour + 1) * HOUR)
+            in_hour = held_between(nodes, hour * HOUR, (hour + 1) * HOUR)
             # An attempt whose end is not recorded is metered beyond the time that its row has.
             node_seconds = max(in_hour, counted.any_seconds) or 1
-            metered_kwh = counted.joules * _integral(nodes, first, last) / node_seconds / _JOULES_PER_KWH
-            host_joules = _integral(host_watts, first, last) * (1 - counted.host_seconds / node_seconds)
-            gpu_joules = _integral(gpu_watts, first, last) * (1 - counted.gpu_seconds / node_seconds)
+            metered_kwh = counted.joules * held_between(nodes, first, last) / node_seconds / _JOULES_PER_KWH
+            host_joules = held_between(host_watts, first, last) * (1 - counted.host_seconds / node_seconds)
+            gpu_joules = held_between(gpu_watts, first, last) * (1 - counted.gpu_seconds / node_seconds)
             period = EnergyPeriod(first, last, estimated_kwh=round((host_joules + gpu_joules) / _JOULES_PER_KWH, 9))
             if self._is_alone:
                 period.measured_kwh = round(metered_kwh, 9)
             else:
                 period.apportioned_kwh = round(metered_kwh, 9)
-            if not period.estimated_kwh and _integral(nodes, first, last):
+            if not period.estimated_kwh and held_between(nodes, first, last):
                 period.coverage = round(counted.any_seconds / node_seconds, 4)
             self.periods.append(period)
         self._kwh_by_scope[scopes.ALLOCATION] = sum(period.estimated_kwh for period in self.periods)
@@ -124,8 +124,3 @@ class EnergyFigure:
 def _host_watts(held: Resources, config: Energy) -> float:
     memory_gb = (held.memory_kb or 0) / _KB_PER_GB
     return (held.cpus or 0) * (config.watts_per_core or 0) + memory_gb * (config.watts_per_gb or 0)
-
-
-def _integral(amounts: list[HeldAmount], start: float, end: float) -> float:
-    """Return the amounts times their seconds in a range of time."""
-    return sum(held.amount * max(min(held.end, end) - max(held.start, start), 0) for held in amounts)

@@ -10,9 +10,8 @@ from msgspec import Struct
 from collector.jobs.energy import scopes
 from collector.jobs.energy.node_shares import Allocation, JobPower, NodeShares, may_be_whole_node
 from collector.jobs.hosts import host_names
-from collector.jobs.runs import HeldPeriod, JobAttempt
+from collector.jobs.runs import HeldPeriod, JobAttempt, gpu_indexes_on
 from collector.jobs.usage import NodeUsage, host_set
-from spool.records.hosts import same_host
 from spool.records.times import HOUR
 
 
@@ -87,8 +86,7 @@ def _held_on(run: JobAttempt, node: str, seen: NodeUsage | None) -> Iterator[tup
         if seen:
             yield seen.first, seen.last, Allocation()
         return
-    by_node = run.gpu_indexes or {}
-    indexes = by_node.get(node) or next((by_node[name] for name in by_node if same_host(name, node)), None)
+    indexes = gpu_indexes_on(run, node)
     for period in run.periods or [HeldPeriod(run.start, run.end, run.hosts, run.allocated, 0)]:
         if node in host_set(period.hosts) or (seen and node not in host_set(run.hosts)):
             resources, node_count = period.resources, len(host_names(period.hosts)) or 1

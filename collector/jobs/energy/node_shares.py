@@ -8,6 +8,7 @@ from functools import cached_property
 from operator import and_
 from typing import NamedTuple, Self
 
+from collector.jobs.capacity import MAX_THREADS_PER_CORE
 from collector.jobs.energy.loads import Loads, Margin, margins_of
 from collector.jobs.energy.meters import Meters, choose_meters
 from collector.jobs.energy.node_power import NodePower
@@ -16,7 +17,6 @@ from spool.records.usage import Usage
 
 #: A node counts as at least this busy, so that a job that uses next to nothing does not get all of its power.
 _LEAST_BUSY_CPUS = 0.5
-_MAX_THREADS_PER_CORE = 8
 
 
 class Allocation(NamedTuple):
@@ -39,7 +39,7 @@ class JobPower(NamedTuple):
 
 def may_be_whole_node(allocated_cpus: float, node_threads: int) -> bool:
     """Return whether an allocation can be all of a node. Slurm may count a core's threads as one CPU."""
-    return allocated_cpus * _MAX_THREADS_PER_CORE >= node_threads
+    return allocated_cpus * MAX_THREADS_PER_CORE >= node_threads
 
 
 class NodeShares:

@@ -85,9 +85,8 @@ def _kill(advice: Advice, findings: Findings) -> Statement:
     own_faults = findings.circumstances.own_faults
     sources = [f"the kernel log of {fault.node}" for fault in own_faults[:1]]
     if advice.kind != "hardware_error":
-        sources += [f"the cgroup on {node.name}" for node in calculator.nodes if node.cgroup and node.cgroup.oom_kills][
-            :1
-        ]
+        with_kills = [node for node in calculator.nodes if node.cgroup and node.cgroup.oom_kills]
+        sources += [f"the cgroup on {node.name}" for node in with_kills[:1]]
     if run.out_of_memory:
         sources.append("Slurm's state OUT_OF_MEMORY" if run.source == "slurm" else scheduler_evidence(run))
     # A binding to some NUMA nodes is the job's own choice.

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from collector.archive.reader import Archive
-from collector.formatting import amount, counted, duration, percent, size
+from collector.formatting import amount, counted, duration, size
 from collector.jobs.advice.cpu import balance_advice, is_cpu_well_measured
 from collector.jobs.advice.wording import SITE_FAULT
 from collector.jobs.efficiency import EfficiencyCalculator
@@ -68,10 +68,7 @@ def _idle_until_timeout(calculator: EfficiencyCalculator, job: JobStats) -> Iter
 
 
 def _waited(found: list[Pressure]) -> str:
-    node, resource, share = found[0]
-    text = f"On {node.name} its threads waited for {resource} for {percent(share)} of the time."
-    if share is None:
-        text = f"Other processes kept the CPUs of {node.name} busy, so it may have waited for a CPU."
+    text = found[0].sentence
     return text if len(found) == 1 else f"{text} It was similar on {counted(len(found) - 1, 'other node')}."
 
 
