@@ -38,8 +38,13 @@ def advise(
     if calculator.run.start is not None and (job.run_seconds or 0) < MIN_RUN_SECONDS:
         advice.append(_short_advice(job))
     elif not calculator.is_resized:  # no one request would fit all of its sizes
-        advice += [gpu_advice(calculator, job), cpu_advice(calculator, job, similar), balance_advice(calculator)]
-        advice += [None if out_of_memory else excess_memory_advice(calculator, job, similar), _excess_time_advice(job)]
+        advice += [
+            gpu_advice(calculator, job, similar),
+            cpu_advice(calculator, job, similar),
+            balance_advice(calculator),
+            None if out_of_memory else excess_memory_advice(calculator, job, similar),
+            _excess_time_advice(job, similar),
+        ]
     return list(filter(None, advice))
 
 
@@ -57,9 +62,11 @@ def _short_advice(job: JobStats) -> Advice | None:
     return Advice("short", f"{text} Combine many such tasks into one job.")
 
 
-def _excess_time_advice(job: JobStats) -> Advice | None:
+def _excess_time_advice(job: JobStats, similar: Sequence[JobStats]) -> Advice | None:
     limit, ran = job.time_limit_seconds, job.run_seconds
     if job.outcome != "succeeded" or not limit or ran is None or limit < max(4 * ran, ran + HOUR):
+        return None
+    if any((row.run_seconds or 0) > limit / 2 for row in similar):
         return None
     text = f"The job used {duration(ran)} of its time limit of {duration(limit)}."
     return Advice("excess_time", f"{text} Request a shorter --time, so that it can start sooner.")

@@ -1,5 +1,7 @@
 """Advice on a job's GPUs."""
 
+from collections.abc import Sequence
+
 from collector.formatting import counted, percent
 from collector.jobs.advice.wording import Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
@@ -17,7 +19,7 @@ def is_gpu_well_measured(calculator: EfficiencyCalculator, job: JobStats) -> boo
     return job.gpu_coverage >= ENOUGH_COVERAGE and calculator.has_enough_readings
 
 
-def gpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None:
+def gpu_advice(calculator: EfficiencyCalculator, job: JobStats, similar: Sequence[JobStats]) -> Advice | None:
     run = calculator.run
     if job.gpu_efficiency is None or not is_gpu_well_measured(calculator, job):
         return None
@@ -30,6 +32,9 @@ def gpu_advice(calculator: EfficiencyCalculator, job: JobStats) -> Advice | None
         text = f"The job used only {used} of {gpus} GPUs."
         if run.requested.gpus and run.requested.gpus <= used:
             return Advice("idle_gpu", f"{text} It requested {run.requested.gpus}. Check whether it needs --exclusive.")
+        for row in similar:
+            if row.gpus and row.unused_gpus is not None and (used_by_other := row.gpus - row.unused_gpus) > used:
+                return Advice("idle_gpu", f"{text} Job {row.full_id} of the same name used {used_by_other}.")
         # --gpus counts for the whole job, and Slurm needs at least one GPU for each node.
         fewer_nodes = " and fewer --nodes" if used < len(calculator.nodes) else ""
         return Advice("idle_gpu", f"{text} {words.gpus.format(used)}{fewer_nodes}.")

@@ -7,7 +7,7 @@ from collector.formatting import size
 from collector.hardware.kills import is_of_some_numa_nodes, is_shared_limit, oom_scope
 from collector.jobs.advice.wording import SITE_FAULT, Advice, request_words
 from collector.jobs.efficiency import EfficiencyCalculator
-from collector.jobs.figures import ACCOUNTING, SAMPLES, Measured, coverage_of
+from collector.jobs.figures import ACCOUNTING, SAMPLES, Measured, coverage_of, value_of
 from collector.jobs.job_figures import ENOUGH_COVERAGE
 from collector.jobs.stats import JobStats
 from spool.records.hardware import Hardware
@@ -20,7 +20,7 @@ MEMORY_MARGIN = 1.25
 NEARLY_ALL = 0.9
 #: A size to request needs this much of the run to be measured.
 _COVERAGE_FOR_A_SIZE = 0.9
-_MIN_REQUEST_KB = 100 << 10
+MIN_REQUEST_KB = 100 << 10
 
 
 def out_of_memory_advice(calculator: EfficiencyCalculator, job: JobStats, oom_kills: list[Hardware]) -> Advice | None:
@@ -38,8 +38,8 @@ def out_of_memory_advice(calculator: EfficiencyCalculator, job: JobStats, oom_ki
     amounts = ""
     if job.requested_memory_kb:
         amounts = f" Allocated: {size(job.requested_memory_kb)}."
-        if job.peak_memory_kb:
-            amounts += f" Highest measured use: {size(job.peak_memory_kb)}."
+        if peak_kb := max(job.peak_memory_kb or 0, value_of(calculator.accounted_memory) or 0):
+            amounts += f" Highest measured use: {size(peak_kb)}."
     if "node" in scopes and "limit" not in scopes:
         if any(map(is_of_some_numa_nodes, oom_kills)):
             text = f"The NUMA nodes that it was bound to ran out of memory, and the kernel killed {victim}.{amounts}"
@@ -95,7 +95,7 @@ def needed_memory_kb(calculator: EfficiencyCalculator, job: JobStats, similar: S
     totals_kb = [max(row.peak_memory_kb or 0, row.accounted_memory_kb or 0) for row in similar]
     totals_kb += [row.requested_memory_kb or 0 for row in similar if row.state == "OUT_OF_MEMORY"]
     peak_of_others_kb = max(totals_kb, default=0) * share_of_fullest_node
-    return max(max(peak_kb, peak_of_others_kb) * MEMORY_MARGIN, _MIN_REQUEST_KB)
+    return max(max(peak_kb, peak_of_others_kb) * MEMORY_MARGIN, MIN_REQUEST_KB)
 
 
 def requested_memory_of_a_node_kb(calculator: EfficiencyCalculator, job: JobStats) -> float | None:

@@ -14,6 +14,7 @@ from collector.jobs.advice.cpu import is_cpu_well_measured, looks_serial, needed
 from collector.jobs.advice.gpu import is_gpu_well_measured
 from collector.jobs.advice.memory import (
     MEMORY_MARGIN,
+    MIN_REQUEST_KB,
     NEARLY_ALL,
     highest_peak_of_a_node_kb,
     needed_memory_kb,
@@ -114,7 +115,9 @@ def _more_memory(
     if not had_kb or (node_memory_kb and had_kb >= node_memory_kb):
         return None
     is_limited = node_memory_kb and wanted_kb > node_memory_kb
-    extent = "all of the node's" if is_limited else f"{wanted_kb / had_kb:.2g} times as much"
+    factor = round(wanted_kb / had_kb, 1)
+    times = "twice" if factor == 2 else f"{factor:g} times"
+    extent = "all of the node's" if is_limited else f"{times} as much"
     reason = f"Memory: its need is unknown, so this is {extent}."
     return _Change([_memory_option(wanted_kb, node_memory_kb)], reason)
 
@@ -168,12 +171,15 @@ def _fitting_memory(
     if not requested_kb:
         return None
     needed_kb = None if pressures(calculator, MEMORY) else needed_memory_kb(calculator, job, similar)
+    is_minimum = needed_kb == MIN_REQUEST_KB
+    can_be_raised = not is_minimum and requested_kb < (node_memory_kb or math.inf)
     if needed_kb and (
         needed_kb <= _WORTH_LOWERING * requested_kb
-        or (needed_kb / MEMORY_MARGIN >= NEARLY_ALL * requested_kb and requested_kb < (node_memory_kb or math.inf))
+        or (can_be_raised and needed_kb / MEMORY_MARGIN >= NEARLY_ALL * requested_kb)
     ):
+        at_least = f", and at least {size(MIN_REQUEST_KB)}" if is_minimum else ""
         where = " on each node" if len(job.nodes) > 1 else ""
-        reason = f"Memory: the highest peak plus a quarter, in place of {size(requested_kb)}{where}."
+        reason = f"Memory: the highest peak plus a quarter{at_least}, in place of {size(requested_kb)}{where}."
         return _Change([_memory_option(needed_kb, node_memory_kb)], reason)
     if must_be_stated:
         reason = "Memory: the same as before, so that it does not shrink with the CPUs."

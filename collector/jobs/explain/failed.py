@@ -58,7 +58,7 @@ def first_failed_step(run: JobAttempt) -> Iterator[Statement]:
     elif step.state == "CANCELLED" and signal in STOP_SIGNALS:
         text += f". It was cancelled or killed, with {describe_exit(None, signal)}."
     elif signal and signal == signal_of(run.exit_code, run.signal):
-        text += ", with that signal."
+        text += f", with {describe_exit(None, signal)}."  # its cause is given with the job's end
     elif step.signal or step.exit_code:
         text += f", with {describe_exit(step.exit_code, step.signal)}. {_usual_cause(signal)}".rstrip()
     else:

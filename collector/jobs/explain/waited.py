@@ -39,14 +39,15 @@ OtherJobs = Callable[[str], list[JobAttempt]]
 def why_it_waited(run: JobAttempt, waits: list[Wait], other_jobs: OtherJobs) -> Iterator[Statement]:
     if run.source in CONDOR_SOURCES:
         yield from _condor_holds(run)
-    if any(wait.ongoing for wait in waits) and len(waits) > 1:
+    is_pending = any(wait.ongoing for wait in waits)
+    if is_pending and len(waits) > 1:
         total = duration(sum(wait.seconds for wait in waits))
         yield Statement(WAITED, "pending", f"It has been pending for {total} so far.", "Slurm's submit time")
     for wait in waits:
         if wait.ongoing or wait.reason not in (NO_REASON, NOT_ELIGIBLE) or wait.seconds >= _NOTABLE_SECONDS:
             yield _statement_of(wait)
     if run.lifecycle and run.lifecycle.dependency:
-        yield from _dependencies(run, run.lifecycle.dependency, other_jobs)
+        yield from _dependencies(run, run.lifecycle.dependency, other_jobs, is_pending)
 
 
 def _statement_of(wait: Wait) -> Statement:
@@ -68,8 +69,9 @@ def _condor_holds(run: JobAttempt) -> Iterator[Statement]:
         yield Statement(WAITED, "held", text, "the job's log")
 
 
-def _dependencies(run: JobAttempt, dependency: str, other_jobs: OtherJobs) -> Iterator[Statement]:
+def _dependencies(run: JobAttempt, dependency: str, other_jobs: OtherJobs, is_pending: bool) -> Iterator[Statement]:
     """Yield what has become of the first few jobs that the attempt depends on."""
+    needs, verb = ("needs", "is") if is_pending else ("needed", "was")
     conditions = [
         (condition, job_id)
         for condition, job_ids in _CONDITION.findall(dependency)
@@ -80,10 +82,14 @@ def _dependencies(run: JobAttempt, dependency: str, other_jobs: OtherJobs) -> It
         latest_submit = run.start or run.end or math.inf
         others = last_use([other for other in other_jobs(job_id) if other.begin <= latest_submit])
         name = f" ({quoted(others[-1].name)})" if others and others[-1].name else ""
-        text = f"It needed job {job_id}{name} {_REQUIREMENTS.get(condition, 'to end')}. {_outcome_of(others)}"
+        text = f"It {needs} job {job_id}{name} {_REQUIREMENTS.get(condition, 'to end')}. {_outcome_of(others)}"
         yield Statement(WAITED, "depends_on", text, f"--dependency={condition}:{job_id}")
-    if len(conditions) > _MAX_DEPENDENCIES or "singleton" in dependency or not conditions:
-        yield Statement(WAITED, "depends_on", f"Its whole dependency was {quoted(dependency)}.", "Slurm's job record")
+    has_alternatives = "?" in dependency
+    if len(conditions) > _MAX_DEPENDENCIES or "singleton" in dependency or has_alternatives or not conditions:
+        text = f"Its whole dependency {verb} {quoted(dependency)}."
+        if has_alternatives:
+            text += f" Any one of its conditions {verb} enough."
+        yield Statement(WAITED, "depends_on", text, "Slurm's job record")
 
 
 def _outcome_of(attempts: list[JobAttempt]) -> str:

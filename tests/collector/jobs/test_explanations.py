@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collector.jobs.explain.pending_reasons import meaning_of
+from collector.jobs.explain.waited import why_it_waited
 from collector.jobs.explain.waits import waits_of
 from collector.jobs.output_path import expand_output_path
 from collector.jobs.runs import run_of
@@ -175,3 +176,37 @@ def test_a_job_that_used_up_a_whole_node_is_not_the_sites_fault(jobspool):
     job = attempt(1, 0, 600, had="cpu=4,mem=64G", outcome="failed", state="OUT_OF_MEMORY")
     readings = [*steady_cgroup("c1", 1, 0, 540, 1, 63 * GIB), cgroup("c1", 595, 1, oom_kills=1, limit_ooms=0)]
     assert not explained(jobspool, job, *readings)["out_of_memory"]["site_fault"]
+
+
+def test_the_highest_measured_use_is_no_lower_than_the_peak_of_a_step(jobspool):
+    steps = [step("0", max_rss_kb=64 * GIB, user_cpu_seconds=600)]
+    job = attempt(1, 0, 600, had="cpu=4,mem=64G", outcome="failed", state="OUT_OF_MEMORY", steps=steps)
+    found = explained(jobspool, job, *steady_cgroup("c1", 1, 0, 600, 1, 62 * GIB))
+    assert "Highest measured use: 64 GiB." in found["out_of_memory"]["text"]
+
+
+def test_a_step_names_its_signal_when_a_kill_explains_the_job(jobspool):
+    job = attempt(1, 0, 600, **FAILED, exit_code=137, steps=[step("0", end=590, state="FAILED", exit_code=137)])
+    found = explained(jobspool, job, cgroup("c1", 595, 1, oom_kills=1, limit_ooms=1))
+    assert list(found) == ["out_of_memory", "failed_step"]
+    assert found["failed_step"]["text"].endswith("with signal 9 (SIGKILL, a forced kill).")
+
+
+def on_dependency(dependency, start):
+    run = pending_run([(0, "Dependency")], None, start)
+    run.lifecycle.dependency = dependency
+    statements = why_it_waited(run, waits_of(run, run.start, T0 + 5000), other_jobs=lambda _: [])
+    return [statement.text for statement in statements if statement.kind == "depends_on"]
+
+
+@pytest.mark.parametrize(("start", "needs", "verb"), [(None, "needs", "is"), (1000, "needed", "was")])
+def test_a_dependency_is_in_the_present_tense_while_the_job_waits(start, needs, verb):
+    first, whole = on_dependency("afterok:7,singleton", start)
+    assert first.startswith(f"It {needs} job 7 to succeed.")
+    assert whole == f'Its whole dependency {verb} "afterok:7,singleton".'
+
+
+@pytest.mark.parametrize("separator", ["?", ","])
+def test_alternative_dependencies_are_not_said_to_be_all_needed(separator):
+    texts = on_dependency(f"afterok:7{separator}afterok:8", None)
+    assert texts[-1].endswith("Any one of its conditions is enough.") == (separator == "?")

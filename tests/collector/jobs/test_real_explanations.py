@@ -118,7 +118,7 @@ def statements(row, topic):
     ("name", "expected"),
     [
         ("segfault", {"signal": "exit code 139 (SIGSEGV"}),
-        ("segfault_in_step", {"signal": "SIGSEGV", "failed_step": "with that signal"}),
+        ("segfault_in_step", {"signal": "SIGSEGV", "failed_step": "with signal 11"}),
         ("missing", {"command_not_found": "command not found"}),
         ("second_step", {"failed_step": 'Step 1 ("solve") failed', "exit_code": "exit code 3"}),
         ("hidden_step", {"succeeded": "", "failed_step": "counts as a success"}),

@@ -2,7 +2,16 @@
 
 import pytest
 
-from tests.collector.jobs.generated_records import GIB, attempt, cgroup, report, slurm_nodes, steady_cgroup, step
+from tests.collector.jobs.generated_records import (
+    GIB,
+    attempt,
+    cgroup,
+    report,
+    slurm_nodes,
+    steady,
+    steady_cgroup,
+    step,
+)
 
 HAD = "cpu=8,mem=64G"
 THREADED = {"requested_resources": HAD, "submit_line": "sbatch -c 8 run.sh"}
@@ -112,3 +121,39 @@ def test_every_task_of_an_array_counts(jobspool):
 def test_a_run_that_was_killed_for_memory_keeps_the_request_from_being_lowered(jobspool):
     killed = run(2, start=7200, had="cpu=8,mem=48G", outcome="failed", state="OUT_OF_MEMORY")
     assert "--mem=64G" in options(report(jobspool, 1, *run(1), *killed))
+
+
+@pytest.mark.parametrize(("other_gib", "extent"), [(0.1, "twice"), (0.5, "2.5 times"), (30, "150 times")])
+def test_the_reason_for_more_memory_gives_a_plain_factor(jobspool, other_gib, extent):
+    killed = run(1, memory=GIB // 4, had="cpu=8,mem=256M", outcome="failed", state="OUT_OF_MEMORY")
+    row = report(jobspool, 1, *killed, *run(2, start=7200, memory=int(other_gib * GIB)))
+    assert row["suggested_request"]["reasons"] == [f"Memory: its need is unknown, so this is {extent} as much."]
+
+
+def test_the_smallest_memory_request_is_not_said_to_be_the_peak_plus_a_quarter(jobspool):
+    row = report(jobspool, 1, *run(1, cores=8, memory=5 << 10, time_limit_minutes=30))
+    assert options(row) == "--mem=100M"
+    assert "and at least 100 MiB" in row["suggested_request"]["reasons"][0]
+
+
+def test_a_small_memory_request_that_was_hardly_used_is_not_raised(jobspool):
+    job = run(1, cores=8, memory=5 << 10, had="cpu=8,mem=64M", time_limit_minutes=30)
+    assert options(report(jobspool, 1, *job)) == ""
+
+
+def test_a_shorter_time_is_not_advised_if_another_run_reached_the_limit(jobspool):
+    assert "excess_time" in report(jobspool, 1, *run(1))["advice"]
+    row = report(jobspool, 1, attempt(2, 7200, 43_200, had=HAD, outcome="timeout", state="TIMEOUT"))
+    assert "--time=15:00:00" in options(row)
+    assert "excess_time" not in row["advice"]
+
+
+def test_fewer_gpus_are_not_advised_if_another_run_used_them(jobspool):
+    def on_two_gpus(job, start, loads):
+        readings = steady("c1", job, start, start + 1200, gpu=loads)
+        return [attempt(job, start, start + 1200, had="cpu=1,gres/gpu=2"), *readings]
+
+    assert "Request --gpus=1" in report(jobspool, 1, *on_two_gpus(1, 0, [90, 0]))["advice"]["idle_gpu"]
+    row = report(jobspool, 1, *on_two_gpus(2, 7200, [90, 90]))
+    assert "--gpus" not in options(row)
+    assert row["advice"]["idle_gpu"] == "The job used only 1 of 2 GPUs. Job 2 of the same name used 2."
