@@ -82,7 +82,9 @@ class Archive:
 
     def without_reporting(self) -> "Archive":
         """Return a reader that keeps its problems to itself, for looking at damage that was reported before."""
-        return Archive(self.store, self.own_cluster, lambda _: None, self.config, self.now)
+        reader = Archive(self.store, self.own_cluster, lambda _: None, self.config, self.now)
+        reader._notices = self._notices
+        return reader
 
     def log_once(self, notice: str) -> None:
         if notice not in self._notices:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from collector.formatting import amount, duration, percent
-from collector.jobs.energy.scopes import APPORTIONED, ESTIMATED, MEASURED, MIXED, scope_sentence
+from collector.jobs.energy.scopes import APPORTIONED, ESTIMATED, MEASURED, scopes_sentence
 from collector.render.columns import Column, Hide
 from collector.usage.row import Figures
 
 _ENERGY_PARTS = {
-    MEASURED: "measured for jobs that had their nodes to themselves",
-    APPORTIONED: "apportioned from the meters of shared nodes: GPUs as held, and the rest by CPU time and memory",
-    ESTIMATED: "estimated from the site's figures for the power of CPUs, GPUs and memory",
+    MEASURED: "measured on unshared nodes",
+    APPORTIONED: "apportioned from the meters of shared nodes",
+    ESTIMATED: "estimated from configured watts",
 }
 _count = "{:,}".format
 
@@ -44,8 +44,8 @@ def key_columns(keys: Sequence[str]) -> list[Column]:
 def energy_notes(rows: Sequence[Figures]) -> list[str]:
     """Return how the energy of some rows was found, and what it leaves out."""
     parts = {label: sum(getattr(row, f"{label}_energy_kwh") or 0 for row in rows) for label in _ENERGY_PARTS}
-    notes = [f"{amount(kwh)} kWh was {_ENERGY_PARTS[label]}." for label, kwh in parts.items() if kwh]
-    scopes = sorted({scope for row in rows for scope in row.energy_scopes})
-    if len(scopes) > 1:
-        return notes + [f"For some jobs: {scope_sentence(scope)}" for scope in scopes if scope != MIXED]
-    return notes + list(map(scope_sentence, scopes))
+    found = "; ".join(f"{amount(kwh)} kWh was {_ENERGY_PARTS[label]}" for label, kwh in parts.items() if kwh)
+    notes = [f"{found}."] if found else []
+    if scopes := {scope for row in rows for scope in row.energy_scopes}:
+        notes.append(scopes_sentence(scopes))
+    return notes

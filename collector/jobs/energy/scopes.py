@@ -1,5 +1,7 @@
 """The codes that say how a figure of energy was found, and what it includes."""
 
+from collections.abc import Collection
+
 #: The values of `energy_source`.
 MEASURED, APPORTIONED, ESTIMATED = "measured", "apportioned", "estimated"
 #: The values of `energy_scope`.
@@ -26,6 +28,25 @@ _SENTENCES = {
     ),
     MIXED: "The figure combines meters or estimates that cover different parts of the nodes, so some may be left out.",
 }
+
+#: The same in a few words, for a total of jobs with different scopes.
+_PHRASES = {
+    NODE: "whole nodes",
+    CPU_AND_GPU: "only processors, GPUs and some memory",
+    CPU: "only processors and some memory",
+    GPU: "only GPUs",
+    SLURM: "what Slurm's AcctGatherEnergyType measures",
+    ALLOCATION: "only what has configured watts",
+    MIXED: "a mix of different parts",
+}
+
+
+def scopes_sentence(scopes: Collection[str]) -> str:
+    """Return what a total of figures with one or more scopes includes and leaves out."""
+    if len(scopes) == 1:
+        return scope_sentence(*scopes)
+    covered = "; ".join(phrase for scope, phrase in _PHRASES.items() if scope in scopes)
+    return f"What is counted differs by job: {covered}. So the cluster used more."
 
 
 def scope_sentence(scope: str) -> str:

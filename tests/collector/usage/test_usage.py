@@ -130,6 +130,15 @@ def test_energy_that_is_mostly_unknown_is_labelled_and_has_no_cost(jobspool):
     assert "1.00 kWh was measured" in jobspool("usage").stderr
 
 
+def test_one_note_says_what_the_energy_of_different_jobs_includes(jobspool):
+    metered = attempt(1, 0, HOUR, had="cpu=8", consumed_energy_joules=3_600_000)
+    take(jobspool, metered, attempt(2, HOUR, 2 * HOUR, had="cpu=8"), *polls(0, 0))
+    jobspool.configure("[energy]\nwatts_per_core = 10")
+    notes = " ".join(jobspool("usage").stderr.split())
+    assert "1.00 kWh was measured on unshared nodes; 0.08 kWh was estimated from configured watts." in notes
+    assert "differs by job: what Slurm's AcctGatherEnergyType measures; only what has configured watts." in notes
+
+
 def test_cost_and_estimated_energy(jobspool):
     take(jobspool, attempt(1, JULY - HOUR, JULY + HOUR, had=HAD), attempt(2, 0, HOUR, account="unbilled"))
     assert by(jobspool, "account")["bio"]["cost"] is None
