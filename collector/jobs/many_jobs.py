@@ -1,6 +1,7 @@
 """Computing the rows of all attempts in a range of time from the archive itself, without the query tables."""
 
 import heapq
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -82,7 +83,7 @@ def _scans(archive: Archive, query: Query, runs: dict[str, list[JobAttempt]], wa
     start = max(min([query.start, *(start for start, _ in times)]) - MARGIN_SECONDS, 0)
     end = min(max([query.end, *(end for _, end in times)]) + MARGIN_SECONDS, max(query.end, archive.now + DAY))
     scans = _scanned(archive, replace(query, start=start, end=end), query, runs, wanted)
-    whole = _range_of_unplaced_jobs(archive, query, scans)
+    whole = _range_of_unplaced_jobs(archive, query, scans, wanted)
     if whole != query:
         wider = replace(query, start=min(start, whole.start), end=max(end, whole.end))
         scans = _scanned(archive, wider, whole, runs, wanted)
@@ -108,11 +109,17 @@ def _scanned(
     return scans
 
 
-def _range_of_unplaced_jobs(archive: Archive, query: Query, scans: dict[str, Scan]) -> Query:
+def _range_of_unplaced_jobs(archive: Archive, query: Query, scans: dict[str, Scan], wanted: _Wanted) -> Query:
     """Widen the query to all hours of the jobs that were seen on nodes which no scheduler names."""
     start, end = query.start, query.end
     for cluster, scan in scans.items():
-        unplaced = [usage for usages in scan.by_id.values() for usage in usages if _is_unplaced(usage, query)]
+        unplaced = list(filter(_is_unplaced, itertools.chain.from_iterable(scan.by_id.values())))
+        for run in (usage.run for usage in unplaced if usage.run.source != SAMPLES and wanted(usage.run)):
+            if run.start:
+                start = min(start, max(run.start - MARGIN_SECONDS, 0))
+                end = max(end, min((run.end or math.inf) + MARGIN_SECONDS, archive.now + DAY))
+        # For the others, only the summaries show when they began and ended.
+        unplaced = [usage for usage in unplaced if usage.first_seen() < query.end and usage.last_seen() >= query.start]
         earlier = {usage.run.job_id for usage in unplaced if usage.first_seen() < query.start + DAY}
         later = {usage.run.job_id for usage in unplaced if usage.last_seen() > query.end - DAY}
         if earlier and query.start:
@@ -124,9 +131,8 @@ def _range_of_unplaced_jobs(archive: Archive, query: Query, scans: dict[str, Sca
     return replace(query, start=start, end=end)
 
 
-def _is_unplaced(usage: AttemptUsage, query: Query) -> bool:
-    is_in_range = usage.first_seen() < query.end and usage.last_seen() >= query.start
-    return is_in_range and bool(usage.processes.by_node) and not usage.processes.on_hosts
+def _is_unplaced(usage: AttemptUsage) -> bool:
+    return bool(usage.processes.by_node) and not usage.processes.on_hosts
 
 
 def _hours_that_show(archive: Archive, cluster: str, job_ids: set[str], hours: Iterable[int]) -> Iterator[int]:

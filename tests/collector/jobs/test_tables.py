@@ -13,6 +13,7 @@ import pytest
 
 from collector.archive.reader import Archive
 from collector.jobs.listing import Listing, list_jobs
+from collector.jobs.many_jobs import computed_rows
 from collector.jobs.periods import Calendar
 from collector.jobs.selection import JobFilter
 from collector.jobs.sums import Sums
@@ -412,3 +413,12 @@ def test_a_member_of_the_readers_group_uses_the_tables_without_write_access(monk
                 (site.store.state.path / "tables.db").read_bytes()
         finally:
             os.seteuid(0)
+
+
+def test_a_job_that_ran_on_other_nodes_than_its_own_has_all_its_samples_in_a_later_range(site):
+    site.now += 86400
+    site.take(attempt(1, 0, None, hosts="x"), attempt(2, 0, None), *steady("c1", 1, 0, 600), *steady("c9", 1, 0, 600))
+    site.take(*steady("c1", 2, 86400 - 600, 86400 - 300))
+    whole = computed_rows(site.archive, Query())
+    of_range = computed_rows(site.archive, Query(start=site.now - 3600))
+    assert [row.stats.samples for row in of_range] == [row.stats.samples for row in whole] == [20, 5]
