@@ -76,7 +76,7 @@ class _Cluster(NamedTuple):
             "/jobs, other pages, sorts and filters": self.job_urls(),
             "/jobs, the same for all time": self.job_urls("from=all"),
             "/nodes, again": ["/nodes"] * 10,
-            "/nodes, again and some nodes": ["/nodes", *(f"/nodes?node={nodes}" for nodes in self.node_lists)],
+            "/nodes, some nodes": [f"/nodes?node={nodes}" for nodes in self.node_lists],
             "/usage, other sorts": [f"/usage?sort={sort}" for sort in ("jobs", "-jobs", "account", "core_hours")],
             "/usage, other keys and accounts": [
                 *(f"/usage?by={key}" for key in ("user", "partition")),

@@ -12,7 +12,7 @@ from collector.nodes.outages import Outage
 from collector.render.html import links
 from collector.render.html.links import Link
 from collector.render.html.node import node_page
-from collector.render.html.node_map import Tile, tiles_of
+from collector.render.html.node_map import GroupTile, group_tile, node_detail
 from collector.render.html.page import Section
 from collector.render.html.present import outage_sections, overview_page
 from collector.web import jobs_pages
@@ -43,16 +43,18 @@ def nodes(visit: Visit) -> Response:
     cluster, zone = visit.one_cluster(parameters), visit.site.zone
     present = _present(visit, cluster)
 
-    def parts_of(outages: list[Outage]) -> tuple[NodeMap, list[Tile], list[Section]]:
+    def parts_of(outages: list[Outage]) -> tuple[NodeMap, list[GroupTile], list[Section]]:
         shown = present.nodes.map_of(wanted, state)
-        return shown, tiles_of(cluster, shown, state), outage_sections(cluster, outages, zone) if shown.counts else []
+        groups = [group_tile(cluster, group, state) for group in shown.groups]
+        return shown, groups, outage_sections(cluster, outages, zone) if shown.counts else []
 
     if wanted:  # many selections would displace the results that take long
         hosts = HostSet(wanted)
-        shown, tiles, sections = parts_of([outage for outage in present.outages if outage.node in hosts])
+        shown, groups, sections = parts_of([outage for outage in present.outages if outage.node in hosts])
     else:
         key = "nodes", cluster, present.time, state
-        shown, tiles, sections = visit.answers.recent(key, lambda: parts_of(present.outages))
+        shown, groups, sections = visit.answers.recent(key, lambda: parts_of(present.outages))
+    node_urls = visit.node_urls(cluster, [node.name for node in shown.nodes])
     return visit.render(
         "nodes.html",
         title=f"Nodes of {cluster}",
@@ -61,7 +63,8 @@ def nodes(visit: Visit) -> Response:
         last_poll=present.last_poll and clock(moment(present.last_poll), zone, seconds=False),
         jobs_time=clock(moment(present.jobs_time), zone, seconds=False),
         map=shown,
-        tiles=tiles,
+        groups=groups,
+        nodes=list(zip(shown.nodes, map(node_detail, shown.nodes), node_urls, strict=True)),
         state_link=lambda name: parameters.link(links.NODES, ("cluster", "node"), state=name),
         sections=sections,
     )

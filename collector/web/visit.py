@@ -164,6 +164,11 @@ class Visit:
         ]
         return f"{path}?{'&'.join(pairs)}" if pairs else path
 
+    def node_urls(self, cluster: str, names: list[str]) -> list[str]:
+        """Return the URLs of many nodes. They differ only in the name, so the rest is made once."""
+        path, separator, query = (self.url_of(links.node_link(cluster, "")) or "").partition("?")
+        return [f"{path}{quote(name, _SAFE_IN_PATH)}{separator}{query}" for name in names]
+
     def render(self, template: str, status: int = 200, **values: object) -> Response:
         source = self._opened
         html = self._shared.templates.get_template(template).render(

@@ -1,9 +1,8 @@
 """The tiles of the page of nodes. A tile stands for one node, or for a group if there are too many for that."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from collector.cluster.node_states import BUSY, NodeGroup, NodeMap, NodeNow
+from collector.cluster.node_states import BUSY, NodeGroup, NodeNow
 from collector.formatting import counted
 from collector.nodes.status import OUTAGE_STATES
 from collector.render.html import links
@@ -20,35 +19,29 @@ class Part(NamedTuple):
     width: float
 
 
-class Tile(NamedTuple):
+class GroupTile(NamedTuple):
     label: str
     #: Says in words what the colours do.
     detail: str
-    #: A node's state, or for a group the most severe one.
+    #: The most severe state of its nodes.
     state: str
     link: Link
-    reason: str | None = None
-    parts: Sequence[Part] = ()
+    parts: list[Part]
 
 
-def tiles_of(cluster: str, shown: NodeMap, state: str | None) -> list[Tile]:
-    """`state` is the one by which the nodes were chosen."""
-    of_groups = [_group_tile(cluster, group, state) for group in shown.groups]
-    return of_groups or [_node_tile(cluster, node) for node in shown.nodes]
+def node_detail(node: NodeNow) -> str:
+    """Return the text under a node's name."""
+    return counted(node.running_jobs, "job") if node.state == BUSY else node.state.replace("_", " ")
 
 
-def _node_tile(cluster: str, node: NodeNow) -> Tile:
-    detail = counted(node.running_jobs, "job") if node.state == BUSY else node.state.replace("_", " ")
-    return Tile(node.name, detail, node.state, links.node_link(cluster, node.name), node.reason)
-
-
-def _group_tile(cluster: str, group: NodeGroup, state: str | None) -> Tile:
+def group_tile(cluster: str, group: NodeGroup, state: str | None) -> GroupTile:
+    """Return a group's tile. `state` is the one by which the nodes were chosen."""
     counts, total = group.counts, sum(group.counts.values())
     parts, start = [], 0.0
     for name, count in counts.items():
         parts.append(Part(name, round(start, 1), round(100 * count / total, 1)))
         start += 100 * count / total
-    return Tile(
+    return GroupTile(
         label=group.hosts if len(group.hosts) <= _MAX_LABEL_LENGTH else f"{group.first} to {group.last}",
         detail=", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items()),
         state=next((name.value for name in reversed(OUTAGE_STATES) if name in counts), "group"),
