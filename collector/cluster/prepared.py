@@ -17,9 +17,12 @@ from collector.archive.digests import pack, unpack
 from collector.archive.reader import Archive
 from collector.cluster.page_figures import PRESENT, USAGE, Answer, Question, present_answers, usage_answers
 from collector.formatting import zone_name
+from collector.jobs import computing_limit
 from collector.jobs.tables.catalog import current_catalog, fingerprint_of
 from collector.summaries.published import Published, has_current_lease, outdated_from
 from collector.times import midnight_before
+from spool.archive.tree import list_directory
+from spool.control import stop_requested
 from spool.durable import write_file
 from spool.errors import DamageError
 from spool.lock import locked
@@ -30,7 +33,7 @@ T = TypeVar("T")
 
 DIRECTORY = "pages"
 #: Raise this when an answer's model or content changes.
-_FORMAT = 1
+_FORMAT = 2
 #: Writing a file is followed by a pause, which is this many times as long as that took.
 _PAUSE_FACTORS = {PRESENT: 50, USAGE: 100}
 #: A file is used until this long after its pause. After that the collector must have stopped.
@@ -41,9 +44,9 @@ _CLOCK_DIFFERENCE_SECONDS = 60
 class _File(Struct):
     #: The release, the format and the settings that it was made with, and the day.
     maker: str
-    #: When it was made, and when the query tables were that it was made from.
+    #: When it was made, and from which query tables.
     time: float
-    tables_time: float
+    tables: Published
     pause_end: float
     #: The records that could not be read.
     problems: list[str]
@@ -64,14 +67,19 @@ def _trusted_tables(archive: Archive) -> Published | None:
 
 
 def _is_unchanged(name: str, file: _File, tables: Published) -> bool:
-    return name == USAGE and file.tables_time == tables.time
+    return name == USAGE and file.tables.time == tables.time
+
+
+def _has_past_changed(archive: Archive, file: _File, tables: Published) -> bool:
+    """Return whether an import, `prune` or a restore has changed hours that the file says it includes."""
+    return file.tables.cursors != tables.cursors and outdated_from(archive, file.tables) < math.inf
 
 
 def _read_current(archive: Archive, zone: tzinfo | None, tables: Published, name: str) -> _File | None:
-    """Return a file, or None if it is missing, unreadable, damaged, too old, or made with other settings."""
+    """Return a file, or None if it is missing, unreadable, damaged, out of date, or made with other settings."""
     with suppress(OSError):
         file = unpack((archive.store.state.path / DIRECTORY / name).read_bytes(), _File)
-        if file and file.maker == _maker_of(archive, zone):
+        if file and file.maker == _maker_of(archive, zone) and not _has_past_changed(archive, file, tables):
             is_recent = file.time - _CLOCK_DIFFERENCE_SECONDS < archive.now < file.pause_end + _GRACE_SECONDS
             return file if is_recent or _is_unchanged(name, file, tables) else None
     return None
@@ -103,19 +111,24 @@ def _packed(answers: Iterable[Answer]) -> dict[str, bytes]:
 
 
 def write_prepared(archive: Archive, zone: tzinfo | None, *, in_any_case: bool) -> None:
-    """Write the files that are due. Raises BusyError."""
-    tables, state = _trusted_tables(archive.without_reporting()), archive.store.state
-    if tables is None:
-        return
+    """Write the files that are due, and delete those that are of no use. Raises BusyError or TooMuchToComputeError."""
+    archive, state = archive.without_reporting(), archive.store.state  # the other tasks report damage
     with locked(state.writable() / f"{DIRECTORY}.lock", f"{DIRECTORY} pass"):
+        tables = _trusted_tables(archive)
+        for name in list_directory(state.path / DIRECTORY):
+            if tables is None or name not in (PRESENT, USAGE):
+                (state.path / DIRECTORY / name).unlink()
         for name, compute in ((PRESENT, present_answers), (USAGE, usage_answers)):
+            if tables is None or stop_requested():
+                return
             file = None if in_any_case else _read_current(archive, zone, tables, name)
             if file and (archive.now < file.pause_end or _is_unchanged(name, file, tables)):
                 continue
-            reader = archive.without_reporting()  # the other tasks report damage
+            reader = archive.without_reporting()  # each file has only its own problems
+            reader.max_records_to_compute = computing_limit.MAX_RECORDS  # in case a file of the tables is damaged
             started = time.monotonic()
             answers = _packed(compute(reader, zone))
             pause_end = archive.now + min(_PAUSE_FACTORS[name] * (time.monotonic() - started), HOUR)
             problems = sorted(map(path_text, reader.problems))
-            file = _File(_maker_of(archive, zone), archive.now, tables.time, pause_end, problems, answers)
+            file = _File(_maker_of(archive, zone), archive.now, tables, pause_end, problems, answers)
             write_file(state.subdirectory(DIRECTORY) / name, pack(file))

@@ -7,7 +7,7 @@ from spool.archive.sealed import SealedHour
 from spool.errors import JobspoolError
 from spool.query import Query
 
-#: The limit for a server.
+#: The limit for a server, and for the task that prepares its pages.
 MAX_RECORDS = 50_000
 #: The limit for an answer that can do without the rows. These take about a second.
 FEW_RECORDS = 2000

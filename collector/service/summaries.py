@@ -6,6 +6,7 @@ from collector.cluster.hour_overview import OVERVIEW
 from collector.cluster.prepared import write_prepared
 from collector.config.site import Site
 from collector.health.hour_history import HISTORY
+from collector.jobs.computing_limit import TooMuchToComputeError
 from collector.jobs.tables.update import update_tables
 from collector.nodes.hour_changes import NODE_CHANGES
 from collector.summaries.derive import unsummarised_hours, update_summaries
@@ -37,7 +38,10 @@ def refresh_digests(site: Site) -> Report:
 
 def prepare_pages(site: Site, *, in_any_case: bool) -> Report:
     """Prepare the figures of the web view's main pages, if they are due. Raises BusyError."""
-    write_prepared(Archive.of(site), site.zone, in_any_case=in_any_case)
+    try:
+        write_prepared(Archive.of(site), site.zone, in_any_case=in_any_case)
+    except TooMuchToComputeError:
+        return Report(note="waiting for the query tables")
     return Report()
 
 

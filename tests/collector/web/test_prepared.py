@@ -13,13 +13,17 @@ import pytest
 from collector.archive.reader import Archive
 from collector.cluster import prepared
 from collector.config.site import Site
+from collector.jobs import computing_limit
 from collector.jobs.tables import update
-from collector.service.summaries import prepare_pages, update_all
-from collector.summaries.published import grant_lease
+from collector.service.summaries import prepare_pages, refresh_tables, summarise, update_all
+from collector.summaries.published import directory_of, grant_lease
 from collector.web import answers
 from collector.web.app import create_app
+from spool.archive.prune import Retention, prune
+from spool.control import stop_when
 from spool.merge.importing import import_records
 from spool.records.times import DAY, HOUR
+from spool.report import Report
 from tests.collector.jobs.generated_records import attempt, own_record, steady
 from tests.collector.web.test_pages import links_of, text_of
 from tests.support import T0, iso, parts
@@ -176,6 +180,64 @@ def test_what_is_not_current_is_computed(running, fault):
     reader = prepared.Prepared(Archive.of(running.site), running.site.zone)
     assert reader.get(answers.page_figures.LAST_TIMES) is None
     assert running.pages(MAIN_PAGES) == running.computed(MAIN_PAGES)
+
+
+@pytest.mark.parametrize("change", ["import", "prune", "restore"])
+def test_a_change_of_the_past_ends_the_pause(running, change, monkeypatch, tmp_path):
+    monkeypatch.setattr(prepared, "_PAUSE_FACTORS", dict.fromkeys(prepared._PAUSE_FACTORS, 10**9))
+    archive = running.root / "archive"
+    shutil.copytree(archive, tmp_path / "backup")
+    running.collect(attempt(2, NOW - 9 * DAY, NOW - 8 * DAY))
+    before = running.pages(MAIN_PAGES)
+    if change == "import":
+        running.take(attempt(3, NOW - 3 * DAY, NOW - 2 * DAY))
+    elif change == "prune":
+        assert prune(running.site.store, Retention({"lifecycle": 5 * DAY}), running.now, Report(), dry_run=False)
+    else:
+        shutil.rmtree(archive)
+        shutil.copytree(tmp_path / "backup", archive)
+    running.now += 1
+    summarise(running.site)
+    refresh_tables(running.site, in_any_case=False)
+    assert running.pages(MAIN_PAGES) == running.computed(MAIN_PAGES) != before
+    prepare_pages(running.site, in_any_case=False)
+    with nothing_computed():
+        pages = running.pages(MAIN_PAGES)
+    assert pages == running.computed(MAIN_PAGES)
+
+
+def test_a_routine_commit_does_not_end_the_pause(running, monkeypatch):
+    monkeypatch.setattr(prepared, "_PAUSE_FACTORS", dict.fromkeys(prepared._PAUSE_FACTORS, 10**9))
+    prepare_pages(running.site, in_any_case=True)
+    running.now += 60
+    running.take(attempt(2, NOW - 600, NOW))
+    refresh_tables(running.site, in_any_case=False)
+    with nothing_computed():
+        assert "Hours are counted up to 2025-07-26 14:00" in text_of(running.get("/usage"))
+
+
+def test_the_collector_does_not_compute_a_large_archive_in_place_of_damaged_tables(running, monkeypatch):
+    monkeypatch.setattr(computing_limit, "MAX_RECORDS", 0)
+    for path in directory_of(running.site.store).glob("jobs-*"):
+        path.write_bytes(b"damaged")
+    with patch("collector.jobs.many_jobs.computed_rows", side_effect=AssertionError("computed")):
+        assert prepare_pages(running.site, in_any_case=True).note == "waiting for the query tables"
+
+
+def test_a_collector_that_is_stopping_prepares_nothing(running):
+    shutil.rmtree(running.file(""))
+    with stop_when(lambda: True):
+        prepare_pages(running.site, in_any_case=True)
+    assert not running.file("").exists()
+
+
+def test_files_that_nobody_will_use_are_deleted(running, monkeypatch):
+    running.file(".left-by-a-killed-collector").write_bytes(b"")
+    prepare_pages(running.site, in_any_case=False)
+    assert sorted(os.listdir(running.file(""))) == ["present", "usage"]
+    monkeypatch.setattr(update, "_FEW_JOBS", 200)
+    update_all(running.site)
+    assert os.listdir(running.file("")) == []
 
 
 def test_the_present_expires_even_if_the_tables_are_still_trusted(running):
