@@ -9,6 +9,7 @@ import io
 import itertools
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -178,10 +179,11 @@ class SpanFile:
         return self._unpacked(self._body_start + start, end - start)
 
     def _unpacked(self, start: int, size: int) -> bytes:
-        try:
-            return self._decompress(self._read(start, size))
-        except (zstandard.ZstdError, MemoryError):
-            raise DamageError(f"{self._path} is damaged") from None
+        with suppress(zstandard.ZstdError, MemoryError):
+            # No block is empty. If a frame's header says that it is, zstandard does not check the checksum.
+            if data := self._decompress(self._read(start, size)):
+                return data
+        raise DamageError(f"{self._path} is damaged")
 
     def _read(self, start: int, size: int) -> bytes:
         """The file is opened for each read, because a large archive has more spans than a process can keep open."""

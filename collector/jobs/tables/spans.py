@@ -12,6 +12,7 @@ from collector.jobs.tables.ledger import Ledger, day_of
 from collector.jobs.tables.span_file import encode_span
 from collector.summaries.published import directory_of, read_table_file, write_table_file
 from spool.archive.tree import list_directory
+from spool.control import stop_requested
 from spool.errors import DamageError
 from spool.store import Store
 
@@ -20,16 +21,23 @@ _MAX_DAYS, _MAX_ROWS = 256, 50_000
 
 
 def write_spans(store: Store, ledger: Ledger, days: Mapping[tuple[str, int], Day], now: float) -> list[Span]:
-    """Return the spans of the days. One with a damaged day's file is left out, until a later pass has replaced that."""
+    """Return the spans of the days. One with a damaged day's file is left out, until a later pass has replaced that.
+
+    On a request to stop, the old spans are left to later passes too. One is written anyway, so that they get done.
+    """
     catalog = read_catalog(store)
     reusable = {tuple(span.day_files): span for span in _intact(store, catalog.spans if catalog else [])}
-    spans = []
+    spans, yesterday, has_written_old = [], day_of(now) - 1, False
     for cluster, pairs in itertools.groupby(sorted(days), key=itemgetter(0)):
         of_cluster = {number: days[cluster, number] for _, number in pairs}
-        for group in _groups(of_cluster, _MAX_DAYS, yesterday=day_of(now) - 1):
-            names = tuple(day.file.name for day in group.values())
-            with suppress(FileNotFoundError, DamageError):
-                spans.append(reusable.get(names) or _write_span(store, ledger, cluster, group))
+        for group in _groups(of_cluster, _MAX_DAYS, yesterday):
+            is_old = max(group) < yesterday
+            if span := reusable.get(tuple(day.file.name for day in group.values())):
+                spans.append(span)
+            elif not (is_old and has_written_old and stop_requested()):
+                with suppress(FileNotFoundError, DamageError):
+                    spans.append(_write_span(store, ledger, cluster, group))
+                    has_written_old |= is_old
     return spans
 
 

@@ -2,10 +2,12 @@
 
 import math
 import random
+import re
 import tracemalloc
 from unittest.mock import patch
 
 import pytest
+import zstandard
 from msgspec.structs import replace
 
 from collector.cluster.archive_source import ArchiveSource
@@ -20,6 +22,7 @@ from collector.jobs.tables.span_pages import page_from_spans
 from collector.render.job_tables import LISTED_JOBS
 from collector.summaries import published
 from collector.web import parameters
+from spool.control import stop_when
 from spool.query import Query
 from spool.records.times import DAY, HOUR
 from tests.collector.jobs.generated_records import attempt, steady
@@ -165,6 +168,32 @@ def test_a_damaged_span_changes_no_page_and_is_replaced(root):
     with patch.object(spans.random, "randrange", return_value=0):
         site.collect()
     assert whole_page(site, order) == expected
+
+
+def test_a_block_whose_size_is_damaged_to_zero_changes_no_page(root):
+    site = filled_site(root, random.Random(1))
+    expected = whole_page(site)
+    path = published.directory_of(site.store) / read_catalog(site.store).spans[0].file.name
+    data = path.read_bytes()
+    for frame in re.finditer(re.escape(zstandard.FRAME_HEADER), data):
+        size_position = frame.end() + 1
+        path.write_bytes(data[:size_position] + b"\0" + data[size_position + 1 :])
+        assert whole_page(site) in (None, expected)
+
+
+def test_a_pass_that_must_stop_writes_the_changing_spans_and_one_other(root):
+    site = filled_site(root, random.Random(5))
+    expected, count = whole_page(site), len(read_catalog(site.store).spans)
+    for path in published.directory_of(site.store).glob("span-*"):
+        path.unlink()
+    counts = []
+    for _ in range(count):
+        with stop_when(lambda: True):
+            site.collect()
+        counts.append(len(read_catalog(site.store).spans))
+        assert ArchiveSource(site.archive).page(Query(), JobFilter(), None, 0, 200) == expected
+    assert 1 < counts[0] < counts[1] == counts[0] + 1
+    assert whole_page(site) == expected
 
 
 def test_a_damaged_day_costs_only_its_own_span(root, monkeypatch):
