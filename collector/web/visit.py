@@ -77,7 +77,7 @@ class Visit:
 
     @property
     def source(self) -> JobSource:
-        return self._opened or self.open()
+        return self.open()
 
     def open(self) -> JobSource:
         """Open what this account can read. That is done for each request, so that withdrawn access ends at once."""
@@ -121,6 +121,11 @@ class Visit:
         names = source.archive.sealed_clusters() if source.archive else list(source.last_times())
         return set(map(self.site.config.full_cluster_name, [*names, source.own_cluster]))
 
+    @cached_property
+    def _own_names(self) -> tuple[str, str]:
+        """The site's own cluster as the config names it, and its full name."""
+        return self.source.own_cluster, self.site.config.full_cluster_name(self.source.own_cluster)
+
     def query(self, parameters: Parameters, default_days: int | None = None) -> Query:
         """Return the parameters' clusters and range. Raises NotFoundError for a cluster without records."""
         for name in parameters.all("cluster"):
@@ -150,7 +155,7 @@ class Visit:
         if link.page in (links.NODES, links.NODE) and not (source and source.archive):
             return None
         parameters = dict(link.parameters)
-        is_own_cluster = source and parameters.get("cluster") == source.own_cluster
+        is_own_cluster = source and parameters.get("cluster") in self._own_names
         if is_own_cluster and (link.page in _PAGES_OF_ONE_CLUSTER or len(self._known_clusters) == 1):
             del parameters["cluster"]
         path = self._path_start_of(link.page)

@@ -154,6 +154,17 @@ def test_prepared_pages_equal_computed_ones(large, seed, zone, clusters):
         assert (pages.get(url) or large.get(url).text) == expected, url
 
 
+def test_links_lead_to_prepared_pages_if_the_cluster_has_a_full_name(large):
+    large.config.write_text('cluster = "lab"\n[aliases]\nlab = "lab.example.org"\n')
+    large.site = Site.find(large.root, large.config, None, {})
+    large.collect(*random_records(random.Random(1), ["lab"]))
+    with nothing_computed():
+        overview = large.get("/")
+        assert "Cluster lab.example.org" in text_of(overview)
+        urls = [url for url in links_of(overview) if url.startswith("/usage") and "account=" not in url]
+        assert len(urls) == 2 and all(map(large.get, urls))
+
+
 def test_a_page_says_how_old_its_figures_are(running):
     running.now += 300
     prepare_pages(running.site, in_any_case=True)
