@@ -60,7 +60,7 @@ def components(faults: Iterable[Hardware]) -> list[Component]:
     found: dict[tuple[str | None, ...], Component] = {}
     for f in faults:
         key = f.cluster, f.node or None, f.component, f.kind
-        row = found.get(key) or found.setdefault(key, Component(*key, "info", None, f.time, f.time))
+        row = found.setdefault(key, Component(*key, "info", None, f.time, f.time))
         row.first, row.last = min(row.first, f.time), max(row.last, f.time)
         row.faults, row.errors = row.faults + 1, row.errors + (f.count or 1)
         if rank(f.severity) >= rank(row.severity):

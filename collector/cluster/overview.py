@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from collector.archive.clusters import choose_cluster, first_record_time, has_content, last_record_times
 from collector.archive.digests import DigestReader
@@ -180,13 +180,12 @@ def _add_jobs(overview: Overview, rows: list[JobStats], query: Query, last_recor
                 overview.held[name][index] += mean_held * seconds / bins.width
         if start >= query.start and row.queue_seconds is not None:
             overview.waits[row.partition or "unknown"].append(row.queue_seconds)
-    worst = {
-        id(row): row
-        for column in ("wasted_core_hours", "wasted_gpu_hours")
-        for row in heapq.nlargest(
-            _MAX_JOBS // (1 + (column == "wasted_gpu_hours")), rows, key=lambda r: getattr(r, column) or 0
-        )
-        if getattr(row, column)
-    }
-    overview.wasteful = list(worst.values())
+    worst = _with_most("wasted_core_hours", rows, _MAX_JOBS)
+    worst += [row for row in _with_most("wasted_gpu_hours", rows, _MAX_JOBS // 2) if row not in worst]
+    overview.wasteful = worst
     overview.totals = {name: totals(rows, name) for name in ("cluster", "account", "user")}
+
+
+def _with_most(name: str, rows: list[JobStats], count: int) -> list[JobStats]:
+    """Return the rows with the largest values of a field, without those in which it is zero or unknown."""
+    return heapq.nlargest(count, filter(attrgetter(name), rows), key=attrgetter(name))

@@ -138,8 +138,8 @@ class Batch:
             unknown_nodes[usage.run.job_id] |= maker.unknown_nodes
         for job_id in self._job_ids:
             is_recent = any(row.held_until > self._archive.now - _SETTLING_SECONDS for row in rows[job_id])
-            is_running = any(row.stats.outcome == "running" for row in rows[job_id])
-            self._ledger.replace_rows(self._cluster, job_id, rows[job_id], is_running or is_recent)
+            follows_clock = is_recent or any(row.stats.outcome == "running" for row in rows[job_id])
+            self._ledger.replace_rows(self._cluster, job_id, rows[job_id], follows_clock)
             self._ledger.note_unknown_nodes(self._cluster, job_id, unknown_nodes[job_id])
             if self._ledger.keeps_details:
                 self.computed[self._cluster, job_id] = ComputedJob(
@@ -147,7 +147,7 @@ class Batch:
                     uids=[usage.run.uid for usage in usages[job_id]],
                     usages=usages[job_id],
                     window=maker.window_of(self._cluster),
-                    follows_clock=is_running or is_recent,
+                    follows_clock=follows_clock,
                 )
         return True
 
@@ -163,14 +163,13 @@ class Batch:
         return lambda node: node in naming or short_name(node) in watched
 
     def _hours(self, summaries: SealedAndLive) -> Iterator[int]:
-        joined: list[list[int]] = []
-        for first, last in sorted(self._ranges):
-            if joined and first <= joined[-1][1] + 1:
-                joined[-1][1] = max(joined[-1][1], last)
-            elif first <= last:
-                joined.append([first, last])
-        for first, last in joined:
-            yield from summaries.hours(self._cluster, first, min(last, self._last_hour))
+        """Yield the hours of all ranges in order, each once."""
+        next_hour = 0
+        for start, end in sorted(self._ranges):
+            first, last = max(start, next_hour), min(end, self._last_hour)
+            if first <= last:
+                yield from summaries.hours(self._cluster, first, last)
+                next_hour = last + 1
 
     def _save_checkpoints(self, until_hour: int) -> None:
         for boundary in [boundary for boundary in self._boundaries if boundary <= until_hour]:

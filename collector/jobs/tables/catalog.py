@@ -3,10 +3,9 @@
 import zlib
 from contextlib import suppress
 
-import msgspec
-import zstandard
 from msgspec import Struct
 
+from collector.archive.digests import pack, unpack
 from collector.archive.reader import Archive
 from collector.config.schema import Config
 from collector.jobs.profile import Profile
@@ -70,8 +69,8 @@ def fingerprint_of(config: Config) -> int:
 
 def read_catalog(store: Store) -> Catalog | None:
     """Return the catalog, or None if it is missing, unreadable or damaged."""
-    with suppress(OSError, msgspec.DecodeError, zstandard.ZstdError, MemoryError):
-        return msgspec.msgpack.decode(zstandard.decompress((directory_of(store) / CATALOG).read_bytes()), type=Catalog)
+    with suppress(OSError):
+        return unpack((directory_of(store) / CATALOG).read_bytes(), Catalog)
     return None
 
 
@@ -82,5 +81,4 @@ def current_catalog(archive: Archive) -> Catalog | None:
 
 
 def write_catalog(store: Store, catalog: Catalog) -> None:
-    data = zstandard.ZstdCompressor(write_checksum=True).compress(msgspec.msgpack.encode(catalog))
-    write_file(store.state.subdirectory(DIRECTORY) / CATALOG, data)
+    write_file(store.state.subdirectory(DIRECTORY) / CATALOG, pack(catalog))

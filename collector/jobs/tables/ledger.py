@@ -93,6 +93,12 @@ def day_of(last: float) -> int:
     return int(last // DAY)
 
 
+def of_first_cluster(jobs: list[tuple[str, str]]) -> tuple[str, list[str]]:
+    """Return the first job's cluster and the IDs of all jobs that have it, because a batch has one cluster."""
+    cluster = jobs[0][0] if jobs else ""
+    return cluster, [job_id for of_cluster, job_id in jobs if of_cluster == cluster]
+
+
 class Ledger:
     """Every change to what a job's rows depend on marks the job as dirty. Adding a record twice does no harm."""
 
@@ -192,9 +198,7 @@ class Ledger:
     def dirty_jobs(self, count: int, before_hour: float) -> tuple[str, list[str]]:
         """Return some jobs of one cluster: those with the newest changes before an hour."""
         query = "SELECT cluster, job FROM dirty_job WHERE hour < ? ORDER BY cluster DESC, hour DESC LIMIT ?"
-        rows = self._state.execute(query, (before_hour, count)).fetchall()
-        cluster = rows[0][0] if rows else ""
-        return cluster, [job_id for of_cluster, job_id in rows if of_cluster == cluster]
+        return of_first_cluster(self._state.execute(query, (before_hour, count)).fetchall())
 
     def count_dirty(self) -> int:
         return int(self._state.execute("SELECT count(*) FROM dirty_job").fetchone()[0])

@@ -8,6 +8,7 @@ import msgspec
 
 from collector.jobs.rows import AttemptRow
 from collector.jobs.tables.handover import ComputedJob, JobKey
+from collector.jobs.tables.ledger import of_first_cluster
 from spool.records.times import HOUR, hour_of
 from spool.state import State
 
@@ -54,9 +55,7 @@ class Resends:
     def due_before(self, time: float, count: int) -> tuple[str, list[str]]:
         """Return some due jobs of one cluster: the newest of those that ended before a time."""
         query = "SELECT cluster, job FROM resend WHERE last < ? AND due <= ? ORDER BY last DESC LIMIT ?"
-        rows = self._state.execute(query, (time, self._now, count)).fetchall()
-        cluster = rows[0][0] if rows else ""
-        return cluster, [job_id for of_cluster, job_id in rows if of_cluster == cluster]
+        return of_first_cluster(self._state.execute(query, (time, self._now, count)).fetchall())
 
     def select(self, jobs: Mapping[JobKey, ComputedJob]) -> Iterator[tuple[JobKey, ComputedJob]]:
         """Yield those of some computed jobs that must be sent now, and note when each is due again."""

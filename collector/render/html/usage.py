@@ -1,6 +1,6 @@
 """The HTML page of `usage`, for a funder or a group leader. A section without data is left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import tzinfo
 
@@ -100,7 +100,7 @@ def _table(rows: Sequence[UsageRow], fields: Sequence[str], zone: tzinfo | None)
     return Table.of(named, [*keys, *figures], zone)
 
 
-def _chart(title: str, rows: Sequence[UsageRow], key: str, series: dict[str, Sequence[float | None]]) -> Plot:
+def _chart(title: str, rows: Sequence[UsageRow], key: str, series: Mapping[str, plots.Values]) -> Plot:
     return plots.stacked_bars(title, [row.keys[key] or NO_NAME for row in rows], series)
 
 
@@ -119,7 +119,7 @@ def _delivered(
 
 
 def hour_charts(by_period: Sequence[UsageRow], unit: str, hours: Hours) -> list[Plot]:
-    return [_chart(_TITLES[field], by_period, unit, dict(series)) for field, series in hours.items()]
+    return [_chart(_TITLES[field], by_period, unit, series) for field, series in hours.items()]
 
 
 def _accounts(report: UsageReport, zone: tzinfo | None) -> Section | None:
@@ -139,7 +139,7 @@ def utilisation_section(by_period: Sequence[UsageRow], unit: str, zone: tzinfo |
     if len(rows) < len(by_period):
         note += f" The capacity is unknown for {counted(len(by_period) - len(rows), f'other {unit}')}."
     table = _table(rows, ("utilisation", "down_share", "gpu_utilisation"), zone)
-    return Section("Utilisation", note, plots=[_chart("% of capacity", rows, unit, dict(series))], tables=[table])
+    return Section("Utilisation", note, plots=[_chart("% of capacity", rows, unit, series)], tables=[table])
 
 
 def _waits(report: UsageReport, by_period: Sequence[UsageRow], unit: str, zone: tzinfo | None) -> Section | None:
@@ -152,7 +152,7 @@ def _waits(report: UsageReport, by_period: Sequence[UsageRow], unit: str, zone: 
         "median": _values(by_period, "median_wait_seconds", 1 / seconds),
         "90th percentile": _values(by_period, "p90_wait_seconds", 1 / seconds),
     }
-    chart = _chart(name, by_period, unit, dict(series))
+    chart = _chart(name, by_period, unit, series)
     chart["layout"]["barmode"] = "group"
     note = "The time from when a job was eligible to start until it did. Holds and dependencies do not count."
     table = _table(by_partition, ("started_jobs", "median_wait_seconds", "p90_wait_seconds"), zone)
@@ -184,4 +184,4 @@ def _energy(
     series = {label: _values(by_period, f"{label}_energy_kwh") for label in (MEASURED, APPORTIONED, ESTIMATED)}
     note = f"The jobs' energy is known for {percent(total.energy_coverage)} of the core-hours. Idle nodes are left out."
     table = _table(by_period, ("energy_kwh", "co2_kg"), zone)
-    return Section("Energy", note, points, [_chart("kWh", by_period, unit, dict(series))], [table])
+    return Section("Energy", note, points, [_chart("kWh", by_period, unit, series)], [table])
