@@ -88,8 +88,9 @@ def overview_page(
     ]
     cards = [*_cards(present), *([_health_card(troubles)] if sources else [])]
     facts = [("As of", clock(moment(present.time), zone, seconds=False))]
-    if present.jobs_time < present.time - _SAME_TIME_SECONDS:
-        facts.append(("Jobs as of", clock(moment(present.jobs_time), zone, seconds=False)))
+    for label, time in (("Jobs as of", present.jobs_time), ("Nodes as of", present.last_poll)):
+        if time is not None and time < present.time - _SAME_TIME_SECONDS:
+            facts.append((label, clock(moment(time), zone, seconds=False)))
     return Page(f"Cluster {present.cluster}", facts, cards, zone, list(filter(None, sections)))
 
 

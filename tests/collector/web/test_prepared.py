@@ -171,6 +171,7 @@ def test_a_page_says_how_old_its_figures_are(running):
     running.now += 300
     with nothing_computed():
         assert "14:05 UTC Jobs as of 2025-07-26 14:00" in text_of(running.get("/"))
+        assert "Nodes as of 2025-07-26 14:00" in text_of(running.get("/"))
         assert "Hours are counted up to 2025-07-26 14:00" in text_of(running.get("/usage"))
         assert "As Slurm showed them at 2025-07-26 14:00" in text_of(running.get("/nodes"))
 
