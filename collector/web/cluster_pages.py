@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from flask import Response
+from flask import Response, request
+from markupsafe import Markup
 
-from collector.cluster.node_states import STATES, NodeMap
+from collector.cluster.node_states import STATES
 from collector.cluster.present import Present
 from collector.formatting import clock
 from collector.nodes.one_node import find_node
@@ -12,8 +13,7 @@ from collector.nodes.outages import Outage
 from collector.render.html import links
 from collector.render.html.links import Link
 from collector.render.html.node import node_page
-from collector.render.html.node_map import GroupTile, group_tile, node_detail
-from collector.render.html.page import Section
+from collector.render.html.node_map import group_tile, node_detail
 from collector.render.html.present import outage_sections, overview_page
 from collector.web import jobs_pages
 from collector.web.parameters import RANGE
@@ -42,19 +42,23 @@ def nodes(visit: Visit) -> Response:
     state, wanted = parameters.choice("state", STATES), parameters.nodes()
     cluster, zone = visit.one_cluster(parameters), visit.site.zone
     present = _present(visit, cluster)
+    shown = present.nodes.map_of(wanted, state)
 
-    def parts_of(outages: list[Outage]) -> tuple[NodeMap, list[GroupTile], list[Section]]:
-        shown = present.nodes.map_of(wanted, state)
-        groups = [group_tile(cluster, group, state) for group in shown.groups]
-        return shown, groups, outage_sections(cluster, outages, zone) if shown.counts else []
+    def draw(outages: list[Outage]) -> Markup:
+        node_urls = visit.node_urls(cluster, [node.name for node in shown.nodes])
+        return visit.render_part(
+            "node_map.html",
+            groups=[group_tile(cluster, group, state) for group in shown.groups],
+            nodes=list(zip(shown.nodes, map(node_detail, shown.nodes), node_urls, strict=True)),
+            sections=outage_sections(cluster, outages, zone) if shown.counts else [],
+        )
 
     if wanted:  # many selections would displace the results that take long
         hosts = HostSet(wanted)
-        shown, groups, sections = parts_of([outage for outage in present.outages if outage.node in hosts])
+        drawn_map = draw([outage for outage in present.outages if outage.node in hosts])
     else:
-        key = "nodes", cluster, present.time, state
-        shown, groups, sections = visit.answers.recent(key, lambda: parts_of(present.outages))
-    node_urls = visit.node_urls(cluster, [node.name for node in shown.nodes])
+        key = "nodes", cluster, present.time, state, request.script_root
+        drawn_map = visit.answers.recent(key, lambda: draw(present.outages))
     return visit.render(
         "nodes.html",
         title=f"Nodes of {cluster}",
@@ -63,10 +67,8 @@ def nodes(visit: Visit) -> Response:
         last_poll=present.last_poll and clock(moment(present.last_poll), zone, seconds=False),
         jobs_time=clock(moment(present.jobs_time), zone, seconds=False),
         map=shown,
-        groups=groups,
-        nodes=list(zip(shown.nodes, map(node_detail, shown.nodes), node_urls, strict=True)),
+        drawn_map=drawn_map,
         state_link=lambda name: parameters.link(links.NODES, ("cluster", "node"), state=name),
-        sections=sections,
     )
 
 

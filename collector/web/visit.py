@@ -9,6 +9,7 @@ from urllib.parse import quote, quote_plus
 
 import jinja2
 from flask import Response, request, url_for
+from markupsafe import Markup
 from werkzeug.exceptions import Forbidden, ServiceUnavailable
 
 from collector.archive.reader import Archive
@@ -173,6 +174,10 @@ class Visit:
         """Return the URLs of many nodes. They differ only in the name, so the rest is made once."""
         path, separator, query = (self.url_of(links.node_link(cluster, "")) or "").partition("?")
         return [f"{path}{quote(name, _SAFE_IN_PATH)}{separator}{query}" for name in names]
+
+    def render_part(self, template: str, **values: object) -> Markup:
+        """Return the HTML of a part of a page. Its links depend on the request's URL prefix."""
+        return Markup(self._shared.templates.get_template(template).render(url_of=self.url_of, **values))
 
     def render(self, template: str, status: int = 200, **values: object) -> Response:
         source = self._opened

@@ -165,6 +165,13 @@ def test_links_lead_to_prepared_pages_if_the_cluster_has_a_full_name(large):
         assert len(urls) == 2 and all(map(large.get, urls))
 
 
+def test_a_kept_map_of_nodes_has_the_links_of_each_request(running):
+    client = create_app(running.site).test_client()
+    for prefix in ("/one", "/two"):
+        urls = links_of(client.get("/nodes", base_url=f"http://localhost{prefix}"))
+        assert any("/nodes/c5" in url for url in urls) and all(url.startswith(prefix) for url in urls)
+
+
 def test_a_page_says_how_old_its_figures_are(running):
     running.now += 300
     prepare_pages(running.site, in_any_case=True)
