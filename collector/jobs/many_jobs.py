@@ -110,16 +110,15 @@ def _scanned(
 
 
 def _range_of_unplaced_jobs(archive: Archive, query: Query, scans: dict[str, Scan], wanted: _Wanted) -> Query:
-    """Widen the query to all hours of the jobs that were seen on nodes which no scheduler names."""
+    """Widen the query to all hours of the jobs that may have samples on nodes which no scheduler names."""
     start, end = query.start, query.end
     for cluster, scan in scans.items():
-        unplaced = list(filter(_is_unplaced, itertools.chain.from_iterable(scan.by_id.values())))
-        for run in (usage.run for usage in unplaced if usage.run.source != SAMPLES and wanted(usage.run)):
-            if run.start:
-                start = min(start, max(run.start - MARGIN_SECONDS, 0))
-                end = max(end, min((run.end or math.inf) + MARGIN_SECONDS, archive.now + DAY))
-        # For the others, only the summaries show when they began and ended.
-        unplaced = [usage for usage in unplaced if usage.first_seen() < query.end and usage.last_seen() >= query.start]
+        usages = list(itertools.chain.from_iterable(scan.by_id.values()))
+        for run in (usage.run for usage in usages if _may_be_elsewhere(usage) and wanted(usage.run)):
+            start = min(start, run.start or start)
+            end = max(end, min(run.end or math.inf, archive.now + DAY))
+        # Without the scheduler's times, only the summaries show when a job began and ended.
+        unplaced = [usage for usage in usages if _is_unplaced(usage, query)]
         earlier = {usage.run.job_id for usage in unplaced if usage.first_seen() < query.start + DAY}
         later = {usage.run.job_id for usage in unplaced if usage.last_seen() > query.end - DAY}
         if earlier and query.start:
@@ -131,8 +130,16 @@ def _range_of_unplaced_jobs(archive: Archive, query: Query, scans: dict[str, Sca
     return replace(query, start=start, end=end)
 
 
-def _is_unplaced(usage: AttemptUsage) -> bool:
-    return bool(usage.processes.by_node) and not usage.processes.on_hosts
+def _may_be_elsewhere(usage: AttemptUsage) -> bool:
+    """Return whether a Slurm job was seen only on other nodes than its own, or its own have no summaries."""
+    if usage.run.source != "slurm" or not usage.run.start or usage.processes.on_hosts:
+        return False
+    return bool(usage.processes.by_node) or not usage.timelines.by_short_name
+
+
+def _is_unplaced(usage: AttemptUsage, query: Query) -> bool:
+    is_in_range = usage.first_seen() < query.end and usage.last_seen() >= query.start
+    return is_in_range and bool(usage.processes.by_node) and not usage.processes.on_hosts
 
 
 def _hours_that_show(archive: Archive, cluster: str, job_ids: set[str], hours: Iterable[int]) -> Iterator[int]:

@@ -415,9 +415,10 @@ def test_a_member_of_the_readers_group_uses_the_tables_without_write_access(monk
             os.seteuid(0)
 
 
-def test_a_job_that_ran_on_other_nodes_than_its_own_has_all_its_samples_in_a_later_range(site):
+@pytest.mark.parametrize("node", ["c1", "c8"], ids=["beside another job", "alone"])
+def test_a_job_that_ran_on_other_nodes_than_its_own_has_all_its_samples_in_a_later_range(site, node):
     site.now += 86400
-    site.take(attempt(1, 0, None, hosts="x"), attempt(2, 0, None), *steady("c1", 1, 0, 600), *steady("c9", 1, 0, 600))
+    site.take(attempt(1, 0, None, hosts="x"), attempt(2, 0, None), *steady(node, 1, 0, 600), *steady("c9", 1, 0, 600))
     site.take(*steady("c1", 2, 86400 - 600, 86400 - 300))
     whole = computed_rows(site.archive, Query())
     of_range = computed_rows(site.archive, Query(start=site.now - 3600))
