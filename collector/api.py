@@ -1,5 +1,6 @@
 """Reading the records from Python. The names in `__all__` are public, here and in the package `jobspool`."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -12,6 +13,7 @@ import msgspec
 from collector.archive import reader
 from collector.archive.filters import make_query
 from collector.config.site import Site
+from collector.health.missing_archive import is_archive_elsewhere, partial_answer_warning
 from collector.jobs.listing import list_jobs
 from collector.jobs.one_job import find_jobs
 from collector.jobs.selection import JobFilter, parse_efficiency, parse_patterns
@@ -120,6 +122,8 @@ class Archive:
         store = self._site.store
         if not store.archive.exists() and not store.spool.exists():
             raise UsageError(f"{self._site.root} has no records yet. Use `root` or `config` to read another directory")
+        if is_archive_elsewhere(store):
+            logging.getLogger(__name__).warning("%s", partial_answer_warning(store))
         return reader.Archive.of(self._site)
 
 

@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from collector.config.site import Site
+from collector.health.missing_archive import is_archive_elsewhere
 from spool.mounts import check_mount, run_unless_hung
 from spool.store import Directory
 
@@ -19,8 +20,15 @@ def can_read_archive(site: Site) -> bool:
         return os.access(directory.path, os.R_OK | os.X_OK)
 
     check_mount(store.archive)
+    if is_closed(store.archive) or is_archive_elsewhere(store):
+        return False
     has_access = is_readable(store.archive) or run_unless_hung([store.spool], lambda: is_readable(store.spool))
     return has_access and not _is_empty_default_root(site)
+
+
+def is_closed(directory: Directory) -> bool:
+    """Return whether a directory exists, but the caller may not read it."""
+    return os.path.exists(directory.path) and not os.access(directory.path, os.R_OK | os.X_OK)
 
 
 def _is_empty_default_root(site: Site) -> bool:

@@ -1,15 +1,19 @@
 """Opening the archive, or another source of jobs, for a command."""
 
+import grp
 import logging
+import os
 from typing import TYPE_CHECKING
 
 from collector.archive.reader import Archive
 from collector.cli.exit_codes import DONE, FAILED
 from collector.config.site import Site
-from collector.reading import can_read_archive, open_self_service
+from collector.health.missing_archive import is_archive_elsewhere, partial_answer_warning
+from collector.reading import can_read_archive, is_closed, open_self_service
 from slurm.site import has_query_commands
 from spool.errors import JobspoolError, explain
 from spool.mounts import check_mount, run_unless_hung
+from spool.store import Directory
 
 if TYPE_CHECKING:
     from collector.jobs.source import JobSource
@@ -20,9 +24,28 @@ def open_archive(site: Site) -> Archive:
     """Return a reader that logs each problem and continues. Use `exit_code_of` at the end."""
     store = site.store
     check_mount(store.archive)
+    _check_access(store.archive if os.path.exists(store.archive.path) else store.spool)
     if not (store.archive.exists() or run_unless_hung([store.spool], store.spool.exists)):
         logging.warning("%s has no records yet. Use --root or --config to read another directory", site.root)
+    elif is_archive_elsewhere(store):
+        logging.warning("%s", partial_answer_warning(store))
     return Archive.of(site, on_problem=lambda error: logging.error("%s", error))
+
+
+def _check_access(directory: Directory) -> None:
+    """Raise an error that names the readers' group, if the caller may not read the directory."""
+    if os.geteuid() == 0:  # `explain` has the advice for root_squash
+        return
+    if run_unless_hung([directory], lambda: is_closed(directory)):
+        gid = directory.path.stat().st_gid
+        try:
+            group = grp.getgrgid(gid).gr_name
+        except KeyError:
+            group = str(gid)
+        raise JobspoolError(
+            f"{directory.path}: Permission denied. This command needs the archive, which only the readers' group "
+            f"({group}) can read on the collector's machine"
+        )
 
 
 def open_jobs(site: Site) -> "JobSource":
@@ -33,6 +56,8 @@ def open_jobs(site: Site) -> "JobSource":
         return ArchiveSource(open_archive(site))
     directories = _open_self_service(site)
     if directories and directories.has_jobs:
+        if is_archive_elsewhere(site.store):
+            logging.info("The archive is not on this machine. To read it, run the command on the collector's machine")
         return directories
     return _open_slurm(site) or directories or ArchiveSource(open_archive(site))
 

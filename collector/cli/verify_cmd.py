@@ -11,8 +11,10 @@ from collector.cli.options import output_options, range_options, site_options
 from collector.cli.remote_options import shard_option
 from collector.config.site import Site
 from collector.formatting import counted
+from collector.health.missing_archive import is_archive_elsewhere
 from collector.render import tables
 from collector.render.output import Output
+from spool.archive import tree
 from spool.archive.repair import repair
 from spool.archive.verify import Verifier
 from spool.query import Shard
@@ -68,5 +70,16 @@ def command(
     elif verifier.commits:
         logging.info("No damage found in %s. Checked %s%s", archive_path, intact, pruned)
     else:
-        logging.warning("Nothing was checked, because no files in %s match. Check --root and the filters", archive_path)
+        logging.warning("Nothing was checked, because %s", _why_nothing_was_checked(site))
     return FAILED if findings else DONE
+
+
+def _why_nothing_was_checked(site: Site) -> str:
+    path = site.store.archive.path
+    if tree.clusters(path):
+        return f"no files in {path} match the filters"
+    if is_archive_elsewhere(site.store):
+        return f"{path} is missing or empty on this machine. Run verify on the collector's machine"
+    if not path.exists():
+        return f"{path} does not exist. Use --root or --config to check another directory"
+    return f"{path} has no records yet. The collector archives each hour after it has ended"

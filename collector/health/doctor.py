@@ -68,7 +68,7 @@ def run_checks(site: Site) -> list[Finding]:
             advice = "Run doctor as the service account. `jobspool setup` shows the correct owners and modes."
             findings.append(Finding(directory.role, FAILED, explain(error), advice))
         except JobspoolError as error:
-            advice = "Mount the file system, or create the marker file."
+            advice = "Mount the file system. For a new directory, `jobspool setup` shows the correct owner and mode."
             findings.append(Finding(directory.role, FAILED, explain(error), advice))
     if any_directory_hangs:
         return findings
@@ -124,7 +124,10 @@ def _check_status(status: Status) -> Iterator[Finding]:
     rows = [row for row in problems if row.item not in ("nodes", "rejected") or _is_failed_node_check(row)]
     rejections = [row for row in problems if row.item == "rejected" and row.count is None]
     for row in rows + rejections[:_MAX_REJECTIONS_SHOWN]:
-        yield Finding(row.item, row.state, row.detail, _STATUS_ADVICE.get(row.item, _DEFAULT_STATUS_ADVICE))
+        advice = _STATUS_ADVICE.get(row.item, _DEFAULT_STATUS_ADVICE)
+        if row.item == "archive" and status.lacks_archive:
+            advice = "This is normal, unless this machine runs the collector."
+        yield Finding(row.item, row.state, row.detail, advice)
 
 
 def _is_failed_node_check(row: StatusRow) -> bool:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, tzinfo
 from collector.archive.reader import Archive
 from collector.config.site import Site
 from collector.formatting import clock
+from collector.health.missing_archive import is_archive_elsewhere, partial_answer_warning
 from collector.health.nodes import NodeHealth, NodeProblem, check_nodes, host_list, lost_hooks
 from collector.health.sources import TIMER_SECONDS, SourceStatus, latest_sources
 from spool.archive.journal import Journal, journalled_clusters
@@ -53,6 +54,7 @@ class Status:
     spool_files: int = 0
     overdue_files: int = 0
     rejected: int = 0
+    lacks_archive: bool = False
     rows: list[StatusRow] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -63,6 +65,7 @@ class Status:
         record_directories = [store.spool, store.archive]
         self._run_check("collector", self._source_rows, record_directories)
         self._run_check("archive", self._archive_rows, [store.archive])
+        self._run_check("archive", self._missing_archive_rows, record_directories)
         self._run_check("spool", self._spool_rows, [store.spool])
         self._run_check("nodes", self._node_rows, record_directories)
         self._run_check("hooks", self._hook_rows, record_directories)
@@ -145,6 +148,11 @@ class Status:
                 yield StatusRow("archive", OK, datetime.fromisoformat(entry.time), count=last_commit, detail=detail)
         if len(clusters) > _MAX_CLUSTERS:
             yield StatusRow("archive", OK, count=len(clusters) - _MAX_CLUSTERS, detail="Clusters that are not shown")
+
+    def _missing_archive_rows(self) -> Iterator[StatusRow]:
+        self.lacks_archive = is_archive_elsewhere(self.site.store)
+        if self.lacks_archive:
+            yield StatusRow("archive", WARNING, detail=partial_answer_warning(self.site.store))
 
     def _spool_rows(self) -> Iterator[StatusRow]:
         files_by_hour: Counter[int | None] = Counter()

@@ -86,3 +86,7 @@ def test_a_later_format_asks_for_an_upgrade(jobspool, archive):
 
 def test_an_empty_selection_is_not_reported_as_undamaged(jobspool):
     assert "Nothing was checked" in jobspool("verify").stderr
+    jobspool("collect")
+    assert "has no records yet. The collector archives each hour" in jobspool("verify").stderr
+    jobspool("collect", "--flush")
+    assert "match the filters" in jobspool("verify", "-M", "other").stderr
