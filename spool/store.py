@@ -32,10 +32,11 @@ class Directory:
     def readable(self) -> Path:
         """Return the path, which may not exist yet. Raises JobspoolError if the marker is missing."""
         if self.moved and not self.marker.exists():
-            raise JobspoolError(
-                f"{self.path} has no {self.marker.name}: is its file system mounted? "
-                f"If this is the right {self.role} directory, run: touch {self.marker}"
-            )
+            if self.path.exists():
+                advice = f"If this is the right {self.role} directory, run: touch {self.marker}"
+            else:
+                advice = "The directory does not exist. To see how to create it, run `jobspool setup` again"
+            raise JobspoolError(f"{self.path} has no {self.marker.name}: is its file system mounted? {advice}")
         return self.path
 
     def exists(self) -> bool:

@@ -11,7 +11,8 @@ from collector.config.site import Site
 from collector.self_service.root import ROOT_MODE, root_at
 from collector.setup.accounts import SITE_ROOT_MODE, Accounts
 from spool.durable import write_file
-from spool.errors import JobspoolError
+from spool.errors import JobspoolError, explain
+from spool.mounts import HungMountError, check_mount
 from spool.store import Directory
 
 
@@ -22,6 +23,8 @@ class _Permissions(NamedTuple):
     #: Whether an existing directory may have any owner or group except root, because `setup` cannot know the right one.
     accepts_other_owner: bool = False
     accepts_other_group: bool = False
+    #: Whether everything below the directory must have its group too.
+    is_group_recursive: bool = False
 
 
 def make_public_directory(path: Path) -> None:
@@ -35,11 +38,13 @@ def make_public_directory(path: Path) -> None:
 def make_directories(site: Site, accounts: Accounts, create_moved_spool: bool) -> Iterator[str]:
     """Create the directories, and yield a line about each.
 
-    A directory that `[folders]` has moved out of the root is skipped, because its file system may not be mounted. With
-    `create_moved_spool`, the spool is created nonetheless.
+    A directory that `[folders]` has moved out of the root is only checked, because its file system may not be mounted.
+    With `create_moved_spool`, the spool is created nonetheless.
     """
     store = site.store
-    yield _create_or_explain(site.root, _for_readers(accounts, SITE_ROOT_MODE), marker=None)
+    # The root directory also holds the outbox and rejected/, which are not for the readers.
+    root_permissions = _for_readers(accounts, SITE_ROOT_MODE)._replace(is_group_recursive=False)
+    yield _create_or_explain(site.root, root_permissions, marker=None)
     for directory, permissions in (
         (store.outbox, _for_hooks(accounts)),
         (store.spool, _for_readers(accounts, 0o2750)),
@@ -48,7 +53,7 @@ def make_directories(site: Site, accounts: Accounts, create_moved_spool: bool) -
         (store.state, _for_readers(accounts, 0o2710)),
     ):
         if directory.moved and not (directory is store.spool and create_moved_spool):
-            yield f"Skipped  {directory.path}, because it is set in [folders] and may be on another file system"
+            yield _check_moved(directory, permissions)
         else:
             yield from _create_with_marker(directory, permissions, accounts)
     if os.geteuid() != 0 and accounts.slurm_uid and not _is_owned_by(store.outbox.path, accounts.slurm_uid):
@@ -59,7 +64,13 @@ def make_directories(site: Site, accounts: Accounts, create_moved_spool: bool) -
 
 
 def _for_readers(accounts: Accounts, mode: int) -> _Permissions:
-    return _Permissions(accounts.uid, accounts.readers_gid, mode, accepts_other_group=not accounts.are_readers_given)
+    return _Permissions(
+        accounts.uid,
+        accounts.readers_gid,
+        mode,
+        accepts_other_group=not accounts.are_readers_given,
+        is_group_recursive=True,
+    )
 
 
 def _for_hooks(accounts: Accounts) -> _Permissions:
@@ -71,6 +82,22 @@ def _for_hooks(accounts: Accounts) -> _Permissions:
 
 def _is_owned_by(path: Path, uid: int) -> bool:
     return path.exists() and path.stat().st_uid == uid
+
+
+def _check_moved(directory: Directory, permissions: _Permissions) -> str:
+    """Return the line about a directory that `[folders]` has moved, with the commands that it needs."""
+    try:
+        check_mount(directory)
+        # On NFS with root_squash, root can see the directory's owner and mode, but not its marker.
+        is_closed = directory.path.exists() and not os.access(directory.path, os.X_OK)
+        if is_closed or directory.marker.exists():
+            return _check_existing(directory.path, permissions)
+    except (HungMountError, OSError) as error:
+        return f"Skipped  {directory.path}, which cannot be checked: {explain(error)}"
+    return (
+        f"Skipped  {directory.path}, which is set in [folders], but is missing or has no marker file. Mount its file "
+        f"system. If the directory is new, run: {_install_commands(directory.path, permissions, directory.marker)}"
+    )
 
 
 def make_self_service_root(path: Path, accounts: Accounts) -> Iterator[str]:
@@ -99,15 +126,20 @@ def _create_or_explain(path: Path, permissions: _Permissions, marker: Path | Non
     except PermissionError as error:
         if os.geteuid() != 0:
             raise
-        owner = ["-o", str(permissions.uid), "-g", str(permissions.gid)]
-        commands = [["install", "-d", *owner, "-m", f"{permissions.mode:o}", str(path)]]
-        if marker:
-            commands.append(["install", *owner, "-m", "640", "/dev/null", str(marker)])
         raise JobspoolError(
             f"Cannot create {path}: {error.strerror}. On NFS with root_squash, root has no permissions. "
             "Run the following as root on the file server, with the server's own path, and then run setup again: "
-            + " && ".join(map(shlex.join, commands))
+            + _install_commands(path, permissions, marker)
         ) from None
+
+
+def _install_commands(path: Path, permissions: _Permissions, marker: Path | None) -> str:
+    """Return a shell command line that creates the directory and its marker file."""
+    owner = ["-o", str(permissions.uid), "-g", str(permissions.gid)]
+    commands = [["install", "-d", *owner, "-m", f"{permissions.mode:o}", str(path)]]
+    if marker:
+        commands.append(["install", *owner, "-m", "640", "/dev/null", str(marker)])
+    return " && ".join(map(shlex.join, commands))
 
 
 def _check_existing(path: Path, permissions: _Permissions) -> str:
@@ -121,6 +153,9 @@ def _check_existing(path: Path, permissions: _Permissions) -> str:
         return f"Kept     {path}"
     quoted_path = shlex.quote(str(path))
     fix = f"chown {uid}:{gid} {quoted_path} && chmod {permissions.mode:o} {quoted_path}"
+    if permissions.is_group_recursive and status.st_gid != gid:
+        # This keeps the modes, so private files stay private and subdirectories stay setgid.
+        fix += f" && chgrp -R {gid} {shlex.quote(str(path.resolve()))}"
     return f"Kept     {path}, but its owner or mode is not as expected. To fix that, run: {fix}"
 
 

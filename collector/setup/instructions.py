@@ -1,12 +1,15 @@
 """The steps that `setup` leaves to the administrator."""
 
+import glob
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from collector.setup.files import CONFIG, jobspool_command
 from collector.setup.installed import SYSTEMD_DIRECTORY, FileState, InstalledFiles
 from slurm.controller import HOOK_KEYS
+from spool.text import decode_text
 
 
 def file_instructions(files: InstalledFiles) -> Iterator[str]:
@@ -20,25 +23,37 @@ def file_instructions(files: InstalledFiles) -> Iterator[str]:
 
 
 def slurm_conf_instructions(hook: Path, slurm_conf: dict[str, str]) -> Iterator[str]:
-    """Yield the lines that slurm.conf needs, unless it has them all."""
+    """Yield the lines that slurm.conf and the site's own scripts still need."""
     scripts = {key: slurm_conf[key.lower()] for key in HOOK_KEYS if key.lower() in slurm_conf}
-    other_scripts = {key: script for key, script in scripts.items() if script != str(hook)}
+    scripts_to_edit = {key: script for key, script in scripts.items() if not _runs_hook(script, hook)}
+    new_lines = [f"{key}={hook}" for key in HOOK_KEYS if key not in scripts]
     flags = [flag for flag in slurm_conf.get("prologflags", "").split(",") if flag]
     if not {"alloc", "contain", "x11"} & {flag.lower() for flag in flags}:  # Contain and X11 imply Alloc
-        flags.append("Alloc")
-    elif len(scripts) == len(HOOK_KEYS) and not other_scripts:
-        yield "\nslurm.conf already runs the hook."
-        return
-    yield "\nAdd these lines to slurm.conf, and run `scontrol reconfigure`:\n"
-    yield from (f"{key}={hook}" for key in HOOK_KEYS if key not in other_scripts)
-    yield f"PrologFlags={','.join(flags)}"
-    if other_scripts:
+        new_lines.append(f"PrologFlags={','.join([*flags, 'Alloc'])}")
+    if new_lines:
+        yield "\nAdd these lines to slurm.conf, and run `scontrol reconfigure`:\n"
+        yield from new_lines
+    if scripts_to_edit:
         yield "\nslurm.conf already has these prolog or epilog scripts. Keep their lines:\n"
-        yield from (f"    {key}={script}" for key, script in other_scripts.items())
+        yield from (f"    {key}={script}" for key, script in scripts_to_edit.items())
         yield "\nAdd this line near the top of each of those scripts. It never fails, and prints nothing:\n"
         yield f"    {shlex.quote(str(hook))}"
-    else:
+    elif not new_lines:
+        yield "\nslurm.conf already runs the hook."
+    elif not scripts:
         yield f"\nIf you already have a prolog or epilog script, keep its line, and run {hook} from that script."
+
+
+def _runs_hook(script: str, hook: Path) -> bool:
+    """Return whether a script is the hook, or names it outside a comment. Slurm also accepts a glob pattern."""
+    if script == str(hook):
+        return True
+    for path in glob.glob(script):
+        with suppress(OSError):
+            for line in decode_text(Path(path).read_bytes()).splitlines():
+                if str(hook) in line.partition("#")[0]:
+                    return True
+    return False
 
 
 def systemd_instructions(files: InstalledFiles, user: str) -> Iterator[str]:

@@ -33,7 +33,7 @@ def test_systemd_accepts_the_units_even_with_awkward_paths_and_nothing_is_overwr
     (tmp_path / "slurm.conf").write_text("ClusterName=fox\nEpilog=/site/epilog\nPrologFlags=X11\n")
     environment = os.environ | {"PATH": str(tmp_path), "SLURM_CONF": str(tmp_path / "slurm.conf")}
     printed = setup("--into", into, "--root", root, env=environment)
-    assert f"\nProlog={into}/jobspool-hook\n" in printed and "\nPrologFlags=X11\n" in printed
+    assert f"\nProlog={into}/jobspool-hook\n" in printed and "PrologFlags" not in printed
     assert "\nEpilog=" not in printed and "Epilog=/site/epilog" in printed
     units = [*into.glob("*.service"), *into.glob("*.timer")]
     verified = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)

@@ -169,7 +169,7 @@ def test_without_its_options_setup_advises_no_change_of_owner_and_new_directorie
     assert f"\nUser={USER}\n" in (site.into / AGENT).read_text()
 
     gid = grp.getgrnam(READERS).gr_gid
-    assert re.findall(r"chown \d+:(\d+) .*/(\w+)'$", site.setup("--readers", READERS), re.M) == [(str(gid), "archive")]
+    assert re.findall(r"chgrp -R (\d+) .*/(\w+)'$", site.setup("--readers", READERS), re.M) == [(str(gid), "archive")]
 
 
 def test_the_advice_for_a_wrong_owner_or_mode_keeps_the_readers(site):
@@ -204,3 +204,38 @@ def test_setup_names_ignored_options_and_does_not_repeat_what_slurm_conf_has(sit
 def test_a_mistyped_directory_is_not_set_up_anew(site, option):
     assert "jobspool.toml does not exist" in site.setup(option, "--root", site.root, code=2)
     assert not site.into.exists() and not site.root.exists()
+
+
+def test_setup_asks_only_for_the_lines_that_slurm_conf_and_its_scripts_lack(site, tmp_path):
+    site.into = site.into.with_name("etc")
+    hook, scripts = site.into / "jobspool-hook", tmp_path / "scripts"
+    scripts.mkdir()
+    (scripts / "prolog").write_text(f"#!/bin/sh\n{hook}\n")
+    (scripts / "epilog").write_text(f"#!/bin/sh\n# {hook}\n")
+    with site.slurm_conf.open("a") as conf:
+        conf.write(f"Prolog={scripts}/pro*\nEpilog={scripts}/epilog\nPrologSlurmctld={hook}\nPrologFlags=Alloc\n")
+    lines = re.findall(r"(?m)^ *(?:Prolog|Epilog)\w*=.*", site.create())
+    assert lines == [f"EpilogSlurmctld={hook}", f"    Epilog={scripts}/epilog"]
+
+    replace_in(scripts / "epilog", "# ", "")
+    replace_in(site.slurm_conf, "PrologFlags", f"EpilogSlurmctld={hook}\nPrologFlags")
+    printed = site.create()
+    assert "already runs the hook" in printed and "PrologFlags" not in printed and "near the top" not in printed
+
+    replace_in(site.slurm_conf, "=Alloc", "=Serial")
+    assert re.findall(r"(?m)^ *(?:Prolog|Epilog)\w*=.*", site.create()) == ["PrologFlags=Serial,Alloc"]
+
+
+def test_the_printed_commands_create_a_moved_outbox(site, tmp_path):
+    site.create()
+    outbox, config = tmp_path / "new place/outbox", site.into / "jobspool.toml"
+    replace_in(config, '#outbox = "/var/spool/jobspool"', f'outbox = "{outbox}"')
+    doctor = subprocess.run([*COMMAND, "doctor", "--config", config, "--format", "csv"], capture_output=True, text=True)
+    (finding,) = re.findall("(?m)^outbox,.*", doctor.stdout)
+    assert "`jobspool setup`" in finding and "touch" not in finding
+
+    (command,) = re.findall("(?m)^Skipped .* run: (.*)", site.setup("--refresh", variables=site.with_slurm))
+    assert not outbox.exists()
+    subprocess.run(command, shell=True, check=True)
+    assert (outbox.owner(), outbox.group(), stat.S_IMODE(outbox.stat().st_mode)) == (SLURM_USER, USER, 0o2770)
+    assert f"Kept     {outbox}\n" in site.setup(variables=site.with_slurm)
