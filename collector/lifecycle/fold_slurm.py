@@ -93,8 +93,8 @@ def _lifecycle_events(run: PolledRun) -> list[LifecycleEvent]:
         if phase(state) > PHASE_WAITING and job.start and not has_start_event:
             events.append(LifecycleEvent(moment(job.start), "RUNNING"))
             has_start_event = True
-            if state == "RUNNING":
-                continue
+        if state == "RUNNING" and events and events[-1].event == "RUNNING":
+            continue
         if state not in ("COMPLETING", "CONFIGURING"):
             events.append(LifecycleEvent(time_or_none(change.job.end) or change.time, state, detail=reason))
     return events

@@ -273,3 +273,9 @@ def test_the_work_on_hooks_is_linear_in_the_number_of_nodes():
         return sum(entry.callcount for entry in profile.getstats())
 
     assert calls(1000) <= 11 * calls(100)
+
+
+def test_a_job_that_was_first_polled_while_configuring_starts_once_and_can_resume():
+    states = ["CONFIGURING", "RUNNING", "SUSPENDED", "RUNNING"]
+    (attempt,) = fold(*(change(10 + number, state, start=10) for number, state in enumerate(states)))
+    assert [event.event for event in attempt.events] == ["SUBMITTED", "RUNNING", "SUSPENDED", "RUNNING"]
