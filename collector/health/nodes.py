@@ -16,6 +16,7 @@ from slurm import hostlist
 from spool.query import Query
 from spool.reader import StoredRecord
 from spool.records.base import MetadataObject
+from spool.records.decode import seconds_of
 from spool.records.heartbeat import Heartbeat
 from spool.records.hosts import canonical_names
 from spool.records.sonar import ClusterAttributes
@@ -92,7 +93,11 @@ def check_nodes(archive: Archive, cluster: str) -> NodeHealth:
         node = names[name]
         if heartbeat.dropped:
             health.by_problem[NodeProblem.OUTBOX_FULL].add(node)
-        if heartbeat.role != "agent":
+        if heartbeat.role == "collector":  # its host may run an agent too
+            heartbeat = _latest_agent_heartbeat(archive, cluster, name)
+            if heartbeat and heartbeat.dropped:
+                health.by_problem[NodeProblem.OUTBOX_FULL].add(node)
+        if heartbeat is None or heartbeat.role != "agent":
             continue
         for source in heartbeat.sources:
             if source.name == "sample" and (interval := source.plausible_interval_seconds):
@@ -122,6 +127,21 @@ def check_nodes(archive: Archive, cluster: str) -> NodeHealth:
             else:
                 health.by_problem[NodeProblem.NO_SAMPLES].add(node)
     return health
+
+
+def _latest_agent_heartbeat(archive: Archive, cluster: str, host: str) -> Heartbeat | None:
+    """Return the newest heartbeat of the last day from the agent on one host."""
+    query = Query(
+        kinds=frozenset({"heartbeat"}),
+        clusters=archive.config.all_cluster_names(cluster),
+        nodes=frozenset({host}),
+        start=max(archive.now - DAY, 0),
+        skip_other_nodes_directories=True,
+    )
+    # Looking at the bytes avoids decoding the collector's heartbeats.
+    of_agent = (stored for stored in archive.stored(query) if b'"role":"agent"' in stored.line)
+    newest = max(of_agent, key=lambda stored: seconds_of(stored.line), default=None)
+    return archive.decode(newest, Heartbeat) if newest else None
 
 
 def _slurm_states(archive: Archive, cluster: str) -> dict[str, list[str]]:

@@ -199,3 +199,15 @@ def test_doctor_quotes_the_path_in_a_command(jobspool, tmp_path):
     (jobspool.root / "state").mkdir(parents=True)
     (jobspool.root / "state").chmod(0o755)
     assert f"chmod o= '{jobspool.root}/state'" in [row["advice"] for row in jobspool.rows("doctor", code=None)]
+
+
+def test_the_collectors_heartbeat_does_not_hide_the_agents_on_the_same_host(jobspool):
+    now = int(time.time())
+
+    def beat(ago, role, problems):
+        sources = [{"name": "sample", "ok": not problems, "problems": problems}]
+        return line_of(envelope("heartbeat", now - ago, node="h", role=role, sources=sources))
+
+    drop(jobspool.root, "h", "a.jsonl", beat(90, "agent", ["an old problem"]), beat(30, "agent", ["cannot sample"]))
+    drop(jobspool.root, "_collector", "a.jsonl", beat(5, "collector", []))
+    assert [row["detail"] for row in jobspool.rows("status") if row["item"] == "nodes"][1:] == ["h: cannot sample"]
