@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import threading
 import time
 
@@ -10,6 +11,8 @@ import click
 from collector.cli.exit_codes import DONE, FAILED, PARTLY_DONE
 from collector.cli.options import Time, log_timezone_option, site_options, tz_option
 from collector.config.site import Site
+from collector.formatting import counted
+from collector.polling.checkpoint import ACCOUNTING_SOURCE
 from collector.service.collect import collect
 from collector.service.results import log_archived
 from spool.mounts import HungMountError, check_mount
@@ -59,6 +62,9 @@ def command(site: Site, flush: bool, since: float | None, timezone: str | None) 
         raise click.UsageError("--since needs Slurm, which was not found or is disabled by `slurm.enabled`")
     threading.Thread(target=_exit_if_a_mount_hangs, args=[site.store], daemon=True).start()
     results = collect(site, flush, since, timezone)
+    accounting = next((result for result in results if result.name == ACCOUNTING_SOURCE), None)
+    if since is not None and accounting and sys.stderr.isatty():
+        logging.info("Fetched %s from Slurm accounting", counted(accounting.records or 0, "new record"))
     merge = next((result for result in results if result.name == "merge"), None)
     if merge and (merge.records or merge.duplicates):
         log_archived(merge.records or 0, merge.duplicates or 0)

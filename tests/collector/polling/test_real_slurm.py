@@ -1,5 +1,6 @@
 """The collector against a real Slurm cluster. The tests of one module share it, and run in order."""
 
+import re
 import shutil
 import time
 
@@ -8,6 +9,7 @@ import pytest
 from tests.support import drop, envelope, iso, line_of, sealed, wait_for
 from tests.testbed.cluster import VERSIONS, running_cluster
 from tests.testbed.scene import last_rows, runs, stage
+from tests.testbed.terminal import on_terminal
 
 
 def latest(jobspool):
@@ -29,6 +31,13 @@ def test_polling_again_a_backfill_and_lost_state_add_nothing(cluster, scene):
     shutil.rmtree(jobspool.root / "state")
     jobspool("collect", "--flush", "--since", "1d")
     assert (sealed(jobspool.root, "jobs"), sealed(jobspool.root, "event")) == before
+
+
+def test_a_backfill_says_what_it_fetched_only_on_a_terminal(cluster, scene):
+    jobspool = cluster.jobspool("fetched")
+    printed = on_terminal(jobspool.argv("collect", "--since", "1d"))
+    assert re.search(r"Fetched [1-9]\d* new records from Slurm accounting", printed), printed
+    assert "Fetched" not in jobspool("collect", "--since", "1d").stderr
 
 
 def test_a_catch_up_in_windows_keeps_early_steps_true_requests_and_high_exit_codes(cluster):
