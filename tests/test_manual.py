@@ -15,7 +15,7 @@ from tests.support import REPO
 GUIDES = [REPO / "README.md", *sorted(REPO.glob("docs/guides/*.md"))]
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/**/*.md"))]
 #: The first words of the commands that install jobspool or prepare the shell. They are not run.
-PREPARATION = {"make", ".", "export", "python3", "pip", "~/jobspool/bin/pip"}
+PREPARATION = {"make", ".", "export", "unset", "python3", "pip", "~/jobspool/bin/pip"}
 #: A number or a duration. The demo ends at the present time, so its figures vary a little.
 NUMBER = re.compile(r"\d+[dhms]\b(?: \d+[hms]\b)?|\d+(?:[.,]\d+)*")
 
