@@ -51,6 +51,8 @@ def make_site(directory):
     lines += [
         line_of(envelope("job", slurm_jobs=[{"job_id": 8, "job_state": "PENDING"}])),
         line_of(envelope("cluster")),
+        line_of(envelope("mail", producer="jobspool", mail_type="Ended", recipient="ann", job_id="7")),
+        line_of(envelope("notice", producer="jobspool", kind="job", outcome="sent", keys=["0a"], recipient="ann")),
         line_of(envelope("nodes", groups=[{"names": ["c1"], "reason": "a|b"}])),
     ]
     lines += [make_record(summarise([Element("Available", 3, SiteWhitelist=("a", "b"))], moment(T0), "lab")).line]
