@@ -75,14 +75,15 @@ def update_index(store: Store) -> Report:
 
     def work(state: State) -> Report:
         report = Report()
+        is_empty = state.execute("SELECT 1 FROM mention LIMIT 1").fetchone() is None
         for feed in feeds(store.archive.readable()):
-            _index_new_commits(state, feed, report)
+            _index_new_commits(state, feed, report, may_be_damaged=not is_empty)
         return report
 
     return with_state(store, _STATE_NAME, _SCHEMA, work, shared=True)
 
 
-def _index_new_commits(state: State, feed: Feed, report: Report) -> None:
+def _index_new_commits(state: State, feed: Feed, report: Report, may_be_damaged: bool) -> None:
     cursor = state.valid_cursor_of(feed)
     new_commits = feed.head() - cursor.commit
     if new_commits <= 0:
@@ -105,7 +106,8 @@ def _index_new_commits(state: State, feed: Feed, report: Report) -> None:
                     _ADD_MENTION, [(job_id, feed.cluster, kind, day, node, hour_bit) for job_id in sorted(job_ids)]
                 )
                 report.records += len(job_ids)
-            _check_found(state, added)
+            if may_be_damaged:
+                _check_found(state, added)
             state.advance(feed, cursor_at(entry))
             unsaved_commits += 1
             if unsaved_commits >= _MAX_UNSAVED_COMMITS or report.records - saved_rows >= _MAX_UNSAVED_ROWS:

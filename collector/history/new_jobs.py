@@ -94,7 +94,9 @@ class _NewJobsPass:
         try:
             events = _distinct_events(lines)
             attempts = fold_slurm_job(events, [], self._updater.cluster)
-            records = [self._checker.check(make_record(attempt).line) for attempt in attempts]
+            records = list(map(make_record, attempts))
+            if len(events) > 1:  # The values of one row are only copied, but a sum of several can be out of range.
+                records = [self._checker.check(record.line) for record in records]
         except (ArithmeticError, LookupError, ValueError, InvalidRecordError):
             return None
         hours = {hour_of(event.time.timestamp()) for event in events}
@@ -123,6 +125,8 @@ def _batches(events: EventsByJob) -> Iterator[dict[Subject, list[bytes]]]:
 
 def _distinct_events(lines: list[bytes]) -> list[Event]:
     """Decode imported events. Of any duplicates keep the first, as the sealer does."""
+    if len(lines) == 1:
+        return [decode(lines[0], Event)]
     events: dict[tuple[str | None, str | None], Event] = {}
     for line in lines:
         event = decode(line, Event)

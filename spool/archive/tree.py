@@ -39,18 +39,26 @@ def hours(archive: Path, cluster: str, first: int = 0, last: int = LAST_HOUR, re
 
     def walk(directory: Path, digits: str) -> Iterator[int]:
         """`digits` is the part of YYYYMMDDHH that the path of `directory` gives."""
-        if len(digits) == 10:
-            try:
-                hour = parse_hour(digits)
-            except ValueError:
-                return
-            if hour_text(hour) == digits:
-                yield hour
-            return
         width = len(digits) + 2 if digits else 4
-        for name in sorted(list_directory(directory), reverse=reverse):
-            prefix = digits + name
-            if name.isdigit() and len(prefix) == width and low[:width] <= prefix <= high[:width]:
-                yield from walk(directory / name, prefix)
+        names = (name for name in list_directory(directory) if name.isascii() and name.isdigit())
+        wanted = [
+            name for name in names if len(digits + name) == width and low[:width] <= digits + name <= high[:width]
+        ]
+        if reverse:
+            wanted.reverse()
+        if len(digits) < len("YYYYMMDD"):
+            for name in wanted:
+                yield from walk(directory / name, digits + name)
+        elif (midnight := _first_hour_of_day(digits)) is not None:
+            yield from (midnight + hour for hour in map(int, wanted) if hour < 24)
 
     return walk(archive / cluster, "")
+
+
+def _first_hour_of_day(digits: str) -> int | None:
+    """Return the first hour of the day YYYYMMDD, or None if there is no such day."""
+    try:
+        hour = parse_hour(f"{digits}00")
+    except ValueError:
+        return None
+    return hour if hour_text(hour).startswith(digits) else None

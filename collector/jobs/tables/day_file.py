@@ -60,10 +60,16 @@ class DayFile:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._columns: dict[str, list[Any]] = {}
+        #: The same columns by their type and their bytes. Many are equal, above all those that have no value.
+        self._by_content: dict[tuple[object, bytes], list[Any]] = {}
 
     def column(self, name: str) -> list[Any]:
+        """Return a column, which the caller must not change."""
         if name not in self._columns:
-            self._columns[name] = self.decode(name)
+            content = _TYPES.get(name), self._compressed[name]
+            if content not in self._by_content:
+                self._by_content[content] = self.decode(name)
+            self._columns[name] = self._by_content[content]
         return self._columns[name]
 
     def stats(self, indexes: Sequence[int]) -> list[JobStats]:
