@@ -59,7 +59,8 @@ def machine():
 
 
 def test_setup_says_what_to_do_where_root_is_squashed_and_the_guide_then_works(machine):
-    _, _, setup, *rest = guide("On the head node")  # the image has had the first two
+    _, add_group, _, setup, *rest = guide("On the head node")  # the image has the account and the installation
+    machine.run(add_group)
     advice = machine.run(setup, code=1)
     assert "root_squash" in advice
     machine.run(advice.partition("run setup again: ")[2].replace("/shared/", "/srv/shared/"))
