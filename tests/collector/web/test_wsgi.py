@@ -80,7 +80,7 @@ def test_the_app_runs_in_passenger_under_a_prefix_as_an_unprivileged_user():
             config.write_text(valid)
             page = request(port, PREFIX)
             assert page.status == 200
-            links = set(re.findall(r'(?:href|src)="(/[^"?#]*)"', page.text))
+            links = set(re.findall(r'(?:href|src)="(/[^"?#]*)', page.text))
             assert {f"{PREFIX}/jobs", f"{PREFIX}/nodes", f"{PREFIX}/usage"} <= links
             assert any(re.fullmatch(rf"{PREFIX}/jobs/\d+", link) for link in links)
             assert {link: request(port, link).status for link in links} == dict.fromkeys(links, 200)
