@@ -4,6 +4,7 @@ import itertools
 import os
 import sqlite3
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -70,7 +71,7 @@ def test_the_archive_is_not_locked_for_long_while_the_ledger_is_busy(both, monke
         return try_lock(descriptor, path)
 
     monkeypatch.setattr(lock, "_try_lock", is_free)
-    monkeypatch.setattr(time, "monotonic", itertools.count(step=1000).__next__)
+    monkeypatch.setattr(lock, "time", SimpleNamespace(monotonic=itertools.count(step=1000).__next__, sleep=time.sleep))
     quick.load(DUMP)
     assert 0 < max(waited) <= 60
     assert quick.records() == general.records()

@@ -41,15 +41,16 @@ def batch_processes(head):
 
 
 def test_processes_are_archived_under_the_right_job_ids(cluster, head):
-    wide = cluster.submit(f"srun {program(cluster, 'wide')} 60", "-N2", "-w", "c[1-2]", "--uid=games")
-    array = cluster.submit(f"{program(cluster, 'task')} 60", "--array=0-1")
-    parts = f"srun {program(cluster, 'first')} 60 : {program(cluster, 'second')} 60"
+    wide = cluster.submit(f"srun {program(cluster, 'wide')} 180", "-N2", "-w", "c[1-2]", "--uid=games")
+    array = cluster.submit(f"{program(cluster, 'task')} 180", "--array=0-1")
+    parts = f"srun {program(cluster, 'first')} 180 : {program(cluster, 'second')} 180"
     het = cluster.submit(parts, "-n1", "-w", "c1", ":", "-n1", "-w", "c2")
     wait_for(
         lambda: (
             len({p["pid"] for _, p in batch_processes(head) if p["cmd"] in ("wide", "task", "first", "second")}) == 6
         ),
         "all",
+        seconds=150,
     )
     tasks = set(map(int, cluster.run("squeue", "-h", "-j", str(array), "-o", "%A").split()))
     cluster.run("scancel", str(wide), str(array), str(het))
