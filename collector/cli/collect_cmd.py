@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 import threading
-import time
 
 import click
 
@@ -23,14 +22,13 @@ _MOUNT_TIMEOUT_SECONDS = 20
 _MOUNT_CHECK_INTERVAL_SECONDS = 3
 
 
-def _exit_if_a_mount_hangs(store: Store) -> None:
-    """Watch the mounts, and end the process if one hangs.
+def _exit_if_a_mount_hangs(store: Store, is_done: threading.Event) -> None:
+    """Watch the mounts until the pass is done, and end the process if one hangs.
 
     It is safe to end a pass at any point. A pass that kept waiting would hold its locks and report nothing.
     """
     try:
-        while True:
-            time.sleep(_MOUNT_CHECK_INTERVAL_SECONDS)
+        while not is_done.wait(_MOUNT_CHECK_INTERVAL_SECONDS):
             check_mount(store.spool, _MOUNT_TIMEOUT_SECONDS)
             check_mount(store.archive, _MOUNT_TIMEOUT_SECONDS)
     except HungMountError as error:
@@ -60,8 +58,12 @@ def command(site: Site, flush: bool, since: float | None, timezone: str | None) 
     """
     if since is not None and not site.has_slurm:
         raise click.UsageError("--since needs Slurm, which was not found or is disabled by `slurm.enabled`")
-    threading.Thread(target=_exit_if_a_mount_hangs, args=[site.store], daemon=True).start()
-    results = collect(site, flush, since, timezone)
+    is_done = threading.Event()
+    threading.Thread(target=_exit_if_a_mount_hangs, args=[site.store, is_done], daemon=True).start()
+    try:
+        results = collect(site, flush, since, timezone)
+    finally:
+        is_done.set()
     accounting = next((result for result in results if result.name == ACCOUNTING_SOURCE), None)
     if since is not None and accounting and sys.stderr.isatty():
         logging.info("Fetched %s from Slurm accounting", counted(accounting.records or 0, "new record"))
