@@ -4,6 +4,7 @@ Then `usage` over those jobs, beside `sacct -X` printing as many.
 """
 
 import re
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from slurm.rows import SACCT_COLUMNS
 #: So it gets only some days, and the dump repeats those. Both sides have as many jobs in an hour.
 _PEER_JOBS, _PEER_DAYS = 20_000, 15
 _REPEATS = max(JOBS // _PEER_JOBS, 1)
+_IMPORTS = 3
 _TIME = re.compile(r"[0-9]{4}-[0-9-]{5}T[0-9:]{8}")
 _ONLY_EVENTS = """
 import sys, time
@@ -32,16 +34,45 @@ import_records(site.store, site.cluster, time.time(), [dump], foreign=DumpReader
 """
 
 
-def _backfill(directory: Path, config: Path) -> tuple[Cost, str]:
-    """Return the cost of the backfill, and a dump of its jobs. The cost includes sacct, but not slurmdbd or MariaDB."""
+def _compare_with_backfill(directory: Path, config: Path, dump: Path, jobs: int) -> float:
+    """Write the dump and import it. Return the peer's jobs a CPU second, with sacct but not slurmdbd or MariaDB."""
     with private_slurm() as cluster:
         add_jobs(cluster, _PEER_JOBS, _PEER_DAYS)
         inside: list[str | Path] = [SCRIPTS / "in.sh", cluster, "--beside"]
         sacct = ["sacct", "-aDP", "--noconvert", "-S", f"now-{_PEER_DAYS + 2}days", "-E", "now"]
-        dump = subprocess.check_output([*inside, "TZ=UTC", *sacct, "-o", ",".join(SACCT_COLUMNS)], text=True)
-        site: list[str | Path] = ["--root", directory / "backfilled", "--config", config]
-        collect = [*JOBSPOOL, "collect", *site, "--since", f"{_PEER_DAYS + 2}d", "--flush"]
-        return measure([*inside, *run_with(collect, unpack_release(directory))]), dump
+        short_dump = subprocess.check_output([*inside, "TZ=UTC", *sacct, "-o", ",".join(SACCT_COLUMNS)], text=True)
+        with dump.open("w") as file:
+            file.writelines(_repeated(short_dump))
+        release = unpack_release(directory)
+        backfills: list[Cost] = []
+        imports: list[Cost] = []
+
+        def backfill() -> None:
+            site: list[str | Path] = ["--root", directory / f"backfilled{len(backfills)}", "--config", config]
+            collect = [*JOBSPOOL, "collect", *site, "--since", f"{_PEER_DAYS + 2}d", "--flush"]
+            backfills.append(measure([*inside, *run_with(collect, release)]))
+
+        # The machine's speed varies, so the two sides take turns.
+        for number in range(_IMPORTS):
+            backfill()
+            root = directory / f"imported{number}"
+            imports.append(measure([*JOBSPOOL, "import", "--root", root, "--config", config, dump]))
+            backfill()
+    _check_lifecycles(directory / "backfilled0", config, _PEER_JOBS)
+    _check_lifecycles(directory / "imported0", config, jobs)
+    peer_rate = _show_rate("release 0.1: backfill, with lifecycles and the job index", _PEER_JOBS, backfills)
+    rate = _show_rate("import, with lifecycles and the job index", jobs, imports)
+    show("speed, against release 0.1", rate / peer_rate, "times", least=3)
+    show("peak memory", max(cost.peak_mib for cost in imports), "MiB", most=300)
+    return peer_rate
+
+
+def _show_rate(what: str, jobs: int, runs: list[Cost]) -> float:
+    """Show and return the jobs a CPU second of all runs together."""
+    seconds = [cost.cpu_seconds for cost in runs]
+    show(what, rate := jobs / statistics.mean(seconds), "jobs/CPU s")
+    show("  its slowest run, against its fastest", max(seconds) / min(seconds), "times")
+    return rate
 
 
 def _repeated(dump: str) -> Iterator[str]:
@@ -88,18 +119,8 @@ def _show_usage(root: Path, config: Path, jobs: int) -> None:
 def run(directory: Path) -> None:
     config, dump, jobs = directory / "bench.toml", directory / "dump.txt", _REPEATS * _PEER_JOBS
     config.write_text('cluster = "lab"\n[slurm]\ntimeout = "10m"\n[queue]\ninterval = 0\n[follow]\ntimezone = "UTC"\n')
-    peer, short_dump = _backfill(directory, config)
-    _check_lifecycles(directory / "backfilled", config, _PEER_JOBS)
-    peer_rate = _PEER_JOBS / peer.cpu_seconds
-    show("release 0.1: backfill, with lifecycles and the job index", peer_rate, "jobs/CPU s")
-    with dump.open("w") as file:
-        file.writelines(_repeated(short_dump))
-    ours = measure([*JOBSPOOL, "import", "--root", directory / "imported", "--config", config, dump])
-    _check_lifecycles(directory / "imported", config, jobs)
-    show("import, with lifecycles and the job index", jobs / ours.cpu_seconds, "jobs/CPU s")
-    show("speed, against release 0.1", jobs / ours.cpu_seconds / peer_rate, "times", least=3)
-    show("peak memory", ours.peak_mib, "MiB", most=300)
+    peer_rate = _compare_with_backfill(directory, config, dump, jobs)
     events = measure([sys.executable, "-c", _ONLY_EVENTS, directory / "events", config, dump])
     show("only archiving the events", jobs / events.cpu_seconds, "jobs/CPU s")
     show("that part, against the whole backfill", jobs / events.cpu_seconds / peer_rate, "times")
-    _show_usage(directory / "imported", config, jobs)
+    _show_usage(directory / "imported0", config, jobs)

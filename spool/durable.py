@@ -5,6 +5,7 @@ directory.
 """
 
 import errno
+import io
 import os
 import stat
 import time
@@ -102,16 +103,32 @@ class Draft:
         inherit_owner: bool = True,
         may_be_first: bool = True,
     ) -> None:
-        self.path = directory / (name or DRAFT_PREFIX + os.urandom(12).hex())
+        self._directory = directory
+        # An import writes five files for each hour. With a Path for each name, that takes a tenth longer.
+        self._path = self._beside(name or DRAFT_PREFIX + os.urandom(12).hex())
         self.size = 0
         self._kept = False
         if may_be_first:
             _sync_parent_if_empty(directory)
-        self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
-        self._inode = os.fstat(self._file.fileno()).st_ino
-        os.fchmod(self._file.fileno(), mode)
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        self._file = open(descriptor, "wb", io.DEFAULT_BUFFER_SIZE)  # noqa: SIM115
+        status = os.fstat(descriptor)
+        self._inode = status.st_ino
+        if stat.S_IMODE(status.st_mode) != mode:
+            os.fchmod(descriptor, mode)
         if inherit_owner:
-            _chown_to_directory_owner(self._file.fileno(), directory)
+            _chown_to_directory_owner(descriptor, directory)
+
+    @property
+    def path(self) -> Path:
+        return Path(self._path)
+
+    def _beside(self, name: str) -> str:
+        return f"{self._directory}/{name}"
+
+    def exists(self) -> bool:
+        """Return whether a file has the hidden name."""
+        return os.path.exists(self._path)
 
     def write(self, data: bytes) -> None:
         self._file.write(data)
@@ -129,43 +146,48 @@ class Draft:
     def publish(self, name: str) -> Path:
         """Make the file durable under `name`, replacing any file of that name. Return its path."""
         self._sync()
-        path = self.path.rename(self.path.with_name(name))
+        path = self._directory / name
+        os.rename(self._path, path)
         self._kept = True
-        sync_directory(path.parent)
+        sync_directory(self._directory)
         return path
 
     def publish_new(self, name: str) -> None:
         """Like `publish`, but raise FileExistsError if the name exists. It uses a link, as a rename would not fail."""
         self._sync()
-        path = self.path.with_name(name)
+        path = self._beside(name)
         try:
-            os.link(self.path, path)
+            os.link(self._path, path)
         except FileExistsError:
             if not self._is_at(path):  # NFS reports this too when it repeats a request that had succeeded
                 raise
         except OSError as error:
             if error.errno not in _NO_HARD_LINKS:
                 raise
-            if path.exists():
-                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path)) from None
-            self.path.rename(path)
-        self.path.unlink(missing_ok=True)
+            if Path(path).exists():
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path) from None
+            os.rename(self._path, path)
+        self._delete()
         self._kept = True
-        sync_directory(path.parent)
+        sync_directory(self._directory)
 
-    def _is_at(self, path: Path) -> bool:
+    def _is_at(self, path: str) -> bool:
         """Return whether `path` is this same file."""
         try:
-            return path.stat().st_ino == self._inode
+            return os.stat(path).st_ino == self._inode
         except FileNotFoundError:
             return False
+
+    def _delete(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self._path)
 
     def discard(self) -> None:
         """Delete the file, unless it was published or kept."""
         if not self._kept:
             try:
-                if self._is_at(self.path):  # any other file of this name belongs to another writer
-                    self.path.unlink(missing_ok=True)
+                if self._is_at(self._path):  # any other file of this name belongs to another writer
+                    self._delete()
             finally:
                 self._file.close()
 

@@ -69,7 +69,11 @@ class Verdict(NamedTuple):
 
 def seconds_between(start: datetime | None, end: datetime | None) -> float | None:
     """Return a duration to the millisecond, which is never negative. Return None if either time is unknown."""
-    return max(round((end - start).total_seconds(), 3), 0.0) if start and end else None
+    if not (start and end):
+        return None
+    duration = end - start
+    seconds = duration.total_seconds()
+    return max(round(seconds, 3) if duration.microseconds else seconds, 0.0)  # `round` is slow
 
 
 def stated_seconds(start: datetime | None, end: datetime | None) -> float | None:

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 from datetime import tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 from slurm import values
 from slurm.details import SENSITIVE_DETAILS, cut_text, energy_joules
@@ -45,8 +45,18 @@ _CPU_COLUMNS = ("UserCPU", "SystemCPU", "TotalCPU")
 #: The CPU time that `sacct -X` shows for every job. A measured one has milliseconds, unless it is an hour or more.
 _NO_CPU_TIME = {None, "", "00:00:00", "0:00:00"}
 _USAGE_FIELDS = ("total_cpu_seconds", *SACCT_USAGE_FIELDS)
+#: The columns whose texts are looked up by name. The others only set a field.
+_NAMED_COLUMNS = (*_TIME_COLUMNS, *_OTHER_COLUMNS, *_CPU_COLUMNS, "NodeList")
 #: The columns that an import reads.
 USED_COLUMNS = frozenset({*_TIME_COLUMNS, *_OTHER_COLUMNS, *(column for column, _, _ in _FIELDS)})
+
+
+class _Positions(NamedTuple):
+    """Where the rows of a dump have their values."""
+
+    #: The index of a column, the field that it sets, and its parser.
+    fields: list[tuple[int, str, Callable[[str], Any]]]
+    named: list[tuple[str, int]]
 
 
 @functools.cache
@@ -73,26 +83,29 @@ class JobConverter:
         self._is_jobcomp = format_name == JOBCOMP
         self._zone = zone
         self._omitted_fields = frozenset() if keeps_sensitive_fields else SENSITIVE_DETAILS
-        self._fields_of = functools.lru_cache(maxsize=16)(self._find_fields)
+        self._positions_of = functools.lru_cache(maxsize=16)(self._find_positions)
         self._previous: PolledJob | None = None
 
-    def _find_fields(self, columns: tuple[str, ...]) -> Columns:
-        return tuple(
-            (column, name, _parser(column, parse))
+    def _find_positions(self, columns: tuple[str, ...]) -> _Positions:
+        index_of = {column: index for index, column in enumerate(columns)}
+        fields = [
+            (index_of[column], name, _parser(column, parse))
             for column, name, parse in _FIELDS
-            if column in columns and name not in self._omitted_fields
-        )
+            if column in index_of and name not in self._omitted_fields
+        ]
+        return _Positions(fields, [(column, index_of[column]) for column in _NAMED_COLUMNS if column in index_of])
 
     def convert(self, row: Row) -> tuple[PolledJob, str]:
         """Return the job or step, and the cluster's name if the row has one. Raises ValueError."""
-        texts = dict(zip(row.columns, row.values, strict=True))
+        positions, cells = self._positions_of(row.columns), row.values
+        texts = {column: cells[index] for column, index in positions.named}
         job = _identified_job(texts)
-        for column, name, parse in self._fields_of(row.columns):
-            if text := texts[column]:
+        for index, name, parse in positions.fields:
+            if text := cells[index]:
                 try:
                     setattr(job, name, parse(text))
                 except ValueError as error:
-                    raise ValueError(f"{column}: {error}. {DUMP_AGAIN}") from None
+                    raise ValueError(f"{row.columns[index]}: {error}. {DUMP_AGAIN}") from None
         self._set_times(job, texts)
         _set_allocation(job, texts)
         if job.requested_memory:

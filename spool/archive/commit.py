@@ -22,7 +22,7 @@ from pathlib import Path
 
 from spool.archive.frames import Codec, PartWriter
 from spool.archive.history import note_history
-from spool.archive.journal import Journal
+from spool.archive.journal import Journal, share_directory
 from spool.archive.manifest import (
     FORMAT,
     MANIFEST_NAME,
@@ -103,7 +103,8 @@ def _is_journalled(journal: Journal, pending_commit: PendingCommit) -> bool:
 
 
 def _staged_names(directory: Path, commit: int) -> list[str]:
-    return [name for name in list_directory(directory) if name.startswith(staged_name(commit, ""))]
+    prefix = staged_name(commit, "")
+    return [name for name in list_directory(directory) if name.startswith(prefix)]
 
 
 def _publish_staged(directory: Path, commit: int) -> None:
@@ -114,7 +115,7 @@ def _publish_staged(directory: Path, commit: int) -> None:
         for name in names:
             visible = name.removeprefix(staged_name(commit, "")).removesuffix(STAGED_SUFFIX)
             with suppress(FileNotFoundError):
-                (directory / name).rename(directory / visible)
+                os.rename(f"{directory}/{name}", f"{directory}/{visible}")
         sync_directory(directory)
 
 
@@ -124,30 +125,35 @@ class Commit(AbstractContextManager["Commit"]):
     Nothing is written until a part has data. Leaving the `with` block publishes the commit if `finish` has
     succeeded, and otherwise undoes it.
 
-    `previous` is the number of the caller's last commit to this cluster, if it has held the lock since then.
+    `previous` is the number of the caller's last commit to this cluster, if that was completed and the caller has
+    held the lock since then. There is then nothing to recover.
     """
 
     def __init__(self, archive: Path, cluster: str, hour: int, codec: Codec, previous: int | None = None) -> None:
         self._archive = archive
+        self._origin = archive / ORIGIN
         self._cluster = cluster
         self._hour = hour_text(hour, "/")
-        self._directory = archive / cluster / self._hour
+        self._directory = archive.joinpath(cluster, self._hour)
         self._journal = Journal(archive, cluster)
         self._codec = codec
         self._stack = ExitStack()
         self.parts: list[Part] = []
         self._writer: PartWriter | None = None
         self._part_draft: Draft | None = None
-        self._staged: list[Path] = []
+        self._staged: list[Draft] = []
         self._entry_draft: Draft | None = None
         self._is_announced = False
         self._is_journalled = False
         # Choose the number before the caller checks for duplicates, so that a commit made in between is a conflict.
-        head = previous if previous and self._journal.is_head(previous) else self._journal.head()
-        recover_commit(archive, cluster)
+        if previous and self._journal.is_head(previous):
+            head = previous
+        else:
+            head = self._journal.head()
+            recover_commit(archive, cluster)
         self.number = self._first_free_number(head)
         self._entry_path = self._journal.path(self.number)
-        self._follows_entry = head > 0 and self._journal.path(head).parent == self._entry_path.parent
+        self._follows_entry = head > 0 and share_directory(head, self.number)
         self._pending_commit = PendingCommit(FORMAT, self.number, self._hour, os.urandom(8).hex())
 
     def _first_free_number(self, head: int) -> int:
@@ -190,8 +196,9 @@ class Commit(AbstractContextManager["Commit"]):
                 self._journal.announce(self._pending_commit)
             except FileExistsError:
                 raise self._conflict_error() from None
-            make_directory(self._entry_path.parent)
-            entry_draft = Draft(self._entry_path.parent, may_be_first=not self._follows_entry)
+            entry_directory = self._entry_path.parent
+            make_directory(entry_directory)
+            entry_draft = Draft(entry_directory, may_be_first=not self._follows_entry)
             self._entry_draft = self._stack.enter_context(entry_draft)
             if self._entry_path.exists():
                 raise self._conflict_error()
@@ -206,12 +213,12 @@ class Commit(AbstractContextManager["Commit"]):
 
     def _check_mounted(self) -> None:
         """Fail if the archive is unmounted. Files in an empty mount point are hidden once it is mounted again."""
-        if not (self._archive / ORIGIN).exists():
+        if not self._origin.exists():
             cause = f"{ORIGIN} has disappeared. Check that the file system is mounted"
             raise OSError(errno.ENOENT, cause, str(self._archive))
 
     def _check_announced(self) -> None:
-        if self._journal.pending_commit() != self._pending_commit:
+        if not self._journal.is_announced(self._pending_commit):
             self._check_mounted()
             raise self._conflict_error()
 
@@ -221,7 +228,7 @@ class Commit(AbstractContextManager["Commit"]):
         draft = self._stack.enter_context(
             Draft(self._directory, name=staged_name(self.number, name), may_be_first=not self._staged)
         )
-        self._staged.append(draft.path)
+        self._staged.append(draft)
         return draft
 
     def finish(self, pruned: Tombstone | None = None) -> int:
@@ -236,7 +243,7 @@ class Commit(AbstractContextManager["Commit"]):
         draft.keep()
         sync_directory(self._directory)
         self._check_announced()
-        if not all(path.exists() for path in self._staged):
+        if not all(staged.exists() for staged in self._staged):
             raise self._conflict_error()
         entry = self._begin()
         entry.write(encode(JournalEntry(FORMAT, self.number, self._hour, now, hashlib.sha256(manifest).hexdigest())))
@@ -257,7 +264,8 @@ class Commit(AbstractContextManager["Commit"]):
 
     def _finish_or_undo(self) -> None:
         """Finish or undo this commit, without touching a commit of another writer."""
-        announced = self._journal.pending_commit()
+        is_ours = self._journal.is_announced(self._pending_commit)
+        announced = self._pending_commit if is_ours else self._journal.pending_commit()
         if announced == self._pending_commit and self._is_journalled:
             _publish_staged(self._directory, self.number)
             self._journal.pending_path.unlink(missing_ok=True)
@@ -269,6 +277,6 @@ class Commit(AbstractContextManager["Commit"]):
         elif not _is_journalled(self._journal, self._pending_commit) and not (
             announced and announced.hour == self._hour
         ):
-            for path in self._staged:  # a writer to the same hour would be using these names
-                path.unlink(missing_ok=True)
+            for staged in self._staged:  # a writer to the same hour would be using these names
+                staged.path.unlink(missing_ok=True)
         self._check_mounted()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from spool.archive.manifest import JournalEntry, PendingCommit, encode, load
@@ -10,17 +11,23 @@ from spool.durable import Draft, make_directory
 from spool.errors import DamageError
 
 _ENTRY_NAME = re.compile(r"([0-9]+)\.json")
+_ENTRIES_PER_DIRECTORY = 1000
+
+
+def share_directory(commit: int, other: int) -> bool:
+    """Return whether the entries of two commits are in the same directory."""
+    return commit // _ENTRIES_PER_DIRECTORY == other // _ENTRIES_PER_DIRECTORY
 
 
 class Journal:
     """The journal of one cluster."""
 
     def __init__(self, archive: Path, cluster: str) -> None:
-        self.directory = archive / JOURNAL / cluster
+        self.directory = archive.joinpath(JOURNAL, cluster)
         self.pending_path = self.directory / "pending.json"
 
     def path(self, commit: int) -> Path:
-        return self.directory / f"{commit // 1000:03d}/{commit:06d}.json"
+        return self.directory / f"{commit // _ENTRIES_PER_DIRECTORY:03d}/{commit:06d}.json"
 
     def _subdirectories(self) -> list[str]:
         return sorted((name for name in list_directory(self.directory) if name.isascii() and name.isdigit()), key=int)
@@ -32,7 +39,7 @@ class Journal:
     def commits(self, after: int = 0) -> Iterator[int]:
         """Yield the commit numbers above `after`, in ascending order."""
         for subdirectory in self._subdirectories():
-            if int(subdirectory) >= after // 1000:
+            if int(subdirectory) >= after // _ENTRIES_PER_DIRECTORY:
                 yield from (commit for commit in self._commits_in(subdirectory) if commit > after)
 
     def head(self) -> int:
@@ -55,6 +62,13 @@ class Journal:
         with Draft(self.directory) as draft:
             draft.write(encode(pending_commit))
             draft.publish_new(self.pending_path.name)
+
+    def is_announced(self, pending_commit: PendingCommit) -> bool:
+        """Return whether `pending.json` is this announcement. Raises DamageError if it is unreadable or damaged."""
+        with suppress(OSError), open(self.pending_path, "rb", buffering=0) as file:
+            if file.read() == encode(pending_commit):  # this is the usual case, and quicker than decoding
+                return True
+        return self.pending_commit() == pending_commit
 
     def sealed_head(self) -> int:
         """Return the number of the last commit whose files are all in place."""
