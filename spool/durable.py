@@ -66,10 +66,10 @@ def open_private_file(path: Path) -> int:
     return descriptor
 
 
-def make_directory(directory: Path, mode: int = DIRECTORY_MODE) -> None:
-    """Create a directory and its parents durably, ignoring the umask. An existing directory is not changed."""
+def make_directory(directory: Path, mode: int = DIRECTORY_MODE) -> bool:
+    """Create a directory and its parents durably, ignoring the umask. If it exists, change nothing and return False."""
     if directory.is_dir():
-        return
+        return False
     make_directory(directory.parent)
     _sync_parent_if_empty(directory.parent)
     try:
@@ -77,7 +77,7 @@ def make_directory(directory: Path, mode: int = DIRECTORY_MODE) -> None:
     except FileExistsError:
         if not directory.is_dir():
             raise
-        return
+        return False
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         _chown_to_directory_owner(descriptor, directory.parent)
@@ -86,13 +86,14 @@ def make_directory(directory: Path, mode: int = DIRECTORY_MODE) -> None:
     finally:
         os.close(descriptor)
     sync_directory(directory.parent)
+    return True
 
 
 class Draft:
     """A new file that stays hidden until it is complete and durable. An unfinished one is deleted on exit.
 
     With `inherit_owner`, a file that root creates gets the owner of its directory.
-    A caller that knows of another file in the directory can clear `may_be_first`, which saves a listing.
+    A caller that has made the directory, or knows of a file in it, can clear `may_be_first`. That saves a listing.
     """
 
     def __init__(
@@ -104,7 +105,7 @@ class Draft:
         may_be_first: bool = True,
     ) -> None:
         self._directory = directory
-        # An import writes five files for each hour. With a Path for each name, that takes a tenth longer.
+        # An import writes five files for each hour. Making a Path for each name would slow that down.
         self._path = self._beside(name or DRAFT_PREFIX + os.urandom(12).hex())
         self.size = 0
         self._kept = False

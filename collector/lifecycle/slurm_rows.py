@@ -53,8 +53,9 @@ def attempt_from_row(job: PolledJob, time: datetime, cluster: str, batch_step: P
     # Slurm also shows exit code 0 for a job that Slurm itself ended, so 0 counts only for a completed job.
     if not attempt.signal and (job.exit_code or job.state == "COMPLETED"):
         attempt.exit_code = job.exit_code
-    attempt.submit_time = None if job.submit_is_unknown else time_or_none(job.submit)
-    attempt.eligible_time = time_or_none(job.eligible)
+    submit_time = time_or_none(job.submit)
+    attempt.submit_time = None if job.submit_is_unknown else submit_time
+    attempt.eligible_time = submit_time if job.eligible == job.submit else time_or_none(job.eligible)
     attempt.start_time = time_or_none(job.start)
     attempt.end_time = time_or_none(job.end)
     attempt.held_seconds = 0.0 if job.eligible == job.submit else None

@@ -143,6 +143,7 @@ class Commit(AbstractContextManager["Commit"]):
         self._part_draft: Draft | None = None
         self._staged: list[Draft] = []
         self._entry_draft: Draft | None = None
+        self._has_made_directory = False
         self._is_announced = False
         self._is_journalled = False
         # Choose the number before the caller checks for duplicates, so that a commit made in between is a conflict.
@@ -153,6 +154,7 @@ class Commit(AbstractContextManager["Commit"]):
             recover_commit(archive, cluster)
         self.number = self._first_free_number(head)
         self._entry_path = self._journal.path(self.number)
+        #: Whether the directory of the journal entry has another one, and so exists durably.
         self._follows_entry = head > 0 and share_directory(head, self.number)
         self._pending_commit = PendingCommit(FORMAT, self.number, self._hour, os.urandom(8).hex())
 
@@ -193,16 +195,17 @@ class Commit(AbstractContextManager["Commit"]):
             leftovers = _staged_names(self._directory, self.number)
             self._is_announced = True
             try:
-                self._journal.announce(self._pending_commit)
+                self._journal.announce(self._pending_commit, may_be_first=not self._follows_entry)
             except FileExistsError:
                 raise self._conflict_error() from None
             entry_directory = self._entry_path.parent
-            make_directory(entry_directory)
+            if not self._follows_entry:
+                make_directory(entry_directory)
             entry_draft = Draft(entry_directory, may_be_first=not self._follows_entry)
             self._entry_draft = self._stack.enter_context(entry_draft)
             if self._entry_path.exists():
                 raise self._conflict_error()
-            make_directory(self._directory)
+            self._has_made_directory = make_directory(self._directory)
             for name in leftovers:
                 (self._directory / name).unlink(missing_ok=True)
         return self._entry_draft
@@ -225,9 +228,9 @@ class Commit(AbstractContextManager["Commit"]):
     def _stage(self, name: str) -> Draft:
         self._begin()
         self._check_announced()
-        draft = self._stack.enter_context(
-            Draft(self._directory, name=staged_name(self.number, name), may_be_first=not self._staged)
-        )
+        may_be_first = not (self._staged or self._has_made_directory)
+        draft = Draft(self._directory, name=staged_name(self.number, name), may_be_first=may_be_first)
+        self._stack.enter_context(draft)
         self._staged.append(draft)
         return draft
 

@@ -56,10 +56,11 @@ class Journal:
     def entry(self, commit: int) -> JournalEntry:
         return load(self.path(commit), JournalEntry)
 
-    def announce(self, pending_commit: PendingCommit) -> None:
+    def announce(self, pending_commit: PendingCommit, *, may_be_first: bool = True) -> None:
         """Create `pending.json`. Raises FileExistsError if another commit is announced."""
-        make_directory(self.directory)
-        with Draft(self.directory) as draft:
+        if may_be_first:
+            make_directory(self.directory)
+        with Draft(self.directory, may_be_first=may_be_first) as draft:
             draft.write(encode(pending_commit))
             draft.publish_new(self.pending_path.name)
 
