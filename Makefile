@@ -27,7 +27,7 @@ test: lint compiled servers
 
 test-all: lint compiled servers
 	tests/testbed/install.sh debootstrap libapache2-mod-passenger
-	$(BIN)/pytest -m 'not vm'
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not vm'
 
 test-vm: .venv/installed-dev
 	tests/testbed/install.sh debootstrap qemu-system-x86 qemu-utils e2fsprogs git

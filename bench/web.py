@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import time
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -18,28 +18,32 @@ from flask.testing import FlaskClient
 
 from bench.large_site import LargeSite
 from bench.measure import JOBSPOOL, show
+from collector.archive.digests import pack
 from collector.archive.reader import Archive
-from collector.cluster.page_figures import LAST_TIMES, present_answers, usage_answers
+from collector.cluster.page_figures import LAST_TIMES, USAGE_FILES, present_answers, usage_answers
 from collector.cluster.prepared import Prepared
 from collector.config.site import Site
 from collector.demo.fill import CONFIG_NAME, fill_root
+from collector.jobs.sums import KEYS
 from collector.jobs.tables.reader import Tables
 from collector.render.html.page import template_environment
 from collector.service.summaries import prepare_pages, refresh_tables
 from collector.summaries.published import grant_lease
+from collector.usage.ranges import USUAL_STARTS
 from collector.web.app import create_app
 from spool.query import Query
 from spool.records.times import HOUR
 
 _MAX_RATIO, _MAX_MIB, _RUNS = 3, 500, 9
 _PAGES = ("/", "/jobs", "/nodes", "/usage")
+_OTHER_FIRST_PAGES = ("/usage?from=7d", "/usage?from=12mo", "/usage?by=outcome")
 _JOB_ROW = re.compile(r'<td[^>]*><a href="[^"]*/jobs/\d')
 #: What a page has for each of its rows.
 _ROWS = {
     "/": _JOB_ROW,
     "/jobs": _JOB_ROW,
     "/nodes": re.compile('<a class="tile '),
-    "/usage": re.compile(r'<td[^>]*><a href="[^"]*/jobs\?'),
+    "/usage": re.compile("<td"),
 }
 _SORTS = ("cpu", "-cpu", "-wasted", "-time", "user", "-cores", "name", "-id", "memory", "start")
 
@@ -78,11 +82,15 @@ class _Cluster(NamedTuple):
             "/nodes, again": ["/nodes"] * 10,
             "/nodes, some nodes": [f"/nodes?node={nodes}" for nodes in self.node_lists],
             "/usage, other sorts": [f"/usage?sort={sort}" for sort in ("jobs", "-jobs", "account", "core_hours")],
-            "/usage, other keys and accounts": [
-                *(f"/usage?by={key}" for key in ("user", "partition")),
-                *(f"/usage?account={account}" for account in self.accounts),
-            ],
+            **{
+                f"/usage?from={start}, by each key and account": self.usage_urls(start)
+                for start in USUAL_STARTS.values()
+            },
         }
+
+    def usage_urls(self, start: str) -> list[str]:
+        views = [*(f"by={key}" for key in KEYS if key != "name"), *(f"account={name}" for name in self.accounts)]
+        return [f"/usage?from={start}&{view}" for view in views]
 
 
 def _demo_cluster(root: Path) -> _Cluster:
@@ -131,7 +139,7 @@ def _show_ratio(what: str, runs: Sequence[tuple[float, float]]) -> None:
 def compare_first_requests(demo: _Cluster, large: _Cluster) -> None:
     # A new process for each run, so that no module remembers anything of the large site.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for url in _PAGES:
+        for url in (*_PAGES, *_OTHER_FIRST_PAGES):
             runs = [pool.submit(_first_requests, url, demo, large).result() for _ in range(_RUNS)]
             _show_ratio(f"{url}, first request", runs)
 
@@ -142,15 +150,22 @@ def compare_browsing(demo: _Cluster, large: _Cluster) -> None:
         _show_ratio(what, runs)
 
 
+def compare_longest_usage(demo: _Cluster, large: _Cluster) -> None:
+    """Time the prepared views with the most rows, which the means of `compare_browsing` would hide."""
+    for url in ("/usage?from=12mo&by=user", "/usage?from=12mo&by=day"):
+        _show_ratio(url, [(_browsing_ms(demo, [url]), _browsing_ms(large, [url])) for _ in range(_RUNS)])
+
+
 def compare_computed_usage(demo: _Cluster, large: _Cluster) -> None:
     """Time views that the collector does not prepare. They take seconds, so they run once."""
-    for url in ("/usage?from=7d", "/usage?from=12mo", "/usage?by=outcome"):
-        _show_ratio(url, [(_browsing_ms(demo, [url]), _browsing_ms(large, [url]))])
+    for view in ("from=14d", "from=6mo&by=month,account", "by=name", "user={user}"):
+        on_demo, on_large = (_browsing_ms(one, ["/usage?" + view.format(user=one.users[1])]) for one in (demo, large))
+        _show_ratio(f"/usage?{view}", [(on_demo, on_large)])
 
 
 def request_at_once(large: _Cluster) -> None:
     """Send 20 requests to a server that has just started."""
-    urls = [*_PAGES, *_PAGES, "/usage?by=user", "/usage?from=12mo", f"/nodes?node={large.node_lists[0]}"]
+    urls = [*_PAGES, *_PAGES, "/usage?by=user", "/usage?from=11mo", f"/nodes?node={large.node_lists[0]}"]
     urls += [*large.job_urls()[::8], *large.job_urls("from=all")[4::10]]
     command = [*JOBSPOOL, "web", "--config", str(large.root / CONFIG_NAME)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -178,13 +193,19 @@ def request_at_once(large: _Cluster) -> None:
 
 
 def time_the_collector(large: _Cluster) -> None:
-    """Time an update of the tables in which all running jobs have changed, and the two parts of the task `pages`."""
+    """Time an update of the tables in which all running jobs have changed, and the parts of the task `pages`."""
     site = large.site
-    for what, work in (
+
+    def prepare_usage(file: str) -> None:
+        for _, answer in usage_answers(Archive.of(site), site.zone, file):
+            pack(answer)
+
+    works: tuple[tuple[str, Callable[[], object]], ...] = (
         ("the collector updates the tables", lambda: refresh_tables(site, in_any_case=True)),
         ("it prepares the present", lambda: list(present_answers(Archive.of(site), site.zone))),
-        ("it prepares the usage", lambda: list(usage_answers(Archive.of(site), site.zone))),
-    ):
+        *((f"it prepares the file {file}", functools.partial(prepare_usage, file)) for file in USAGE_FILES),
+    )
+    for what, work in works:
         started = time.process_time()
         work()
         show(what, time.process_time() - started, "s")
@@ -203,6 +224,7 @@ def compare(demo_root: Path, large_root: Path) -> None:
             raise SystemExit(f"The pages of {cluster.root} are not prepared")
     compare_first_requests(demo, large)
     compare_browsing(demo, large)
+    compare_longest_usage(demo, large)
     request_at_once(large)
     compare_computed_usage(demo, large)
 

@@ -1,5 +1,6 @@
 """The figures of the web view's main pages. The collector prepares them, and a server computes any others."""
 
+import itertools
 from collections.abc import Iterator
 from datetime import tzinfo
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -9,18 +10,25 @@ from collector.archive.reader import Archive
 from collector.cluster.archive_source import ArchiveSource
 from collector.cluster.present import RECENT_DAYS, Present, present_of
 from collector.health.sources import SourceStatus, latest_sources
+from collector.jobs.periods import UNITS
 from collector.jobs.selection import JobFilter
+from collector.jobs.sums import SIZE
 from collector.times import midnight_before
+from collector.usage.ranges import DEFAULT_START, USUAL_STARTS, start_of_whole_days
 from collector.usage.report import UsageReport, UsageRow
-from collector.usage.view import DEFAULT_DAYS, UsageView, usage_view
+from collector.usage.view import UsageView, unit_for, usage_view
 from spool.query import Query
 
 T = TypeVar("T")
 
-#: The two files. The second changes only with the query tables, and takes longer to make.
+#: The files. Those of usage change only with the query tables, and take longer to make. There is one for each range.
 PRESENT, USAGE = "present", "usage"
-#: Usage is prepared by each of these keys.
-_KEYS = ("account", "user", "partition")
+USAGE_FILES = {USAGE: DEFAULT_START} | {
+    f"{USAGE}-{start}": start for start in USUAL_STARTS.values() if start != DEFAULT_START
+}
+#: Usage is prepared by each period and each of these fields. There can be too many names.
+#: All fields in one sum would give nearly as many sums as jobs.
+_GROUPINGS = (("account", "user", "partition", "group"), ("cluster", "qos", "outcome", SIZE))
 #: It is also prepared for each account and partition, by the key that a link to that leads to.
 _KEY_WITHIN = {"account": "user", "partition": "account"}
 
@@ -48,10 +56,15 @@ def days_question(query: Query) -> Question[list[UsageRow]]:
     return Question(USAGE, ("days", sorted(query.clusters), query.start), list[UsageRow])
 
 
-def usage_question(query: Query, job_filter: JobFilter, keys: tuple[str, ...]) -> Question[UsageView]:
+def usage_question(file: str, query: Query, job_filter: JobFilter, keys: tuple[str, ...]) -> Question[UsageView]:
     patterns = {name: list(job_filter.patterns[name]) for name in job_filter.pattern_fields}
     details = (sorted(query.clusters), query.start, query.end, patterns, job_filter.has_only_patterns, keys)
-    return Question(USAGE, details, UsageView)
+    return Question(file, details, UsageView)
+
+
+def usage_starts(now: float, zone: tzinfo | None) -> dict[str, float]:
+    """Return the start of each usage file's range."""
+    return {file: start_of_whole_days(text, now, zone) or 0 for file, text in USAGE_FILES.items()}
 
 
 def last_times_of(archive: Archive) -> dict[str, float]:
@@ -81,30 +94,42 @@ def present_answers(archive: Archive, zone: tzinfo | None) -> Iterator[Answer]:
         yield sources_question(cluster), latest_sources(archive, archive.config.all_cluster_names(cluster))
 
 
-def usage_answers(archive: Archive, zone: tzinfo | None) -> Iterator[Answer]:
-    """Yield the default range's usage of all clusters, and of each if there are several, and the overviews' charts."""
+def usage_answers(archive: Archive, zone: tzinfo | None, file: str) -> Iterator[Answer]:
+    """Yield a range's usage of all clusters, and of each if there are several.
+
+    The default range also has the overviews' charts.
+    """
     source, last_times = ArchiveSource(archive), last_times_of(archive)
-    start = midnight_before(archive.now, DEFAULT_DAYS, zone)
+    start = usage_starts(archive.now, zone)[file]
     query = Query(start=start)
     report = UsageReport(source, query, JobFilter(), zone)
-    yield from _views_of(report, query)
+    yield from _views_of(file, report, query)
     for cluster, last_time in last_times.items():
         days = recent_days_query(archive, cluster, last_time, zone)
         if len(source.last_times()) > 1:
             query = Query(clusters=days.clusters, start=start)
             report = UsageReport(source, query, JobFilter(), zone)
-            yield from _views_of(report, query)
-        # Dividing the running jobs between days again would take as long as it did for the whole range.
-        rows = [row for row in report.rows("day") if row.period.start >= days.start]
-        is_included = start <= days.start and any(row.figures.jobs for row in rows)
-        yield days_question(days), rows if is_included else days_of(archive, days, zone)
+            yield from _views_of(file, report, query)
+        if file == USAGE:
+            # Dividing the running jobs between days again would take as long as it did for the whole range.
+            rows = [row for row in report.rows("day") if row.period.start >= days.start]
+            is_included = start <= days.start and any(row.figures.jobs for row in rows)
+            yield days_question(days), rows if is_included else days_of(archive, days, zone)
 
 
-def _views_of(report: UsageReport, query: Query) -> Iterator[Answer]:
-    for keys in (_KEYS, ("day", *_KEYS), ("day", *_KEY_WITHIN)):  # all other sums are made from these
-        report.sums(*keys)
+def _views_of(file: str, report: UsageReport, query: Query) -> Iterator[Answer]:
+    def answer(key: str) -> Answer:
+        return usage_question(file, query, JobFilter(), (key,)), usage_view(report, [key])
+
+    charted_unit = unit_for(*report.time_range) if report.time_range else "day"
+    report.add_up((), *_GROUPINGS)
+    for unit in (unit for unit in UNITS if unit != charted_unit):
+        report.sums(unit, "account")  # the table and the chart are both made from this
+        yield answer(unit)
+        report.forget(unit)
+    report.add_up((charted_unit,), *_GROUPINGS)
+    report.sums(charted_unit, *_KEY_WITHIN)  # many of the other sums are made from this smaller one
     for field, key in _KEY_WITHIN.items():
         for value, part in report.split(field):
-            yield usage_question(query, JobFilter({field: [value]}), (key,)), usage_view(part, [key])
-    for key in _KEYS:
-        yield usage_question(query, JobFilter(), (key,)), usage_view(report, [key])
+            yield usage_question(file, query, JobFilter({field: [value]}), (key,)), usage_view(part, [key])
+    yield from map(answer, itertools.chain([charted_unit], *_GROUPINGS))

@@ -15,7 +15,16 @@ from msgspec import Struct
 
 from collector.archive.digests import pack, unpack
 from collector.archive.reader import Archive
-from collector.cluster.page_figures import PRESENT, USAGE, Answer, Question, present_answers, usage_answers
+from collector.cluster.page_figures import (
+    PRESENT,
+    USAGE,
+    USAGE_FILES,
+    Answer,
+    Question,
+    present_answers,
+    usage_answers,
+    usage_starts,
+)
 from collector.formatting import zone_name
 from collector.jobs import computing_limit
 from collector.jobs.tables.catalog import current_catalog, fingerprint_of
@@ -33,9 +42,14 @@ T = TypeVar("T")
 
 DIRECTORY = "pages"
 #: Raise this when an answer's model or content changes.
-_FORMAT = 2
-#: Writing a file is followed by a pause, which is this many times as long as that took.
+_FORMAT = 3
+#: Writing a file is followed by a pause, which is this many times as long as that took, but has a limit.
 _PAUSE_FACTORS = {PRESENT: 50, USAGE: 100}
+_MAX_PAUSE_SECONDS = HOUR
+#: The same for the other ranges of usage.
+_OTHER_PAUSE_FACTOR, _MAX_OTHER_PAUSE_SECONDS = 200, 4 * HOUR
+#: With more attempts in it, one of the other ranges would hold up the collector's pass for over a minute.
+_MAX_ATTEMPTS_OF_OTHER_RANGE = 1_000_000
 #: A file is used until this long after its pause. After that the collector must have stopped.
 _GRACE_SECONDS = 900
 _CLOCK_DIFFERENCE_SECONDS = 60
@@ -67,7 +81,7 @@ def _trusted_tables(archive: Archive) -> Published | None:
 
 
 def _is_unchanged(name: str, file: _File, tables: Published) -> bool:
-    return name == USAGE and file.tables.time == tables.time
+    return name in USAGE_FILES and file.tables.time == tables.time
 
 
 def _has_past_changed(archive: Archive, file: _File, tables: Published) -> bool:
@@ -110,25 +124,48 @@ def _packed(answers: Iterable[Answer]) -> dict[str, bytes]:
     return packed
 
 
+def _wanted_files(archive: Archive, zone: tzinfo | None) -> list[str]:
+    """Return the names of the files that are worth making, the most important first."""
+    catalog = current_catalog(archive)
+    names = [PRESENT]
+    for name, start in usage_starts(archive.now, zone).items():
+        attempts = sum(day.count for day in catalog.days if day.last >= start) if catalog else 0
+        if name == USAGE or attempts <= _MAX_ATTEMPTS_OF_OTHER_RANGE:
+            names.append(name)
+    return names
+
+
+def _pause_seconds(name: str, work_seconds: float) -> float:
+    if name in _PAUSE_FACTORS:
+        return min(_PAUSE_FACTORS[name] * work_seconds, _MAX_PAUSE_SECONDS)
+    return min(_OTHER_PAUSE_FACTOR * work_seconds, _MAX_OTHER_PAUSE_SECONDS)
+
+
+def _write(archive: Archive, zone: tzinfo | None, tables: Published, name: str) -> None:
+    reader = archive.without_reporting()  # each file has only its own problems
+    reader.max_records_to_compute = computing_limit.MAX_RECORDS  # in case a file of the tables is damaged
+    started = time.monotonic()
+    answers = _packed(present_answers(reader, zone) if name == PRESENT else usage_answers(reader, zone, name))
+    pause_end = archive.now + _pause_seconds(name, time.monotonic() - started)
+    problems = sorted(map(path_text, reader.problems))
+    file = _File(_maker_of(archive, zone), archive.now, tables, pause_end, problems, answers)
+    write_file(archive.store.state.subdirectory(DIRECTORY) / name, pack(file))
+
+
 def write_prepared(archive: Archive, zone: tzinfo | None, *, in_any_case: bool) -> None:
-    """Write the files that are due, and delete those that are of no use. Raises BusyError or TooMuchToComputeError."""
+    """Write the files that are due, and delete those that are of no use. Raises BusyError or TooMuchToComputeError.
+
+    When it is asked to stop, it leaves the other files to the next call.
+    """
     archive, state = archive.without_reporting(), archive.store.state  # the other tasks report damage
     with locked(state.writable() / f"{DIRECTORY}.lock", f"{DIRECTORY} pass"):
         tables = _trusted_tables(archive)
-        for name in list_directory(state.path / DIRECTORY):
-            if tables is None or name not in (PRESENT, USAGE):
-                (state.path / DIRECTORY / name).unlink()
-        for name, compute in ((PRESENT, present_answers), (USAGE, usage_answers)):
+        wanted = _wanted_files(archive, zone) if tables else []
+        for name in set(list_directory(state.path / DIRECTORY)).difference(wanted):
+            (state.path / DIRECTORY / name).unlink()
+        for name in wanted:
             if tables is None or stop_requested():
                 return
             file = None if in_any_case else _read_current(archive, zone, tables, name)
-            if file and (archive.now < file.pause_end or _is_unchanged(name, file, tables)):
-                continue
-            reader = archive.without_reporting()  # each file has only its own problems
-            reader.max_records_to_compute = computing_limit.MAX_RECORDS  # in case a file of the tables is damaged
-            started = time.monotonic()
-            answers = _packed(compute(reader, zone))
-            pause_end = archive.now + min(_PAUSE_FACTORS[name] * (time.monotonic() - started), HOUR)
-            problems = sorted(map(path_text, reader.problems))
-            file = _File(_maker_of(archive, zone), archive.now, tables, pause_end, problems, answers)
-            write_file(state.subdirectory(DIRECTORY) / name, pack(file))
+            if not file or (archive.now >= file.pause_end and not _is_unchanged(name, file, tables)):
+                _write(archive, zone, tables, name)

@@ -86,16 +86,17 @@ class Rows(ABC):
         self._add_rows(sums, self._whole_rows())
 
     def _add_rows(self, sums: Sums, rows: Iterable[AttemptRow]) -> None:
+        # The filter applies to the whole range, so that the periods add up to it. Patterns need no figures.
+        has_only_patterns = self._filter.has_only_patterns
         for row in rows:
-            # The filter applies to the whole range, so that the periods add up to it.
-            for whole in self._in_range([row]):
-                for period in sums.calendar.between(row.first, row.last):
-                    if row.overlaps(period.start, period.end):
-                        part = (
-                            self._within(_without_counters(row), period.start, period.end) if period.labels else whole
-                        )
-                        if _is_evident(part):
-                            sums.add_row(period, part, row.first)
+            if not (self._filter.matches(row.stats) if has_only_patterns else list(self._in_range([row]))):
+                continue
+            plain = _without_counters(row)
+            for period in sums.calendar.between(row.first, row.last):
+                if row.overlaps(period.start, period.end):
+                    part = self._within(plain, period.start, period.end)
+                    if _is_evident(part):
+                        sums.add_row(period, part, row.first)
 
     def _in_range(self, rows: Iterable[AttemptRow]) -> Iterator[JobStats]:
         in_range = (self._within(row, self._query.start, self._query.end) for row in rows)

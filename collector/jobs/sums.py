@@ -1,5 +1,6 @@
 """Adding up attempts by period and by their fields. `usage` and `jobs --by` both use this. It does no I/O."""
 
+import functools
 import math
 from array import array
 from collections import defaultdict
@@ -25,6 +26,7 @@ ALL_AMOUNTS = [name for name in JobStats.__struct_fields__ if name.endswith(("_h
 _ROWS_AT_A_TIME = 2000
 
 
+@functools.lru_cache(maxsize=1024)
 def size_of(cores: int | None) -> str | None:
     """Return a job's class by its CPUs: `1`, `2`, `3-4`, `5-8` and so on."""
     if not cores:
@@ -59,23 +61,28 @@ class Sum:
         self.energy_scopes |= other.energy_scopes
 
 
+#: A sum for each period and each combination of some fields' values that occurs.
+Cells = dict[tuple[Period, tuple[Any, ...]], Sum]
+
+
 class Sums:
-    """Has a sum for each period and each combination of the fields' values that occurs.
+    """Adds up the same rows for each of the `groupings`, which are lists of fields.
 
     An attempt counts as a job in each period that it overlaps. Its amounts must be those of that period alone.
     """
 
-    def __init__(self, calendar: Calendar, fields: Sequence[str], *, in_detail: bool = False) -> None:
-        self.calendar, self.fields = calendar, fields
+    def __init__(self, calendar: Calendar, *groupings: Sequence[str], in_detail: bool = False) -> None:
+        self.calendar, self._groupings = calendar, groupings
         self._in_detail = in_detail
-        self._sums: dict[tuple[Period, tuple[Any, ...]], Sum] = defaultdict(Sum)
+        self._results: list[Cells] = [defaultdict(Sum) for _ in groupings]
         #: Single rows wait here, because many at once are added faster.
         self._rows: dict[Period, list[tuple[JobStats, float]]] = defaultdict(list)
         self._row_count = 0
 
-    def result(self) -> dict[tuple[Period, tuple[Any, ...]], Sum]:
+    def result(self, grouping: int = 0) -> Cells:
+        """Return the sums of the grouping that has this index."""
         self._add_waiting_rows()
-        return dict(self._sums)
+        return dict(self._results[grouping])
 
     def add_row(self, period: Period, row: JobStats, first: float) -> None:
         self._rows[period].append((row, first))
@@ -93,27 +100,30 @@ class Sums:
         """Add the rows that have these indexes in the columns."""
         names = ALL_AMOUNTS if self._in_detail else CORE_AND_GPU_HOURS
         known = [(name, column) for name in names if _has_value(column := columns(name))]
-        for key, of_group in self._groups(columns, indexes).items():
-            total, pick = self._sums[period, key], _picker(of_group)
-            total.jobs += sum(pick(columns("job_count")))
-            for name, column in known:
-                values = pick(column)
-                if (amount := sum(filter(None, values))) or _has_value(values):
-                    total.amounts[name] = total.amounts.get(name, 0) + amount
-            if self._in_detail:
-                _add_details(total, period, columns, pick)
+        for fields, result in zip(self._groupings, self._results, strict=True):
+            for key, of_group in _groups(fields, columns, indexes).items():
+                total, pick = result[period, key], _picker(of_group)
+                total.jobs += sum(pick(columns("job_count")))
+                for name, column in known:
+                    values = pick(column)
+                    if (amount := sum(filter(None, values))) or _has_value(values):
+                        total.amounts[name] = total.amounts.get(name, 0) + amount
+                if self._in_detail:
+                    _add_details(total, period, columns, pick)
 
-    def _groups(self, columns: Columns, indexes: Sequence[int]) -> dict[tuple[Any, ...], Sequence[int]]:
-        if not (self.fields and indexes):
-            return {(): indexes} if indexes else {}
-        pick = _picker(indexes)
-        values = [map(size_of, pick(columns("cores"))) if name == SIZE else pick(columns(name)) for name in self.fields]
-        # One field is the usual case, and is much quicker without a tuple for each row.
-        has_one_field = len(values) == 1
-        groups: dict[Any, list[int]] = defaultdict(list)
-        for index, key in zip(indexes, values[0] if has_one_field else zip(*values, strict=True), strict=True):
-            groups[key].append(index)
-        return {(key,) if has_one_field else key: of_group for key, of_group in groups.items()}
+
+def _groups(fields: Sequence[str], columns: Columns, indexes: Sequence[int]) -> dict[tuple[Any, ...], Sequence[int]]:
+    """Return the indexes for each combination of the fields' values."""
+    if not (fields and indexes):
+        return {(): indexes} if indexes else {}
+    pick = _picker(indexes)
+    values = [map(size_of, pick(columns("cores"))) if name == SIZE else pick(columns(name)) for name in fields]
+    # One field is the usual case, and is much quicker without a tuple for each row.
+    has_one_field = len(values) == 1
+    groups: dict[Any, list[int]] = defaultdict(list)
+    for index, key in zip(indexes, values[0] if has_one_field else zip(*values, strict=True), strict=True):
+        groups[key].append(index)
+    return {(key,) if has_one_field else key: of_group for key, of_group in groups.items()}
 
 
 def _has_value(values: Sequence[Any]) -> bool:

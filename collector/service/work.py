@@ -172,7 +172,7 @@ class TaskRunner:
     def prepare_pages(self) -> Reports:
         from collector.service.summaries import prepare_pages
 
-        with _not_waiting():
+        with self._time_limit(), _not_waiting():
             return {"pages": prepare_pages(self.site, in_any_case=self._flush)}
 
     def update_self_service(self) -> Reports:

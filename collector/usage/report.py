@@ -4,7 +4,7 @@ import copy
 import functools
 import glob
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import tzinfo
 from typing import Any, NamedTuple
@@ -16,15 +16,12 @@ from collector.jobs.periods import UNITS, Calendar, Period
 from collector.jobs.row_sets import Rows
 from collector.jobs.selection import JobFilter, SortOrder
 from collector.jobs.source import JobSource
-from collector.jobs.sums import KEYS, SIZE, Sum, Sums
+from collector.jobs.sums import KEYS, SIZE, Cells, Sum, Sums
 from collector.suggestions import did_you_mean, valid_names
 from collector.usage.capacity import CapacityHistory
 from collector.usage.row import Figures, figures_of
 from spool.errors import UsageError
 from spool.query import Query
-
-#: A sum for each period and combination of some fields' values.
-_Cells = dict[tuple[Period, tuple[Any, ...]], Sum]
 
 
 class UsageRow(NamedTuple):
@@ -52,12 +49,12 @@ class _Cluster(NamedTuple):
 class _Added(NamedTuple):
     units: list[str]
     fields: list[str]
-    cells: _Cells
+    cells: Cells
 
     def by(self, fields: list[str]) -> "_Added":
         """Return the sums as if only some of the fields had been given."""
         positions = [self.fields.index(name) for name in fields]
-        merged: _Cells = defaultdict(Sum)
+        merged: Cells = defaultdict(Sum)
         for (period, values), part in self.cells.items():
             merged[period, tuple([values[position] for position in positions])].add(part)
         return _Added(self.units, fields, dict(merged))
@@ -121,20 +118,31 @@ class UsageReport:
             rows.append((order, UsageRow({key: by_key[key] for key in keys}, figures, period)))
         return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
 
-    def sums(self, *keys: str) -> _Cells:
+    def sums(self, *keys: str) -> Cells:
         """Return the sums from which `rows` are made. Nobody may change them."""
         calendar, fields = self._calendar(keys), [key for key in keys if key not in UNITS]
         usable = [one for one in self._earlier if one.units == calendar.units and set(fields) <= set(one.fields)]
-        if usable:
-            smallest = min(usable, key=lambda one: (len(one.cells), len(one.fields)))
-            added = smallest if smallest.fields == fields else smallest.by(fields)
-        else:
-            sums = Sums(calendar, fields, in_detail=True)
-            self._listing = self._listing or self._source.listing(self._query, self._filter, read_once=False)
-            self._listing.add_to(sums)
-            added = _Added(list(calendar.units), fields, sums.result())
-        self._earlier.append(added)
-        return added.cells
+        if not usable:
+            self.add_up(calendar.units, fields)
+            return self._earlier[-1].cells
+        smallest = min(usable, key=lambda one: (len(one.cells), len(one.fields)))
+        if smallest.fields == fields:
+            return smallest.cells
+        self._earlier.append(smallest.by(fields))
+        return self._earlier[-1].cells
+
+    def add_up(self, units: Sequence[str], *groupings: Sequence[str]) -> None:
+        """Read the jobs once, and add them up by several lists of fields. Later calls start from these sums."""
+        sums = Sums(self._calendar(units), *groupings, in_detail=True)
+        self._listing = self._listing or self._source.listing(self._query, self._filter, read_once=False)
+        self._listing.add_to(sums)
+        self._earlier += (
+            _Added(list(units), list(fields), sums.result(index)) for index, fields in enumerate(groupings)
+        )
+
+    def forget(self, unit: str) -> None:
+        """Free the memory of the sums by a period."""
+        self._earlier = [one for one in self._earlier if unit not in one.units]
 
     def split(self, field: str) -> Iterator[tuple[str, "UsageReport"]]:
         """Yield each value that a field has in the sums made so far, with a report of its jobs that starts with those.
@@ -144,7 +152,7 @@ class UsageReport:
         earlier: dict[str | None, list[_Added]] = defaultdict(list)
         for added in (one for one in self._earlier if field in one.fields):
             position = added.fields.index(field)
-            by_value: dict[str | None, _Cells] = defaultdict(dict)
+            by_value: dict[str | None, Cells] = defaultdict(dict)
             for (period, values), cell in added.cells.items():
                 by_value[values[position]][period, values] = cell
             for value, cells in by_value.items():

@@ -10,8 +10,6 @@ from collector.usage.report import UsageReport, UsageRow
 from collector.usage.row import Figures
 from spool.records.times import DAY
 
-#: By default the range starts at the midnight this many days ago.
-DEFAULT_DAYS = 30
 NO_NAME, _OTHERS = "(unknown)", "(others)"
 #: The values with the most hours get a series each. With the others, there is one for each of a plot's colours.
 _CHARTED_VALUES = 7

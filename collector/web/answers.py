@@ -1,5 +1,6 @@
 """Where the overview and the pages of nodes and usage get their figures."""
 
+import time
 from collections.abc import Callable, Hashable
 from datetime import tzinfo
 from functools import cached_property
@@ -64,8 +65,11 @@ class Answers:
         def compute() -> UsageView:
             return usage_view(UsageReport(self._source, query, job_filter, self._zone), keys)
 
-        prepared = self._prepared_answer(page_figures.usage_question(query, job_filter, keys))
-        return prepared or self.recent_sum(("usage", keys, selection), compute)
+        for file, start in page_figures.usage_starts(time.time(), self._zone).items():
+            question = page_figures.usage_question(file, query, job_filter, keys)
+            if start == query.start and (prepared := self._prepared_answer(question)):
+                return prepared
+        return self.recent_sum(("usage", keys, selection), compute)
 
     def recent(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Return a result about the present. It may be from a recent request."""

@@ -12,6 +12,7 @@ from collector.jobs.selection import JobFilter, SortOrder, own_name_patterns, pa
 from collector.render.html.links import Link, Value
 from collector.suggestions import did_you_mean, valid_names
 from collector.times import midnight_before, parse_time
+from collector.usage.ranges import ALL_TIME, START_OF_ALL_TIME, start_of_whole_days
 from slurm import hostlist
 from spool.errors import UsageError
 from spool.query import Query
@@ -23,8 +24,6 @@ RANGE = ("from", "to", "cluster")
 PATTERNS = ("user", "account", "partition", "name", "outcome", "qos", "group", "workflow")
 EFFICIENCIES = ("min_efficiency", "max_efficiency", "max_memory_efficiency", "max_gpu_efficiency")
 FILTERS = (*PATTERNS, "me", "node", *EFFICIENCIES)
-#: The value of `from` that stands for the start of the archive.
-ALL_TIME = "all"
 _MAX_NUMBER, _MAX_NODES = 10**9, 100_000
 #: The year that has this time can still be written in every zone.
 _LATEST_SECONDS = LAST_SECOND - 400 * DAY
@@ -72,13 +71,20 @@ class Parameters:
         except ValueError as error:
             raise UsageError(f"Parameter node: {error}") from None
 
-    def query(self, default_days: int | None = None) -> Query:
-        """Return the clusters and the range. By default it starts at a midnight some days before its end."""
-        # For a query, a start of 0 is none at all, and a page can then have a range of its own.
-        start, end = 1 if self.text("from") == ALL_TIME else self.time("from"), self.time("to")
+    def query(self, default_days: int | None = None, *, in_whole_days: bool = False) -> Query:
+        """Return the clusters and the range. By default it starts at a midnight some days before its end.
+
+        With `in_whole_days`, a start such as `7d` is a midnight too.
+        """
+        start, end = self.start_of_whole_days() if in_whole_days else None, self.time("to")
+        if start is None:
+            start = START_OF_ALL_TIME if self.text("from") == ALL_TIME else self.time("from")
         if start is None and default_days is not None:
             start = midnight_before(time.time() if end is None else end, default_days, self._site.zone)
         return make_query(self._site.config, self.all("cluster"), start, end)
+
+    def start_of_whole_days(self) -> float | None:
+        return self.parsed("from", lambda text: start_of_whole_days(text, time.time(), self._site.zone))
 
     def time(self, name: str) -> float | None:
         seconds = self.parsed(name, lambda text: parse_time(text, self._site.zone))

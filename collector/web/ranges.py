@@ -6,18 +6,16 @@ from datetime import tzinfo
 
 from collector.formatting import clock
 from collector.render.html.links import Link
-from collector.web.parameters import ALL_TIME, Parameters
+from collector.usage.ranges import USUAL_STARTS
+from collector.web.parameters import Parameters
 from spool.query import Query
 from spool.records.times import moment
 
-_OF_JOBS = {"Today": "today", "7 days": "7d", "30 days": "30d", "12 months": "12mo", "All time": ALL_TIME}
-#: Without a start, the page of usage has 30 whole days, which the collector has added up already.
-OF_USAGE = _OF_JOBS | {"30 days": None}
 OF_NODE = {"6 hours": "6h", "24 hours": "24h", "7 days": "7d", "30 days": "30d"}
 
 
 def range_links(
-    parameters: Parameters, page: str, keep: Collection[str], ranges: Mapping[str, str | None] = _OF_JOBS, **more: str
+    parameters: Parameters, page: str, keep: Collection[str], ranges: Mapping[str, str] = USUAL_STARTS, **more: str
 ) -> list[tuple[str, Link]]:
     """Return links to the same page for some ranges that end now."""
     return [

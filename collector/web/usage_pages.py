@@ -8,15 +8,16 @@ from collector.render.html import links
 from collector.render.html.page import Page
 from collector.render.html.usage import usage_page
 from collector.render.html.usage_explorer import usage_summary, usage_table
+from collector.usage.ranges import ALL_TIME, DEFAULT_DAYS
 from collector.usage.report import UsageReport, checked_keys, sorted_rows
 from collector.usage.row import Figures
-from collector.usage.view import DEFAULT_DAYS
 from collector.web.download import csv_download
 from collector.web.paging import ROWS_PER_PAGE, Pager
 from collector.web.parameters import FILTERS, RANGE, Parameters
-from collector.web.ranges import OF_USAGE, range_links, range_text
+from collector.web.ranges import range_links, range_text
 from collector.web.sorting import Sorting
 from collector.web.visit import Visit
+from spool.query import Query
 from spool.records.times import moment
 
 USAGE_CSV, USAGE_REPORT = "usage_csv", "usage_report"
@@ -28,19 +29,23 @@ def _keys(parameters: Parameters) -> tuple[str, ...]:
     return keys or (("user",) if parameters.all("account") else ("account",))
 
 
+def _query(visit: Visit, parameters: Parameters) -> Query:
+    return visit.query(parameters, DEFAULT_DAYS, in_whole_days=True)
+
+
 def _report(visit: Visit, parameters: Parameters) -> UsageReport:
-    return UsageReport(visit.source, visit.query(parameters, DEFAULT_DAYS), parameters.job_filter(), visit.site.zone)
+    return UsageReport(visit.source, _query(visit, parameters), parameters.job_filter(), visit.site.zone)
 
 
 def usage(visit: Visit) -> Response:
     parameters = visit.parameters(*_SELECTION, "by", "sort", "page")
-    keys, query, zone = _keys(parameters), visit.query(parameters, DEFAULT_DAYS), visit.site.zone
+    keys, query, zone = _keys(parameters), _query(visit, parameters), visit.site.zone
     order = parameters.order((*keys, *Figures.__struct_fields__))
     view = visit.answers.usage(query, parameters.job_filter(), keys, parameters.key(_SELECTION))
     rows = sorted_rows(view.rows, order) if order else view.rows
     pager = Pager(parameters, links.USAGE, (*_SELECTION, "by", "sort"))
-    # The list of jobs has a shorter range by default.
-    start = parameters.text("from") or query.start
+    # The list of jobs has a shorter range by default, and its `7d` does not start at a midnight.
+    start = ALL_TIME if parameters.text("from") == ALL_TIME else query.start
     selection = parameters.link(links.USAGE, _SELECTION, **{"from": start})
     accounts = parameters.all("account")
     return visit.render(
@@ -50,7 +55,7 @@ def usage(visit: Visit) -> Response:
         all_keys=KEYS,
         keys=keys,
         summary=f"Jobs {range_text(query, zone)}",
-        ranges=range_links(parameters, links.USAGE, (*_SELECTION, "by"), OF_USAGE),
+        ranges=range_links(parameters, links.USAGE, (*_SELECTION, "by")),
         page=usage_summary(view.totals, visit.site.config, zone),
         counted_until=view.totals and clock(moment(view.totals.end), zone, seconds=False),
         table=usage_table(

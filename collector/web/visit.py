@@ -127,13 +127,13 @@ class Visit:
         """The site's own cluster as the config names it, and its full name."""
         return self.source.own_cluster, self.site.config.full_cluster_name(self.source.own_cluster)
 
-    def query(self, parameters: Parameters, default_days: int | None = None) -> Query:
+    def query(self, parameters: Parameters, default_days: int | None = None, *, in_whole_days: bool = False) -> Query:
         """Return the parameters' clusters and range. Raises NotFoundError for a cluster without records."""
         for name in parameters.all("cluster"):
             full_name = self.site.config.full_cluster_name(name)
             if full_name not in self._known_clusters and not (self.source.archive and full_name in self.last_times):
                 raise NotFoundError(f"No records of cluster {name[:60]!r}", "Check the name")
-        return parameters.query(default_days)
+        return parameters.query(default_days, in_whole_days=in_whole_days)
 
     def one_cluster(self, parameters: Parameters) -> str:
         """Return the cluster that was asked for, or else the site's own, or else the first."""

@@ -16,7 +16,7 @@ from collector.render.columns import Column, Hide, always_showing
 from collector.render.html import links
 from collector.render.html.links import Link
 from collector.render.html.page import Card, Page, Section, Table
-from collector.render.html.usage import utilisation_section
+from collector.render.html.usage import utilisation_chart
 from collector.render.job_tables import LISTED_JOBS, folded_nodes
 from collector.usage.report import UsageRow
 from spool.records.times import HOUR, moment
@@ -75,15 +75,14 @@ def overview_page(
 ) -> Page:
     """`sources` are those of the collector. There are none for a cluster whose records come from elsewhere."""
     troubles = {name: trouble for name, source in sorted(sources.items()) if (trouble := source.trouble(now))}
-    utilisation = utilisation_section(by_day, "day", zone)
+    utilisation = utilisation_chart(by_day, "day")
     sections = [
         _partitions(present, zone),
         _wasteful(present, zone),
         _outages("Outages", present.cluster, _ongoing(present.outages), _MAX_OUTAGE_ROWS, zone)
         if present.nodes.count
         else None,
-        utilisation
-        and replace(utilisation, note="", tables=[], links=[("All usage", Link(links.USAGE, _scope(present)))]),
+        utilisation and replace(utilisation, note="", links=[("All usage", Link(links.USAGE, _scope(present)))]),
         _health(sources, troubles, zone),
     ]
     cards = [*_cards(present), *([_health_card(troubles)] if sources else [])]

@@ -61,7 +61,7 @@ def usage_page(
     sections = [
         _delivered(report, by_period, unit, total, zone),
         _accounts(report, zone),
-        utilisation_section(by_period, unit, zone),
+        _utilisation(by_period, unit, zone),
         _waits(report, by_period, unit, zone),
         _sizes(report, zone),
         _energy(by_period, unit, total, config, zone),
@@ -130,16 +130,25 @@ def _accounts(report: UsageReport, zone: tzinfo | None) -> Section | None:
     return Section("Accounts", note, tables=[_table(rows[:_MAX_TABLE_ROWS], (*_HOURS, "energy_kwh"), zone)])
 
 
-def utilisation_section(by_period: Sequence[UsageRow], unit: str, zone: tzinfo | None) -> Section | None:
-    rows = [row for row in by_period if row.figures.utilisation is not None]
+def utilisation_chart(by_period: Sequence[UsageRow], unit: str) -> Section | None:
+    rows = _with_utilisation(by_period)
     if not rows:
         return None
     series = {"allocated": _values(rows, "utilisation", 100), "down": _values(rows, "down_share", 100)}
     note = "The share of the whole cluster's CPUs that these jobs held, and the share that was down or drained."
     if len(rows) < len(by_period):
         note += f" The capacity is unknown for {counted(len(by_period) - len(rows), f'other {unit}')}."
-    table = _table(rows, ("utilisation", "down_share", "gpu_utilisation"), zone)
-    return Section("Utilisation", note, plots=[_chart("% of capacity", rows, unit, series)], tables=[table])
+    return Section("Utilisation", note, plots=[_chart("% of capacity", rows, unit, series)])
+
+
+def _with_utilisation(rows: Sequence[UsageRow]) -> list[UsageRow]:
+    return [row for row in rows if row.figures.utilisation is not None]
+
+
+def _utilisation(by_period: Sequence[UsageRow], unit: str, zone: tzinfo | None) -> Section | None:
+    section = utilisation_chart(by_period, unit)
+    fields = ("utilisation", "down_share", "gpu_utilisation")
+    return section and replace(section, tables=[_table(_with_utilisation(by_period), fields, zone)])
 
 
 def _waits(report: UsageReport, by_period: Sequence[UsageRow], unit: str, zone: tzinfo | None) -> Section | None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import tzinfo
 
 from collector.config.schema import Config
@@ -12,7 +11,7 @@ from collector.render.columns import always_showing
 from collector.render.html import links
 from collector.render.html.links import Link
 from collector.render.html.page import Page, Section, Table
-from collector.render.html.usage import hour_charts, usage_cards, utilisation_section
+from collector.render.html.usage import hour_charts, usage_cards, utilisation_chart
 from collector.render.usage_tables import FIGURES, energy_notes, key_columns
 from collector.usage.report import UsageRow
 from collector.usage.view import Totals
@@ -27,8 +26,8 @@ def usage_summary(totals: Totals | None, config: Config, zone: tzinfo | None) ->
     total, by_period, unit, key = totals.figures, totals.by_period, totals.unit, totals.key
     charts = hour_charts(by_period, unit, totals.hours)
     sections = [Section(f"Allocated hours, by {unit} and {key}", plots=charts)] if charts else []
-    if utilisation := utilisation_section(by_period, unit, zone):
-        sections.append(replace(utilisation, tables=[]))
+    if utilisation := utilisation_chart(by_period, unit):
+        sections.append(utilisation)
     if notes := energy_notes([total]):
         sections.append(Section("Energy", points=notes))
     return Page("", [], list(usage_cards(total, config)), zone, sections)

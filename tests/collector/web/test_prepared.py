@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import time
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from collector.archive.reader import Archive
 from collector.cluster import prepared
 from collector.config.site import Site
 from collector.jobs import computing_limit
+from collector.jobs.sums import KEYS
 from collector.jobs.tables import update
 from collector.service.summaries import prepare_pages, refresh_tables, summarise, update_all
 from collector.summaries.published import directory_of, grant_lease
@@ -31,6 +33,7 @@ from tests.support import T0, iso, parts
 #: In seconds since T0. That is 14:00 UTC.
 NOW = 40 * DAY + 23 * HOUR
 MAIN_PAGES = ["/", "/nodes", "/usage"]
+OTHER_RANGES = {"usage-today", "usage-7d", "usage-12mo", "usage-all"}
 
 
 class LargeSite:
@@ -145,11 +148,17 @@ def test_prepared_pages_equal_computed_ones(large, seed, zone, clusters):
     urls += ["/usage?partition=gpu", "/nodes?state=idle", "/nodes?state=busy", "/nodes?node=c[1-9],c20.lab"]
     urls += [f"{url}?cluster={name}" for url in MAIN_PAGES for name in clusters if len(clusters) > 1]
     urls += [url for url in links_of(large.get("/usage")) if "account=bio&" in url and url.startswith("/usage?")]
+    for url in links_of(large.get("/usage")):
+        if re.fullmatch(r"/usage\?from=(today|7d|30d|12mo|all)", url):
+            urls += [f"{url}&by={key}" for key in KEYS if key != "name"]
+            urls += [link for link in links_of(large.get(url)) if link.startswith("/usage?") and "=phys&" in link]
+    assert {"/usage?from=all&account=phys&by=user", "/usage?from=12mo&by=quarter"} < set(urls)
     with nothing_computed():
         pages = large.pages(urls)
     assert not any("Internal error" in page for page in pages.values())
-    others = ["/usage?account=b*", "/usage?account=bio,phys", "/usage?account=bio&user=user1", "/usage?by=day"]
-    others += ["/usage?node=c[1-99]", "/usage?max_efficiency=0.3", "/usage?from=7d", "/usage?to=1d"]
+    others = ["/usage?account=b*", "/usage?account=bio,phys", "/usage?account=bio&user=user1", "/usage?by=name"]
+    others += ["/usage?node=c[1-99]", "/usage?max_efficiency=0.3", "/usage?from=8d", "/usage?to=1d"]
+    others += ["/usage?from=7d&to=1d", "/usage?by=day,user"]
     for url, expected in large.computed(urls + others).items():
         assert (pages.get(url) or large.get(url).text) == expected, url
 
@@ -253,7 +262,7 @@ def test_a_collector_that_is_stopping_prepares_nothing(running):
 def test_files_that_nobody_will_use_are_deleted(running, monkeypatch):
     running.file(".left-by-a-killed-collector").write_bytes(b"")
     prepare_pages(running.site, in_any_case=False)
-    assert sorted(os.listdir(running.file(""))) == ["present", "usage"]
+    assert set(os.listdir(running.file(""))) == {"present", "usage", *OTHER_RANGES}
     monkeypatch.setattr(update, "_FEW_JOBS", 200)
     update_all(running.site)
     assert os.listdir(running.file("")) == []
@@ -292,8 +301,37 @@ def test_a_file_is_written_after_its_pause_and_usage_only_after_the_tables(runni
     assert written_after(1) == set()
     assert written_after(95) == {"usage"}
     grant_lease(running.site.store, running.now + DAY)
+    assert written_after(200) == {"present", *OTHER_RANGES}
     assert written_after(9 * HOUR) == {"present"}
-    assert written_after(HOUR) == {"present", "usage"}  # the default range has moved at midnight
+    assert written_after(HOUR) == {"present", "usage", *OTHER_RANGES}  # the ranges have moved at midnight
+
+
+def test_a_range_with_too_many_jobs_is_left_to_the_server(running, monkeypatch):
+    running.collect(attempt(2, NOW - 3 * DAY, NOW - 2 * DAY))
+    monkeypatch.setattr(prepared, "_MAX_ATTEMPTS_OF_OTHER_RANGE", 1)
+    prepare_pages(running.site, in_any_case=False)
+    assert set(os.listdir(running.file(""))) == {"present", "usage", "usage-today"}
+    assert "Jobs started 2" in text_of(running.get("/usage?from=7d"))
+
+
+def test_a_pass_that_runs_out_of_time_leaves_the_other_files_to_the_next(running):
+    shutil.rmtree(running.file(""))
+    with stop_when(running.file("usage").exists):
+        prepare_pages(running.site, in_any_case=False)
+    assert set(os.listdir(running.file(""))) == {"present", "usage"}
+    prepare_pages(running.site, in_any_case=False)
+    assert set(os.listdir(running.file(""))) > OTHER_RANGES
+
+
+@pytest.mark.parametrize(
+    ("start", "midnight"), [("7d", "07-19"), ("1w", "07-19"), ("1mo", "06-26"), ("today", "07-26")]
+)
+def test_usage_starts_at_a_midnight_and_so_do_its_links(running, start, midnight):
+    response = running.get(f"/usage?from={start}")
+    assert f"Jobs since 2025-{midnight} 00:00" in text_of(response)
+    to_jobs = [url for url in links_of(response) if url.startswith("/jobs?")]
+    assert to_jobs and all(f"from=2025-{midnight}T00:00:00Z" in url for url in to_jobs)
+    assert "Jobs since 2025-07-26 12:00" in text_of(running.get("/usage?from=2h"))
 
 
 def test_damage_that_the_collector_met_is_shown(running):

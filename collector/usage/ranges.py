@@ -1,0 +1,25 @@
+"""The ranges of the web view's page of usage. They start at a midnight, so that the collector can prepare them."""
+
+import re
+from datetime import tzinfo
+
+from collector.times import midnight_before, parse_time
+from spool.records.times import HOUR
+
+#: The value of `from` that stands for the start of the archive, and its time. For a query, 0 is no start at all.
+ALL_TIME, START_OF_ALL_TIME = "all", 1
+#: The starts that the lists link to, by their descriptions.
+USUAL_STARTS = {"Today": "today", "7 days": "7d", "30 days": "30d", "12 months": "12mo", "All time": ALL_TIME}
+DEFAULT_DAYS = 30
+DEFAULT_START = f"{DEFAULT_DAYS}d"
+_WHOLE_DAYS = re.compile("today|[0-9]{1,4}(?:d|w|mo|y)")
+
+
+def start_of_whole_days(text: str, now: float, zone: tzinfo | None) -> float | None:
+    """Return the midnight at which a range such as `7d` starts, or None for another text. Raises ValueError."""
+    if text == ALL_TIME:
+        return START_OF_ALL_TIME
+    if not _WHOLE_DAYS.fullmatch(text):
+        return None
+    noon = midnight_before(now, 0, zone) + 12 * HOUR  # from there, a change of the clocks cannot reach another day
+    return max(midnight_before(max(parse_time(text, zone, noon), 0), 0, zone), START_OF_ALL_TIME)
