@@ -5,7 +5,6 @@ directory.
 """
 
 import errno
-import io
 import os
 import stat
 import time
@@ -112,11 +111,9 @@ class Draft:
         if may_be_first:
             _sync_parent_if_empty(directory)
         descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-        self._file = open(descriptor, "wb", io.DEFAULT_BUFFER_SIZE)  # noqa: SIM115
-        status = os.fstat(descriptor)
-        self._inode = status.st_ino
-        if stat.S_IMODE(status.st_mode) != mode:
-            os.fchmod(descriptor, mode)
+        self._file = open(descriptor, "wb")  # noqa: SIM115
+        self._inode = os.fstat(descriptor).st_ino
+        os.fchmod(descriptor, mode)
         if inherit_owner:
             _chown_to_directory_owner(descriptor, directory)
 
@@ -128,8 +125,8 @@ class Draft:
         return f"{self._directory}/{name}"
 
     def exists(self) -> bool:
-        """Return whether a file has the hidden name."""
-        return os.path.exists(self._path)
+        """Return whether this file still has its hidden name."""
+        return self._is_at(self._path)
 
     def write(self, data: bytes) -> None:
         self._file.write(data)

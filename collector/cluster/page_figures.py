@@ -14,7 +14,7 @@ from collector.jobs.periods import UNITS
 from collector.jobs.selection import JobFilter
 from collector.jobs.sums import SIZE
 from collector.times import midnight_before
-from collector.usage.ranges import DEFAULT_START, USUAL_STARTS, start_of_whole_days
+from collector.usage.ranges import DEFAULT_START, USUAL_STARTS, midnight_of
 from collector.usage.report import UsageReport, UsageRow
 from collector.usage.view import UsageView, unit_for, usage_view
 from spool.query import Query
@@ -26,8 +26,8 @@ PRESENT, USAGE = "present", "usage"
 USAGE_FILES = {USAGE: DEFAULT_START} | {
     f"{USAGE}-{start}": start for start in USUAL_STARTS.values() if start != DEFAULT_START
 }
-#: Usage is prepared by each period and each of these fields. There can be too many names.
-#: All fields in one sum would give nearly as many sums as jobs.
+#: Usage is prepared by each period and each of these fields. `name` is left out, as each job can have its own.
+#: They are in two groups, because there would be nearly as many combinations of all fields as there are jobs.
 _GROUPINGS = (("account", "user", "partition", "group"), ("cluster", "qos", "outcome", SIZE))
 #: It is also prepared for each account and partition, by the key that a link to that leads to.
 _KEY_WITHIN = {"account": "user", "partition": "account"}
@@ -64,7 +64,7 @@ def usage_question(file: str, query: Query, job_filter: JobFilter, keys: tuple[s
 
 def usage_starts(now: float, zone: tzinfo | None) -> dict[str, float]:
     """Return the start of each usage file's range."""
-    return {file: start_of_whole_days(text, now, zone) or 0 for file, text in USAGE_FILES.items()}
+    return {file: midnight_of(text, now, zone) for file, text in USAGE_FILES.items()}
 
 
 def last_times_of(archive: Archive) -> dict[str, float]:

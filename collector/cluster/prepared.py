@@ -135,10 +135,11 @@ def _wanted_files(archive: Archive, zone: tzinfo | None) -> list[str]:
     return names
 
 
-def _pause_seconds(name: str, work_seconds: float) -> float:
+def _pause_seconds(name: str, work_seconds: float, covered_seconds: float) -> float:
+    """Return a file's pause. That of "today" is short after midnight, when the file covers hardly any time."""
     if name in _PAUSE_FACTORS:
         return min(_PAUSE_FACTORS[name] * work_seconds, _MAX_PAUSE_SECONDS)
-    return min(_OTHER_PAUSE_FACTOR * work_seconds, _MAX_OTHER_PAUSE_SECONDS)
+    return min(_OTHER_PAUSE_FACTOR * work_seconds, _MAX_OTHER_PAUSE_SECONDS, max(covered_seconds, 0))
 
 
 def _write(archive: Archive, zone: tzinfo | None, tables: Published, name: str) -> None:
@@ -146,7 +147,8 @@ def _write(archive: Archive, zone: tzinfo | None, tables: Published, name: str) 
     reader.max_records_to_compute = computing_limit.MAX_RECORDS  # in case a file of the tables is damaged
     started = time.monotonic()
     answers = _packed(present_answers(reader, zone) if name == PRESENT else usage_answers(reader, zone, name))
-    pause_end = archive.now + _pause_seconds(name, time.monotonic() - started)
+    covered_seconds = tables.time - usage_starts(archive.now, zone).get(name, 0)
+    pause_end = archive.now + _pause_seconds(name, time.monotonic() - started, covered_seconds)
     problems = sorted(map(path_text, reader.problems))
     file = _File(_maker_of(archive, zone), archive.now, tables, pause_end, problems, answers)
     write_file(archive.store.state.subdirectory(DIRECTORY) / name, pack(file))

@@ -15,11 +15,14 @@ DEFAULT_START = f"{DEFAULT_DAYS}d"
 _WHOLE_DAYS = re.compile("today|[0-9]{1,4}(?:d|w|mo|y)")
 
 
-def start_of_whole_days(text: str, now: float, zone: tzinfo | None) -> float | None:
-    """Return the midnight at which a range such as `7d` starts, or None for another text. Raises ValueError."""
+def is_whole_days(text: str) -> bool:
+    """Return whether a time is `today`, or some days, weeks, months or years ago, such as `7d`."""
+    return _WHOLE_DAYS.fullmatch(text) is not None
+
+
+def midnight_of(text: str, now: float, zone: tzinfo | None) -> float:
+    """Return the midnight before a time such as `7d`, or the start of `all`. Raises ValueError."""
     if text == ALL_TIME:
         return START_OF_ALL_TIME
-    if not _WHOLE_DAYS.fullmatch(text):
-        return None
     noon = midnight_before(now, 0, zone) + 12 * HOUR  # from there, a change of the clocks cannot reach another day
     return max(midnight_before(max(parse_time(text, zone, noon), 0), 0, zone), START_OF_ALL_TIME)

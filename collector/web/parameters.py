@@ -12,7 +12,7 @@ from collector.jobs.selection import JobFilter, SortOrder, own_name_patterns, pa
 from collector.render.html.links import Link, Value
 from collector.suggestions import did_you_mean, valid_names
 from collector.times import midnight_before, parse_time
-from collector.usage.ranges import ALL_TIME, START_OF_ALL_TIME, start_of_whole_days
+from collector.usage.ranges import ALL_TIME, START_OF_ALL_TIME, is_whole_days, midnight_of
 from slurm import hostlist
 from spool.errors import UsageError
 from spool.query import Query
@@ -74,17 +74,19 @@ class Parameters:
     def query(self, default_days: int | None = None, *, in_whole_days: bool = False) -> Query:
         """Return the clusters and the range. By default it starts at a midnight some days before its end.
 
-        With `in_whole_days`, a start such as `7d` is a midnight too.
+        With `in_whole_days`, a time such as `7d` is a midnight too.
         """
-        start, end = self.start_of_whole_days() if in_whole_days else None, self.time("to")
-        if start is None:
-            start = START_OF_ALL_TIME if self.text("from") == ALL_TIME else self.time("from")
+        time_of = self._time_in_whole_days if in_whole_days else self.time
+        start = START_OF_ALL_TIME if self.text("from") == ALL_TIME else time_of("from")
+        end = time_of("to")
         if start is None and default_days is not None:
             start = midnight_before(time.time() if end is None else end, default_days, self._site.zone)
         return make_query(self._site.config, self.all("cluster"), start, end)
 
-    def start_of_whole_days(self) -> float | None:
-        return self.parsed("from", lambda text: start_of_whole_days(text, time.time(), self._site.zone))
+    def _time_in_whole_days(self, name: str) -> float | None:
+        if is_whole_days(self.text(name) or ""):
+            return self.parsed(name, lambda text: midnight_of(text, time.time(), self._site.zone))
+        return self.time(name)
 
     def time(self, name: str) -> float | None:
         seconds = self.parsed(name, lambda text: parse_time(text, self._site.zone))

@@ -44,9 +44,10 @@ def usage(visit: Visit) -> Response:
     view = visit.answers.usage(query, parameters.job_filter(), keys, parameters.key(_SELECTION))
     rows = sorted_rows(view.rows, order) if order else view.rows
     pager = Pager(parameters, links.USAGE, (*_SELECTION, "by", "sort"))
-    # The list of jobs has a shorter range by default, and its `7d` does not start at a midnight.
+    # The list of jobs has a shorter range by default, and its `7d` is not a midnight.
     start = ALL_TIME if parameters.text("from") == ALL_TIME else query.start
-    selection = parameters.link(links.USAGE, _SELECTION, **{"from": start})
+    end = query.end if parameters.text("to") else None
+    selection = parameters.link(links.USAGE, _SELECTION, **{"from": start, "to": end})
     accounts = parameters.all("account")
     return visit.render(
         "usage.html",

@@ -126,7 +126,7 @@ class Commit(AbstractContextManager["Commit"]):
     succeeded, and otherwise undoes it.
 
     `previous` is the number of the caller's last commit to this cluster, if that was completed and the caller has
-    held the lock since then. There is then nothing to recover.
+    held the lock since then. Recovery is then skipped: any announcement is that of a second writer, and a conflict.
     """
 
     def __init__(self, archive: Path, cluster: str, hour: int, codec: Codec, previous: int | None = None) -> None:

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from collector.usage.ranges import START_OF_ALL_TIME, start_of_whole_days
+from collector.usage.ranges import START_OF_ALL_TIME, midnight_of
 
 OSLO = ZoneInfo("Europe/Oslo")
 
@@ -14,8 +14,8 @@ OSLO = ZoneInfo("Europe/Oslo")
 def test_a_change_of_the_clocks_does_not_move_the_start(month, day):
     for hour in range(24):
         now = datetime(2026, month, day, hour, 30, tzinfo=OSLO).timestamp()
-        assert start_of_whole_days("7d", now, OSLO) == datetime(2026, month, day - 7, tzinfo=OSLO).timestamp()
+        assert midnight_of("7d", now, OSLO) == datetime(2026, month, day - 7, tzinfo=OSLO).timestamp()
 
 
 def test_a_start_before_1970_is_all_time():
-    assert start_of_whole_days("99y", 2e9, OSLO) == start_of_whole_days("all", 2e9, OSLO) == START_OF_ALL_TIME
+    assert midnight_of("99y", 2e9, OSLO) == midnight_of("all", 2e9, OSLO) == START_OF_ALL_TIME

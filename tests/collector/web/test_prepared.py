@@ -163,6 +163,38 @@ def test_prepared_pages_equal_computed_ones(large, seed, zone, clusters):
         assert (pages.get(url) or large.get(url).text) == expected, url
 
 
+def test_prepared_years_equal_computed_ones(large):
+    large.configure("Europe/Oslo")
+    rng = random.Random(1)
+    starts = [NOW - days * DAY for days in range(50, 500, 30)]
+    jobs = [
+        attempt(job, start, start + rng.randrange(40 * DAY), account=rng.choice(["bio", "phys"]), user=f"u{job % 3}")
+        for job, start in enumerate(starts, 2)
+    ]
+    large.collect(*jobs, attempt(1, NOW - HOUR, None), nodes_record(NOW - 450 * DAY, 5), nodes_record(NOW, 5))
+    views = [*(f"by={key}" for key in KEYS if key != "name"), "account=bio"]
+    urls = [f"/usage?from={start}&{view}" for start in ("all", "12mo") for view in views]
+    with nothing_computed():
+        pages = large.pages(urls)
+    assert pages == large.computed(urls)
+    assert "by month and account" in pages["/usage?from=all&by=day"]
+
+
+def test_today_does_not_stay_empty_after_midnight(running, monkeypatch):
+    midnight = NOW + 10 * HOUR
+    running.now = T0 + midnight - 60
+    running.collect(nodes_record(midnight - 60, 5))
+    monkeypatch.setattr(prepared, "_OTHER_PAUSE_FACTOR", 10**9)
+    running.now += 90
+    prepare_pages(running.site, in_any_case=False)
+    running.now += 300
+    running.take(nodes_record(midnight + 330, 5))
+    refresh_tables(running.site, in_any_case=True)
+    prepare_pages(running.site, in_any_case=False)
+    with nothing_computed():
+        assert "Hours are counted up to 2025-07-27 00:05" in text_of(running.get("/usage?from=today"))
+
+
 def test_links_lead_to_prepared_pages_if_the_cluster_has_a_full_name(large):
     large.config.write_text('cluster = "lab"\n[aliases]\nlab = "lab.example.org"\n')
     large.site = Site.find(large.root, large.config, None, {})
@@ -331,6 +363,7 @@ def test_usage_starts_at_a_midnight_and_so_do_its_links(running, start, midnight
     assert f"Jobs since 2025-{midnight} 00:00" in text_of(response)
     to_jobs = [url for url in links_of(response) if url.startswith("/jobs?")]
     assert to_jobs and all(f"from=2025-{midnight}T00:00:00Z" in url for url in to_jobs)
+    assert f"to 2025-{midnight} 00:00" in text_of(running.get(f"/usage?from=2mo&to={start}"))
     assert "Jobs since 2025-07-26 12:00" in text_of(running.get("/usage?from=2h"))
 
 
