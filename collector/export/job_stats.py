@@ -27,8 +27,6 @@ from spool.archive.sealed import pruned_files
 from spool.query import Query
 from spool.records.times import DAY, HOUR, hour_of, moment
 
-#: The types that the rows are computed from.
-SOURCE_KINDS = ROW_KINDS
 #: The day of the attempts that are pending or running. Readers of Hive partitions take it for NULL.
 _NO_DAY = "__HIVE_DEFAULT_PARTITION__"
 
@@ -122,7 +120,7 @@ class JobStatsUpdate:
     def _changed_hours(self) -> Iterator[int]:
         cursor = self.state.cursors.get(self.feed.cluster, START)
         for entry in self.feed.entries_after(cursor, self.archive.report_problem):
-            if self.archive.sealed_commit(self.feed, entry).kinds() & {*SOURCE_KINDS, *BASELINE_KINDS}:
+            if self.archive.sealed_commit(self.feed, entry).kinds() & {*ROW_KINDS, *BASELINE_KINDS}:
                 yield entry.hour_number
 
     def _is_in_range(self, hour: int) -> bool:
@@ -181,4 +179,4 @@ class JobStatsUpdate:
     def _has_pruned_sources(self, hour: int) -> bool:
         root = self.archive.store.archive.readable()
         names = (name for cluster in self._names for name in pruned_files(tree.hour_directory(root, cluster, hour)))
-        return any(name.partition(".")[0] in SOURCE_KINDS for name in names)
+        return any(name.partition(".")[0] in ROW_KINDS for name in names)

@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 
 from collector.config.site import Site
-from collector.export.job_stats import SOURCE_KINDS
 from collector.export.selection import HOURS_AFTER, HOURS_BEFORE
 from collector.export.send import Export, ExportReport, TargetHistory, feeds_of, hours_of
 from collector.sql.derived import JOB_STATS
+from collector.summaries.published import ROW_KINDS
 from spool.archive import tree
 from spool.archive.feed import START, Cursor
 from spool.archive.manifest import FORMAT, Versioned, encode, load
@@ -160,7 +160,7 @@ def unsent(site: Site) -> Callable[[str, int, str], bool]:
         cursors, hours = _load_progress(site, name).cursors, hours_of(target)
         kinds = [ALIASES.get(kind, kind) for kind in target.types]
         if JOB_STATS in kinds:
-            kinds += SOURCE_KINDS
+            kinds += ROW_KINDS
         near = range(-HOURS_BEFORE, HOURS_AFTER + 1) if target.partitions or target.accounts else ()
         for feed in feeds_of(site, target):
             for entry in feed.entries_after(cursors.get(feed.cluster, START), lambda _: None):
