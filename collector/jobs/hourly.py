@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from spool.records.times import HOUR, hour_of
+from spool.records.times import DAY, HOUR, hour_of
+
+#: Readings that are further apart than this come from a clock that was wrong.
+_LONGEST_RANGE_SECONDS = 400 * DAY
 
 
 class Counted(Struct, array_like=True, gc=False):
@@ -51,7 +54,7 @@ class HourlyCounts(Struct, array_like=True):
 
     def _shares(self, start: float, end: float) -> Iterator[tuple[Counted, float]]:
         """Yield each hour that a range of time touches, with its share of the range."""
-        if start >= end or hour_of(start) == hour_of(end):
+        if not 0 < end - start <= _LONGEST_RANGE_SECONDS or hour_of(start) == hour_of(end):
             yield self.at(hour_of(end)), 1
             return
         for hour in range(hour_of(start), hour_of(end) + 1):

@@ -27,6 +27,8 @@ FieldTest = tuple[str, Callable[[Any], bool]]
 LISTED_OUTCOMES = [outcome for outcome in OUTCOMES if outcome != REVOKED]
 _MAX_PERCENT = 1e6
 _VALUES_TO_REMEMBER = 10_000
+#: `fnmatch` searches the rest of a pattern again for each of them.
+_MAX_UNCLOSED_BRACKETS = 20
 _SORT_ALIASES = {
     "cpu": "cpu_efficiency",
     "efficiency": "cpu_efficiency",
@@ -57,6 +59,9 @@ def parse_patterns(texts: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
         else:
             # A comma can be part of a name. An empty text is kept too, so that it does not select everything.
             patterns[name] = list(dict.fromkeys(part for text in values for part in (text, *_comma_parts(text))))
+        for pattern in patterns[name]:
+            if pattern.rpartition("]")[2].count("[") > _MAX_UNCLOSED_BRACKETS:
+                raise UsageError(f"Invalid pattern {pattern[:60]!r} for {name}. It has too many unclosed brackets")
     return patterns
 
 

@@ -4,7 +4,7 @@ import re
 
 from collector.node.machine import Machine
 from spool.records.sonar import SampleDisk, SampleSystem
-from spool.records.times import rfc3339
+from spool.records.times import LAST_SECOND, rfc3339
 
 #: The columns of /proc/stat that count as busy time, as in Sonar: user, nice, system, irq and softirq.
 _BUSY_COLUMNS = (1, 2, 3, 6, 7)
@@ -20,6 +20,8 @@ def read_system(machine: Machine) -> tuple[SampleSystem, int]:
             busy_seconds_by_cpu[int(cpu[1])] = busy_ticks // machine.ticks_per_second
         elif line.startswith("btime "):
             boot_time = int(line.split()[1])
+            if not 0 <= boot_time <= LAST_SECOND:
+                raise ValueError(f"invalid btime {boot_time} in /proc/stat")
     cpu_count = max(busy_seconds_by_cpu, default=-1) + 1
     meminfo = machine.meminfo_kb()
     available_kb = meminfo.get("MemAvailable", sum(meminfo.get(name, 0) for name in ("MemFree", "Buffers", "Cached")))

@@ -12,6 +12,7 @@ _METRICS = line_of(envelope("metrics", jobs=[7])["data"])
 _MAP = 'applies = { kind = "hwerr" }\nregister = "Info1"\n'
 _FAR = {"job_id": 7, "job_state": "COMPLETED", "submit_time": "9999-12-31T23:59:59-23:59", "end_time": iso(T0)}
 _BUSY = made.sample("c1", 60, {7: [made.process(pid, 5, cpu_util=1e308) for pid in (8, 9)]})
+_JUMP = [made.sample("c1", seconds, {7: [made.process(9, 60)]}) for seconds in (60, 250_000_000_000)]
 
 _FINDINGS = {
     "record": {
@@ -47,6 +48,7 @@ _FINDINGS = {
     "proc_files": {
         "all empty": "",
         "a vast start time": "\f" * 8 + "9 (a) S" + " 1" * 18 + " " + "9" * 400 + "\f\f",
+        "a vast boot time": f"btime {2**63 - 1}\fMemTotal: 1\f0 0 0 1/1",
         "a CPU of a vast number": "cpu999999999 1 1 1 1 1 1 1\fMemTotal: 1\f0 0 0 1/1",
     },
     "kernel_log": {"blank lines": "\n" * _LONG, "lines of dots": ("." * 4000 + " EDAC \n") * 200},
@@ -76,11 +78,12 @@ _FINDINGS = {
         "many short rows": "JobID|Submit|Start|End|JobName\n" + "7|8\n" * (_LONG // 4),
         "a resize before the submit time": "JobID|Submit|Start|End|State\n7|1750000009||1750000000|RESIZING\n",
     },
-    "web_parameters": {"a long list": "user=" + "a," * _LONG},
+    "web_parameters": {"a long list": "user=" + "a," * _LONG, "brackets": "group=" + "[" * _LONG},
     "job_answers": {
         "a row of the year 10000": line_of(envelope("jobs", slurm_jobs=[_FAR])),
         "an attempt of the year 0": made.attempt(7, 0, 60, start_time="0001-01-01T00:00:00+23:59"),
         "loads that add up to infinity": _BUSY,
+        "a clock that jumps to the year 9999": b"\n".join([made.attempt(7, 0, None), *_JUMP]),
     },
 }
 
