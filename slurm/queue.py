@@ -290,10 +290,11 @@ def _node_type(row: Row) -> NodeType:
     try:
         cpus = values.count(row["CPUs"].rstrip("+")) or 0
         memory_mib = values.count(row["Memory"].rstrip("+")) or 0
+        gres = parse_gres(row["Gres"])
     except ValueError as error:
         raise SlurmError(f"sinfo: node {row['NodeList']}: {error}") from None
     features = frozenset(row["Features"].split(","))
-    return NodeType(cpus=cpus, memory_kb=memory_mib * 1024, gres=parse_gres(row["Gres"]), features=features)
+    return NodeType(cpus=cpus, memory_kb=memory_mib * 1024, gres=gres, features=features)
 
 
 def _restricts_accounts(partition: Partition) -> bool:

@@ -72,6 +72,7 @@ _FINDINGS = {
         "more tasks than 64 bits hold": f"7|6_[1-{2**64}]|PENDING|" + "|" * 19 + "\n",
         "a digit that is no number": "7|7|PENDING|" + "|" * 19 + "\n\f\fPartitionName=a MaxNodes=\u00b2",
         "a long word": "\f\f" + "a" * _LONG,
+        "a vast number of GPUs": f"\fc1|a|idle|4|8000|gpu:{'2' * 5000}|x|\n\fPartitionName=a",
     },
     "sacct_dump": {
         "a long word": "a" * _LONG,
