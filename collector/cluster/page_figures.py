@@ -16,7 +16,7 @@ from collector.jobs.sums import SIZE
 from collector.times import midnight_before
 from collector.usage.ranges import DEFAULT_START, USUAL_STARTS, midnight_of
 from collector.usage.report import UsageReport, UsageRow
-from collector.usage.view import UsageView, unit_for, usage_view
+from collector.usage.view import UsageView, has_too_many_bars, unit_for, usage_view
 from spool.query import Query
 
 T = TypeVar("T")
@@ -121,9 +121,12 @@ def _views_of(file: str, report: UsageReport, query: Query) -> Iterator[Answer]:
     def answer(key: str) -> Answer:
         return usage_question(file, query, JobFilter(), (key,)), usage_view(report, [key])
 
-    charted_unit = unit_for(*report.time_range) if report.time_range else "day"
+    start, end = report.time_range or (0, 0)
+    charted_unit = unit_for(start, end)
+    if file != USAGE and has_too_many_bars(charted_unit, start, end):  # a record has a wrong time, such as 1970
+        return
     report.add_up((), *_GROUPINGS)
-    for unit in (unit for unit in UNITS if unit != charted_unit):
+    for unit in (unit for unit in UNITS if unit != charted_unit and not has_too_many_bars(unit, start, end)):
         report.sums(unit, "account")  # the table and the chart are both made from this
         yield answer(unit)
         report.forget(unit)

@@ -35,7 +35,7 @@ from spool.control import stop_requested
 from spool.durable import write_file
 from spool.errors import DamageError
 from spool.lock import locked
-from spool.records.times import HOUR
+from spool.records.times import DAY, HOUR
 from spool.text import path_text
 
 T = TypeVar("T")
@@ -50,6 +50,8 @@ _MAX_PAUSE_SECONDS = HOUR
 _OTHER_PAUSE_FACTOR, _MAX_OTHER_PAUSE_SECONDS = 200, 4 * HOUR
 #: With more attempts in it, one of the other ranges would hold up the collector's pass for over a minute.
 _MAX_ATTEMPTS_OF_OTHER_RANGE = 1_000_000
+#: A job that began earlier has a wrong time, and would be divided between thousands of periods.
+_OLDEST_JOB_SECONDS = 25 * 365 * DAY
 #: A file is used until this long after its pause. After that the collector must have stopped.
 _GRACE_SECONDS = 900
 _CLOCK_DIFFERENCE_SECONDS = 60
@@ -129,8 +131,10 @@ def _wanted_files(archive: Archive, zone: tzinfo | None) -> list[str]:
     catalog = current_catalog(archive)
     names = [PRESENT]
     for name, start in usage_starts(archive.now, zone).items():
-        attempts = sum(day.count for day in catalog.days if day.last >= start) if catalog else 0
-        if name == USAGE or attempts <= _MAX_ATTEMPTS_OF_OTHER_RANGE:
+        days = [day for day in catalog.days if day.last >= start] if catalog else []
+        has_wrong_time = any(max(day.first, start) < archive.now - _OLDEST_JOB_SECONDS for day in days)
+        is_too_large = has_wrong_time or sum(day.count for day in days) > _MAX_ATTEMPTS_OF_OTHER_RANGE
+        if name == USAGE or not is_too_large:
             names.append(name)
     return names
 

@@ -46,12 +46,16 @@ def usage_view(report: UsageReport, keys: Sequence[str]) -> UsageView:
         return UsageView(rows, None)
     start, end = report.time_range
     unit = next((key for key in keys if key in UNITS), unit_for(start, end))
-    if end - start > _MAX_BARS * UNITS[unit].longest_days * DAY:
+    if has_too_many_bars(unit, start, end):
         unit = "month"
     key = next((key for key in keys if key not in UNITS), "account")
     report.sums(unit, key)  # the rows by period are then made from these
     total, by_period = whole[0].figures, report.rows(unit)
     return UsageView(rows, Totals(total, end, unit, key, by_period, charted_hours(report, by_period, total, unit, key)))
+
+
+def has_too_many_bars(unit: str, start: float, end: float) -> bool:
+    return end - start > _MAX_BARS * UNITS[unit].longest_days * DAY
 
 
 def unit_for(start: float, end: float) -> str:

@@ -174,10 +174,20 @@ def test_prepared_years_equal_computed_ones(large):
     large.collect(*jobs, attempt(1, NOW - HOUR, None), nodes_record(NOW - 450 * DAY, 5), nodes_record(NOW, 5))
     views = [*(f"by={key}" for key in KEYS if key != "name"), "account=bio"]
     urls = [f"/usage?from={start}&{view}" for start in ("all", "12mo") for view in views]
+    urls.remove("/usage?from=all&by=day")  # that has too many days
     with nothing_computed():
         pages = large.pages(urls)
     assert pages == large.computed(urls)
-    assert "by month and account" in pages["/usage?from=all&by=day"]
+    assert "by month and user" in pages["/usage?from=all&by=user"]
+
+
+@pytest.mark.parametrize("odd", [attempt(2, 9 - T0, NOW - HOUR, wait=0), nodes_record(9 - T0, 5)])
+def test_all_time_is_not_prepared_if_a_record_is_of_1970(running, odd):
+    running.collect(odd)
+    with nothing_computed():
+        running.get("/usage?from=12mo")
+        assert "Internal error" in running.pages(["/usage?from=all"])["/usage?from=all"]
+    assert "Jobs at any time" in text_of(running.get("/usage?from=all"))
 
 
 def test_today_does_not_stay_empty_after_midnight(running, monkeypatch):
