@@ -6,10 +6,11 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import psutil
 import pytest
 
 from spool.progress import displayed_by
@@ -114,6 +115,13 @@ def wait_for(condition, what, seconds=60):
     return result
 
 
+def _kill_descendants(process):
+    if process.poll() is None:
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+
+
 class Jobspool:
     """The command, with a root and a config of its own. `prefix` runs it somewhere else."""
 
@@ -147,6 +155,8 @@ class Jobspool:
 
     def stop_all(self):
         for process in self.started:
+            if self.prefix:  # it may run the command as its child, which would outlive it
+                _kill_descendants(process)
             process.kill()
             process.wait()
 

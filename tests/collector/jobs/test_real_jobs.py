@@ -129,10 +129,7 @@ def test_summaries_give_what_the_samples_show_also_after_those_are_pruned(scene)
         assert row["peak_memory_kb"] == max(sum(p.get("resident_memory", 0) for p in found) for found in of_job)
 
     def answers():
-        reports = [report for row in rows.values() for report in head.rows("job", row["job_id"])]
-        for report in reports:  # This is the load of other tests. It can differ a little without the samples.
-            report["explanation"] = [one for one in report["explanation"] if one["kind"] != "load_outside_jobs"]
-        return head.rows("jobs"), reports
+        return head.rows("jobs"), [report for row in rows.values() for report in head.rows("job", row["job_id"])]
 
     before = answers()
     assert prune(Store.at(head.root), Retention({"sample": 1}), time.time() + DAY, Report(), dry_run=False)
