@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from bench.generate import START
-from bench.measure import Cost, jobspool, measure, show
+from bench.measure import Cost, jobspool, measure, show, skipping
 
 _LOGS = 1000
 _ATTEMPTS = int(os.environ.get("BENCH_ATTEMPTS", 1_000_000))
@@ -37,10 +37,11 @@ def _follow(directory: Path, attempts: int) -> tuple[Cost, Cost, int]:
     for number in range(_LOGS):
         _write_log(directory / f"dags/{number}/jobstate.log", number, attempts // _LOGS)
     command = jobspool(directory, "collect", "--flush", config='[follow]\nlogs = ["dags/*/jobstate.log"]\n')
-    first = measure(command)
-    measure(command)
-    watched = subprocess.run([command[0], "-c", _WATCHED, *command[3:]], capture_output=True, check=True)
-    return first, measure(command), int(watched.stdout)
+    prefix = skipping(directory, "tables", "digests")
+    first = measure([*prefix, *command])
+    measure([*prefix, *command])
+    watched = subprocess.run([*prefix, command[0], "-c", _WATCHED, *command[3:]], capture_output=True, check=True)
+    return first, measure([*prefix, *command]), int(watched.stdout)
 
 
 def run(directory: Path) -> None:
