@@ -20,6 +20,7 @@ from spool.archive.tree import LAST_HOUR, hour_directory, list_directory
 from spool.query import Query
 from spool.reader import HourRecords, Snapshot
 from spool.records.times import HOUR, hour_text
+from spool.state_files import DECODE_ERRORS
 from spool.version import VERSION
 
 T = TypeVar("T")
@@ -113,7 +114,7 @@ def maker_of(archive: Archive, kind: DigestKind[T]) -> str:
 def read_day(archive: Archive, kind: DigestKind[T], cluster: str, day: int) -> DayFile:
     """Return a day's file, or an empty one if it is missing, damaged or made from another archive."""
     maker = maker_of(archive, kind)
-    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
+    with suppress(OSError, *DECODE_ERRORS):
         file = msgspec.msgpack.decode(day_path(archive, kind, cluster, day).read_bytes(), type=DayFile)
         if file.maker == maker and Feed(archive.store.archive.readable(), cluster).has(file.cursor):
             return file

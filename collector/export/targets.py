@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -21,6 +20,7 @@ from spool.lock import locked
 from spool.query import Shard
 from spool.records.identity import digest
 from spool.records.kinds import ALIASES
+from spool.state_files import read_state_file
 
 _FIRST_PAUSE_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 3600
@@ -62,10 +62,8 @@ def _destination_path(site: Site, name: str) -> Path:
 
 def _load_progress(site: Site, name: str) -> _Progress:
     fresh = _Progress(digest(msgspec.json.encode(site.config.targets[name], enc_hook=float)))
-    with suppress(OSError, ValueError):
-        stored = msgspec.json.decode(_progress_path(site, name).read_bytes(), type=_Progress)
-        return stored if stored.target == fresh.target else fresh
-    return fresh
+    stored = read_state_file(_progress_path(site, name), _Progress)
+    return stored if stored and stored.target == fresh.target else fresh
 
 
 def _load_clusters(site: Site, name: str) -> set[str]:

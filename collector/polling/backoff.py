@@ -3,13 +3,12 @@
 Killing sacct does not stop its query in the database, so new queries would only add to the load.
 """
 
-from contextlib import suppress
-
 import msgspec
 
 from slurm.errors import SlurmError
 from spool.durable import write_file
 from spool.records.times import HOUR, rfc3339
+from spool.state_files import read_state_file
 from spool.store import Store
 
 _FILE = "slurm-backoff.json"
@@ -28,9 +27,7 @@ class Backoff:
         self._first_pause_seconds = first_pause_seconds
 
     def _last_pause(self) -> _Pause:
-        with suppress(OSError, ValueError):
-            return msgspec.json.decode((self._store.state.path / _FILE).read_bytes(), type=_Pause)
-        return _Pause()
+        return read_state_file(self._store.state.path / _FILE, _Pause) or _Pause()
 
     def check(self, now: float) -> None:
         """Raise SlurmError if queries are paused."""

@@ -18,6 +18,7 @@ from slurm.site import cluster_name
 from spool.durable import write_file
 from spool.records.times import HOUR, rfc3339
 from spool.report import Report
+from spool.state_files import read_state_file
 
 _STATE_FILE = "coordinators.json"
 #: How long the last answer is used while sacctmgr fails. Nobody can remove a coordinator while slurmdbd is down.
@@ -130,11 +131,8 @@ def _ask_unless_paused(site: Site, now: float) -> SlurmAccounts:
 
 
 def _recent_answer(site: Site, now: float) -> _SavedAnswer | None:
-    try:
-        saved = msgspec.json.decode((site.store.state.path / _STATE_FILE).read_bytes(), type=_SavedAnswer)
-    except (OSError, ValueError):
-        return None
-    return saved if 0 <= now - saved.time < _GRACE_SECONDS else None
+    saved = read_state_file(site.store.state.path / _STATE_FILE, _SavedAnswer)
+    return saved if saved and 0 <= now - saved.time < _GRACE_SECONDS else None
 
 
 def _save(site: Site, answer: _SavedAnswer, report: Report) -> None:

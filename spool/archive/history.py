@@ -6,13 +6,16 @@ Instead, every writer of the archive saves the last commit of each cluster in `s
 """
 
 from contextlib import suppress
+from itertools import starmap
 
 import msgspec
 
-from spool.archive.feed import Cursor, Feed, feeds
+from spool.archive.feed import START, Cursor, Feed, feeds
 from spool.durable import write_file
 from spool.errors import JobspoolError
 from spool.records.identity import digest
+from spool.records.names import CLUSTER
+from spool.state_files import read_state_file
 from spool.store import Store
 
 _FILE = "history.json"
@@ -24,9 +27,13 @@ class _History(msgspec.Struct):
 
 
 def _load(store: Store) -> _History:
-    with suppress(OSError, ValueError):
-        return msgspec.json.decode((store.state.path / _FILE).read_bytes(), type=_History)
-    return _History()
+    saved = read_state_file(store.state.path / _FILE, _History) or _History()
+    return saved if all(starmap(_is_possible, saved.ends.items())) else _History()
+
+
+def _is_possible(cluster: str, end: Cursor) -> bool:
+    """Return whether this can name a journal entry. Anything else is damage, and may not even make a valid path."""
+    return end == START or (CLUSTER.fullmatch(cluster) is not None and 0 < end.commit < 2**63)
 
 
 def _current_id(store: Store, saved: _History) -> str:

@@ -1,6 +1,5 @@
 """Deciding which hours are due to be sealed."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
@@ -8,6 +7,7 @@ import msgspec
 from spool.durable import write_file
 from spool.hints import FileNameHint
 from spool.records.times import DAY, HOUR, hour_of
+from spool.state_files import read_state_file
 from spool.store import Store
 
 _FILE = "sealed.json"
@@ -44,10 +44,9 @@ def everything_due(now: float, accept_pruned: bool = False) -> SealSchedule:
 
 def due_now(store: Store, now: float, grace_seconds: float) -> SealSchedule:
     """Return the schedule of a regular pass."""
-    recently_sealed = {}
-    with suppress(OSError, msgspec.DecodeError):  # without the file, late records are just sealed sooner
-        recently_sealed = msgspec.json.decode((store.state.path / _FILE).read_bytes(), type=dict[int, float])
-    recently_sealed = {hour: sealed for hour, sealed in recently_sealed.items() if sealed <= now < sealed + HOUR}
+    # Without the file, late records are just sealed sooner.
+    saved = read_state_file(store.state.path / _FILE, dict[int, float]) or {}
+    recently_sealed = {hour: sealed for hour, sealed in saved.items() if sealed <= now < sealed + HOUR}
     return SealSchedule(hour_of(now - grace_seconds), everything_due(now).first_future_hour, recently_sealed)
 
 

@@ -28,6 +28,14 @@ _FINDINGS = {
         "deep nesting": '{"a":' + "[" * _LONG,
         "month 13": '{"format":1,"commit":1,"hour":"2025/13/01/00"}',
     },
+    "state_json": {
+        "deep nesting": '{"a":' + "[" * _LONG,
+        "a long name": '{"ends":{"%s":[1,""]}}' % ("a" * 5000),
+        "a name with NUL": '{"ends":{"\\u0000":[1,""]}}',
+        "a long number": '{"ends":{"lab":[%s,""]}}' % ("9" * 4200),
+    },
+    "digest_day": {"deep nesting": b"\x81\xa1a" * _LONG},
+    "kmsg_position": {"deep nesting": b"\x81\xa1a" * _LONG},
     "jobstate": {"blank lines": "x" + "\n" * _LONG, "blanks": " " * _LONG},
     "condor_classic": {
         "blank lines in a submit": _SUBMIT + "\n" * _LONG + "x\n...\n",

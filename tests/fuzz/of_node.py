@@ -1,8 +1,12 @@
 """Fuzz targets for the files that the agent reads. Where an input holds several files, form feeds separate them."""
 
+import math
 from contextlib import suppress
+from pathlib import Path
+from unittest.mock import patch
 
 from collector.config.schema import Processes
+from collector.node import sysinfo
 from collector.node.attribution import assign_jobs
 from collector.node.cgroup.sampler import CgroupSampler
 from collector.node.grouping import sample_jobs
@@ -10,7 +14,7 @@ from collector.node.jobfile import read_job_file
 from collector.node.machine import Machine
 from collector.node.processes import ProcessTable
 from collector.node.record_samplers import NodeContext
-from collector.node.samplers import cray, hardware_monitors, kernel, network, storage
+from collector.node.samplers import cray, hardware_monitors, kernel, network, rapl, storage
 from collector.node.system import read_system
 from spool.records.metrics import Metrics
 from spool.records.sonar import SampleAttributes
@@ -149,3 +153,35 @@ def sensor_files(data):
     sampler.configure(options | {"exclude": ""})
     with suppress(ValueError, OverflowError):  # as in `proc_files`
         assert_archivable(Metrics(moment(T0), "lab", "c1", values=sampler.sample()))
+
+
+_COUNTER_FILES = {
+    "class/infiniband/mlx5_0/ports/1/counters/port_rcv_data": "123456\n",
+    "class/infiniband/mlx5_0/ports/1/counters/symbol_error": "N/A (no PMA)\n",
+    "class/infiniband/mlx5_0/ports/1/state": "4: ACTIVE\n",
+    "class/infiniband/mlx5_0/ports/1/rate": "2.5 Gb/sec (1X SDR)\n",
+    "class/powercap/intel-rapl:0/energy_uj": "5000000\n",
+    "class/powercap/intel-rapl:0/name": "package-0\n",
+}
+
+
+@target("\f".join(_COUNTER_FILES.values()))
+def counter_files(data):
+    options = _saved_tree("counters", [f"sys/{name}" for name in _COUNTER_FILES], data)
+    for kind in (network.Infiniband, rapl.Rapl):
+        sampler = kind()
+        sampler.configure(options | {"exclude": ""})
+        with suppress(ValueError, OverflowError):  # as in `proc_files`
+            assert all(math.isfinite(value) for value in sampler.sample().values())
+
+
+@target(
+    "".join(f"processor\t: {n}\nmodel name\t: A CPU\nphysical id\t: {n // 2}\ncore id\t: 0\n\n" for n in range(4)),
+    "processor\t: 0\nCPU implementer\t: 0x41\nCPU architecture: 8\nCPU part\t: 0xd0c\n",
+)
+def cpuinfo(data):
+    options = _saved_tree("cpus", ["proc/meminfo", "proc/cpuinfo"], b"MemTotal: 1000 kB\n\f" + data)
+    with patch.object(sysinfo, "_topology", return_value=""):
+        found = sysinfo.read_sysinfo(Machine(Path(options["root"])), moment(T0), "lab", "c1")
+    assert 1 <= found.sockets * found.cores_per_socket * found.threads_per_core <= max(data.count(b"processor"), 1)
+    assert_archivable(found)

@@ -11,6 +11,7 @@ from tests.fuzz import (  # noqa: F401
     of_settings,
     of_slurm,
     of_spool,
+    of_state,
 )
 from tests.fuzz.oracles import TARGETS
 

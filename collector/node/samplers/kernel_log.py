@@ -28,6 +28,7 @@ from spool.errors import BusyError, JobspoolError
 from spool.follow.follower import follow
 from spool.records.record import make_record
 from spool.report import Report
+from spool.state_files import DECODE_ERRORS
 from spool.text import decode_text
 
 _ENTRY_HEADER = re.compile(rb"[0-9]+,(?P<sequence>[0-9]+),")
@@ -100,7 +101,7 @@ class Kmsg:
         try:
             saved = position_file.read_bytes()
             position = msgspec.msgpack.decode(saved, type=_KmsgPosition)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except (FileNotFoundError, *DECODE_ERRORS):
             saved = b""
             position = _KmsgPosition(boot, offset)
         context = replace(self._file_reader.context, modified=now)
