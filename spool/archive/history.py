@@ -6,11 +6,10 @@ Instead, every writer of the archive saves the last commit of each cluster in `s
 """
 
 from contextlib import suppress
-from itertools import starmap
 
 import msgspec
 
-from spool.archive.feed import START, Cursor, Feed, feeds
+from spool.archive.feed import Cursor, Feed, feeds
 from spool.durable import write_file
 from spool.errors import JobspoolError
 from spool.records.identity import digest
@@ -28,12 +27,12 @@ class _History(msgspec.Struct):
 
 def _load(store: Store) -> _History:
     saved = read_state_file(store.state.path / _FILE, _History) or _History()
-    return saved if all(starmap(_is_possible, saved.ends.items())) else _History()
+    return _History(saved.id, _possible(saved.ends))
 
 
-def _is_possible(cluster: str, end: Cursor) -> bool:
-    """Return whether this can name a journal entry. Anything else is damage, and may not even make a valid path."""
-    return end == START or (CLUSTER.fullmatch(cluster) is not None and 0 < end.commit < 2**63)
+def _possible(ends: dict[str, Cursor]) -> dict[str, Cursor]:
+    """Leave out what cannot name a cluster's commit. It is damage or a stray directory, and may be no valid path."""
+    return {cluster: end for cluster, end in ends.items() if CLUSTER.fullmatch(cluster) and 0 <= end.commit < 2**63}
 
 
 def _current_id(store: Store, saved: _History) -> str:
@@ -56,6 +55,7 @@ def note_history(store: Store) -> None:
     """
     with suppress(OSError, JobspoolError):
         saved = _load(store)
-        current = _History(_current_id(store, saved), {feed.cluster: feed.end() for feed in feeds(store.archive.path)})
+        ends = {feed.cluster: feed.end() for feed in feeds(store.archive.path)}
+        current = _History(_current_id(store, saved), _possible(ends))
         if current != saved:
             write_file(store.state.writable() / _FILE, msgspec.json.encode(current), 0o600)

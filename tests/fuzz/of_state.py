@@ -1,4 +1,4 @@
-"""Fuzz targets for the files in `state/` that have no checksum. A damaged one must not stop any work."""
+"""Fuzz targets for the small files in `state/` that have no checksum. One that cannot be decoded counts as missing."""
 
 import shutil
 from contextlib import suppress
@@ -85,6 +85,6 @@ def _read_kernel_log(position, boot, entries):
 
 @target(_read_kernel_log(b"", b"first", [_XID])[1])
 def kmsg_position(data):
-    """After a reboot, a new fault is written or is kept for the next sample, whatever the saved position was."""
-    records, position = _read_kernel_log(data, b"0f5e1c2a-77d1-4be0", [_XID])
-    assert records or b"fallen off" in position
+    """After a reboot, a new fault is written whatever the saved position was."""
+    records, _ = _read_kernel_log(data, b"0f5e1c2a-77d1-4be0", [_XID])
+    assert records >= 1
