@@ -22,7 +22,6 @@ from spool.store import Store
 _START = int(time.time()) - HOUR // 2
 _RUNNING = PolledJob(7, _START, "RUNNING", accounted=True, user="ann", start=_START, nodes="c1", requested_cpus=1)
 _ENDED = replace(_RUNNING, state="COMPLETED", end=_START + 60, exit_code=0, user_cpu_seconds=1)
-_RUNS = 3
 
 #: Each piece of work with its CPU time.
 Costs = Iterator[tuple[str, float]]
@@ -90,16 +89,16 @@ def _tasks(root: Path, count: int) -> Costs:
 def _clusters(root: Path, count: int) -> Costs:
     samples = (SampleAttributes(moment(_START - 2 * HOUR), f"cluster{number}", "c1") for number in range(count))
     deliver(Store.at(root).spool, "c1", map(make_record, samples))
-    yield "merge", _command(root, "collect")
+    yield "merge and caches", _command(root, "collect", "--flush")  # so that no backlog is left to the next pass
     yield "idle collect", _command(root, "collect")
     yield "export", _command(root, "export", root / "export")
     for command in ("status", "cat", "verify", "jobs", "coverage"):
         yield command, _command(root, command)
 
 
-def _least(work: Callable[[Path, int], Costs], root: Path, size: int) -> dict[str, float]:
+def _least(work: Callable[[Path, int], Costs], root: Path, size: int, runs: int) -> dict[str, float]:
     least: dict[str, float] = {}
-    for _ in range(_RUNS):
+    for _ in range(runs):
         root.mkdir()
         for what, seconds in work(root, size):
             least[what] = min(seconds, least.get(what, sys.float_info.max))
@@ -108,12 +107,12 @@ def _least(work: Callable[[Path, int], Costs], root: Path, size: int) -> dict[st
 
 
 def run(directory: Path) -> None:
-    for name, work, size in (
-        ("steps", _steps, 5000),
-        ("nodes of one job", _nodes, 500),
-        ("array tasks", _tasks, 2000),
-        ("cluster names", _clusters, 300),
+    for name, work, size, runs in (
+        ("steps", _steps, 5000, 3),
+        ("nodes of one job", _nodes, 500, 3),
+        ("array tasks", _tasks, 2000, 3),
+        ("cluster names", _clusters, 300, 1),
     ):
-        small, large = (_least(work, directory / "root", count) for count in (size, 10 * size))
+        small, large = (_least(work, directory / "root", count, runs) for count in (size, 10 * size))
         for what, seconds in large.items():
             show(f"{10 * size} {name}: {what}, {seconds:.1f} s", seconds / small[what], "times", most=12)
