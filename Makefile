@@ -31,7 +31,7 @@ test-all: lint compiled servers
 
 test-vm: .venv/installed-dev
 	tests/testbed/install.sh debootstrap qemu-system-x86 qemu-utils e2fsprogs git
-	$(BIN)/pytest -m vm -v -x tests/vm
+	$(BIN)/pytest -m vm -v tests/vm
 
 servers:
 	tests/testbed/install.sh $(TEST_PACKAGES)

@@ -11,7 +11,7 @@ from collector.jobs.span import RunSpan
 from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import NodeUsage
 
-#: A source that counted this share of the highest CPU time agrees with it.
+#: A source that found this share of the highest CPU time or memory agrees with it.
 _AGREEMENT = 0.95
 #: The cgroup is preferred unless its readings cover this much less of the run than another source.
 _COVERAGE_TOLERANCE = 0.05
@@ -37,6 +37,14 @@ def best_cpu_figure(figures: Iterable[Figure]) -> Figure:
         return first_reason(figures)
     most_seconds = max(figure.seconds for figure in measured)
     return _best_covered([f for f in measured if f.seconds >= _AGREEMENT * most_seconds - ROUNDING_SECONDS])
+
+
+def _best_memory_figure(figures: list[Measured]) -> Measured:
+    """Choose among figures in their order of preference.
+
+    Samples miss shared memory. So however much more they cover, they do not replace a cgroup's higher peak.
+    """
+    return _best_covered([figure for figure in figures if figure.value >= _AGREEMENT * figures[0].value])
 
 
 def _best_covered(figures: list[Measured]) -> Measured:
@@ -156,7 +164,7 @@ class NodeFigures:
             peak_kb = self.processes.peak_memory_kb if self.processes else 0
             figures.append(Measured(peak_kb, SAMPLES, self.sample_coverage))
         if possible := [figure for figure in figures if self._limits.node_can_hold(self.name, figure.value)]:
-            return _best_covered(possible)
+            return _best_memory_figure(possible)
         if figures:
             return Unknown(f"The readings of {self.name} show more memory than the node has, so they are not used.")
         return NO_DATA

@@ -95,7 +95,7 @@ def test_the_records_have_the_kernels_figures(machine, jobs):
 def test_the_report_is_within_5_percent_of_the_cgroup(machine, jobs, workload):
     (report,) = rows(machine, f"job {jobs[workload]}")
     expected = kernel_figures(machine, jobs[workload])
-    print(workload, expected, {name: report[name] for name in ("outcome", *expected)})
+    print(workload, expected, {name: report[name] for name in ("outcome", "per_node", *expected)})
     assert (report["cpu_source"], report["memory_source"]) == ("cgroup", "cgroup")
     assert {name: report[name] for name in expected} == pytest.approx(expected, rel=0.05)
     assert expected["cpu_seconds"] >= 20 and expected["peak_memory_kb"] > 220 * 1024

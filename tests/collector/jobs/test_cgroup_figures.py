@@ -23,6 +23,17 @@ def test_the_cgroup_is_preferred_and_named(jobspool):
     assert "CPU time 39m cgroup, 100% coverage" in text and "peak 603 MiB of 2 GiB cgroup" in text
 
 
+@pytest.mark.parametrize(
+    ("sampled_kb", "expected"),
+    [(6000, ("cgroup", GIB)), (GIB - 500, ("samples", GIB - 500)), (2 * GIB, ("samples", 2 * GIB))],
+    ids=["shared memory", "the same peak", "a peak in the gap"],
+)
+def test_samples_replace_a_cgroup_with_a_gap_only_if_they_saw_its_peak(jobspool, sampled_kb, expected):
+    readings = [*steady_cgroup("c1", 1, 0, 600, skip=(240, 300)), *steady("c1", 1, 0, 600, memory=sampled_kb)]
+    row = report(jobspool, 1, attempt(1, 0, 600), *readings)
+    assert (row["memory_source"], row["peak_memory_kb"]) == expected
+
+
 def test_a_cgroup_without_processes_still_counts(jobspool):
     row = report(jobspool, 1, attempt(1, 0, 600), *steady_cgroup("c1", 1, 0, 600, 0), *steady("c1", None, 0, 600))
     assert (row["peak_memory_kb"], row["coverage"], row["cpu_efficiency"]) == (GIB, 1, 0)
