@@ -3,6 +3,7 @@
 The real service runs, except for its scheduler's threads. Each noon, its resource use is printed as a line of JSON.
 """
 
+import ctypes
 import functools
 import gc
 import os
@@ -101,6 +102,10 @@ def _write_logs(directory, now, number):
     shutil.rmtree(directory / str((now - DAY) // (4 * HOUR)), ignore_errors=True)
 
 
+def _resident_kb():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") // 1024
+
+
 def _measure(state):
     """Caches of a fixed size are emptied first: they take months to fill, and would look like a leak until then."""
     for cache in (one for one in gc.get_objects() if type(one) is type(functools.cache(id))):
@@ -113,8 +118,11 @@ def _measure(state):
         with closing(sqlite3.connect(path)) as database:
             for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
                 rows[f"{path.stem}.{table}"] = database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+    resident_kb = _resident_kb()
+    ctypes.CDLL(None).malloc_trim(0)  # how much freed memory glibc keeps varies by megabytes from day to day
     return {
-        "resident_kb": int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") // 1024,
+        "resident_kb": resident_kb,
+        "resident_in_use_kb": _resident_kb(),
         "python_blocks": sys.getallocatedblocks(),
         "descriptors": len(os.listdir("/proc/self/fd")),
         "threads": threading.active_count(),
