@@ -11,7 +11,7 @@ from collector.jobs.span import RunSpan
 from collector.jobs.timeline import SampleTimeline
 from collector.jobs.usage import NodeUsage
 
-#: A source that found this share of the highest CPU time or memory agrees with it.
+#: A source that found this share of another's CPU time or memory agrees with it.
 _AGREEMENT = 0.95
 #: The cgroup is preferred unless its readings cover this much less of the run than another source.
 _COVERAGE_TOLERANCE = 0.05

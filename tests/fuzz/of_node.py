@@ -62,6 +62,12 @@ _SAMPLERS = (kernel.Meminfo, kernel.Vmstat, kernel.Procstat, kernel.Loadavg, net
 _SAMPLERS += (storage.Diskstats, storage.Nfs, storage.Lustre)
 
 
+def _file_sampler(kind, root):
+    sampler = kind()
+    sampler.configure({"root": str(root), "exclude": ""})
+    return sampler
+
+
 @target("\f".join(_PROC.values()))
 def proc_files(data):
     """A sampler may fail on invalid kernel files, and the agent reports that. The process scan must not fail."""
@@ -73,8 +79,7 @@ def proc_files(data):
     with nonsense:
         assert len(read_system(machine)[0].cpus) <= 100_000
     for kind in _SAMPLERS:
-        sampler = kind()
-        sampler.configure({"root": str(machine.root), "exclude": ""})
+        sampler = _file_sampler(kind, machine.root)
         with nonsense:
             assert all(isinstance(value, int | float) for value in sampler.sample().values())
 
@@ -149,8 +154,7 @@ def sensor_files(data):
     options = _saved_tree("sensors", [f"sys/{name}" for name in _SENSOR_FILES], data)
     for kind in (hardware_monitors.Hwmon, hardware_monitors.Edac):
         assert_archivable(kind(NodeContext("lab", "c1", None), options).take(T0))
-    sampler = cray.PmCounters()
-    sampler.configure(options | {"exclude": ""})
+    sampler = _file_sampler(cray.PmCounters, options["root"])
     with suppress(ValueError, OverflowError):  # as in `proc_files`
         assert_archivable(Metrics(moment(T0), "lab", "c1", values=sampler.sample()))
 
@@ -169,8 +173,7 @@ _COUNTER_FILES = {
 def counter_files(data):
     options = _saved_tree("counters", [f"sys/{name}" for name in _COUNTER_FILES], data)
     for kind in (network.Infiniband, rapl.Rapl):
-        sampler = kind()
-        sampler.configure(options | {"exclude": ""})
+        sampler = _file_sampler(kind, options["root"])
         with suppress(ValueError, OverflowError):  # as in `proc_files`
             assert all(math.isfinite(value) for value in sampler.sample().values())
 

@@ -73,18 +73,18 @@ def digest_day(data):
 _XID = b"3,7,5000000,-;NVRM: Xid (PCI:0000:01:00): 79, pid=9, GPU has fallen off the bus."
 
 
-def _read_kernel_log(position, boot, entries):
+def _read_kernel_log(position, boot):
     """Return the number of faults that an agent with this saved position writes, and the position that it saves."""
     site = _site_with("kmsg.place", position)
     machine = Machine(saved("booted/proc/sys/kernel/random/boot_id", boot).parents[4], lambda: 1000)
     sampler = Kmsg(NodeContext("lab", "c1", None, machine, site), {"path": "/dev/kmsg"})
-    report = sampler.take_entries(iter(entries))
+    report = sampler.take_entries(iter([_XID]))
     shutil.rmtree(site.store.outbox.path, ignore_errors=True)
     return report.records, (site.store.state.path / "kmsg.place").read_bytes()
 
 
-@target(_read_kernel_log(b"", b"first", [_XID])[1])
+@target(_read_kernel_log(b"", b"first")[1])
 def kmsg_position(data):
     """After a reboot, a new fault is written whatever the saved position was."""
-    records, _ = _read_kernel_log(data, b"0f5e1c2a-77d1-4be0", [_XID])
+    records, _ = _read_kernel_log(data, b"0f5e1c2a-77d1-4be0")
     assert records >= 1

@@ -179,6 +179,7 @@ def test_prepared_years_equal_computed_ones(large):
         pages = large.pages(urls)
     assert pages == large.computed(urls)
     assert "by month and user" in pages["/usage?from=all&by=user"]
+    assert "by month and account" in text_of(large.get("/usage?from=all&by=day"))
 
 
 @pytest.mark.parametrize("odd", [attempt(2, 9 - T0, NOW - HOUR, wait=0), nodes_record(9 - T0, 5)])
