@@ -92,17 +92,21 @@ def memory_figure(usage: AttemptUsage, nodes: Sequence[NodeFigures], accounted: 
 def _memory_on_nodes(usage: AttemptUsage, nodes: Sequence[NodeFigures]) -> Figure:
     if problem := first_reason(node.memory for node in nodes).reason:
         return Unknown(problem)
-    peaks = [node.memory for node in nodes if node.readings and isinstance(node.memory, Measured)]
+    with_readings = [node for node in nodes if node.readings]
+    peaks = [node.memory for node in with_readings if isinstance(node.memory, Measured)]
     if not peaks:
         return NO_DATA
     coverage = sum(node.memory.coverage for node in nodes if isinstance(node.memory, Measured)) / len(nodes)
     sources = {peak.source for peak in peaks}
     # The total of one time is known only within one source. The sum of the nodes' peaks is an upper limit on it.
     sum_of_peaks = sum(peak.value for peak in peaks)
-    if sources == {CGROUP}:
-        return Measured(min(usage.cgroups.peak_memory_kb, sum_of_peaks), CGROUP, coverage)
-    if sources == {SAMPLES}:
-        return Measured(min(usage.processes.peak_memory_kb, sum_of_peaks), SAMPLES, coverage)
+    totals = [
+        Measured(min(readings.peak_memory_kb, sum_of_peaks), source, coverage)
+        for source, readings in ((CGROUP, usage.cgroups), (SAMPLES, usage.processes))
+        if source in sources
+    ]
+    if len(sources) == 1 or all(node.cgroup_saw_the_peak for node in with_readings):
+        return max(totals, key=lambda total: total.value)
     return Measured(sum_of_peaks, SAMPLES, coverage)
 
 

@@ -43,8 +43,14 @@ def _best_memory_figure(figures: list[Measured]) -> Measured:
     """Choose among figures in their order of preference.
 
     Samples miss shared memory. So however much more they cover, they do not replace a cgroup's higher peak.
+    If they saw most of that peak, they would have seen it grow in the cgroup's gaps, so their coverage counts for it.
     """
-    return _best_covered([figure for figure in figures if figure.value >= _AGREEMENT * figures[0].value])
+    preferred, best_covered = figures[0], _best_covered(figures)
+    if best_covered.value >= _AGREEMENT * preferred.value:
+        return best_covered
+    if best_covered.value > preferred.value / 2:
+        return preferred._replace(coverage=best_covered.coverage)
+    return preferred
 
 
 def _best_covered(figures: list[Measured]) -> Measured:
@@ -93,6 +99,14 @@ class NodeFigures:
     def memory_usage(self) -> NodeUsage | None:
         """The readings that the memory figure comes from."""
         return self.cgroup if source_of(self.memory) == CGROUP else self.processes
+
+    @property
+    def cgroup_saw_the_peak(self) -> bool:
+        """Whether the cgroup's readings agree with the memory figure, even if it comes from samples."""
+        if not (self.cgroup and isinstance(self.memory, Measured)):
+            return False
+        peak_kb = self.cgroup.peak_memory_kb
+        return self._limits.node_can_hold(self.name, peak_kb) and peak_kb >= _AGREEMENT * self.memory.value
 
     def _coverage_of(self, timeline: SampleTimeline) -> float:
         is_between_two_readings = not timeline.within(self.since, self.until)

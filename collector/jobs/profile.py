@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from collector.jobs.energy.periods import EnergyPeriod, clip_energy
-from collector.jobs.figures import ACCOUNTING, CGROUP, Hours
+from collector.jobs.figures import ACCOUNTING, CGROUP, SAMPLES, Hours
 from collector.jobs.hourly import Counted
 from collector.jobs.span import HeldAmount, held_between
 from collector.jobs.stats import JobStats, ratio
@@ -258,9 +258,11 @@ def _clip_memory(row: JobStats, part: _Range) -> None:
     """Lower the peak to that of the range. Without a reading in the range, it stays that of the whole attempt."""
     if not row.peak_memory_kb or row.memory_source == ACCOUNTING:
         return
-    counts = (segment.cgroups if row.memory_source == CGROUP else segment.processes for segment in part.inside)
+    has_cgroups = any(segment.cgroups.readings for segment in part.inside)
+    source = CGROUP if row.memory_source == CGROUP and has_cgroups else SAMPLES
+    counts = (segment.cgroups if source == CGROUP else segment.processes for segment in part.inside)
     peak_kb = max((counted.peak_memory_kb for counted in counts if counted.readings), default=row.peak_memory_kb)
     if peak_kb < row.peak_memory_kb:
-        row.peak_memory_kb = peak_kb
+        row.peak_memory_kb, row.memory_source = peak_kb, source
         if row.memory_efficiency is not None and row.requested_memory_kb:
             row.memory_efficiency = ratio(min(peak_kb, row.requested_memory_kb), row.requested_memory_kb)

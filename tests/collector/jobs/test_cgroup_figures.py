@@ -4,12 +4,17 @@ import pytest
 
 from tests.collector.jobs.generated_records import (
     GIB,
+    T0,
     attempt,
     cgroup,
     hours,
+    iso,
+    process,
     report,
+    sample,
     steady,
     steady_cgroup,
+    step,
     take,
 )
 
@@ -25,13 +30,78 @@ def test_the_cgroup_is_preferred_and_named(jobspool):
 
 @pytest.mark.parametrize(
     ("sampled_kb", "expected"),
-    [(6000, ("cgroup", GIB)), (GIB - 500, ("samples", GIB - 500)), (2 * GIB, ("samples", 2 * GIB))],
-    ids=["shared memory", "the same peak", "a peak in the gap"],
+    [
+        (6000, ("cgroup", GIB)),
+        (GIB * 94 // 100, ("cgroup", GIB)),
+        (GIB * 96 // 100, ("samples", GIB * 96 // 100)),
+        (2 * GIB, ("samples", 2 * GIB)),
+    ],
+    ids=["shared memory", "6% less", "4% less", "a peak in the gap"],
 )
 def test_samples_replace_a_cgroup_with_a_gap_only_if_they_saw_its_peak(jobspool, sampled_kb, expected):
     readings = [*steady_cgroup("c1", 1, 0, 600, skip=(240, 300)), *steady("c1", 1, 0, 600, memory=sampled_kb)]
     row = report(jobspool, 1, attempt(1, 0, 600), *readings)
     assert (row["memory_source"], row["peak_memory_kb"]) == expected
+
+
+def with_both_sources(node, end, sampled_kb, cgroup_kb, has_cgroup):
+    """Job 1's samples and cgroup readings of each minute. The last three arguments are functions of the time."""
+    for time in range(60, end + 1, 60):
+        yield sample(node, time, {1: [process(9, time, sampled_kb(time), cpu_util=100)]})
+        if has_cgroup(time):
+            yield cgroup(node, time, 1, cpu_seconds=time, memory_kb=cgroup_kb(time))
+
+
+def test_the_peaks_of_nodes_with_different_sources_are_added_only_at_one_time(jobspool):
+    def early(time):
+        return 10 * GIB if time <= 900 else GIB
+
+    def late(time):
+        return 10 * GIB if time > 2700 else GIB
+
+    def has_cgroup(time):
+        return not 1200 <= time <= 1440
+
+    first = with_both_sources("c1", 3600, early, lambda time: early(time) + GIB, has_cgroup)
+    second = with_both_sources("c2", 3600, late, late, has_cgroup)
+    row = report(jobspool, 1, attempt(1, 0, 3600, "c[1-2]", had="cpu=2,mem=32G"), *first, *second)
+    assert [node["memory_source"] for node in row["per_node"]] == ["cgroup", "samples"]
+    assert (row["memory_source"], row["peak_memory_kb"]) == ("cgroup", 12 * GIB)
+
+
+@pytest.mark.parametrize("steps", [[], [step("batch", 0, 3600, max_rss_kb=8 * GIB)]], ids=["alone", "with accounting"])
+def test_a_peak_of_a_cgroup_with_a_gap_has_the_coverage_of_the_samples(jobspool, steps):
+    readings = with_both_sources("c1", 3600, lambda _: 4 * GIB, lambda _: 5 * GIB, lambda time: time <= 1200)
+    row = report(jobspool, 1, attempt(1, 0, 3600, had="cpu=1,mem=64G", steps=steps), *readings)
+    assert (row["memory_source"], row["peak_memory_kb"]) == ("cgroup", 5 * GIB)
+    assert "Request --mem=" in row["advice"]["excess_memory"]
+
+
+def test_a_range_without_cgroup_readings_has_the_peak_of_its_samples(jobspool):
+    def used(time):
+        return 10 * GIB if time <= 1800 else GIB
+
+    readings = with_both_sources("c1", 7200, used, lambda time: used(time) + GIB, lambda time: time <= 3000)
+    assert report(jobspool, 1, attempt(1, 0, 7200, had="cpu=1,mem=16G"), *readings)["peak_memory_kb"] == 11 * GIB
+    (row,) = jobspool.rows("jobs", "--from", iso(T0 + 3600))
+    assert (row["memory_source"], row["peak_memory_kb"]) == ("samples", GIB)
+
+
+def test_samples_that_miss_most_of_a_cgroups_peak_do_not_cover_its_gaps(jobspool):
+    readings = with_both_sources("c1", 3600, lambda _: 6000, lambda _: GIB, lambda time: time <= 300)
+    row = report(jobspool, 1, attempt(1, 0, 3600, had="cpu=1,mem=64G"), *readings)
+    assert (row["memory_source"], row["peak_memory_kb"]) == ("cgroup", GIB)
+    assert "excess_memory" not in row["advice"]
+
+
+def test_a_peak_that_only_samples_saw_is_added_to_the_shared_memory_of_another_node(jobspool):
+    def grows(time):
+        return 10 * GIB if time > 600 else GIB
+
+    first = with_both_sources("c1", 3600, lambda _: 6000, lambda _: 8 * GIB, lambda _: True)
+    second = with_both_sources("c2", 3600, grows, grows, lambda time: time <= 600)
+    row = report(jobspool, 1, attempt(1, 0, 3600, "c[1-2]", had="cpu=2,mem=64G"), *first, *second)
+    assert row["peak_memory_kb"] == 18 * GIB
 
 
 def test_a_cgroup_without_processes_still_counts(jobspool):
