@@ -16,6 +16,8 @@ NAMES = (
     "answers",
     "tables",
     "overviews",
+    "sql",
+    "outages",
     "notices",
     "self_service",
     "web",

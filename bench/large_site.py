@@ -138,7 +138,7 @@ class LargeSite:
         polls = [*range(self._start, frequent_from, 6 * HOUR), *range(frequent_from, self._now, 900)]
         path = self._root / "input.jsonl"
         with path.open("wb") as file:
-            for records in (self._jobs(), self._node_records(polls)):
+            for records in (self._jobs(), self.node_records(polls)):
                 file.writelines(record.line + b"\n" for record in records)
         import_records(self.site.store, CLUSTER, time.time(), [path])
         path.unlink()
@@ -147,7 +147,7 @@ class LargeSite:
     def add_present(self) -> None:
         """Put the polls since the history's end into the spool, and each node's latest samples."""
         now, spool = int(time.time()), self.site.store.spool
-        deliver(spool, PRODUCER, [*self._node_records([*range(self._now, now, 60), now]), *self._pass_records(now)])
+        deliver(spool, PRODUCER, [*self.node_records([*range(self._now, now, 60), now]), *self._pass_records(now)])
         for job_id, start in self._running.items():
             directory = self._root / "spool" / _node_name(job_id % NODES)
             directory.mkdir(exist_ok=True)
@@ -178,7 +178,7 @@ class LargeSite:
         for job_id in self._pending:
             yield _lifecycle(job_id, self._now - rng.randrange(60, DAY))
 
-    def _node_records(self, polls: list[int]) -> Iterator[Record]:
+    def node_records(self, polls: list[int]) -> Iterator[Record]:
         """Yield a `cluster` record for each poll, and a `nodes` record if the day or an outage is new."""
         partitions, described = [ClusterPartition("cpu", _host_ranges_without([]))], None
         for seconds in polls:

@@ -25,3 +25,6 @@ def run(directory: Path) -> None:
     show("sacct -X", peer.wall_seconds, "s")
     show("speed, against sacct", peer.wall_seconds / ours.wall_seconds, "times", least=10)
     show("peak memory", ours.peak_mib, "MiB", most=300)
+    state = directory / "root/state"
+    for name, paths in (("state/tables/", (state / "tables").rglob("*")), ("state/tables.db", [state / "tables.db"])):
+        show(name, sum(path.stat().st_size for path in paths if path.is_file()) / 2**20, "MiB")
