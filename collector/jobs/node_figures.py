@@ -15,6 +15,8 @@ from collector.jobs.usage import NodeUsage
 _AGREEMENT = 0.95
 #: The cgroup is preferred unless its readings cover this much less of the run than another source.
 _COVERAGE_TOLERANCE = 0.05
+#: Readings that cover this share of the run are nearly complete.
+_NEARLY_COMPLETE = 0.9
 #: The scheduler's times and a sample's counters are whole seconds.
 ROUNDING_SECONDS = 2
 _MAX_PROBLEM_LENGTH = 300
@@ -43,14 +45,8 @@ def _best_memory_figure(figures: list[Measured]) -> Measured:
     """Choose among figures in their order of preference.
 
     Samples miss shared memory. So however much more they cover, they do not replace a cgroup's higher peak.
-    If they saw most of that peak, they would have seen it grow in the cgroup's gaps, so their coverage counts for it.
     """
-    preferred, best_covered = figures[0], _best_covered(figures)
-    if best_covered.value >= _AGREEMENT * preferred.value:
-        return best_covered
-    if best_covered.value > preferred.value / 2:
-        return preferred._replace(coverage=best_covered.coverage)
-    return preferred
+    return _best_covered([figure for figure in figures if figure.value >= _AGREEMENT * figures[0].value])
 
 
 def _best_covered(figures: list[Measured]) -> Measured:
@@ -102,8 +98,8 @@ class NodeFigures:
 
     @property
     def cgroup_saw_the_peak(self) -> bool:
-        """Whether the cgroup's readings agree with the memory figure, even if it comes from samples."""
-        if not (self.cgroup and isinstance(self.memory, Measured)):
+        """Whether the cgroup's readings are nearly complete, and agree with the memory figure of either source."""
+        if not (self.cgroup and self.cgroup_coverage >= _NEARLY_COMPLETE and isinstance(self.memory, Measured)):
             return False
         peak_kb = self.cgroup.peak_memory_kb
         return self._limits.node_can_hold(self.name, peak_kb) and peak_kb >= _AGREEMENT * self.memory.value

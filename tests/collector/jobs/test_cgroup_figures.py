@@ -14,7 +14,6 @@ from tests.collector.jobs.generated_records import (
     sample,
     steady,
     steady_cgroup,
-    step,
     take,
 )
 
@@ -69,12 +68,11 @@ def test_the_peaks_of_nodes_with_different_sources_are_added_only_at_one_time(jo
     assert (row["memory_source"], row["peak_memory_kb"]) == ("cgroup", 12 * GIB)
 
 
-@pytest.mark.parametrize("steps", [[], [step("batch", 0, 3600, max_rss_kb=8 * GIB)]], ids=["alone", "with accounting"])
-def test_a_peak_of_a_cgroup_with_a_gap_has_the_coverage_of_the_samples(jobspool, steps):
-    readings = with_both_sources("c1", 3600, lambda _: 4 * GIB, lambda _: 5 * GIB, lambda time: time <= 1200)
-    row = report(jobspool, 1, attempt(1, 0, 3600, had="cpu=1,mem=64G", steps=steps), *readings)
-    assert (row["memory_source"], row["peak_memory_kb"]) == ("cgroup", 5 * GIB)
-    assert "Request --mem=" in row["advice"]["excess_memory"]
+def test_shared_memory_is_added_to_a_node_whose_cgroup_was_hardly_read(jobspool):
+    first = with_both_sources("c1", 3600, lambda _: 6000, lambda time: 8 * GIB if time > 1800 else 6000, lambda _: True)
+    second = with_both_sources("c2", 3600, lambda _: 10 * GIB, lambda _: 10 * GIB, lambda time: time <= 600)
+    row = report(jobspool, 1, attempt(1, 0, 3600, "c[1-2]", had="cpu=2,mem=64G"), *first, *second)
+    assert row["peak_memory_kb"] == 18 * GIB
 
 
 def test_a_range_without_cgroup_readings_has_the_peak_of_its_samples(jobspool):
@@ -87,19 +85,23 @@ def test_a_range_without_cgroup_readings_has_the_peak_of_its_samples(jobspool):
     assert (row["memory_source"], row["peak_memory_kb"]) == ("samples", GIB)
 
 
-def test_samples_that_miss_most_of_a_cgroups_peak_do_not_cover_its_gaps(jobspool):
-    readings = with_both_sources("c1", 3600, lambda _: 6000, lambda _: GIB, lambda time: time <= 300)
+@pytest.mark.parametrize("later_kb", [6000, 5 * GIB])
+def test_no_size_is_advised_from_shared_memory_that_was_read_only_at_the_start(jobspool, later_kb):
+    def sampled(time):
+        return later_kb if time > 300 else 6000
+
+    readings = with_both_sources("c1", 3600, sampled, lambda _: 8 * GIB, lambda time: time <= 300)
     row = report(jobspool, 1, attempt(1, 0, 3600, had="cpu=1,mem=64G"), *readings)
-    assert (row["memory_source"], row["peak_memory_kb"]) == ("cgroup", GIB)
+    assert (row["memory_source"], row["peak_memory_kb"]) == ("cgroup", 8 * GIB)
     assert "excess_memory" not in row["advice"]
 
 
 def test_a_peak_that_only_samples_saw_is_added_to_the_shared_memory_of_another_node(jobspool):
     def grows(time):
-        return 10 * GIB if time > 600 else GIB
+        return 10 * GIB if time > 3300 else GIB
 
     first = with_both_sources("c1", 3600, lambda _: 6000, lambda _: 8 * GIB, lambda _: True)
-    second = with_both_sources("c2", 3600, grows, grows, lambda time: time <= 600)
+    second = with_both_sources("c2", 3600, grows, grows, lambda time: time <= 3300)
     row = report(jobspool, 1, attempt(1, 0, 3600, "c[1-2]", had="cpu=2,mem=64G"), *first, *second)
     assert row["peak_memory_kb"] == 18 * GIB
 
