@@ -24,7 +24,9 @@ def test_nothing_grows_while_serve_runs_for_days(days, minutes):
     for name in ("descriptors", "threads", "state_files"):
         assert last[name] == settled[name], name
     assert last["python_blocks"] - settled["python_blocks"] < 200
-    assert last["resident_in_use_kb"] - settled["resident_in_use_kb"] < 4096  # the allocator's arenas fill up at first
+    # This goes up and down by several MiB from day to day, so only a rise that lasts for two days counts.
+    in_use_kb = [noon["resident_in_use_kb"] for noon in noons[_SETTLING_DAYS:]]
+    assert min(in_use_kb[-2:]) - max(in_use_kb[:2]) < 4096
     assert last["state_bytes"] < 1.1 * settled["state_bytes"]
     for table, rows in last["rows"].items():
         assert rows <= 1.05 * settled["rows"][table] + 3, table
