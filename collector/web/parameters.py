@@ -25,6 +25,8 @@ PATTERNS = ("user", "account", "partition", "name", "outcome", "qos", "group", "
 EFFICIENCIES = ("min_efficiency", "max_efficiency", "max_memory_efficiency", "max_gpu_efficiency")
 FILTERS = (*PATTERNS, "me", "node", *EFFICIENCIES)
 _MAX_NUMBER, _MAX_NODES = 10**9, 100_000
+#: In all the values of one parameter. Each `*` becomes a group in a regular expression, which is slow to compile.
+_MAX_STARS = 1000
 #: The year that has this time can still be written in every zone.
 _LATEST_SECONDS = LAST_SECOND - 400 * DAY
 
@@ -92,8 +94,14 @@ class Parameters:
         seconds = self.parsed(name, lambda text: parse_time(text, self._site.zone))
         return None if seconds is None else min(max(seconds, 1), _LATEST_SECONDS)
 
+    def _globs(self, name: str) -> list[str]:
+        texts = self.all(name)
+        if (stars := sum(text.count("*") for text in texts)) > _MAX_STARS:
+            raise UsageError(f"The parameter {name} has {stars:,} wildcards (*). Use at most {_MAX_STARS:,}")
+        return texts
+
     def job_filter(self) -> JobFilter:
-        patterns = parse_patterns({name: self.all(name) for name in PATTERNS})
+        patterns = parse_patterns({name: self._globs(name) for name in PATTERNS})
         if self.choice("me", ["1"]):
             if patterns["user"]:
                 raise UsageError("Choose either your own jobs or a user, not both")

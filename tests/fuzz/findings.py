@@ -87,7 +87,11 @@ _FINDINGS = {
         "many short rows": "JobID|Submit|Start|End|JobName\n" + "7|8\n" * (_LONG // 4),
         "a resize before the submit time": "JobID|Submit|Start|End|State\n7|1750000009||1750000000|RESIZING\n",
     },
-    "web_parameters": {"a long list": "user=" + "a," * _LONG, "brackets": "group=" + "[" * _LONG},
+    "web_parameters": {
+        "a long list": "user=" + "a," * _LONG,
+        "brackets": "group=" + "[" * _LONG,
+        "wildcards": "user=" + "b*," * _LONG,
+    },
     "job_answers": {
         "a row of the year 10000": line_of(envelope("jobs", slurm_jobs=[_FAR])),
         "an attempt of the year 0": made.attempt(7, 0, 60, start_time="0001-01-01T00:00:00+23:59"),

@@ -117,6 +117,7 @@ def test_a_link_to_a_user_selects_only_that_user(odd_site):
         ("/jobs?sort=wastd", 400, "Did you mean wasted?"),
         ("/jobs?usr=ann", 400, "Unknown parameter 'usr'. Did you mean user?"),
         ("/jobs?outcome=dead", 400, "Invalid outcome 'dead'"),
+        pytest.param("/jobs?user=" + "b*," * 1001, 400, "has 1,001 wildcards (*). Use at most 1,000", id="wildcards"),
         ("/jobs?max_efficiency=30", 400, "Parameter max_efficiency: Invalid efficiency '30'. Use a percentage"),
         ("/jobs?node=c[1", 400, "c[1"),
         ("/jobs?me=1&user=bob", 400, "either your own jobs or a user"),
