@@ -67,7 +67,7 @@ def _group(command, directory, environ, ports, **options):
 
     try:
         wait_for(is_up, f"{command[0]} to listen", 180)
-        yield
+        yield process
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -108,21 +108,23 @@ class Broker:
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
         }
-        self._running.enter_context(_group([RABBITMQ], self.directory, environ, [self.port, self.tls_port]))
+        ports = [self.port, self.tls_port]
+        self._process = self._running.enter_context(_group([RABBITMQ], self.directory, environ, ports))
 
     def kill(self):
         self._running.close()
 
     def declare(self, name):
-        """A broker that is killed can forget a queue that it has just made, with its confirmed messages."""
+        """Create a queue, then stop the broker cleanly and start it again.
+
+        A broker that is killed can forget a queue that it has just made, with its confirmed messages.
+        That can happen even if the queue is already in Mnesia's log.
+        """
         self.drain(f"/queue/{name}")
-
-        def is_written():
-            with suppress(FileNotFoundError):
-                files = self.directory.glob("data/*/*")
-                return any(f.suffix in (".LOG", ".DCL", ".DCD") and name.encode() in f.read_bytes() for f in files)
-
-        wait_for(is_written, "Mnesia to write the queue down")
+        self._process.terminate()
+        self._process.wait(120)
+        self.kill()
+        self.start()
 
     def drain(self, destination):
         """Every message of a queue, as its headers and its body."""
