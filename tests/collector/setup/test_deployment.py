@@ -81,9 +81,10 @@ class DeployedSite:
         cluster.run("scontrol", "reconfigure")
         # Quicker than a site would have it.
         path = self.into / "jobspool.toml"
-        text = (
-            path.read_text().replace('#timeout = "2m"', 'timeout = "3s"').replace('#interval = "1m"', 'interval = "1s"')
-        )
+        text = path.read_text().replace('#timeout = "2m"', 'timeout = "3s"')
+        text = text.replace('#interval = "1m"', 'interval = "1s"')
+        # A queue summary that fails is reported until the next one.
+        text = text.replace('#interval = "10m"', 'interval = "10s"')
         self.prefix = cluster.as_user(USER)
         self.jobspool = Jobspool(self.into, text, self.prefix)
         self.jobspool.root = root
@@ -157,7 +158,7 @@ def wait_until_all_is_well(site):
         return rows and not troubles
 
     try:
-        wait_for(is_well, "all to be well")
+        wait_for(is_well, "all to be well", 180)  # each timeout of sacct has doubled the pause
     except AssertionError as error:
         error.add_note(str(troubles))
         raise
