@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spool.records.times import HOUR
 from spool.records.usage import CgroupSeries, ProcessSeries
 
 S = TypeVar("S", ProcessSeries, CgroupSeries)
@@ -14,6 +15,8 @@ T = TypeVar("T")
 
 #: A record's times have three decimals, and adding the start of the hour makes them inexact.
 TIME_TOLERANCE = 0.0005
+#: Far above any agent's rate. An imported record can claim millions of readings in one bin.
+_MAX_READINGS_PER_SECOND = 10
 
 
 class SeriesPart(Struct, Generic[S], gc=False):
@@ -57,15 +60,25 @@ class SeriesPart(Struct, Generic[S], gc=False):
         return replace(self, high=high)
 
 
+def _plausible_readings(start: float, end: float, readings: int) -> int:
+    """Return a bin's number of readings, lowered to what can have been read in its time."""
+    seconds = min(max(end - start, 0), HOUR)
+    return min(readings, int(seconds * _MAX_READINGS_PER_SECOND) + 1)
+
+
 def reading_times(start: float, end: float, readings: int) -> list[float]:
     """Return the times of a bin's readings, if they were evenly spaced."""
+    if readings == 1:
+        return [end]
+    readings = _plausible_readings(start, end, readings)
     step = (end - start) / readings
     return [end - step * later for later in range(readings - 1, -1, -1)]
 
 
 def with_a_bin_for_each_reading(series: S) -> S:
     """Return the series with each bin divided evenly. A bin has several readings only if the usage in it was steady."""
-    counts = series.readings
+    bins = list(zip([series.start, *series.ends], series.ends, series.readings, strict=False))
+    counts = [_plausible_readings(start, end, count) for start, end, count in bins]
 
     def repeated(column: Sequence[T]) -> list[T]:
         return [value for value, count in zip(column, counts, strict=True) for _ in range(count)]
@@ -73,7 +86,6 @@ def with_a_bin_for_each_reading(series: S) -> S:
     def shared(column: Sequence[float]) -> list[float]:
         return repeated([value / count for value, count in zip(column, counts, strict=True)])
 
-    bins = zip([series.start, *series.ends], series.ends, counts, strict=False)
     ends = [time for start, end, count in bins for time in reading_times(start, end, count)]
     divided = replace(
         series,
