@@ -258,10 +258,13 @@ def _clip_memory(row: JobStats, part: _Range) -> None:
     """Lower the peak to that of the range. Without a reading in the range, it stays that of the whole attempt."""
     if not row.peak_memory_kb or row.memory_source == ACCOUNTING:
         return
-    has_cgroups = any(segment.cgroups.readings for segment in part.inside)
-    source = CGROUP if row.memory_source == CGROUP and has_cgroups else SAMPLES
-    counts = (segment.cgroups if source == CGROUP else segment.processes for segment in part.inside)
-    peak_kb = max((counted.peak_memory_kb for counted in counts if counted.readings), default=row.peak_memory_kb)
+    sampled = [(segment.processes.peak_memory_kb, SAMPLES) for segment in part.inside if segment.processes.readings]
+    of_cgroups = [(segment.cgroups.peak_memory_kb, CGROUP) for segment in part.inside if segment.cgroups.readings]
+    # A peak with the source `samples` may be a sum that includes what the cgroups of some nodes saw.
+    peaks = of_cgroups if row.memory_source == CGROUP and of_cgroups else sampled + of_cgroups
+    if not peaks:
+        return
+    peak_kb, source = max(peaks, key=lambda peak: peak[0])
     if peak_kb < row.peak_memory_kb:
         row.peak_memory_kb, row.memory_source = peak_kb, source
         if row.memory_efficiency is not None and row.requested_memory_kb:

@@ -68,7 +68,7 @@ def _plausible_readings(start: float, end: float, readings: int) -> int:
 
 def reading_times(start: float, end: float, readings: int) -> list[float]:
     """Return the times of a bin's readings, if they were evenly spaced."""
-    if readings == 1:
+    if readings == 1:  # most bins, so this saves time
         return [end]
     readings = _plausible_readings(start, end, readings)
     step = (end - start) / readings

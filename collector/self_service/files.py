@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 INDEX, STATUS, BUNDLE_PREFIX = "index", "status", "jobs-"
 #: Raise this when a change alters any of the files, or a type that they contain.
-_LAYOUT = 2
+_LAYOUT = 3
 #: The files are a cache, and only the release that wrote them reads them.
 FORMAT = f"{VERSION}/{_LAYOUT}"
 

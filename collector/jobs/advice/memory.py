@@ -129,8 +129,15 @@ def excess_memory_advice(calculator: EfficiencyCalculator, job: JobStats, simila
         return Advice("excess_memory", f"{text} Another recent run of the same name needed that much.")
     text += f" {request_words(run).memory.format(request_size(needed_kb))}."
     if job.memory_source == SAMPLES and not isinstance(calculator.accounted_memory, Measured):
-        text += " Add any shared memory and files in /dev/shm, which the samples do not show."
+        text += f" {_shared_memory_caution(calculator)}"
     return Advice("excess_memory", text)
+
+
+def _shared_memory_caution(calculator: EfficiencyCalculator) -> str:
+    """Say what a size leaves out if samples stand in for some or all of the cgroups."""
+    if any(node.cgroup and node.cgroup.has_memory for node in calculator.nodes):
+        return "That includes the shared memory that was measured, but it was not measured on every node at all times."
+    return "Add any shared memory and files in /dev/shm, which the samples do not show."
 
 
 def request_size(kb: float) -> str:

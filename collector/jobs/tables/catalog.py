@@ -16,7 +16,7 @@ from spool.store import Store
 from spool.version import VERSION
 
 #: Raise this when a change makes rows or the files of spans differ, so that tables from before it are built again.
-_LAYOUT = 7
+_LAYOUT = 8
 
 
 class Day(Struct, array_like=True, gc=False):

@@ -85,6 +85,21 @@ def test_a_range_without_cgroup_readings_has_the_peak_of_its_samples(jobspool):
     assert (row["memory_source"], row["peak_memory_kb"]) == ("samples", GIB)
 
 
+def test_shared_memory_that_is_in_a_sum_of_peaks_counts_in_a_range_and_is_not_asked_for_again(jobspool):
+    first = with_both_sources("c1", 7200, lambda _: GIB, lambda t: (9 if t > 3000 else 12) * GIB, lambda _: True)
+    second = with_both_sources("c2", 7200, lambda _: GIB, lambda _: GIB, lambda time: not 1200 <= time <= 2100)
+    whole = report(jobspool, 1, attempt(1, 0, 7200, "c[1-2]", had="cpu=2,mem=128G"), *first, *second)
+    assert (whole["memory_source"], whole["peak_memory_kb"]) == ("samples", 13 * GIB)
+    (row,) = jobspool.rows("jobs", "--from", iso(T0 + 3600))
+    assert (row["memory_source"], row["peak_memory_kb"]) == ("cgroup", 10 * GIB)
+    assert "--mem=15G. That includes the shared memory that was measured" in whole["advice"]["excess_memory"]
+
+
+def test_shared_memory_is_asked_for_if_there_are_only_samples(jobspool):
+    row = report(jobspool, 1, attempt(1, 0, 3600, had="cpu=1,mem=64G"), *steady("c1", 1, 0, 3600, memory=GIB))
+    assert "Add any shared memory" in row["advice"]["excess_memory"]
+
+
 @pytest.mark.parametrize("later_kb", [6000, 5 * GIB])
 def test_no_size_is_advised_from_shared_memory_that_was_read_only_at_the_start(jobspool, later_kb):
     def sampled(time):
