@@ -208,6 +208,11 @@ class EfficiencyCalculator:
         if row.gpus and nodes and all(is_known):
             row.unused_gpus = max(row.gpus - sum(len(usage.busy_devices) for usage in usages), 0)
 
+    @property
+    def memory_uses_cgroups(self) -> bool:
+        """Whether any node's peak memory comes from its cgroup."""
+        return any(source_of(node.memory) == CGROUP for node in self.nodes)
+
     def profile(self, row: JobStats) -> Profile:
         """Return when the hours of the attempt's row were held and used."""
         span, processes, cgroups = self.span, self.usage.processes, self.usage.cgroups
@@ -222,6 +227,7 @@ class EfficiencyCalculator:
             process_nodes=len(processes.by_node),
             cgroup_nodes=len(cgroups.by_node),
             cpu_is_from_cgroups=from_cgroups,
+            memory_uses_cgroups=self.memory_uses_cgroups,
             energy=self.energy.periods,
         )
 

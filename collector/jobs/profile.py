@@ -32,6 +32,8 @@ class Profile(Struct, array_like=True):
     cgroup_nodes: int = 0
     cpu_is_from_cgroups: bool = False
     energy: list[EnergyPeriod] = []
+    #: Whether any node's peak is its cgroup's. It can be so even if the job's peak has the source `samples`.
+    memory_uses_cgroups: bool = False
 
 
 class Segment(NamedTuple):
@@ -214,7 +216,7 @@ def clipped(whole: JobStats, profile: Profile, start: float, end: float, read_se
     gpus = _Resource(profile.gpus or profile.cpus, _gpu_of_processes, profile.process_nodes, row.gpu_hours is not None)
     _clip_cpu(row, part, cpus)
     _clip_gpu(row, part, gpus)
-    _clip_memory(row, part)
+    _clip_memory(row, part, profile.memory_uses_cgroups)
     clip_energy(row, profile.energy, start, end)
     held_share = _held_share(profile.cpus, start, end)
     row.node_hours = row.node_hours and round(held_share * row.node_hours, 4)
@@ -254,14 +256,18 @@ def _efficiency_and_coverage(hours: Hours, whole_coverage: float) -> tuple[float
     return ratio(hours.used, measured), ratio(measured, hours.held) or 0
 
 
-def _clip_memory(row: JobStats, part: _Range) -> None:
+def _clip_memory(row: JobStats, part: _Range, uses_cgroups: bool) -> None:
     """Lower the peak to that of the range. Without a reading in the range, it stays that of the whole attempt."""
     if not row.peak_memory_kb or row.memory_source == ACCOUNTING:
         return
     sampled = [(segment.processes.peak_memory_kb, SAMPLES) for segment in part.inside if segment.processes.readings]
     of_cgroups = [(segment.cgroups.peak_memory_kb, CGROUP) for segment in part.inside if segment.cgroups.readings]
-    # A peak with the source `samples` may be a sum that includes what the cgroups of some nodes saw.
-    peaks = of_cgroups if row.memory_source == CGROUP and of_cgroups else sampled + of_cgroups
+    if row.memory_source == CGROUP:
+        peaks = of_cgroups or sampled
+    elif uses_cgroups:
+        peaks = sampled + of_cgroups
+    else:
+        peaks = sampled
     if not peaks:
         return
     peak_kb, source = max(peaks, key=lambda peak: peak[0])

@@ -135,8 +135,8 @@ def excess_memory_advice(calculator: EfficiencyCalculator, job: JobStats, simila
 
 def _shared_memory_caution(calculator: EfficiencyCalculator) -> str:
     """Say what a size leaves out if samples stand in for some or all of the cgroups."""
-    if any(node.cgroup and node.cgroup.has_memory for node in calculator.nodes):
-        return "That includes the shared memory that was measured, but it was not measured on every node at all times."
+    if calculator.memory_uses_cgroups:
+        return "Shared memory and files in /dev/shm were measured only in part. Add any that were missed."
     return "Add any shared memory and files in /dev/shm, which the samples do not show."
 
 

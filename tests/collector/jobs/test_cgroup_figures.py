@@ -92,11 +92,23 @@ def test_shared_memory_that_is_in_a_sum_of_peaks_counts_in_a_range_and_is_not_as
     assert (whole["memory_source"], whole["peak_memory_kb"]) == ("samples", 13 * GIB)
     (row,) = jobspool.rows("jobs", "--from", iso(T0 + 3600))
     assert (row["memory_source"], row["peak_memory_kb"]) == ("cgroup", 10 * GIB)
-    assert "--mem=15G. That includes the shared memory that was measured" in whole["advice"]["excess_memory"]
+    advice = whole["advice"]["excess_memory"]
+    assert "--mem=15G. Shared memory and files in /dev/shm were measured only in part" in advice
 
 
-def test_shared_memory_is_asked_for_if_there_are_only_samples(jobspool):
-    row = report(jobspool, 1, attempt(1, 0, 3600, had="cpu=1,mem=64G"), *steady("c1", 1, 0, 3600, memory=GIB))
+def test_a_range_does_not_use_cgroups_whose_memory_the_whole_job_does_not(jobspool):
+    def sampled(time):
+        return 10 * GIB if time <= 1800 else GIB
+
+    readings = with_both_sources("c1", 7200, sampled, lambda time: 9 * GIB if time <= 1800 else None, lambda _: True)
+    assert report(jobspool, 1, attempt(1, 0, 7200, had="cpu=1,mem=64G"), *readings)["memory_source"] == "samples"
+    (row,) = jobspool.rows("jobs", "--from", iso(T0 + 3600))
+    assert (row["memory_source"], row["peak_memory_kb"]) == ("samples", GIB)
+
+
+def test_shared_memory_is_asked_for_if_the_cgroup_was_hardly_read(jobspool):
+    readings = with_both_sources("c1", 3600, lambda _: GIB, lambda _: 6000, lambda time: time <= 60)
+    row = report(jobspool, 1, attempt(1, 0, 3600, had="cpu=1,mem=64G"), *readings)
     assert "Add any shared memory" in row["advice"]["excess_memory"]
 
 
