@@ -85,7 +85,7 @@ class Layout:
     def _ways_to_join(self, pieces: list[str]) -> list[list[str]]:
         """Return up to two ways to join neighbouring pieces so that each column gets a value that fits it."""
         extra = len(pieces) - len(self.columns)
-        if not 0 < extra <= _MAX_EXTRA_DELIMITERS:
+        if not 0 < extra <= _MAX_EXTRA_DELIMITERS or not self._last_pieces_fit(pieces):
             return []
         # For each number of pieces, the ways in which the columns so far can use exactly that many.
         ways: dict[int, list[list[str]]] = {0: [[]]}
@@ -99,6 +99,15 @@ class Layout:
                         longer_ways[end] += [[*values, value] for values in earlier_values]
             ways = longer_ways
         return ways.get(len(pieces), [])[:2]
+
+    def _last_pieces_fit(self, pieces: list[str]) -> bool:
+        """Return whether the pieces fit those last columns that cannot contain the delimiter. This is a quick check."""
+        for column, piece in zip(reversed(self.columns), reversed(pieces), strict=False):
+            if self._max_pieces(column) > 1:
+                break
+            if not _fits(column, piece):
+                return False
+        return True
 
     def _max_pieces(self, column: str) -> int:
         """Return into how many pieces the delimiter can cut one value of a column."""

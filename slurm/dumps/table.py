@@ -14,6 +14,9 @@ from slurm.dumps.rows import DUMP_AGAIN, BadRow, DumpError, Line, Row
 #: The delimiter between two names. A spreadsheet may have quoted the names.
 _DELIMITER_IN_HEADER = re.compile(r'[A-Za-z]"?([^A-Za-z"]{1,40})"?[A-Za-z]')
 _MAX_LINES_PER_ROW = 100
+#: How many lines with a delimiter may be read ahead in vain. Each row, good or bad, earns one back.
+#: So a long stretch of damaged rows is read about twice.
+_MAX_LOOKAHEAD_CREDIT = 3 * _MAX_LINES_PER_ROW
 _MAY_BE_PART_OF_NAME = "the line before it ends inside a job's name or other text, and this line may be part of that"
 
 
@@ -59,6 +62,7 @@ class TableReader:
         self._layout = layout
         #: Lines that were read ahead, in order.
         self._ahead: deque[Line] = deque()
+        self._lookahead_credit = _MAX_LOOKAHEAD_CREDIT
 
     def __iter__(self) -> Iterator[Row | BadRow]:
         header_problem = None
@@ -75,6 +79,7 @@ class TableReader:
             if header_problem:
                 yield BadRow(number, text, header_problem)
                 continue
+            self._lookahead_credit = min(self._lookahead_credit + 1, _MAX_LOOKAHEAD_CREDIT)
             try:
                 values = self._layout.split(text)
             except SplitError as error:
@@ -113,9 +118,12 @@ class TableReader:
         taken: list[Line] = []
         reached_row = False
         max_lines = _MAX_LINES_PER_ROW if layout.reaches_free_text(first) else 0
-        while len(taken) < max_lines and (line := self._next_line()):
+        credit = self._lookahead_credit
+        while len(taken) < max_lines and credit > 0 and (line := self._next_line()):
             taken.append(line)
             _, more = line
+            if layout.delimiter in more:
+                credit -= 1
             reached_row = not is_in_first_value and layout.valid_values(more) is not None
             if reached_row:
                 break
@@ -127,6 +135,7 @@ class TableReader:
         for _, more in list(takewhile(lambda line: layout.delimiter not in line[1], taken)):  # these start no row
             first += f"\n{more}"
             del taken[0]
+        self._lookahead_credit = credit
         yield BadRow(number, first, f"{cause}. {DUMP_AGAIN}")
         if reached_row and len(taken) == 1 and layout.ends_in_free_text(first):
             yield BadRow(*taken.pop(), f"{_MAY_BE_PART_OF_NAME}. {DUMP_AGAIN}")

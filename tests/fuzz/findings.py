@@ -85,6 +85,8 @@ _FINDINGS = {
     "sacct_dump": {
         "a long word": "a" * _LONG,
         "many short rows": "JobID|Submit|Start|End|JobName\n" + "7|8\n" * (_LONG // 4),
+        "many short rows that start with a name": "JobName,NodeList,JobID,Submit,Start,End\n" + "r,7,\n" * 3000,
+        "many short rows with text at both ends": "JobName|JobID|Submit|Start|End|Comment\n" + "r|\n" * 5000,
         "a resize before the submit time": "JobID|Submit|Start|End|State\n7|1750000009||1750000000|RESIZING\n",
     },
     "web_parameters": {

@@ -115,6 +115,25 @@ def test_a_short_row_costs_only_itself(columns):
     assert list(rejected) == [3] and f"instead of {len(columns)}" in rejected[3]
 
 
+@pytest.mark.parametrize("short_rows", [5, 20, 2000])
+def test_names_with_newlines_are_read_after_many_short_rows(short_rows):
+    columns = ["JobIDRaw", "JobName", "Submit", "Start", "End"]
+    names = ["plain", "a\n" * 50 + "b", *["plain"] * 50, "c|\n" * 20 + "d"]
+    good = [row(job_id, JobName=name) for job_id, name in enumerate(names, 1)]
+    damage = "99|x|\n" * short_rows
+    jobs, rejected = read(table(columns=columns) + damage + table(*good, columns=columns, header=False))
+    assert [job.name for job in jobs] == names
+    assert list(rejected) == list(range(2, 2 + short_rows))
+
+
+@pytest.mark.parametrize("short_rows", [23, 24, 2000])
+def test_the_rest_of_a_name_is_no_job_after_many_short_rows(short_rows):
+    columns = ["JobIDRaw", "JobName", "Submit", "Start", "End"]
+    last_rows = table(row(1), row(2, JobName="a\nb\n7|d"), columns=columns, header=False)
+    jobs, _ = read(table(columns=columns) + "99|x|\n" * short_rows + last_rows)
+    assert [job.job_id for job in jobs] == [1]
+
+
 def test_a_name_that_contains_a_whole_row_adds_no_job():
     columns = ["JobIDRaw", "JobName", "Submit", "Start", "End"]
     name = "x\n99|y|1750000000|1750000000|1750000000\nz"
