@@ -84,30 +84,52 @@ class Layout:
 
     def _ways_to_join(self, pieces: list[str]) -> list[list[str]]:
         """Return up to two ways to join neighbouring pieces so that each column gets a value that fits it."""
-        extra = len(pieces) - len(self.columns)
-        if not 0 < extra <= _MAX_EXTRA_DELIMITERS or not self._last_pieces_fit(pieces):
+        if not 0 < len(pieces) - len(self.columns) <= _MAX_EXTRA_DELIMITERS:
+            return []
+        possible_ends = self._possible_ends(pieces)
+        if not possible_ends:
             return []
         # For each number of pieces, the ways in which the columns so far can use exactly that many.
         ways: dict[int, list[list[str]]] = {0: [[]]}
-        for index, column in enumerate(self.columns):
+        for column, ends in zip(self.columns, possible_ends, strict=True):
+            max_pieces = self._max_pieces(column)
             longer_ways: dict[int, list[list[str]]] = defaultdict(list)
             for start, earlier_values in ways.items():
-                last_end = min(start + self._max_pieces(column), index + 1 + extra)
-                for end in range(start + 1, last_end + 1):
+                for end in ends.intersection(range(start + 1, start + max_pieces + 1)):
+                    if len(longer_ways.get(end, ())) >= 2:
+                        continue
                     value = self.delimiter.join(pieces[start:end])
-                    if len(longer_ways.get(end, ())) < 2 and _fits(column, value):
+                    if _fits(column, value):
                         longer_ways[end] += [[*values, value] for values in earlier_values]
             ways = longer_ways
         return ways.get(len(pieces), [])[:2]
 
-    def _last_pieces_fit(self, pieces: list[str]) -> bool:
-        """Return whether the pieces fit those last columns that cannot contain the delimiter. This is a quick check."""
-        for column, piece in zip(reversed(self.columns), reversed(pieces), strict=False):
-            if self._max_pieces(column) > 1:
-                break
-            if not _fits(column, piece):
-                return False
-        return True
+    def _possible_ends(self, pieces: list[str]) -> list[set[int]] | None:
+        """Return for each column after how many pieces its value may end, or None if the pieces cannot be a row.
+
+        This narrows the search for a way to join them. It works backwards from the last column.
+        To be quick, it looks at one piece at a time, so it leaves some ends that are impossible.
+        """
+        possible_ends = []
+        ends = {len(pieces)}
+        for index, column in reversed(list(enumerate(self.columns))):
+            possible_ends.append(ends)
+            ends = self._possible_starts(column, pieces, ends, earliest=index)  # each earlier column needs a piece
+            if not ends:
+                return None
+        return possible_ends[::-1]
+
+    def _possible_starts(self, column: str, pieces: list[str], ends: set[int], earliest: int) -> set[int]:
+        """Return at which pieces a column's value may start, if it has one of the given ends."""
+        max_pieces = self._max_pieces(column)
+        if max_pieces == 1:
+            return {end - 1 for end in ends if end > earliest and _fits(column, pieces[end - 1])}
+        starts: set[int] = set()
+        for start in reversed(range(max(min(ends) - max_pieces, earliest), max(ends))):
+            reaches_end = start + 1 in ends or start + 1 in starts
+            if reaches_end and (column in FREE_TEXT or "\n" not in pieces[start]):
+                starts.add(start)
+        return starts
 
     def _max_pieces(self, column: str) -> int:
         """Return into how many pieces the delimiter can cut one value of a column."""

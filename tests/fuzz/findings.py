@@ -1,6 +1,7 @@
 """Inputs that once made a target fail, cut down to what matters. By target, then by what they do."""
 
 from tests.collector.jobs import generated_records as made
+from tests.slurm.dump_texts import COLUMNS, row, table
 from tests.support import T0, envelope, iso, line_of, sample
 
 _LONG = 60_000
@@ -13,6 +14,7 @@ _MAP = 'applies = { kind = "hwerr" }\nregister = "Info1"\n'
 _FAR = {"job_id": 7, "job_state": "COMPLETED", "submit_time": "9999-12-31T23:59:59-23:59", "end_time": iso(T0)}
 _BUSY = made.sample("c1", 60, {7: [made.process(pid, 5, cpu_util=1e308) for pid in (8, 9)]})
 _JUMP = [made.sample("c1", seconds, {7: [made.process(9, 60)]}) for seconds in (60, 250_000_000_000)]
+_TEXT_AT_BOTH_ENDS = "JobName,NodeList,JobID,Submit,Start,End,Comment\n"
 
 _FINDINGS = {
     "record": {
@@ -87,6 +89,10 @@ _FINDINGS = {
         "many short rows": "JobID|Submit|Start|End|JobName\n" + "7|8\n" * (_LONG // 4),
         "many short rows that start with a name": "JobName,NodeList,JobID,Submit,Start,End\n" + "r,7,\n" * 3000,
         "many short rows with text at both ends": "JobName|JobID|Submit|Start|End|Comment\n" + "r|\n" * 5000,
+        "many wide rows with text at both ends": _TEXT_AT_BOTH_ENDS + ("r," * 100 + "\n") * 300,
+        "a long value among lists with commas": table(
+            row(JobName="a\nb", State="RUNNING" + "1" * _LONG), row(), row(), columns=COLUMNS[::-1], delimiter=","
+        ),
         "a resize before the submit time": "JobID|Submit|Start|End|State\n7|1750000009||1750000000|RESIZING\n",
     },
     "web_parameters": {
