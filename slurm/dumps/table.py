@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import takewhile
 
@@ -18,6 +18,7 @@ _MAX_LINES_PER_ROW = 100
 #: So a long stretch of damaged rows is read about twice.
 _MAX_LOOKAHEAD_CREDIT = 3 * _MAX_LINES_PER_ROW
 _MAY_BE_PART_OF_NAME = "the line before it ends inside a job's name or other text, and this line may be part of that"
+_MAY_BE_REST_OF_ROW = "it follows many damaged rows, and may be the rest of one that has several lines"
 
 
 def header_layout(text: str) -> Layout | None:
@@ -63,6 +64,8 @@ class TableReader:
         #: Lines that were read ahead, in order.
         self._ahead: deque[Line] = deque()
         self._lookahead_credit = _MAX_LOOKAHEAD_CREDIT
+        #: The last line that may belong to a row which was given up for lack of credit.
+        self._last_doubtful_line = 0
 
     def __iter__(self) -> Iterator[Row | BadRow]:
         header_problem = None
@@ -80,12 +83,27 @@ class TableReader:
                 yield BadRow(number, text, header_problem)
                 continue
             self._lookahead_credit = min(self._lookahead_credit + 1, _MAX_LOOKAHEAD_CREDIT)
-            try:
-                values = self._layout.split(text)
-            except SplitError as error:
-                yield from self._row_of_several_lines(number, text, str(error))
-            else:
-                yield self._with_rest_of_last_value(number, text, values)
+            is_doubtful = number <= self._last_doubtful_line and self._may_be_rest_of_row(text)
+            for row in self._rows_from(number, text):
+                if is_doubtful and isinstance(row, Row):
+                    yield BadRow(row.line, row.text, f"{_MAY_BE_REST_OF_ROW}. {DUMP_AGAIN}")
+                else:
+                    yield row
+
+    def _rows_from(self, number: int, text: str) -> Iterable[Row | BadRow]:
+        """Return the row that starts with a line, or the bad rows that take its place."""
+        try:
+            values = self._layout.split(text)
+        except SplitError as error:
+            return self._row_of_several_lines(number, text, str(error))
+        return [self._with_rest_of_last_value(number, text, values)]
+
+    def _may_be_rest_of_row(self, text: str) -> bool:
+        """Return whether a line may continue a row that was given up. A whole row ends the doubt about later lines."""
+        if self._layout.valid_values(text) is None:
+            return True
+        self._last_doubtful_line = 0
+        return self._layout.columns[0] in FREE_TEXT  # its first value may have started in an earlier line
 
     def _next_line(self) -> Line | None:
         return self._ahead.popleft() if self._ahead else next(self._lines, None)
@@ -136,6 +154,8 @@ class TableReader:
             first += f"\n{more}"
             del taken[0]
         self._lookahead_credit = credit
+        if credit == 0 and not reached_row:
+            self._last_doubtful_line = number + _MAX_LINES_PER_ROW
         yield BadRow(number, first, f"{cause}. {DUMP_AGAIN}")
         if reached_row and len(taken) == 1 and layout.ends_in_free_text(first):
             yield BadRow(*taken.pop(), f"{_MAY_BE_PART_OF_NAME}. {DUMP_AGAIN}")

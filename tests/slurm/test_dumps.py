@@ -134,6 +134,26 @@ def test_the_rest_of_a_name_is_no_job_after_many_short_rows(short_rows):
     assert [job.job_id for job in jobs] == [1]
 
 
+@pytest.mark.parametrize("short_rows", [25, 30, 2000])
+@pytest.mark.parametrize(
+    ("first_columns", "short_row", "name"),
+    [
+        (["JobIDRaw", "JobName"], "99|x|", "a\nb|\n7|c\nd"),
+        (["User", "JobName", "JobIDRaw"], "ann|x|9", "a\nb|c\nd|e\nf"),
+        (["JobName", "JobIDRaw"], "x|9", "a\nb|c\nd|e\nf"),
+    ],
+)
+def test_a_row_of_several_lines_after_many_short_rows_is_right_or_rejected(first_columns, short_row, name, short_rows):
+    columns = [*first_columns, "Submit", "Start", "End"]
+    last_rows = table(row(1), row(2, JobName=name), row(3), row(4), columns=columns, header=False)
+    right_jobs, _ = read(table(columns=columns) + last_rows)
+    jobs, rejected = read(table(columns=columns) + f"{short_row}\n" * short_rows + last_rows)
+    assert [job.job_id for job in right_jobs] == [1, 2, 3, 4]
+    assert [job for job in jobs if job not in right_jobs] == []
+    assert jobs[-1] == right_jobs[-1]
+    assert right_jobs[1] in jobs or short_rows + 3 in rejected
+
+
 def test_a_name_that_contains_a_whole_row_adds_no_job():
     columns = ["JobIDRaw", "JobName", "Submit", "Start", "End"]
     name = "x\n99|y|1750000000|1750000000|1750000000\nz"
