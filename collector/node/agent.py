@@ -64,6 +64,8 @@ class NodeAgent:
         self._runners: dict[str, SamplerRunner] = {}
         self._next_sample_times: dict[str, float] = {}
         self._last_sample_times: dict[str, float] = {}
+        #: After a restart, the previous agent may have taken a sample in this second.
+        self._start_time = time.time()
         #: When to take the extra samples that prologs and epilogs have triggered.
         self._extra_sample_times: set[float] = set()
         self._unwritten_results: list[SampleResult] = []
@@ -162,7 +164,7 @@ class NodeAgent:
     def _start_extra_sample(self, runner: SamplerRunner, now: float) -> None:
         """Start a sample for a prolog or an epilog. At most one a second, because record times are whole seconds."""
         name, second = runner.plan.name, int(now)
-        if second == int(self._last_sample_times.get(name, 0)):
+        if second == int(self._last_sample_times.get(name, self._start_time)):
             self._extra_sample_times.add(second + 1)
         elif second != int(self._next_sample_times[name]):
             self._start_sample(runner, second)

@@ -202,3 +202,16 @@ def test_the_hook_makes_the_agent_sample_at_once(jobspool):
     samples = times(jobspool, "sample")
     # At most one a second, and none long after the last hook, however long the hooks take on a loaded machine.
     assert int(before) <= samples[0] and len(set(samples)) == len(samples) < hook_seconds + 8
+
+
+def test_a_quick_restart_gives_no_second_sample_with_the_same_time(jobspool):
+    jobspool.configure('[agent]\ninterval = "1s"\nship_spread = 0')
+    for _ in range(4):
+        started = time.time()
+        agent = jobspool.start("agent")
+        wait_for(lambda started=started: max(times(jobspool, "sample"), default=0) > started + 1, "a sample")
+        time.sleep(1.03 - time.time() % 1)  # just after a scheduled sample
+        stop(agent)
+        run_hook(jobspool.root, PROLOG)  # the next agent finds this record, and takes an extra sample
+    samples = times(jobspool, "sample")
+    assert len(set(samples)) == len(samples)
