@@ -13,12 +13,17 @@ from tests.support import DATA, T0, iso, wait_for
 RUN = DATA / "condor/07-multiproc"
 
 
+def restore_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell ignores it in background jobs
+
+
 @contextmanager
 def following(jobspool, tmp_path, *arguments):
     """Start the command, and yield it with a function that waits for its next rows."""
     path = tmp_path / "printed"
     with path.open("wb") as printed:
-        process = jobspool.start("lifecycle", "--follow", "--format", "json", *arguments, stdout=printed)
+        command = ["lifecycle", "--follow", "--format", "json", *arguments]
+        process = jobspool.start(*command, stdout=printed, preexec_fn=restore_ctrl_c)
 
     def rows(count):
         wait_for(lambda: path.read_bytes().count(b"\n") >= count, f"{count} rows")
