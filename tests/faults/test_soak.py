@@ -8,6 +8,7 @@ from tests.support import REPO, need
 
 #: The poll remembers ended jobs for two days, and the ledger follows `prune` by a day.
 _SETTLING_DAYS = 3
+_MAX_NEW_BLOCKS_A_DAY = 50
 
 
 @pytest.mark.parametrize(("days", "minutes"), [(7, 240), pytest.param(8, 5, marks=pytest.mark.slow)])
@@ -23,7 +24,10 @@ def test_nothing_grows_while_serve_runs_for_days(days, minutes):
     settled, last = noons[_SETTLING_DAYS], noons[-1]
     for name in ("descriptors", "threads", "state_files"):
         assert last[name] == settled[name], name
-    assert last["python_blocks"] - settled["python_blocks"] < 200
+    # This dips by hundreds on some days, so the higher of two days counts.
+    blocks = [noon["python_blocks"] for noon in noons[_SETTLING_DAYS:]]
+    days_apart = len(blocks) - 2
+    assert max(blocks[-2:]) - max(blocks[:2]) < _MAX_NEW_BLOCKS_A_DAY * days_apart
     # This goes up and down by several MiB from day to day, so only a rise that lasts for two days counts.
     in_use_kb = [noon["resident_in_use_kb"] for noon in noons[_SETTLING_DAYS:]]
     assert min(in_use_kb[-2:]) - max(in_use_kb[:2]) < 4096
