@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -113,6 +114,11 @@ def wait_for(condition, what, seconds=60):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(0.1)
     return result
+
+
+def restore_ctrl_c():
+    """Let SIGINT stop this process. A shell ignores it in background jobs."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _kill_descendants(process):

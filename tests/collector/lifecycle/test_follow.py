@@ -8,13 +8,9 @@ from contextlib import contextmanager
 import pytest
 
 from tests.collector.jobs.generated_records import attempt, take
-from tests.support import DATA, T0, iso, wait_for
+from tests.support import DATA, T0, iso, restore_ctrl_c, wait_for
 
 RUN = DATA / "condor/07-multiproc"
-
-
-def restore_ctrl_c():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell ignores it in background jobs
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import drop, need_root, sample
+from tests.support import drop, need_root, restore_ctrl_c, sample
 from tests.testbed import apache
 from tests.testbed.http_client import request
 from tests.testbed.servers import free_ports, running_daemon, running_sshd
@@ -49,7 +49,7 @@ class Web:
 
     @staticmethod
     def _as_in_a_terminal():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell ignores it in background jobs
+        restore_ctrl_c()
         os.umask(0)
 
     def log_in(self, port=None):
