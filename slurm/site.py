@@ -1,5 +1,6 @@
 """Finding and reading slurm.conf on this machine, without running a Slurm command."""
 
+import errno
 import glob
 import re
 import shutil
@@ -7,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from spool.text import decode_file
+from spool.text import TextEncodingError, decode_file
 
 _USUAL_CONFIG_PATHS = (
     "/etc/slurm/slurm.conf",
@@ -44,7 +45,7 @@ def settings(config: Path, seen: set[Path] | None = None) -> dict[str, str]:
     if config.resolve() in seen:  # an Include pattern can match the file that contains it
         return found
     seen.add(config.resolve())
-    for line in decode_file(config.read_bytes(), str(config)).splitlines():
+    for line in _read_text(config).splitlines():
         line = line.partition("#")[0]
         if match := _INCLUDE.match(line):
             if "\0" in line:  # not a valid path
@@ -55,6 +56,14 @@ def settings(config: Path, seen: set[Path] | None = None) -> dict[str, str]:
         else:
             found.update((key.lower(), value) for key, value in _SETTING.findall(line))
     return found
+
+
+def _read_text(config: Path) -> str:
+    """Return a file's text. Raises OSError, also if it cannot be decoded, so callers handle one kind of error."""
+    try:
+        return decode_file(config.read_bytes())
+    except TextEncodingError as error:
+        raise OSError(errno.EILSEQ, str(error), str(config)) from None
 
 
 def cluster_name(config: Path) -> str | None:

@@ -77,6 +77,8 @@ _FINDINGS = {
         "it includes itself": "Include *.conf\n" * 9,
         "a long word": "a" * _LONG,
         "a long pattern": "Include " + "[" * _LONG,
+        "truncated UTF-16": b"\xfe\xff\x08",
+        "UTF-16 without a BOM": "ClusterName=lab\n".encode("utf-16-le"),
     },
     "slurm_queue": {
         "more tasks than 64 bits hold": f"7|6_[1-{2**64}]|PENDING|" + "|" * 19 + "\n",
