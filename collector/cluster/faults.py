@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from collector.archive.reader import Archive
+from collector.hardware.timing import CLOCK_ERROR_SECONDS, is_during_run
 from collector.jobs.hosts import host_names
 from collector.summaries.reader import usage_records
 from spool.query import Query
@@ -104,7 +105,8 @@ def components_with_jobs(
     if not times:
         return rows
     first, last = min(found[0][0] for found in times.values()), max(found[-1][0] for found in times.values())
-    hit = _jobs_hit(archive, placements_in((first, last + 1)), times)
+    period = max(first - CLOCK_ERROR_SECONDS, 0), last + 1 + CLOCK_ERROR_SECONDS
+    hit = _jobs_hit(archive, placements_in(period), times)
     for row in rows:
         jobs = hit.get((row.cluster, row.node or "", row.component or "", row.kind or ""), ())
         row.jobs = sorted(jobs, key=lambda job: (len(job), job))
@@ -126,9 +128,10 @@ def _jobs_hit(archive: Archive, placements: Iterable[Placement], times: _FaultTi
         for node in (node for host in run.nodes for node in nodes[run.cluster].matches(host)):
             scheduled.add((run.cluster, node))
             found = times.get((run.cluster, node), [])
-            first, stop = bisect.bisect_left(found, (run.start,)), bisect.bisect_left(found, (run.end + 1,))
-            for _, *what, job in found[first:stop]:
-                if job in ("", run.job_id):
+            first = bisect.bisect_left(found, (run.start - CLOCK_ERROR_SECONDS,))
+            stop = bisect.bisect_left(found, (run.end + CLOCK_ERROR_SECONDS,))
+            for time, *what, job in found[first:stop]:
+                if job == run.job_id or (not job and is_during_run(time, run.start, run.end)):
                     hit[run.cluster, node, *what].add(run.full_id)
     _add_sampled_jobs(archive, {place: found for place, found in times.items() if place not in scheduled}, hit)
     return hit

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from collector.archive.reader import RecordReader
 from collector.hardware.kills import killed_pid
+from collector.hardware.timing import CLOCK_ERROR_SECONDS, is_during_run
 from collector.jobs.efficiency import EfficiencyCalculator
 from spool.query import Query
 from spool.records.hardware import Hardware
@@ -21,17 +22,26 @@ def _bus(address: str) -> str:
 def faults_of(reader: RecordReader, calculator: EfficiencyCalculator) -> list[Hardware]:
     """Return the attempt's faults in time order, except those of another job or of a GPU that it did not have."""
     run, nodes = calculator.run, frozenset((*calculator.hosts, *calculator.timelines))
-    if calculator.span.start is None or not nodes:
+    start, end = calculator.span.start, calculator.span.end
+    if start is None or not nodes:
         return []
+    is_requeued = (run.attempt or 1) > 1  # then a kill before its start can be that of the previous attempt
     clusters = reader.config.all_cluster_names(run.cluster)
     query = Query(
         clusters=clusters,
         nodes=nodes,
-        start=calculator.span.start,
-        end=calculator.span.end + 1,
+        start=start if is_requeued else max(start - CLOCK_ERROR_SECONDS, 0),
+        end=end + CLOCK_ERROR_SECONDS,
         skip_other_nodes_directories=True,
     )
-    faults = [fault for fault in reader.records(query, Hardware) if fault.job_id in (None, run.job_id)]
+    nearby = [fault for fault in reader.records(query, Hardware) if fault.job_id in (None, run.job_id)]
+    faults = [
+        fault
+        for fault in nearby
+        if is_during_run(fault.time.timestamp(), start, end)
+        or fault.job_id == run.job_id
+        or killed_own_process(reader, calculator, fault)
+    ]
     gpu_nodes = frozenset(fault.node for fault in faults if fault.kind == "xid")
     query = replace(query, nodes=gpu_nodes, start=max(query.start - 2 * DAY, 0))
     cards = {info.node: info.cards for info in reader.records(query, SysinfoAttributes)} if gpu_nodes else {}

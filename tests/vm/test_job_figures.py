@@ -39,7 +39,7 @@ def submit(machine, workload):
 def wait_and_collect(machine):
     """Wait until no job runs, and then poll Slurm and archive the agent's records."""
     wait(lambda: not machine.run("squeue --noheader"), "the jobs to end")
-    time.sleep(10)  # for the agent's next sample and shipment, and for slurmdbd
+    time.sleep(15)  # for slurmdbd and the agent, which can need two samples to ship a kernel report
     machine.run(f"{JOBSPOOL} collect --flush || [ $? = 3 ]")
 
 
