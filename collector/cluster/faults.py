@@ -105,8 +105,7 @@ def components_with_jobs(
     if not times:
         return rows
     first, last = min(found[0][0] for found in times.values()), max(found[-1][0] for found in times.values())
-    period = max(first - CLOCK_ERROR_SECONDS, 0), last + 1 + CLOCK_ERROR_SECONDS
-    hit = _jobs_hit(archive, placements_in(period), times)
+    hit = _jobs_hit(archive, placements_in((first, last + 1)), times)
     for row in rows:
         jobs = hit.get((row.cluster, row.node or "", row.component or "", row.kind or ""), ())
         row.jobs = sorted(jobs, key=lambda job: (len(job), job))

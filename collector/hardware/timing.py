@@ -5,9 +5,9 @@
 CLOCK_ERROR_SECONDS = 30
 #: The same for any other fault, after the job's end. Schedulers round the end down to a whole second, and the agent
 #: rounds the node's boot time, from which it dates the kernel's lines.
-_ROUNDING_SECONDS = 2
+ROUNDING_SECONDS = 2
 
 
 def is_during_run(fault_seconds: float, start: float, end: float) -> bool:
     """Return whether a fault happened during a run, judged by its time alone."""
-    return start <= fault_seconds < end + _ROUNDING_SECONDS
+    return start <= fault_seconds < end + ROUNDING_SECONDS

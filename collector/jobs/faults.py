@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from collector.archive.reader import RecordReader
 from collector.hardware.kills import killed_pid
-from collector.hardware.timing import CLOCK_ERROR_SECONDS, is_during_run
+from collector.hardware.timing import CLOCK_ERROR_SECONDS, ROUNDING_SECONDS, is_during_run
 from collector.jobs.efficiency import EfficiencyCalculator
+from collector.jobs.figures import SAMPLES
+from collector.jobs.runs import JobAttempt
 from spool.query import Query
 from spool.records.hardware import Hardware
 from spool.records.hosts import canonical_names, same_host
@@ -19,28 +21,35 @@ def _bus(address: str) -> str:
     return address.lower().partition(".")[0].lstrip("0")
 
 
+def _margins_for_kills(run: JobAttempt, sampling_seconds: float) -> tuple[float, float]:
+    """Return how long before an attempt's start and after its end a kill of its processes can be dated."""
+    if run.source == SAMPLES:  # its times are those of its first and its last sample
+        return sampling_seconds + CLOCK_ERROR_SECONDS, sampling_seconds + CLOCK_ERROR_SECONDS
+    # The log does not say which attempt a kill belongs to, so the margin towards another attempt is the least.
+    has_previous, has_next = (run.attempt or 1) > 1, run.outcome == "requeued"
+    return 0 if has_previous else CLOCK_ERROR_SECONDS, ROUNDING_SECONDS if has_next else CLOCK_ERROR_SECONDS
+
+
 def faults_of(reader: RecordReader, calculator: EfficiencyCalculator) -> list[Hardware]:
     """Return the attempt's faults in time order, except those of another job or of a GPU that it did not have."""
     run, nodes = calculator.run, frozenset((*calculator.hosts, *calculator.timelines))
     start, end = calculator.span.start, calculator.span.end
     if start is None or not nodes:
         return []
-    is_requeued = (run.attempt or 1) > 1  # then a kill before its start can be that of the previous attempt
+    before_seconds, after_seconds = _margins_for_kills(run, reader.config.agent.interval)
     clusters = reader.config.all_cluster_names(run.cluster)
     query = Query(
         clusters=clusters,
         nodes=nodes,
-        start=start if is_requeued else max(start - CLOCK_ERROR_SECONDS, 0),
-        end=end + CLOCK_ERROR_SECONDS,
+        start=max(start - before_seconds, 0),
+        end=end + after_seconds,
         skip_other_nodes_directories=True,
     )
     nearby = [fault for fault in reader.records(query, Hardware) if fault.job_id in (None, run.job_id)]
     faults = [
         fault
         for fault in nearby
-        if is_during_run(fault.time.timestamp(), start, end)
-        or fault.job_id == run.job_id
-        or killed_own_process(reader, calculator, fault)
+        if is_during_run(fault.time.timestamp(), start, end) or killed_own_process(reader, calculator, fault)
     ]
     gpu_nodes = frozenset(fault.node for fault in faults if fault.kind == "xid")
     query = replace(query, nodes=gpu_nodes, start=max(query.start - 2 * DAY, 0))

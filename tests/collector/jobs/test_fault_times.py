@@ -49,6 +49,22 @@ def test_a_requeued_job_is_not_given_the_kill_of_its_previous_attempt(jobspool):
     assert row["hardware"] == [] and "out_of_memory" not in row["advice"]
 
 
+@pytest.mark.parametrize(("seconds", "count"), [(END + 1, 1), (END + 19, 0)])
+def test_a_requeued_attempt_is_not_given_the_kill_of_the_next(jobspool, seconds, count):
+    first = attempt(1, START, END, outcome="requeued", state="PREEMPTED")
+    second = attempt(1, END + 10, END + 20, outcome="failed", state="OUT_OF_MEMORY", attempt=2)
+    take(jobspool, first, second, fault(seconds, OWN_KILL))
+    (row,) = jobspool.rows("job", 1, "--attempt", 1)
+    assert len(row["hardware"]) == count
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(600 + 89, 1), (600 + 90, 0)])
+def test_a_job_known_only_from_samples_has_the_kill_after_its_last_sample(jobspool, seconds, count):
+    take(jobspool, *steady("c1", 1, 0, 600), *steady("c1", None, 600, 1200), fault(seconds, OWN_KILL))
+    (row,) = jobspool.rows("job", 1)
+    assert len(row["hardware"]) == count
+
+
 @pytest.mark.parametrize(
     ("fields", "seconds", "jobs"),
     [
@@ -60,6 +76,6 @@ def test_a_requeued_job_is_not_given_the_kill_of_its_previous_attempt(jobspool):
         (NO_PROCESS, START - 1, ["2"]),
     ],
 )
-def test_the_summary_of_faults_names_the_same_jobs(jobspool, fields, seconds, jobs):
+def test_the_summary_of_faults_allows_for_the_clocks_too(jobspool, fields, seconds, jobs):
     take(jobspool, *failed_job(), attempt(2, 0, 2 * END), fault(seconds, fields))
     assert [row["jobs"] for row in jobspool.rows("hardware")] == [jobs]
