@@ -11,6 +11,8 @@ from collector.units import Seconds
 
 #: The name of this machine's own zone.
 LOCAL = "local"
+#: How far two machines' clocks may differ. A larger offset is reported, and a smaller one is allowed for.
+MAX_CLOCK_OFFSET_SECONDS = 30
 
 _OFFSET = re.compile(r"([+-])([01]\d):?([0-5]\d)")
 _TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d)(?::(\d\d))?")

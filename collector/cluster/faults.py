@@ -10,9 +10,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from collector.archive.reader import Archive
-from collector.hardware.timing import CLOCK_ERROR_SECONDS, is_during_run
+from collector.hardware.timing import is_during_run
 from collector.jobs.hosts import host_names
 from collector.summaries.reader import usage_records
+from collector.times import MAX_CLOCK_OFFSET_SECONDS
 from spool.query import Query
 from spool.records.hardware import SEVERITIES, Hardware
 from spool.records.hosts import HostSet
@@ -127,8 +128,8 @@ def _jobs_hit(archive: Archive, placements: Iterable[Placement], times: _FaultTi
         for node in (node for host in run.nodes for node in nodes[run.cluster].matches(host)):
             scheduled.add((run.cluster, node))
             found = times.get((run.cluster, node), [])
-            first = bisect.bisect_left(found, (run.start - CLOCK_ERROR_SECONDS,))
-            stop = bisect.bisect_left(found, (run.end + CLOCK_ERROR_SECONDS,))
+            first = bisect.bisect_left(found, (run.start - MAX_CLOCK_OFFSET_SECONDS,))
+            stop = bisect.bisect_left(found, (run.end + MAX_CLOCK_OFFSET_SECONDS,))
             for time, *what, job in found[first:stop]:
                 if job == run.job_id or (not job and is_during_run(time, run.start, run.end)):
                     hit[run.cluster, node, *what].add(run.full_id)

@@ -1,10 +1,8 @@
 """How the time of a fault is compared with the times of a job. They come from different clocks."""
 
-#: How far outside a job's run a fault can be dated and still count, if it is known to have hit that job.
-#: `status` warns of a node's clock that is off by more.
-CLOCK_ERROR_SECONDS = 30
-#: The same for any other fault, after the job's end. Schedulers round the end down to a whole second, and the agent
-#: rounds the node's boot time, from which it dates the kernel's lines.
+#: How long after a job's end a fault can be dated and still count. Schedulers round the end down to a whole second,
+#: and the agent rounds the node's boot time, from which it dates the kernel's lines.
+#: A fault that is known to have hit the job has the wider margin of `MAX_CLOCK_OFFSET_SECONDS`.
 ROUNDING_SECONDS = 2
 
 

@@ -13,11 +13,11 @@ from collector.config.site import Site
 from collector.health.doctor_secrets import check_secrets
 from collector.health.doctor_slurm import check_slurm
 from collector.health.finding import Finding
-from collector.health.history import MAX_CLOCK_OFFSET_SECONDS
 from collector.health.nodes import NodeProblem, host_list
 from collector.health.status import FAILED, OK, WARNING, Status, StatusRow
 from collector.lifecycle.clock import clock_of
 from collector.node.plan import make_plans
+from collector.times import MAX_CLOCK_OFFSET_SECONDS
 from spool.archive import tree
 from spool.background import BackgroundCall
 from spool.errors import JobspoolError, explain

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from collector.archive.digests import DigestReader
 from collector.archive.reader import Archive
-from collector.health.history import MAX_CLOCK_OFFSET_SECONDS, ClusterHistory, GapReason, History, NodeList, Trouble
+from collector.health.history import ClusterHistory, GapReason, History, NodeList, Trouble
 from collector.health.hour_history import HISTORY, SAMPLED_NODES
 from collector.health.rejected_samples import rejected_samples
 from collector.health.streaks import IntervalReport, Streak
+from collector.times import MAX_CLOCK_OFFSET_SECONDS
 from spool.query import Query
 from spool.records.hosts import HostSet, canonical_names
 from spool.records.times import DAY, HOUR, hour_of

@@ -7,9 +7,6 @@ from msgspec import Struct
 
 from collector.health.streaks import IntervalReport, Streak, extend_reports, extend_streaks
 
-#: Two clocks that differ by more than this are reported.
-MAX_CLOCK_OFFSET_SECONDS = 30
-
 
 class GapReason(StrEnum):
     """Why samples or polls are missing. Scripts can match these texts in the `reason` field of `coverage`."""

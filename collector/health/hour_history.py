@@ -12,7 +12,6 @@ import msgspec
 from collector.archive.digests import DigestKind, DigestReader
 from collector.archive.reader import Archive
 from collector.health.history import (
-    MAX_CLOCK_OFFSET_SECONDS,
     Boot,
     ClusterHistory,
     GapReason,
@@ -23,6 +22,7 @@ from collector.health.history import (
 from collector.health.node_states import is_down, node_states
 from collector.health.streaks import Streak, extend_reports, streaks_of
 from collector.summaries.hours import current_in
+from collector.times import MAX_CLOCK_OFFSET_SECONDS
 from spool.archive.sealed import SealedHour
 from spool.reader import HourRecords
 from spool.records.base import Attributes

@@ -9,9 +9,9 @@ import msgspec
 from collector.archive.gaps import transit_seconds
 from collector.archive.latest import latest_by_node
 from collector.archive.reader import Archive
-from collector.health.history import MAX_CLOCK_OFFSET_SECONDS
 from collector.health.node_states import is_down, node_states
 from collector.node.hook_drafts import LOST_HOOK
+from collector.times import MAX_CLOCK_OFFSET_SECONDS
 from slurm import hostlist
 from spool.query import Query
 from spool.reader import StoredRecord

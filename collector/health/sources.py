@@ -7,7 +7,7 @@ from datetime import datetime
 
 from collector.archive.latest import spooled_by
 from collector.archive.reader import Archive
-from collector.health.history import MAX_CLOCK_OFFSET_SECONDS
+from collector.times import MAX_CLOCK_OFFSET_SECONDS
 from spool.mounts import run_unless_hung
 from spool.query import Query
 from spool.records.heartbeat import Heartbeat, SourceResult

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from collector.archive.reader import RecordReader
 from collector.hardware.kills import killed_pid
-from collector.hardware.timing import CLOCK_ERROR_SECONDS, ROUNDING_SECONDS, is_during_run
+from collector.hardware.timing import ROUNDING_SECONDS, is_during_run
 from collector.jobs.efficiency import EfficiencyCalculator
 from collector.jobs.figures import SAMPLES
 from collector.jobs.runs import JobAttempt
+from collector.times import MAX_CLOCK_OFFSET_SECONDS
 from spool.query import Query
 from spool.records.hardware import Hardware
 from spool.records.hosts import canonical_names, same_host
@@ -24,10 +25,10 @@ def _bus(address: str) -> str:
 def _margins_for_kills(run: JobAttempt, sampling_seconds: float) -> tuple[float, float]:
     """Return how long before an attempt's start and after its end a kill of its processes can be dated."""
     if run.source == SAMPLES:  # its times are those of its first and its last sample
-        return sampling_seconds + CLOCK_ERROR_SECONDS, sampling_seconds + CLOCK_ERROR_SECONDS
+        return sampling_seconds + MAX_CLOCK_OFFSET_SECONDS, sampling_seconds + MAX_CLOCK_OFFSET_SECONDS
     # The log does not say which attempt a kill belongs to, so the margin towards another attempt is the least.
     has_previous, has_next = (run.attempt or 1) > 1, run.outcome == "requeued"
-    return 0 if has_previous else CLOCK_ERROR_SECONDS, ROUNDING_SECONDS if has_next else CLOCK_ERROR_SECONDS
+    return 0 if has_previous else MAX_CLOCK_OFFSET_SECONDS, ROUNDING_SECONDS if has_next else MAX_CLOCK_OFFSET_SECONDS
 
 
 def faults_of(reader: RecordReader, calculator: EfficiencyCalculator) -> list[Hardware]:
