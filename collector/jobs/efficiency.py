@@ -74,6 +74,10 @@ class EfficiencyCalculator:
         """The share of the nodes that have readings. Compare sums of readings with this share of the allocation."""
         return sum(node.coverage > 0 for node in self.nodes) / max(len(self.nodes), 1) or 1.0
 
+    def sampling_interval(self, default: float) -> float:
+        """Return the longest sampling interval of the attempt's nodes, or `default` if none of them has samples."""
+        return max((node.interval for node in self.timelines.values() if node), default=default)
+
     def _node_figures(self) -> list[NodeFigures]:
         if self.span.start is None:
             return []

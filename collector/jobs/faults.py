@@ -37,7 +37,7 @@ def faults_of(reader: RecordReader, calculator: EfficiencyCalculator) -> list[Ha
     start, end = calculator.span.start, calculator.span.end
     if start is None or not nodes:
         return []
-    before_seconds, after_seconds = _margins_for_kills(run, reader.config.agent.interval)
+    before_seconds, after_seconds = _margins_for_kills(run, calculator.sampling_interval(reader.config.agent.interval))
     clusters = reader.config.all_cluster_names(run.cluster)
     query = Query(
         clusters=clusters,
@@ -71,8 +71,10 @@ def killed_own_process(reader: RecordReader, calculator: EfficiencyCalculator, f
     on_node = [usage for node, usage in calculator.usage.processes.by_node.items() if same_host(node, fault.node)]
     if not (pid and on_node):
         return False
-    # Summaries have no process IDs, so this is the one question that needs the samples themselves.
     run, time = calculator.run, fault.time.timestamp()
+    if time < calculator.span.since - MAX_CLOCK_OFFSET_SECONDS:  # if the attempt had this ID later, it was reused
+        return False
+    # Summaries have no process IDs, so this is the one question that needs the samples themselves.
     query = Query(
         clusters=reader.config.all_cluster_names(run.cluster),
         nodes=frozenset({fault.node}),

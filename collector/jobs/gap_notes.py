@@ -33,8 +33,7 @@ class GapExplainer:
 
     def notes(self, calculator: EfficiencyCalculator, job: JobStats) -> list[str]:
         """Return one note for each reason why samples are missing, with the nodes that it applies to."""
-        intervals = (node.interval for node in calculator.timelines.values() if node)
-        interval = max(intervals, default=self._archive.config.agent.interval)
+        interval = calculator.sampling_interval(self._archive.config.agent.interval)
         if not job.samples and calculator.span.until - calculator.span.since < interval:
             if calculator.run.end is None:
                 return ["The job has just started, and has no sample yet."]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.collector.jobs.generated_records import attempt, report, steady, take
+from tests.collector.jobs.generated_records import attempt, process, report, sample, steady, take
 from tests.support import T0, envelope, line_of
 
 OWN_KILL = {"kind": "oom", "job_id": "1", "raw": "oom-kill:constraint=CONSTRAINT_MEMCG"}
@@ -49,7 +49,7 @@ def test_a_requeued_job_is_not_given_the_kill_of_its_previous_attempt(jobspool):
     assert row["hardware"] == [] and "out_of_memory" not in row["advice"]
 
 
-@pytest.mark.parametrize(("seconds", "count"), [(END + 1, 1), (END + 19, 0)])
+@pytest.mark.parametrize(("seconds", "count"), [(END + 1, 1), (END + 2, 0), (END + 19, 0)])
 def test_a_requeued_attempt_is_not_given_the_kill_of_the_next(jobspool, seconds, count):
     first = attempt(1, START, END, outcome="requeued", state="PREEMPTED")
     second = attempt(1, END + 10, END + 20, outcome="failed", state="OUT_OF_MEMORY", attempt=2)
@@ -61,6 +61,29 @@ def test_a_requeued_attempt_is_not_given_the_kill_of_the_next(jobspool, seconds,
 @pytest.mark.parametrize(("seconds", "count"), [(600 + 89, 1), (600 + 90, 0)])
 def test_a_job_known_only_from_samples_has_the_kill_after_its_last_sample(jobspool, seconds, count):
     take(jobspool, *steady("c1", 1, 0, 600), *steady("c1", None, 600, 1200), fault(seconds, OWN_KILL))
+    (row,) = jobspool.rows("job", 1)
+    assert len(row["hardware"]) == count
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(3000 + 329, 1), (3000 + 330, 0)])
+def test_the_margin_after_the_last_sample_follows_the_nodes_own_interval(jobspool, seconds, count):
+    samples = [sample("c1", time, {1: [process(9, time)]} if time <= 3000 else {}) for time in range(300, 6000, 300)]
+    take(jobspool, *samples, fault(seconds, OWN_KILL))
+    (row,) = jobspool.rows("job", 1)
+    assert len(row["hardware"]) == count
+
+
+@pytest.mark.parametrize(
+    ("fields", "seconds", "count"),
+    [
+        (OWN_KILL, 600 - 90, 1),
+        (OWN_KILL, 600 - 91, 0),
+        (SAMPLED_PROCESS, 600 - 30, 1),
+        (SAMPLED_PROCESS, 600 - 31, 0),
+    ],
+)
+def test_well_before_the_first_sample_only_a_kill_that_names_the_job_counts(jobspool, fields, seconds, count):
+    take(jobspool, *steady("c1", 2, 0, 540), *steady("c1", 1, 540, 1200), fault(seconds, fields))
     (row,) = jobspool.rows("job", 1)
     assert len(row["hardware"]) == count
 
