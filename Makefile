@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := --root var/demo --config var/demo/jobspool.toml
-TEST_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core \
-	iproute2 procps zstd git shellcheck hwloc-nox systemd prometheus rsync rclone openssh-server openssh-client \
-	chromium rabbitmq-server openssl gcc acl
+SLURM_PACKAGES := slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client-core iproute2 procps
+TEST_PACKAGES := $(SLURM_PACKAGES) zstd git shellcheck hwloc-nox systemd prometheus rsync rclone \
+	openssh-server openssh-client chromium rabbitmq-server openssl gcc acl
 
 .PHONY: run test test-all test-vm lint docs bench faults fuzz compiled servers
 
@@ -49,10 +49,11 @@ docs: .venv/installed
 	$(BIN)/python -m collector.config.reference
 
 bench: .venv/installed-dev
-	tests/testbed/install.sh rsyslog strace zstd
+	tests/testbed/install.sh $(SLURM_PACKAGES) git rsyslog strace zstd
 	$(BIN)/python -m bench
 
 faults: compiled
+	tests/testbed/install.sh zstd
 	$(BIN)/python -m tests.faults --faults 10000 --sweep
 	$(BIN)/python -m tests.faults.soak 8 5
 

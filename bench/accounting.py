@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -22,10 +23,13 @@ def private_slurm() -> Iterator[Path]:
         Path(name).chmod(0o755)
         try:
             settings = {"ACCT": "dbd", "TRES": "gres/gpu", "THREADS": "1", "SHARDS": "0"}
-            quiet = subprocess.DEVNULL
-            subprocess.run(
-                [SCRIPTS / "up.sh", name, "/"], env=os.environ | settings, stdout=quiet, stderr=quiet, check=True
-            )
+            log = Path(name) / "up.log"
+            with log.open("w") as file:
+                started = subprocess.run(
+                    [SCRIPTS / "up.sh", name, "/"], env=os.environ | settings, stdout=file, stderr=file, check=False
+                )
+            if started.returncode:
+                sys.exit(f"the private Slurm cluster did not start:\n{log.read_text()}")
             yield Path(name)
         finally:
             subprocess.run([SCRIPTS / "down.sh", name], check=False, stderr=subprocess.DEVNULL)
