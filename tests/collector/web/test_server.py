@@ -82,7 +82,8 @@ def test_only_the_printed_link_gives_access_and_nothing_is_logged(jobspool, stop
     assert {page.status for page in pages} == {200}
     stylesheet = stylesheet_of(pages[0])
     assert request(web.port, stylesheet, cookie).status == 200
-    assert {request(web.port, path).status for path in ("/", home, stylesheet, "/jobs", "*")} == {403}
+    assert {request(web.port, path).status for path in ("/", home, stylesheet, "/jobs")} == {403}
+    assert request(web.port, "*", {}, "OPTIONS").status == 403
     assert request(web.port, home, cookie | {"Host": "a.test"}).status == 403
     assert request(web.port, home, cookie | {"Host": "a.test", "X-Forwarded-Host": "localhost"}).status == 403
     assert request(web.port, "/", {"Content-Length": "1000000"}, "POST").status == 413
